@@ -1,0 +1,104 @@
+"""Time mercer beside scikit-learn and scikit-learn-intelex, and check its answers in float64."""
+
+import importlib
+import sys
+from itertools import combinations
+from statistics import geometric_mean
+
+import numpy as np
+from measure import (
+    added_memory,
+    arguments,
+    best_time,
+    describe_machine,
+    in_process,
+    print_header,
+    print_row,
+)
+from scipy import sparse
+from sklearn.metrics.pairwise import pairwise_kernels
+from workloads import LARGE, RACE
+
+MODULES = {
+    "mercer": "mercer",
+    "sklearn": "sklearn.svm",
+    "intelex": "sklearnex.svm",
+    "intelex32": "sklearnex.svm",
+}
+RIVALS = {"float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
+
+
+def true_gap(model, work):
+    """Rebuild the largest KKT gap from the model's public attributes."""
+    params, y = work.params, work.y
+    C, epsilon, gaps = params["C"], params.get("epsilon", 0), []
+    coef = np.zeros((model.dual_coef_.shape[0], len(y)))
+    coef[:, model.support_] = sparse.csr_array(model.dual_coef_).toarray()
+    if work.estimator == "SVR":
+        problems = [(np.arange(len(y)), y, coef[0], -C, C)]
+    else:
+        problems, labels = [], np.searchsorted(model.classes_, y)
+        for a, b in combinations(range(len(model.classes_)), 2):
+            rows = np.flatnonzero((labels == a) | (labels == b))
+            sign = np.where(labels[rows] == a, 1.0, -1.0) * (-1 if len(coef) == 1 else 1)
+            beta = coef[np.where(labels[rows] == a, b - 1, a), rows]
+            problems.append((rows, sign, beta, np.minimum(sign * C, 0), np.maximum(sign * C, 0)))
+    for rows, target, beta, low, high in problems:
+        points, settings = work.X[rows[beta != 0]], {"gamma": params.get("gamma")}
+        scores = [
+            pairwise_kernels(
+                work.X[part], points, params.get("kernel", "rbf"), filter_params=True, **settings
+            )
+            @ beta[beta != 0]
+            for part in np.array_split(rows, len(rows) // 2048 + 1)
+        ]
+        gradient, slack = target - np.concatenate(scores), 1e-6 * C  # float32's "at the bound"
+        up = (gradient - np.where(beta >= 0, epsilon, -epsilon))[beta < high - slack * (high > 0)]
+        down = (gradient - np.where(beta > 0, epsilon, -epsilon))[beta > low + slack * (low < 0)]
+        gaps.append(up.max() - down.min())
+    return max(gaps)
+
+
+def measure(library, work, check=True):
+    build = getattr(importlib.import_module(MODULES[library]), work.estimator)
+    params = work.params if library == "mercer" else work.params | {"cache_size": 2000}
+    dtype = np.float32 if library == "intelex32" else np.float64
+    X, X_test = work.X.astype(dtype, copy=False), work.X_test.astype(dtype, copy=False)
+    step = max(1, X.shape[0] // 3000)
+    build(**params).fit(X[::step], work.y[::step]).predict(X_test[:500])  # load or compile
+    memory, (fit, model) = added_memory(lambda: best_time(lambda: build(**params).fit(X, work.y)))
+    predict, _ = best_time(lambda: model.predict(X_test))
+    score, gap = model.score(X_test, work.y_test), true_gap(model, work) if check else np.nan
+    return {"fit": fit, "predict": predict, "memory": memory, "score": score, "gap": gap}
+
+
+def main():
+    parser = arguments(__doc__, RACE)
+    parser.add_argument("--libraries", nargs="+", choices=MODULES, default=list(MODULES))
+    args, results = parser.parse_args(), {}
+    describe_machine()
+    print_header("Workload", "Library", "Fit, s", "Predict, s", "Added MB", "Score", "True gap")
+    for name in args.cases:
+        work, results[name] = (RACE | LARGE)[name](args.data), {}
+        for library in args.libraries:
+            row = results[name][library] = in_process(measure, library, work)
+            cells = row["fit"], row["predict"], row["memory"], f"{row['score']:.4f}", row["gap"]
+            print_row(name, library, *cells)
+    if "mercer" not in args.libraries:
+        return
+    print()
+    for title, rivals in RIVALS.items():
+        for phase in ("fit", "predict") if set(rivals) & set(args.libraries) else ():
+            leads = [
+                min(rows[r][phase] for r in rivals if r in rows) / rows["mercer"][phase]
+                for rows in results.values()
+            ]
+            print(
+                f"{phase} against the fastest {title}: {geometric_mean(leads):.1f}x, worst {min(leads):.1f}x"
+            )
+    if inexact := [name for name, rows in results.items() if not rows["mercer"]["gap"] <= 1e-3]:
+        sys.exit(f"mercer's gap is above tol on {', '.join(inexact)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,32 @@
+"""Kernel support vector machines that are exact, fast, and say how close they are to the optimum."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mercer._estimators.svc import SVC
+    from mercer._estimators.svr import SVR
+    from mercer._training.certificate import Certificate
+
+__version__ = "0.1.0"
+__all__ = ["SVC", "SVR", "Certificate"]
+
+# Loaded on first use, so that importing the package brings in neither scikit-learn nor Numba.
+_HOMES = {
+    "SVC": "_estimators.svc",
+    "SVR": "_estimators.svr",
+    "Certificate": "_training.certificate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "kernels":
+        return import_module("mercer.kernels")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mercer' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"mercer.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

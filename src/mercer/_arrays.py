@@ -1,0 +1,50 @@
+"""Array types, and arrays laid out the way the compiled loops want them."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Array = NDArray[Any]
+Samples = Any  # whatever a kernel takes: an array, a sparse matrix, a table or a list of objects
+
+AnyArray = TypeVar("AnyArray", bound=Array)
+
+CACHE_LINE = 64  # bytes
+PADDING = 64  # a whole number of lanes, on every processor and in both precisions
+EPSILON = float(np.finfo(np.float64).eps)
+EPSILON32 = float(np.finfo(np.float32).eps)
+
+
+def padded(length: int) -> int:
+    """Round a row's length up, so that vector loops need no remainder."""
+    return -(-length // PADDING) * PADDING
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Allocate an array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def frozen(array: AnyArray) -> AnyArray:
+    """Return a read-only view, so that writable and read-only input share one compiled loop."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut range(length) into slices of at most `step`."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def sums_by(keys: Indices, values: Floats, size: int) -> Floats:
+    """Return the sum of the values for each key in range(size)."""
+    return np.bincount(keys, values, size).astype(np.float64, copy=False)

@@ -1,0 +1,59 @@
+"""Checks of single parameters, with errors that give the received and the allowed value."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+
+
+class ParameterError(ValueError, TypeError):
+    """A parameter has the wrong type or value. scikit-learn's own error is both kinds too."""
+
+
+def refuse(owner: object, name: str, allowed: str, value: object) -> ParameterError:
+    who = owner if isinstance(owner, str) else type(owner).__name__
+    return ParameterError(f"The {name!r} parameter of {who} must be {allowed}. Got {value!r}.")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value)
+
+
+def check_number(
+    owner: object,
+    name: str,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> None:
+    """Require a number in range, and finite unless `at_most` is infinite."""
+    value = getattr(owner, name)
+    if not (
+        is_number(value)
+        and (above is None or value > above)
+        and (at_least is None or value >= at_least)
+        and (math.isfinite(value) if at_most is None else value <= at_most)
+    ):
+        limits = {">": above, ">=": at_least, "<=": None if at_most == math.inf else at_most}
+        bounds = " and ".join(f"{sign} {to:g}" for sign, to in limits.items() if to is not None)
+        kind = "a finite number" if at_most is None else "a number"
+        raise refuse(owner, name, f"{kind} {bounds}".strip(), value)
+
+
+def check_integer(owner: object, name: str, *, at_least: int) -> None:
+    value = getattr(owner, name)
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
+        raise refuse(owner, name, f"an integer >= {at_least}", value)
+
+
+def check_flag(owner: object, name: str) -> None:
+    if not isinstance(value := getattr(owner, name), bool | np.bool_):
+        raise refuse(owner, name, "True or False", value)
+
+
+def check_choice(owner: object, name: str, choices: Collection[str], otherwise: str = "") -> None:
+    if not isinstance(value := getattr(owner, name), str) or value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise refuse(owner, name, f"one of {listed}{otherwise and f', or {otherwise}'}", value)

@@ -1,0 +1,66 @@
+"""What every kernel offers to training and prediction."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices, Samples, aligned_empty, frozen, padded, spans
+from mercer._loops.batch import RowSource
+from mercer._loops.points import Weights
+from mercer._loops.rows import combine_rows
+
+TILE = 512  # rows and columns of a tile that passes through memory
+
+
+class Embedding(ABC):
+    """A set of points, ready for one kernel. Its methods run on the calling thread alone."""
+
+    size: int
+    width = 0  # numbers that it holds for a typical point
+    cost: float  # estimated nanoseconds per kernel value, for sizing tasks and caches
+    dtype: type = np.float64
+    has_normal = False  # whether a sum of its functions is one weight vector
+    error: Floats  # of a rough twin: a value is within error[i] + error[j] of the exact one
+
+    @abstractmethod
+    def like(self, X: Samples) -> "Embedding":
+        """Prepare other points for use as the rows, against these as the columns."""
+
+    @abstractmethod
+    def fill(self, rows: Indices, other: "Embedding", cols: Indices, out: Array, at: int) -> None:
+        """Set out[c, at + r] = K(self[rows[r]], other[cols[c]]). Padding may be overwritten."""
+
+    @abstractmethod
+    def _diagonal(self) -> Floats: ...
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """K(x, x) for each point."""
+        return np.ascontiguousarray(self._diagonal(), np.float64)
+
+    @cached_property
+    def rough(self) -> "Embedding | None":
+        """A float32 twin, where there is one with a known bound on its error."""
+        return self._rough()
+
+    def _rough(self) -> "Embedding | None":
+        return None
+
+    def row_source(self) -> RowSource | None:
+        """Describe the kernel to the compiled solver of small problems, if it can be."""
+        return None
+
+    def folds(self, weights: Weights) -> bool:
+        """Whether `apply` goes through weight vectors, at the cost of rows plus columns."""
+        return False
+
+    def apply(self, rows: Indices, other: "Embedding", cols: Indices, weights: Weights) -> Floats:
+        """Return the (functions, rows) values of sum_c weights[c] K(x, other[cols[c]])."""
+        out = np.zeros((weights.total, rows.size))
+        for part in spans(cols.size, max(TILE * TILE // rows.size, TILE // 4)):
+            tile = aligned_empty((part.stop - part.start, padded(rows.size)), self.dtype)
+            self.fill(rows, other, cols[part], tile, 0)
+            share = weights._replace(starts=weights.starts[part.start : part.stop + 1])
+            combine_rows(frozen(tile), np.arange(len(tile)), 0, share, out)
+        return out

@@ -1,0 +1,190 @@
+"""Numeric points under a kernel that the tile loops compute."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, frozen
+from mercer._embedding.base import Embedding
+from mercer._loops.batch import RowSource
+from mercer._loops.points import Points, Weights, compress, squared_norms
+from mercer._loops.rows import project_points, sum_points
+from mercer._loops.tiles import POWER, PRODUCT, RUN, TANH, Formula, evaluate
+from mercer._samples import as_numbers
+
+SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
+LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
+_NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
+_NO_PRODUCT = np.zeros((0, 0))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after centring the points.
+
+    The bias of a point is `shift / 2 + norm_factor * |x|^2`.
+    """
+
+    owner: Any  # the kernel, for messages
+    formula: Formula
+    shift: float = 0.0
+    norm_factor: float = 0.0
+    centre: Floats | None = None
+
+
+def sample_of(X: Floats) -> Floats:
+    """Return up to 256 evenly spaced rows."""
+    return X[:: len(X) // 256 + 1]
+
+
+def is_mostly_zero(sample: Floats) -> bool:
+    return bool(sample.shape[1] >= 8 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size)
+
+
+def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
+    X = X.toarray() if sparse.issparse(X) else X
+    starts = np.arange(len(X) + 1) * X.shape[1]
+    return starts, np.zeros(0, np.uint32), (X if centre is None else X - centre).reshape(-1)
+
+
+def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
+    if sparse.issparse(X) and centre is None:
+        return X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data)
+    X = X.toarray() if sparse.issparse(X) else X
+    # Room for every entry costs nothing: pages that are never written are never given.
+    starts, features, values = (
+        np.empty(len(X) + 1, np.intp),
+        *(np.empty(X.size + 1, dtype) for dtype in (np.uint32, np.float64)),
+    )
+    compress(
+        frozen(X), np.zeros(X.shape[1]) if centre is None else centre, starts, features, values
+    )
+    return starts, features[: starts[-1]].copy(), values[: starts[-1]].copy()
+
+
+class CompiledEmbedding(Embedding):
+    def __init__(self, recipe: Recipe, points: Points, norms: Floats) -> None:
+        self.recipe, self.points, self.norms = recipe, points, norms
+        self.size, self.dtype = norms.size, points.values.dtype.type
+        formula, entries = recipe.formula, points.values.size / max(self.size, 1)
+        self.width = int(entries)
+        per_entry = 0.0012 if points.dense and formula.term == PRODUCT else 0.0033
+        if not points.dense and formula.term != PRODUCT:
+            entries = min(points.width, 30 * entries)
+        self.cost = (0.1 + per_entry * 2 * entries) * points.values.itemsize
+        self.has_normal = formula == (PRODUCT, POWER, 1.0, 1) and recipe.shift == 0
+
+    @classmethod
+    def of(cls, recipe: Recipe, X: Any, dense: bool | None = None) -> "CompiledEmbedding":
+        """Lay out a float64 array or CSR matrix, in the faster of the two forms unless told."""
+        if X.shape[1] >= 2**32:
+            raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {2**32 - 1:,}.")
+        if dense is None:
+            dense = not sparse.issparse(X)
+            if dense and recipe.formula.term == PRODUCT:
+                centre = 0 if recipe.centre is None else recipe.centre
+                dense = not is_mostly_zero(sample_of(X) - centre)
+        starts, features, values = (_dense_points if dense else _sparse_points)(X, recipe.centre)
+        norms, values = np.empty(X.shape[0]), frozen(values)
+        squared_norms(starts, values, norms)
+        if not np.isfinite(norms).all():
+            raise _unusable(recipe.owner, values)
+        with np.errstate(over="ignore"):
+            bias = recipe.shift / 2 + recipe.norm_factor * norms
+        return cls(recipe, Points(starts, features, values, bias, X.shape[1], dense), norms)
+
+    def like(self, X: Samples) -> "CompiledEmbedding":
+        X = as_numbers(X, self.recipe.owner)
+        if X.shape[1] != self.points.width:
+            raise ValueError(
+                f"{self.recipe.owner} was given samples of {X.shape[1]} and of "
+                f"{self.points.width} columns; they must have the same number."
+            )
+        return self.of(self.recipe, X, self.points.dense)
+
+    def fill(self, rows: Indices, other: Embedding, cols: Indices, out: Array, at: int) -> None:
+        self._evaluate(rows, other, cols, out, at, _NO_WEIGHTS, _NO_PRODUCT)
+
+    def apply(self, rows: Indices, other: Embedding, cols: Indices, weights: Weights) -> Floats:
+        assert isinstance(other, CompiledEmbedding)
+        out = np.empty((weights.total, rows.size))
+        if self.folds(weights):
+            normals = np.zeros((weights.total, self.points.width))
+            sum_points(other.points, cols, weights, normals)
+            project_points(self.points, rows, normals, out)
+        else:
+            self._evaluate(rows, other, cols, np.empty((0, 0), self.dtype), 0, weights, out)
+        return out
+
+    def folds(self, weights: Weights) -> bool:
+        return self.has_normal and weights.total * self.points.width <= 2**24
+
+    def _evaluate(self, rows: Indices, other: Embedding, cols: Indices, *target: Any) -> None:
+        assert isinstance(other, CompiledEmbedding)
+        lines = np.zeros(0 if self.points.dense else self.points.width, np.uint32)
+        evaluate(self.recipe.formula, self.points, rows, other.points, cols, lines, *target)
+
+    def row_source(self) -> RowSource:
+        return RowSource(frozen(_NO_PRODUCT), self.recipe.formula, self.points, self.diagonal)
+
+    def _diagonal(self) -> Floats:
+        formula = self.recipe.formula
+        total = self.norms if formula.term == PRODUCT else np.zeros(self.size)
+        t: Floats = formula.scale * total + 2 * self.points.bias
+        if formula.link == POWER:
+            return t**formula.degree
+        return np.tanh(t) if formula.link == TANH else np.exp2(t)
+
+    def _reach(self) -> Floats:
+        """Return a with |t| <= a[i] + a[j], for the argument t of the link."""
+        return abs(self.recipe.formula.scale) * self.norms / 2 + np.abs(self.points.bias)
+
+    def check_size(self) -> "CompiledEmbedding":
+        """Refuse points whose kernel values would overflow the solver."""
+        formula, reach = self.recipe.formula, 2 * self._reach().max(initial=1e-300)
+        digits = formula.degree * np.log10(reach) if formula.link == POWER else reach * np.log10(2)
+        if digits > np.log10(LARGEST_VALUE):
+            raise ValueError(
+                f"{self.recipe.owner} reaches kernel values of about 1e{digits:.0f} on this data; "
+                f"the limit is {LARGEST_VALUE:g}. Scale the data (StandardScaler), or choose "
+                "parameters that give smaller values."
+            )
+        return self
+
+    def _rough(self) -> "CompiledEmbedding | None":
+        formula, points = self.recipe.formula, self.points
+        if formula.term != PRODUCT or self.has_normal or self.dtype != np.float64 or not self.size:
+            return None
+        # A sum of L products is within L roundings of |x||z|; casts and the bias add six more.
+        length = (
+            min(points.width, RUN) + points.width // RUN if points.dense else np.diff(points.starts)
+        )
+        rounding, reach = EPSILON32 / 2, self._reach()
+        sizes = [self.norms.max(), abs(formula.scale), reach.max()]
+        if formula.link == POWER:
+            sizes.append(((2 * reach) ** formula.degree).max())
+        if not all(1e-12 < size < 1e12 for size in sizes):  # well inside float32's range
+            return None
+        slack = (length + 6) * rounding * reach
+        if formula.link == POWER:
+            steps = formula.degree * (np.max(length) + 8)
+            error = np.expm1(steps * rounding) * (2 * reach) ** formula.degree / 2 + 1e-30
+        elif formula.link == TANH:
+            error = slack + 8 * rounding
+        elif self.recipe.norm_factor < 0 and slack.max() < 1:  # a Gaussian, so at most 1
+            error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding
+        else:
+            return None
+        values, bias = frozen(points.values.astype(np.float32)), points.bias.astype(np.float32)
+        twin = CompiledEmbedding(self.recipe, points._replace(values=values, bias=bias), self.norms)
+        twin.error = 1.01 * error
+        return twin
+
+
+def _unusable(owner: object, values: Floats) -> ValueError:
+    if np.isfinite(values).all():
+        size = np.abs(values).max()
+        return ValueError(f"{owner} cannot square values as large as {size:.3g}. Scale the data.")
+    return ValueError(f"The input of {owner} contains NaN or infinity.")

@@ -1,0 +1,167 @@
+"""What all the machines share."""
+
+import copy
+import math
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._arrays import Array, Floats, Samples
+from mercer._checks import check_flag, check_integer, check_number, refuse
+from mercer._estimators.diagnosis import explain_stop
+from mercer._estimators.inputs import checked_samples, checked_weights
+from mercer._estimators.kernel_choice import check_kernel_parameters, given_kernel, named_kernel
+from mercer._estimators.progress import progress_bar
+from mercer._loops.optimality import STEPS
+from mercer._samples import count
+from mercer._solver.budget import Budget, Listener
+from mercer._threads import threads_for
+from mercer._training.certificate import certificate_of
+from mercer._training.trainer import Fit, Trainer
+from mercer.kernels import Kernel, Linear, Precomputed
+
+KernelChoice = str | Kernel | Callable[[Any, Any], Any]
+
+
+class Machine(BaseEstimator, ABC):  # type: ignore[misc]
+    kernel: KernelChoice
+    tol: float
+    shrinking: bool
+    cache_size: float
+    verbose: bool | int
+    max_iter: int
+    max_time: float | None
+    n_jobs: int | None
+
+    def fit(self, X: Samples, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Or the Gram matrix for `kernel="precomputed"`, or whatever a kernel object takes.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            A weight of 2 counts a row twice, and a weight of 0 leaves it out.
+        """
+        draft = copy.copy(self)
+        for name in ("n_features_in_", "feature_names_in_"):
+            draft.__dict__.pop(name, None)
+        draft._fit(X, y, sample_weight)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def _fit(self, X: Samples, y: Any, sample_weight: Any) -> None:
+        began = time.monotonic()
+        self._check_parameters()
+        kernel = given_kernel(self.kernel)
+        X = checked_samples(self, kernel, X, fitting=True)
+        weights = checked_weights(sample_weight, count(X))
+        y = self._checked_targets(y, weights)
+        with (
+            threads_for(self.n_jobs) as threads,
+            progress_bar(type(self).__name__, bool(self.verbose)) as listener,
+        ):
+            kernel = kernel or named_kernel(self, X, weights)
+            budget, memory = self._budget(began, listener), int(self.cache_size * 2**20)
+            fit = self._train(Trainer(kernel, X, budget, memory, threads), y, weights)
+            self._publish(fit, X, y)
+            listener.gap(self.certificate_.kkt_gap)
+        if not self.certificate_.converged:
+            has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
+            message = explain_stop(self, fit.reports, X if has_columns else None)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+    def _check_parameters(self) -> None:
+        check_kernel_parameters(self)
+        check_number(self, "tol", above=0)
+        check_number(self, "cache_size", above=0)
+        check_flag(self, "shrinking")
+        check_integer(self, "max_iter", at_least=-1)
+        if not isinstance(self.verbose, bool | np.bool_):
+            check_integer(self, "verbose", at_least=0)
+        if self.max_time is not None:
+            check_number(self, "max_time", above=0, at_most=math.inf)
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise refuse(self, "n_jobs", "None or an integer other than 0", self.n_jobs)
+
+    def _budget(self, began: float, listener: Listener) -> Budget:
+        max_steps = math.inf if self.max_iter == -1 else float(self.max_iter)
+        deadline = began + (self.max_time or math.inf)
+        return Budget(float(self.tol), max_steps, deadline, bool(self.shrinking), listener)
+
+    @abstractmethod
+    def _checked_targets(self, y: Any, weights: Floats) -> Array: ...
+
+    @abstractmethod
+    def _train(self, trainer: Trainer, y: Array, weights: Floats) -> Fit: ...
+
+    def _publish(self, fit: Fit, X: Samples, y: Array) -> None:
+        """Set the fitted attributes, in scikit-learn's layout."""
+        expansion = self._expansion = fit.expansion
+        self.kernel_ = expansion.kernel
+        self.certificate_ = certificate_of(fit.reports, fit.convex)
+        self.fit_status_ = int(not self.certificate_.converged)
+        self.shape_fit_ = X.shape if hasattr(X, "shape") else (count(X),)
+        self.support_ = fit.support.astype(np.int32)
+        stored = isinstance(self.kernel_, Precomputed)
+        self.support_vectors_ = np.empty((0, 0)) if stored else expansion.points
+        self._publish_functions(fit, y)
+        if sparse.issparse(X) and self.kernel_.input_kind == "numbers":
+            self.dual_coef_: Any = type(X)(self.dual_coef_)
+
+    def _publish_functions(self, fit: Fit, y: Array) -> None:
+        self.dual_coef_ = fit.expansion.weights.values[None].copy()
+        self.intercept_ = fit.expansion.offsets.copy()
+        self.n_support_ = np.array([fit.support.size], np.int32)
+        self.n_iter_: Any = int(fit.reports[:, STEPS].sum())
+
+    @property
+    def coef_(self) -> Any:
+        """The weight of each feature in each function. Only a linear kernel has them."""
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        starts, functions, values, total = self._expansion.weights
+        shape = (total, starts.size - 1)
+        coef = (
+            sparse.csc_array((self._sign * values, functions, starts), shape)
+            @ self.support_vectors_
+        )
+        if sparse.issparse(coef):
+            coef = type(self.support_vectors_)(coef)
+        (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+    @property
+    def _sign(self) -> int:
+        """What turns the expansion's functions into the published ones."""
+        return 1
+
+    def _query(self, X: Samples) -> Samples:
+        check_is_fitted(self)
+        return checked_samples(self, self.kernel_, X, fitting=False)
+
+    def _values(self, X: Samples, finish: Callable[[Floats], Array]) -> Array:
+        X = self._query(X)
+        with threads_for(self.n_jobs) as threads:
+            return self._expansion.values(X, threads, finish)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_expansion")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        pairwise = self.kernel == "precomputed" or isinstance(self.kernel, Precomputed)
+        tags.input_tags.pairwise, tags.input_tags.sparse = pairwise, not pairwise
+        return tags

@@ -1,0 +1,74 @@
+"""Check and convert what `fit` and `predict` are given."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.validation import validate_data
+
+from mercer._arrays import Array, Floats, Samples
+from mercer._samples import as_numbers, count
+from mercer.kernels import Kernel, Precomputed
+
+
+def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: bool) -> Samples:
+    """Return X in the form that the kernel takes; None stands for one that takes numbers."""
+    if isinstance(kernel, Precomputed) and sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported: pass X.toarray().")
+    if kernel is None or kernel.input_kind == "numbers":
+        # Converting a whole float32 batch would double it, and prediction converts by the chunk.
+        dtype = np.float64 if fitting else (np.float64, np.float32)
+        X = validate_data(estimator, X, accept_sparse="csr", dtype=dtype, reset=fitting)
+        return as_numbers(X, estimator) if fitting or sparse.issparse(X) else X
+    if isinstance(X, str | bytes) or not (hasattr(X, "__len__") or hasattr(X, "shape")):
+        raise TypeError(
+            f"Expected a collection of samples, got {type(X).__name__}: wrap it in a list."
+        )
+    if count(X) == 0:
+        raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
+    if len(getattr(X, "shape", ())) == 2:
+        validate_data(estimator, X, skip_check_array=True, reset=fitting)
+    if sparse.issparse(X):
+        X = X.tocsr()
+    if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind == "f"):
+        assert_all_finite(X, input_name="X")
+    return X
+
+
+def checked_column(estimator: Any, y: Any, size: int) -> Array:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(
+            f"This {name} estimator requires y to be passed, but the target y is None."
+        )
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+    if len(y) != size:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {size}, y has {len(y)}."
+        )
+    return y  # type: ignore[no-any-return]
+
+
+def checked_weights(sample_weight: Any, size: int) -> Floats:
+    if sample_weight is None:
+        return np.ones(size)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(size, sample_weight)
+    weights: Floats = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, copy=True, input_name="sample_weight"
+    )
+    if weights.shape != (size,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}; expected ({size},), one per row."
+        )
+    if weights.min() < 0:
+        row = weights.argmin()
+        raise ValueError(f"sample_weight must not be negative, but row {row} has {weights[row]:g}.")
+    if not weights.any():
+        raise ValueError(
+            "sample_weight is zero for every row; at least one weight must be positive."
+        )
+    return weights

@@ -1,0 +1,51 @@
+"""The progress bar of `verbose=True`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from mercer._solver.budget import Listener
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+class _Bar(Listener):
+    def __init__(self, progress: "Progress", title: str) -> None:
+        self._progress, self._total = progress, 0
+        self._task = progress.add_task(title, total=None, status="")
+
+    def expect(self, problems: int) -> None:
+        self._total += problems
+        self._progress.update(self._task, total=self._total)
+
+    def gap(self, gap: float) -> None:
+        self.status(f"gap {max(gap, 0):.1e}")
+
+    def finished(self, problems: int) -> None:
+        self._progress.advance(self._task, problems)
+
+    def status(self, text: str) -> None:
+        self._progress.update(self._task, status=text)
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool) -> Iterator[Listener]:
+    if not shown:
+        yield Listener()
+        return
+    from rich import progress  # noqa: PLC0415 - only a verbose fit pays for the import
+    from rich.console import Console  # noqa: PLC0415
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=20),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("subproblems  {task.fields[status]}", markup=False),
+        progress.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(
+        *columns, console=console, redirect_stdout=False, redirect_stderr=False
+    ) as bar:
+        yield _Bar(bar, title)

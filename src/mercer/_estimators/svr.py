@@ -1,0 +1,75 @@
+"""Support vector regression."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import check_array
+
+from mercer._arrays import Array, Floats, Samples
+from mercer._checks import check_number
+from mercer._estimators.base import KernelChoice, Machine
+from mercer._estimators.inputs import checked_column
+from mercer._training.formulations import regression
+from mercer._training.trainer import Fit, Trainer
+
+
+class Regressor(RegressorMixin, Machine):  # type: ignore[misc]
+    def predict(self, X: Samples) -> Floats:
+        """Return sum_i dual_coef_i K(x_i, x) + intercept for each row x."""
+        return self._values(X, lambda values: values[0])
+
+    def _checked_targets(self, y: Any, weights: Floats) -> Array:
+        y = checked_column(self, y, weights.size)
+        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")  # type: ignore[no-any-return]
+
+
+class SVR(Regressor):
+    """Epsilon-support vector regression, with the parameters and attributes of `sklearn.svm.SVR`.
+
+    Maximises y.b - epsilon sum|b_i| - 1/2 sum_ij b_i b_j K(x_i, x_j) with |b_i| <= C and
+    sum(b) = 0. docs/estimators.md lists the parameters.
+
+    >>> SVR(kernel="linear", C=10, epsilon=0.5).fit([[0.0], [2.0]], [0.0, 3.0]).predict([[1.0]])
+    array([1.5])
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.C = C
+        self.epsilon = epsilon
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number(self, "C", above=0)
+        check_number(self, "epsilon", at_least=0)
+
+    def _train(self, trainer: Trainer, y: Array, weights: Floats) -> Fit:
+        problem = regression(y, self.C * weights, float(self.epsilon))
+        return trainer.fit(np.diff(problem.bounds), lambda _: problem, problem.samples)

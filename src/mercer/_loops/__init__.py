@@ -1,0 +1,1 @@
+"""Compiled loops over arrays and numbers. The only importer of Numba."""

@@ -1,0 +1,64 @@
+"""The decorators that compile a loop, and the width of the vectors that it is compiled for."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import binding
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _lane_bytes() -> int:
+    """Return the width at which six accumulators and their operands just fill the registers."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = binding.get_host_cpu_features().flatten()
+    return 256 if "+avx512f" in features else 64
+
+
+LANE_BYTES = _lane_bytes()
+
+
+def _fingerprint() -> str:
+    digest = hashlib.sha256(f"{LANE_BYTES} {numba.config.BOUNDSCHECK}".encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+_FINGERPRINT = _fingerprint()
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """Compile a loop that Python calls, and keep its machine code on disk where that is allowed."""
+    # Numba names cache files after the function and watches only its own file. With all of this
+    # package in the name, editing a callee elsewhere cannot leave stale code running.
+    function.__qualname__ += f"_{_FINGERPRINT}"
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # no writable cache folder
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def allocating(function: Function) -> Function:
+    """Compile a function that only other loops call, and that makes arrays."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+# Without Numba's runtime a function cannot make arrays, but neither does it count references to
+# those it is given: atomic operations that cost several times the arithmetic of a sparse tile.
+_BORROWING: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False, **_OPTIONS}
+
+
+def helper(function: Function) -> Function:
+    """Compile a function that only other loops call, and that makes no arrays."""
+    return cast(Function, numba.njit(**_BORROWING)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into each caller, so that its vectors stay in registers."""
+    return cast(Function, numba.njit(forceinline=True, **_BORROWING)(function))

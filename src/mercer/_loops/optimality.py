@@ -1,0 +1,138 @@
+"""The KKT conditions of the dual problem that `mercer._solver.problem` states."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
+from mercer._loops.jit import compiled, helper, inlined
+
+# The columns of a report on one problem. Each group has its own offset.
+OFFSET, SECOND_OFFSET, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)
+REPORT_WIDTH = 7
+
+
+class Variables(NamedTuple):
+    coef: Floats
+    lower: Floats
+    upper: Floats
+    group: Array  # uint8: which equality constraint holds the variable
+    epsilon: float
+
+
+@inlined
+def slope_shifts(variables: Variables, i: int | np.uint64) -> tuple[float, float]:
+    """Return what turns a gradient into the slope upwards and downwards; infinite at a bound."""
+    coef, epsilon = variables.coef[i], variables.epsilon
+    up = -epsilon if coef >= 0 else epsilon
+    down = -epsilon if coef > 0 else epsilon
+    return (
+        up if coef < variables.upper[i] else -np.inf,
+        down if coef > variables.lower[i] else np.inf,
+    )
+
+
+@inlined
+def is_free(variables: Variables, i: int) -> bool:
+    up, down = slope_shifts(variables, i)
+    return bool(up == down)
+
+
+@inlined
+def next_stop(variables: Variables, i: int, upwards: bool) -> float:
+    """Return where the objective stops being smooth: a bound, or the kink of |coef| at zero."""
+    coef, kinked = variables.coef[i], variables.epsilon > 0
+    if upwards:
+        return 0.0 if kinked and coef < 0 else variables.upper[i]
+    return 0.0 if kinked and coef > 0 else variables.lower[i]
+
+
+@inlined
+def advanced(coef: float, step: float, stop: float) -> float:
+    """Return coef + step, landing exactly on the stop when only rounding is left of the way."""
+    return stop if abs(step) >= abs(stop - coef) * (1 - 256 * EPSILON) else coef + step
+
+
+@helper
+def extremes(
+    variables: Variables, gradient: Floats, rows: Indices, group: int
+) -> tuple[float, float]:
+    """Return a group's steepest slope upwards and its shallowest downwards."""
+    most, least = -np.inf, np.inf
+    for position in range(rows.size):
+        i = np.uint64(rows[position])
+        if variables.group[i] == group:
+            up, down = slope_shifts(variables, i)
+            most, least = max(most, gradient[i] + up), min(least, gradient[i] + down)
+    if most == -np.inf:
+        most = least if least < np.inf else 0.0
+    return most, least if least < np.inf else most
+
+
+@compiled
+def survey(
+    variables: Variables, groups: int, gradient: Floats, rows: Indices, urge: Floats, free: Mask
+) -> float:
+    """Return the KKT gap over the rows.
+
+    `urge[0]` and `urge[1]` get how far each row violates upwards and downwards. A row with both
+    negative is that far from having a say in the gap or the offset.
+    """
+    gap = -np.inf
+    for group in range(groups):
+        most, least = extremes(variables, gradient, rows, group)
+        gap, low, high = max(gap, most - least), min(most, least), max(most, least)
+        for position in range(rows.size):
+            i = np.uint64(rows[position])
+            if variables.group[i] == group:
+                up, down = slope_shifts(variables, i)
+                urge[0, position] = gradient[i] + up - low
+                urge[1, position] = high - (gradient[i] + down)
+                free[position] = up == down
+    return gap
+
+
+@compiled
+def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
+    """Estimate the rounding error of a float64 gradient, below which a gap means nothing."""
+    size = tallest = target = count = 0.0
+    for i in range(coef.size):
+        target = max(target, abs(linear[i]))
+        if coef[i] != 0:
+            length = np.sqrt(abs(diagonal[i]))
+            size, tallest, count = size + abs(coef[i]) * length, max(tallest, length), count + 1
+    # Partial sums reach half of size * tallest, and their roundings add up like a random walk.
+    return float(EPSILON * (size * tallest * (1 + np.sqrt(count) / 4) + 2 * target))
+
+
+@compiled
+def certify(
+    variables: Variables,
+    groups: int,
+    linear: Floats,
+    gradient: Floats,
+    diagonal: Floats,
+    report: Floats,
+) -> None:
+    """Write the offsets, the KKT gap, the dual objective and the duality gap into the report."""
+    coef, epsilon, rows = variables.coef, variables.epsilon, np.arange(linear.size)
+    report[GAP] = 0.0
+    for group in range(groups):
+        most, least = extremes(variables, gradient, rows, group)
+        middle, total, count = (most + least) / 2, 0.0, 0
+        for i in range(coef.size):
+            if variables.group[i] == group and is_free(variables, i):
+                total += gradient[i] + slope_shifts(variables, i)[0] - middle
+                count += 1
+        report[OFFSET + group] = middle + total / max(count, 1)
+        report[GAP] = max(report[GAP], most - least)
+    report[GAP] += rounding(coef, linear, diagonal)
+    dual = excess = 0.0
+    for i in range(coef.size):
+        # The primal loss of a row is the most that its variable could earn at this offset.
+        slope = gradient[i] - report[OFFSET + variables.group[i]]
+        best = variables.upper[i] if slope > 0 else variables.lower[i]
+        loss = abs(best) * max(abs(slope) - epsilon, 0.0)
+        excess += max(loss - (slope * coef[i] - epsilon * abs(coef[i])), 0.0)
+        dual += coef[i] * (linear[i] + gradient[i]) / 2 - epsilon * abs(coef[i])
+    report[DUAL], report[DUALITY_GAP] = dual, excess

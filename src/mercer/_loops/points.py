@@ -1,0 +1,56 @@
+"""Points as the tile loops read them, and the passes that prepare them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices
+from mercer._loops.jit import compiled, inlined
+
+
+class Points(NamedTuple):
+    """Rows in CSR form; dense rows are the case that stores every entry and no feature numbers."""
+
+    starts: Indices
+    features: Array  # uint32
+    values: Array
+    bias: Array  # each point's own term in the kernel's formula
+    width: int
+    dense: bool
+
+
+class Weights(NamedTuple):
+    """Coefficients in CSR form: for each point, the functions that it enters and by how much."""
+
+    starts: Indices
+    functions: Indices
+    values: Floats
+    total: int  # of functions
+
+
+@inlined
+def entries(points: Points, row: int) -> range:
+    # Unsigned positions spare the test for an index that counts from the end.
+    return range(np.uint64(points.starts[row]), np.uint64(points.starts[row + 1]))
+
+
+@compiled
+def compress(X: Floats, centre: Floats, starts: Indices, features: Array, values: Floats) -> None:
+    """Write X - centre in CSR form, into arrays with room for one more than its entries."""
+    size = np.uint64(0)
+    for row in range(X.shape[0]):
+        starts[row] = size
+        for feature in range(X.shape[1]):
+            value = X[row, feature] - centre[feature]
+            features[size], values[size] = feature, value
+            size += np.uint64(value != 0)
+    starts[X.shape[0]] = size
+
+
+@compiled
+def squared_norms(starts: Indices, values: Floats, out: Floats) -> None:
+    for row in range(out.size):
+        total = 0.0
+        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            total += values[entry] * values[entry]
+        out[row] = total

@@ -1,0 +1,67 @@
+"""Passes over kernel rows that are already in memory, and over points for the linear kernel."""
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices
+from mercer._loops.jit import compiled, helper
+from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
+from mercer._loops.points import Points, Weights, entries
+
+
+@helper
+def dot(left: Floats, right: Floats) -> float:
+    lanes, total = lane_count(left), 0.0
+    whole = left.size - left.size % lanes
+    sums = filled(left, 0)
+    for at in range(0, whole, lanes):
+        sums = multiply_add(load(left, at), load(right, at), sums)
+    for a in range(whole, left.size):
+        total += left[a] * right[a]
+    return float(total + lane_sum(sums))
+
+
+@compiled
+def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int) -> None:
+    """Copy matrix[rows][:, cols] into `out`, from column `offset` on."""
+    for r in range(rows.size):
+        source, target = matrix[rows[r]], out[r, offset:]
+        for c in range(cols.size):
+            target[c] = source[np.uint64(cols[c])]
+
+
+@compiled
+def combine_rows(matrix: Array, rows: Indices, first: int, weights: Weights, out: Floats) -> None:
+    """Add the weighted rows of the matrix, from column `first` on, to each function's row of out."""
+    for r in range(rows.size):
+        source = matrix[rows[r], first:]
+        for e in range(weights.starts[r], weights.starts[r + 1]):
+            target, weight = out[weights.functions[e]], weights.values[e]
+            for c in range(target.size):
+                target[c] += weight * source[c]
+
+
+@compiled
+def sum_points(points: Points, cols: Indices, weights: Weights, normals: Floats) -> None:
+    """Add the weighted points to each function's row of `normals`."""
+    for c in range(cols.size):
+        first = np.uint64(points.starts[cols[c]])
+        for e in range(weights.starts[c], weights.starts[c + 1]):
+            normal, weight = normals[weights.functions[e]], weights.values[e]
+            for entry in entries(points, cols[c]):
+                feature = entry - first if points.dense else np.uint64(points.features[entry])
+                normal[feature] += weight * points.values[entry]
+
+
+@compiled
+def project_points(points: Points, rows: Indices, normals: Floats, out: Floats) -> None:
+    """Write each point's dot product with each normal."""
+    for r in range(rows.size):
+        start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
+        for function in range(normals.shape[0]):
+            normal, total = normals[function], 0.0
+            if points.dense:
+                total = dot(points.values[start:stop], normal)
+            else:
+                for entry in entries(points, rows[r]):
+                    total += points.values[entry] * normal[points.features[entry]]
+            out[function, r] = total

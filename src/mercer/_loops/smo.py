@@ -1,0 +1,140 @@
+"""Sequential minimal optimisation on one square block, with second-order pair selection.
+
+The rule for the pair is that of Fan, Chen and Lin (2005).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices
+from mercer._loops.jit import helper, inlined
+from mercer._loops.lanes import (
+    Lanes,
+    filled,
+    if_greater,
+    lane_count,
+    lane_numbers,
+    largest,
+    load,
+    maximum,
+    multiply_add,
+    store,
+)
+from mercer._loops.optimality import Variables, advanced, next_stop, slope_shifts
+
+SOLVED, PAUSED = -1, -2  # any other result is the number of a row that the block lacks
+TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, CALM = range(6)  # the places in a tally
+TALLY_WIDTH = 6
+
+
+class Block(NamedTuple):
+    """A problem whose kernel rows are at hand. Vectors are padded, in the matrix's precision."""
+
+    variables: Variables
+    matrix: Array
+    slots: Indices  # each variable's row of the matrix, or -1 while it has none
+    diagonal: Array
+    gradient: Array
+    up: Array  # (groups, padded): the slope shifts, infinite outside the group
+    down: Array
+    precision: float
+    tally: Floats  # carried from call to call, so that a paused solve goes on where it was
+
+
+@inlined
+def mark(block: Block, i: int) -> None:
+    """Bring a variable's slope shifts up to date with its coefficient."""
+    group = block.variables.group[i]
+    block.up[group, i], block.down[group, i] = slope_shifts(block.variables, i)
+
+
+@inlined
+def _argmax(like: Array, best: Lanes, chunk: Lanes) -> tuple[float, int]:
+    top = largest(best)
+    return top, int(largest(if_greater(top, best, -1, chunk + lane_numbers(like))))
+
+
+@inlined
+def _move_and_find_first(
+    block: Block, group: int, row_i: int, row_j: int, step: float
+) -> tuple[float, int]:
+    """Subtract step * (K_i - K_j) from the gradient, and return the group's steepest way up."""
+    gradient, width = block.gradient, block.gradient.size
+    best, chunk = filled(gradient, -np.inf), filled(gradient, 0)
+    for at in range(0, width, lane_count(gradient)):
+        slope = load(gradient, at)
+        if step != 0:
+            change = load(block.matrix, row_j + at) - load(block.matrix, row_i + at)
+            slope = multiply_add(change, step, slope)
+            store(gradient, at, slope)
+        slope = slope + load(block.up, group * width + at)
+        best, chunk = maximum(slope, best), if_greater(slope, best, at, chunk)
+    return _argmax(gradient, best, chunk)
+
+
+@inlined
+def _find_second(block: Block, group: int, i: int, most: float, flat: float) -> tuple[float, int]:
+    """Return the group's gap, and the partner of i that promises the largest gain."""
+    gradient, width = block.gradient, block.gradient.size
+    row = block.slots[i] * block.matrix.shape[1]
+    best = gap = chunk = filled(gradient, 0)
+    for at in range(0, width, lane_count(gradient)):
+        drop = maximum(most - (load(gradient, at) + load(block.down, group * width + at)), 0)
+        diagonals = load(block.diagonal, at) + block.diagonal[i]
+        curvature = maximum(multiply_add(load(block.matrix, row + at), -2, diagonals), flat)
+        gain = drop * drop / curvature
+        best, chunk = maximum(gain, best), if_greater(gain, best, at, chunk)
+        gap = maximum(drop, gap)
+    top, j = _argmax(gradient, best, chunk)
+    return largest(gap) if top > 0 else 0.0, j
+
+
+@inlined
+def _step(block: Block, group: int, i: int, j: int, most: float) -> float:
+    """Raise variable i and lower variable j by the best amount, and return it."""
+    variables, coef = block.variables, block.variables.coef
+    ceiling, floor = next_stop(variables, i, True), next_stop(variables, j, False)
+    step = min(ceiling - coef[i], coef[j] - floor)
+    between = np.float64(block.matrix[block.slots[i], j])
+    curvature = (block.diagonal[i] - between) + (block.diagonal[j] - between)
+    if curvature > 0:
+        step = min(step, (most - (block.gradient[j] + block.down[group, j])) / curvature)
+    coef[i], coef[j] = advanced(coef[i], step, ceiling), advanced(coef[j], -step, floor)
+    mark(block, i)
+    mark(block, j)
+    return float(step)
+
+
+@helper
+def run_smo(block: Block, tol: float, until: float) -> int:
+    """Take steps, the groups in turn, until the gap is within tol or the tally reaches `until`."""
+    groups, stride, tally = block.up.shape[0], block.matrix.shape[1], block.tally
+    tallest = filled(block.diagonal, 1e-30)
+    for at in range(0, block.diagonal.size, lane_count(block.diagonal)):
+        tallest = maximum(load(block.diagonal, at), tallest)
+    flat = block.precision * largest(tallest)
+    row_i, row_j, step = 0, 0, 0.0
+    while True:
+        group = int(tally[TURN])
+        most, i = _move_and_find_first(block, group, row_i, row_j, step)
+        step, gap, j = 0.0, 0.0, 0
+        if most > -np.inf:
+            if block.slots[i] < 0:
+                return i
+            gap, j = _find_second(block, group, i, most, flat)
+        if gap <= tol:
+            tally[CALM] += 1
+            if tally[CALM] >= groups:
+                tally[CALM] = 0
+                return SOLVED
+        else:
+            tally[CALM] = 0
+            if tally[TAKEN] >= until:
+                return PAUSED
+            if block.slots[j] < 0:
+                return j
+            step = _step(block, group, i, j, most)
+            row_i, row_j = block.slots[i] * stride, block.slots[j] * stride
+            tally[TAKEN] += 1
+        tally[TURN] = groups - 1 - group

@@ -1,0 +1,234 @@
+"""Tiles of the kernels K(x, z) = link(scale * sum_k term(x_k, z_k) + bias_x + bias_z).
+
+A *panel* holds one vector's worth of points, transposed so that each feature is one load. Every
+other point is run against the panel while it sits in the cache, and the link and the sum over
+coefficients follow at once, so no tile ever travels to memory. A sparse panel has lines only for
+the features that occur in it: `lines` maps a feature to its line, and line 0 is all zeros.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import CACHE_LINE, Array, Floats, Indices
+from mercer._loops.elementary import exp2, tanh
+from mercer._loops.jit import allocating, compiled, helper, inlined
+from mercer._loops.lanes import (
+    Lanes,
+    accumulate,
+    filled,
+    if_greater,
+    lane_count,
+    load,
+    multiply_add,
+    store,
+)
+from mercer._loops.points import Points, Weights, entries
+
+PRODUCT, SQUARED_DIFFERENCE = range(2)
+POWER, EXP2, TANH = range(3)
+STRIP = 24  # points per pass over a panel; a multiple of the six that share each load
+RUN = 112  # features summed on their own; short sums keep the bound on float32's error tight
+
+
+class Formula(NamedTuple):
+    term: int
+    link: int
+    scale: float
+    degree: int = 1
+
+
+class Panel(NamedTuple):
+    values: Array
+    bias: Array
+    lines: Array  # uint32, by feature
+    spare: Array  # zeros, one per line
+
+
+@allocating
+def aligned(size: int, like: Array) -> Array:
+    raw = np.empty(size + CACHE_LINE, like.dtype)
+    start = (CACHE_LINE - np.intp(raw.ctypes.data) % CACHE_LINE) // raw.itemsize
+    return raw[start : start + size]
+
+
+@helper
+def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -> int:
+    """Transpose the rows into the panel from `start` on, and return the lines now in use."""
+    values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
+    for line in range(height):
+        store(values, start + line * lanes, filled(values, 0))
+    for lane in range(rows.size):
+        row = rows[lane]
+        if points.dense:
+            position = np.uint64(start + lane)
+            for entry in entries(points, row):
+                values[position] = points.values[entry]
+                position += np.uint64(lanes)
+            continue
+        for entry in entries(points, row):
+            feature = points.features[entry]
+            if lines[feature] == 0:
+                lines[feature] = height
+                store(values, start + height * lanes, filled(values, 0))
+                height += 1
+            values[start + lines[feature] * lanes + lane] = points.values[entry]
+    return height
+
+
+@inlined
+def _add_term(term: int, total: Lanes, x: Lanes, z: float) -> Lanes:
+    if term == PRODUCT:
+        return multiply_add(x, z, total)
+    difference = x - z
+    return multiply_add(difference, difference, total)
+
+
+@inlined
+def sum_terms(term: int, panel: Panel, start: int, height: int, points: Points, col: int) -> Lanes:
+    """Return sum_k term(x_k, z_k) for the panel's points x and one point z."""
+    values, lines, spare, lanes = panel.values, panel.lines, panel.spare, lane_count(panel.values)
+    total = filled(values, 0)
+    if points.dense:
+        for entry in entries(points, col):
+            total = _add_term(term, total, load(values, start), points.values[entry])
+            start += lanes
+    elif term == PRODUCT:
+        for entry in entries(points, col):
+            x = load(values, start + lines[points.features[entry]] * lanes)
+            total = multiply_add(x, points.values[entry], total)
+    else:  # a zero on one side still counts, so every line is visited
+        for entry in entries(points, col):
+            line = lines[points.features[entry]]
+            if line == 0:
+                total = _add_term(term, total, filled(values, 0), points.values[entry])
+            spare[line] = points.values[entry]
+        for line in range(1, height):
+            total = _add_term(term, total, load(values, start + line * lanes), spare[line])
+            spare[line] = 0
+    return total
+
+
+@inlined
+def apply_link(formula: Formula, total: Lanes, bias: Lanes) -> Lanes:
+    t = multiply_add(total, formula.scale, bias)
+    if formula.link == EXP2:
+        return exp2(t)
+    if formula.link == TANH:
+        return tanh(t)
+    power, degree = if_greater(t, t, 0, 1), formula.degree  # one in every lane
+    while degree > 0:
+        if degree & 1:
+            power = power * t
+        t, degree = t * t, degree >> 1
+    return power
+
+
+@inlined
+def _add_products(values: Array, points: Points, cols: Indices, run: range, strip: Array) -> None:
+    """Add a run of features to the panel's dot products, six points at a time to share loads."""
+    lanes, last, z = lane_count(values), cols.size - 1, points.values
+    for first in range(0, cols.size, 6):
+        at0 = np.uint64(points.starts[cols[first]])
+        at1 = np.uint64(points.starts[cols[min(first + 1, last)]])
+        at2 = np.uint64(points.starts[cols[min(first + 2, last)]])
+        at3 = np.uint64(points.starts[cols[min(first + 3, last)]])
+        at4 = np.uint64(points.starts[cols[min(first + 4, last)]])
+        at5 = np.uint64(points.starts[cols[min(first + 5, last)]])
+        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = filled(values, 0)
+        for k in run:
+            x = load(values, np.intp(k) * lanes)
+            sum0 = multiply_add(x, z[at0 + k], sum0)
+            sum1 = multiply_add(x, z[at1 + k], sum1)
+            sum2 = multiply_add(x, z[at2 + k], sum2)
+            sum3 = multiply_add(x, z[at3 + k], sum3)
+            sum4 = multiply_add(x, z[at4 + k], sum4)
+            sum5 = multiply_add(x, z[at5 + k], sum5)
+        _add_to_strip(strip, first, sum0, run.start == 0)
+        _add_to_strip(strip, first + 1, sum1, run.start == 0)
+        _add_to_strip(strip, first + 2, sum2, run.start == 0)
+        _add_to_strip(strip, first + 3, sum3, run.start == 0)
+        _add_to_strip(strip, first + 4, sum4, run.start == 0)
+        _add_to_strip(strip, first + 5, sum5, run.start == 0)
+
+
+@inlined
+def _add_to_strip(strip: Array, place: int, total: Lanes, is_first: bool) -> None:
+    at = place * lane_count(strip)
+    store(strip, at, total if is_first else total + load(strip, at))
+
+
+@helper
+def _fill_strip(
+    formula: Formula, panel: Panel, height: int, points: Points, cols: Indices, strip: Array
+) -> None:
+    lanes = lane_count(strip)
+    if points.dense and formula.term == PRODUCT:
+        for start in range(0, points.width, RUN):
+            run = range(np.uint64(start), np.uint64(min(start + RUN, points.width)))
+            _add_products(panel.values, points, cols, run, strip)
+    else:
+        for c in range(cols.size):
+            store(strip, c * lanes, sum_terms(formula.term, panel, 0, height, points, cols[c]))
+    for c in range(cols.size):
+        bias = load(panel.bias, 0) + points.bias[cols[c]]
+        store(strip, c * lanes, apply_link(formula, load(strip, c * lanes), bias))
+
+
+@helper
+def _tallest_panel(points: Points, rows: Indices) -> int:
+    lanes, tallest, size = lane_count(points.values), 0, 0
+    for r in range(rows.size):
+        size = size * (r % lanes != 0) + points.starts[rows[r] + 1] - points.starts[rows[r]]
+        tallest = max(tallest, size)
+    return min(tallest, points.width) + 1
+
+
+@compiled
+def evaluate(
+    formula: Formula,
+    left: Points,
+    rows: Indices,
+    right: Points,
+    cols: Indices,
+    lines: Array,
+    block: Array,
+    offset: int,
+    weights: Weights,
+    product: Floats,
+) -> None:
+    """Compute K(left[rows], right[cols]) and either store it or apply it, whichever has room.
+
+    `block` is (cols, padded rows) and `product` is (functions, rows). A block is written from
+    column `offset` on, so that threads can share it. `lines` holds a zero for each feature.
+    """
+    like, lanes = left.values, lane_count(left.values)
+    tallest = _tallest_panel(left, rows)
+    panel = Panel(
+        aligned(tallest * lanes, like), aligned(lanes, like), lines, aligned(tallest, like)
+    )
+    panel.spare[:] = 0
+    strip = aligned(STRIP * lanes, like)
+    sums = aligned(product.shape[0] * lanes, product)
+    for top in range(0, rows.size, lanes):
+        members = rows[top : top + lanes]
+        height = pack(left, members, panel, 0, left.width if left.dense else 1)
+        for lane in range(lanes):
+            panel.bias[lane] = left.bias[members[min(lane, members.size - 1)]]
+        sums[:] = 0
+        for first in range(0, cols.size, STRIP):
+            _fill_strip(formula, panel, height, right, cols[first : first + STRIP], strip)
+            for c in range(first, min(first + STRIP, cols.size)):
+                values = load(strip, (c - first) * lanes)
+                if block.size:
+                    store(block, c * block.shape[1] + offset + top, values)
+                    continue
+                for e in range(weights.starts[c], weights.starts[c + 1]):
+                    accumulate(sums, weights.functions[e] * lanes, values, weights.values[e])
+        for function in range(product.shape[0]):
+            for lane in range(members.size):
+                product[function, top + lane] = sums[function * lanes + lane]
+        if not left.dense:
+            for row in members:
+                for entry in entries(left, row):
+                    lines[left.features[entry]] = 0

@@ -1,0 +1,1 @@
+"""The fitted functions, and the rules that turn their values into predictions."""

@@ -1,0 +1,123 @@
+"""Functions of the form f(x) = sum_i coef_i K(point_i, x) + offset."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices, Samples, padded, spans, sums_by
+from mercer._embedding.base import Embedding
+from mercer._embedding.tiling import product
+from mercer._loops.points import Weights
+from mercer._samples import count, take
+from mercer._threads import Threads
+from mercer.kernels import Kernel
+
+CHUNK_BYTES = 2**22  # of the samples and the values that one task holds
+CHUNK_WORK = 2e6  # nanoseconds, at the least, so that a chunk's own overhead does not show
+ROUGH_FROM = 2e5  # nanoseconds; less work than this is not worth a second pass
+LARGEST_DOUBT = 0.3  # beside a margin of 1; beyond, most rows would be computed twice
+
+# Takes (functions, rows) values and a bound on their error. Returns each row's class, or -1 where
+# the error leaves it open.
+Rule = Callable[[Floats, Floats | None], Indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """Several functions on shared points, so that each kernel value is computed once for all."""
+
+    kernel: Kernel
+    points: Samples
+    weights: Weights
+    offsets: Floats
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {"kernel": self.kernel, "points": self.points, "offsets": self.offsets}
+        return state | {"weights": tuple(self.weights)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Copies, since joblib may hand back read-only memory maps.
+        *arrays, functions = state["weights"]
+        weights = Weights(*map(np.array, arrays), functions)  # type: ignore[arg-type, call-arg]
+        self.__dict__.update(state, weights=weights)
+
+    def values(self, X: Samples, threads: Threads, finish: Callable[[Floats], Array]) -> Array:
+        """Return `finish` of the (functions, rows) values, which puts the rows first."""
+
+        def evaluate(query: Embedding) -> Array:
+            return finish(self._exact(query, np.arange(query.size), threads))
+
+        return self._stream(X, threads, evaluate)
+
+    def decide(self, X: Samples, threads: Threads, rule: Rule) -> Indices:
+        """Return the classes that the float64 values give, computing those only where needed."""
+
+        def evaluate(query: Embedding) -> Indices:
+            rows, classes = np.arange(query.size), np.full(query.size, -1)
+            if (rough := self._rough(query, threads)) is not None:
+                classes = rule(*rough)
+                rows = np.flatnonzero(classes < 0)
+            if rows.size:
+                classes[rows] = rule(self._exact(query, rows, threads), None)
+            return classes
+
+        return self._stream(X, threads, evaluate)
+
+    @cached_property
+    def _embedding(self) -> Embedding:
+        return self.kernel._embed(self.points)
+
+    @cached_property
+    def _columns(self) -> Indices:
+        return np.arange(self.weights.starts.size - 1)
+
+    @cached_property
+    def _error_terms(self) -> tuple[Floats, Floats] | None:
+        """Return (a, b): function f is within a[f] * error(x) + b[f] of its float32 value."""
+        if (rough := self._embedding.rough) is None:
+            return None
+        starts, functions, values, total = self.weights
+        sizes = sums_by(functions, np.abs(values), total)
+        errors = sums_by(functions, np.abs(values) * np.repeat(rough.error, np.diff(starts)), total)
+        return (sizes, errors) if 2 * np.median(errors) < LARGEST_DOUBT else None
+
+    def _stream(
+        self, X: Samples, threads: Threads, evaluate: Callable[[Embedding], Array]
+    ) -> Array:
+        size, embedding = count(X), self._embedding
+        width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else embedding.width
+        held = CHUNK_BYTES // (8 * (width + 2 * self.weights.total))
+        worth = CHUNK_WORK / (self._row_work + 1)
+        step = padded(int(max(min(held, max(size / 8, worth)), 1)))
+        if size <= step:
+            return evaluate(embedding.like(X))
+        parts = threads.map(lambda part: evaluate(embedding.like(take(X, part))), spans(size, step))
+        return np.concatenate(parts)
+
+    @cached_property
+    def _row_work(self) -> float:
+        columns = 8 if self._embedding.folds(self.weights) else self._columns.size
+        return columns * self._embedding.cost
+
+    def _exact(self, query: Embedding, rows: Indices, threads: Threads) -> Floats:
+        values = product(query, rows, self._embedding, self._columns, self.weights, threads)
+        values += self.offsets[:, None]
+        if not np.isfinite(values).all():
+            raise ValueError(
+                f"{self.kernel} overflows on these samples. Scale them as in training."
+            )
+        return values
+
+    def _rough(self, query: Embedding, threads: Threads) -> tuple[Floats, Floats] | None:
+        if query.size * self._row_work < ROUGH_FROM or self._error_terms is None:
+            return None
+        left, right = query.rough, self._embedding.rough
+        if left is None or right is None:
+            return None
+        values = product(left, np.arange(left.size), right, self._columns, self.weights, threads)
+        values += self.offsets[:, None]
+        sizes, errors = self._error_terms
+        return values, sizes[:, None] * left.error + errors[:, None]

@@ -1,0 +1,1 @@
+"""The dual problem and its solver, which know no kernel and no label."""

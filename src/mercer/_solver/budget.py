@@ -1,0 +1,30 @@
+"""What a fit may spend, and whom it tells how far it has come."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+
+class Listener:
+    """Hears of progress, from any thread. This one does nothing with it."""
+
+    def expect(self, problems: int) -> None:
+        """Take the number of problems that are about to be solved."""
+
+    def gap(self, gap: float) -> None:
+        """Take the KKT gap of a problem that is being solved."""
+
+    def finished(self, problems: int) -> None:
+        """Take the number of problems that have just been finished."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    tol: float
+    max_steps: float = math.inf  # for each problem
+    deadline: float = math.inf  # on the clock of time.monotonic
+    shrinking: bool = True
+    listener: Listener = field(default_factory=Listener)
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()

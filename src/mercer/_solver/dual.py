@@ -1,0 +1,90 @@
+"""What the decomposition needs to know of a dual problem, and the usual problem's answers."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices, Mask
+from mercer._gram.scores import Scores
+from mercer._loops import optimality
+from mercer._loops.block import solve_block
+from mercer._loops.optimality import Variables
+
+WORK_PER_BLOCK = 3e8  # nanoseconds
+
+
+class Survey(NamedTuple):
+    """The state of the active variables."""
+
+    gap: float
+    urge: Floats  # (ways to move, variables): the violation, or minus the distance from one
+    free: Mask
+
+
+class Step(NamedTuple):
+    coef: Floats  # (functions, block)
+    steps: int
+    solved: bool
+
+
+class Dual(Protocol):
+    kink: float  # what a block adds to its gradient, in the precision of its kernel values
+
+    def survey(self, scores: Scores) -> Survey: ...
+
+    def solve_block(
+        self, scores: Scores, block: Indices, square: Array, tol: float, max_steps: float
+    ) -> Step: ...
+
+    def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
+        """Return the rise of the objective, less its quadratic term, as these variables move."""
+
+    def rounding(self, scores: Scores) -> float: ...
+
+    def certify(self, scores: Scores, report: Floats) -> None: ...
+
+
+class BoxDual:
+    """One problem of `mercer._solver.problem`."""
+
+    def __init__(self, variables: Variables, groups: int, linear: Floats) -> None:
+        self.variables, self.groups, self.linear = variables, groups, linear
+        self.kink = variables.epsilon
+
+    def survey(self, scores: Scores) -> Survey:
+        rows, gradient = scores.active, self.linear - scores.values[0]
+        urge, free = np.empty((2, rows.size)), np.empty(rows.size, bool)
+        gap = optimality.survey(self.variables, self.groups, gradient, rows, urge, free)
+        if self.groups > 1:  # each group must send its own worst variables
+            member = self.variables.group[rows] == 0
+            urge = np.vstack([np.where(member, urge, -np.inf), np.where(member, -np.inf, urge)])
+        return Survey(gap, urge, free)
+
+    def solve_block(
+        self, scores: Scores, block: Indices, square: Array, tol: float, max_steps: float
+    ) -> Step:
+        rows, (coef, lower, upper, group, epsilon) = scores.active[block], self.variables
+        variables = Variables(coef[rows], lower[rows], upper[rows], group[rows], epsilon)
+        steps, solved = solve_block(
+            variables,
+            self.groups,
+            self.linear[rows] - scores.values[0, rows],
+            square,
+            tol,
+            max_steps,
+            WORK_PER_BLOCK,
+        )
+        return Step(variables.coef[None], steps, solved)
+
+    def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
+        penalty = self.variables.epsilon * (np.abs(new) - np.abs(old)).sum()
+        return float(self.linear[rows] @ (new - old)[0] - penalty)
+
+    def rounding(self, scores: Scores) -> float:
+        return optimality.rounding(self.variables.coef, self.linear, scores.diagonal)
+
+    def certify(self, scores: Scores, report: Floats) -> None:
+        gradient = self.linear - scores.values[0]
+        optimality.certify(
+            self.variables, self.groups, self.linear, gradient, scores.diagonal, report
+        )

@@ -1,0 +1,43 @@
+"""Choose the next block: the free variables, and some violators from among the rest."""
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Mask
+from mercer._solver.dual import Survey
+
+FEWEST_ENTRANTS, MOST_ENTRANTS = 128, 1024
+
+
+def select(survey: Survey, support: int, limit: int, previous: Mask) -> Indices:
+    """Return at most `limit` positions in order. `previous` marks those of the last block."""
+    urge, free = survey.urge, survey.free
+    count = int(np.count_nonzero(free))
+    # Every free variable moves in every round, so a round should bring in enough to pay for that.
+    entrants = min(max(FEWEST_ENTRANTS, count // 2, support // 4), MOST_ENTRANTS, limit // 2)
+    if free.size <= min(count + 1.5 * entrants, limit):
+        return np.arange(free.size)
+    if count + entrants // 2 <= limit:
+        chosen, entrants = free.copy(), min(entrants, limit - count)
+    else:  # keep some of the last block, or successive blocks undo each other
+        chosen, entrants = np.zeros_like(free), limit - limit // 4
+        kept = np.flatnonzero(free & previous)
+        chosen[kept[:: kept.size // (limit // 4) + 1]] = True
+    for way in urge:
+        # The free variables stand at the offset: only those beyond it really violate.
+        level = way[free & (way > -np.inf)]
+        floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
+        chosen[_entrants(way, (way > floor) & ~chosen, entrants // len(urge) - 1)] = True
+        chosen[way.argmax()] = True
+    return np.flatnonzero(chosen)
+
+
+def _entrants(urge: Floats, eligible: Mask, count: int) -> Indices:
+    """Take the worst half, and spread the rest evenly: the worst are alike, and few of them move."""
+    violators = np.flatnonzero(eligible)
+    if violators.size <= count:
+        return violators
+    values = urge[violators]
+    worst = values > np.partition(values, -(count // 2))[-(count // 2)]
+    above, rest = violators[worst], violators[~worst]
+    spread = np.arange(count - above.size) * rest.size // (count - above.size)
+    return np.concatenate([above, rest[spread]])

@@ -1,0 +1,1 @@
+"""Data and settings in, fitted functions out."""

@@ -1,0 +1,75 @@
+"""How close a fit is to the optimum."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import overload
+
+from mercer._arrays import Floats
+from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME
+from mercer._solver.problem import Outcome
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """What float64 arithmetic over all training rows says of a fit.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether `kkt_gap` is within the tolerance.
+    kkt_gap : float
+        The largest violation of the optimality conditions, over all subproblems. It includes an
+        allowance for the rounding error of computing it.
+    dual_objective, primal_objective : float
+        Summed over the subproblems. The optimum lies between the two.
+    duality_gap : float
+        Their difference.
+    convex : bool
+        False where the kernel is not positive semidefinite. The fit is then a stationary point
+        and nothing bounds the optimum, so `primal_objective` and `duality_gap` are infinite.
+    subproblems : sequence of Certificate
+        The same for each subproblem, such as each pair of classes.
+    """
+
+    converged: bool
+    kkt_gap: float
+    dual_objective: float
+    primal_objective: float
+    duality_gap: float
+    convex: bool
+    subproblems: Sequence["Certificate"] = field(default=(), repr=False, compare=False)
+
+
+class _Subproblems(Sequence[Certificate]):
+    """Certificates made on request, since 500 classes have 124,750 pairs."""
+
+    def __init__(self, reports: Floats, convex: bool) -> None:
+        self._reports, self._convex = reports, convex
+
+    def __len__(self) -> int:
+        return len(self._reports)
+
+    @overload
+    def __getitem__(self, index: int) -> Certificate: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Certificate]: ...
+    def __getitem__(self, index: int | slice) -> Certificate | list[Certificate]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        return _summarise(self._reports[index][None], self._convex, ())
+
+    def __repr__(self) -> str:
+        return repr(self[:]) if len(self) <= 10 else f"<{len(self):,} certificates>"
+
+
+def certificate_of(reports: Floats, convex: bool) -> Certificate:
+    return _summarise(reports, convex, _Subproblems(reports, convex))
+
+
+def _summarise(reports: Floats, convex: bool, parts: Sequence[Certificate]) -> Certificate:
+    dual = float(reports[:, DUAL].sum())
+    excess = float(reports[:, DUALITY_GAP].sum()) if convex else math.inf
+    converged = bool((reports[:, OUTCOME] == Outcome.CONVERGED).all())
+    gap = float(reports[:, GAP].max())
+    return Certificate(converged, gap, dual, dual + excess, excess, convex, parts)

@@ -1,0 +1,73 @@
+"""Kernels that fall with a distance between x and z."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Floats, Samples
+from mercer._checks import ParameterError, check_number
+from mercer._embedding.base import Embedding
+from mercer._embedding.compiled import CompiledEmbedding, Recipe, is_mostly_zero, sample_of
+from mercer._loops.tiles import EXP2, PRODUCT, SQUARED_DIFFERENCE, Formula
+from mercer._samples import as_numbers
+from mercer.kernels._base import Kernel
+
+# |x|^2 + |z|^2 - 2 x.z loses gamma |x|^2 roundings of the exponent. Beyond this many, take the
+# differences themselves, which is slower.
+_CANCELLATION = 2000
+
+
+class RBF(Kernel):
+    """K(x, z) = exp(-gamma |x - z|^2), or exp(-|x - z|^2 / (2 sigma^2)). By default gamma is 1."""
+
+    is_psd = True
+
+    def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
+        self.gamma, self.sigma = gamma, sigma
+        if gamma is not None and sigma is not None:
+            raise ParameterError(
+                f"RBF takes gamma or sigma, not both (got gamma={gamma!r}, sigma={sigma!r}): "
+                "gamma = 1 / (2 sigma^2)."
+            )
+        if gamma is not None:
+            check_number(self, "gamma", at_least=0)
+        if sigma is not None:
+            check_number(self, "sigma", above=1e-150)
+
+    def set_params(self, **params: Any) -> Self:
+        """Change the width. A new gamma replaces a sigma, and the reverse, so either can be tuned."""
+        given = any(params.get(name) is not None for name in ("gamma", "sigma"))
+        return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
+
+    @property
+    def _gamma(self) -> float:
+        if self.sigma is not None:
+            return 0.5 / float(self.sigma) / float(self.sigma)
+        return 1.0 if self.gamma is None else float(self.gamma)
+
+    def _embed(self, X: Samples) -> Embedding:
+        X, rate = as_numbers(X, self), min(self._gamma / math.log(2), 1e307)
+        formula = Formula(PRODUCT, EXP2, 2 * rate)
+        recipe = Recipe(self, formula, norm_factor=-rate, centre=_useful_centre(X))
+        embedding = CompiledEmbedding.of(recipe, X)
+        if self._gamma * float(embedding.norms.max(initial=0)) <= _CANCELLATION:
+            return embedding
+        return CompiledEmbedding.of(Recipe(self, Formula(SQUARED_DIFFERENCE, EXP2, -rate)), X)
+
+
+def _useful_centre(X: Any) -> Floats | None:
+    """Return the columns' medians, if moving there earns the copy that it takes.
+
+    Centring keeps |x|^2 small, so that distances do not cancel. The median also turns a column's
+    usual value into a zero, which the sparse loops skip.
+    """
+    if sparse.issparse(X) or len(X) == 0:
+        return None
+    sample = sample_of(X)
+    centre: Floats = np.sort(sample, axis=0)[len(sample) // 2].copy()
+    with np.errstate(all="ignore"):
+        centred = sample - centre
+    closer = 4 * np.vdot(centred, centred) < np.vdot(sample, sample)
+    return centre if centre.any() and (closer or is_mostly_zero(centred)) else None

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from mercer._solver import solve
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets, which is kept beside the repository."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is not there")
+    return folder
+
+
+@pytest.fixture(params=["one block", "decomposition"])
+def either_solver(request, monkeypatch):
+    """Run a test on the small problems' solver, and again on the one that large problems get."""
+    if request.param == "decomposition":
+        monkeypatch.setattr(solve, "LARGEST_SMALL", 0)
+        monkeypatch.setattr("mercer._training.schedule.FINISHED_EXACTLY", 0)

@@ -1,0 +1,35 @@
+"""Small seeded data sets."""
+
+import numpy as np
+from sklearn.preprocessing import MinMaxScaler
+
+
+def blobs(size=40, classes=2, width=2, spread=1.0, seed=0):
+    """Gaussian groups of equal size, which overlap unless the spread is small."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(size) * classes // size
+    centres = rng.normal(size=(classes, width))
+    centres[:, 0] = 2 * np.arange(classes)
+    return centres[y] + spread * rng.normal(size=(size, width)), y
+
+
+def wave(size=60, width=2, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(size, width))
+    return X, np.sin(2 * X[:, 0]) + 0.3 * X[:, -1] + 0.2 * rng.normal(size=size)
+
+
+def mostly_zero(size=200, width=60, density=0.1, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.random((size, width)) * (rng.random((size, width)) < density)
+    return X, (X @ rng.normal(size=width) + 0.1 * rng.normal(size=size) > 0).astype(int)
+
+
+def statlog(folder, name):
+    """Return X, y, X_test, y_test, scaled to [-1, 1] except for dna."""
+    data = np.load(folder / f"{name}.npz")
+    X, X_test = data["X_train"].astype(float), data["X_test"].astype(float)
+    if name != "dna":
+        scaler = MinMaxScaler((-1, 1)).fit(X)
+        X, X_test = scaler.transform(X), scaler.transform(X_test)
+    return X, data["y_train"], X_test, data["y_test"]
