@@ -25,7 +25,7 @@ MODULES = {
     "intelex": "sklearnex.svm",
     "intelex32": "sklearnex.svm",
 }
-RIVALS = {"float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
+RIVALS = {"the faster float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
 
 
 def true_gap(model, work):
@@ -93,9 +93,7 @@ def main():
                 min(rows[r][phase] for r in rivals if r in rows) / rows["mercer"][phase]
                 for rows in results.values()
             ]
-            print(
-                f"{phase} against the fastest {title}: {geometric_mean(leads):.1f}x, worst {min(leads):.1f}x"
-            )
+            print(f"{phase} against {title}: {geometric_mean(leads):.1f}x, worst {min(leads):.1f}x")
     if inexact := [name for name, rows in results.items() if not rows["mercer"]["gap"] <= 1e-3]:
         sys.exit(f"mercer's gap is above tol on {', '.join(inexact)}")
 
