@@ -1,12 +1,23 @@
 """Tables, LIBSVM files, model files and ONNX."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__all__: list[str] = []
+if TYPE_CHECKING:
+    from mercer._tabular.messages import DataError, DataWarning
+    from mercer._tabular.model import TableModel
+    from mercer.io._libsvm_text import read_libsvm, write_libsvm
+
+__all__ = ["DataError", "DataWarning", "TableModel", "read_libsvm", "write_libsvm"]
 
 # Loaded on first use, so that each name brings in only the libraries that it needs.
-_HOMES: dict[str, str] = {}
+_HOMES = {
+    "DataError": "_tabular.messages",
+    "DataWarning": "_tabular.messages",
+    "TableModel": "_tabular.model",
+    "read_libsvm": "io._libsvm_text",
+    "write_libsvm": "io._libsvm_text",
+}
 
 
 def __getattr__(name: str) -> Any:

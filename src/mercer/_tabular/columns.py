@@ -1,0 +1,86 @@
+"""What a model keeps of each column. These are plain values, so that files and ONNX can hold them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NumberColumn:
+    """One feature, (value - mean) / scale, where an empty cell has the value `fill`."""
+
+    name: str
+    fill: float
+    mean: float
+    scale: float
+    unit: str = ""  # what the training cells had beside each number, such as "kg"
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    """As a number, the value being the days since 1970-01-01 UTC."""
+
+    name: str
+    fill: float
+    mean: float
+    scale: float
+    order: str = ""  # "dmy" or "mdy", if the training cells were written like 31/01/2024
+
+
+@dataclass(frozen=True)
+class CategoryColumn:
+    """One feature of 0 or 1 for each category; all are 0 for a value not seen in training.
+
+    An empty cell is the category "", which is listed only if training saw one.
+    """
+
+    name: str
+    categories: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TextColumn:
+    """Trimmed text for a string kernel; an empty cell is ""."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class SparseColumns:
+    """A whole sparse matrix, which reaches the estimator as it is. It is a model's only column."""
+
+    name: str
+    width: int
+    first_index: int = 1  # what a LIBSVM file calls the first feature
+
+
+@dataclass(frozen=True)
+class Target:
+    """A regressor is fitted to (value - mean) / scale. Other machines have mean 0 and scale 1."""
+
+    name: str
+    mean: float = 0.0
+    scale: float = 1.0
+
+
+Column = NumberColumn | DateColumn | CategoryColumn | TextColumn | SparseColumns
+
+KIND_OF: dict[type, str] = {
+    NumberColumn: "number",
+    DateColumn: "date",
+    CategoryColumn: "category",
+    TextColumn: "text",
+    SparseColumns: "sparse",
+}
+
+
+def width_of(column: Column) -> int:
+    if isinstance(column, CategoryColumn):
+        return len(column.categories)
+    return column.width if isinstance(column, SparseColumns) else 1
+
+
+def feature_names(column: Column) -> list[str]:
+    if isinstance(column, CategoryColumn):
+        return [f"{column.name}={category}" for category in column.categories]
+    if isinstance(column, SparseColumns):
+        return [f"{column.name}{column.first_index + i}" for i in range(column.width)]
+    return [column.name]

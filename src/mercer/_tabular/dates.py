@@ -1,0 +1,97 @@
+"""Dates in their usual spellings, rewritten as ISO 8601 for pandas to check and convert."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mercer._arrays import Floats
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_OF = {
+    spelling: number
+    for number, name in enumerate(_MONTHS.split(), 1)
+    for spelling in (name, name[:3])
+} | {"sept": 9}
+
+_YEAR, _DAY, _NAME = (
+    r"(?P<y>\d{4}|\d\d)",
+    r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?",
+    r"(?P<m>[a-z]{3,9})\.?",
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+_TIME = (
+    r"(?:(?:t|,? +| at )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?"
+)
+_SPELLINGS = [
+    re.compile(_WEEKDAY + date + _TIME, re.ASCII)
+    for date in (
+        r"(?P<y>\d{4})(?P<gap>[-/.])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
+        rf"(?P<a>\d\d?)(?P<gap>[-/])(?P<b>\d\d?)(?P=gap){_YEAR}",
+        # 1.2.10 is more often a version, so a short year needs two digits in each part.
+        rf"(?=\d\d\.\d\d\.|.{{3,7}}\.? ?\d{{4}})(?P<d>\d\d?)\. ?(?P<m>\d\d?)\. ?{_YEAR}",
+        rf"{_DAY}[- /]?{_NAME},?[- /]?{_YEAR}",
+        rf"{_NAME}[- /]{_DAY},?[- /]{_YEAR}",
+        r"(?P<y>\d{4})[- /](?P<m>[a-z]{3,9})[- /](?P<d>\d\d?)",
+        rf"{_NAME},?[- ](?P<y>\d{{4}})",
+        r"(?P<y>[12]\d{3})[-/](?P<m>0[1-9]|1[0-2])",
+        r"(?P<y>[12]\d{3})(?P<m>[01]\d)(?P<d>[0-3]\d)",
+    )
+]
+
+
+class Readings(NamedTuple):
+    """Days since 1970 if the day comes first, and if the month does; NaN where neither fits."""
+
+    dmy: Floats
+    mdy: Floats
+
+
+def read_dates(texts: list[str]) -> Readings:
+    pairs = [_as_iso(text) for text in texts]
+    day_first, month_first = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    dmy = _convert(day_first)
+    return Readings(dmy, dmy if day_first == month_first else _convert(month_first))
+
+
+def days_of(stamps: Any) -> Floats:
+    """Return the days since 1970-01-01 UTC. A time with no zone counts as UTC."""
+    index = pd.DatetimeIndex(stamps)
+    micros = index.as_unit("us").asi8
+    return np.where(index.isna(), np.nan, micros / 86_400e6)
+
+
+def stamps_of(days: Floats) -> Any:
+    millis = np.round(np.nan_to_num(days) * 86_400e3).astype(np.int64).astype("datetime64[ms]")
+    return np.where(np.isnan(days), np.datetime64("NaT", "ms"), millis)
+
+
+def _convert(isos: list[str | None]) -> Floats:
+    return days_of(pd.to_datetime(isos, format="ISO8601", utc=True, errors="coerce"))
+
+
+def _as_iso(text: str) -> tuple[str | None, str | None]:
+    text = " ".join(text[:80].lower().split())
+    match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    if match is None:
+        return None, None
+    parts = match.groupdict()
+    year = int(parts["y"])
+    if len(parts["y"]) == 2:
+        year += 1900 if year >= 69 else 2000  # as POSIX has it
+    time = ""
+    if parts["hour"]:
+        hour = int(parts["hour"])
+        if parts["half"] and hour <= 12:
+            hour = hour % 12 + 12 * (parts["half"] == "pm")
+        time = f"T{hour:02}{parts['rest'][:13]}{parts['zone'] or ''}"
+
+    def iso(month: str, day: str) -> str:
+        number = int(month) if month.isdigit() else _MONTH_OF.get(month, 0)
+        return f"{year:04}-{number:02}-{int(day):02}{time}"
+
+    if "a" in parts:
+        return iso(parts["b"], parts["a"]), iso(parts["a"], parts["b"])
+    return (iso(parts["m"], parts.get("d", "1")),) * 2

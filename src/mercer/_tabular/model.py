@@ -1,0 +1,250 @@
+"""A kernel machine together with the preprocessing of its table."""
+
+import copy
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags, column_or_1d, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._arrays import Array, Floats, Samples
+from mercer._checks import check_choice, check_flag, refuse
+from mercer._estimators.inputs import checked_weights
+from mercer._tabular.cells import CellReader, is_numeric, text_of
+from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
+from mercer._tabular.encoding import Encoder
+from mercer._tabular.kinds import KINDS, typed
+from mercer._tabular.learning import TARGET, learn_columns, moments, report_ignored
+from mercer._tabular.messages import DataError, place
+from mercer._tabular.names import as_table, find_columns
+from mercer._training.certificate import Certificate
+from mercer.kernels import Precomputed
+
+MAX_CLASSES = 2000
+
+
+def _inner_has(method: str) -> Callable[[Any], bool]:
+    return lambda model: hasattr(getattr(model, "estimator_", model.estimator), method)
+
+
+class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+    """An estimator that fits and predicts on a raw DataFrame, finding the columns by name.
+
+    Numbers and dates are standardised and their empty cells filled with the median, categories
+    are one-hot encoded, text goes to a string kernel, and identifiers are set aside. A regression
+    target is standardised too, so `C` and `epsilon` count in its standard deviations.
+
+    Parameters
+    ----------
+    estimator : a mercer estimator
+    kinds : dict, optional
+        "number", "category", "date", "text" or "ignore", for columns that should not be guessed.
+    scale : bool
+        False leaves numbers and the target as they are.
+    missing : list of str, optional
+        What stands for an empty cell, in place of "?", "NA" and the like.
+    decimal : "." or ",", optional
+    date_order : "dmy" or "mdy", optional
+        These two are needed only where the cells themselves leave it open.
+
+    Attributes
+    ----------
+    estimator_ : the fitted estimator, whose input `preprocess` gives
+    columns_ : tuple with a frozen record of each column in use, in the order of their features
+    ignored_ : dict from the name of each other column to the reason
+    target_ : the target's name, mean and scale
+    feature_names_in_, n_features_in_ : all the columns given to `fit`
+
+    >>> import pandas as pd
+    >>> from mercer import SVC
+    >>> table = pd.DataFrame({"size": ["1", "2", "?", "9"], "colour": ["red", "red", "blue", "blue"]})
+    >>> model = TableModel(SVC()).fit(table, ["small", "small", "big", "big"])
+    >>> model.predict(pd.DataFrame({"Colour": ["blue"], "Size": [8.5]})).tolist()
+    ['big']
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        kinds: Mapping[str, str] | None = None,
+        scale: bool = True,
+        missing: Collection[str] | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.kinds = kinds
+        self.scale = scale
+        self.missing = missing
+        self.decimal = decimal
+        self.date_order = date_order
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the preprocessing and fit. A sparse matrix reaches the estimator as it is."""
+        self._check_parameters()
+        draft = copy.copy(self)
+        features, target = draft._prepare(X, y, sample_weight, self._reader())
+        draft.estimator_ = clone(self.estimator).fit(features, target, sample_weight=sample_weight)
+        self.__dict__ = draft.__dict__
+        return self
+
+    def preprocess(self, X: Any) -> Samples:
+        """Return the rows as `estimator_` takes them."""
+        check_is_fitted(self)
+        if isinstance(self.columns_[0], SparseColumns):
+            return X
+        encoder = self._encoder(self._reader())
+        features = encoder.encode(as_table(X, self.feature_names_in_.tolist()))
+        encoder.report_unseen()
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the features that `preprocess` makes, such as "colour=red"."""
+        check_is_fitted(self)
+        return np.array([name for each in self.columns_ for name in feature_names(each)], object)
+
+    def predict(self, X: Any) -> Array:
+        """Return each row's class, or its value in the target's own units."""
+        features = self.preprocess(X)
+        return self._unscaled(self.estimator_.predict(features))
+
+    @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Any:
+        features = self.preprocess(X)
+        return self.estimator_.decision_function(features)
+
+    @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        features = self.preprocess(X)
+        return self.estimator_.predict_proba(features)
+
+    @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier, or the R^2 of a regressor."""
+        predicted = self.predict(X)
+        truth = self._read_target(_as_column(y, len(predicted)), self._reader())
+        metric = r2_score if is_regressor(self.estimator) else accuracy_score
+        return float(metric(truth, predicted, sample_weight=sample_weight))
+
+    @property
+    def classes_(self) -> Array:
+        return self.estimator_.classes_  # type: ignore[no-any-return]
+
+    @property
+    def certificate_(self) -> Certificate:
+        machine: Any = getattr(self.estimator_, "best_estimator_", self.estimator_)
+        return machine.certificate_  # type: ignore[no-any-return]
+
+    def _prepare(self, X: Any, y: Any, weights: Any, reader: CellReader) -> tuple[Samples, Any]:
+        """Set all fitted attributes but `estimator_`, and return what that is to be fitted on."""
+        X = X if sparse.issparse(X) else as_table(X)
+        if X.shape[0] == 0:
+            raise DataError("The table has no rows.")
+        weights = checked_weights(weights, X.shape[0])
+        self.target_ = Target(name := "" if getattr(y, "name", None) is None else text_of(y.name))
+        self.n_features_in_ = X.shape[1]
+        self.columns_: tuple[Column, ...]
+        self.ignored_: dict[str, str]
+        if sparse.issparse(X):
+            self.columns_, self.ignored_ = (SparseColumns("feature", X.shape[1]),), {}
+            self.__dict__.pop("feature_names_in_", None)
+        else:
+            self.feature_names_in_ = np.array(X.columns, object)
+            X = self._learn(X, y, weights, reader)
+        if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
+            return X, None
+        y = self._read_target(_as_column(y, weights.size), reader)
+        if is_regressor(self.estimator) and self.scale:
+            self.target_ = Target(name, *moments(y, weights))
+            return X, (y - self.target_.mean) / self.target_.scale
+        if is_classifier(self.estimator) and (classes := len(pd.unique(y))) > MAX_CLASSES:
+            raise DataError(
+                f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}."
+            )
+        return X, y
+
+    def _learn(self, table: Any, y: Any, weights: Floats, reader: CellReader) -> Samples:
+        kinds = {text_of(name): kind for name, kind in (self.kinds or {}).items()}
+        given = {own: kinds[name] for name, own in find_columns(kinds, table).items()}
+        name = self.target_.name
+        leaked = name in table and np.array_equal(table[name].astype(str), y.astype(str))
+        given |= {name: "ignore"} if leaked else {}
+        table = typed(table, reader, given)
+        used = weights > 0
+        self.columns_, self.ignored_ = learn_columns(
+            table[used], weights[used], reader, given, self._input_kind, self.scale
+        )
+        self.ignored_ |= {name: TARGET} if leaked else {}
+        report_ignored(table, self.ignored_)
+        return self._encoder(reader).encode(table)
+
+    def _read_target(self, column: Any, reader: CellReader) -> Array:
+        values: Array
+        if is_regressor(self.estimator):
+            empty = np.isnan(values := reader.numbers(column))
+        elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
+            empty = pd.isna(values := column.to_numpy())
+        else:
+            empty = (values := reader.texts(column).astype(str)) == ""
+        if empty.any():
+            raise DataError(
+                f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
+                "pass missing=[] if that is a label."
+            )
+        return values
+
+    def _unscaled(self, predicted: Array) -> Array:
+        if not is_regressor(self.estimator):
+            return predicted
+        return predicted * self.target_.scale + self.target_.mean
+
+    def _reader(self) -> CellReader:
+        return CellReader(self.decimal, self.date_order, self.missing)
+
+    def _encoder(self, reader: CellReader) -> Encoder:
+        return Encoder(self.columns_, self._input_kind, reader)
+
+    @property
+    def _input_kind(self) -> str:
+        return getattr(getattr(self.estimator, "kernel", None), "input_kind", "numbers")
+
+    def _check_parameters(self) -> None:
+        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
+            raise refuse(self, "estimator", "an estimator, such as SVC()", self.estimator)
+        kernel = getattr(self.estimator, "kernel", None)
+        if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
+            raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
+        if self.kinds is not None and not (
+            isinstance(self.kinds, Mapping) and all(kind in KINDS for kind in self.kinds.values())
+        ):
+            raise refuse(self, "kinds", f"a dict whose values are among {KINDS}", self.kinds)
+        if self.missing is not None and not isinstance(self.missing, list | tuple | set):
+            raise refuse(self, "missing", "None or a list of strings", self.missing)
+        check_flag(self, "scale")
+        for name, choices in (("decimal", (".", ",")), ("date_order", ("dmy", "mdy"))):
+            if getattr(self, name) is not None:
+                check_choice(self, name, choices, "None")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "estimator_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = copy.deepcopy(get_tags(self.estimator))
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _as_column(y: Any, size: int) -> Any:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    column = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
+    if len(column) != size:
+        raise ValueError(f"X has {size} rows, and y has {len(column)}.")
+    return column.rename("y") if column.name is None else column
