@@ -1,5 +1,6 @@
 """Collections of samples: arrays, sparse matrices, tables and plain lists."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,66 @@ def count(X: Samples) -> int:
 def take(X: Samples, rows: Indices | slice) -> Samples:
     if isinstance(X, np.ndarray) or sparse.issparse(X):
         return X[rows]
+    if isinstance(X, list | tuple):
+        return X[rows] if isinstance(rows, slice) else [X[row] for row in rows.tolist()]
     return _safe_indexing(X, rows)
+
+
+def is_table(X: Samples) -> bool:
+    return hasattr(X, "columns")
+
+
+def joined(first: Samples, second: Samples) -> Samples:
+    """Return one collection after the other."""
+    if sparse.issparse(first) or sparse.issparse(second):
+        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], "csr")
+    if hasattr(first, "iloc") and hasattr(second, "iloc"):
+        return sys.modules["pandas"].concat([first, second], ignore_index=True)
+    if any(len(getattr(X, "shape", ())) == 2 for X in (first, second)):
+        return np.concatenate([first, second])
+    return [*first, *second]
+
+
+def columns_of(X: Samples, columns: list[Any], owner: object) -> Samples:
+    """Return the columns with these names, or at these positions, as a table of the same kind."""
+    if isinstance(columns[0], str):
+        if not is_table(X):
+            raise ValueError(
+                f"{owner} chooses columns by name, so it takes a DataFrame; got {type(X).__name__}."
+            )
+        if missing := [name for name in columns if name not in X.columns]:
+            raise ValueError(f"{owner} finds no column {missing[0]!r} among {list(X.columns)}.")
+        return X[columns]
+    if isinstance(X, list | tuple):
+        X = np.array(X, object) if X else np.empty((0, max(map(abs, columns)) + 1))
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    if len(shape) != 2:
+        raise ValueError(f"{owner} takes a table with one sample a row; got the shape {shape}.")
+    if outside := [position for position in columns if not -shape[1] <= position < shape[1]]:
+        raise ValueError(f"{owner} finds no column {outside[0]}: the input has {shape[1]} columns.")
+    return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, columns, axis=1)
+
+
+def as_strings(X: Samples, owner: object) -> list[str]:
+    """Return a list of strings, from a list, an array, a Series or a table of one column."""
+    expected = f"{type(owner).__name__} takes a list of strings"
+    if isinstance(X, str):
+        raise ValueError(f"{expected}, not one string: wrap it in a list.")
+    if sparse.issparse(X) or not hasattr(X, "__len__"):
+        raise ValueError(f"{expected}; got {type(X).__name__}.")
+    if len(getattr(X, "shape", ())) == 2:
+        if X.shape[1] != 1:
+            raise ValueError(
+                f"{expected}; got a table of {X.shape[1]} columns. Columns(kernel, name) picks one."
+            )
+        X = np.asarray(X)[:, 0]
+    texts = X.tolist() if hasattr(X, "tolist") else list(X)
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise ValueError(
+                f"{expected}, but sample {row} is {text!r:.60} ({type(text).__name__})."
+            )
+    return texts
 
 
 def as_numbers(X: Samples, owner: object) -> Any:

@@ -21,6 +21,7 @@ class Embedding(ABC):
     cost: float  # estimated nanoseconds per kernel value, for sizing tasks and caches
     dtype: type = np.float64
     has_normal = False  # whether a sum of its functions is one weight vector
+    peak = np.inf  # a bound on |K| that holds for any points at all
     error: Floats  # of a rough twin: a value is within error[i] + error[j] of the exact one
 
     @abstractmethod
@@ -41,7 +42,10 @@ class Embedding(ABC):
 
     @cached_property
     def rough(self) -> "Embedding | None":
-        """A float32 twin, where there is one with a known bound on its error."""
+        """A twin that computes in float32, where there is one with a known bound on its error.
+
+        Its `dtype` is that of its tiles, which is float64 where it combines float32 parts.
+        """
         return self._rough()
 
     def _rough(self) -> "Embedding | None":

@@ -33,7 +33,8 @@ class CallbackEmbedding(Embedding):
 
     def _diagonal(self) -> Floats:
         # Small blocks: all but their diagonals is wasted.
-        parts = (take(self.samples, np.arange(p.start, p.stop)) for p in spans(self.size, 32))
+        step = 32 if self.cost < 100 else 1
+        parts = (take(self.samples, np.arange(p.start, p.stop)) for p in spans(self.size, step))
         return np.concatenate([np.zeros(0), *(self._tile(X, X).diagonal() for X in parts)])
 
     def _tile(self, X: Samples, Y: Samples) -> Floats:

@@ -6,16 +6,28 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, frozen
+from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, frozen, sums_by
 from mercer._embedding.base import Embedding
 from mercer._loops.batch import RowSource
 from mercer._loops.points import Points, Weights, compress, squared_norms
 from mercer._loops.rows import project_points, sum_points
-from mercer._loops.tiles import POWER, PRODUCT, RUN, TANH, Formula, evaluate
+from mercer._loops.tiles import (
+    CHI_SQUARED,
+    EXP2,
+    MINIMUM,
+    POWER,
+    PRODUCT,
+    RATIO,
+    RUN,
+    TANH,
+    Formula,
+    evaluate,
+)
 from mercer._samples import as_numbers
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
+_SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
 _NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
 _NO_PRODUCT = np.zeros((0, 0))
 
@@ -71,10 +83,14 @@ class CompiledEmbedding(Embedding):
         formula, entries = recipe.formula, points.values.size / max(self.size, 1)
         self.width = int(entries)
         per_entry = 0.0012 if points.dense and formula.term == PRODUCT else 0.0033
-        if not points.dense and formula.term != PRODUCT:
+        if formula.term == CHI_SQUARED:  # it divides
+            per_entry *= 2
+        if not points.dense and formula.term not in _SKIP_ZEROS:
             entries = min(points.width, 30 * entries)
         self.cost = (0.1 + per_entry * 2 * entries) * points.values.itemsize
         self.has_normal = formula == (PRODUCT, POWER, 1.0, 1) and recipe.shift == 0
+        if formula.link in (EXP2, TANH, RATIO):
+            self.peak = 1.0
 
     @classmethod
     def of(cls, recipe: Recipe, X: Any, dense: bool | None = None) -> "CompiledEmbedding":
@@ -83,7 +99,7 @@ class CompiledEmbedding(Embedding):
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {2**32 - 1:,}.")
         if dense is None:
             dense = not sparse.issparse(X)
-            if dense and recipe.formula.term == PRODUCT:
+            if dense and recipe.formula.term in _SKIP_ZEROS:
                 centre = 0 if recipe.centre is None else recipe.centre
                 dense = not is_mostly_zero(sample_of(X) - centre)
         starts, features, values = (_dense_points if dense else _sparse_points)(X, recipe.centre)
@@ -91,6 +107,11 @@ class CompiledEmbedding(Embedding):
         squared_norms(starts, values, norms)
         if not np.isfinite(norms).all():
             raise _unusable(recipe.owner, values)
+        if recipe.formula.term in (CHI_SQUARED, MINIMUM) and values.min(initial=0) < 0:
+            raise ValueError(
+                f"{recipe.owner} takes no negative values, but its input has {values.min():g}. "
+                "It is meant for counts and histograms; MinMaxScaler(clip=True) fits other data to it."
+            )
         with np.errstate(over="ignore"):
             bias = recipe.shift / 2 + recipe.norm_factor * norms
         return cls(recipe, Points(starts, features, values, bias, X.shape[1], dense), norms)
@@ -131,11 +152,17 @@ class CompiledEmbedding(Embedding):
 
     def _diagonal(self) -> Floats:
         formula = self.recipe.formula
+        if formula.link == RATIO:
+            return (self.norms > 0).astype(np.float64)
+        if formula.term == MINIMUM:
+            owners = np.repeat(np.arange(self.size), np.diff(self.points.starts))
+            return sums_by(owners, self.points.values, self.size)
         total = self.norms if formula.term == PRODUCT else np.zeros(self.size)
         t: Floats = formula.scale * total + 2 * self.points.bias
-        if formula.link == POWER:
-            return t**formula.degree
-        return np.tanh(t) if formula.link == TANH else np.exp2(t)
+        with np.errstate(over="ignore"):  # a query may overflow; whoever uses it says so
+            if formula.link == POWER:
+                return t**formula.degree
+            return np.tanh(t) if formula.link == TANH else np.exp2(t)
 
     def _reach(self) -> Floats:
         """Return a with |t| <= a[i] + a[j], for the argument t of the link."""
@@ -146,11 +173,7 @@ class CompiledEmbedding(Embedding):
         formula, reach = self.recipe.formula, 2 * self._reach().max(initial=1e-300)
         digits = formula.degree * np.log10(reach) if formula.link == POWER else reach * np.log10(2)
         if digits > np.log10(LARGEST_VALUE):
-            raise ValueError(
-                f"{self.recipe.owner} reaches kernel values of about 1e{digits:.0f} on this data; "
-                f"the limit is {LARGEST_VALUE:g}. Scale the data (StandardScaler), or choose "
-                "parameters that give smaller values."
-            )
+            raise too_large(self.recipe.owner, digits)
         return self
 
     def _rough(self) -> "CompiledEmbedding | None":
@@ -181,6 +204,14 @@ class CompiledEmbedding(Embedding):
         twin = CompiledEmbedding(self.recipe, points._replace(values=values, bias=bias), self.norms)
         twin.error = 1.01 * error
         return twin
+
+
+def too_large(owner: object, digits: float) -> ValueError:
+    size = f"of about 1e{digits:.0f}" if np.isfinite(digits) else "beyond 1e308"
+    return ValueError(
+        f"{owner} reaches kernel values {size} on this data; the limit is {LARGEST_VALUE:g}. "
+        "Scale the data (StandardScaler), or choose parameters that give smaller values."
+    )
 
 
 def _unusable(owner: object, values: Floats) -> ValueError:

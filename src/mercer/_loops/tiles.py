@@ -20,13 +20,16 @@ from mercer._loops.lanes import (
     if_greater,
     lane_count,
     load,
+    magnitude,
+    maximum,
     multiply_add,
     store,
 )
 from mercer._loops.points import Points, Weights, entries
 
-PRODUCT, SQUARED_DIFFERENCE = range(2)
-POWER, EXP2, TANH = range(3)
+PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
+# EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
+POWER, EXP2, TANH, GROWING_EXP2, RATIO = range(5)
 STRIP = 24  # points per pass over a panel; a multiple of the six that share each load
 RUN = 112  # features summed on their own; short sums keep the bound on float32's error tight
 
@@ -78,9 +81,14 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
 
 @inlined
 def _add_term(term: int, total: Lanes, x: Lanes, z: float) -> Lanes:
-    if term == PRODUCT:
-        return multiply_add(x, z, total)
+    """Add any term but the product, which has loops of its own."""
+    if term == MINIMUM:
+        return total + if_greater(x, z, z, x)
     difference = x - z
+    if term == ABSOLUTE_DIFFERENCE:
+        return total + magnitude(difference)
+    if term == CHI_SQUARED:  # the floor makes 0 / 0 zero
+        return multiply_add(difference, difference / maximum(x + z, 1e-307), total)
     return multiply_add(difference, difference, total)
 
 
@@ -89,7 +97,11 @@ def sum_terms(term: int, panel: Panel, start: int, height: int, points: Points, 
     """Return sum_k term(x_k, z_k) for the panel's points x and one point z."""
     values, lines, spare, lanes = panel.values, panel.lines, panel.spare, lane_count(panel.values)
     total = filled(values, 0)
-    if points.dense:
+    if points.dense and term == PRODUCT:
+        for entry in entries(points, col):
+            total = multiply_add(load(values, start), points.values[entry], total)
+            start += lanes
+    elif points.dense:
         for entry in entries(points, col):
             total = _add_term(term, total, load(values, start), points.values[entry])
             start += lanes
@@ -97,6 +109,10 @@ def sum_terms(term: int, panel: Panel, start: int, height: int, points: Points, 
         for entry in entries(points, col):
             x = load(values, start + lines[points.features[entry]] * lanes)
             total = multiply_add(x, points.values[entry], total)
+    elif term == MINIMUM:  # nothing is negative, so a zero on either side gives zero
+        for entry in entries(points, col):
+            x = load(values, start + lines[points.features[entry]] * lanes)
+            total = _add_term(MINIMUM, total, x, points.values[entry])
     else:  # a zero on one side still counts, so every line is visited
         for entry in entries(points, col):
             line = lines[points.features[entry]]
@@ -116,6 +132,10 @@ def apply_link(formula: Formula, total: Lanes, bias: Lanes) -> Lanes:
         return exp2(t)
     if formula.link == TANH:
         return tanh(t)
+    if formula.link == GROWING_EXP2:
+        return if_greater(1023, t, exp2(t), np.inf)
+    if formula.link == RATIO:
+        return if_greater(bias, total, total / (bias - total), 0)
     power, degree = if_greater(t, t, 0, 1), formula.degree  # one in every lane
     while degree > 0:
         if degree & 1:

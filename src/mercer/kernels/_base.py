@@ -2,19 +2,26 @@
 
 import copy
 import inspect
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from mercer import kernels  # what is built on Kernel, looked up only when called
 from mercer._arrays import Floats, Indices, Samples
 from mercer._embedding.base import Embedding
 from mercer._embedding.callback import CallbackEmbedding
 from mercer._embedding.tiling import whole_block
-from mercer._samples import as_numbers, take
+from mercer._samples import as_numbers, as_strings, count, take
 from mercer._threads import threads_for
+from mercer.kernels import _maps
+from mercer.kernels._maps import Features, NoFeatureMapError
 
 InputKind = Literal["numbers", "strings", "objects"]
+# (T, g) with K(x, z) = exp(g(x)) T(x, z) exp(g(z)), where T stays small however large K grows.
+Tamed = tuple["Kernel", Callable[[Samples], Any]]
 
 
 @cache
@@ -39,6 +46,10 @@ class Kernel:
            [2., 6.]])
     """
 
+    __array_ufunc__ = None  # so that a NumPy number times a kernel is a kernel
+    _is_normalized = False  # whether K(x, x) is always 1, or else 0 along with its whole row
+    _binding = 4  # how tightly its printed form holds together: 1 for +, 2 for *, 3 for **
+
     @property
     def is_psd(self) -> bool | None:
         """Whether every Gram matrix is positive semidefinite; None where that is not known."""
@@ -59,11 +70,59 @@ class Kernel:
         """Return the block K(X, Y), or the Gram matrix of X."""
         right = self._embed(X if Y is None else Y)
         with threads_for(None) as threads:
-            return whole_block(right if Y is None else right.like(X), right, threads).T
+            block = whole_block(right if Y is None else right.like(X), right, threads).T
+        if not np.isfinite([block.min(initial=0), block.max(initial=0)]).all():
+            raise ValueError(f"{self} overflows on these samples. Scale them.")
+        return block
 
     def diag(self, X: Samples) -> Floats:
         """Return K(x, x) for each sample."""
         return self._embed(X).diagonal
+
+    def feature_map(self, X: Samples) -> Floats:
+        """Return the matrix Phi(X) with Phi(X) @ Phi(Y).T = K(X, Y), where it has finite width.
+
+        >>> from mercer.kernels import Polynomial
+        >>> Polynomial(2, coef0=0).feature_map([[1.0, 2.0]]).round(3)
+        array([[1.   , 4.   , 2.828]])
+        """
+        return _maps.values_of(self._features(X, _maps.labels_of(X)), count(X), self)
+
+    def feature_names(self, X: Samples) -> list[str]:
+        """Name the columns of `feature_map(X)`, after X's own columns or else x1, x2, ...
+
+        >>> from mercer.kernels import Polynomial
+        >>> Polynomial(2).feature_names([[1.0, 2.0]])
+        ['x1^2', 'x2^2', 'sqrt(2) x1 x2', 'sqrt(2) x1', 'sqrt(2) x2', '1']
+        """
+        return _maps.names_of(self._features(X, _maps.labels_of(X)), self)
+
+    def section(self, x: Any) -> "kernels.RKHSFunction":
+        """Return the function K(x, .) of one sample x."""
+        return kernels.RKHSFunction._section(self, x)
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        if isinstance(other, Real):
+            other = kernels.Constant(other)
+        return kernels.Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __radd__(self, other: float) -> "Kernel":
+        if not isinstance(other, Real):
+            return NotImplemented
+        return (
+            self if other == 0 else kernels.Sum(kernels.Constant(other), self)
+        )  # sum() starts from 0
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return kernels.Product(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
+
+    def __rmul__(self, other: float) -> "Kernel":
+        if not isinstance(other, Real):
+            return NotImplemented
+        return kernels.Scaled(self, other)
+
+    def __pow__(self, exponent: int) -> "Kernel":
+        return kernels.Power(self, exponent)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, with those of inner kernels as `k1__gamma` if `deep`."""
@@ -118,14 +177,44 @@ class Kernel:
         return CallbackEmbedding(self, self._convert, X, cost=10.0)
 
     def _convert(self, X: Samples) -> Samples:
+        if self.input_kind == "strings":
+            return as_strings(X, self)
         return as_numbers(X, self) if self.input_kind == "numbers" else X
+
+    @property
+    def _kinds(self) -> set[InputKind]:
+        """The kinds of input that it needs inside an expression."""
+        return {self.input_kind}
+
+    def _features(self, X: Samples, labels: _maps.Labels) -> Features:
+        """Describe the feature map of X, whose columns are called `labels`, without computing it."""
+        if type(self).feature_map is not Kernel.feature_map:
+            return _maps.given(self.feature_map(X), self)
+        raise NoFeatureMapError(
+            f"{self} has no finite feature map: its space is infinite, or is not known. "
+            "MercerExpansion(kernel, n_components) estimates the leading features from a sample."
+        )
+
+    def _tamed(self) -> Tamed | None:
+        """Split off what grows exponentially, if anything does, so that normalising cannot overflow."""
+        return None
 
     def _support(self, X: Samples, rows: Indices) -> Samples:
         """Return what a model must keep of these training rows."""
         return take(X, rows)
 
 
+def snapshot(kernel: Kernel) -> Kernel:
+    """Return an equal kernel that `set_params` on the original, or on its parts, leaves alone."""
+    twin = copy.copy(kernel)
+    vars(twin).update({k: snapshot(v) for k, v in vars(kernel).items() if isinstance(v, Kernel)})
+    return twin
+
+
 def _same(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         return bool(np.array_equal(left, right))
+    if isinstance(left, partial) and isinstance(right, partial):  # they compare by identity
+        parts = [(p.func, *p.args, *p.keywords, *p.keywords.values()) for p in (left, right)]
+        return len(parts[0]) == len(parts[1]) and all(map(_same, *parts))
     return bool(left == right)

@@ -9,36 +9,125 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Samples
 from mercer._checks import refuse
 from mercer._embedding.base import Embedding
+from mercer._embedding.callback import CallbackEmbedding
+from mercer._embedding.composite import ConstantEmbedding
+from mercer._embedding.converted import ConvertedEmbedding
 from mercer._embedding.stored import StoredEmbedding
+from mercer._samples import as_numbers, count
+from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
+from mercer.kernels._dot_product import linear_embedding
+from mercer.kernels._maps import Features, Labels
 
 
-class BlockFunction(Kernel):
+class _Function(Kernel):
+    """A kernel around a function of two arguments, whose author may vouch for it."""
+
+    input_kind = "objects"
+    is_psd: bool | None = None
+
+    def __init__(self, function: Callable[[Any, Any], Any], *, is_psd: bool | None = None) -> None:
+        self.function, self.is_psd = function, is_psd
+        if not callable(function):
+            raise refuse(self, "function", "callable", function)
+        if is_psd is not None and not isinstance(is_psd, bool):
+            raise refuse(self, "is_psd", "True, False or None", is_psd)
+
+
+class BlockFunction(_Function):
     """K(X, Y) = function(X, Y), for a function that takes two sets of samples and returns a matrix.
 
     This is what a plain callable means as an estimator's `kernel`.
+
+    >>> BlockFunction(lambda X, Y: X @ Y.T, is_psd=True)([[1.0, 2.0]], [[3.0, 4.0]])
+    array([[11.]])
     """
-
-    input_kind = "objects"
-
-    def __init__(self, function: Callable[[Any, Any], Any]) -> None:
-        self.function = function
-        if not callable(function):
-            raise refuse(self, "function", "callable", function)
 
     def block(self, X: Samples, Y: Samples) -> Floats:
         return self.function(X, Y)  # type: ignore[no-any-return]
 
     def _convert(self, X: Samples) -> Samples:
-        if sparse.issparse(X):
-            return X.tocsr()
-        if isinstance(X, list | tuple) and len(X) and isinstance(X[0], list | np.ndarray):
-            try:
-                numbers = np.array(X)
-            except ValueError:  # ragged
-                return X
-            return numbers if numbers.dtype.kind in "biuf" else X
-        return X
+        return _as_batch(X)
+
+
+class PairFunction(_Function):
+    """K(x, z) = function(x, z), for a function that takes any two objects and returns a number.
+
+    >>> PairFunction(lambda a, b: len(a & b))([{"ant", "bee"}, {"bee"}])
+    array([[2., 1.],
+           [1., 1.]])
+    """
+
+    def block(self, X: Samples, Y: Samples) -> Floats:
+        values = [self.function(x, y) for x in X for y in Y]
+        try:
+            return np.array(values, np.float64).reshape(len(X), len(Y))
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"The function of {self} must return one number for two samples; its first value "
+                f"was {values[0]!r:.60}. BlockFunction takes one that returns a matrix."
+            ) from error
+
+    def _embed(self, X: Samples) -> Embedding:
+        return CallbackEmbedding(self, self._convert, X, cost=1000.0)
+
+    def _convert(self, X: Samples) -> Samples:
+        if hasattr(X, "iterrows"):
+            return [row for _, row in X.iterrows()]
+        return list(X.tocsr() if sparse.issparse(X) else X)
+
+
+class FeatureFunction(Kernel):
+    """K(X, Y) = function(X) @ function(Y).T, for a function that maps samples to rows of features.
+
+    The function is called once on a whole set, and its result trains like a linear kernel.
+
+    >>> FeatureFunction(lambda words: [[len(w), w.count("a")] for w in words])(["banana"], ["bar"])
+    array([[21.]])
+    """
+
+    input_kind = "objects"
+    is_psd = True
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+        if not callable(function):
+            raise refuse(self, "function", "callable", function)
+
+    def _embed(self, X: Samples) -> Embedding:
+        if count(X) == 0:  # a model without support vectors: there is nothing to call it on
+            return ConstantEmbedding(0.0, 0)
+        return ConvertedEmbedding(linear_embedding(self._convert(X), self), self._convert)
+
+    def _convert(self, X: Samples) -> Samples:
+        features = self.function(_as_batch(X))
+        try:
+            features = as_numbers(features, self)
+        except ValueError as error:
+            raise ValueError(
+                f"The function of {self} must return a matrix of numbers. {error.__cause__}"
+            ) from error
+        if count(features) != count(X):
+            raise ValueError(
+                f"The function of {self} returned {count(features)} rows for {count(X)} samples."
+            )
+        return features
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.given(self._convert(X), self)
+
+
+def _as_batch(X: Samples) -> Samples:
+    """Return rows of numbers as an array or a CSR matrix, and anything else as it is."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if isinstance(X, list | tuple) and len(X) and isinstance(X[0], list | np.ndarray):
+        try:
+            numbers = np.array(X)
+        except ValueError:  # ragged
+            return X
+        return numbers if numbers.dtype.kind in "biuf" else X
+    return X
 
 
 class Precomputed(Kernel):

@@ -10,7 +10,14 @@ from mercer._arrays import Floats, Samples
 from mercer._checks import ParameterError, check_number
 from mercer._embedding.base import Embedding
 from mercer._embedding.compiled import CompiledEmbedding, Recipe, is_mostly_zero, sample_of
-from mercer._loops.tiles import EXP2, PRODUCT, SQUARED_DIFFERENCE, Formula
+from mercer._loops.tiles import (
+    ABSOLUTE_DIFFERENCE,
+    CHI_SQUARED,
+    EXP2,
+    PRODUCT,
+    SQUARED_DIFFERENCE,
+    Formula,
+)
 from mercer._samples import as_numbers
 from mercer.kernels._base import Kernel
 
@@ -23,6 +30,7 @@ class RBF(Kernel):
     """K(x, z) = exp(-gamma |x - z|^2), or exp(-|x - z|^2 / (2 sigma^2)). By default gamma is 1."""
 
     is_psd = True
+    _is_normalized = True
 
     def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
         self.gamma, self.sigma = gamma, sigma
@@ -48,13 +56,45 @@ class RBF(Kernel):
         return 1.0 if self.gamma is None else float(self.gamma)
 
     def _embed(self, X: Samples) -> Embedding:
-        X, rate = as_numbers(X, self), min(self._gamma / math.log(2), 1e307)
+        X, rate = as_numbers(X, self), _in_base_two(self._gamma)
         formula = Formula(PRODUCT, EXP2, 2 * rate)
         recipe = Recipe(self, formula, norm_factor=-rate, centre=_useful_centre(X))
         embedding = CompiledEmbedding.of(recipe, X)
         if self._gamma * float(embedding.norms.max(initial=0)) <= _CANCELLATION:
             return embedding
         return CompiledEmbedding.of(Recipe(self, Formula(SQUARED_DIFFERENCE, EXP2, -rate)), X)
+
+
+class _Decay(Kernel):
+    """exp(-gamma d(x, z)), for a distance d that is a sum over the columns."""
+
+    is_psd = True
+    _is_normalized = True
+    _term: int
+
+    def __init__(self, gamma: float = 1.0) -> None:
+        self.gamma = gamma
+        check_number(self, "gamma", at_least=0)
+
+    def _embed(self, X: Samples) -> Embedding:
+        formula = Formula(self._term, EXP2, -_in_base_two(self.gamma))
+        return CompiledEmbedding.of(Recipe(self, formula), as_numbers(X, self))
+
+
+class Laplacian(_Decay):
+    """K(x, z) = exp(-gamma sum_k |x_k - z_k|)"""
+
+    _term = ABSOLUTE_DIFFERENCE
+
+
+class Chi2(_Decay):
+    """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0."""
+
+    _term = CHI_SQUARED
+
+
+def _in_base_two(gamma: float) -> float:
+    return min(float(gamma) / math.log(2), 1e307)
 
 
 def _useful_centre(X: Any) -> Floats | None:

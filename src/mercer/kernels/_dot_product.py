@@ -1,12 +1,17 @@
 """Kernels that are functions of the dot product x.z."""
 
-from mercer._arrays import Samples
+import math
+
+from mercer._arrays import Floats, Samples
 from mercer._checks import check_integer, check_number
 from mercer._embedding.base import Embedding
 from mercer._embedding.compiled import CompiledEmbedding, Recipe
-from mercer._loops.tiles import POWER, PRODUCT, TANH, Formula
+from mercer._loops.tiles import GROWING_EXP2, POWER, PRODUCT, TANH, Formula
 from mercer._samples import as_numbers
-from mercer.kernels._base import Kernel
+from mercer.kernels import _maps
+from mercer.kernels._base import Kernel, Tamed
+from mercer.kernels._distance import RBF
+from mercer.kernels._maps import Features, Labels, NoFeatureMapError
 
 
 class Linear(Kernel):
@@ -15,8 +20,15 @@ class Linear(Kernel):
     is_psd = True
 
     def _embed(self, X: Samples) -> Embedding:
-        recipe = Recipe(self, Formula(PRODUCT, POWER, 1.0))
-        return CompiledEmbedding.of(recipe, as_numbers(X, self)).check_size()
+        return linear_embedding(X, self)
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.inputs(X, labels, self)
+
+
+def linear_embedding(X: Samples, owner: Kernel) -> Embedding:
+    recipe = Recipe(owner, Formula(PRODUCT, POWER, 1.0))
+    return CompiledEmbedding.of(recipe, as_numbers(X, owner)).check_size()
 
 
 class Polynomial(Kernel):
@@ -38,9 +50,47 @@ class Polynomial(Kernel):
         recipe = Recipe(self, formula, shift=float(self.coef0))
         return CompiledEmbedding.of(recipe, as_numbers(X, self)).check_size()
 
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        inputs = _maps.inputs(X, labels, self)
+        if not self.is_psd:
+            raise NoFeatureMapError(
+                f"{self} has no real feature map: with coef0 < 0 it is not positive semidefinite."
+            )
+        linear = _maps.scaled(inputs, float(self.gamma))
+        return _maps.power(linear, int(self.degree), abs(float(self.coef0)))
+
+
+class Exponential(Kernel):
+    """K(x, z) = exp(x.z / sigma^2). Normalised, it is RBF(sigma=sigma)."""
+
+    is_psd = True
+
+    def __init__(self, sigma: float = 1.0) -> None:
+        self.sigma = sigma
+        check_number(self, "sigma", above=1e-150)
+
+    @property
+    def _rate(self) -> float:
+        return 1 / float(self.sigma) / float(self.sigma)
+
+    def _embed(self, X: Samples) -> Embedding:
+        recipe = Recipe(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
+        return CompiledEmbedding.of(recipe, as_numbers(X, self)).check_size()
+
+    def _tamed(self) -> Tamed:
+        def growth(X: Samples) -> Floats:
+            return self._rate / 2 * linear_embedding(X, self).diagonal
+
+        return RBF(sigma=self.sigma), growth
+
 
 class Sigmoid(Kernel):
-    """K(x, z) = tanh(gamma x.z + coef0). It is not positive semidefinite, but it still trains."""
+    """K(x, z) = tanh(gamma x.z + coef0). It is not positive semidefinite, but it still trains.
+
+    >>> import numpy as np
+    >>> print(np.linalg.eigvalsh(Sigmoid(gamma=1, coef0=0)([[1.0], [2.0]])).round(4))
+    [-0.0909  1.8518]
+    """
 
     def __init__(self, gamma: float = 1.0, coef0: float = 0.0) -> None:
         self.gamma, self.coef0 = gamma, coef0

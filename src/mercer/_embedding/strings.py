@@ -1,0 +1,93 @@
+"""Strings as counts of k-mers, and under the subsequence kernel."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import PADDING, Array, Floats, Indices, Samples, frozen, spans
+from mercer._embedding.base import Embedding
+from mercer._embedding.tiling import LONGEST_TASK
+from mercer._loops.strings import Strings, subsequences
+from mercer._samples import as_strings
+
+
+def encode(texts: list[str]) -> Strings:
+    starts = np.cumsum([0, *map(len, texts)], dtype=np.intp)
+    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+    return Strings(starts, frozen(codes.astype(np.uint32, copy=False)))
+
+
+def count_kmers(texts: list[str], k: int) -> tuple[Array, Any]:
+    """Return the distinct k-mers as sorted bytes, and the CSR matrix of how often each text has each."""
+    starts, codes = encode(texts)
+    numbers = np.maximum(np.diff(starts) - (k - 1), 0)
+    if not numbers.any():
+        return np.zeros(0, "S1"), sparse.csr_array((len(texts), 0))
+    bounds = np.concatenate([[0], np.cumsum(numbers)])
+    places = np.arange(bounds[-1]) + np.repeat(starts[:-1] - bounds[:-1], numbers)
+    # Integers sort many times faster than bytes, so each k-mer is read as a number.
+    keys, base = np.zeros(places.size, np.int64), int(codes.max()) + 1
+    for letter in range(k):
+        if (int(keys.max()) + 1) * base >= 2**63:
+            keys = np.unique(keys, return_inverse=True)[1]  # ranks keep the order
+        keys = keys * base + codes[places + letter]
+    distinct, columns = np.unique(keys, return_inverse=True)
+    examples = np.empty(distinct.size, np.intp)
+    examples[columns] = places
+    letters = np.lib.stride_tricks.sliding_window_view(codes, k)[examples]
+    counts = sparse.csr_array((np.ones(places.size), columns, bounds), (len(texts), distinct.size))
+    counts.sum_duplicates()
+    return letters.astype(">u4", order="C").view(f"S{4 * k}")[:, 0], counts
+
+
+def in_vocabulary(kmers: Array, counts: Any, vocabulary: Array) -> Any:
+    """Renumber the counts' columns as in the vocabulary, with one more for all unknown k-mers.
+
+    That column holds their norm. It meets only zeros, so it counts in K(x, x) and nowhere else.
+    """
+    places = np.searchsorted(vocabulary, kmers)
+    known = places < vocabulary.size
+    known[known] = vocabulary[places[known]] == kmers[known]
+    shared = counts[:, known]
+    shape = (counts.shape[0], vocabulary.size)
+    shared = sparse.csr_array((shared.data, places[known][shared.indices], shared.indptr), shape)
+    rest = np.sqrt(counts.power(2) @ (~known).astype(np.float64))
+    return sparse.hstack([shared, sparse.csr_array(rest[:, None])], "csr")
+
+
+class SubsequenceEmbedding(Embedding):
+    def __init__(self, owner: object, length: int, decay: float, X: Samples, against: float = 0):
+        """`against` is the mean length of the columns' strings, if those are other strings."""
+        self.owner, self.length, self.decay = owner, length, decay
+        self.strings = encode(as_strings(X, owner))
+        self.lengths = np.diff(self.strings.starts)
+        self.size = self.lengths.size
+        self.width = self.strings.codes.size // max(self.size, 1) + 1
+        self.cost = self._work(self.width, against or self.width)
+
+    def like(self, X: Samples) -> "SubsequenceEmbedding":
+        return SubsequenceEmbedding(self.owner, self.length, self.decay, X, self.width)
+
+    def fill(self, rows: Indices, other: Embedding, cols: Indices, out: Array, at: int) -> None:
+        assert isinstance(other, SubsequenceEmbedding)
+        # Every lane waits for the longest string, so like lengths go together.
+        order = np.argsort(self.lengths[rows], kind="stable")
+        for band in spans(rows.size, PADDING):
+            members = rows[order[band]]
+            work = PADDING * self._work(self.lengths[members[-1]], other.width)
+            for part in spans(cols.size, int(LONGEST_TASK / work) + 1):
+                out[part, at + order[band]] = self._tile(members, other, cols[part])
+
+    def _diagonal(self) -> Floats:
+        singles = np.arange(self.size)[:, None]
+        return np.array([self._tile(row, self, row)[0, 0] for row in singles])
+
+    def _tile(self, rows: Indices, other: "SubsequenceEmbedding", cols: Indices) -> Floats:
+        tile = np.zeros((cols.size, PADDING))
+        subsequences(self.length, self.decay, self.strings, rows, other.strings, cols, tile)
+        return tile[:, : rows.size]
+
+    def _work(self, letters: float, others: float) -> float:
+        """Estimate the nanoseconds for one value between strings of these lengths."""
+        return 5 + 0.2 * min(self.length, letters) * letters * others

@@ -1,0 +1,22 @@
+"""Combine the tiles of several kernels into one block."""
+
+from mercer._arrays import Array, Floats
+from mercer._loops.jit import compiled
+
+REPLACE, ADD, MULTIPLY = range(3)
+
+
+@compiled
+def merge(how: int, factor: float, tile: Array, length: int, out: Floats, offset: int) -> None:
+    """Bring factor * tile[:, :length] into `out` from column `offset` on, in float64."""
+    for line in range(tile.shape[0]):
+        source, target = tile[line], out[line, offset:]
+        if how == REPLACE:
+            for at in range(length):
+                target[at] = factor * source[at]
+        elif how == ADD:
+            for at in range(length):
+                target[at] += factor * source[at]
+        else:
+            for at in range(length):
+                target[at] *= factor * source[at]

@@ -1,0 +1,231 @@
+"""The kernels that `+`, `*` and `**` build."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Floats, Samples
+from mercer._checks import check_integer, check_number, refuse
+from mercer._embedding.base import Embedding
+from mercer._embedding.composite import (
+    ConstantEmbedding,
+    PowerEmbedding,
+    ProductEmbedding,
+    SumEmbedding,
+    within_limit,
+)
+from mercer._embedding.rescaled import RescaledEmbedding, Rule
+from mercer._samples import count
+from mercer.kernels import _maps
+from mercer.kernels._base import InputKind, Kernel, Tamed
+from mercer.kernels._custom import Precomputed
+from mercer.kernels._maps import Features, Labels
+
+
+class Constant(Kernel):
+    """K(x, z) = value, for samples of any kind. `kernel + 1` adds one."""
+
+    input_kind = "objects"
+    is_psd = True
+
+    def __init__(self, value: float = 1.0) -> None:
+        self.value = value
+        check_number(self, "value", above=0, at_most=1e150)
+
+    @property
+    def _kinds(self) -> set[InputKind]:
+        return set()
+
+    def _embed(self, X: Samples) -> Embedding:
+        return ConstantEmbedding(float(self.value), count(X))
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.scaled(_maps.ones(count(X)), float(self.value))
+
+
+class _Expression(Kernel):
+    """A kernel made of others."""
+
+    @property
+    def input_kind(self) -> InputKind:
+        kinds = self._kinds
+        return next(iter(kinds)) if len(kinds) == 1 else "objects"
+
+    def _check_operand(self, name: str) -> None:
+        operand = getattr(self, name)
+        if not isinstance(operand, Kernel):
+            raise refuse(self, name, "a kernel object (BlockFunction wraps a function)", operand)
+        if isinstance(operand, Precomputed):
+            raise refuse(
+                self, name, "a kernel of samples (combine Gram matrices in NumPy)", operand
+            )
+
+
+class _Pair(_Expression):
+    def __init__(self, k1: Kernel, k2: Kernel) -> None:
+        self.k1, self.k2 = k1, k2
+        self._check_operand("k1")
+        self._check_operand("k2")
+
+    @property
+    def is_psd(self) -> bool | None:
+        # An indefinite operand settles nothing: the other may make up for it.
+        return True if self.k1.is_psd and self.k2.is_psd else None
+
+    @property
+    def _kinds(self) -> set[InputKind]:
+        return self.k1._kinds | self.k2._kinds
+
+    def _tamed_operands(self) -> tuple[Tamed, Tamed] | None:
+        first, second = self.k1._tamed(), self.k2._tamed()
+        if first is None and second is None:
+            return None
+        return first or (self.k1, _no_growth), second or (self.k2, _no_growth)
+
+
+class Wrapper(_Expression):
+    """A kernel made of one other."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self._check_operand("kernel")
+
+    @property
+    def is_psd(self) -> bool | None:
+        return self.kernel.is_psd
+
+    @property
+    def _kinds(self) -> set[InputKind]:
+        return self.kernel._kinds
+
+
+class Sum(_Pair):
+    """K(x, z) = k1(x, z) + k2(x, z), written `k1 + k2`."""
+
+    _binding = 1
+
+    def __repr__(self) -> str:
+        left, right = _operand(self.k1, 1), _operand(self.k2, 2)
+        if isinstance(self.k2, Constant):
+            right = _number(self.k2.value)
+        elif isinstance(self.k1, Constant):
+            left = _number(self.k1.value)
+        return f"{left} + {right}"
+
+    def _embed(self, X: Samples) -> Embedding:
+        return SumEmbedding.of(self.k1._embed(X), self.k2._embed(X))
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.side_by_side(self.k1._features(X, labels), self.k2._features(X, labels))
+
+    def _tamed(self) -> Tamed | None:
+        if (operands := self._tamed_operands()) is None:
+            return None
+        (k1, g1), (k2, g2) = operands
+
+        def growth(X: Samples) -> Any:
+            return np.maximum(g1(X), g2(X))
+
+        first = _Rescaled(k1, lambda _, X: np.exp(g1(X) - growth(X)))
+        return first + _Rescaled(k2, lambda _, X: np.exp(g2(X) - growth(X))), growth
+
+
+class Product(_Pair):
+    """K(x, z) = k1(x, z) k2(x, z), written `k1 * k2`."""
+
+    _binding = 2
+
+    def __repr__(self) -> str:
+        return f"{_operand(self.k1, 2)} * {_operand(self.k2, 3)}"
+
+    def _embed(self, X: Samples) -> Embedding:
+        return within_limit(ProductEmbedding([self.k1._embed(X), self.k2._embed(X)]), self)
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.pairwise(self.k1._features(X, labels), self.k2._features(X, labels))
+
+    def _tamed(self) -> Tamed | None:
+        if (operands := self._tamed_operands()) is None:
+            return None
+        (k1, g1), (k2, g2) = operands
+        return k1 * k2, lambda X: g1(X) + g2(X)
+
+
+class Scaled(Wrapper):
+    """K(x, z) = factor kernel(x, z), written `factor * kernel`."""
+
+    _binding = 2
+
+    def __init__(self, kernel: Kernel, factor: float) -> None:
+        super().__init__(kernel)
+        self.factor = factor
+        check_number(self, "factor", above=0)
+
+    def __repr__(self) -> str:
+        return f"{_number(self.factor)} * {_operand(self.kernel, 3)}"
+
+    def _embed(self, X: Samples) -> Embedding:
+        return within_limit(SumEmbedding.of(self.kernel._embed(X), factor=float(self.factor)), self)
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.scaled(self.kernel._features(X, labels), float(self.factor))
+
+    def _tamed(self) -> Tamed | None:
+        tamed = self.kernel._tamed()
+        return tamed and (self.factor * tamed[0], tamed[1])
+
+
+class Power(Wrapper):
+    """K(x, z) = kernel(x, z)^exponent for a whole exponent, written `kernel ** exponent`."""
+
+    _binding = 3
+
+    def __init__(self, kernel: Kernel, exponent: int) -> None:
+        super().__init__(kernel)
+        self.exponent = exponent
+        check_integer(self, "exponent", at_least=0)
+
+    @property
+    def is_psd(self) -> bool | None:
+        if self.exponent == 0 or self.kernel.is_psd:
+            return True
+        return self.kernel.is_psd if self.exponent == 1 else None
+
+    def __repr__(self) -> str:
+        return f"{_operand(self.kernel, 4)} ** {_number(self.exponent)}"
+
+    def _embed(self, X: Samples) -> Embedding:
+        return within_limit(PowerEmbedding(self.kernel._embed(X), int(self.exponent)), self)
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        if self.exponent == 0:
+            return _maps.ones(count(X))
+        return _maps.power(self.kernel._features(X, labels), int(self.exponent))
+
+    def _tamed(self) -> Tamed | None:
+        if (tamed := self.kernel._tamed()) is None:
+            return None
+        kernel, growth = tamed
+        return kernel**self.exponent, lambda X: self.exponent * growth(X)
+
+
+class _Rescaled(Wrapper):
+    """s(x) kernel(x, z) s(z): a term of a tamed sum."""
+
+    def __init__(self, kernel: Kernel, rule: Rule) -> None:
+        self.kernel, self.rule = kernel, rule
+
+    def _embed(self, X: Samples) -> Embedding:
+        return RescaledEmbedding.of(self.kernel._embed(X), X, self.rule)
+
+
+def _no_growth(X: Samples) -> Floats:
+    return np.zeros(count(X))
+
+
+def _operand(kernel: Kernel, binding: int) -> str:
+    return repr(kernel) if kernel._binding >= binding else f"({kernel!r})"
+
+
+def _number(value: object) -> str:
+    return repr(value.item() if isinstance(value, np.generic) else value)

@@ -1,0 +1,186 @@
+"""The checks that every kernel must pass, built in or not."""
+
+import pickle
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from mercer._arrays import EPSILON, Floats, Samples, aligned_empty, padded
+from mercer._checks import refuse
+from mercer._embedding.tiling import fill_block, product, weights_of
+from mercer._samples import count, take
+from mercer._threads import Threads
+from mercer.kernels._base import Kernel
+from mercer.kernels._custom import PairFunction
+from mercer.kernels._definiteness import check_mercer, sample_rows
+from mercer.kernels._maps import NoFeatureMapError
+
+_MAX_SAMPLES = 200
+
+
+def check_kernel(
+    kernel: Kernel,
+    X: Samples,
+    *,
+    formula: Callable[[Any, Any], float] | None = None,
+    rtol: float = 1e-9,
+    skip: Collection[str] = (),
+) -> None:
+    """Run the conformance suite on up to 200 of the samples, and raise AssertionError on a failure.
+
+    Parameters
+    ----------
+    kernel : Kernel
+    X : samples
+    formula : callable, optional
+        A naive K(x, z) of two single samples, for the blocks to be compared with.
+    rtol : float
+        The error allowed, relative to the largest kernel value.
+    skip : names of checks
+        Out of "formula", "blocks", "symmetry", "diagonal", "definiteness", "feature_map",
+        "products", "float32", "clone" and "pickle".
+
+    Examples
+    --------
+    >>> from mercer.kernels import Linear
+    >>> check_kernel(Linear() + 1, np.eye(3), formula=lambda x, z: x @ z + 1)
+    """
+    if not isinstance(kernel, Kernel):
+        raise refuse(
+            "check_kernel", "kernel", "a kernel object (BlockFunction wraps a function)", kernel
+        )
+    if not set(skip) <= _CHECKS.keys():
+        raise refuse("check_kernel", "skip", f"a list of names out of {list(_CHECKS)}", skip)
+    case = _Case(
+        kernel, take(X, sample_rows(count(X), _MAX_SAMPLES, 0, "check_kernel")), formula, rtol
+    )
+    failures = []
+    for name, check in _CHECKS.items():
+        try:
+            if name not in skip:
+                check(case)
+        except Exception as error:  # noqa: BLE001 - whatever a kernel raises is a finding
+            cause = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
+            failures.append(f"- {name}: {cause}{error}")
+    if failures:
+        raise AssertionError("\n".join([f"{type(kernel).__name__} does not conform:", *failures]))
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise AssertionError(otherwise)
+
+
+class _Case:
+    """One kernel on one set of samples. Each check compares something with the Gram matrix."""
+
+    def __init__(self, kernel: Kernel, X: Samples, naive: Any, rtol: float) -> None:
+        self.kernel, self.X, self.naive, self.rtol = kernel, X, naive, rtol
+        self.gram = kernel(X)
+        self.tolerance = rtol * np.abs(self.gram).max()
+        # Two sets that share no sample, one of them in reverse.
+        self.rows, self.cols = (
+            np.arange(0, len(self.gram), 2),
+            np.arange(1, len(self.gram), 2)[::-1].copy(),
+        )
+
+    def compare(self, what: str, values: Floats, expected: Floats) -> None:
+        _require(
+            values.shape == expected.shape, f"{what} has shape {values.shape}, not {expected.shape}"
+        )
+        error = np.abs(values - expected).max(initial=0)
+        _require(error <= self.tolerance, f"{what} is off by {error:.3g} from the values of k(X)")
+
+    def formula(self) -> None:
+        if self.naive is not None:
+            self.compare("the formula", PairFunction(self.naive)(self.X), self.gram)
+
+    def blocks(self) -> None:
+        """A value must not depend on which other samples are in the block."""
+        for rows in (self.rows, self.rows[:1]) if self.cols.size else ():
+            block = self.kernel(take(self.X, rows), take(self.X, self.cols))
+            self.compare(
+                "a block of some of the samples", block, self.gram[np.ix_(rows, self.cols)]
+            )
+
+    def symmetry(self) -> None:
+        self.compare("the transpose", self.gram.T, self.gram)
+
+    def diagonal(self) -> None:
+        self.compare("k.diag(X)", self.kernel.diag(self.X), self.gram.diagonal())
+
+    def definiteness(self) -> None:
+        declared = self.kernel.is_psd
+        _require(
+            declared in (True, False, None), f"is_psd is {declared!r}, not True, False or None"
+        )
+        if declared:  # a sample cannot contradict a no
+            report = check_mercer(self.gram, rtol=self.rtol)
+            _require(report.is_psd, f"is_psd is True, but the Gram matrix says: {report}")
+
+    def feature_map(self) -> None:
+        try:
+            features = self.kernel.feature_map(self.X)
+        except NoFeatureMapError:
+            return
+        self.compare("Phi(X) Phi(X)'", features @ features.T, self.gram)
+        names = set(self.kernel.feature_names(self.X))
+        _require(
+            len(names) == features.shape[1], f"{len(names)} names for {features.shape[1]} features"
+        )
+
+    def products(self) -> None:
+        """Training and prediction sum over coefficients without making the block."""
+        if self.cols.size:
+            columns = self.kernel._embed(take(self.X, self.cols))
+            rows, coef = columns.like(self.X), self._coef(self.cols.size)
+            values = product(rows, self.rows, columns, *weights_of(coef), Threads(1))
+            self.compare("a weighted sum", values, coef @ self.gram[np.ix_(self.cols, self.rows)])
+
+    def float32(self) -> None:
+        """A rough twin must keep within its bound, and give the same values in blocks and in sums."""
+        if not self.cols.size:
+            return
+        exact = self.kernel._embed(take(self.X, self.cols))
+        columns, rows = exact.rough, exact.like(self.X).rough
+        if columns is None or rows is None:
+            return
+        block = aligned_empty((columns.size, padded(rows.size)), rows.dtype)
+        fill_block(rows, np.arange(rows.size), columns, np.arange(columns.size), block, Threads(1))
+        block, coef = block[:, : rows.size].astype(np.float64), self._coef(columns.size)
+        noise = 1000 * EPSILON * np.abs(self.gram).max()
+        excess = np.abs(block - self.gram[self.cols]) - columns.error[:, None] - rows.error
+        _require(excess.max() <= noise, f"a value is {excess.max():.3g} beyond its error bound")
+        sums = product(rows, np.arange(rows.size), columns, *weights_of(coef), Threads(1))
+        _require(np.abs(sums - coef @ block).max() <= noise, "blocks and sums use different values")
+
+    def clone(self) -> None:
+        rebuilt = type(self.kernel)(**self.kernel.get_params(deep=False))
+        _require(rebuilt == self.kernel, "it differs from a kernel built with its own parameters")
+        self.compare("a clone", clone(self.kernel)(self.X), self.gram)
+
+    def pickle(self) -> None:
+        self.compare("a pickled copy", pickle.loads(pickle.dumps(self.kernel))(self.X), self.gram)
+
+    @staticmethod
+    def _coef(size: int) -> Floats:
+        return np.random.default_rng(0).integers(-2, 3, (3, size)) / size
+
+
+_CHECKS = {
+    check.__name__: check
+    for check in (
+        _Case.formula,
+        _Case.blocks,
+        _Case.symmetry,
+        _Case.diagonal,
+        _Case.definiteness,
+        _Case.feature_map,
+        _Case.products,
+        _Case.float32,
+        _Case.clone,
+        _Case.pickle,
+    )
+}

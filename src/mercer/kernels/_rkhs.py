@@ -1,0 +1,168 @@
+"""Functions in a kernel's reproducing kernel Hilbert space."""
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from mercer._arrays import Floats, Samples
+from mercer._checks import refuse
+from mercer._embedding.base import Embedding
+from mercer._embedding.tiling import product, weights_of
+from mercer._samples import as_numbers, count, is_table, joined
+from mercer._threads import threads_for
+from mercer.kernels._base import Kernel, snapshot
+from mercer.kernels._custom import Precomputed
+
+
+class RKHSFunction:
+    """h(x) = sum_i coef[i] kernel(points[i], x). Functions add, subtract and scale by a number.
+
+    >>> from mercer.kernels import Polynomial
+    >>> k = Polynomial(2)
+    >>> h = RKHSFunction(k, [[0.0, 1.0], [1.0, 1.0]], [2.0, -1.0])
+    >>> h([3.0, 2.0]), h.inner(k.section([3.0, 2.0])), (2 * h).norm()
+    (-18.0, -18.0, 6.0)
+    """
+
+    __array_ufunc__ = None  # so that a NumPy number times a function is a function
+
+    def __init__(self, kernel: Kernel, points: Samples, coef: ArrayLike) -> None:
+        if not isinstance(kernel, Kernel):
+            raise refuse(self, "kernel", "a kernel object (BlockFunction wraps a function)", kernel)
+        self.kernel, self.coef = snapshot(kernel), np.array(coef, np.float64)
+        if not isinstance(kernel, Precomputed) and kernel.input_kind != "objects":
+            points = Kernel._convert(kernel, points)
+        self.points = points
+        if self.coef.shape != (count(points),):
+            raise ValueError(
+                f"coef has shape {self.coef.shape}; expected ({count(points)},), one per point."
+            )
+        if not np.isfinite(self.coef).all():
+            raise ValueError("coef contains NaN or infinity.")
+
+    @classmethod
+    def _section(cls, kernel: Kernel, x: Any) -> "RKHSFunction":
+        points = _alone(kernel, x)
+        if count(points) != 1:
+            raise ValueError(f"A section is taken at one sample, but got {count(points)}.")
+        return cls(kernel, points, [1.0])
+
+    def __call__(self, X: Samples) -> Any:
+        """Return the value at each sample, or a number for one sample on its own."""
+        if self._is_one_sample(X):
+            return float(self._values(_alone(self.kernel, X))[0])
+        return self._values(X)
+
+    def inner(self, other: "RKHSFunction") -> float:
+        """Return <h, g> = sum_ij h.coef[i] g.coef[j] kernel(h.points[i], g.points[j])."""
+        self._check_space(other)
+        if isinstance(self.kernel, Precomputed):
+            raise ValueError(
+                "A function of a precomputed kernel does not hold the Gram matrix K. Its inner "
+                "product is h.coef @ K[np.ix_(h.points, g.points)] @ g.coef."
+            )
+        return float(other.coef @ self._values(other.points)) if other.coef.size else 0.0
+
+    def norm(self) -> float:
+        """Return sqrt(<h, h>)."""
+        square = self.inner(self)
+        if square < 0 and not self.kernel.is_psd:
+            size = np.abs(self.coef) @ np.sqrt(np.abs(self._embedding.diagonal))
+            if square < -1e-10 * size**2:
+                raise ValueError(
+                    f"This function has no norm: <h, h> = {square:.3g}, because {self.kernel} is "
+                    "not positive semidefinite."
+                )
+        return math.sqrt(max(square, 0))
+
+    def __add__(self, other: "RKHSFunction") -> "RKHSFunction":
+        if not isinstance(other, RKHSFunction):
+            return NotImplemented
+        self._check_space(other)
+        if other.points is self.points:
+            return self._with(self.coef + other.coef)
+        coef = np.concatenate([self.coef, other.coef])
+        return RKHSFunction(self.kernel, joined(self.points, other.points), coef)
+
+    def __radd__(self, other: int) -> "RKHSFunction":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
+
+    def __sub__(self, other: "RKHSFunction") -> "RKHSFunction":
+        if not isinstance(other, RKHSFunction):
+            return NotImplemented
+        return self + -other
+
+    def __mul__(self, factor: float) -> "RKHSFunction":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        return self._with(float(factor) * self.coef)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "RKHSFunction":
+        if not isinstance(divisor, Real):
+            return NotImplemented
+        return self * (1 / float(divisor))
+
+    def __neg__(self) -> "RKHSFunction":
+        return self._with(-self.coef)
+
+    def __repr__(self) -> str:
+        return f"<RKHSFunction of {self.kernel} on {self.coef.size} point{'s' * (self.coef.size != 1)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"kernel": self.kernel, "points": self.points, "coef": self.coef}
+
+    @cached_property
+    def _embedding(self) -> Embedding:
+        return self.kernel._embed(self.points)
+
+    def _values(self, X: Samples) -> Floats:
+        if self.coef.size == 0:
+            return np.zeros(count(X))
+        query = self._embedding.like(X)
+        cols, weights = weights_of(self.coef[None])
+        with threads_for(None) as threads:
+            values = product(query, np.arange(query.size), self._embedding, cols, weights, threads)
+        if not np.isfinite(values).all():
+            raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
+        return np.asarray(values[0])
+
+    def _with(self, coef: Floats) -> "RKHSFunction":
+        function = RKHSFunction(self.kernel, self.points, coef)
+        function.points = self.points  # the very same, so that sums need not repeat them
+        return function
+
+    def _check_space(self, other: object) -> None:
+        if not isinstance(other, RKHSFunction):
+            raise TypeError(f"Expected an RKHSFunction, got {type(other).__name__}.")
+        if other.kernel != self.kernel:
+            raise ValueError(
+                f"Functions of different kernels do not mix: {self.kernel} and {other.kernel}."
+            )
+
+    def _is_one_sample(self, X: Samples) -> bool:
+        if not isinstance(X, list | tuple) and getattr(X, "shape", ()) == ():
+            return True
+        of_rows = len(getattr(self.points, "shape", ())) == 2
+        if not (of_rows or isinstance(self.kernel, Precomputed)):
+            return False
+        return len(X.shape) == 1 if hasattr(X, "shape") else len(X) > 0 and np.isscalar(X[0])
+
+
+def _alone(kernel: Kernel, x: Any) -> Samples:
+    """Return a collection of the one sample x, which may be a table's row."""
+    if sparse.issparse(x):
+        return x.reshape(1, -1).tocsr() if x.ndim == 1 else x.tocsr()
+    if is_table(x):
+        return x
+    if hasattr(x, "to_frame"):
+        return x.to_frame().T.infer_objects()
+    if kernel.input_kind == "numbers":
+        return as_numbers(np.atleast_2d(x), kernel)
+    return x[None] if isinstance(x, np.ndarray) else [x]

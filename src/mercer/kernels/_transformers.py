@@ -1,0 +1,172 @@
+"""A kernel's features as scikit-learn transformers: exact where finite, and else from a sample."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mercer._arrays import Array, Floats, Samples, spans
+from mercer._checks import check_integer, refuse
+from mercer._samples import count, take
+from mercer.kernels import _maps
+from mercer.kernels._base import Kernel, snapshot
+from mercer.kernels._custom import BlockFunction, Precomputed
+from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, sample_rows
+
+
+class _KernelTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    kernel: Any
+
+    def _fit_kernel(self, X: Samples) -> tuple[Kernel, Samples]:
+        if not callable(self.kernel) or isinstance(self.kernel, type | Precomputed):
+            raise refuse(self, "kernel", "a kernel of samples, such as RBF()", self.kernel)
+        given = isinstance(self.kernel, Kernel)
+        kernel = snapshot(self.kernel) if given else BlockFunction(self.kernel)
+        return kernel, self._checked(kernel, X, fitting=True)
+
+    def _checked(self, kernel: Kernel, X: Samples, fitting: bool) -> Samples:
+        if kernel.input_kind == "numbers":
+            return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=fitting)
+        if len(getattr(X, "shape", ())) == 2:
+            validate_data(self, X, skip_check_array=True, reset=fitting)
+        return X.tocsr() if sparse.issparse(X) else Kernel._convert(kernel, X)
+
+    def _input_names(self, input_features: Any) -> list[str] | None:
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            return None if known is None else list(known)
+        if known is not None and list(known) != list(input_features):
+            raise ValueError("input_features is not equal to feature_names_in_")
+        if len(input_features) != (width := getattr(self, "n_features_in_", len(input_features))):
+            raise ValueError(
+                f"input_features should have length equal to number of features ({width}), "
+                f"got {len(input_features)}"
+            )
+        return list(input_features)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "kernel_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class FeatureMap(_KernelTransformer):
+    """The transformer X -> kernel.feature_map(X), for a kernel whose feature space is finite.
+
+    >>> from mercer.kernels import Polynomial
+    >>> features = FeatureMap(Polynomial(2, coef0=0)).fit([[1.0, 2.0]])
+    >>> features.get_feature_names_out(["age", "dose"]).tolist()
+    ['age^2', 'dose^2', 'sqrt(2) age dose']
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+
+    def fit(self, X: Samples, y: Any = None) -> Self:
+        """Check that the map exists and fits in memory. Nothing is learnt from the values of X."""
+        kernel, X = self._fit_kernel(X)
+        _maps.check_rows(kernel._features(X, _maps.labels_of(X)), count(X), kernel)
+        self.kernel_, self._example = kernel, take(X, np.arange(1))
+        return self
+
+    def transform(self, X: Samples) -> Floats:
+        """Return Phi(X), one sample a row."""
+        check_is_fitted(self)
+        return self.kernel_.feature_map(self._checked(self.kernel_, X, fitting=False))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return each feature's formula, in the inputs' names or else in x1, x2, ..."""
+        names = self._input_names(input_features)
+        labels = _maps.labels_of(self._example) if names is None else names.__getitem__
+        features = self.kernel_._features(self._example, labels)
+        return np.array(_maps.names_of(features, self.kernel_), object)
+
+
+class MercerExpansion(_KernelTransformer):
+    """K(u, v) = sum_n lambda_n phi_n(u) phi_n(v), estimated from a sample by Nystroem's method.
+
+    With eigenpairs (m lambda_n, e_n) of the Gram matrix of m points x_i,
+    phi_n(u) = sum_i K(u, x_i) e_n[i] / (sqrt(m) lambda_n), which has mean square 1 on those points.
+
+    Parameters
+    ----------
+    kernel : Kernel or block function
+    n_components : int, optional
+        The most terms to keep. Terms whose eigenvalue is zero to rounding are always dropped.
+    max_samples : int
+        Of more rows than this, a sample is drawn by `random_state`.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    eigenvalues_ : array of shape (n_terms,)
+        The lambda_n, largest first.
+    points_ : samples
+        The x_i.
+
+    Examples
+    --------
+    >>> from mercer.kernels import Linear
+    >>> expansion = MercerExpansion(Linear()).fit([[2.0, 0.0], [0.0, 1.0]])
+    >>> expansion.eigenvalues_, expansion.transform([[3.0, 4.0]])
+    (array([2. , 0.5]), array([[3., 4.]]))
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        n_components: int | None = None,
+        *,
+        max_samples: int = 1000,
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel, self.n_components = kernel, n_components
+        self.max_samples, self.random_state = max_samples, random_state
+
+    def fit(self, X: Samples, y: Any = None) -> Self:
+        """Find the eigenvalues and eigenfunctions under the distribution that X is drawn from."""
+        if self.n_components is not None:
+            check_integer(self, "n_components", at_least=1)
+        kernel, X = self._fit_kernel(X)
+        points = take(X, sample_rows(count(X), self.max_samples, self.random_state, self))
+        gram = kernel(points)
+        values, vectors = np.linalg.eigh(gram)
+        largest = np.abs(values).max()
+        if max(-values[0], np.abs(gram - gram.T).max()) > RTOL_FLOAT32 * largest:
+            raise ValueError(
+                f"{kernel} has no Mercer expansion: it is not symmetric and positive semidefinite "
+                "on these samples. check_mercer(kernel, X) shows why."
+            )
+        # A negative eigenvalue shows how much noise there is in the small positive ones.
+        floor = max(RTOL * largest / 100, -2 * values[0])
+        kept = np.flatnonzero(values > floor)[::-1][: self.n_components]
+        values, vectors = values[kept], vectors[:, kept]
+        vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(kept.size)])
+        self.kernel_, self.points_, self.eigenvalues_ = kernel, points, values / len(gram)
+        self._projection = vectors / np.sqrt(values)
+        return self
+
+    def transform(self, X: Samples) -> Floats:
+        """Return the features sqrt(lambda_n) phi_n(x), whose dot products approximate the kernel."""
+        check_is_fitted(self)
+        X = self._checked(self.kernel_, X, fitting=False)
+        out = np.empty((count(X), self.eigenvalues_.size))
+        for part in spans(len(out), 2**22 // len(self._projection) + 1):
+            out[part] = self.kernel_(take(X, part), self.points_) @ self._projection
+        return out
+
+    def eigenfunctions(self, X: Samples) -> Floats:
+        """Return phi_n(x), with a row for each sample and a column for each term."""
+        return np.asarray(np.asarray(self.transform(X)) / np.sqrt(self.eigenvalues_))
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return phi1, phi2, ..."""
+        self._input_names(input_features)
+        return np.array([f"phi{n + 1}" for n in range(self.eigenvalues_.size)], object)

@@ -1,0 +1,104 @@
+"""A kernel normalised, or applied to some of the columns."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Floats, Samples
+from mercer._checks import refuse
+from mercer._embedding.base import Embedding
+from mercer._embedding.converted import ConvertedEmbedding
+from mercer._embedding.rescaled import RescaledEmbedding
+from mercer._samples import columns_of
+from mercer.kernels import _maps
+from mercer.kernels._algebra import Wrapper
+from mercer.kernels._base import InputKind, Kernel, Tamed
+from mercer.kernels._maps import Features, Labels
+
+
+class Normalized(Wrapper):
+    """K(x, z) = kernel(x, z) / sqrt(kernel(x, x) kernel(z, z)), and 0 where either of those is 0.
+
+    >>> from mercer.kernels import Linear
+    >>> Normalized(Linear())([[3.0, 4.0]], [[1.0, 0.0], [0.0, 0.0]])
+    array([[0.6, 0. ]])
+    """
+
+    _is_normalized = True
+
+    def _embed(self, X: Samples) -> Embedding:
+        tamed = self.kernel._tamed()  # a factor for each point cancels, so it is never computed
+        kernel = self.kernel if tamed is None else tamed[0]
+        inner = kernel._embed(X)
+        return inner if kernel._is_normalized else RescaledEmbedding.of(inner, X, self._scales)
+
+    def _scales(self, inner: Embedding, X: Samples) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            diagonal = inner.diagonal
+        if not np.isfinite(diagonal).all():
+            raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
+        if diagonal.min(initial=0) < 0:
+            raise ValueError(
+                f"{self} needs K(x, x) >= 0, but {self.kernel} gives {diagonal.min():.3g} for a sample."
+            )
+        return 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        return _maps.normalized(self.kernel._features(X, labels))
+
+
+class Columns(Wrapper):
+    """K(x, z) = kernel(x[columns], z[columns]), for one column or several, by position or by name.
+
+    >>> from mercer.kernels import Linear
+    >>> Columns(Linear(), [0, 2])([[1.0, 100.0, 2.0]])
+    array([[5.]])
+    """
+
+    def __init__(self, kernel: Kernel, columns: int | str | Iterable[int] | Iterable[str]) -> None:
+        super().__init__(kernel)
+        self.columns = _plain(columns)
+        if {type(column) for column in self._listed} not in ({int}, {str}):
+            raise refuse(self, "columns", "a position, a name, or a list of either", columns)
+
+    @property
+    def _listed(self) -> list[Any]:
+        return self.columns if isinstance(self.columns, list) else [self.columns]
+
+    @property
+    def _kinds(self) -> set[InputKind]:
+        numeric = self.kernel.input_kind == "numbers" and isinstance(self._listed[0], int)
+        return {"numbers" if numeric else "objects"}
+
+    def _embed(self, X: Samples) -> Embedding:
+        return ConvertedEmbedding(self.kernel._embed(self._convert(X)), self._convert)
+
+    def _convert(self, X: Samples) -> Samples:
+        chosen = columns_of(X, self._listed, self)
+        if isinstance(self.columns, list) or self.kernel.input_kind == "numbers":
+            return chosen
+        return np.asarray(chosen.toarray() if hasattr(chosen, "toarray") else chosen)[:, 0]
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        chosen = self._convert(X)
+        width = X.shape[1] if hasattr(X, "shape") else len(X[0])
+        names = [c if isinstance(c, str) else labels(c % width) for c in self._listed]
+        return self.kernel._features(chosen, names.__getitem__)
+
+    def _tamed(self) -> Tamed | None:
+        if (tamed := self.kernel._tamed()) is None:
+            return None
+        kernel, growth = tamed
+        return Columns(kernel, self.columns), lambda X: growth(self._convert(X))
+
+
+def _plain(columns: Any) -> Any:
+    """Return Python's own numbers, strings and lists, and the same object if it is such already."""
+    if isinstance(columns, np.generic):
+        return columns.item()
+    if isinstance(columns, str) or not isinstance(columns, Iterable):
+        return columns
+    if type(columns) is list and not any(isinstance(column, np.generic) for column in columns):
+        return columns  # scikit-learn's clone insists on that
+    return [column.item() if isinstance(column, np.generic) else column for column in columns]
