@@ -12,19 +12,20 @@ import pandas as pd
 from pandas.api import types
 
 from mercer._arrays import Array, Floats, Indices, Mask
+from mercer._checks import refuse
 from mercer._tabular.dates import days_of, read_dates
 from mercer._tabular.messages import DataError, kind_option, notice, option, place, quoted
 from mercer._tabular.numbers import is_currency, read_number
 
 MISSING = frozenset({"?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
 # These could be categories, so they stand for an empty cell only among numbers and dates.
-_NO_VALUE = re.compile(
+NO_VALUE = re.compile(
     r"n[./]?a\.?|na[nt]|null|none|nil|missing|[-–—.?]+|#(n/a|div/0!|value!|ref!|num!|null!|name\?)",
     re.IGNORECASE,
 )
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\u200b]+$")
 _PLAIN = re.compile(r"[-+.0-9eE]*")
-_POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -93,7 +94,7 @@ def numbers_in(texts: list[str]) -> Numbers:
             comma = point.copy()
             comma[["." in text for text in texts]] = math.nan
             for at in np.flatnonzero([text[-4:-3] == "." for text in texts]):
-                if _POINT_IN_DOUBT.fullmatch(texts[at]):
+                if POINT_IN_DOUBT.fullmatch(texts[at]):
                     comma[at] = float(texts[at].replace(".", ""))
             return Numbers(point, comma, [""] * len(texts))
     readings = [read_number(text) for text in texts]
@@ -117,6 +118,14 @@ class CellReader:
         date_order: str | None = None,
         missing: Collection[str] | None = None,
     ) -> None:
+        if decimal not in (None, ".", ","):
+            raise refuse("a table", "decimal", "'.' or ','", decimal)
+        if date_order not in (None, "dmy", "mdy"):
+            raise refuse("a table", "date_order", "'dmy' or 'mdy'", date_order)
+        if missing is not None and (
+            isinstance(missing, str) or not isinstance(missing, Collection)
+        ):
+            raise refuse("a table", "missing", "a list of strings", missing)
         self.decimal, self.date_order = decimal, date_order
         self.missing = None if missing is None else frozenset(map(text_of, missing))
         self.marks: dict[str, str] = {}
@@ -135,7 +144,7 @@ class CellReader:
         missing = MISSING if self.missing is None else self.missing
         texts = ["" if text in missing else text for text in map(text_of, cells.tolist())]
         if valued and self.missing is None and not _PLAIN.fullmatch("".join(texts)):
-            texts = ["" if _NO_VALUE.fullmatch(text) else text for text in texts]
+            texts = ["" if NO_VALUE.fullmatch(text) else text for text in texts]
         elif valued and self.missing is None:
             texts = [text if text.strip("-.") else "" for text in texts]
         return Distinct([*texts, ""], np.where(codes < 0, len(texts), codes))

@@ -50,7 +50,7 @@ class Readings(NamedTuple):
 
 
 def read_dates(texts: list[str]) -> Readings:
-    pairs = [_as_iso(text) for text in texts]
+    pairs = [as_iso(text) for text in texts]
     day_first, month_first = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     dmy = _convert(day_first)
     return Readings(dmy, dmy if day_first == month_first else _convert(month_first))
@@ -72,7 +72,7 @@ def _convert(isos: list[str | None]) -> Floats:
     return days_of(pd.to_datetime(isos, format="ISO8601", utc=True, errors="coerce"))
 
 
-def _as_iso(text: str) -> tuple[str | None, str | None]:
+def as_iso(text: str) -> tuple[str | None, str | None]:
     text = " ".join(text[:80].lower().split())
     match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
     if match is None:

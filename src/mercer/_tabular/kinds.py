@@ -8,9 +8,19 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Floats, Mask
-from mercer._tabular.cells import TRUTH, CellReader, Distinct, is_dated, is_numeric, numbers_in
+from mercer._checks import refuse
+from mercer._tabular.cells import (
+    TRUTH,
+    CellReader,
+    Distinct,
+    is_dated,
+    is_numeric,
+    numbers_in,
+    text_of,
+)
 from mercer._tabular.dates import read_dates, stamps_of
 from mercer._tabular.messages import kind_option, notice, place, quoted
+from mercer._tabular.names import find_columns
 
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values
@@ -72,6 +82,15 @@ def _mostly(column: Any, cells: Distinct, good: Mask, kind: str, lettered: bool)
             f"{kind_option(str(column.name), kind)} insists on {kind}s."
         )
     return False
+
+
+def given_kinds(kinds: Mapping[str, str] | None, table: Any) -> dict[str, str]:
+    """Check the kinds that a user gave, and return them under the table's own names."""
+    kinds = {} if kinds is None else kinds
+    if not isinstance(kinds, Mapping) or not all(kind in KINDS for kind in kinds.values()):
+        raise refuse("a table", "kinds", f"a dict whose values are among {KINDS}", kinds)
+    kinds = {text_of(name): kind for name, kind in kinds.items()}
+    return {own: kinds[name] for name, own in find_columns(kinds, table).items()}
 
 
 def typed(table: Any, reader: CellReader, given: Mapping[str, str]) -> Any:

@@ -14,15 +14,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Samples
-from mercer._checks import check_choice, check_flag, refuse
+from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
 from mercer._tabular.cells import CellReader, is_numeric, text_of
 from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
 from mercer._tabular.encoding import Encoder
-from mercer._tabular.kinds import KINDS, typed
+from mercer._tabular.kinds import given_kinds, typed
 from mercer._tabular.learning import TARGET, learn_columns, moments, report_ignored
 from mercer._tabular.messages import DataError, place
-from mercer._tabular.names import as_table, find_columns
+from mercer._tabular.names import as_table
 from mercer._training.certificate import Certificate
 from mercer.kernels import Precomputed
 
@@ -171,9 +171,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         return X, y
 
     def _learn(self, table: Any, y: Any, weights: Floats, reader: CellReader) -> Samples:
-        kinds = {text_of(name): kind for name, kind in (self.kinds or {}).items()}
-        given = {own: kinds[name] for name, own in find_columns(kinds, table).items()}
-        name = self.target_.name
+        given, name = given_kinds(self.kinds, table), self.target_.name
         leaked = name in table and np.array_equal(table[name].astype(str), y.astype(str))
         given |= {name: "ignore"} if leaked else {}
         table = typed(table, reader, given)
@@ -221,16 +219,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         kernel = getattr(self.estimator, "kernel", None)
         if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
             raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
-        if self.kinds is not None and not (
-            isinstance(self.kinds, Mapping) and all(kind in KINDS for kind in self.kinds.values())
-        ):
-            raise refuse(self, "kinds", f"a dict whose values are among {KINDS}", self.kinds)
-        if self.missing is not None and not isinstance(self.missing, list | tuple | set):
-            raise refuse(self, "missing", "None or a list of strings", self.missing)
         check_flag(self, "scale")
-        for name, choices in (("decimal", (".", ",")), ("date_order", ("dmy", "mdy"))):
-            if getattr(self, name) is not None:
-                check_choice(self, name, choices, "None")
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")

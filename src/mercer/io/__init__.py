@@ -7,8 +7,9 @@ if TYPE_CHECKING:
     from mercer._tabular.messages import DataError, DataWarning
     from mercer._tabular.model import TableModel
     from mercer.io._libsvm_text import read_libsvm, write_libsvm
+    from mercer.io._tables import read_table
 
-__all__ = ["DataError", "DataWarning", "TableModel", "read_libsvm", "write_libsvm"]
+__all__ = ["DataError", "DataWarning", "TableModel", "read_libsvm", "read_table", "write_libsvm"]
 
 # Loaded on first use, so that each name brings in only the libraries that it needs.
 _HOMES = {
@@ -16,6 +17,7 @@ _HOMES = {
     "DataWarning": "_tabular.messages",
     "TableModel": "_tabular.model",
     "read_libsvm": "io._libsvm_text",
+    "read_table": "io._tables",
     "write_libsvm": "io._libsvm_text",
 }
 

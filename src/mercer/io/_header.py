@@ -1,0 +1,126 @@
+"""Find where a table starts: below any title, and with or without a header."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from mercer._tabular.cells import MISSING, NO_VALUE, TRUTH, text_of
+from mercer._tabular.dates import as_iso
+from mercer._tabular.names import loose
+from mercer._tabular.numbers import read_number
+
+_TITLE_ROWS = 40  # at most
+_JUDGED = 40, 60  # rows and columns that decide what a row of data looks like
+
+
+class Start(NamedTuple):
+    """Positions among the records that are not blank."""
+
+    header: int | None
+    data: int
+    units: bool = False  # whether a row of units lies between the two
+
+
+def is_value(cell: str) -> bool:
+    point, comma, _ = read_number(cell)
+    number = not (math.isnan(point) and math.isnan(comma))
+    return number or cell.lower() in TRUTH or as_iso(cell)[0] is not None
+
+
+def _is_word(cell: str) -> bool:
+    return bool(cell) and cell not in MISSING and not (NO_VALUE.fullmatch(cell) or is_value(cell))
+
+
+def find_start(
+    records: list[list[str]], header: bool | None, at_top: bool, known: Collection[str]
+) -> Start:
+    """`at_top` says that there is no title, and `known` has names that the header should hold."""
+    rows = [[text_of(cell) for cell in record] for record in records]
+    candidates = rows[: 1 if at_top else _TITLE_ROWS]
+    used = Counter(at for row in rows[len(rows) // 2 :] for at, cell in enumerate(row) if cell)
+    at = None if header is False else _row_with_names(candidates, known, len(used))
+    if at is None:
+        # Only the first name may be blank, as it is above the index of a saved DataFrame.
+        needed = sorted(used)[1:] or sorted(used)
+        full = (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed))
+        wide = (i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used))
+        first = next(wide, 0)
+        at = next(full, first)
+        if header is False or not _is_header(rows[at], rows[at + 1 :]):
+            if header is False or not (header or _is_header(rows[first], rows[first + 1 :])):
+                return Start(None, _first_of_data(rows, first))
+            at = first
+    units = len(rows) > at + 2 and _is_units(rows[at + 1], rows[at + 2 :])
+    return Start(at, at + 1 + units, units)
+
+
+def _cell(row: list[str], at: int) -> str:
+    return row[at] if at < len(row) else ""
+
+
+def _filled(row: list[str]) -> int:
+    return sum(map(bool, row))
+
+
+def _first_of_data(rows: list[list[str]], first: int) -> int:
+    """Rows with many empty cells are data too, if they hold a value or a later row's word."""
+    below = rows[first : first + _JUDGED[0]]
+    while first and len(row := rows[first - 1]) >= len(rows[first]):
+        repeats = any(c and c == _cell(other, j) for other in below for j, c in enumerate(row))
+        if not (repeats or any(map(is_value, row[: _JUDGED[1]]))):
+            break
+        first -= 1
+    return first
+
+
+def _row_with_names(rows: list[list[str]], known: Collection[str], width: int) -> int | None:
+    wanted = {loose(name) for name in known}
+    wordy = any(map(_is_word, wanted))
+    scores = [(len(wanted & {loose(cell) for cell in row}), _filled(row)) for row in rows]
+    matches, filled = best = max(scores)
+    # A few numbers, such as --target 3, turn up in rows of data by chance.
+    if not (wordy or matches == len(wanted) > 3) or 2 * matches < max(len(wanted), 1):
+        return None
+    return scores.index(best) if 2 * filled >= width else None
+
+
+def _valued_columns(body: list[list[str]]) -> list[int]:
+    sample = body[:: len(body) // _JUDGED[0] + 1]
+    width = max(map(len, sample), default=0)
+    some = sorted({*range(min(width, _JUDGED[1])), *range(max(width - 5, 0), width)})
+    return [
+        at for at in some if sum(is_value(c := _cell(row, at)) - _is_word(c) for row in sample) > 0
+    ]
+
+
+def _is_header(row: list[str], body: list[list[str]]) -> bool:
+    body = [other for other in body if other != row]  # files joined end to end repeat their header
+    if not body:
+        return not any(map(is_value, row))
+    valued = _valued_columns(body)
+    words = sum(_is_word(_cell(row, at)) for at in valued)
+    values = [_cell(row, at) for at in valued if is_value(_cell(row, at))]
+    if words and words >= len(values):
+        return True
+    others = [at for at in range(min(len(row), _JUDGED[1])) if at not in valued and row[at]]
+    if any(row[at] == _cell(other, at) for at in others for other in body):
+        return False
+    # Names that count up, as in 0,1,2,label or country,2019,2020,2021.
+    numbers = [int(value) for value in values[:10] if re.fullmatch("[0-9]{1,4}", value)]
+    counting = len(numbers) == len(values[:10]) >= 3 - bool(words) and numbers == list(
+        range(numbers[0], numbers[0] + len(numbers))
+    )
+    return counting or not values
+
+
+def _is_units(row: list[str], body: list[list[str]]) -> bool:
+    valued = _valued_columns(body)
+    cells = [_cell(row, at) for at in valued]
+    rest = [cell for at, cell in enumerate(row[: _JUDGED[1]]) if at not in valued]
+    return (
+        any(map(_is_word, cells))
+        and not any(is_value(cell) or cell[:1].isdigit() or len(cell) > 20 for cell in cells)
+        and all(not _is_word(cell) or cell[0] in "([" for cell in rest)
+    )
