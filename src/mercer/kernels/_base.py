@@ -109,9 +109,9 @@ class Kernel:
     def __radd__(self, other: float) -> "Kernel":
         if not isinstance(other, Real):
             return NotImplemented
-        return (
-            self if other == 0 else kernels.Sum(kernels.Constant(other), self)
-        )  # sum() starts from 0
+        if other == 0:  # where sum() starts
+            return self
+        return kernels.Sum(kernels.Constant(other), self)
 
     def __mul__(self, other: "Kernel | float") -> "Kernel":
         return kernels.Product(self, other) if isinstance(other, Kernel) else self.__rmul__(other)
