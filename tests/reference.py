@@ -134,3 +134,68 @@ def solve_qp(P, q, A, b, lower, upper):
     ).solve()
     assert "Solved" in str(solution.status)
     return np.array(solution.x), solution.obj_val
+
+
+def full_coef(model, size):
+    coef = np.zeros((model.dual_coef_.shape[0], size))
+    coef[:, model.support_] = dense(model.dual_coef_)
+    return coef
+
+
+def _snapped(coef, bound):
+    return np.where(np.abs(coef) >= bound * (1 - 1e-9), np.sign(coef) * bound, coef)
+
+
+def kkt_gap(model, X, y, weights=None):
+    """The gap that `tol` bounds, for any of the machines, after checking that the fit is feasible."""
+    kind, method, size = type(model).__name__, getattr(model, "multi_class", "ovo"), len(y)
+    if kind in ("SVC", "SVR") and method == "ovo":
+        return judge(model, X, y, weights).gap
+    K, coef = gram(model, X, X), full_coef(model, size)
+    weights = np.ones(size) if weights is None else np.asarray(weights, float)
+    if kind == "OneClassSVM":
+        total = model.nu * weights.sum()
+        np.testing.assert_allclose(coef.sum(), total, rtol=1e-9)
+        assert np.all((coef >= 0) & (coef <= weights))
+        return np.subtract(*slopes(-K @ coef[0], coef[0], 0, weights)) / min(total, 1)
+    if kind == "NuSVR":
+        cost, gradient = model.C * weights, y - K @ coef[0]
+        spare = model.nu * cost.sum() - np.abs(coef).sum()
+        assert spare >= -1e-9 * cost.sum()
+        assert abs(coef.sum()) <= 1e-9 * cost.sum()
+        if spare > 1e-9 * cost.sum():  # the tube has no width
+            return np.subtract(*slopes(gradient, _snapped(coef[0], cost), -cost, cost)) / 2
+        above = slopes(gradient, np.maximum(_snapped(coef[0], cost), 0), 0, cost)
+        below = slopes(gradient, np.minimum(_snapped(coef[0], cost), 0), -cost, 0)
+        return max(np.subtract(*above), np.subtract(*below))
+    if (
+        kind == "NuSVC"
+    ):  # at margin 1 it is a C-SVC, whose C follows from the sum of the coefficients
+        gaps = []
+        for rows, sign, beta, _, lower, upper in functions(model, y, weights):
+            if beta.any():
+                cost = (upper - lower) * np.abs(beta).sum() / (model.nu * (upper - lower).sum())
+                assert np.all(np.abs(beta) <= cost * (1 + 1e-9))
+                gradient, reach = sign - K[np.ix_(rows, rows)] @ beta, sign * cost
+                box = np.minimum(reach, 0), np.maximum(reach, 0)
+                gaps.append(np.subtract(*slopes(gradient, _snapped(beta, cost), *box)))
+        return max(gaps)
+    own = np.asarray(y) == model.classes_[:, None]
+    cost = model.C * weights * model.class_weight_[own.argmax(axis=0)]
+    if method == "ovr":
+        reach, gradients = np.where(own, cost, -cost), 2.0 * own - 1 - coef @ K
+        problems = zip(gradients, coef, np.minimum(reach, 0), np.maximum(reach, 0), strict=True)
+        assert np.all(np.abs(coef.sum(axis=1)) <= 1e-9 * np.abs(coef).sum(axis=1))
+        return max(np.subtract(*slopes(*problem)) for problem in problems)
+    live, upper = own @ cost > 0, np.where(own, cost, 0)
+    assert np.all(coef <= upper)
+    assert np.all(np.abs(coef.sum(axis=0)) <= 1e-9 * np.abs(coef).sum(axis=0))
+    gradient = (own - coef @ K)[live]
+    return (
+        np.where((coef < upper)[live], gradient, -np.inf).max(axis=0) - gradient.min(axis=0)
+    ).max()
+
+
+def assert_converged(model, X, y, weights=None):
+    assert model.certificate_.converged
+    assert kkt_gap(model, X, y, weights) - 1e-7 <= model.certificate_.kkt_gap <= model.tol

@@ -4,17 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mercer._estimators.svc import SVC
-    from mercer._estimators.svr import SVR
+    from mercer._estimators.one_class import OneClassSVM
+    from mercer._estimators.svc import SVC, NuSVC
+    from mercer._estimators.svr import SVR, NuSVR
     from mercer._training.certificate import Certificate
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "SVR", "Certificate"]
+__all__ = ["SVC", "SVR", "Certificate", "NuSVC", "NuSVR", "OneClassSVM"]
 
 # Loaded on first use, so that importing the package brings in neither scikit-learn nor Numba.
 _HOMES = {
     "SVC": "_estimators.svc",
     "SVR": "_estimators.svr",
+    "NuSVC": "_estimators.svc",
+    "NuSVR": "_estimators.svr",
+    "OneClassSVM": "_estimators.one_class",
     "Certificate": "_training.certificate",
 }
 

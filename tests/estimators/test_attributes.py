@@ -195,3 +195,23 @@ def test_a_fitted_model_shares_nothing_with_its_caller():
     X[:] = 0
     kernel.set_params(gamma=9.0)
     np.testing.assert_array_equal(model.decision_function(original), expected)
+
+
+@pytest.mark.parametrize("method", ["ovo", "ovr", "crammer_singer"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_model_hands_out_its_functions_and_margins(method, classes):
+    X, y = blobs(60, classes)
+    model = SVC(kernel="linear", multi_class=method).fit(X, y)
+    np.testing.assert_allclose([f(X) for f in model.functions_], model.coef_ @ X.T, atol=1e-12)
+    np.testing.assert_allclose(model.margin_**-2, np.sum(model.coef_**2, axis=1), atol=1e-12)
+    np.testing.assert_allclose(
+        model.margin_**-2, [f.inner(f) for f in model.functions_], atol=1e-12
+    )
+    stored = SVC(kernel="precomputed", multi_class=method).fit(X @ X.T, y)
+    np.testing.assert_allclose(stored.margin_**-2, model.margin_**-2, atol=1e-12)
+
+
+def test_the_function_of_a_regressor():
+    X, y = wave()
+    model = SVR().fit(X, y)
+    np.testing.assert_allclose(model.functions_[0](X) + model.intercept_, model.predict(X))

@@ -6,6 +6,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,19 +17,23 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Samples
+from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._checks import check_flag, check_integer, check_number, refuse
 from mercer._estimators.diagnosis import explain_stop
 from mercer._estimators.inputs import checked_samples, checked_weights
 from mercer._estimators.kernel_choice import check_kernel_parameters, given_kernel, named_kernel
 from mercer._estimators.progress import progress_bar
 from mercer._loops.optimality import STEPS
-from mercer._samples import count
+from mercer._model.expansion import Rule
+from mercer._samples import count, take
 from mercer._solver.budget import Budget, Listener
 from mercer._threads import threads_for
+from mercer._training.calibration import Calibrator
 from mercer._training.certificate import certificate_of
+from mercer._training.formulations.base import Formulation, Guess, cold
 from mercer._training.trainer import Fit, Trainer
-from mercer.kernels import Kernel, Linear, Precomputed
+from mercer._training.warm_start import growth, guess_from
+from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 
 KernelChoice = str | Kernel | Callable[[Any, Any], Any]
 
@@ -42,6 +47,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     max_iter: int
     max_time: float | None
     n_jobs: int | None
+    warm_start: bool
 
     def fit(self, X: Samples, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
@@ -68,13 +74,15 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         X = checked_samples(self, kernel, X, fitting=True)
         weights = checked_weights(sample_weight, count(X))
         y = self._checked_targets(y, weights)
+        formulation = self._formulation(y, weights, weights > 0)
         with (
             threads_for(self.n_jobs) as threads,
             progress_bar(type(self).__name__, bool(self.verbose)) as listener,
         ):
             kernel = kernel or named_kernel(self, X, weights)
             budget, memory = self._budget(began, listener), int(self.cache_size * 2**20)
-            fit = self._train(Trainer(kernel, X, budget, memory, threads), y, weights)
+            trainer = Trainer(kernel, X, budget, memory, threads)
+            fit = trainer.fit(formulation, self._guess(), self._calibrator(formulation, y, weights))
             self._publish(fit, X, y)
             listener.gap(self.certificate_.kkt_gap)
         if not self.certificate_.converged:
@@ -87,6 +95,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_number(self, "tol", above=0)
         check_number(self, "cache_size", above=0)
         check_flag(self, "shrinking")
+        check_flag(self, "warm_start")
         check_integer(self, "max_iter", at_least=-1)
         if not isinstance(self.verbose, bool | np.bool_):
             check_integer(self, "verbose", at_least=0)
@@ -98,18 +107,33 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     def _budget(self, began: float, listener: Listener) -> Budget:
         max_steps = math.inf if self.max_iter == -1 else float(self.max_iter)
         deadline = began + (self.max_time or math.inf)
-        return Budget(float(self.tol), max_steps, deadline, bool(self.shrinking), listener)
+        return Budget(float(self.tol), max_steps, deadline, bool(self.shrinking), listener=listener)
 
     @abstractmethod
     def _checked_targets(self, y: Any, weights: Floats) -> Array: ...
 
     @abstractmethod
-    def _train(self, trainer: Trainer, y: Array, weights: Floats) -> Fit: ...
+    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
+        """State the dual problem, with a variable for each included row."""
+
+    def _calibrator(self, formulation: Formulation, y: Array, weights: Floats) -> Calibrator | None:
+        return None
+
+    def _guess(self) -> Guess:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return cold
+        return guess_from(
+            self._expansion.weights, self.support_.astype(np.intp), growth(self._fitted_C, self._C)
+        )
+
+    @property
+    def _C(self) -> float:
+        return float(getattr(self, "C", 1))
 
     def _publish(self, fit: Fit, X: Samples, y: Array) -> None:
         """Set the fitted attributes, in scikit-learn's layout."""
         expansion = self._expansion = fit.expansion
-        self.kernel_ = expansion.kernel
+        self.kernel_, self._fitted_C = expansion.kernel, self._C
         self.certificate_ = certificate_of(fit.reports, fit.convex)
         self.fit_status_ = int(not self.certificate_.converged)
         self.shape_fit_ = X.shape if hasattr(X, "shape") else (count(X),)
@@ -132,21 +156,29 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         if not isinstance(self.kernel_, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
-        starts, functions, values, total = self._expansion.weights
-        shape = (total, starts.size - 1)
-        coef = (
-            sparse.csc_array((self._sign * values, functions, starts), shape)
-            @ self.support_vectors_
-        )
+        coef = self._function_matrix() @ self.support_vectors_
         if sparse.issparse(coef):
             coef = type(self.support_vectors_)(coef)
         (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
         return coef
 
     @property
-    def _sign(self) -> int:
-        """What turns the expansion's functions into the published ones."""
-        return 1
+    def functions_(self) -> list[RKHSFunction]:
+        """The fitted functions without their intercepts: one for each entry of `intercept_`."""
+        check_is_fitted(self)
+        matrix, points = self._function_matrix().tocsr(), self._expansion.points
+        parts = (slice(*ends) for ends in pairwise(matrix.indptr))
+        return [
+            RKHSFunction(
+                self.kernel_, take(points, matrix.indices[p].astype(np.intp)), matrix.data[p]
+            )
+            for p in parts
+        ]
+
+    def _function_matrix(self) -> Any:
+        """Return the sparse (functions, support vectors) coefficients, with the published signs."""
+        starts, functions, values, total = self._expansion.weights
+        return sparse.csc_array((values, functions, starts), (total, starts.size - 1))
 
     def _query(self, X: Samples) -> Samples:
         check_is_fitted(self)
@@ -157,11 +189,16 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         with threads_for(self.n_jobs) as threads:
             return self._expansion.values(X, threads, finish)
 
+    def _decide(self, X: Samples, rule: Rule) -> Indices:
+        X = self._query(X)
+        with threads_for(self.n_jobs) as threads:
+            return self._expansion.decide(X, threads, rule)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_expansion")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        pairwise = self.kernel == "precomputed" or isinstance(self.kernel, Precomputed)
-        tags.input_tags.pairwise, tags.input_tags.sparse = pairwise, not pairwise
+        stored = self.kernel == "precomputed" or isinstance(self.kernel, Precomputed)
+        tags.input_tags.pairwise, tags.input_tags.sparse = stored, not stored
         return tags

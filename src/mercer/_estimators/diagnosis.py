@@ -20,12 +20,16 @@ def explain_stop(estimator: Any, reports: Floats, X: Samples | None) -> str:
         Outcome.MAX_ITER: (f"it reached max_iter={estimator.max_iter}", "Raise max_iter or tol."),
         Outcome.MAX_TIME: (f"it reached max_time={estimator.max_time}", "Raise max_time or tol."),
         Outcome.STALLED: ("float64 precision ran out", "Raise tol, or choose smaller parameters."),
+        Outcome.NO_MARGIN: (
+            "the margin has collapsed to zero",
+            "Its predictions rest on rounding errors: raise nu, or use a more flexible kernel.",
+        ),
     }[Outcome(worst[OUTCOME])]
     where = f" in {len(short)} of {len(reports)} subproblems" if len(reports) > 1 else ""
     return (
         f"{type(estimator).__name__} stopped{where} with a KKT gap of {worst[GAP]:.3g}, short of "
-        f"tol={estimator.tol:g}, because {cause}. The model is usable, and certificate_ says how "
-        f"close it is. {advice} {_scaling_advice(estimator, X)}"
+        f"tol={estimator.tol:g}, because {cause}. certificate_ says how close the "
+        f"model is. {advice} {_scaling_advice(estimator, X)}"
     ).strip()
 
 

@@ -1,21 +1,26 @@
-"""C-support vector classification."""
+"""Support vector classification."""
 
+import math
 from typing import Any
 
-from mercer._arrays import Array, Floats
-from mercer._checks import check_number
+import numpy as np
+
+from mercer._arrays import Array, Floats, Mask, sums_by
+from mercer._checks import check_choice, check_number, refuse
 from mercer._estimators.base import KernelChoice
 from mercer._estimators.classifier import Classifier
-from mercer._training.formulations import classification
-from mercer._training.pairs import Pairs
-from mercer._training.trainer import Fit, Trainer
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.classification import NuMargin, SoftMargin
+from mercer._training.formulations.crammer_singer import CrammerSinger
+from mercer._training.sides import Pairs, Rest, by_class
 
 
 class SVC(Classifier):
     """C-support vector classification, with the parameters and attributes of `sklearn.svm.SVC`.
 
     Maximises sum(a) - 1/2 sum_ij a_i a_j y_i y_j K(x_i, x_j) with 0 <= a_i <= C and
-    sum(a_i y_i) = 0, for each pair of classes. docs/estimators.md lists the parameters.
+    sum(a_i y_i) = 0. `multi_class` is "ovo" (each pair of classes), "ovr" (each class against the
+    rest) or "crammer_singer" (one joint problem). docs/estimators.md lists the parameters.
 
     >>> model = SVC(kernel="linear").fit([[0.0], [2.0]], ["no", "yes"])
     >>> model.decision_function([[3.0]]), model.certificate_.converged
@@ -31,6 +36,78 @@ class SVC(Classifier):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.multi_class = multi_class
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        check_choice(self, "multi_class", ("ovo", "ovr", "crammer_singer"))
+        super()._check_parameters()
+        check_number(self, "C", above=0, at_most=math.inf)
+        if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
+            allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
+            raise refuse(self, "decision_function_shape", allowed, "ovo")
+
+    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
+        weights, classes = self._row_weights(y, weights), len(self.classes_)
+        rows = by_class(y, included & (self.class_weight_[y] > 0))
+        if self.multi_class == "crammer_singer":
+            return CrammerSinger(weights, rows, y, classes, self._C)
+        sides = (Pairs if self._in_pairs else Rest)(y, classes, rows)
+        return SoftMargin(weights, rows, sides, self._C)
+
+
+class NuSVC(Classifier):
+    """Nu-support vector classification, with the parameters and attributes of `sklearn.svm.NuSVC`.
+
+    Minimises sum_ij a_i a_j y_i y_j K(x_i, x_j) with 0 <= a_i <= 1, sum(a_i y_i) = 0 and
+    sum(a) = nu n, for each pair of classes. At most a share nu of the rows is inside the margin, and
+    at least that share are support vectors.
+
+    >>> NuSVC(kernel="linear").fit([[0.0], [2.0]], ["no", "yes"]).decision_function([[3.0]])
+    array([2.])
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
         tol: float = 1e-3,
         cache_size: float = 200,
         class_weight: dict[Any, float] | str | None = None,
@@ -40,14 +117,16 @@ class SVC(Classifier):
         break_ties: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
+        warm_start: bool = False,
         max_time: float | None = None,
     ) -> None:
-        self.C = C
+        self.nu = nu
         self.kernel = kernel
         self.degree = degree
         self.gamma = gamma
         self.coef0 = coef0
         self.shrinking = shrinking
+        self.probability = probability
         self.tol = tol
         self.cache_size = cache_size
         self.class_weight = class_weight
@@ -57,15 +136,28 @@ class SVC(Classifier):
         self.break_ties = break_ties
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.warm_start = warm_start
         self.max_time = max_time
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_number(self, "C", above=0)
+        check_number(self, "nu", above=0, at_most=1)
 
-    def _train(self, trainer: Trainer, y: Array, weights: Floats) -> Fit:
-        costs = self.C * weights * self.class_weight_[y]
-        pairs = Pairs(y, len(self.classes_), costs > 0)
-        return trainer.fit(
-            pairs.sizes, lambda numbers: classification(*pairs.members(numbers), costs), pairs.order
-        )
+    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
+        weights, classes = self._row_weights(y, weights), len(self.classes_)
+        self._check_feasible(y, weights)
+        rows = by_class(y, included & (self.class_weight_[y] > 0))
+        return NuMargin(weights, rows, Pairs(y, classes, rows), float(self.nu))
+
+    def _check_feasible(self, y: Array, weights: Floats) -> None:
+        totals = sums_by(y, weights, len(self.classes_))
+        most, least = totals.argmax(), np.where(totals > 0, totals, np.inf).argmin()
+        limit = 2 * totals[least] / (totals[least] + totals[most])
+        if self.nu > limit * (1 + 1e-12):
+            names, unit = self.classes_.tolist(), 10.0 ** (math.floor(math.log10(limit)) - 1)
+            size = "{:g} rows" if np.all(weights == 1) else "weight {:g}"
+            raise ValueError(
+                f"nu={self.nu:g} is infeasible for classes {names[most]!r} "
+                f"({size.format(totals[most])}) and {names[least]!r} ({size.format(totals[least])}): "
+                f"use nu <= {math.floor(limit / unit + 1e-11) * unit:g}, or SVC with class_weight."
+            )

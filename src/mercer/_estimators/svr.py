@@ -1,17 +1,18 @@
 """Support vector regression."""
 
+import math
 from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
-from mercer._arrays import Array, Floats, Samples
+from mercer._arrays import Array, Floats, Mask, Samples
 from mercer._checks import check_number
 from mercer._estimators.base import KernelChoice, Machine
 from mercer._estimators.inputs import checked_column
-from mercer._training.formulations import regression
-from mercer._training.trainer import Fit, Trainer
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.regression import NuTube, Tube
 
 
 class Regressor(RegressorMixin, Machine):  # type: ignore[misc]
@@ -49,6 +50,7 @@ class SVR(Regressor):
         verbose: bool | int = False,
         max_iter: int = -1,
         n_jobs: int | None = None,
+        warm_start: bool = False,
         max_time: float | None = None,
     ) -> None:
         self.kernel = kernel
@@ -63,13 +65,65 @@ class SVR(Regressor):
         self.verbose = verbose
         self.max_iter = max_iter
         self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number(self, "C", above=0, at_most=math.inf)
+        check_number(self, "epsilon", at_least=0)
+
+    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
+        return Tube(weights, np.flatnonzero(included), y, self._C, float(self.epsilon))
+
+
+class NuSVR(Regressor):
+    """Nu-support vector regression, with the parameters and attributes of `sklearn.svm.NuSVR`.
+
+    Maximises y.b - 1/2 sum_ij b_i b_j K(x_i, x_j) with |b_i| <= C, sum(b) = 0 and
+    sum|b_i| <= C nu n. The tube gets the width that leaves at most a share nu of the rows outside.
+
+    >>> NuSVR(kernel="linear", C=10).fit([[0.0], [2.0]], [0.0, 3.0]).predict([[1.0]])
+    array([1.5])
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: KernelChoice = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
         self.max_time = max_time
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number(self, "C", above=0)
-        check_number(self, "epsilon", at_least=0)
+        check_number(self, "nu", above=0, at_most=1)
 
-    def _train(self, trainer: Trainer, y: Array, weights: Floats) -> Fit:
-        problem = regression(y, self.C * weights, float(self.epsilon))
-        return trainer.fit(np.diff(problem.bounds), lambda _: problem, problem.samples)
+    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
+        return NuTube(weights, np.flatnonzero(included), y, self._C, float(self.nu))

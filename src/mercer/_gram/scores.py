@@ -20,13 +20,13 @@ class Scores:
         self.gram, self.samples, self.coef, self._workspace = gram, samples, coef, workspace
         self.embedding = gram.rough or gram.exact
         self.diagonal = gram.exact.diagonal[samples]
-        self.values = gram.product(self.embedding, samples, samples, coef)
         self.refined = np.zeros(samples.size, bool)
         self._asleep: list[tuple[Indices, Floats]] = []  # variables, and the coefficients they know
         self._anchor = np.zeros_like(coef)  # the coefficients at the last refinement
         self._anchor_values = np.zeros_like(coef)
         self._travel = float(np.abs(coef).sum())
         self._activate(np.arange(samples.size))
+        self.values = self.view.product(self.active, coef)
 
     @property
     def is_rough(self) -> bool:
@@ -104,9 +104,9 @@ class Scores:
     def abandon_float32(self) -> None:
         self.embedding = self.gram.exact
         self._asleep.clear()
-        self.values[:] = self._product(self.embedding, np.arange(self.samples.size), self.coef)
         self._travel = float(np.abs(self.coef).sum())
         self._activate(np.arange(self.samples.size))
+        self.values[:] = self.view.product(self.active, self.coef)
 
     def closing_work(self) -> float:
         """Estimate the nanoseconds that it would take to wake and refine."""
@@ -121,4 +121,6 @@ class Scores:
         self.view = open_view(self.gram, self.embedding, self.samples[variables], self._workspace)
 
     def _product(self, embedding: Embedding, variables: Indices, coef: Floats) -> Floats:
+        if variables.size and self.is_awake and embedding is self.embedding and self.view.is_roomy:
+            return self.view.product(self.active, coef)[:, variables]
         return self.gram.product(embedding, self.samples[variables], self.samples, coef)

@@ -18,6 +18,7 @@ class Workspace:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self.kept: object = None  # whatever has kernel rows in the buffer "rows"
 
     def array(self, name: str, shape: tuple[int, int], dtype: DTypeLike) -> Array:
         """Return an uninitialised array, in the place of the last one of that name."""
@@ -49,6 +50,7 @@ class Gram:
         except IndexError:
             workspace = Workspace()
         yield workspace
+        workspace.kept = None  # which task gets it next is chance, and must not matter
         self._idle.append(workspace)
 
     def square(self, embedding: Embedding, samples: Indices, workspace: Workspace) -> Array:

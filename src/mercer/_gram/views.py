@@ -35,7 +35,7 @@ class CachedView(View):
 
     def __init__(self, gram: Gram, embedding: Embedding, samples: Indices, workspace: Workspace):
         super().__init__(gram, embedding, samples, workspace)
-        capacity = _capacity(gram, embedding, samples)
+        capacity = _capacity(gram, embedding, samples.size)
         self._rows = workspace.array("rows", (capacity, padded(samples.size)), embedding.dtype)
         self._slot = np.full(samples.size, -1)
         self._owner = np.full(capacity, -1)
@@ -61,9 +61,12 @@ class CachedView(View):
 
     def product(self, block: Indices, coef: Floats) -> Floats:
         used, weights = weights_of(coef)
-        slots = self._slot[block[used]]
-        if (slots < 0).any():
+        missing = np.count_nonzero(self._slot[block[used]] < 0)
+        if self._taken + missing > len(self._rows) or (missing and self._overflowed):
             return super().product(block, coef)
+        if missing:
+            self._fetch(block[used])
+        slots = self._slot[block[used]]
         out, rows = np.zeros((len(coef), self.samples.size)), frozen(self._rows)
         combine_rows(rows, slots, 0, weights, out)
         return out
@@ -102,13 +105,26 @@ class CachedView(View):
         return out
 
 
-def _capacity(gram: Gram, embedding: Embedding, samples: Indices) -> int:
-    row = padded(samples.size) * np.dtype(embedding.dtype).itemsize
-    return min(samples.size, int(0.75 * gram.memory) // row)
+def _capacity(gram: Gram, embedding: Embedding, size: int) -> int:
+    row = padded(size) * np.dtype(embedding.dtype).itemsize
+    return min(size, int(0.75 * gram.memory) // row)
+
+
+def is_worth_caching(gram: Gram, embedding: Embedding, size: int) -> bool:
+    per_byte = embedding.cost * 4 / np.dtype(embedding.dtype).itemsize
+    costly = per_byte > WORTH_CACHING and not embedding.has_normal
+    return costly and _capacity(gram, embedding, size) >= min(256, size)
 
 
 def open_view(gram: Gram, embedding: Embedding, samples: Indices, workspace: Workspace) -> View:
-    per_byte = embedding.cost * 4 / np.dtype(embedding.dtype).itemsize
-    costly = per_byte > WORTH_CACHING and not embedding.has_normal
-    cached = costly and _capacity(gram, embedding, samples) >= min(256, samples.size)
-    return (CachedView if cached else View)(gram, embedding, samples, workspace)
+    """Return a view of these samples: the last one, with its rows, if that was of the same."""
+    if not is_worth_caching(gram, embedding, samples.size):
+        return View(gram, embedding, samples, workspace)
+    kept = workspace.kept
+    if not (
+        isinstance(kept, CachedView)
+        and kept.embedding is embedding
+        and np.array_equal(kept.samples, samples)
+    ):
+        kept = workspace.kept = CachedView(gram, embedding, samples, workspace)
+    return kept

@@ -8,7 +8,7 @@ from mercer._arrays import PADDING, Floats, Indices
 from mercer._loops.block import advance, open_block, work_done
 from mercer._loops.jit import allocating, compiled, helper
 from mercer._loops.lanes import accumulate, lane_count, load, store
-from mercer._loops.optimality import GAP, STEPS, Variables, certify, rounding
+from mercer._loops.optimality import STEPS, Variables, certify, rounding
 from mercer._loops.points import Points
 from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, Block
 from mercer._loops.tiles import Formula, Panel, aligned, apply_link, pack, sum_terms
@@ -27,39 +27,62 @@ class RowSource(NamedTuple):
     diagonal: Floats
 
 
-class _Rows(NamedTuple):
-    """The kernel rows made so far for one set of samples."""
+class Batch(NamedTuple):
+    """The arrays of `Problems` and of their `Solutions`."""
 
+    variables: Variables
+    groups: int
+    bounds: Indices
+    samples: Indices
+    linear: Floats
+    tols: Floats
+    scores: Floats
+    reports: Floats
+
+
+class KeptRows(NamedTuple):
+    """The kernel rows made for the last problem, which the next one uses if it has the same samples."""
+
+    samples: Indices
+    slots: Indices
+    counts: Indices  # of the rows made, and of the samples
+    scratch: Floats
+
+
+class _Rows(NamedTuple):
     samples: Indices
     panels: Panel
     matrix: Floats
     slots: Indices
-    used: Indices  # one number: how many rows of the matrix are taken
+    used: Indices
 
 
 @allocating
-def _open_rows(source: RowSource, samples: Indices, scratch: Floats) -> _Rows:
-    points, lanes = source.points, lane_count(scratch)
-    width = -(-samples.size // PADDING) * PADDING
+def _open_rows(source: RowSource, samples: Indices, kept: KeptRows) -> _Rows:
+    points, scratch, lanes = source.points, kept.scratch, lane_count(kept.scratch)
+    same = kept.counts[1] == samples.size
+    for i in range(samples.size):
+        same &= kept.samples[i] == samples[i]
+    if not same:
+        kept.counts[0], kept.counts[1] = 0, samples.size
+        for i in range(samples.size):
+            kept.samples[i], kept.slots[i] = samples[i], -1
+    width = max(-(-samples.size // PADDING), 1) * PADDING
     height = points.width + (not points.dense)
+    lines = np.empty(points.width, np.uint32)
     panels = Panel(
-        aligned(height * width, scratch),
-        aligned(width, scratch),
-        np.empty(points.width, np.uint32),
-        np.zeros(height),
+        aligned(height * width, scratch), aligned(width, scratch), lines, np.zeros(height)
     )
     if source.stored.size == 0:
         for feature in range(points.width):
-            panels.lines[feature] = feature + 1
+            lines[feature] = feature + 1
         for top in range(0, width, lanes):
             pack(points, samples[top : top + lanes], panels, top * height, height)
         for i in range(width):
             panels.bias[i] = points.bias[samples[i]] if i < samples.size else 0.0
     capacity = min(samples.size, scratch.size // width)
-    slots = np.empty(samples.size, np.intp)
-    slots[:] = -1
     matrix = scratch[: capacity * width].reshape(capacity, width)
-    return _Rows(samples, panels, matrix, slots, np.zeros(1, np.intp))
+    return _Rows(samples, panels, matrix, kept.slots[: samples.size], kept.counts)
 
 
 @helper
@@ -105,7 +128,13 @@ def _rebuild_gradient(
 
 @allocating
 def _solve(
-    source: RowSource, rows: _Rows, block: Block, linear: Floats, tol: float, max_steps: float
+    source: RowSource,
+    rows: _Rows,
+    block: Block,
+    linear: Floats,
+    tol: float,
+    max_steps: float,
+    finish: bool,
 ) -> None:
     """Bring the gap within tol and then, on the smallest problems, down to rounding."""
     coef, tally = block.variables.coef, block.tally
@@ -117,7 +146,7 @@ def _solve(
         if finishing and outcome != SOLVED:
             for i in range(coef.size):
                 coef[i] = good_enough[i]
-        if finishing or outcome != SOLVED or coef.size > FINISHED_EXACTLY:
+        if finishing or not finish or outcome != SOLVED or coef.size > FINISHED_EXACTLY:
             return
         for i in range(coef.size):
             good_enough[i] = coef[i]
@@ -126,54 +155,38 @@ def _solve(
         max_steps = min(max_steps, tally[TAKEN] + 200 + 2 * coef.size)
 
 
-@helper
-def _same(left: Indices, right: Indices) -> bool:
-    same = left.size == right.size
-    for i in range(min(left.size, right.size)):
-        same &= left[i] == right[i]
-    return same
-
-
 @compiled
 def solve_batch(
-    source: RowSource,
-    everything: Variables,
-    groups: int,
-    bounds: Indices,
-    samples: Indices,
-    linear: Floats,
-    chosen: Indices,
-    tol: float,
-    max_steps: float,
-    scratch: Floats,
-    reports: Floats,
+    source: RowSource, batch: Batch, chosen: Indices, max_steps: float, finish: bool, kept: KeptRows
 ) -> int:
     """Work through the chosen problems for a while, and return how many were tried.
 
     A problem that outgrows the scratch space or its share of work keeps its coefficients as they
     stand, and an infinite gap if it could not be certified.
     """
-    rows = _open_rows(source, samples[bounds[chosen[0]] : bounds[chosen[0] + 1]], scratch)
-    work = 0.0
+    work, (coef, lower, upper, group, epsilon) = 0.0, batch.variables
     for tried, problem in enumerate(chosen):
         if work > WORK_PER_CALL:
             return tried
-        span, report = slice(bounds[problem], bounds[problem + 1]), reports[problem]
-        if not _same(rows.samples, samples[span]):
-            rows = _open_rows(source, samples[span], scratch)
-        coef, lower, upper, group, epsilon = everything
+        span, report = (
+            slice(batch.bounds[problem], batch.bounds[problem + 1]),
+            batch.reports[problem],
+        )
+        rows, linear = _open_rows(source, batch.samples[span], kept), batch.linear[span]
         variables = Variables(coef[span], lower[span], upper[span], group[span], epsilon)
-        gradient, diagonal = aligned(rows.matrix.shape[1], scratch), np.empty(rows.samples.size)
-        for i in range(diagonal.size):
+        gradient, diagonal = aligned(rows.matrix.shape[1], linear), np.empty(linear.size)
+        for i in range(linear.size):
             diagonal[i] = source.diagonal[rows.samples[i]]
-        report[GAP] = np.inf
-        if not _rebuild_gradient(source, rows, variables.coef, linear[span], gradient):
+        if not _rebuild_gradient(source, rows, variables.coef, linear, gradient):
             continue
-        block = open_block(variables, groups, gradient, diagonal, rows.matrix, rows.slots)
-        aim = max(AIM * tol, rounding(variables.coef, linear[span], diagonal))
-        _solve(source, rows, block, linear[span], aim, max_steps)
-        _rebuild_gradient(source, rows, variables.coef, linear[span], gradient)
-        certify(variables, groups, linear[span], gradient, diagonal, report)
-        report[STEPS] = block.tally[TAKEN]
+        block = open_block(variables, batch.groups, gradient, diagonal, rows.matrix, rows.slots)
+        aim = max(AIM * batch.tols[problem], rounding(variables.coef, linear, diagonal) / 10)
+        _solve(source, rows, block, linear, aim, max_steps - report[STEPS], finish)
+        if block.tally[TAKEN]:
+            _rebuild_gradient(source, rows, variables.coef, linear, gradient)
+        certify(variables, batch.groups, linear, gradient, diagonal, report)
+        report[STEPS] += block.tally[TAKEN]
+        for i in range(linear.size):
+            batch.scores[span.start + i] = linear[i] - gradient[i]
         work += work_done(block) + rows.used[0] * gradient.size * (1 + source.points.width / 10)
     return chosen.size

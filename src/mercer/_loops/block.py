@@ -7,8 +7,9 @@ import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._loops.jit import allocating, compiled, helper
-from mercer._loops.newton import newton_step, newton_work
-from mercer._loops.optimality import Variables, extremes, is_free
+from mercer._loops.lanes import accumulate, lane_count, load
+from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
+from mercer._loops.optimality import Variables, extremes, is_free, next_stop
 from mercer._loops.smo import (
     LAST_NEWTON,
     NEWTON_WORK,
@@ -22,7 +23,6 @@ from mercer._loops.smo import (
 )
 from mercer._loops.tiles import aligned
 
-LARGEST_NEWTON = 3000  # free variables; beyond this one factorisation would hold up Ctrl-C
 SWEEPS = 3  # SMO steps per free variable before a Newton step is considered
 
 
@@ -68,6 +68,32 @@ def _step_work(block: Block) -> float:
 
 
 @allocating
+def _newton(block: Block, size: int, allowance: float) -> float:
+    variables, matrix, face, a = block.variables, block.matrix, empty_face(size), 0
+    for i in range(block.slots.size):
+        if is_free(variables, i):
+            group = variables.group[i]
+            face.row[a], face.col[a], face.channel[a], face.group[a] = block.slots[i], i, 0, group
+            face.coef[a], face.slope[a] = variables.coef[i], block.gradient[i] + block.up[group, i]
+            face.floor[a] = next_stop(variables, i, False)
+            face.ceiling[a] = next_stop(variables, i, True)
+            a += 1
+    work, change = (
+        newton_step(matrix, face, block.up.shape[0], allowance),
+        np.zeros(matrix.shape[1]),
+    )
+    for a, i in enumerate(face.col):
+        for at in range(0, change.size, lane_count(matrix)):
+            row = load(matrix, face.row[a] * change.size + at)
+            accumulate(change, at, row, face.coef[a] - variables.coef[i])
+        variables.coef[i] = face.coef[a]
+        mark(block, i)
+    for at in range(change.size):
+        block.gradient[at] -= change[at]
+    return work
+
+
+@allocating
 def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: bool) -> int:
     """Go on until the block is solved, a limit is reached or a row is missing.
 
@@ -82,10 +108,11 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
         for i in range(block.slots.size):
             free += is_free(block.variables, i)
         waited = tally[TAKEN] - tally[LAST_NEWTON]
-        due = max(SWEEPS * free, newton_work(free, block.gradient.size) / step_work)
-        if 2 <= free <= LARGEST_NEWTON and (eager or waited >= due):
+        cost = newton_work(free, 1, block.gradient.size)
+        due = max(SWEEPS * free, cost / step_work)
+        if 2 <= free <= LARGEST_FACE and (eager or waited >= due):
             allowance = 2 * max(due, waited) * step_work
-            tally[NEWTON_WORK] += newton_step(block, free, allowance)
+            tally[NEWTON_WORK] += cost + _newton(block, free, allowance)
             tally[TAKEN] += 1
             tally[LAST_NEWTON] = tally[TAKEN]
         tally[NEXT_CHECK] = tally[TAKEN] + (4 if eager else 32) + free // 4

@@ -1,4 +1,4 @@
-"""A Newton step on the free variables of a block, which SMO alone approaches only slowly.
+"""A Newton step on the free variables of a block, which small steps alone approach only slowly.
 
 With L L' = K + ridge on the free variables and z = L^-1 gradient, the step is L'^-1 z, once z is
 orthogonal to L^-1 c for every constraint c'step = 0. The equality constraints come first. When a
@@ -6,37 +6,61 @@ variable meets a bound on the way it adds one more, and the step goes on with th
 Where K is singular the ridge makes the step enormous along the null space, and it ends at a bound.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from mercer._arrays import EPSILON, Floats, Indices, Mask
+from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
 from mercer._loops.jit import allocating, helper
-from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.lapack import cholesky, solve_triangle
-from mercer._loops.optimality import Variables, advanced, is_free, next_stop
+from mercer._loops.optimality import advanced
 from mercer._loops.rows import dot
-from mercer._loops.smo import Block, mark
+
+LARGEST_FACE = 3000  # variables; beyond this one factorisation would hold up Ctrl-C
 
 
-@helper
-def newton_work(free: int, width: int) -> float:
-    """Estimate the nanoseconds of one step, before any variable meets a bound."""
-    return 2000 + free * (free * (free / 150 + 1.5) + width / 4)
+class Face(NamedTuple):
+    """The free variables. Two of one channel have the curvature matrix[row, col]; others, none."""
+
+    row: Indices
+    col: Indices
+    channel: Indices
+    group: Indices  # numbered from 0; each group's sum is fixed
+    coef: Floats
+    floor: Floats
+    ceiling: Floats
+    slope: Floats
 
 
 @allocating
-def _factorise(block: Block, free: Indices, factor: Floats) -> bool:
-    size, group = free.size, block.variables.group
-    level = 0.0
-    for i in free:
-        level += max(abs(block.diagonal[i]), abs(block.matrix[block.slots[free[0]], i])) / size
+def empty_face(size: int) -> Face:
+    numbers, values = np.empty((4, size), np.intp), np.empty((4, size))
+    return Face(
+        numbers[0], numbers[1], numbers[2], numbers[3], values[0], values[1], values[2], values[3]
+    )
+
+
+@helper
+def newton_work(size: int, groups: int, width: int) -> float:
+    """Estimate the nanoseconds of one step, before any variable meets a bound."""
+    return 2000 + size * (size * (size / 150 + 1.5) + width / 4 + groups * (size + groups) / 4)
+
+
+@allocating
+def _factorise(matrix: Array, face: Face, factor: Floats) -> bool:
+    size, level = face.row.size, 0.0
+    for a in range(size):
+        own, first = matrix[face.row[a], face.col[a]], matrix[face.row[0], face.col[a]]
+        level += max(abs(own), abs(first)) / size
     level = level if level > 0 else 1.0
-    ridge = 2 * block.precision * np.sqrt(size) + 4 * EPSILON * size
+    ridge = 2 * np.finfo(matrix.dtype).eps * np.sqrt(size) + 4 * EPSILON * size
     for _ in range(3):
         for a in range(size):
-            row = block.matrix[block.slots[free[a]]]
+            row, channel, group = matrix[face.row[a]], face.channel[a], face.group[a]
             for b in range(a + 1):
                 # A constant within a group changes no feasible step, and makes 1 a safe direction.
-                factor[a, b] = row[free[b]] + level * (group[free[a]] == group[free[b]])
+                curvature = row[np.uint64(face.col[b])] if face.channel[b] == channel else 0.0
+                factor[a, b] = curvature + (level if face.group[b] == group else 0.0)
             factor[a, a] *= 1 + ridge
         if cholesky(factor):
             return True
@@ -69,82 +93,70 @@ def _constrain(factor: Floats, basis: Floats, count: int, first: int) -> int:
 
 
 @helper
-def _balance(variables: Variables, free: Indices, moving: Mask, vector: Floats) -> None:
+def _balance(group: Indices, moving: Mask, sums: Floats, vector: Floats) -> None:
     """Zero the entries that have stopped, and make the others sum to zero in each group."""
-    for group in range(2):
-        total, count = 0.0, 0
-        for a in range(free.size):
-            if moving[a] and variables.group[free[a]] == group:
-                total, count = total + vector[a], count + 1
-        for a in range(free.size):
-            if variables.group[free[a]] == group:
-                vector[a] = vector[a] - total / count if moving[a] else 0.0
+    for g in range(sums.shape[0]):
+        sums[g, 0] = sums[g, 1] = 0.0
+    for a in range(vector.size):
+        if moving[a]:
+            sums[group[a], 0] += vector[a]
+            sums[group[a], 1] += 1
+    for a in range(vector.size):
+        vector[a] = vector[a] - sums[group[a], 0] / sums[group[a], 1] if moving[a] else 0.0
 
 
 @helper
-def _walk(
-    variables: Variables, free: Indices, direction: Floats, coef: Floats
-) -> tuple[float, int]:
+def _walk(face: Face, direction: Floats, coef: Floats) -> tuple[float, int]:
     """Move along the direction until a variable stops. Return the share walked and which, or -1."""
     share, stopped = 1.0, -1
-    for a in range(free.size):
-        if direction[a] != 0:
-            room = (next_stop(variables, free[a], direction[a] > 0) - coef[a]) / direction[a]
-            if room < share:
-                share, stopped = room, a
-    for a in range(free.size):
-        stop = next_stop(variables, free[a], direction[a] > 0)
+    for a in range(coef.size):
+        stop = face.ceiling[a] if direction[a] > 0 else face.floor[a]
+        if direction[a] != 0 and (stop - coef[a]) / direction[a] < share:
+            share, stopped = (stop - coef[a]) / direction[a], a
+    for a in range(coef.size):
+        stop = face.ceiling[a] if direction[a] > 0 else face.floor[a]
         coef[a] = advanced(coef[a], share * direction[a], stop)
     return share, stopped
 
 
-@allocating
-def _accept_if_better(block: Block, free: Indices, slope: Floats, coef: Floats) -> None:
-    old, matrix, change = block.variables.coef, block.matrix, np.zeros(block.gradient.size)
-    for a, i in enumerate(free):
-        for at in range(0, change.size, lane_count(matrix)):
-            row = load(matrix, block.slots[i] * matrix.shape[1] + at)
-            accumulate(change, at, row, coef[a] - old[i])
+@helper
+def _accept_if_better(matrix: Array, face: Face, coef: Floats, change: Floats) -> None:
     gain = 0.0
-    for a, i in enumerate(free):
-        gain += (coef[a] - old[i]) * (slope[a] - change[i] / 2)
-    if gain > 0:
-        for at in range(change.size):
-            block.gradient[at] -= change[at]
-        for a, i in enumerate(free):
-            old[i] = coef[a]
-            mark(block, i)
+    for a in range(coef.size):
+        row, channel, pull = matrix[face.row[a]], face.channel[a], 0.0
+        change[a] = coef[a] - face.coef[a]
+        for b in range(a):
+            pull += row[np.uint64(face.col[b])] * change[b] if face.channel[b] == channel else 0.0
+        gain += change[a] * (face.slope[a] - pull - row[face.col[a]] * change[a] / 2)
+    for a in range(coef.size if gain > 0 else 0):
+        face.coef[a] = coef[a]
 
 
 @allocating
-def newton_step(block: Block, size: int, allowance: float) -> float:
-    """Step on the `size` free variables, and return the work done. Bounds may use the allowance."""
-    variables, work = block.variables, newton_work(size, block.gradient.size)
-    free, moving = np.empty(size, np.intp), np.empty(size, np.bool_)
-    coef, slope, target, direction = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
-    a = 0
-    for i in range(variables.coef.size):
-        if is_free(variables, i):
-            free[a], moving[a], coef[a] = i, True, variables.coef[i]
-            slope[a] = block.gradient[i] + block.up[variables.group[i], i]
-            a += 1
-    factor, basis, count = np.empty((size, size)), np.empty((size + 2, size)), 0
-    if not _factorise(block, free, factor):
-        return 4 * work
-    _balance(variables, free, moving, slope)
-    for group in range(block.up.shape[0]):
+def newton_step(matrix: Array, face: Face, groups: int, allowance: float) -> float:
+    """Improve face.coef, spending at most the allowance on bounds. Return the extra work done."""
+    size = face.row.size
+    factor, basis = np.empty((size, size)), np.empty((size + groups, size))
+    if not _factorise(matrix, face, factor):
+        return 3 * newton_work(size, groups, 0)
+    moving, sums = np.empty(size, np.bool_), np.empty((groups, 2))
+    coef, target, direction = np.empty(size), np.empty(size), np.empty(size)
+    for a in range(size):
+        moving[a], coef[a] = True, face.coef[a]
+    _balance(face.group, moving, sums, face.slope)
+    count, work = 0, 0.0
+    for group in range(groups):
         for a in range(size):
-            basis[count, a], target[a] = variables.group[free[a]] == group, slope[a]
+            basis[count, a], target[a] = face.group[a] == group, face.slope[a]
         count = _constrain(factor, basis, count, 0)
     solve_triangle(factor, target, 0, False)
-    limit = work + allowance
-    while count < size and work < limit:
+    while count < size and work < allowance:
         _project_out(basis, count, target)
         for a in range(size):
             direction[a] = target[a]
         solve_triangle(factor, direction, 0, True)
-        _balance(variables, free, moving, direction)
-        share, stopped = _walk(variables, free, direction, coef)
+        _balance(face.group, moving, sums, direction)
+        share, stopped = _walk(face, direction, coef)
         if stopped < 0:
             break
         moving[stopped] = False
@@ -152,5 +164,5 @@ def newton_step(block: Block, size: int, allowance: float) -> float:
             basis[count, a], target[a] = a == stopped, target[a] * (1 - share)
         count = _constrain(factor, basis, count, stopped)
         work += 300 + size * (15 + size / 8 + count / 2)
-    _accept_if_better(block, free, slope, coef)
+    _accept_if_better(matrix, face, coef, direction)
     return work

@@ -1,4 +1,4 @@
-"""One class against another: a function for each pair, positive for its first class."""
+"""Rules that pick a class. A pair's function is positive for its first class."""
 
 import math
 
@@ -40,3 +40,17 @@ def most_votes(values: Floats, doubt: Floats | None, break_ties: bool = False) -
         within_reach = len(wins) - 1 - losses >= wins.max(axis=0)
         winners[within_reach.sum(axis=0) > 1] = -1
     return winners
+
+
+def largest_value(values: Floats, doubt: Floats | None) -> Indices:
+    """Return the class whose own function is the largest."""
+    winners: Indices = values.argmax(axis=0)
+    if doubt is not None:
+        winners[(values + doubt >= (values - doubt).max(axis=0)).sum(axis=0) > 1] = -1
+    return winners
+
+
+def is_inside(values: Floats, doubt: Floats | None) -> Indices:
+    """Return 1 where the one function is at least zero, and 0 elsewhere."""
+    sides = (values[0] >= 0).astype(np.intp)
+    return sides if doubt is None else np.where(np.abs(values[0]) > doubt[0], sides, -1)

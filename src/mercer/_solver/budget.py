@@ -24,6 +24,7 @@ class Budget:
     max_steps: float = math.inf  # for each problem
     deadline: float = math.inf  # on the clock of time.monotonic
     shrinking: bool = True
+    exact: bool = True  # False where the solution is only a means, and need not be certified
     listener: Listener = field(default_factory=Listener)
 
     def seconds_left(self) -> float:

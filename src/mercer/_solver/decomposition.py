@@ -76,6 +76,9 @@ class _State:
             self.scores.wake()
             if self.gap() > self.goal:
                 return False
+        if not self.budget.exact and self.survey.gap + self._rounding <= self.budget.tol:
+            self._settled = True
+            return True
         self._settle()
         gap = self.gap()
         if gap + self._rounding <= self.budget.tol:

@@ -1,7 +1,7 @@
 """The one problem that the formulations reduce to, and its solution.
 
     maximise    linear.coef - epsilon |coef|_1 - coef.K.coef / 2
-    subject to  lower <= coef <= upper,  and each group's sum stays what it is at the start.
+    subject to  lower <= coef <= upper,  and each group of variables sums to its total.
 
 Coefficients are signed (y * alpha in a classifier), and lower <= 0 <= upper.
 """
@@ -12,7 +12,15 @@ from enum import IntEnum
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.optimality import Variables
+from mercer._loops.feasibility import make_feasible
+from mercer._loops.optimality import REPORT_WIDTH, Variables
+
+
+@dataclass(frozen=True)
+class Solutions:
+    coef: Floats  # (channels, variables); only Crammer-Singer has more than one channel
+    scores: Floats  # coef @ K, exact wherever it has a say in the certificate
+    reports: Floats  # a row for each problem; `mercer._loops.optimality` names the columns
 
 
 @dataclass(frozen=True)
@@ -24,9 +32,8 @@ class Problems:
     linear: Floats
     lower: Floats
     upper: Floats
-    start: Floats  # feasible
-    group: Array  # uint8, 0 or 1
-    groups: int = 1
+    group: Array  # uint8
+    totals: Floats  # (problems, groups), with one or two groups
     epsilon: float = 0.0
 
     def __len__(self) -> int:
@@ -35,19 +42,20 @@ class Problems:
     def span(self, problem: int) -> slice:
         return slice(self.bounds[problem], self.bounds[problem + 1])
 
+    def owners(self) -> Indices:
+        """Return the problem of each variable."""
+        return np.repeat(np.arange(len(self)), np.diff(self.bounds))
+
     def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
         return Variables(
-            coef[span], self.lower[span], self.upper[span], self.group[span], self.epsilon
+            coef[0, span], self.lower[span], self.upper[span], self.group[span], self.epsilon
         )
 
-
-def single(
-    samples: Indices, linear: Floats, lower: Floats, upper: Floats, epsilon: float = 0.0
-) -> Problems:
-    """Return one problem whose coefficients sum to zero."""
-    size = samples.size
-    start, group = np.zeros(size), np.zeros(size, np.uint8)
-    return Problems(np.array([0, size]), samples, linear, lower, upper, start, group, 1, epsilon)
+    def start_near(self, guess: Floats) -> Solutions:
+        """Return a feasible point near the guess, for the solver to improve in place."""
+        coef = np.array(guess, order="C")
+        make_feasible(self.variables(coef), self.bounds, self.totals)
+        return Solutions(coef, np.zeros_like(coef), np.zeros((len(self), REPORT_WIDTH)))
 
 
 class Outcome(IntEnum):
@@ -55,9 +63,4 @@ class Outcome(IntEnum):
     MAX_ITER = 1
     MAX_TIME = 2
     STALLED = 3
-
-
-@dataclass(frozen=True)
-class Solutions:
-    coef: Floats  # laid out as the problems' variables
-    reports: Floats  # a row for each problem; `mercer._loops.optimality` names the columns
+    NO_MARGIN = 4

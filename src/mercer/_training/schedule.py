@@ -1,18 +1,22 @@
 """Share the Gram source, the memory and the threads among the problems of one fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from mercer._arrays import Indices, padded
+from mercer._arrays import Indices, Mask, padded
 from mercer._embedding.base import Embedding
 from mercer._embedding.stored import StoredEmbedding
 from mercer._embedding.tiling import whole_block
 from mercer._gram.source import Gram
+from mercer._gram.views import is_worth_caching
 from mercer._loops.batch import FINISHED_EXACTLY
-from mercer._solver.solve import is_small
+from mercer._solver.budget import Budget
+from mercer._solver.solve import Solver, is_small
 from mercer._threads import Threads
+from mercer._training.formulations.base import Formulation
 
 Result = TypeVar("Result")
 
@@ -21,26 +25,56 @@ BATCH_VARIABLES = 2**16
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
 
 
-def open_gram(embedding: Embedding, sizes: Indices, memory: int, threads: Threads) -> Gram:
-    """Return the Gram source for problems of these sizes, storing it if they are small but slow."""
-    quick = is_small(sizes, embedding.row_source()).all()
-    if not quick and sizes.max() <= FINISHED_EXACTLY and 8 * embedding.size**2 <= memory:
-        matrix = np.ascontiguousarray(whole_block(embedding, embedding, threads))
-        embedding = StoredEmbedding(matrix, np.arange(embedding.size))
-    return Gram(embedding, threads, memory // min(sizes.size, SHARES))
+class Schedule:
+    """Cuts a formulation's problems into batches, each of which gets one solver."""
+
+    def __init__(
+        self, embedding: Embedding, formulation: Formulation, memory: int, threads: Threads
+    ) -> None:
+        sizes = self._sizes = formulation.sizes
+        self._memory, self._small = memory, is_small(sizes, embedding.row_source())
+        if (
+            not self._small.all()
+            and sizes.max() <= FINISHED_EXACTLY
+            and 8 * embedding.size**2 <= memory
+        ):
+            matrix = np.ascontiguousarray(whole_block(embedding, embedding, threads))
+            embedding = StoredEmbedding(matrix, np.arange(embedding.size))
+            self._small = is_small(sizes, embedding.row_source())
+        self.gram = Gram(embedding, threads, memory)
+        self._together = (
+            formulation.shares_rows
+            and not self._small.any()
+            and is_worth_caching(self.gram, embedding.rough or embedding, int(sizes[0]))
+        )
+        if not self._together:
+            self.gram = replace(self.gram, memory=memory // min(sizes.size, SHARES))
+
+    def run(
+        self, task: Callable[[Indices, Solver], Result], budget: Budget, repeated: bool = False
+    ) -> list[Result]:
+        """Run the task on each batch's problem numbers. `repeated` says it solves each many times."""
+
+        def run_batch(numbers: Indices) -> Result:
+            with self.gram.workspace() as workspace:
+                return task(numbers, Solver(self.gram, budget, workspace))
+
+        # A solver keeps the rows of its last problem only, so one that is repeated goes alone.
+        grouped = self._small & (self._sizes <= FINISHED_EXACTLY) if repeated else self._small
+        batches = (
+            [np.arange(self._sizes.size)] if self._together else _batches(self._sizes, grouped)
+        )
+        need = min(self.gram.memory, 8 * padded(int(self._sizes.max()) + 1) ** 2)
+        return self.gram.threads.map(run_batch, batches, max(self._memory // max(need, 1), 1))
 
 
-def in_batches(
-    task: Callable[[Indices], Result], sizes: Indices, gram: Gram, memory: int
-) -> list[Result]:
-    """Run the task on the problems' numbers: large ones alone and first, small ones together."""
-    small = is_small(sizes, gram.exact.row_source())
+def _batches(sizes: Indices, grouped: Mask) -> list[Indices]:
+    """Put the largest problems first, so that the threads end together."""
     order = np.argsort(-sizes, kind="stable")
-    batches = [order[i : i + 1] for i in np.flatnonzero(~small[order])]
-    if (rest := order[small[order]]).size:
+    batches = [order[i : i + 1] for i in np.flatnonzero(~grouped[order])]
+    if (rest := order[grouped[order]]).size:
         work = np.cumsum(sizes[rest] * (sizes[rest] + 200.0))
         count = max(min(work[-1] // BATCH_WORK, 32), sizes[rest].sum() // BATCH_VARIABLES, 1)
         cuts = np.unique(np.searchsorted(work, work[-1] * np.arange(1, count) / count))
         batches += np.split(rest, cuts[cuts > 0])
-    need = min(gram.memory, 8 * padded(int(sizes.max()) + 1) ** 2)
-    return gram.threads.map(task, batches, limit=max(memory // max(need, 1), 1))
+    return batches

@@ -1,0 +1,54 @@
+"""Turn a guess at the coefficients into a feasible start."""
+
+import numpy as np
+
+from mercer._arrays import EPSILON, Floats, Indices
+from mercer._loops.jit import compiled, helper
+from mercer._loops.optimality import Variables, advanced, is_free
+
+
+@helper
+def _shift(variables: Variables, span: range, group: int, need: float, slack: float) -> None:
+    """Add `need` to a group's sum, leaving as many variables as possible where they are."""
+    coef = variables.coef
+    stops = variables.upper if need > 0 else variables.lower
+    room = 0.0
+    for i in span:
+        if variables.group[i] == group and is_free(variables, i):
+            room += (0.0 if coef[i] * need < 0 else stops[i]) - coef[i]
+    share = min(need / room, 1.0) if room else 0.0
+    # The free variables share it. Then others go to zero one by one, and last to their bounds.
+    for stage in range(3):
+        for i in span:
+            if variables.group[i] != group or abs(need) <= slack:
+                continue
+            stop = 0.0 if coef[i] * need < 0 and stage < 2 else stops[i]
+            if stage == 0 and is_free(variables, i):
+                step = share * (stop - coef[i])
+            elif stage == 2 or (stage == 1 and coef[i] * need < 0):
+                step = need if abs(need) < abs(stop - coef[i]) - slack else stop - coef[i]
+            else:
+                continue
+            old, coef[i] = coef[i], advanced(coef[i], step, stop)
+            left = need - (coef[i] - old)
+            need = left if left * need > 0 else 0.0
+
+
+@compiled
+def make_feasible(variables: Variables, bounds: Indices, totals: Floats) -> None:
+    """Clip to the box, and bring each problem's groups to their totals."""
+    coef = variables.coef
+    for problem in range(totals.shape[0]):
+        span = range(bounds[problem], bounds[problem + 1])
+        for group in range(totals.shape[1]):
+            need = totals[problem, group]
+            size = abs(need)
+            for i in span:
+                if variables.group[i] == group:
+                    # A bound that was scaled with its coefficient may differ from it by a rounding.
+                    stop = variables.upper[i] if coef[i] > 0 else variables.lower[i]
+                    coef[i] = advanced(0.0, coef[i], stop)
+                    need, size = need - coef[i], size + abs(coef[i])
+            slack = EPSILON * size * (4 + np.sqrt(len(span)))
+            if abs(need) > slack:
+                _shift(variables, span, group, need, slack)

@@ -1,0 +1,168 @@
+"""The Crammer-Singer dual, in which a row's coefficients for all classes move together.
+
+maximise    sum_i coef[y_i, i] - sum_m coef[m].K.coef[m] / 2
+subject to  sum_m coef[m, i] = 0,  coef[y_i, i] <= cost_i,  and the others <= 0.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
+from mercer._loops.jit import allocating, compiled, helper, inlined
+from mercer._loops.lanes import accumulate, lane_count, load
+from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
+
+
+class Rows(NamedTuple):
+    coef: Floats  # (classes, rows)
+    labels: Indices
+    costs: Floats
+
+
+@inlined
+def _ceiling(rows: Rows, m: int, i: int) -> float:
+    return float(rows.costs[i]) if m == rows.labels[i] else 0.0
+
+
+@helper
+def _violation(rows: Rows, scores: Floats, i: int) -> tuple[float, int]:
+    """Return the best slope from one class to another, and how many classes can rise."""
+    most, least, runner_up, rising = -np.inf, np.inf, np.inf, 0
+    for m in range(scores.shape[0]):
+        slope = (m == rows.labels[i]) - scores[m, i]
+        if rows.coef[m, i] < _ceiling(rows, m, i):
+            most, rising = max(most, slope), rising + 1
+        least, runner_up = min(least, slope), min(runner_up, max(least, slope))
+    return most - (runner_up if rising == 1 and most == least else least), rising
+
+
+@compiled
+def survey_rows(
+    rows: Rows, scores: Floats, chosen: Indices, violations: Floats, free: Mask
+) -> None:
+    for position, i in enumerate(chosen):
+        violations[position], rising = _violation(rows, scores, i)
+        free[position] = rising > 1
+
+
+@helper
+def _set(rows: Rows, scores: Floats, matrix: Array, m: int, i: int, value: float) -> int:
+    """Change one coefficient and the block's scores. Return whether it did change."""
+    change, width = value - rows.coef[m, i], matrix.shape[1]
+    if change == 0:
+        return 0
+    rows.coef[m, i] = value
+    for at in range(0, width, lane_count(matrix)):
+        accumulate(scores, m * width + at, load(matrix, i * width + at), change)
+    return 1
+
+
+@helper
+def _close_row(rows: Rows, scores: Floats, matrix: Array, last: int, i: int) -> int:
+    """Give class `last` the coefficient that makes the row sum to zero."""
+    total = 0.0
+    for m in range(scores.shape[0]):
+        total += rows.coef[m, i] if m != last else 0.0
+    return _set(rows, scores, matrix, last, i, min(-total, _ceiling(rows, last, i)))
+
+
+@helper
+def _step_row(rows: Rows, scores: Floats, matrix: Array, i: int, gap: float, room: Floats) -> int:
+    """Solve for row i alone, and return how many of its coefficients moved.
+
+    The answer is ceiling - max(room + level, 0), at the level that makes it sum to zero.
+    """
+    classes, cost = scores.shape[0], rows.costs[i]
+    curvature = max(matrix[i, i], 1e-6 * gap / cost)  # a flat row still gets a finite step
+    for m in range(classes):
+        wish = rows.coef[m, i] + ((m == rows.labels[i]) - scores[m, i]) / curvature
+        room[m] = _ceiling(rows, m, i) - wish
+    # Each pass drops the classes that stay at their ceilings: the threshold without the sort.
+    level, below = np.inf, classes + 1
+    while True:
+        total, count = 0.0, 0
+        for m in range(classes):
+            if room[m] + level > 0:
+                total, count = total + room[m], count + 1
+        if count >= below or count == 0:
+            break
+        level, below = (cost - total) / count, count
+    widest, moved = 0, 0
+    for m in range(classes):
+        widest = m if room[m] > room[widest] else widest
+    for m in range(classes):
+        if m != widest:
+            slack = room[m] + level
+            value = _ceiling(rows, m, i) - (slack if slack > 4 * EPSILON * abs(level) else 0.0)
+            moved += _set(rows, scores, matrix, m, i, value)
+    return moved + _close_row(rows, scores, matrix, widest, i)
+
+
+@allocating
+def _newton(rows: Rows, scores: Floats, matrix: Array, size: int, allowance: float) -> float:
+    face, a, groups = empty_face(size), 0, 0
+    for i in range(rows.labels.size):
+        if _violation(rows, scores, i)[1] < 2:
+            continue
+        for m in range(scores.shape[0]):
+            if rows.coef[m, i] < _ceiling(rows, m, i):
+                face.row[a], face.col[a], face.channel[a], face.group[a] = i, i, m, groups
+                face.coef[a], face.slope[a] = rows.coef[m, i], (m == rows.labels[i]) - scores[m, i]
+                face.floor[a], face.ceiling[a] = -np.inf, _ceiling(rows, m, i)
+                a += 1
+        groups += 1
+    work = newton_step(matrix, face, groups, allowance)
+    first = 0
+    while first < size:  # the coefficient with the most room takes up a row's rounding errors
+        end, widest, i = first, first, face.row[first]
+        while end < size and face.row[end] == i:
+            if face.ceiling[end] - face.coef[end] > face.ceiling[widest] - face.coef[widest]:
+                widest = end
+            end += 1
+        for a in range(first, end):
+            if a != widest:
+                _set(rows, scores, matrix, face.channel[a], i, face.coef[a])
+        _close_row(rows, scores, matrix, face.channel[widest], i)
+        first = end
+    return work
+
+
+@compiled
+def solve_rows(
+    rows: Rows, scores: Floats, matrix: Array, tol: float, max_steps: float, max_work: float
+) -> tuple[int, bool]:
+    """Sweep over the rows that violate most. Return the steps taken, and whether all is within tol.
+
+    `scores` is (classes, padded rows). As in the usual block, a Newton step is taken whenever the
+    sweeps have cost as much as one.
+    """
+    classes, width = scores.shape
+    room, steps, sweeps, work, last_newton, gap = np.empty(classes), 0, 0, 0.0, 0.0, np.inf
+    while steps < max_steps and work < max_work:
+        threshold, gap, size, groups = max(tol, gap / 4), 0.0, 0, 0
+        for i in range(rows.labels.size):
+            violation, rising = _violation(rows, scores, i)
+            gap, size, groups = (
+                max(gap, violation),
+                size + rising * (rising > 1),
+                groups + (rising > 1),
+            )
+            if violation > threshold and steps < max_steps:
+                work += (
+                    8 * classes + _step_row(rows, scores, matrix, i, violation, room) * width / 6
+                )
+                steps += 1
+        if gap <= tol:
+            return steps, True
+        work, sweeps = work + 2 * classes * rows.labels.size, sweeps + 1
+        cost = newton_work(size, groups, width)
+        if sweeps > 10 and size <= LARGEST_FACE and work - last_newton > cost and steps < max_steps:
+            size = 0
+            for i in range(rows.labels.size):  # the sweep has changed the count
+                rising = _violation(rows, scores, i)[1]
+                size += rising * (rising > 1)
+            if size:
+                work += cost + _newton(rows, scores, matrix, size, 2 * (work - last_newton))
+            steps, sweeps, last_newton = steps + 1, 0, work
+    return steps, False

@@ -1,0 +1,54 @@
+"""Turn the functions' values, (functions, rows), into probabilities, (rows, classes)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from mercer._arrays import Floats
+from mercer._model.voting import class_pairs
+
+CLOSEST_TO_CERTAIN = 1e-7  # LIBSVM's limit on a pair's probability
+
+
+@dataclass(frozen=True, eq=False)
+class PairwiseSigmoids:
+    """P(first | first or second) = 1 / (1 + exp(-(slope f + shift))) for each pair, then coupled."""
+
+    slopes: Floats
+    shifts: Floats
+
+    def probabilities(self, values: Floats) -> Floats:
+        chances = special.expit(self.slopes[:, None] * values + self.shifts[:, None]).T
+        chances = chances.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
+        return np.hstack([chances, 1 - chances]) if len(values) == 1 else _couple(chances)
+
+
+def _couple(chances: Floats) -> Floats:
+    """Minimise sum_ij (r_ji p_i - r_ij p_j)^2 with sum(p) = 1, after Wu, Lin and Weng (2004)."""
+    classes = math.isqrt(2 * chances.shape[1]) + 1
+    (first, second), diagonal = class_pairs(classes), np.arange(classes)
+    r = np.zeros((len(chances), classes, classes))
+    r[:, first, second], r[:, second, first] = chances, 1 - chances
+    quadratic = -r * r.transpose(0, 2, 1)
+    quadratic[:, diagonal, diagonal] = (r * r).sum(axis=1)
+    # Adding 1 1' changes nothing where sum(p) is fixed, and makes the matrix definite.
+    p: Floats = np.linalg.solve(quadratic + 1, np.ones((classes, 1)))[..., 0].clip(1e-16)
+    p /= p.sum(axis=1, keepdims=True)
+    return p
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    """P(class) is proportional to exp(slope f + shift), for one function f a class."""
+
+    slope: float
+    shifts: Floats
+
+    def probabilities(self, values: Floats) -> Floats:
+        p: Floats = special.softmax(self.slope * values.T + self.shifts, axis=1)
+        return p.clip(1e-300)  # keeps the logarithm finite
+
+
+Calibration = PairwiseSigmoids | Softmax

@@ -1,0 +1,1 @@
+"""Each machine as a dual problem."""

@@ -1,0 +1,47 @@
+"""Which rows stand on the two sides of each two-class problem."""
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Mask
+from mercer._model.voting import class_pairs
+
+
+def by_class(labels: Indices, included: Mask) -> Indices:
+    """Return the included rows, grouped by class."""
+    rows = np.flatnonzero(included)
+    return rows[np.argsort(labels[rows], kind="stable")]
+
+
+class Pairs:
+    """Every pair of classes, each with its first class on the positive side."""
+
+    def __init__(self, labels: Indices, classes: int, rows: Indices) -> None:
+        self._rows, self._counts = rows, np.bincount(labels[rows], minlength=classes)
+        self._starts = np.cumsum(self._counts) - self._counts
+        self.first, self.second = class_pairs(classes)
+        self.sizes: Indices = self._counts[self.first] + self._counts[self.second]
+
+    def members(self, numbers: Indices) -> tuple[Indices, Indices, Floats]:
+        """Return these problems' bounds, rows and signs, laid end to end."""
+        sides = np.empty(2 * numbers.size, np.intp)
+        sides[::2], sides[1::2] = self.first[numbers], self.second[numbers]
+        lengths = self._counts[sides]
+        ends = np.concatenate([[0], np.cumsum(lengths)])
+        places = np.arange(ends[-1]) + np.repeat(self._starts[sides] - ends[:-1], lengths)
+        signs = np.repeat(1.0 - 2 * (np.arange(sides.size) & 1), lengths)
+        return ends[::2].copy(), self._rows[places], signs
+
+
+class Rest:
+    """Each class, on the positive side, against all the others."""
+
+    def __init__(self, labels: Indices, classes: int, rows: Indices) -> None:
+        self.labels, self._rows, self.sizes = labels, rows, np.full(classes, rows.size)
+
+    def members(self, numbers: Indices) -> tuple[Indices, Indices, Floats]:
+        signs = np.where(self.labels[self._rows] == numbers[:, None], 1.0, -1.0).ravel()
+        return (
+            np.arange(numbers.size + 1) * self._rows.size,
+            np.tile(self._rows, numbers.size),
+            signs,
+        )
