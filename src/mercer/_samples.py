@@ -15,8 +15,10 @@ def count(X: Samples) -> int:
 
 
 def take(X: Samples, rows: Indices | slice) -> Samples:
-    if isinstance(X, np.ndarray) or sparse.issparse(X):
+    if isinstance(X, np.ndarray):
         return X[rows]
+    if sparse.issparse(X):
+        return X.tocsr()[rows]
     if isinstance(X, list | tuple):
         return X[rows] if isinstance(rows, slice) else [X[row] for row in rows.tolist()]
     return _safe_indexing(X, rows)

@@ -34,6 +34,7 @@ def test_kernels_of_every_form():
     assert check_mercer(lambda A, B: A.astype("f4") @ B.T.astype("f4"), X)
     assert check_mercer(Spectrum(2), ["abc", "", "bcd"])
     assert check_mercer(sparse.eye_array(3))
+    assert check_mercer(RBF(), sparse.coo_matrix(X), max_samples=9)
     assert check_mercer(np.zeros((2, 2)))
     assert not check_mercer(cdist, X)
 
@@ -89,7 +90,8 @@ def test_the_repair_is_highams_nearest_matrix(seed, size):
     ("call", "message"),
     [
         (lambda: check_mercer(Linear()), "needs the samples X"),
-        (lambda: check_mercer(Linear, X), r"as in Linear\(\)"),
+        (lambda: check_mercer(Linear, X), "a kernel object such as"),
+        (lambda: check_mercer("rbf", X), "a kernel object such as"),
         (lambda: check_mercer(X), "must be square"),
         (lambda: check_mercer(np.eye(2), X), "2 rows, but X has 60"),
         (lambda: check_mercer(Linear(), X[:0]), "0 sample"),

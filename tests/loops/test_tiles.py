@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from mercer._embedding.tiling import product, weights_of, whole_block
 from mercer._threads import Threads
-from mercer.kernels import RBF, Linear, Polynomial, Sigmoid
+from mercer.kernels import RBF, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 
 FORMULAS = [
     (Linear(), lambda X, Y: X @ Y.T),
@@ -18,6 +18,10 @@ FORMULAS = [
     (Polynomial(0), lambda X, Y: np.ones((len(X), len(Y)))),
     (Sigmoid(0.3, -0.5), lambda X, Y: np.tanh(0.3 * X @ Y.T - 0.5)),
     (RBF(0.05), lambda X, Y: np.exp(-0.05 * cdist(X, Y, "sqeuclidean"))),
+]
+FLOAT64_ONLY = [
+    (Laplacian(0.02), lambda X, Y: np.exp(-0.02 * cdist(X, Y, "cityblock"))),
+    (Exponential(5), lambda X, Y: np.exp(X @ Y.T / 25)),
 ]
 
 
@@ -32,7 +36,7 @@ def point_sets(draw):
 forms = st.sampled_from([np.asarray, sparse.csr_array])
 
 
-@pytest.mark.parametrize(("kernel", "formula"), FORMULAS)
+@pytest.mark.parametrize(("kernel", "formula"), FORMULAS + FLOAT64_ONLY)
 @given(points=point_sets(), left=forms, right=forms)
 def test_blocks_and_products_follow_the_formula(kernel, formula, points, left, right):
     X, Y = points

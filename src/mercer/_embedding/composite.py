@@ -191,6 +191,15 @@ class PowerEmbedding(Embedding):
     def _diagonal(self) -> Floats:
         return self._raise(self.inner.diagonal.copy())
 
+    def _rough(self) -> Embedding | None:
+        rough = self.inner.rough
+        if rough is None or self.inner.peak > 1 or self.exponent * rough.error.max() > 1:
+            return None
+        twin = PowerEmbedding(SumEmbedding.of(rough), self.exponent)  # float64 tiles
+        # For |a| <= 1 the error is at most (1 + e_i + e_j)^n - 1, which is convex in the sum.
+        twin.error = np.expm1(2 * self.exponent * rough.error) / 2
+        return twin
+
     def _raise(self, values: Floats) -> Floats:
         """Raise in place by repeated squaring, which is many times faster than pow."""
         base = values.copy()

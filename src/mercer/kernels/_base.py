@@ -191,7 +191,7 @@ class Kernel:
         if type(self).feature_map is not Kernel.feature_map:
             return _maps.given(self.feature_map(X), self)
         raise NoFeatureMapError(
-            f"{self} has no finite feature map: its space is infinite, or is not known. "
+            f"{self} has no finite feature map to offer: its space is infinite, or not known in advance. "
             "MercerExpansion(kernel, n_components) estimates the leading features from a sample."
         )
 

@@ -134,8 +134,9 @@ class Precomputed(Kernel):
     """The kernel of `kernel="precomputed"`: each sample is its row of values against the training set."""
 
     def _embed(self, X: Samples) -> Embedding:
-        if X.ndim == 1:  # the column numbers that `_support` returned
+        if np.ndim(X) == 1:  # the column numbers that `_support` returned
             return StoredEmbedding(np.zeros((0, 0)), X)
+        X = as_numbers(X.toarray() if sparse.issparse(X) else X, self)
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "

@@ -118,6 +118,9 @@ def check_mercer(
     """
     if rtol is not None and not (is_number(rtol) and rtol >= 0):
         raise refuse("check_mercer", "rtol", "None or a number >= 0", rtol)
+    if isinstance(kernel, str | type):
+        allowed = "a kernel object such as RBF(), a block function or a Gram matrix"
+        raise refuse("check_mercer", "kernel", allowed, kernel)
     if X is None and (callable(kernel) or feature_map is not None):
         raise ValueError("check_mercer needs the samples X to apply a kernel or a feature map to.")
     if callable(kernel):
@@ -200,8 +203,6 @@ def sample_rows(size: int, max_samples: int, random_state: Any, owner: object) -
 
 
 def _gram_of(kernel: Any, X: Samples) -> Array:
-    if isinstance(kernel, type):
-        raise refuse("check_mercer", "kernel", f"an instance, as in {kernel.__name__}()", kernel)
     kernel = kernel if isinstance(kernel, Kernel) else BlockFunction(kernel)
     gram: Array = kernel(X)
     if isinstance(kernel, BlockFunction):  # a tile is always float64, whatever computed it

@@ -1,5 +1,6 @@
 """Functions in a kernel's reproducing kernel Hilbert space."""
 
+import copy
 import math
 from functools import cached_property
 from numbers import Real
@@ -47,7 +48,7 @@ class RKHSFunction:
 
     @classmethod
     def _section(cls, kernel: Kernel, x: Any) -> "RKHSFunction":
-        points = _alone(kernel, x)
+        points = copy.copy(_alone(kernel, x))  # x is often a view of a larger array
         if count(points) != 1:
             raise ValueError(f"A section is taken at one sample, but got {count(points)}.")
         return cls(kernel, points, [1.0])
