@@ -167,11 +167,11 @@ class CellReader:
         """Return the values, NaN where empty. `unit` is the one seen in training, if known."""
         if is_numeric(column):
             values = np.array(column.to_numpy(np.float64, na_value=np.nan))
-            for marker in self.missing or ():
-                values[values == read_number(marker).point] = np.nan
         else:
             cells = self.distinct(column, valued=True)
             values = self._numbers(column, cells, unit)[cells.codes]
+        for marker in self.missing or ():  # -999 stands for -999.0 too
+            values[values == read_number(marker).point] = np.nan
         if np.isinf(values).any():
             raise self._refusal(column, int(np.isinf(values).argmax()), "a finite number")
         return values
@@ -243,6 +243,10 @@ class CellReader:
 
 def is_numeric(column: Any) -> bool:
     return bool(types.is_numeric_dtype(column) and not types.is_complex_dtype(column))
+
+
+def are_whole(values: Any) -> bool:
+    return bool(((values % 1 == 0) & (np.abs(values) < 2**53)).all())
 
 
 def is_dated(column: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,12 @@ def loose_key(text: str) -> str | float:
     """What 'TRUE' shares with 'True', and '007' with '7.0'."""
     value, _, unit = read_number(text)
     return value if abs(value) < 2**53 and not unit and not math.isnan(value) else text.casefold()
+
+
+def mention_filled(counts: Mapping[str, int]) -> None:
+    if names := [name for name, count in counts.items() if count]:
+        cells = counted(sum(counts.values()), "empty cell")
+        notice(f"Filled {cells} in {listed(names)} with the median of the training rows.")
 
 
 class Lookup:
@@ -90,6 +96,9 @@ class Encoder:
                 f"such as {listed(self._examples[name])}. These match none of the known ones."
             )
 
+    def report_filled(self) -> None:
+        mention_filled(self.filled)
+
     def _read(self, column: Column, cells: Any) -> Any:
         if isinstance(column, CategoryColumn):
             return self._positions(column.name, cells)
@@ -101,6 +110,9 @@ class Encoder:
 
     def _scaled(self, column: NumberColumn | DateColumn, cells: Any, values: Floats) -> Floats:
         if (empty := np.isnan(values)).any():
+            if math.isnan(column.fill):
+                where = place(cells, int(empty.argmax()))
+                raise DataError(f"{where} is empty, and this model has no value to fill it with.")
             self.filled[column.name] += int(empty.sum())
         with np.errstate(over="ignore"):
             scaled = (np.where(empty, column.fill, values) - column.mean) / column.scale

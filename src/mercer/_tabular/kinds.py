@@ -43,7 +43,8 @@ def kind_of(column: Any, reader: CellReader) -> str:
         return "category" if reader.distinct(column).present.any() else "number"
     if all(text.lower() in TRUTH for text in cells.texts if text):
         return "number"
-    sample = cells.texts[:: len(cells.texts) // _SAMPLE + 1]
+    texts = [text for text in cells.texts if text]
+    sample = texts[:: len(texts) // _SAMPLE + 1]
     if numbers_in(sample).readable.mean() > 0.2:
         found = numbers_in(cells.texts)
         unit = found.usual_unit(cells.counts)

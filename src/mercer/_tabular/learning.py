@@ -1,7 +1,8 @@
 """Learn each column's preprocessing from the training rows."""
 
+import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from mercer._tabular.kinds import is_prose, numbers_identify, texts_identify
 from mercer._tabular.messages import DataError, kind_option, listed, notice
 
 MAX_CATEGORIES = 100_000
+USED = ("number", "date", "category", "text")
+Scaling = Literal["standard", "largest", "none"]
 
 ASKED, EMPTY, CONSTANT = "left out on request", "it is empty", "it has one value"
 IDENTIFIER, PROSE = "its values look like identifiers", "it is free text"
@@ -29,28 +32,27 @@ def learn_columns(
     reader: CellReader,
     given: Mapping[str, str],
     input_kind: str,
-    scaled: bool,
+    scaling: Scaling,
 ) -> Learnt:
     """Describe the columns of a typed table, for a kernel that takes `input_kind`."""
-    verdicts = {name: _verdict(table[name], reader, given.get(name)) for name in table}
+    verdicts = {name: verdict_on(table[name], reader, given.get(name)) for name in table}
     if input_kind == "strings":
         verdicts = _only_text(table, reader, verdicts, given)
     elif input_kind == "objects":
         verdicts = {name: "text" if v == PROSE else v for name, v in verdicts.items()}
     elif texts := [name for name, verdict in verdicts.items() if verdict == "text"]:
         raise DataError(f"Column {texts[0]!r} is text, which needs a string kernel.")
-    kinds = ("number", "date", "category", "text")
-    if not any(verdict in kinds for verdict in verdicts.values()):
+    if not any(verdict in USED for verdict in verdicts.values()):
         # With nothing else to go by, 1, 2, 3, ... is the x of a curve and not a row number.
         verdicts |= {
             n: "number" for n in table if verdicts[n] == IDENTIFIER and is_numeric(table[n])
         }
-    ignored = {name: verdict for name, verdict in verdicts.items() if verdict not in kinds}
+    ignored = {name: verdict for name, verdict in verdicts.items() if verdict not in USED}
     if len(ignored) == len(verdicts):
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:8])
         raise DataError(f"No column is left to learn from{reasons and f' ({reasons})'}.")
     columns = tuple(
-        _learn(table[name], verdict, weights, reader, scaled)
+        _learn(table[name], verdict, weights, reader, scaling)
         for name, verdict in verdicts.items()
         if name not in ignored
     )
@@ -73,13 +75,14 @@ def report_ignored(table: Any, ignored: Mapping[str, str]) -> None:
 
 def moments(values: Floats, weights: Floats) -> tuple[float, float]:
     """Return the mean and the standard deviation, or 1 in its place where nothing varies."""
-    size = float(np.abs(values).max()) or 1.0  # dividing by it keeps the squares finite
+    # Dividing by a power of two is exact, and keeps the squares finite.
+    size = math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
     mean = float(np.average(values / size, weights=weights))
     spread = float(np.sqrt(np.average((values / size - mean) ** 2, weights=weights)))
     return mean * size, spread * size if spread > 4 * EPSILON else 1.0
 
 
-def _verdict(column: Any, reader: CellReader, given: str | None) -> str:
+def verdict_on(column: Any, reader: CellReader, given: str | None) -> str:
     """Return the column's kind, or the reason to set it aside."""
     if given == "ignore":
         return ASKED
@@ -121,7 +124,7 @@ def _only_text(
     }
 
 
-def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaled: bool) -> Column:
+def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaling: Scaling) -> Column:
     name = str(column.name)
     if kind == "text":
         return TextColumn(name)
@@ -132,20 +135,24 @@ def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaled: 
                 f"Column {name!r} has {len(categories):,} categories, and the limit is "
                 f"{MAX_CATEGORIES:,}. Leave it out with {kind_option(name, 'ignore')}."
             )
-        _mention_near_twins(name, categories)
+        mention_near_twins(name, categories)
         return CategoryColumn(name, tuple(categories))
     values = reader.dates(column) if kind == "date" else column.to_numpy(float)
     known = ~np.isnan(values)
     fill = float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
     # Scaling a rare 0-or-1 flag would let it outweigh every other column.
-    as_is = not scaled or (kind == "number" and np.isin(values[known], (0, 1)).all())
-    mean, scale = (0.0, 1.0) if as_is else moments(np.where(known, values, fill), weights)
+    if scaling == "none" or (kind == "number" and np.isin(values[known], (0, 1)).all()):
+        mean, scale = 0.0, 1.0
+    elif scaling == "largest":
+        mean, scale = 0.0, float(np.abs(values[known]).max()) or 1.0
+    else:
+        mean, scale = moments(np.where(known, values, fill), weights)
     if kind == "date":
         return DateColumn(name, fill, mean, scale, reader.date_order or reader.orders.get(name, ""))
     return NumberColumn(name, fill, mean, scale, reader.units.get(name, ""))
 
 
-def _mention_near_twins(name: str, categories: list[str]) -> None:
+def mention_near_twins(name: str, categories: list[str]) -> None:
     first: dict[str, str] = {}
     for category in categories:
         if len(category) > 1 and first.setdefault(category.casefold(), category) != category:

@@ -20,11 +20,11 @@ from mercer._tabular.cells import CellReader, is_numeric, text_of
 from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
 from mercer._tabular.encoding import Encoder
 from mercer._tabular.kinds import given_kinds, typed
-from mercer._tabular.learning import TARGET, learn_columns, moments, report_ignored
+from mercer._tabular.learning import TARGET, Scaling, learn_columns, moments, report_ignored
 from mercer._tabular.messages import DataError, place
 from mercer._tabular.names import as_table
 from mercer._training.certificate import Certificate
-from mercer.kernels import Precomputed
+from mercer.kernels import Chi2, Intersection, Precomputed, Tanimoto
 
 MAX_CLASSES = 2000
 
@@ -164,10 +164,8 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if is_regressor(self.estimator) and self.scale:
             self.target_ = Target(name, *moments(y, weights))
             return X, (y - self.target_.mean) / self.target_.scale
-        if is_classifier(self.estimator) and (classes := len(pd.unique(y))) > MAX_CLASSES:
-            raise DataError(
-                f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}."
-            )
+        if is_classifier(self.estimator):
+            check_class_count(len(pd.unique(y)))
         return X, y
 
     def _learn(self, table: Any, y: Any, weights: Floats, reader: CellReader) -> Samples:
@@ -177,7 +175,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         table = typed(table, reader, given)
         used = weights > 0
         self.columns_, self.ignored_ = learn_columns(
-            table[used], weights[used], reader, given, self._input_kind, self.scale
+            table[used], weights[used], reader, given, self._input_kind, self._scaling
         )
         self.ignored_ |= {name: TARGET} if leaked else {}
         report_ignored(table, self.ignored_)
@@ -213,6 +211,13 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def _input_kind(self) -> str:
         return getattr(getattr(self.estimator, "kernel", None), "input_kind", "numbers")
 
+    @property
+    def _scaling(self) -> Scaling:
+        """Kernels that compare amounts need zero to stay zero, and no value to turn negative."""
+        parts = self.estimator.get_params().values()
+        amounts = any(isinstance(part, Chi2 | Intersection | Tanimoto) for part in parts)
+        return "none" if not self.scale else "largest" if amounts else "standard"
+
     def _check_parameters(self) -> None:
         if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
             raise refuse(self, "estimator", "an estimator, such as SVC()", self.estimator)
@@ -228,6 +233,11 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         tags = copy.deepcopy(get_tags(self.estimator))
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def check_class_count(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise DataError(f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
 def _as_column(y: Any, size: int) -> Any:

@@ -46,8 +46,10 @@ def read_number(text: str) -> Reading:
             return NO_NUMBER  # folding would turn 10² into 102
         text = unicodedata.normalize("NFKC", text).replace("−", "-").replace("–", "-")
     if not (cell := _CELL.fullmatch(text)):
-        infinite = text.lstrip("+-").lower() in ("inf", "infinity", "∞")
-        return Reading(math.inf, math.inf, "") if infinite else NO_NUMBER
+        if text.lstrip("+-").lower() not in ("inf", "infinity", "∞"):
+            return NO_NUMBER
+        value = -math.inf if text[0] == "-" else math.inf
+        return Reading(value, value, "")
     signs = [sign for sign in cell.group("open", "sign", "sign2", "minus") if sign]
     if len(signs) > 1 or (cell["before"] and cell["after"]):
         return NO_NUMBER

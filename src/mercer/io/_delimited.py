@@ -1,6 +1,7 @@
 """Split delimited text into records, each with the line on which it starts."""
 
 import csv
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -48,9 +49,9 @@ def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
         return best
     width, share = measure(head, " ", quotes)
     words = [word for line in head[-20:] for word in line.split()[:20]]
-    numbers = sum(read_number(word).point == read_number(word).point for word in words)
+    numbers = sum(not math.isnan(read_number(word).point) for word in words)
     even = width > 1 and share >= 0.9 and len(first.split()) > 1
-    return (" ", width) if even and numbers >= len(words) / 3 else ("", 1)
+    return (" ", width) if even and numbers >= len(words) / 4 else ("", 1)
 
 
 def measure(head: list[str], delimiter: str, quotes: bool) -> tuple[int, float]:

@@ -31,7 +31,7 @@ class Grid:
     def __init__(self, records: Iterator[Record], source: str, unit: str, delimiter: str) -> None:
         self._records, self._unit = records, unit
         self._source, self._delimiter = source, delimiter
-        self._skipped: dict[str, list[int]] = {}  # the first place and the count, by reason
+        self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
     def start(self, header: bool | None, at_top: bool, known: Collection[str]) -> None:
         """Read far enough to set `names` and `has_header`."""
@@ -167,7 +167,8 @@ class Grid:
         return number, (cells + [""] * width)[:width]
 
     def _skip(self, reason: str, number: int, count: int = 1) -> None:
-        self._skipped.setdefault(reason, [number, 0])[1] += count
+        first, before = self._skipped.get(reason, (number, 0))
+        self._skipped[reason] = min(first, number), before + count
 
     def _at(self, number: int) -> str:
         return f"{self._source}, {self._unit} {number}"

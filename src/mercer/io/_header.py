@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import pairwise
 from typing import NamedTuple
 
 from mercer._tabular.cells import MISSING, NO_VALUE, TRUTH, text_of
@@ -107,12 +108,13 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
     others = [at for at in range(min(len(row), _JUDGED[1])) if at not in valued and row[at]]
     if any(row[at] == _cell(other, at) for at in others for other in body):
         return False
+    if not values:
+        return True
     # Names that count up, as in 0,1,2,label or country,2019,2020,2021.
-    numbers = [int(value) for value in values[:10] if re.fullmatch("[0-9]{1,4}", value)]
-    counting = len(numbers) == len(values[:10]) >= 3 - bool(words) and numbers == list(
-        range(numbers[0], numbers[0] + len(numbers))
-    )
-    return counting or not values
+    numbers = [int(value) if re.fullmatch("[0-9]{1,4}", value) else -9 for value in values[:10]]
+    counting = len(numbers) >= 3 - bool(words) and all(b == a + 1 for a, b in pairwise(numbers))
+    fractions = any("." in _cell(body[0], at) for at in valued)
+    return counting and bool(words or others or fractions)
 
 
 def _is_units(row: list[str], body: list[list[str]]) -> bool:

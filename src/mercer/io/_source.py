@@ -124,7 +124,14 @@ class Opened:
             return lzma.open(self._stream)
         if not self.head.startswith(b"PK\x03\x04"):
             return None
-        archive = stack.enter_context(zipfile.ZipFile(self.seekable()))
+        try:
+            return self._member(stack.enter_context(zipfile.ZipFile(self.seekable())))
+        except DataError:
+            raise
+        except (RuntimeError, ValueError, OSError) as error:  # a password, a rare method, or damage
+            raise DataError(f"{self.name} cannot be unpacked: {error}.") from error
+
+    def _member(self, archive: zipfile.ZipFile) -> IO[bytes] | None:
         names = archive.namelist()
         if "xl/workbook.xml" in names:
             self.format = "xlsx"
@@ -133,11 +140,10 @@ class Opened:
             raise DataError(f"{self.name} is an OpenDocument file. Save it as xlsx or CSV.")
         files = [n for n in names if not re.search(r"/$|^__MACOSX/|(^|/)\.DS_Store$", n)]
         if len(files) != 1:
-            raise DataError(f"{self.name} must hold one file, but it holds {listed(files)}.")
-        try:
-            return archive.open(files[0])
-        except RuntimeError as error:  # a password, or a method that Python lacks
-            raise DataError(f"{self.name} cannot be unpacked: {error}.") from error
+            raise DataError(
+                f"{self.name} must hold one file, but it holds {listed(files) or 'none'}."
+            )
+        return archive.open(files[0])
 
     def _encoding(self, given: str | None) -> str:
         if given is not None:

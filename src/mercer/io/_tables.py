@@ -1,7 +1,7 @@
 """Read a file of data in any format, whole or a few thousand rows at a time."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._tabular.cells import CellReader
+from mercer._tabular.cells import CellReader, are_whole
 from mercer._tabular.kinds import given_kinds, typed
 from mercer._tabular.messages import DataError
 from mercer._tabular.names import loose
@@ -48,8 +48,8 @@ class TableFile:
         table.attrs = {"source": self.name}
         return table
 
-    def whole(self) -> Any:
-        if not (parts := list(self.chunks())):
+    def whole(self, chunks: Iterable[Any]) -> Any:
+        if not (parts := list(chunks)):
             raise DataError(f"{self.name} has a header, but no rows of data.")
         table = pd.concat(parts)
         table.attrs = parts[0].attrs
@@ -153,12 +153,8 @@ def read_table(
     with open_data(source, layout, list(kinds or ())) as file:
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")
-        cells = file.whole()
+        cells = file.whole(file.chunks())
     given = given_kinds(kinds, cells)
     table = typed(cells, reader, given).drop(columns=[n for n in given if given[n] == "ignore"])
     whole = [name for name in table if table[name].dtype == float and are_whole(table[name])]
     return table.astype(dict.fromkeys(whole, np.int64))
-
-
-def are_whole(values: Any) -> bool:
-    return bool(((values % 1 == 0) & (np.abs(values) < 2**53)).all())

@@ -1,0 +1,52 @@
+"""The `mercer` command: its entry point, and how it ends when something goes wrong."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from mercer._cli.terminal import as_command, tell
+
+FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status. Only a fault of ours shows a traceback."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        with as_command():
+            status = _run(arguments)
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:  # as in `mercer predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        tell("interrupted", "error")
+        return INTERRUPTED
+    except OSError as error:
+        named = error.filename is not None and error.strerror
+        tell(f"{error.filename}: {error.strerror}" if named else str(error), "error")
+    except MemoryError as error:
+        tell(f"out of memory. {error}", "error")
+    except (ValueError, ModuleNotFoundError) as error:
+        tell(str(error), "error")
+    return FAILED
+
+
+def _run(arguments: list[str]) -> int:
+    import typer
+
+    from mercer._cli.app import app
+
+    command = typer.main.get_command(app)
+    try:
+        # Not command.main(), which would answer Ctrl-C and a closed pipe in its own way.
+        with command.make_context("mercer", arguments or ["--help"]) as context:
+            return int(command.invoke(context) or 0)
+    except typer.Exit as ending:
+        return ending.exit_code
+    except typer.TyperException as error:
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        path = getattr(getattr(error, "ctx", None), "command_path", "mercer")
+        tell(f"{message.rstrip('.')}{'.' * (message[-1:] != '?')} See '{path} --help'.", "error")
+        return MISUSED

@@ -1,0 +1,147 @@
+"""The commands and their options. Each imports its work when it runs, so that --help is quick."""
+
+from typing import Annotated
+
+import typer
+
+from mercer import __version__
+from mercer._cli.options import (
+    Data,
+    Json,
+    KernelOptions,
+    MachineOptions,
+    Model,
+    Names,
+    Preparing,
+    Reading,
+    grouped,
+    plain,
+)
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Target = Annotated[
+    str | None, plain("--target -t", "COLUMN", "The column to predict: its name, or its number.")
+]
+Seed = Annotated[
+    int, plain("--seed", "N", "For every random choice. Default 0.", min=0, max=2**32 - 1)
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mercer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def mercer(
+    version: Annotated[
+        bool, plain("--version", None, "Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Exact, fast kernel support vector machines.
+
+    Start with: mercer train data.csv --target COLUMN
+    """
+
+
+@app.command()
+@grouped
+def train(
+    *,
+    data: Data,
+    target: Target = None,
+    output: Annotated[
+        str | None, plain("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
+    ] = None,
+    tune: Annotated[bool, plain("--tune", None, "Search for C, gamma and epsilon.")] = False,
+    holdout: Annotated[
+        float, plain("--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.")
+    ] = 0.2,
+    seed: Seed = 0,
+    json: Json = False,
+    machine: MachineOptions,
+    kernel: KernelOptions,
+    preparing: Preparing,
+    reading: Reading,
+) -> None:
+    """Score a model on held-out rows, refit it on all rows, and save it."""
+    from mercer._cli.train import Recipe, run
+
+    run(
+        data, target, output, holdout, json, reading, Recipe(machine, kernel, preparing, tune, seed)
+    )
+
+
+@app.command()
+@grouped
+def predict(
+    *,
+    model: Model,
+    data: Data,
+    output: Annotated[str, plain("--output -o", "FILE", "Default: standard output.")] = "-",
+    probabilities: Annotated[
+        bool, plain("--probabilities", None, "Add each class's probability.")
+    ] = False,
+    scores: Annotated[bool, plain("--scores", None, "Add the decision values.")] = False,
+    keep: Annotated[Names, plain("--keep", "COLUMN", "Copy it from DATA. Repeatable.")] = None,
+    no_escape: Annotated[
+        bool, plain("--no-escape", None, "Write text such as =A1 without a leading '.")
+    ] = False,
+    json: Annotated[bool, plain("--json", None, "Write a JSON object a line, not CSV.")] = False,
+    reading: Reading,
+) -> None:
+    """Write a prediction for each row, as CSV."""
+    from mercer._cli.predict import Wanted, run
+
+    run(
+        model, data, output, Wanted(probabilities, scores, keep or [], not no_escape, json), reading
+    )
+
+
+@app.command()
+@grouped
+def evaluate(
+    *, model: Model, data: Data, target: Target = None, json: Json = False, reading: Reading
+) -> None:
+    """Score a model on rows whose answers are known."""
+    from mercer._cli.evaluate import run
+
+    run(model, data, target, json, reading)
+
+
+@app.command()
+def inspect(model: Model, json: Json = False) -> None:
+    """Describe a model: its columns, kernel, parameters and certificate."""
+    from mercer import load
+    from mercer._cli.report import show
+    from mercer._cli.summary import describe
+
+    show(describe(load(model)), json)
+
+
+@app.command("check-kernel")
+@grouped
+def check_kernel(
+    *,
+    data: Data,
+    gram: Annotated[bool, plain("--gram", None, "DATA is a Gram matrix, not rows.")] = False,
+    target: Annotated[str | None, plain("--target -t", "COLUMN", "A column to leave out.")] = None,
+    rows: Annotated[
+        int, plain("--rows", "N", "Sample at most so many. Default 1000.", min=1)
+    ] = 1000,
+    seed: Seed = 0,
+    json: Json = False,
+    kernel: KernelOptions,
+    preparing: Preparing,
+    reading: Reading,
+) -> int:
+    """Test Mercer's condition on some data. The exit status is 3 if it fails."""
+    from mercer._cli.check_kernel import run
+
+    return run(data, gram, target, rows, seed, json, kernel, preparing, reading)

@@ -1,0 +1,162 @@
+"""Give a saved model the rows of a file, a few thousand at a time."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mercer._arrays import Samples
+from mercer._cli.files import (
+    FEATURE,
+    cell_reader,
+    chunks_with_progress,
+    column_called,
+    first_index,
+    libsvm_column,
+    libsvm_table,
+)
+from mercer._cli.options import Reading
+from mercer._cli.summary import inner, machine_of
+from mercer._tabular.columns import Column, NumberColumn, SparseColumns, TextColumn
+from mercer._tabular.encoding import Encoder
+from mercer._tabular.messages import DataError, counted, listed, notice
+from mercer._tabular.model import TableModel
+from mercer._tabular.names import find_columns
+from mercer.io._libsvm_text import Rows, with_width
+from mercer.io._tables import LibsvmFile, TableFile
+from mercer.kernels import Precomputed
+
+
+class Batch(NamedTuple):
+    features: Samples  # as the estimator takes them
+    cells: Any  # as the file has them, with the model's names: a DataFrame or a sparse matrix
+    chunk: Any  # all of a table's columns, with the file's names
+    truth: Any  # the target's cells, if it was asked for
+
+
+class Feed:
+    """Works for a table model, and for a bare estimator, whose numbers are taken as they are."""
+
+    def __init__(self, model: Any, reading: Reading) -> None:
+        self._model, self._reading, self.estimator = model, reading, inner(model)
+        self._is_table = isinstance(model, TableModel)
+        self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
+        self.target = (model.target_.name or None) if self._is_table else None
+        self.reader = cell_reader(reading, model.missing if self._is_table else None)
+        self._kernel = machine_of(model).kernel_
+        if isinstance(self._kernel, Precomputed):
+            raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
+
+    @property
+    def known(self) -> list[str]:
+        """The names that a file's header should have."""
+        if self._is_table and self._names:
+            return [column.name for column in self._model.columns_]
+        return self._names
+
+    def predict(self, features: Samples) -> Any:
+        predicted = self.estimator.predict(features)
+        return self._model._unscaled(predicted) if self._is_table else predicted
+
+    def batches(
+        self, file: TableFile | LibsvmFile, target: str | None, title: str, shown: bool = True
+    ) -> Generator[Batch]:
+        """`target` is the file's own name for a column that is not a feature."""
+        chunks = chunks_with_progress(file, title, shown)
+        try:
+            if isinstance(file, LibsvmFile):
+                yield from self._from_libsvm(file.name, chunks)
+            else:
+                yield from self._from_table(file, target, chunks)
+        finally:
+            chunks.close()
+
+    def _columns(self, names: Sequence[str]) -> Sequence[Column]:
+        if self._is_table and self._names:
+            return self._model.columns_  # type: ignore[no-any-return]
+        if self._kernel.input_kind == "strings":
+            return [TextColumn(names[0])]
+        points = machine_of(self._model).support_vectors_
+        worded = set(points.select_dtypes(exclude="number")) if hasattr(points, "iloc") else ()
+        return [TextColumn(n) if n in worded else NumberColumn(n, math.nan, 0, 1) for n in names]
+
+    def _encoder(self, names: Sequence[str]) -> Encoder:
+        kind = self._kernel.input_kind
+        framed = not self._is_table and self._names and kind != "strings"
+        return Encoder(self._columns(names), "objects" if framed else kind, self.reader)
+
+    def _from_table(self, file: TableFile, target: str | None, chunks: Any) -> Iterator[Batch]:
+        names, renaming = self._match(file, [name for name in file.names if name != target])
+        encoder = self._encoder(names)
+        for chunk in chunks:
+            cells = chunk[list(renaming)].set_axis(names, axis="columns") if renaming else chunk
+            truth = None if target is None else chunk[target]
+            yield Batch(encoder.encode(cells), cells, chunk, truth)
+        encoder.report_unseen()
+        encoder.report_filled()
+
+    def _match(self, file: TableFile, present: list[str]) -> tuple[list[str], list[str]]:
+        """Return the model's names, and the file's columns in their order if they go by position."""
+        names = self._names
+        width = len(names) or getattr(self._model, "n_features_in_", 1)
+        made_up = all(name.removeprefix("column").isdecimal() for name in names)
+        if names and (file.has_header or (made_up and len(file.names) > width)):
+            try:
+                find_columns(self.known, file.empty())
+                return names, []
+            except DataError:
+                if not (made_up or names[0].startswith(FEATURE)) or len(present) != width:
+                    raise
+        if len(present) != width:
+            order = f": {listed(names)}" if names else ""
+            why = "has no header" if names else "goes to a model that knows no column names"
+            raise DataError(
+                f"{file.name} {why}, so it must have exactly the {counted(width, 'column')} of "
+                f"training, in order{order}. It has {len(present)}."
+            )
+        if names and not made_up:
+            notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")
+        return names or present, present
+
+    def _from_libsvm(self, source: str, chunks: Any) -> Iterator[Batch]:
+        names, first, beyond = self._names, None, 0
+        width = len(names) or getattr(self._model, "n_features_in_", 0)
+        numeric = width and all(isinstance(c, NumberColumn) for c in self._columns(names or ["x"]))
+        if not (numeric or (names and names[0].startswith(FEATURE))):
+            raise DataError(f"{source} is LIBSVM text, but the model needs a table.")
+        encoder = self._encoder(names) if names else None
+        for rows in chunks:
+            if first is None:
+                first = self._first_index(rows, source, width)
+            first_index(rows, source, zero_based=first == 0)  # an index 0 may turn up late
+            beyond += int((rows.features.data[rows.features.indices >= first + width] != 0).sum())
+            cells = features = with_width(rows.features, width, first)
+            if encoder is not None:
+                features = encoder.encode(cells := libsvm_table(cells, names, rows, source))
+            yield Batch(features, cells, None, libsvm_column(rows.labels, rows, source))
+        if beyond:
+            notice(
+                f"{source}: left out {counted(beyond, 'value')} of features not seen in training."
+            )
+
+    def _first_index(self, rows: Rows, source: str, width: int) -> int:
+        column = self._model.columns_[0] if self._is_table else None
+        trained = column.first_index if isinstance(column, SparseColumns) else 1
+        trained = 0 if self._names[:1] == [f"{FEATURE}0"] else trained
+        first = first_index(rows, source, self._reading.zero_based)
+        if self._reading.zero_based is None and first != trained:
+            if first == 0:
+                notice(f"{source} has an index 0, so that is taken as the model's first feature.")
+            elif rows.features.shape[1] == width + 1:
+                notice(f"{source} seems one-based, unlike in training. If not, use --zero-based.")
+            else:
+                notice(f"{source} is read as zero-based, as in training. If not, use --one-based.")
+                return 0
+        return first
+
+
+def target_column(feed: Feed, file: TableFile | LibsvmFile, asked: str | None) -> str | None:
+    """Return the file's own name for the target, if it can be told."""
+    if isinstance(file, LibsvmFile):
+        return None
+    name = asked or feed.target
+    return None if name is None else column_called(name, file)

@@ -1,0 +1,150 @@
+"""Open the user's data as the options say, and find the columns that they name."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer._cli.options import Preparing, Reading
+from mercer._cli.terminal import progress
+from mercer._tabular.cells import CellReader
+from mercer._tabular.messages import DataError, counted, notice
+from mercer._tabular.names import find_columns
+from mercer.io._libsvm_text import Rows, joined, line_of_index_zero, with_width
+from mercer.io._tables import Layout, LibsvmFile, TableFile, open_data
+
+LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
+WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
+
+
+@contextmanager
+def opened(path: str, how: Reading, known: Collection[str]) -> Iterator[TableFile | LibsvmFile]:
+    layout = Layout(
+        how.delimiter, how.encoding, how.header, how.skip_lines, how.sheet, not how.no_quotes
+    )
+    with open_data(path, layout, known) as file:
+        yield file
+
+
+def cell_reader(how: Reading, kept_missing: Collection[str] | None = None) -> CellReader:
+    return CellReader(how.decimal, how.date_order, how.missing or kept_missing)
+
+
+def chunks_with_progress(file: TableFile | LibsvmFile, title: str, shown: bool = True) -> Any:
+    with progress(title, shown) as update:
+        rows = 0
+        for chunk in file.chunks():
+            yield chunk
+            rows += len(chunk.lines if isinstance(chunk, Rows) else chunk)
+            update(rows, file.opened.share_read)
+
+
+def column_called(name: str, file: TableFile) -> str:
+    """Return the file's own name for a column given by name, by number from 1, or as -1."""
+    width = len(file.names)
+    if name not in file.names and name.removeprefix("-").isdecimal():
+        if not 0 < abs(int(name)) <= width:
+            raise DataError(
+                f"{file.name} has {counted(width, 'column')}, numbered from 1, so no column {name}."
+            )
+        return file.names[int(name) - (int(name) > 0)]
+    try:
+        return find_columns([name], file.empty())[name]
+    except DataError as error:
+        if file.has_header:
+            raise
+        raise DataError(
+            f"{file.name} seems to have no header, so no column {name!r}. Give the column's number, "
+            f"1 to {width}, or --header if the first row does name the columns."
+        ) from error
+
+
+def first_index(rows: Rows, name: str, zero_based: bool | None) -> int:
+    line = line_of_index_zero(rows)
+    if line is not None and zero_based is False:
+        raise DataError(f"{name}, line {line} has an index 0. Read it with --zero-based.")
+    return 0 if zero_based or line is not None else 1
+
+
+def libsvm_column(values: Any, rows: Rows, source: str) -> Any:
+    column = pd.Series(values, pd.Index(rows.lines, name="line"), name=LABEL)
+    column.attrs = {"source": source}
+    return column
+
+
+def libsvm_table(features: Any, names: list[str], rows: Rows, source: str) -> Any:
+    table = pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
+    table.attrs = {"source": source}
+    return table
+
+
+class Dataset:
+    """A whole file. `X` is a table of its cells, or a sparse matrix for wide LIBSVM data."""
+
+    def __init__(self, path: str, target: str | None, preparing: Preparing, how: Reading) -> None:
+        known = [name for name, _ in preparing.named] + ([] if target is None else [target])
+        self.y: Any = None
+        self.first_index, self.given = 1, dict[str, str]()
+        with opened(path, how, known) as file:
+            self.name = file.name
+            if isinstance(file, TableFile):
+                self._read_table(file, target, preparing)
+            else:
+                self._read_libsvm(file, target, preparing, how)
+
+    def _read_table(self, file: TableFile, target: str | None, preparing: Preparing) -> None:
+        for name, kind in preparing.named:
+            self._give(column_called(name, file), kind)
+        target = None if target is None else column_called(target, file)
+        self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
+        self.has_header = file.has_header
+        if target is not None:
+            self.y, self.X = self.X[target], self.X.drop(columns=target)
+
+    def _read_libsvm(
+        self, file: LibsvmFile, target: str | None, preparing: Preparing, how: Reading
+    ) -> None:
+        if target not in (None, LABEL, "1"):
+            notice(f"{file.name} is LIBSVM text, whose target is the first number on each line.")
+        rows = joined(chunks_with_progress(file, f"Reading {file.name}"), file.name)
+        first = self.first_index = first_index(rows, file.name, how.zero_based)
+        width = max(rows.features.shape[1] - first, 1)
+        self.X = with_width(rows.features, width, first)
+        self.y = libsvm_column(rows.labels, rows, file.name)
+        if width <= WIDEST_TABLE and width * len(rows.lines) <= LARGEST_TABLE:
+            names = [f"{FEATURE}{index}" for index in range(first, first + width)]
+            self.X = libsvm_table(self.X, names, rows, file.name)
+            for name, kind in preparing.named:
+                name = FEATURE + name if name.isdecimal() else name
+                self._give(find_columns([name], self.X)[name], kind)
+        elif preparing.named:
+            raise DataError(f"{file.name} stays sparse, so --{preparing.named[0][1]} cannot apply.")
+        elif not preparing.no_scale:
+            notice(f"{file.name} has {width:,} features, so it stays sparse and is not scaled.")
+
+    def _give(self, name: str, kind: str) -> None:
+        if self.given.setdefault(name, kind) != kind:
+            raise DataError(f"Column {name!r} cannot be both --{self.given[name]} and --{kind}.")
+
+
+def rows_of(X: Any, rows: Any) -> Any:
+    return X.iloc[rows] if hasattr(X, "iloc") else X[np.asarray(rows)]
+
+
+def check_output(path: str, *inputs: str | None) -> None:
+    """Refuse, before the work, an output that cannot be written or would replace an input."""
+    if os.path.isdir(path):
+        raise ValueError(f"{path} is a folder. Give -o the name of a file.")
+    if not os.path.isdir(folder := os.path.dirname(path) or "."):
+        raise ValueError(f"Cannot write {path}: there is no folder {folder}.")
+    for other in inputs:
+        if (
+            other
+            and os.path.isfile(other)
+            and os.path.exists(path)
+            and os.path.samefile(other, path)
+        ):
+            raise ValueError(f"Writing {path} would replace an input. Give -o another name.")

@@ -1,0 +1,136 @@
+"""From --kernel and its parameters to a kernel."""
+
+import ast
+import math
+import operator
+from dataclasses import asdict
+from typing import Any
+
+from mercer import kernels
+from mercer._cli.options import KernelOptions
+from mercer._tabular.columns import TextColumn, feature_names, width_of
+from mercer.kernels import Columns, Kernel, Normalized
+
+_PARAMETERS = {
+    "rbf": ("gamma", "sigma"),
+    "linear": (),
+    "poly": ("gamma", "degree", "coef0"),
+    "sigmoid": ("gamma", "coef0"),
+    "laplacian": ("gamma",),
+    "exponential": ("sigma",),
+    "chi2": ("gamma",),
+    "intersection": (),
+    "tanimoto": (),
+    "spectrum": ("length",),
+    "subsequence": ("length", "decay"),
+}
+_ON_STRINGS = ("spectrum", "subsequence")
+_NOT_EXPRESSIBLE = ("Kernel", "Precomputed", "BlockFunction", "PairFunction", "FeatureFunction")
+_CLASSES = {
+    name: found
+    for name in kernels.__all__
+    if isinstance(found := getattr(kernels, name), type)
+    and issubclass(found, Kernel)
+    and name not in _NOT_EXPRESSIBLE
+}
+_OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
+
+
+class KernelChoice:
+    """Some defaults depend on the features, so the kernel is made once those are known."""
+
+    def __init__(self, options: KernelOptions, has_text: bool) -> None:
+        self.given = {k: v for k, v in asdict(options).items() if v is not None and k != "kernel"}
+        self.is_default = options.kernel is None
+        text = (options.kernel or "rbf").strip()
+        self.name = {"polynomial": "poly"}.get(text.lower(), text.lower())
+        self._expression = None if self.name in _PARAMETERS else parse_kernel(text)
+        allowed = _PARAMETERS.get(self.name, ())
+        if has_text and self._expression is None:
+            allowed += ("length",)
+        for name in self.given.keys() - set(allowed):
+            takes = " and ".join(f"--{each}" for each in allowed) or "no options"
+            raise ValueError(f"--{name} has no effect with --kernel {text}, which takes {takes}.")
+        self._object(1)  # so that a value out of range is refused before any data is read
+
+    @property
+    def on_text(self) -> Kernel:
+        length = self.given.get("length", 3)
+        if self.name == "subsequence":
+            return Normalized(kernels.Subsequence(length, self.given.get("decay", 0.5)))
+        return Normalized(kernels.Spectrum(length))
+
+    def outline(self, texts: list[str], others: bool) -> Kernel:
+        """Return a kernel that takes the same input as the final one, to prepare the rows for."""
+        if self._expression is not None or not texts:
+            return self._object(1)
+        if len(texts) == 1 and (self.name in _ON_STRINGS or not others):
+            if not (self.is_default or self.name in _ON_STRINGS):
+                raise ValueError(f"--kernel {self.name} takes numbers, and there is only text.")
+            return self.on_text
+        return Columns(self._object(1), texts[0])
+
+    def parameters(self, columns: Any) -> dict[str, Any]:
+        """Return the estimator's kernel parameters, in scikit-learn's spelling where it has one."""
+        texts = [column.name for column in columns if isinstance(column, TextColumn)]
+        if (
+            not texts
+            and self.name in ("rbf", "linear", "poly", "sigmoid")
+            and "sigma" not in self.given
+        ):
+            constant = {"coef0": 1.0} if self.name == "poly" else {}
+            return {"kernel": self.name, **constant, **self.given}
+        return {"kernel": self.kernel(columns)}
+
+    def kernel(self, columns: Any) -> Kernel:
+        texts = [column.name for column in columns if isinstance(column, TextColumn)]
+        if self._expression is not None or not texts:
+            return self._object(sum(map(width_of, columns)))
+        if len(columns) == 1:
+            return self.on_text
+        parts: list[Kernel] = [Columns(self.on_text, name) for name in texts]
+        others = [column for column in columns if not isinstance(column, TextColumn)]
+        if others and self.name not in _ON_STRINGS:
+            names = [name for column in others for name in feature_names(column)]
+            parts.insert(0, Columns(self._object(len(others)), names))
+        return sum(parts[1:], parts[0])
+
+    def _object(self, width: int) -> Kernel:
+        if self._expression is not None:
+            return self._expression
+        if self.name in _ON_STRINGS:
+            return self.on_text
+        defaults = {"gamma": 1 / width, "sigma": math.sqrt(width)}
+        values = {k: v for k, v in self.given.items() if k in _PARAMETERS[self.name]}
+        if (scale := (*_PARAMETERS[self.name], "")[0]) in defaults and not values.keys() & defaults:
+            values[scale] = defaults[scale]
+        name = {"rbf": "RBF", "poly": "Polynomial"}.get(self.name, self.name.title())
+        return _CLASSES[name](**values)
+
+
+def parse_kernel(text: str) -> Kernel:
+    """Build a kernel from the expression that it prints as. Nothing in the text is executed."""
+    advice = f"Name one of {', '.join(_PARAMETERS)}, or write one like 'RBF(0.5) + Linear()'."
+    try:
+        kernel = _evaluate(ast.parse(text, mode="eval").body)
+    except (SyntaxError, RecursionError, MemoryError):
+        kernel = None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"--kernel {text}: {error}") from error
+    if not isinstance(kernel, Kernel):
+        raise ValueError(f"--kernel {text} is not a kernel. {advice}")
+    return kernel
+
+
+def _evaluate(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(ast.Name(name), arguments, keywords) if name in _CLASSES:
+            named = {str(keyword.arg): _evaluate(keyword.value) for keyword in keywords}
+            return _CLASSES[name](*map(_evaluate, arguments), **named)
+        case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+            operands = _evaluate(left), _evaluate(right)
+            if any(isinstance(operand, Kernel) for operand in operands):
+                return _OPERATORS[type(sign)](*operands)
+        case ast.Constant() | ast.List() | ast.UnaryOp(operand=ast.Constant()):
+            return ast.literal_eval(node)
+    raise SyntaxError

@@ -1,0 +1,155 @@
+"""Groups of options that several commands share."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+
+def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Show Typer each field of a dataclass parameter as an option of its own."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [each for p in own for each in (fields[p.name].values() if p.name in groups else [p])]
+
+    @functools.wraps(command)
+    def gathered(**values: Any) -> Any:
+        for name, group in groups.items():
+            values[name] = group(**{field: values.pop(field) for field in fields[name]})
+        return command(**values)
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    gathered.__signature__ = signature  # type: ignore[attr-defined]
+    gathered.__annotations__ = {p.name: p.annotation for p in flat}
+    return gathered
+
+
+def _in_panel(panel: str) -> Callable[..., Any]:
+    def option(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
+        settings |= {"rich_help_panel": panel, "show_default": False}
+        return Option(*flags.split(), metavar=metavar or " ", help=text, **settings)
+
+    return option
+
+
+plain = _in_panel("Options")
+_file, _column = _in_panel("Reading the file"), _in_panel("Columns")
+_kernel, _machine = _in_panel("Kernel"), _in_panel("Machine")
+
+Data = Annotated[
+    str, Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet or LIBSVM text; - reads stdin.")
+]
+Model = Annotated[str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")]
+Json = Annotated[bool, plain("--json", None, "Print the result as JSON.")]
+Names = list[str] | None
+
+
+@dataclass(frozen=True)
+class Reading:
+    delimiter: Annotated[str | None, _file("--delimiter", "CHAR", "Also 'tab' or 'space'.")] = None
+    encoding: Annotated[str | None, _file("--encoding", "NAME", "Such as cp1250.")] = None
+    header: Annotated[
+        bool | None, _file("--header/--no-header", None, "Whether the columns have names.")
+    ] = None
+    skip_lines: Annotated[
+        int | None, _file("--skip-lines", "N", "Lines above the table.", min=0)
+    ] = None
+    sheet: Annotated[str | None, _file("--sheet", "NAME", "The sheet of an xlsx file.")] = None
+    no_quotes: Annotated[bool, _file("--no-quotes", None, "Quotation marks are text.")] = False
+    decimal: Annotated[Literal[".", ","] | None, _file("--decimal", ".|,", "The decimal mark.")] = (
+        None
+    )
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None, _file("--date-order", "dmy|mdy", "How to read 01/02/2024.")
+    ] = None
+    missing: Annotated[
+        Names, _file("--missing", "TEXT", "Means no value, in place of ? and NA. Repeatable.")
+    ] = None
+    zero_based: Annotated[
+        bool | None, _file("--zero-based/--one-based", None, "The indices of LIBSVM text.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Preparing:
+    ignore: Annotated[Names, _column("--ignore", "COLUMN", "Leave it out. Repeatable.")] = None
+    number: Annotated[Names, _column("--number", "COLUMN", "Read it as numbers.")] = None
+    category: Annotated[Names, _column("--category", "COLUMN", "Read it as categories.")] = None
+    date: Annotated[Names, _column("--date", "COLUMN", "Read it as dates.")] = None
+    text: Annotated[Names, _column("--text", "COLUMN", "Give it to a string kernel.")] = None
+    no_scale: Annotated[bool, _column("--no-scale", None, "Leave numbers as they are.")] = False
+
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """Each column that was named, and its kind."""
+        kinds = ("ignore", "number", "category", "date", "text")
+        return [(name, kind) for kind in kinds for name in getattr(self, kind) or ()]
+
+
+@dataclass(frozen=True)
+class KernelOptions:
+    kernel: Annotated[
+        str | None,
+        _kernel(
+            "--kernel -k",
+            "KERNEL",
+            "rbf (the default), linear, poly, sigmoid, laplacian, exponential, chi2, intersection, "
+            "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'.",
+        ),
+    ] = None
+    gamma: Annotated[
+        float | None, _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
+    ] = None
+    sigma: Annotated[float | None, _kernel("--sigma", "X", "For rbf and exponential.")] = None
+    degree: Annotated[int | None, _kernel("--degree", "N", "For poly. Default 3.")] = None
+    coef0: Annotated[float | None, _kernel("--coef0", "X", "For poly and sigmoid.")] = None
+    length: Annotated[
+        int | None, _kernel("--length", "N", "Characters that a string kernel matches. Default 3.")
+    ] = None
+    decay: Annotated[float | None, _kernel("--decay", "X", "For subsequence. Default 0.5.")] = None
+
+
+@dataclass(frozen=True)
+class MachineOptions:
+    estimator: Annotated[
+        Literal["svc", "nu-svc", "svr", "nu-svr", "one-class"] | None,
+        _machine(
+            "--estimator -e",
+            "NAME",
+            "svc or nu-svc for classes, svr or nu-svr for numbers, or one-class. By default the "
+            "target decides.",
+        ),
+    ] = None
+    C: Annotated[float | None, _machine("--cost -C", "X", "The price of errors. Default 1.")] = None
+    nu: Annotated[
+        float | None, _machine("--nu", "X", "Bounds the share of errors. Default 0.5.")
+    ] = None
+    epsilon: Annotated[
+        float | None,
+        _machine("--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."),
+    ] = None
+    multi_class: Annotated[
+        Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None,
+        _machine("--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."),
+    ] = None
+    balanced: Annotated[
+        bool, _machine("--balanced", None, "Give every class the same total weight.")
+    ] = False
+    probability: Annotated[
+        bool, _machine("--probability", None, "Calibrate, for predict --probabilities.")
+    ] = False
+    tol: Annotated[float | None, _machine("--tol", "X", "The KKT gap. Default 0.001.")] = None
+    max_time: Annotated[
+        float | None, _machine("--max-time", "SECONDS", "The limit for each fit or search.")
+    ] = None
+    cache_size: Annotated[
+        float | None, _machine("--cache-size", "MB", "For kernel values. Default 200.")
+    ] = None
+    n_jobs: Annotated[int | None, _machine("--jobs -j", "N", "Threads. Default: all.")] = None

@@ -1,0 +1,151 @@
+"""Print a result on standard output, for people or as JSON."""
+
+import json
+import math
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mercer._cli.terminal import visible
+from mercer._tabular.messages import counted
+
+_LARGEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed
+_MOST_NAMES = 12
+
+Line = tuple[str, Any]
+
+
+def show(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    lines = list(_model(result)) if "estimator" in result else []
+    if scores := result.get("holdout", None if lines else result):
+        lines += _scores(scores, "Held out" if lines else "Rows")
+    if "model" in result:
+        lines.append(
+            ("Saved", f"{result['model']}, fitted on all {counted(result['rows'], 'row')}")
+        )
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in lines:
+        grid.add_row(label, Text(visible(value)) if isinstance(value, str) else value)
+    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    with console.capture() as captured:
+        console.print(grid)
+    print(re.sub(r" +$", "", captured.get(), flags=re.MULTILINE), end="")
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(_plain(result), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity, so what is not finite becomes null."""
+    value = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, dict):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else repr(value)
+
+
+def _names(names: list[Any]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    return ", ".join(map(str, names[:_MOST_NAMES])) + more
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _settings(parameters: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in parameters.items()
+        if value is not None and value is not False
+    )
+
+
+def _model(result: dict[str, Any]) -> Iterator[Line]:
+    yield "Task", result["task"] + (f" of {result['target']}" if result["target"] else "")
+    if result["classes"]:
+        yield "Classes", _names(result["classes"])
+    titles = {"number": "Numbers", "date": "Dates", "category": "Categories", "text": "Text"}
+    for kind, title in titles.items():
+        if chosen := [column for column in result["columns"] if column["kind"] == kind]:
+            sizes = [f" ({len(c['categories']):,})" if kind == "category" else "" for c in chosen]
+            yield title, _names([c["name"] + size for c, size in zip(chosen, sizes, strict=True)])
+    if not any(column["kind"] in titles for column in result["columns"]) and result["features"]:
+        yield "Features", f"{result['features']:,}"
+    for reason in dict.fromkeys(result["ignored"].values()):
+        names = [name for name, why in result["ignored"].items() if why == reason]
+        yield "Set aside", f"{_names(names)} ({reason})"
+    machine = f"{result['estimator']}({_settings(result['parameters'])})"
+    yield "Machine", f"{machine} with {counted(result['support_vectors'], 'support vector')}"
+    yield "Kernel", _shortened(result["kernel"])
+    if search := result["search"]:
+        best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
+        yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
+    yield "Certificate", _certificate(result["certificate"])
+
+
+def _shortened(kernel: str) -> str:
+    kernel = re.sub(r"(?<==)\d+\.\d{7,}(e-?\d+)?", lambda match: f"{float(match[0]):.4g}", kernel)
+    return re.sub(r"(\[(?:'[^']*', ){3})(?:'[^']*', ){4,}'[^']*'\]", r"\1...]", kernel)
+
+
+def _certificate(certificate: dict[str, Any]) -> str:
+    state = "converged" if certificate["converged"] else "NOT converged"
+    text = f"{state}, KKT gap {max(certificate['kkt_gap'], 0):.2g}"
+    if not certificate["convex"]:
+        return f"{text}; a stationary point, since the kernel is not positive semidefinite"
+    dual, gap = certificate["dual_objective"], max(certificate["duality_gap"], 0)
+    return f"{text}, dual objective {dual:.7g}, duality gap {gap:.2g}"
+
+
+def _scores(scores: dict[str, Any], title: str) -> Iterator[Line]:
+    yield title, counted(scores["rows"], "row") if title != "Rows" else f"{scores['rows']:,}"
+    if "outlier_share" in scores:
+        yield "Outliers", f"{scores['outlier_share']:.2%}"
+    if "accuracy" in scores:
+        balanced, commonest = scores["balanced_accuracy"], scores["commonest_class_share"]
+        context = f"balanced {balanced:.4f}; always the commonest class {commonest:.4f}"
+        yield "Accuracy", f"{scores['accuracy']:.4f} ({context})"
+        yield from _confusion(**scores["confusion_matrix"])
+    if "r2" in scores:
+        yield (
+            "R^2",
+            "none: the target is constant" if scores["r2"] is None else f"{scores['r2']:.4f}",
+        )
+        yield "Error", f"RMSE {_number(scores['rmse'])}, mean absolute {_number(scores['mae'])}"
+        quartiles = "  ".join(f"{k} {_number(v)}" for k, v in scores["residuals"].items())
+        yield "Residuals", quartiles
+
+
+def _confusion(labels: list[Any], counts: list[list[int]]) -> Iterator[Line]:
+    if len(labels) > _LARGEST_MATRIX:
+        cells = (
+            (i, j, n) for i, row in enumerate(counts) for j, n in enumerate(row) if n and i != j
+        )
+        mistakes = Counter({(i, j): n for i, j, n in cells}).most_common(10)
+        for at, ((i, j), count) in enumerate(mistakes):
+            yield "Mistakes" * (at == 0), f"{labels[i]} taken for {labels[j]}: {count:,}"
+        return
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("true \\ predicted", overflow="fold")
+    for label in labels:
+        table.add_column(Text(visible(label)), justify="right", overflow="fold")
+    for label, row in zip(labels, counts, strict=True):
+        table.add_row(Text(visible(label)), *(f"{count:,}" for count in row))
+    yield "Confusion", table

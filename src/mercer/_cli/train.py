@@ -1,0 +1,186 @@
+"""`mercer train`: score on held-out rows, refit on all, and save."""
+
+import dataclasses
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+import mercer
+from mercer._arrays import Indices, Samples
+from mercer._cli.files import Dataset, cell_reader, check_output, rows_of
+from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.machine_choice import CLASSIFIERS, ONE_CLASS, machine_name, make_machine
+from mercer._cli.options import KernelOptions, MachineOptions, Preparing, Reading
+from mercer._cli.report import show
+from mercer._cli.scores import score
+from mercer._cli.summary import describe
+from mercer._cli.target import holds_classes, labelled
+from mercer._cli.terminal import on_terminal, tell
+from mercer._tabular.cells import CellReader
+from mercer._tabular.columns import SparseColumns
+from mercer._tabular.encoding import mention_filled
+from mercer._tabular.kinds import typed
+from mercer._tabular.learning import PROSE, USED, verdict_on
+from mercer._tabular.messages import DataError, DataWarning, counted, listed, notice
+from mercer._tabular.model import TableModel, check_class_count
+
+
+@dataclass(frozen=True)
+class Recipe:
+    machine: MachineOptions
+    kernel: KernelOptions
+    preparing: Preparing
+    tune: bool
+    seed: int
+
+
+def run(
+    path: str,
+    target: str | None,
+    output: str | None,
+    holdout: float,
+    as_json: bool,
+    reading: Reading,
+    recipe: Recipe,
+) -> None:
+    if not 0 <= holdout < 1:
+        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {holdout:g}.")
+    if output == "-":
+        raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
+    check_output(output := output or _default_output(path), path)
+    kernel = KernelChoice(recipe.kernel, bool(recipe.preparing.text))
+    data, reader = Dataset(path, target, recipe.preparing, reading), cell_reader(reading)
+    name, X, y = _problem(data, target, reader, recipe.machine)
+    machine = make_machine(name, recipe.machine, recipe.seed)
+    preparer = Preparer(data, reader, kernel, not recipe.preparing.no_scale)
+    X = X if sparse.issparse(X) else typed(X, reader, data.given)
+    kept, held = _split(X.shape[0], y if name in CLASSIFIERS else None, holdout, recipe.seed)
+    scores = None
+    if held.size:
+        _announce(f"Fitting on {kept.size:,} rows, to score on the other {held.size:,}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # the final fit gives its own
+            trial = _fit(preparer, machine, rows_of(X, kept), _some(y, kept))
+            predicted = trial.predict(rows_of(X, held))
+        scores = score(trial, _some(y, held), predicted)
+    _announce(f"Fitting on all {X.shape[0]:,} rows")
+    model = _fit(preparer, machine, X, y)
+    _mention_filled(model, X)
+    mercer.save(model, output)
+    show({"model": output, "rows": X.shape[0], **describe(model), "holdout": scores}, as_json)
+
+
+class Preparer:
+    """Learns the preprocessing from some of a file's rows, and finds the kernel for the result."""
+
+    def __init__(
+        self, data: Dataset, reader: CellReader, kernel: KernelChoice, scale: bool
+    ) -> None:
+        self._data, self._reader, self.kernel, self._scale = data, reader, kernel, scale
+
+    def prepare(self, machine: Any, X: Any, y: Any) -> tuple[TableModel, Samples, Any]:
+        """Return a model that lacks only `estimator_`, and the input and target to fit that on."""
+        kinds, others = dict(self._data.given), True
+        if not sparse.issparse(X) and (self.kernel.is_default or "text" in kinds.values()):
+            verdicts = {name: verdict_on(X[name], self._reader, kinds.get(name)) for name in X}
+            others = any(verdict in USED and verdict != "text" for verdict in verdicts.values())
+            prose = [name for name in X if verdicts[name] == PROSE]
+            if "text" in kinds.values():
+                kinds |= dict.fromkeys(prose, "ignore")
+            elif prose and not others:
+                notice(f"There is only free text, {listed(prose)}, so a string kernel reads it.")
+                kinds |= dict.fromkeys(prose, "text")
+        outline = self.kernel.outline([name for name in kinds if kinds[name] == "text"], others)
+        missing = self._reader.missing
+        model = TableModel(
+            clone(machine).set_params(kernel=outline),
+            kinds=kinds or None,
+            scale=self._scale,
+            missing=None if missing is None else sorted(missing),
+        )
+        features, target = model._prepare(X, y, None, self._reader)
+        if isinstance(column := model.columns_[0], SparseColumns):
+            model.columns_ = (dataclasses.replace(column, first_index=self._data.first_index),)
+        model.estimator = clone(machine).set_params(**self.kernel.parameters(model.columns_))
+        return model, features, target
+
+
+def _fit(preparer: Preparer, machine: Any, X: Any, y: Any) -> TableModel:
+    model, features, target = preparer.prepare(machine, X, y)
+    fitted = clone(model.estimator).set_params(verbose=on_terminal()).fit(features, target)
+    model.estimator_ = fitted.set_params(verbose=False)
+    return model
+
+
+def _problem(
+    data: Dataset, target: str | None, reader: CellReader, options: MachineOptions
+) -> tuple[str, Any, Any]:
+    """Return the estimator's name, and the rows and the target to fit it on."""
+    if options.estimator == ONE_CLASS:
+        if target is not None:
+            notice(f"A one-class machine has no target, so {data.y.name!r} is only left out.")
+        return ONE_CLASS, data.X, None
+    if data.y is None:
+        raise DataError(f"Say which column to predict with --target: {listed(data.X.columns, 30)}.")
+    given = data.given.pop(data.y.name, None)
+    if given not in (None, "number", "category"):
+        raise DataError(f"The target {data.y.name!r} cannot also be given to --{given}.")
+    classes, reason = options.estimator in CLASSIFIERS, ""
+    if options.estimator is None:
+        for name in () if sparse.issparse(data.X) else data.X.columns[:50]:
+            reader.survey(data.X[name], data.given.get(name, "number"))
+        classes, reason = holds_classes(data.y, reader, given)
+    y, known = labelled(data.y, reader, classes)
+    if classes and (count := y.nunique()) < 2:
+        raise DataError(
+            f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
+        )
+    if classes:
+        check_class_count(count)
+    if reason:
+        task, other = ("classification", "svr") if classes else ("regression", "svc")
+        choice = f" For the other task, use -e {other}." if "number" in reason.split()[-1] else ""
+        notice(f"Chose {task}, since {reason}.{choice}")
+    return machine_name(options, classes), rows_of(data.X, np.flatnonzero(known)), y
+
+
+def _split(size: int, labels: Any, share: float, seed: int) -> tuple[Indices, Indices]:
+    """Return the rows to fit on and to hold out, shuffled, with each class left some to fit on."""
+    order = np.random.default_rng(seed).permutation(size)
+    groups = np.zeros(size, np.intp) if labels is None else labels.factorize()[0][order]
+    counts, ranks = np.bincount(groups), np.empty(size, np.intp)
+    ranks[np.argsort(groups, kind="stable")] = np.arange(size)
+    ranks -= (np.cumsum(counts) - counts)[groups]
+    held = ranks < np.minimum(np.round(share * counts), counts - 1)[groups]
+    if share and (held.sum() < 2 or (~held).sum() < 4):
+        notice(
+            f"There is no held-out score, because {counted(size, 'row')} leave too few to spare."
+        )
+        held[:] = False
+    return np.sort(order[~held]), np.sort(order[held])
+
+
+def _some(y: Any, rows: Indices) -> Any:
+    return None if y is None else y.iloc[rows]
+
+
+def _mention_filled(model: TableModel, X: Any) -> None:
+    filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
+    mention_filled({name: int(X[name].isna().sum()) for name in filling})
+
+
+def _announce(step: str) -> None:
+    if on_terminal():
+        tell(step, "step")
+
+
+def _default_output(path: str) -> str:
+    name = "model" if path == "-" else Path(path).name
+    packed = r"(?i)(\.(csv|tsv|txt|xlsx|parquet|libsvm))?(\.(gz|bz2|xz|zip))?$"
+    return f"{re.sub(packed, '', name, count=1) or 'model'}.mercer"

@@ -1,0 +1,260 @@
+"""However a table was saved, it gives the clean file's result or a message that names the cause."""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+import lzma
+import warnings
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mercer.io import DataError, DataWarning, _grid, _source, read_table
+
+from damage import damaged
+
+HEADER = "day,size,price,town"
+BODY = "2024-01-31,1200,3.5,Évry\n2024-02-03,15000,1234.25,Pau\n2024-03-04,7,,Pau\n"
+CLEAN = f"{HEADER}\n{BODY}"
+CELLS = [
+    [datetime.datetime(2024, 1, 31), 1200, 3.5, "Évry"],
+    [datetime.datetime(2024, 2, 3), 15000, 1234.25, "Pau"],
+    [datetime.datetime(2024, 3, 4), 7, None, "Pau"],
+]
+
+
+def read(data, **options):
+    return read_table(io.BytesIO(data.encode() if isinstance(data, str) else data), **options)
+
+
+def rows(table):
+    return table.astype(object).where(table.notna(), None).to_numpy().tolist()
+
+
+def assert_clean(table):
+    assert (list(table.columns), rows(table)) == (HEADER.split(","), CELLS)
+
+
+def workbook(**sheets):
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for title, cells in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in cells:
+            sheet.append(row)
+    book.save(data)
+    return data.getvalue()
+
+
+def zipped(**files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return data.getvalue()
+
+
+XLSX = workbook(data=[HEADER.split(","), *CELLS])
+PARQUET = pd.DataFrame(CELLS, [5, 9, 2], HEADER.split(",")).to_parquet()
+GERMAN = "day;size;price;town\n31.01.2024;1.200;3,5;Évry\n3.2.2024;15.000;1.234,25;Pau\n04.03.2024;7;?;Pau"
+SAME = {
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "bz2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped(data=CLEAN),
+    "xlsx": XLSX,
+    "parquet": PARQUET,
+    "gzipped parquet": gzip.compress(PARQUET),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",,", ",NA,").replace(",", "   "),
+    "padded": CLEAN.replace(",", " , "),
+    "quoted and padded": '"' + CLEAN.replace(",", '" , "').replace("\n", '"\n"')[:-1],
+    "trailing separators": CLEAN.replace("\n", ",,\n"),
+    "blank lines around": f"\n\n{CLEAN}\n \n",
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "german": GERMAN,
+    "thousands": CLEAN.replace("15000", '"15,000"').replace("1234.25", '"1,234.25"'),
+    "numpy header": f"# {CLEAN}",
+}
+NOTICED = {
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "skipped 2 lines above the table, from 'Sales": f"Sales, 2024\nRows,3,,\n\n{CLEAN}",
+    "from 'When'": f"When,How much,,Where\n{CLEAN}",
+    "line 2: skipped a row of units": f"{HEADER}\n,m2,EUR,\n{BODY}",
+    "line 5: skipped 'Total'": f"{CLEAN}Total,16207,1237.75,\n",
+    "skipped 'Source: the town hall'": f"{CLEAN}Source: the town hall\n",
+    "line 3: skipped an empty row, and 1 more": CLEAN.replace("Évry\n", "Évry\n\n,,,\n"),
+    "line 3: skipped a repeat of the header": CLEAN.replace("Évry\n", f"Évry\n{HEADER}\n"),
+    "line 3: skipped a comment": CLEAN.replace("Évry\n", "Évry\n# checked\n"),
+    "skipped 1 row above": workbook(data=[["Sales"], [], HEADER.split(","), *CELLS]),
+    "the sheet 'a', and not 'b'": workbook(a=[HEADER.split(","), *CELLS], b=[["other"]]),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_table(name):
+    assert_clean(read(SAME[name]))
+
+
+@pytest.mark.parametrize("notice", NOTICED)
+def test_the_same_table_with_a_notice(notice):
+    with pytest.warns(DataWarning, match=notice):
+        assert_clean(read(NOTICED[notice]))
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "size"),
+    [
+        (BODY, ["column1", "column2", "column3", "column4"], 3),
+        ("1,5;2,5\n3,5;4,5\n", ["column1", "column2"], 2),
+        (",,,4\n1,2,3,4\n5,6,7,9\n", ["column1", "column2", "column3", "column4"], 3),
+        ("ham\thello\nspam\twin\nham\tbye\n", ["column1", "column2"], 3),
+        ("label\ttext\nspam\twin\nham\tbye\n", ["label", "text"], 2),
+        (",x\n0,1.5\n1,2.5\n", ["column1", "x"], 2),
+        ("a,,c\n1,2,3\n4,5,7\n", ["a", "column2", "c"], 2),
+        ("0,1,2,y\n.1,.2,.3,a\n.4,.5,.6,a\n", ["0", "1", "2", "y"], 2),
+        ("land,2019,2020,2021\nPeru,5,6,8\nChad,7,8,1\n", ["land", "2019", "2020", "2021"], 2),
+        ("text\nwell, yes\nno\nperhaps not\n", ["text"], 3),
+        ('x\n1\n""\n3\n', ["x"], 3),
+    ],
+)
+def test_the_header_is_found_or_found_absent(text, names, size):
+    table = read(text)
+    assert (list(table.columns), len(table)) == (names, size)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "first"),
+    [
+        ("a;b\n1.200;x\n", "may be 1.2 or 1200.*decimal=','", {"decimal": ","}, 1200),
+        (
+            "a,b\n01/02/2024,x\n",
+            "date_order='mdy'",
+            {"date_order": "mdy"},
+            pd.Timestamp(2024, 1, 2),
+        ),
+        ("a,b\n1,x\n2,y\nten,z\n", "line 4, column 'a'.*kinds=", {"kinds": {"A": "category"}}, "1"),
+        ("a,b\nŤ,1\n".encode("cp1250"), "line 2.*encoding=", {"encoding": "cp1250"}, "Ť"),
+    ],
+)
+def test_an_ambiguous_file_names_the_option_that_settles_it(text, message, options, first):
+    with pytest.raises(DataError, match=message):
+        read(text)
+    assert read(text, **options).a.iloc[0] == first
+
+
+def test_options_overrule_the_guesses():
+    assert list(read("1,5\n2,3\n", header=True).columns) == ["1", "5"]
+    assert len(read("a,b\nc,d\n", header=False)) == 2
+    assert list(read("p,q\na,b\n1,2\n", skip_lines=1).columns) == ["a", "b"]
+    assert list(read("a:b\nx:y\n", delimiter=":").columns) == ["a", "b"]
+    assert rows(read('a,b\n"x,y"\n', quotes=False)) == [['"x', 'y"']]
+    assert rows(read("a\nNA\nEU\n", missing=[])) == [["NA"], ["EU"]]
+    assert rows(read(workbook(a=[["x"], [1]], b=[["x"], [1.234]]), sheet="B")) == [[1.234]]
+
+
+def test_stray_quotes_swallow_no_rows():
+    with pytest.warns(DataWarning, match="line 2: a quotation mark"):
+        table = read('y\ttext\na\t"Hi\nb\tthere\na\tbye"\nb\t"So" he said\n')
+    assert table.text.tolist() == ['"Hi', "there", 'bye"', '"So" he said']
+    with pytest.warns(DataWarning, match="line 2: a quoted cell spans 3 lines.*quotes=False"):
+        assert len(read('y,text\na,"Hi\nb,there\na,bye"\nb,so\n')) == 2
+
+
+def test_lines_are_counted_through_quoted_cells_and_chunks(monkeypatch):
+    monkeypatch.setattr(_grid, "CHUNK_CELLS", 40)
+    text = 'x,note\n1,"two\nlines"\n' + "2,b\n" * 400
+    assert read(text).index.tolist() == [2, *range(4, 404)]
+    with pytest.raises(DataError, match="line 404, column 'x': '2O'"):
+        read(text + "2O,b\n")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("", "is empty"),
+        (HEADER, "no rows of data"),
+        (CLEAN + "2024-05-05,1,2\n" + BODY, "line 5, column 4: found 3 cells, but the table has 4"),
+        (CLEAN + "2024-05-05,1,2,Aix, Provence\n", "line 5, column 5: .*needs quotation marks"),
+        (CLEAN + "2024-05-0", "line 5, column 2: found 1 cell"),
+        (CLEAN.encode() + BODY.encode("cp1252"), "line 5: the text is not utf-8"),
+        (SAME["gzip"][:-12], "cut short"),
+        (zipped(a=CLEAN, b=CLEAN), "must hold one file"),
+        (XLSX[:-50], "damaged"),
+        (PARQUET[:-50], "damaged parquet"),
+        (b"\xd0\xcf\x11\xe0" + bytes(100), "old or password-protected Excel"),
+        (bytes(range(256)), "not text"),
+        ('[{"a": 1}]', "looks like JSON"),
+        ("1 1:2\n", "LIBSVM text"),
+        ("x," * 100_001, "the limit is 100,000"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_errors_name_the_cause(data, message):
+    with pytest.raises(DataError, match=message):
+        read(data)
+
+
+def test_an_endless_line_is_refused_unread(monkeypatch):
+    monkeypatch.setattr(_source, "MAX_LINE", 1000)
+    stream = io.BytesIO(b"a\n" + b"x" * 10**7)
+    with pytest.raises(DataError, match="line 2 is longer than the limit"):
+        read_table(stream)
+    assert stream.tell() < 10**6
+
+
+WORDS = st.text("ab é,;\"\t\n'#=", max_size=6).map(lambda text: f"w{text}w")
+RECORDS = st.tuples(st.floats(-1e300, 1e300), st.integers(-(10**9), 10**9), WORDS, st.dates())
+
+
+@pytest.mark.filterwarnings("ignore::mercer.io.DataWarning")
+@given(
+    st.lists(RECORDS, min_size=1, max_size=6),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_delimited_text_round_trips(records, delimiter, encoding, quoting):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(
+        [list("abcd"), *records]
+    )
+    table = read(text.getvalue().encode(encoding), decimal=".")
+    assert [(a, b, c, d.date()) for a, b, c, d in rows(table)] == records
+
+
+@given(st.lists(RECORDS.map(lambda r: (float(f"{r[0]:.15g}"), *r[1:3])), min_size=1, max_size=4))
+def test_xlsx_and_parquet_round_trip(records):
+    frame = pd.DataFrame(records, columns=list("abc"))
+    for data in (workbook(data=[list("abc"), *records]), frame.to_parquet()):
+        assert [tuple(row) for row in rows(read(data))] == records
+
+
+@pytest.mark.parametrize(
+    "name", ["german", "quoted and padded", "utf-16", "gzip", "bz2", "xz", "zip", "xlsx", "parquet"]
+)
+def test_damage_gives_a_table_or_a_clear_error(name):
+    sound, messages = SAME[name], []
+    for data in damaged(sound.encode() if isinstance(sound, str) else sound, 80):
+        with warnings.catch_warnings(action="ignore", category=DataWarning):
+            try:
+                assert len(read(data)) > 0
+            except DataError as error:
+                messages.append(str(error))
+    assert messages
+    assert all(message.startswith("the stream") for message in messages)
+
+
+def test_the_message_collection_keeps_every_row(shared_data):
+    with pytest.warns(DataWarning, match="quotation mark"):
+        table = read_table(shared_data / "sms.tsv.gz")
+    assert table.column1.value_counts().to_dict() == {"ham": 4827, "spam": 747}

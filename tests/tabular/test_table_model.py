@@ -1,0 +1,216 @@
+"""A table model equals the same preprocessing done by scikit-learn, and finds columns by name."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from mercer import SVC, SVR, OneClassSVM
+from mercer._tabular import learning
+from mercer.io import DataError, DataWarning, TableModel
+from mercer.kernels import RBF, Chi2, Columns, Normalized, Spectrum
+
+
+def houses(size=61, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "area": random.uniform(30, 2000, size),
+            "age": random.integers(0, 30, size).astype(float),
+            "town": random.choice(["Aix", "Évry", "Pau"], size),
+        }
+    )
+    price = pd.Series(900 * table.area + 2e5 * (table.town == "Aix"), name="price")
+    table.loc[:3, "age"] = np.nan
+    return table, price, np.where(price > price.median(), "dear", "cheap")
+
+
+TABLE, PRICE, BAND = houses()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return TableModel(SVR()).fit(TABLE, PRICE)
+
+
+def test_it_matches_the_same_steps_in_scikit_learn(model):
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    steps = make_column_transformer((numbers, ["area", "age"]), (OneHotEncoder(), ["town"]))
+    theirs = TransformedTargetRegressor(make_pipeline(steps, SVR()), transformer=StandardScaler())
+    fresh = houses(seed=1)[0]
+    np.testing.assert_allclose(model.predict(fresh), theirs.fit(TABLE, PRICE).predict(fresh), 1e-8)
+    names = ["area", "age", "town=Aix", "town=Pau", "town=Évry"]
+    assert model.get_feature_names_out().tolist() == names
+
+
+def test_order_case_padding_and_extra_columns_change_nothing(model):
+    messy = pd.DataFrame(
+        {
+            "TOWN ": " " + TABLE.town.str.normalize("NFD").str.upper(),
+            "notes": "x",
+            "Age": TABLE.age.astype(object).where(TABLE.age.notna(), "?"),
+            "area": TABLE.area.map("{:,}".format),
+        }
+    )
+    np.testing.assert_array_equal(model.predict(messy), model.predict(TABLE))
+    np.testing.assert_array_equal(model.predict(TABLE.to_numpy()), model.predict(TABLE))
+    np.testing.assert_array_equal(model.predict(messy[7:8]), model.predict(TABLE)[7:8])
+
+
+def test_an_unseen_category_is_reported_and_matches_none(model):
+    with pytest.warns(DataWarning, match="'town' has 61 cells.*'Nice'"):
+        assert not model.preprocess(TABLE.assign(town="Nice"))[:, 2:].any()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.rename(columns={"area": "areas"}), "no column 'area'. Did you mean 'areas'"),
+        (TABLE.assign(area="1O"), "row 0, column 'area': '1O' is not a number"),
+        (TABLE.assign(area=np.inf), "not a finite number"),
+        (TABLE.assign(area=1e300), "too large"),
+        (TABLE.assign(town=[[1]] * 61), "lists"),
+        (TABLE.to_numpy()[:, :2], "2 columns with no names"),
+        (pd.concat([TABLE, TABLE.age], axis=1), "More than one column is called 'age'"),
+    ],
+)
+def test_bad_rows_are_refused_by_name(model, table, message):
+    with pytest.raises(DataError, match=message):
+        model.predict(table)
+
+
+def test_the_unit_and_date_order_of_training_are_kept():
+    table = pd.DataFrame({"mass": ["1 kg", "9 kg"], "day": ["31/01/2024", "01/06/2024"]})
+    model = TableModel(SVC()).fit(table, [0, 1])
+    with pytest.warns(DataWarning, match="as in training: date_order='dmy'"):
+        assert model.preprocess(table[1:]).tolist() == [[1, 1]]
+    typed = pd.DataFrame({"mass": [9], "day": pd.to_datetime(["2024-06-01"])})
+    assert model.preprocess(typed).tolist() == [[1, 1]]
+    with pytest.raises(DataError, match="'1 lb' is not a number in kg"):
+        model.predict(table.assign(mass="1 lb"))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(61),
+        np.random.default_rng(0).permutation(80)[:61] + 5000,
+        np.random.default_rng(0).integers(10**8, 10**9, 61) + 7 * 10**9,
+        [f"C-{i:04}" for i in range(61)],
+    ],
+)
+def test_identifiers_are_set_aside_and_named(values, model):
+    with pytest.warns(
+        DataWarning, match="Set aside 'ref', because its values look like identifiers"
+    ):
+        other = TableModel(SVR()).fit(TABLE.assign(ref=values), PRICE)
+    np.testing.assert_array_equal(other.predict(TABLE), model.predict(TABLE))
+    assert (
+        not TableModel(SVR(), kinds={"REF": "category"})
+        .fit(TABLE.assign(ref=values), PRICE)
+        .ignored_
+    )
+
+
+def test_measurements_that_never_repeat_are_not_identifiers():
+    random = np.random.default_rng(0)
+    table = TABLE.assign(
+        paid=random.integers(100, 10**6, 61),
+        moment=random.integers(16 * 10**8, 17 * 10**8, 61),
+        team_id=random.integers(0, 5, 61),
+    )
+    assert not TableModel(SVR()).fit(table, PRICE).ignored_
+    assert not TableModel(SVR()).fit(pd.DataFrame({"x": range(61)}), PRICE).ignored_
+
+
+def test_useless_columns_and_the_target_itself_are_set_aside():
+    with pytest.warns(DataWarning) as notices:
+        model = TableModel(SVR()).fit(TABLE.assign(blank="", one=1, price=PRICE), PRICE)
+    assert list(model.ignored_) == ["blank", "one", "price"]
+    assert len(notices) == 3
+    with pytest.raises(DataError, match="No column is left.*'one': it has one value"):
+        TableModel(SVR()).fit(pd.DataFrame({"one": [1] * 61}), PRICE)
+
+
+def test_a_weight_repeats_the_row():
+    weights = np.arange(61) % 3
+    rows = np.repeat(np.arange(61), weights)
+    weighted = TableModel(SVR()).fit(TABLE, PRICE, sample_weight=weights)
+    repeated = TableModel(SVR()).fit(TABLE.iloc[rows], PRICE.iloc[rows])
+    np.testing.assert_allclose(weighted.predict(TABLE), repeated.predict(TABLE), 1e-7)
+
+
+def test_text_goes_to_a_string_kernel_alone_or_beside_numbers():
+    texts = [f"a very {band} house, number {i} in the street" for i, band in enumerate(BAND)]
+    table, kernel = TABLE.assign(advert=texts), Normalized(Spectrum(3))
+    with pytest.warns(DataWarning, match="the kernel reads only text"):
+        alone = TableModel(SVC(kernel=kernel)).fit(table, BAND)
+    expected = SVC(kernel=kernel).fit(texts, BAND).decision_function(texts)
+    np.testing.assert_array_equal(alone.decision_function(table[["advert"]]), expected)
+    both = TableModel(SVC(kernel=Columns(kernel, "advert") + Columns(RBF(1), ["area", "town=Aix"])))
+    assert both.fit(table, BAND).score(table, BAND) == 1
+    with pytest.raises(DataError, match="needs a string kernel"):
+        TableModel(SVC(), kinds={"advert": "text"}).fit(table, BAND)
+
+
+def test_kernels_of_amounts_get_no_negative_values():
+    features = TableModel(SVC(kernel=2 * Chi2())).fit(TABLE, BAND).preprocess(TABLE)
+    assert (features.min(), features.max()) == (0, 1)
+
+
+def test_many_categories_stay_sparse_up_to_a_limit(monkeypatch):
+    table = pd.DataFrame({"zip": [f"Z{i % 600}" for i in range(1200)]})
+    labels = np.arange(1200) % 2
+    model = TableModel(SVC()).fit(table, labels)
+    assert sparse.issparse(model.preprocess(table))
+    assert model.score(table, labels) == 1
+    monkeypatch.setattr(learning, "MAX_CATEGORIES", 500)
+    with pytest.raises(DataError, match="600 categories, and the limit is 500"):
+        TableModel(SVC()).fit(table, labels)
+    with pytest.raises(DataError, match="3,000 classes, and the limit is 2,000"):
+        TableModel(SVC()).fit(np.linspace(0, 1, 3000), np.arange(3000))
+
+
+def test_it_behaves_as_a_scikit_learn_estimator():
+    model = TableModel(SVC(probability=True, random_state=0))
+    with pytest.raises(NotFittedError):
+        model.predict(TABLE)
+    search = GridSearchCV(model, {"estimator__C": [1e-3, 10]}, cv=3).fit(TABLE, BAND)
+    best = pickle.loads(pickle.dumps(search.best_estimator_))
+    assert (is_classifier(best), best.estimator.C, best.certificate_.converged) == (True, 10, True)
+    assert (best.classes_[best.predict_proba(TABLE).argmax(axis=1)] == BAND).mean() > 0.9
+    assert not hasattr(clone(best), "columns_")
+    assert not hasattr(TableModel(SVR()), "decision_function")
+    assert set(TableModel(OneClassSVM()).fit(TABLE).predict(TABLE)) == {-1, 1}
+
+
+def test_a_failed_fit_changes_nothing():
+    model = TableModel(SVR()).fit(TABLE, PRICE)
+    before = model.predict(TABLE)
+    with pytest.raises(DataError, match="row 5, column 'price': the target is empty"):
+        model.fit(TABLE[["area"]], PRICE.mask(PRICE.index == 5))
+    np.testing.assert_array_equal(model.predict(TABLE), before)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kinds": {"age": "int"}},
+        {"decimal": ";"},
+        {"date_order": "ymd"},
+        {"missing": "?"},
+        {"scale": 2},
+    ],
+)
+def test_bad_parameters_are_named(settings):
+    with pytest.raises(ValueError, match=f"'{next(iter(settings))}' parameter"):
+        TableModel(SVR(), **settings).fit(TABLE, PRICE)
