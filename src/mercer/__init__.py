@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from mercer._estimators.svc import SVC, NuSVC
     from mercer._estimators.svr import SVR, NuSVR
     from mercer._training.certificate import Certificate
+    from mercer.io._model_file import load, save
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "SVR", "Certificate", "NuSVC", "NuSVR", "OneClassSVM"]
+__all__ = ["SVC", "SVR", "Certificate", "NuSVC", "NuSVR", "OneClassSVM", "load", "save"]
 
 # Loaded on first use, so that importing the package brings in neither scikit-learn nor Numba.
 _HOMES = {
@@ -20,6 +21,8 @@ _HOMES = {
     "NuSVR": "_estimators.svr",
     "OneClassSVM": "_estimators.one_class",
     "Certificate": "_training.certificate",
+    "load": "io._model_file",
+    "save": "io._model_file",
 }
 
 
