@@ -7,9 +7,18 @@ if TYPE_CHECKING:
     from mercer._tabular.messages import DataError, DataWarning
     from mercer._tabular.model import TableModel
     from mercer.io._libsvm_text import read_libsvm, write_libsvm
+    from mercer.io._onnx import to_onnx
     from mercer.io._tables import read_table
 
-__all__ = ["DataError", "DataWarning", "TableModel", "read_libsvm", "read_table", "write_libsvm"]
+__all__ = [
+    "DataError",
+    "DataWarning",
+    "TableModel",
+    "read_libsvm",
+    "read_table",
+    "to_onnx",
+    "write_libsvm",
+]
 
 # Loaded on first use, so that each name brings in only the libraries that it needs.
 _HOMES = {
@@ -18,6 +27,7 @@ _HOMES = {
     "TableModel": "_tabular.model",
     "read_libsvm": "io._libsvm_text",
     "read_table": "io._tables",
+    "to_onnx": "io._onnx",
     "write_libsvm": "io._libsvm_text",
 }
 

@@ -1,0 +1,156 @@
+"""Put a model's preprocessing, functions and decision rule together in one graph."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._arrays import Array
+from mercer._estimators.base import Machine
+from mercer._estimators.classifier import Classifier
+from mercer._estimators.svr import Regressor
+from mercer._samples import as_numbers
+from mercer._tabular.columns import SparseColumns
+from mercer._tabular.model import TableModel
+from mercer.io._atomic import atomic_write
+from mercer.io._onnx.graph import Graph, Value
+from mercer.io._onnx.kernels import block, check_exportable
+from mercer.io._onnx.rules import classify, probabilities
+from mercer.io._onnx.table import one_hot, read_columns
+from mercer.kernels import Linear
+
+OUTPUTS = ("predict", "decision_function", "predict_proba")
+
+
+def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
+    """Return a fitted model as an `onnx.ModelProto` in float64, and write it to `path` if given.
+
+    The input is the matrix "X", or for a TableModel one vector for each column in use. The outputs
+    are named after the model's methods: "predict", and "decision_function" and "predict_proba"
+    where it has them. docs/onnx.md says what can be exported.
+
+    >>> from onnxruntime import InferenceSession
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], ["no", "yes"])
+    >>> session = InferenceSession(to_onnx(model).SerializeToString())
+    >>> session.run(["predict"], {"X": [[0.5], [3.0]]})[0].tolist()
+    ['no', 'yes']
+    """
+    graph = Graph(OUTPUTS)
+    table, machine = _parts(model)
+    check_exportable(machine.kernel_)
+    by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
+    if by_column:
+        x = read_columns(graph, table)
+    else:
+        x = graph.input("X", np.float64, _points(machine).shape[1:])
+
+    def functions(rows: Value) -> Value:
+        return _functions(machine, one_hot(table, rows) if by_column else rows)
+
+    properties = {"kernel": str(machine.kernel_)}
+    if isinstance(machine, Classifier):
+        labels = _labels(machine.classes_)
+        properties["classes"] = json.dumps(labels.tolist())
+        _classifier_outputs(machine, labels, x, functions)
+    else:
+        _one_function_outputs(machine, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
+    if not by_column and hasattr(machine, "feature_names_in_"):
+        properties["features"] = json.dumps(machine.feature_names_in_.tolist())
+    exported = graph.finish(f"A fitted mercer {type(machine).__name__}.", properties)
+    if path is not None:
+        with atomic_write(path) as file:
+            file.write(exported.SerializeToString())
+    return exported
+
+
+def _parts(model: Any) -> tuple[Any, Any]:
+    """Return the TableModel, or None, and the machine inside it or inside a search."""
+    table = None
+    while not isinstance(model, Machine):
+        if hasattr(model, "fit") and not isinstance(model, type):
+            check_is_fitted(model)
+        if isinstance(model, TableModel) and table is None:
+            table, model = model, model.estimator_
+        elif hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        else:
+            kind = type(model)
+            raise TypeError(
+                f"{kind.__module__.partition('.')[0]}'s {kind.__name__} cannot be exported to ONNX. "
+                "to_onnx takes a mercer estimator, a refitted search over one, or a TableModel."
+            )
+    check_is_fitted(model)
+    return table, model
+
+
+def _points(machine: Any) -> Any:
+    try:
+        return as_numbers(machine._expansion.points, machine.kernel_)
+    except ValueError as error:
+        raise ValueError(
+            f"This model cannot be exported to ONNX: its input is not all numbers. {error}"
+        ) from None
+
+
+def _functions(machine: Any, x: Value) -> Value:
+    """Return the (rows, functions) values, with the signs that the decision rules take."""
+    graph, offsets = x.graph, np.asarray(machine._expansion.offsets)
+    matrix, points = Machine._function_matrix(machine).T, _points(machine)
+    graph.holds(max(offsets.size, points.shape[1]))
+    if type(machine.kernel_) is Linear or points.shape[0] == 0:
+        graph.afford((points.shape[1], offsets.size))
+        return x @ _dense(points.T @ matrix) + offsets
+    graph.afford((points.shape[0], points.shape[1] + offsets.size))
+    names = list(getattr(machine._expansion.points, "columns", range(points.shape[1])))
+    return block(machine.kernel_, x, _dense(points), names) @ _dense(matrix) + offsets
+
+
+def _dense(matrix: Any) -> Array:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def _labels(classes: Array) -> Array:
+    labels = np.array(classes.tolist()) if classes.dtype == object else classes
+    if labels.dtype.kind not in "biufU":
+        raise ValueError(
+            f"Labels of the type {labels.dtype} cannot be exported to ONNX. Use numbers or strings."
+        )
+    return labels.astype(object) if labels.dtype.kind == "U" else labels
+
+
+def _classifier_outputs(machine: Any, labels: Array, x: Value, functions: Any) -> None:
+    machine._rule()  # refuses the settings that `predict` refuses
+    graph, classes = x.graph, len(labels)
+    calibration = machine._calibration if hasattr(machine, "predict_proba") else None
+
+    def body(rows: Value) -> list[Value]:
+        results = list(classify(machine, values := functions(rows)))
+        return [*results, probabilities(calibration, values, classes)] if calibration else results
+
+    merits, scores, *chances = graph.in_chunks(x, body)
+    winners = merits.op("ArgMax", axis=1, keepdims=0)
+    graph.output("predict", graph.constant(labels).take(winners, axis=0), labels.dtype)
+    if classes == 2:
+        graph.output("decision_function", scores.take(0), np.float64)
+    else:
+        by_pair = machine.decision_function_shape == "ovo"
+        width = machine.intercept_.size if by_pair else classes
+        graph.output("decision_function", scores, np.float64, [width])
+    if chances:
+        graph.output("predict_proba", chances[0], np.float64, [classes])
+
+
+def _one_function_outputs(machine: Any, table: Any, values: Value) -> None:
+    graph = values.graph
+    if isinstance(machine, Regressor):
+        if table is not None:
+            values = values * table.target_.scale + float(table.target_.mean)
+        graph.output("predict", values.take(0), np.float64)
+    else:
+        scores = values.take(0)
+        graph.output("predict", scores.op("GreaterOrEqual", 0.0).where(1, -1), np.int64)
+        graph.output("decision_function", scores, np.float64)

@@ -1,0 +1,185 @@
+"""Build an ONNX graph from Python expressions. This is the only importer of onnx."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mercer import __version__
+from mercer._extras import require
+
+OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+LARGEST_FILE = 2**31 - 2**24  # bytes; a protobuf message ends at 2 GiB
+CHUNK_VALUES = 2**19  # in the largest tensor of one pass over some rows
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. Arithmetic on it adds nodes to its graph."""
+
+    graph: "Graph"
+    name: str
+
+    __array_ufunc__ = None  # so that an array on the left defers to us
+
+    def op(self, kind: str, *operands: Any, **attributes: Any) -> "Value":
+        return self.graph.node(kind, self, *operands, **attributes)
+
+    def __add__(self, other: Any) -> "Value":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.op("Sub", other)
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self.graph.node("Sub", other, self)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self._scaled("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self._scaled("Div", other)
+
+    def __matmul__(self, other: Any) -> "Value":
+        return self.op("MatMul", other)
+
+    def __neg__(self) -> "Value":
+        return self.op("Neg")
+
+    def sum(self, axis: int, keep: bool = False) -> "Value":
+        return self.op("ReduceSum", [axis], keepdims=int(keep))
+
+    def take(self, indices: Any, axis: int = 1) -> "Value":
+        return self.op("Gather", indices, axis=axis)
+
+    def where(self, chosen: Any, otherwise: Any) -> "Value":
+        return self.op("Where", chosen, otherwise)
+
+    def cast(self, dtype: type) -> "Value":
+        return self.op("Cast", to=self.graph.code_of(dtype))
+
+    def _scaled(self, kind: str, factor: Any) -> "Value":
+        if isinstance(factor, Value) or np.size(factor) > 1:
+            return self.op(kind, factor)
+        # onnxruntime's optimiser rounds a lone factor to float32: it drops one that is then 1, and
+        # folds one of fewer than two dimensions into a neighbouring MatMul.
+        factor = np.full((1, 1), factor, np.float64)
+        if 0 < abs(factor.item() - 1) < 1e-6:
+            return self.op(kind, factor / 2).op(kind, np.full((1, 1), 2.0))
+        return self.op(kind, factor)
+
+
+class Graph:
+    def __init__(self, reserved: Sequence[str]) -> None:
+        """`reserved` are the names that the outputs may get."""
+        self._onnx = require("onnx", "onnx", "Exporting to ONNX")
+        self._helper = self._onnx.helper
+        self._taken, self._numbers = {"", *reserved}, itertools.count()
+        self._nodes: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._constants: list[Any] = []
+        self._bytes, self._widest = 0, 1
+
+    def code_of(self, dtype: Any) -> int:
+        return int(self._helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def input(self, name: str, dtype: Any, shape: Sequence[int] = (), about: str = "") -> Value:
+        """Declare an input with one entry of this shape for each row."""
+        name = self._claim(name)
+        self._inputs.append(self._declare(name, dtype, ["rows", *shape], about))
+        return Value(self, name)
+
+    def output(self, name: str, value: Value, dtype: Any, shape: Sequence[int] = ()) -> None:
+        self._nodes.append(self._helper.make_node("Identity", [value.name], [name]))
+        self._outputs.append(self._declare(name, dtype, ["rows", *shape]))
+
+    def node(self, kind: str, *operands: Any, **attributes: Any) -> Value:
+        names = [self.constant(operand).name for operand in operands]
+        self._nodes.append(
+            self._helper.make_node(kind, names, [name := self._fresh()], **attributes)
+        )
+        return Value(self, name)
+
+    def constant(self, value: Any) -> Value:
+        if isinstance(value, Value):
+            return value
+        array = np.asarray(value)
+        array = array.astype(np.int64) if array.dtype == np.intp else array
+        self.afford(array.shape, array.itemsize)
+        self._bytes += array.nbytes
+        self._constants.append(self._onnx.numpy_helper.from_array(array, name := self._fresh()))
+        return Value(self, name)
+
+    def afford(self, shape: Sequence[int], itemsize: int = 8) -> None:
+        """Refuse a constant that would not fit in the file, before anyone allocates it."""
+        if (needed := self._bytes + itemsize * math.prod(shape)) > LARGEST_FILE:
+            raise ValueError(
+                f"This model cannot be exported to ONNX: a dense array of the shape {tuple(shape)} "
+                f"brings it to {needed / 2**30:.1f} GiB, and a file holds 2 GiB."
+            )
+
+    def holds(self, values_a_row: int) -> None:
+        """Note the size of a tensor, from which `in_chunks` picks its number of rows."""
+        self._widest = max(self._widest, values_a_row)
+
+    def in_chunks(self, x: Value, body: Callable[[Value], list[Value]]) -> list[Value]:
+        """Apply `body` to a few rows at a time, so that kernel blocks stay small in any batch.
+
+        It takes a float64 matrix, and returns such matrices with the same number of rows.
+        """
+        outer, self._nodes = self._nodes, []
+        chunk = Value(self, self._fresh())
+        results = [each.op("Identity") for each in body(chunk)]
+        inputs, outputs = (
+            [self._declare(each.name, np.float64, [None, None]) for each in values]
+            for values in ([chunk], results)
+        )
+        inner, self._nodes = self._helper.make_graph(self._nodes, "chunk", inputs, outputs), outer
+
+        # Scan takes chunks of one size, so the rows are padded, to at least one.
+        rows, most = x.op("Shape", end=1), max(CHUNK_VALUES // self._widest, 1)
+        at_least_one = rows.op("Max", [1])
+        chunks = (at_least_one + np.array([most - 1])).op("Div", [most])
+        size = (at_least_one + chunks - [1]).op("Div", chunks)
+        padded = x.op(
+            "Pad", self.node("Concat", [0, 0], chunks.op("Mul", size) - rows, [0], axis=0)
+        )
+        stacked = padded.op("Reshape", chunks.op("Concat", size, [-1], axis=0))
+        names = [self._fresh() for _ in results]
+        scan = self._helper.make_node("Scan", [stacked.name], names, body=inner, num_scan_inputs=1)
+        self._nodes.append(scan)
+        return [
+            Value(self, name).op("Flatten", axis=2).op("Slice", [0], rows, [0]) for name in names
+        ]
+
+    def finish(self, about: str, properties: Mapping[str, str]) -> Any:
+        helper = self._helper
+        opsets = [helper.make_opsetid("", OPSET)]
+        if any(node.domain for node in self._nodes):
+            opsets.append(helper.make_opsetid("ai.onnx.ml", ML_OPSET))
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "mercer", self._inputs, self._outputs, self._constants),
+            opset_imports=opsets,
+            ir_version=IR_VERSION,
+            producer_name="mercer",
+            producer_version=__version__,
+            doc_string=about,
+        )
+        helper.set_model_props(model, dict(properties))
+        return model
+
+    def _declare(self, name: str, dtype: Any, shape: Sequence[Any], about: str = "") -> Any:
+        return self._helper.make_tensor_value_info(name, self.code_of(dtype), shape, about)
+
+    def _fresh(self) -> str:
+        return self._claim(f"t{next(self._numbers)}")
+
+    def _claim(self, name: str) -> str:
+        while name in self._taken:
+            name += "_"
+        self._taken.add(name)
+        return name

@@ -1,0 +1,65 @@
+"""The rules of `mercer._model` as graphs. The functions' values are (rows, functions)."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Indices
+from mercer._model.probability import CLOSEST_TO_CERTAIN, Calibration, Softmax
+from mercer._model.voting import class_pairs
+from mercer.io._onnx.graph import Value
+
+
+def classify(machine: Any, values: Value) -> tuple[Value, Value]:
+    """Return a merit for each class, whose first maximum wins, and the decision function."""
+    classes = len(machine.classes_)
+    if not machine._in_pairs:
+        return values, values.take([1]) - values.take([0]) if classes == 2 else values
+    pairs, is_first = _opponents(classes)
+    values.graph.holds(pairs.size)
+    each = values.take(pairs)
+    # An exact zero goes to the pair's second class.
+    wins = each.op("Greater", 0.0).op("Equal", is_first).cast(np.float64).sum(2)
+    if classes == 2:
+        return wins, -values
+    if machine.decision_function_shape == "ovo":
+        return wins, values
+    sums = (each * np.where(is_first, 1.0, -1.0)).sum(2)
+    scores = wins + sums / ((sums.op("Abs") + 1.0) * 3.0)
+    return scores if machine.break_ties else wins, scores
+
+
+def probabilities(calibration: Calibration, values: Value, classes: int) -> Value:
+    if isinstance(calibration, Softmax):
+        logits = values * calibration.slope + calibration.shifts
+        return logits.op("Softmax", axis=1).op("Max", 1e-300)
+    # onnxruntime's Sigmoid subtracts from 1, which loses the digits of a small probability.
+    odds = (values * -calibration.slopes - calibration.shifts).op("Min", 700.0).op("Exp")
+    chances = (odds + 1.0).op("Reciprocal")
+    chances = chances.op("Max", CLOSEST_TO_CERTAIN).op("Min", 1 - CLOSEST_TO_CERTAIN)
+    both = chances.op("Concat", 1.0 - chances, axis=1)
+    return both if classes == 2 else _couple(both, classes)
+
+
+def _opponents(classes: int) -> tuple[Indices, Any]:
+    """Return each class's pairs, as (classes, classes - 1), and whether it is their first."""
+    (first, second), pairs = class_pairs(classes), np.zeros((classes, classes - 1), np.intp)
+    pairs[first, second - 1] = pairs[second, first] = np.arange(first.size)
+    return pairs, np.arange(classes)[:, None] <= np.arange(classes - 1)
+
+
+def _couple(both: Value, classes: int) -> Value:
+    """Solve the system of `mercer._model.probability`, given each pair's two probabilities."""
+    (first, second), identity = class_pairs(classes), np.eye(classes)
+    places = np.zeros((classes, classes), np.intp)
+    places[first, second], places[second, first] = np.arange(2 * first.size).reshape(2, -1)
+    r = both.take(places) * (1 - identity)
+    quadratic = (r * r).sum(1, keep=True) * identity - r * r.op("Transpose", perm=[0, 2, 1])
+    # ONNX has no solver. The matrix is definite, so Gauss-Jordan needs no pivoting.
+    system = quadratic.op("Pad", [0, 0, 0, 0, 0, 1]) + 1.0
+    for at in range(classes):
+        row = system.take([at])
+        row = row / row.take([at], axis=2)
+        system = system - (system.take([at], axis=2) - identity[:, [at]]) * row
+    p = system.take(classes, axis=2).op("Max", 1e-16)
+    return p / p.sum(1, keep=True)

@@ -1,0 +1,75 @@
+"""A TableModel's preprocessing as a graph, with one input for each column."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer._tabular.cells import MISSING, CellReader
+from mercer._tabular.columns import CategoryColumn, DateColumn, NumberColumn, width_of
+from mercer._tabular.encoding import Lookup
+from mercer._tabular.numbers import read_number
+from mercer.io._onnx.graph import Graph, Value
+
+_ABOUT = {
+    NumberColumn: "A number; NaN if empty.",
+    DateColumn: "Days since 1970-01-01 UTC; NaN if empty.",
+    CategoryColumn: "A category; '' if empty.",
+}
+
+
+def read_columns(graph: Graph, model: Any) -> Value:
+    """Return (rows, columns): each number scaled, and each category's position or -1."""
+    for column in model.columns_:
+        if type(column) not in _ABOUT:
+            raise ValueError(
+                f"Column {column.name!r} cannot be exported to ONNX: it is text. "
+                "Fit again with that column ignored."
+            )
+    inputs = [
+        graph.input(c.name, object if isinstance(c, CategoryColumn) else float, (), _ABOUT[type(c)])
+        for c in model.columns_
+    ]
+    reader, parts = model._reader(), []
+    for column, cells in zip(model.columns_, inputs, strict=True):
+        read: Any = _positions if isinstance(column, CategoryColumn) else _scaled
+        parts.append(read(column, cells.op("Unsqueeze", [1]), reader))
+    return graph.node("Concat", *parts, axis=1)
+
+
+def one_hot(model: Any, compact: Value) -> Value:
+    """Return the estimator's features, given what `read_columns` returned."""
+    coded = [isinstance(column, CategoryColumn) for column in model.columns_]
+    if not any(coded):
+        return compact
+    widths = [width_of(column) for column in model.columns_]
+    spread = compact.take(np.repeat(np.arange(len(widths)), widths))
+    matches = spread.op("Equal", np.concatenate([np.arange(float(width)) for width in widths]))
+    return compact.graph.node("Where", np.repeat(coded, widths), matches.cast(np.float64), spread)
+
+
+def _scaled(column: NumberColumn | DateColumn, cells: Value, reader: CellReader) -> Value:
+    empty = cells.op("IsNaN")
+    for marker in sorted(reader.missing or ()) if isinstance(column, NumberColumn) else ():
+        if not math.isnan(number := read_number(marker).point):
+            empty = empty.op("Or", cells.op("Equal", number))
+    return (empty.where(float(column.fill), cells) - float(column.mean)) / column.scale
+
+
+def _positions(column: CategoryColumn, cells: Value, reader: CellReader) -> Value:
+    # A graph can only look strings up, so list the usual spellings that the model would accept.
+    spellings = {"", *(MISSING if reader.missing is None else reader.missing)}
+    for name in column.categories:
+        spellings |= {name, name.lower(), name.upper(), name.title(), name.capitalize()}
+        if not math.isnan(number := read_number(name).point):
+            spellings |= {repr(number), repr(number).removesuffix(".0")}
+    keys, lookup = sorted(spellings), Lookup(column.categories)
+    positions = [lookup.find(text) for text in reader.texts(pd.Series(keys, dtype=object))]
+    return cells.op(
+        "LabelEncoder",
+        domain="ai.onnx.ml",
+        keys_strings=keys,
+        values_int64s=positions,
+        default_int64=-1,
+    ).cast(np.float64)
