@@ -7,11 +7,23 @@ if TYPE_CHECKING:
     from mercer._estimators.one_class import OneClassSVM
     from mercer._estimators.svc import SVC, NuSVC
     from mercer._estimators.svr import SVR, NuSVR
+    from mercer._search.estimators import SVCCV, SVRCV
     from mercer._training.certificate import Certificate
     from mercer.io._model_file import load, save
 
 __version__ = "0.1.0"
-__all__ = ["SVC", "SVR", "Certificate", "NuSVC", "NuSVR", "OneClassSVM", "load", "save"]
+__all__ = [
+    "SVC",
+    "SVCCV",
+    "SVR",
+    "SVRCV",
+    "Certificate",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "load",
+    "save",
+]
 
 # Loaded on first use, so that importing the package brings in neither scikit-learn nor Numba.
 _HOMES = {
@@ -20,6 +32,8 @@ _HOMES = {
     "NuSVC": "_estimators.svc",
     "NuSVR": "_estimators.svr",
     "OneClassSVM": "_estimators.one_class",
+    "SVCCV": "_search.estimators",
+    "SVRCV": "_search.estimators",
     "Certificate": "_training.certificate",
     "load": "io._model_file",
     "save": "io._model_file",

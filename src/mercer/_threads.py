@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 _FAREWELL = 0.3  # seconds that an interrupted call waits for a thread, which may be compiling
 
 
-class _CancelledError(Exception):
+class _CancelledError(BaseException):
     """Another thread has failed, or the user has interrupted."""
 
 

@@ -32,7 +32,7 @@ from mercer._training.calibration import Calibrator
 from mercer._training.certificate import certificate_of
 from mercer._training.formulations.base import Formulation, Guess, cold
 from mercer._training.trainer import Fit, Trainer
-from mercer._training.warm_start import growth, guess_from
+from mercer._training.warm_start import guess_from, stretched
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 
 KernelChoice = str | Kernel | Callable[[Any, Any], Any]
@@ -82,7 +82,9 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
             kernel = kernel or named_kernel(self, X, weights)
             budget, memory = self._budget(began, listener), int(self.cache_size * 2**20)
             trainer = Trainer(kernel, X, budget, memory, threads)
-            fit = trainer.fit(formulation, self._guess(), self._calibrator(formulation, y, weights))
+            fit = trainer.fit(
+                formulation, self._guess(formulation), self._calibrator(formulation, y, weights)
+            )
             self._publish(fit, X, y)
             listener.gap(self.certificate_.kkt_gap)
         if not self.certificate_.converged:
@@ -119,12 +121,11 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     def _calibrator(self, formulation: Formulation, y: Array, weights: Floats) -> Calibrator | None:
         return None
 
-    def _guess(self) -> Guess:
+    def _guess(self, formulation: Formulation) -> Guess:
         if not (self.warm_start and self.__sklearn_is_fitted__()):
             return cold
-        return guess_from(
-            self._expansion.weights, self.support_.astype(np.intp), growth(self._fitted_C, self._C)
-        )
+        guess = guess_from(self._expansion.weights, self.support_.astype(np.intp))
+        return stretched(guess, formulation.weights, self._fitted_C, self._C)
 
     @property
     def _C(self) -> float:

@@ -27,7 +27,7 @@ from mercer._training.formulations.base import Formulation
 from mercer._training.trainer import Fit
 
 
-def _wants_probabilities(classifier: "Classifier") -> bool:
+def wants_probabilities(classifier: Any) -> bool:
     # "deprecated" is how scikit-learn's get_params spells False.
     if not classifier.probability or classifier.probability == "deprecated":
         raise AttributeError("predict_proba is not available when probability=False")
@@ -54,7 +54,7 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
         check_is_fitted(self)
         return self.classes_[self._decide(X, self._rule())]
 
-    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Samples) -> Floats:
         """Return each class's probability, calibrated on out-of-fold decision values."""
         check_is_fitted(self)
@@ -64,7 +64,7 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
             )
         return self._values(X, self._calibration.probabilities)
 
-    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Samples) -> Floats:
         """Return the logarithm of `predict_proba`."""
         return np.log(self.predict_proba(X))  # type: ignore[no-any-return]

@@ -1,6 +1,5 @@
 """Turn an estimator's `kernel`, `gamma`, `degree` and `coef0` into one kernel object."""
 
-import copy
 import math
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy import sparse
 from mercer._arrays import Floats, Samples, spans
 from mercer._checks import ParameterError, check_choice, check_integer, check_number
 from mercer.kernels import RBF, BlockFunction, Kernel, Linear, Polynomial, Precomputed, Sigmoid
+from mercer.kernels._base import snapshot
 
 _DEFAULTS = {"gamma": "scale", "degree": 3, "coef0": 0.0}
 
@@ -40,7 +40,7 @@ def check_kernel_parameters(estimator: Any) -> None:
 def given_kernel(choice: Any) -> Kernel | None:
     """Return the kernel, unless it is a name whose parameters may depend on the data."""
     if isinstance(choice, Kernel):
-        return copy.deepcopy(choice)  # set_params changes a kernel in place
+        return snapshot(choice)  # set_params changes a kernel in place
     if callable(choice):
         return BlockFunction(choice)
     return Precomputed() if choice == "precomputed" else None

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 class _Bar(Listener):
     def __init__(self, progress: "Progress", title: str) -> None:
         self._progress, self._total = progress, 0
-        self._task = progress.add_task(title, total=None, status="")
+        self._task = progress.add_task(title, total=0, status="")
 
     def expect(self, problems: int) -> None:
         self._total += problems
@@ -22,7 +22,7 @@ class _Bar(Listener):
     def gap(self, gap: float) -> None:
         self.status(f"gap {max(gap, 0):.1e}")
 
-    def finished(self, problems: int) -> None:
+    def finished(self, problems: float) -> None:
         self._progress.advance(self._task, problems)
 
     def status(self, text: str) -> None:
@@ -30,7 +30,7 @@ class _Bar(Listener):
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Listener]:
+def progress_bar(title: str, shown: bool, unit: str = "subproblems") -> Iterator[Listener]:
     if not shown:
         yield Listener()
         return
@@ -40,9 +40,11 @@ def progress_bar(title: str, shown: bool) -> Iterator[Listener]:
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=20),
-        progress.MofNCompleteColumn(),
-        progress.TextColumn("subproblems  {task.fields[status]}", markup=False),
+        progress.TextColumn("{task.completed:.0f}/{task.total}"),
+        progress.TextColumn(unit + "  {task.fields[status]}", markup=False),
         progress.TimeElapsedColumn(),
+        progress.TextColumn("left"),
+        progress.TimeRemainingColumn(),
     )
     console = Console(stderr=True)
     with progress.Progress(

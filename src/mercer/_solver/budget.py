@@ -14,7 +14,10 @@ class Listener:
     def gap(self, gap: float) -> None:
         """Take the KKT gap of a problem that is being solved."""
 
-    def finished(self, problems: int) -> None:
+    def status(self, text: str) -> None:
+        """Take a few words on how things stand."""
+
+    def finished(self, problems: float) -> None:
         """Take the number of problems that have just been finished."""
 
 
@@ -25,6 +28,7 @@ class Budget:
     deadline: float = math.inf  # on the clock of time.monotonic
     shrinking: bool = True
     exact: bool = True  # False where the solution is only a means, and need not be certified
+    held_out_values: bool = False  # whether variables with no room must get exact scores too
     listener: Listener = field(default_factory=Listener)
 
     def seconds_left(self) -> float:

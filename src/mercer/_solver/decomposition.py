@@ -136,8 +136,11 @@ class _State:
         self.scores.refine_support()
         # A violation is a difference of two values, each within the doubt.
         doubt = self.scores.doubt() * min(len(self.scores.coef), 2)
-        while self.scores.refine(self.dual.survey(self.scores).urge.max(axis=0) + doubt >= 0):
-            pass
+        while True:
+            urge = self.dual.survey(self.scores).urge.max(axis=0)
+            held_out = (urge == -np.inf) & self.budget.held_out_values
+            if not self.scores.refine((urge + doubt >= 0) | held_out):
+                break
         self._settled = True
 
     def _watch_progress(self, solved: bool) -> None:

@@ -9,7 +9,7 @@ from mercer._arrays import Floats, Indices, sums_by
 from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
 from mercer._solver.solve import Solver
-from mercer._training.formulations.base import Formulation, Solved
+from mercer._training.formulations.base import Formulation, Solved, guessing
 from mercer._training.formulations.classification import TwoSided
 from mercer._training.sides import Pairs
 
@@ -27,7 +27,7 @@ class Calibrator:
         weights = np.where(formulation.weights > 0, weights, 0)
         # The smoothing counts rows, so small weights must not make the sample look tiny.
         self._weights = weights / min(weights[weights > 0].mean(), 1)
-        fold = _stratified_folds(labels, formulation.rows, random)
+        fold = _stratified_folds(labels, np.flatnonzero(weights), random)
         self._folds = [(fold == f, formulation.without(fold == f)) for f in range(fold.max() + 1)]
         sides = formulation.sides if isinstance(formulation, TwoSided) else None
         self._pairs = sides if isinstance(sides, Pairs) else None
@@ -38,7 +38,7 @@ class Calibrator:
         values, solver = full.values.copy(), solver.spending(tol=FOLD_TOL, exact=False)
         for held_out, formulation in self._folds:
             if (unseen := held_out[full.samples]).any():
-                values[:, unseen] = formulation.solve(numbers, full.as_guess(), solver).values[
+                values[:, unseen] = formulation.solve(numbers, guessing(full.coef), solver).values[
                     :, unseen
                 ]
         if self._pairs is None:

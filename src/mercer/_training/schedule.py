@@ -1,6 +1,6 @@
 """Share the Gram source, the memory and the threads among the problems of one fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from mercer._solver.solve import Solver, is_small
 from mercer._threads import Threads
 from mercer._training.formulations.base import Formulation
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SHARES = 4  # of the memory. A constant, because the model must not depend on the number of threads.
@@ -25,11 +26,25 @@ BATCH_VARIABLES = 2**16
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
 
 
+def caches_rows(gram: Gram, sizes: Indices) -> bool:
+    """Whether problems of these sizes keep costly kernel rows, which others on the same rows can use."""
+    large = not is_small(sizes, gram.exact.row_source()).all()
+    return large and is_worth_caching(gram, gram.rough or gram.exact, int(sizes.max()))
+
+
 class Schedule:
-    """Cuts a formulation's problems into batches, each of which gets one solver."""
+    """Cuts a formulation's problems into batches, each of which gets one solver.
+
+    `tasks` is how many solvers may work on one problem at a time.
+    """
 
     def __init__(
-        self, embedding: Embedding, formulation: Formulation, memory: int, threads: Threads
+        self,
+        embedding: Embedding,
+        formulation: Formulation,
+        memory: int,
+        threads: Threads,
+        tasks: int = 1,
     ) -> None:
         sizes = self._sizes = formulation.sizes
         self._memory, self._small = memory, is_small(sizes, embedding.row_source())
@@ -42,30 +57,29 @@ class Schedule:
             embedding = StoredEmbedding(matrix, np.arange(embedding.size))
             self._small = is_small(sizes, embedding.row_source())
         self.gram = Gram(embedding, threads, memory)
-        self._together = (
-            formulation.shares_rows
-            and not self._small.any()
-            and is_worth_caching(self.gram, embedding.rough or embedding, int(sizes[0]))
-        )
+        self._together = formulation.shares_rows and caches_rows(self.gram, sizes)
         if not self._together:
-            self.gram = replace(self.gram, memory=memory // min(sizes.size, SHARES))
+            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, SHARES))
 
-    def run(
-        self, task: Callable[[Indices, Solver], Result], budget: Budget, repeated: bool = False
-    ) -> list[Result]:
-        """Run the task on each batch's problem numbers. `repeated` says it solves each many times."""
-
-        def run_batch(numbers: Indices) -> Result:
-            with self.gram.workspace() as workspace:
-                return task(numbers, Solver(self.gram, budget, workspace))
-
+    def batches(self, repeated: bool = False) -> list[Indices]:
+        """Return the problems' numbers, by batch. `repeated` says each will be solved many times."""
+        if self._together:
+            return [np.arange(self._sizes.size)]
         # A solver keeps the rows of its last problem only, so one that is repeated goes alone.
         grouped = self._small & (self._sizes <= FINISHED_EXACTLY) if repeated else self._small
-        batches = (
-            [np.arange(self._sizes.size)] if self._together else _batches(self._sizes, grouped)
-        )
+        return _batches(self._sizes, grouped)
+
+    def run(
+        self, task: Callable[[Item, Solver], Result], items: Sequence[Item], budget: Budget
+    ) -> list[Result]:
+        """Run the task on each item with a solver of its own, as many at once as memory allows."""
+
+        def run_one(item: Item) -> Result:
+            with self.gram.workspace() as workspace:
+                return task(item, Solver(self.gram, budget, workspace))
+
         need = min(self.gram.memory, 8 * padded(int(self._sizes.max()) + 1) ** 2)
-        return self.gram.threads.map(run_batch, batches, max(self._memory // max(need, 1), 1))
+        return self.gram.threads.map(run_one, items, max(self._memory // max(need, 1), 1))
 
 
 def _batches(sizes: Indices, grouped: Mask) -> list[Indices]:

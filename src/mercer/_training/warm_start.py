@@ -9,18 +9,26 @@ from mercer._loops.points import Weights
 from mercer._training.formulations.base import Guess, cold
 
 
-def growth(old_C: float, new_C: float) -> float:
-    """Return the factor that keeps coefficients at their bounds when C changes."""
-    return new_C / old_C if math.isfinite(old_C) and math.isfinite(new_C) else 1.0
+def stretched(guess: Guess, weights: Floats, old_C: float, new_C: float) -> Guess:
+    """Keep at their bounds the rows that were there before C changed, and leave the free ones."""
+    if old_C == new_C or not (math.isfinite(old_C) and math.isfinite(new_C)):
+        return guess
+
+    def stretch(samples: Indices, functions: Indices) -> Floats:
+        coef = guess(samples, functions)
+        bounded = np.abs(coef).max(axis=0) >= old_C * weights[samples] * (1 - 1e-12)
+        return np.where(bounded, coef * (new_C / old_C), coef)
+
+    return stretch
 
 
-def guess_from(weights: Weights, support: Indices, factor: float) -> Guess:
+def guess_from(weights: Weights, support: Indices) -> Guess:
     """Give each row and function the coefficient that had its numbers. Any guess is a valid one."""
     if not weights.values.size:
         return cold
     keys = weights.functions << 32 | np.repeat(support, np.diff(weights.starts))
     order = np.argsort(keys)
-    keys, values = keys[order], factor * weights.values[order]
+    keys, values = keys[order], weights.values[order]
 
     def guess(samples: Indices, functions: Indices) -> Floats:
         wanted = functions << 32 | samples

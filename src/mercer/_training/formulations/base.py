@@ -24,6 +24,11 @@ def cold(samples: Indices, functions: Indices) -> Floats:
     return np.zeros(functions.shape)
 
 
+def guessing(coef: Floats) -> Guess:
+    """Return a guess for a formulation with the layout that these coefficients have."""
+    return lambda *_: coef
+
+
 class Terms(NamedTuple):
     """The coefficients that are not zero."""
 
@@ -47,10 +52,6 @@ class Solved(NamedTuple):
         return Terms(
             self.samples[used[1]], self.functions[used], self.coef[used], self.values[used]
         )
-
-    def as_guess(self, factor: float = 1.0) -> Guess:
-        """Return a guess for a formulation with the same layout."""
-        return lambda *_: factor * self.coef
 
 
 @dataclass(frozen=True)

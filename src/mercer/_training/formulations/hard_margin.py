@@ -8,7 +8,7 @@ from mercer._arrays import EPSILON, Floats
 from mercer._loops.optimality import DUAL, OUTCOME, STEPS
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver
-from mercer._training.formulations.base import Guess, Solved
+from mercer._training.formulations.base import Guess, Solved, guessing
 
 
 def solve_uncapped(
@@ -43,4 +43,4 @@ def solve_uncapped(
         hopeless = EPSILON * kernel_size * gain**2 > 1e-3 * target_size**2 * squared_norm
         if hopeless.any() or EPSILON * kernel_size * cap > target_size:
             raise ValueError(refusal)
-        cap, guess = 100 * cap, result.as_guess()
+        cap, guess = 100 * cap, guessing(result.coef)

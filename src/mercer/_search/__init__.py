@@ -1,0 +1,1 @@
+"""Cross-validated search over C, epsilon and a kernel's parameters."""

@@ -1,0 +1,130 @@
+"""Choose a grid from the data, and move it until its best point has no untried neighbour."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.model_selection import ParameterGrid
+
+from mercer._estimators.kernel_choice import scale_gamma
+from mercer._samples import take
+from mercer._search.results import Trial, best_of
+from mercer._search.task import Params, Task
+from mercer.kernels import Precomputed
+
+SAMPLE = 400  # rows, for distances and for the size of kernel values
+Point = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter's values are 2^e, for whole e within the limits."""
+
+    name: str
+    start: Sequence[int]
+    lowest: int
+    highest: int
+
+    def spread(self, count: int) -> list[float]:
+        """Return values evenly spaced in the exponent, a step beyond each end of the start."""
+        ends = self.start[0] - 2, self.start[-1] + 2
+        return [
+            2 ** float(e) for e in (np.linspace(*ends, count) if count > 1 else [np.mean(ends)])
+        ]
+
+
+def _exponent(value: float) -> int:
+    return round(math.log2(value)) if 1e-280 < value < 1e280 else 0
+
+
+def _around(name: str, centre: int, start: Iterable[int], below: int, above: int) -> Axis:
+    return Axis(name, [centre + e for e in start], centre - below, centre + above)
+
+
+def automatic_axis(name: str, task: Task, params: Params) -> Axis:
+    """Return the axis of C, gamma or epsilon. `params` has a value for each kernel parameter so far."""
+    rows = np.flatnonzero(task.variables)
+    rows, machine = rows[:: rows.size // SAMPLE + 1], task.template
+    if name == "gamma":
+        return _gamma_axis(task, take(task.X, rows))
+    spread = 1.0
+    if not is_classifier(machine):
+        mean = np.average(task.y, weights=task.weights)
+        spread = math.sqrt(np.average((task.y - mean) ** 2, weights=task.weights))
+    if name == "epsilon":
+        return _around(name, _exponent(spread), [-3], 9, 0)
+    kernel = task.kernel(task.machine(params), 0)
+    sizes = (
+        task.X.diagonal() if isinstance(kernel, Precomputed) else kernel.diag(take(task.X, rows))
+    )
+    return _around(name, _exponent(spread / (np.abs(sizes).mean() or 1)), [-1, 1, 3, 5], 9, 15)
+
+
+def _gamma_axis(task: Task, sample: Any) -> Axis:
+    if task.template.kernel != "rbf":
+        return _around("gamma", _exponent(scale_gamma(task.X, task.weights)), [-2, 0], 8, 4)
+    if isinstance(sample, np.ndarray):
+        sample = sample - sample.mean(axis=0)
+    distances = euclidean_distances(sample, squared=True)
+    distances = distances[distances > 1e-12 * distances.max()]
+    near, far = np.quantile(distances, [0.1, 0.9]) if distances.size else (1.0, 1.0)
+    # From where even far points look alike, to where only near ones do.
+    first = _exponent(0.25 / far)
+    last = min(max(_exponent(2 / near), first + 2), first + 10)
+    return Axis("gamma", range(first, last + 1, 2), first - 10, last + 8)
+
+
+def climb(
+    axes: Sequence[Axis],
+    given: dict[str, Sequence[Any]],
+    evaluate: Callable[[list[Params]], list[Trial]],
+    origin: Point | None,
+    steps: Sequence[int],
+) -> Point | None:
+    """Try the neighbours of the best point, at each step in turn, until none is new; return it.
+
+    The first round is round the origin, or else the axes' starts. Each point is tried with all the
+    given values. An evaluation that returns nothing ends the climb.
+    """
+    tried: list[tuple[Point, Trial]] = []
+    best = origin
+    for step in steps:
+        while True:
+            starts = itertools.product(*(axis.start for axis in axes))
+            wanted = starts if best is None else _neighbours(axes, best, step)
+            points = sorted(set(wanted) - {point for point, _ in tried})
+            new = [
+                (point, params) for point in points for params in _candidates(axes, given, point)
+            ]
+            if not new or not (trials := evaluate([params for _, params in new])):
+                break
+            tried += [(point, trial) for (point, _), trial in zip(new, trials, strict=True)]
+            tried.sort(key=lambda pair: pair[0])
+            best, trial = tried[best_of([trial for _, trial in tried])]
+            if math.isnan(trial.mean):
+                return None
+    return best
+
+
+def _candidates(
+    axes: Sequence[Axis], given: dict[str, Sequence[Any]], point: Point
+) -> list[Params]:
+    chosen = {axis.name: [2.0**exponent] for axis, exponent in zip(axes, point, strict=True)}
+    return list(ParameterGrid(given | chosen))
+
+
+def _neighbours(axes: Sequence[Axis], centre: Point, step: int) -> list[Point]:
+    """C and gamma trade off along a diagonal ridge, so they move together; epsilon moves alone."""
+    points = []
+    for moves in itertools.product((-step, 0, step), repeat=len(axes)):
+        point = tuple(exponent + move for exponent, move in zip(centre, moves, strict=True))
+        moved = [axis.name for axis, move in zip(axes, moves, strict=True) if move]
+        inside = all(a.lowest <= e <= a.highest for a, e in zip(axes, point, strict=True))
+        if inside and ("epsilon" not in moved or len(moved) == 1):
+            points.append(point)
+    return points

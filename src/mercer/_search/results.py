@@ -1,0 +1,67 @@
+"""What a search has found, and its table in the manner of GridSearchCV."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from mercer._arrays import Array, Floats
+from mercer._search.task import Params
+
+
+@dataclass
+class Trial:
+    """One grid point, over all folds."""
+
+    params: Params
+    samples: int
+    folds: int
+    error: Exception | None = None
+    late: bool = False  # whether the deadline cut it short
+    unconverged: int = 0
+    scores: Floats = field(init=False)
+    fit_times: Floats = field(init=False)
+    score_times: Floats = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.scores = np.full(self.folds, np.nan)
+        self.fit_times, self.score_times = np.zeros((2, self.folds))
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+
+def best_of(trials: Sequence[Trial]) -> int:
+    """Return the place of the first of the best."""
+    return int(ranks(trials).argmin())
+
+
+def ranks(trials: Sequence[Trial]) -> Array:
+    """Rank by mean score. Trials on a subsample come after those on all rows, and failed ones last."""
+    means = np.array([trial.mean for trial in trials])
+    tiers = np.where(np.isnan(means), 0, [trial.samples for trial in trials])
+    within = rankdata(-np.nan_to_num(means, nan=0), "dense")
+    return np.asarray(rankdata(-tiers * (len(trials) + 1) + within, "min"), np.int32)
+
+
+def table_of(trials: Sequence[Trial]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for name in ("fit_time", "score_time"):
+        times = np.array([getattr(trial, f"{name}s") for trial in trials])
+        table[f"mean_{name}"], table[f"std_{name}"] = times.mean(axis=1), times.std(axis=1)
+    for name in trials[0].params:
+        values = [trial.params[name] for trial in trials]
+        numeric = all(isinstance(value, Real) for value in values)
+        column = np.array(values) if numeric else np.fromiter(values, object, len(values))
+        table[f"param_{name}"] = np.ma.MaskedArray(column, mask=False)
+    scores = np.array([trial.scores for trial in trials])
+    table["params"] = [trial.params for trial in trials]
+    table |= {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
+    table["mean_test_score"] = np.array([trial.mean for trial in trials])
+    table["std_test_score"], table["rank_test_score"] = scores.std(axis=1), ranks(trials)
+    table["n_samples"] = np.array([trial.samples for trial in trials])
+    return table
