@@ -172,13 +172,16 @@ def shortest(value: float) -> str:
 
 
 def looks_like_libsvm(lines: Iterable[str]) -> bool:
-    """Whether most lines that have more than a label are made of index:value pairs."""
-    rows = [words for line in lines if len(words := line[:2000].partition("#")[0].split()) > 1]
+    """Whether most lines that have more than a label go on with index:value pairs."""
+    rows = [words for line in lines if (words := line[:2000].partition("#")[0].split())]
     pair = re.compile(rf"(?:[0-9]+|qid):{_NUMBER}").fullmatch
-    # Two-column tables of a number and a time of day look alike, but times have leading zeros.
-    pairs = sum(bool(pair(words[1])) and all(":" in w for w in words[1:-1]) for words in rows)
-    clock = any(re.fullmatch(r"0\d:\d\d|\d\d?:0\d", words[1]) for words in rows)
-    return pairs > len(rows) / 2 and not clock
+    if rows and len(rows[0]) == 1 and not (pair(rows[0][0]) or re.fullmatch(_NUMBER, rows[0][0])):
+        return False
+    tails = [tail for words in rows if (tail := words[":" not in words[0] :])]
+    pairs = sum(bool(pair(tail[0])) and all(":" in word for word in tail[:-1]) for tail in tails)
+    # A column of times of day looks the same, but for its leading zeros.
+    clock = any(re.fullmatch(r"0\d:\d\d|\d\d?:0\d", tail[0]) for tail in tails)
+    return pairs > len(tails) / 2 and not clock
 
 
 def _floats(text: str) -> Floats:

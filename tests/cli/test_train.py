@@ -1,0 +1,187 @@
+"""`mercer train`, and `inspect` on what it saves."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import confusion_matrix, r2_score
+
+import mercer
+from mercer import SVC, SVR
+from mercer._cli.train import _split
+from mercer.io import TableModel, write_libsvm
+from mercer.kernels import RBF, Polynomial
+
+QUICK = "train fruit.csv --holdout 0 --json -t"
+
+
+def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit):
+    result = run("train fruit.csv --target KIND")
+    assert "Chose classification, since 'kind' has 3 labels" in result.err
+    assert "Set aside 'id', because its values look like identifiers. --number id" in result.err
+    assert "Filled 1 empty cell in 'sugar'" in result.err
+    for part in ("Accuracy", "true \\ predicted", "converged, KKT gap", "fruit.mercer"):
+        assert part in result.out
+    raw = pd.read_csv("fruit.csv")
+    expected = TableModel(SVC()).fit(raw.drop(columns=["id", "kind"]), raw.kind)
+    np.testing.assert_array_equal(
+        mercer.load("fruit.mercer").decision_function(raw), expected.decision_function(raw)
+    )
+
+
+def test_the_score_comes_from_rows_that_nothing_has_seen(run, fruit):
+    scores = run("train fruit.csv -t price --seed 7 --json").json["holdout"]
+    kept, held = _split(90, None, 0.2, 7)
+    X, y = fruit.drop(columns=["id", "price"]), fruit.price
+    predicted = TableModel(SVR()).fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
+    assert (scores["rows"], scores["r2"]) == (18, pytest.approx(r2_score(y[held], predicted)))
+    assert scores["residuals"]["max"] == pytest.approx((y[held] - predicted).max())
+    assert scores == run("train fruit.csv -t price --seed 7 --json").json["holdout"]
+    assert scores != run("train fruit.csv -t price --seed 8 --json").json["holdout"]
+
+
+def test_the_split_is_shuffled_and_leaves_every_class_to_fit_on(run, fruit):
+    labels = pd.Series(["a"] * 50 + ["b"] * 49 + ["c"])
+    kept, held = _split(100, labels, 0.2, 0)
+    assert labels[held].value_counts().to_dict() == {"a": 10, "b": 10}
+    assert sorted([*kept, *held]) == list(range(100))
+    scores = run("train fruit.csv -t kind -C 0.1 --json").json["holdout"]
+    kept, held = _split(90, fruit.kind, 0.2, 0)
+    X, y = fruit.drop(columns=["id", "kind"]), fruit.kind
+    predicted = TableModel(SVC(C=0.1)).fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
+    assert scores["confusion_matrix"]["counts"] == confusion_matrix(y[held], predicted).tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        (np.arange(260) % 2 - 0.5, "classification"),
+        (np.arange(260) % 10, "classification"),
+        (np.arange(260) % 26 + 1, "classification"),
+        (np.arange(260) % 2 == 0, "classification"),
+        (np.arange(260) % 10 / 4, "regression"),
+        (np.arange(260) % 50 + 18, "regression"),
+        (np.random.default_rng(0).geometric(0.1, 260), "regression"),
+    ],
+)
+def test_classes_are_told_from_quantities(run, values, task):
+    pd.DataFrame({"x": np.linspace(0, 1, 260), "y": values}).to_csv("a.csv", index=False)
+    assert run("train a.csv -t y --holdout 0 --json").json["task"] == task
+
+
+@pytest.mark.parametrize(
+    ("options", "estimator", "parameters"),
+    [
+        ("kind -C 5 --multi-class ovr", "SVC", {"C": 5, "multi_class": "ovr"}),
+        ("kind --multi-class crammer-singer", "SVC", {"multi_class": "crammer_singer"}),
+        ("kind --balanced --tol 1e-5 -j 1", "SVC", {"class_weight": "balanced", "tol": 1e-5}),
+        ("kind --nu 0.2", "NuSVC", {"nu": 0.2}),
+        ("price --epsilon 0.3", "SVR", {"epsilon": 0.3}),
+        ("-1 -e nu-svr -C 2", "NuSVR", {"C": 2}),
+        ("kind -e one-class --nu 0.1", "OneClassSVM", {"nu": 0.1}),
+    ],
+)
+def test_every_machine_has_its_options(run, fruit, options, estimator, parameters):
+    result = run(f"{QUICK} {options}").json
+    assert (result["estimator"], result["certificate"]["converged"]) == (estimator, True)
+    assert result["parameters"].items() >= parameters.items()
+    assert run("inspect fruit.mercer --json").json.items() <= result.items()
+    assert estimator in run("inspect fruit.mercer").out
+
+
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ("linear", "Linear()"),
+        ("RBF --gamma 0.5", "RBF(gamma=0.5)"),
+        ("rbf --sigma 2", "RBF(sigma=2.0)"),
+        ("poly --degree 2 --gamma 0.5 --coef0 3", "Polynomial(degree=2, gamma=0.5, coef0=3.0)"),
+        ("sigmoid --gamma 0.01", "Sigmoid(gamma=0.01)"),
+        ("laplacian --gamma 0.5", "Laplacian(gamma=0.5)"),
+        ("exponential --sigma 3", "Exponential(sigma=3.0)"),
+        ("chi2 --gamma 2", "Chi2(gamma=2.0)"),
+        ("intersection", "Intersection()"),
+        ("tanimoto", "Tanimoto()"),
+        ("RBF(0.5)+0.1*Polynomial(2)**2", repr(RBF(0.5) + 0.1 * Polynomial(2) ** 2)),
+    ],
+)
+def test_every_kernel_has_its_options(run, fruit, options, kernel):
+    assert run(f"{QUICK} kind -k {options}").json["kernel"] == kernel
+    assert run("evaluate fruit.mercer fruit.csv --json").json["accuracy"] > 0.6
+
+
+def test_text_alone_and_beside_other_columns(run, fruit):
+    fruit["note"] = [f"this one is a {kind} of lot {i}" for i, kind in enumerate(fruit.kind)]
+    fruit.to_csv("fruit.csv", index=False)
+    assert "it is free text. --text note keeps it" in run(f"{QUICK} kind").err
+    for options, kinds in (
+        ("-k spectrum --length 4", {"text"}),
+        ("-k subsequence --decay 0.7 --text note", {"text"}),
+        ("--text note --length 2", {"text", "number", "date", "category"}),
+    ):
+        result = run(f"{QUICK} kind {options}").json
+        assert {column["kind"] for column in result["columns"]} == kinds
+        assert run("predict fruit.mercer fruit.csv").table.prediction.equals(fruit.kind)
+    fruit[["kind", "note"]].to_csv("notes.tsv", sep="\t", index=False, header=False)
+    assert run("train notes.tsv -t 1 --json").json["holdout"]["accuracy"] == 1
+
+
+def test_rows_with_no_target_are_left_out_with_a_notice(run, fruit):
+    fruit.assign(kind=fruit.kind.replace("melon", "NA")).to_csv("fruit.csv", index=False)
+    result = run(f"{QUICK} kind")
+    assert (
+        "line 2, column 'kind': left out 30 rows with no target. If 'NA' is a label" in result.err
+    )
+    assert result.json["rows"] == 60
+    assert run(f"{QUICK} kind --missing", "").json["classes"] == ["NA", "papaya", "pumpkin"]
+    assert run("evaluate fruit.mercer fruit.csv --json").json["rows"] == 90
+
+
+def test_wide_libsvm_data_stays_sparse(run):
+    X = np.eye(2000)[[0, 1, 1999, 1998] * 5]
+    write_libsvm(X, [1, 1, -1, -1] * 5, "wide")
+    assert "stays sparse" in run("train wide -C 100").err
+    np.testing.assert_array_equal(mercer.load("wide.mercer").predict(X[:4]), [1, 1, -1, -1])
+    result = run("predict wide.mercer -", stdin=b"0 1999:1 5000:1\n0 1:1\n")
+    assert result.out == "prediction\n-1\n1\n"
+    assert "left out 1 value of features not seen in training" in result.err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "Say which column to predict with --target: 'id', 'mass'"),
+        ("-t knid", "no column 'knid'. Did you mean 'kind'?"),
+        ("-t 9", "has 7 columns, numbered from 1"),
+        ("-t picked", "holds dates"),
+        ("-t kind -e svr", "line 2, column 'kind': 'melon' is not a number"),
+        ("-t kind --epsilon 1", "--epsilon has no effect with svc"),
+        ("-t price --probability", "--probability has no effect with svr"),
+        ("-t kind --nu 0.1 --multi-class ovr", "--multi-class has no effect with nu-svc"),
+        ("-t kind -k linear --gamma 1", "--gamma has no effect with --kernel linear"),
+        ("-t kind -k gauss", "is not a kernel"),
+        ("-t kind -k print(1)", "is not a kernel"),
+        ("-t kind -k RBF(-1)", "'gamma' parameter of RBF"),
+        ("-t kind -C -1", "'C' parameter of SVC"),
+        ("-t kind --number farm", "line 2, column 'farm'"),
+        ("-t kind --ignore farm --text farm", "cannot be both"),
+        ("-t kind --holdout 20", "such as 0.2"),
+        ("-t kind -o fruit.csv", "would replace an input"),
+        ("-t kind -o absent/model", "there is no folder absent"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_no_model(run, fruit, options, message):
+    result = run(f"train fruit.csv {options}", status=1)
+    assert result.out == ""
+    assert result.err.splitlines()[-1].startswith("error: ")
+    assert message in result.err.splitlines()[-1]
+    assert not Path("fruit.mercer").exists()
+
+
+def test_the_raw_adult_and_housing_files_give_good_models(run, shared_data):
+    run("train --target income --holdout 0", shared_data / "adult-train.csv.gz")
+    scores = run("evaluate --json adult-train.mercer", shared_data / "adult-test.csv.gz").json
+    assert scores["accuracy"] >= 0.85
+    result = run("train --json --target median_house_value", shared_data / "housing.csv.gz")
+    assert result.json["holdout"]["r2"] >= 0.74
