@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import constants, sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array
@@ -106,7 +106,10 @@ def _functions(machine: Any, x: Value) -> Value:
         return x @ _dense(points.T @ matrix) + offsets
     graph.afford((points.shape[0], points.shape[1] + offsets.size))
     names = list(getattr(machine._expansion.points, "columns", range(points.shape[1])))
-    return block(machine.kernel_, x, _dense(points), names) @ _dense(matrix) + offsets
+    # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
+    # Steps of the golden ratio mix the classes evenly.
+    order = np.argsort(np.arange(points.shape[0]) * constants.golden % 1)
+    return block(machine.kernel_, x, _dense(points)[order], names) @ _dense(matrix)[order] + offsets
 
 
 def _dense(matrix: Any) -> Array:

@@ -1,0 +1,88 @@
+"""The boundary of a machine with two classes, or with one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Samples
+from mercer._estimators.classifier import Classifier
+from mercer._estimators.svr import Regressor
+from mercer.plot._canvas import INK, legend_below, line_key, one_axes, set_title, tint
+from mercer.plot._field import Field, mark_size
+from mercer.plot._subject import Subject
+from mercer.plot._support import NOT_TRAINING, coefficients, mark_support
+
+
+def boundary(
+    model: Any,
+    X: Samples,
+    y: Any = None,
+    *,
+    columns: Sequence[int | str] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw the level f = 0, the margins f = -1 and f = 1, and the support vectors.
+
+    A free support vector lies on its margin, and a bounded one has the largest coefficient allowed.
+    A one-class model has no margins, and needs no `y`. `columns` names the two that span a slice;
+    without it, wider data is projected. Returns the axes.
+
+    >>> from matplotlib.figure import Figure
+    >>> from mercer import SVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> ax = boundary(SVC(C=10, gamma=1).fit(X, y), X, y, ax=Figure().subplots())
+    >>> ax.get_title("left")
+    'SVC, C=10, RBF(gamma=1)'
+    """
+    subject = Subject(model, X)
+    machine = subject.machine
+    if isinstance(machine, Regressor):
+        raise TypeError(f"{type(machine).__name__} is a regressor. Draw it with tube().")
+    two_sided = isinstance(machine, Classifier)
+    if two_sided and len(machine.classes_) > 2:
+        raise ValueError(
+            f"boundary() draws two classes, and this model has {len(machine.classes_)}. "
+            "Draw it with regions()."
+        )
+    signed = machine._arrange if two_sided else lambda values: values[0]
+    labels = subject.labels(y) if two_sided else None
+    field = Field(subject, columns)
+    values, ax = field.evaluate(signed), one_axes(ax)
+
+    if labels is None:
+        outside = 1 - subject.classes_of(subject.shown_values)
+        entries = field.scatter(ax, outside, ["inlier", "outlier"])
+        levels, shades = [0.0], [np.ones(3), tint(0)]
+    else:
+        entries = field.scatter(ax, labels[subject.shown], machine.classes_)
+        levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
+    far = 2 + 2 * np.abs(values).max()
+    ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
+    if field.contour(ax, values, 0, colors=INK, linewidths=1.5, linestyles="-", gid="boundary"):
+        entries.append((line_key(color=INK, linewidth=1.5), "boundary"))
+    dashed = {"colors": INK, "linewidths": 0.8, "linestyles": "--", "gid": "margin"}
+    if sum(field.contour(ax, values, level, **dashed) for level in levels if level):
+        entries.append((line_key(color=INK, linewidth=0.8, linestyle="--"), "margin"))
+
+    notes = field.notes()
+    if subject.is_training_data:
+        own, size = signed(subject.shown_values), mark_size(subject.shown.size)
+        bounds, shortfall = (1.0, -own) if labels is None else _limits(subject, labels, own)
+        entries += mark_support(ax, subject, field.view.coordinates, bounds, shortfall, size)
+    else:
+        notes.append(NOT_TRAINING)
+    field.frame(ax)
+    set_title(ax, subject.describe(), notes)
+    legend_below(ax, entries)
+    return ax
+
+
+def _limits(subject: Subject, labels: Indices, values: Floats) -> tuple[Floats, Floats]:
+    """Return the shown rows' bounds, and how far each falls short of its margin."""
+    machine, coef = subject.machine, coefficients(subject)
+    weights = machine.class_weight_[labels]
+    # A nu machine is scaled after solving, from sum|coef| = nu sum(bounds).
+    cost = machine.C if hasattr(machine, "C") else np.abs(coef).sum() / machine.nu / weights.sum()
+    with np.errstate(invalid="ignore"):  # an infinite C beside a weight of zero
+        return cost * weights[subject.shown], 1 - np.sign(coef[subject.shown]) * values

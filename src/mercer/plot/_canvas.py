@@ -1,0 +1,106 @@
+"""Axes, colours, titles and legends. This is the only importer of Matplotlib."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Floats
+from mercer._extras import require
+
+# Okabe and Ito's colours. There are nine markers, so the pairs do not repeat before 63 classes.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#C9B800")
+MARKERS = ("o", "^", "s", "D", "v", "P", "<", "X", ">")
+INK, GREY = "#222222", "#999999"
+AS_TYPED = {"parse_math": False, "usetex": False}  # for any text that holds a user's words
+LONGEST_NAME = 32
+
+
+def matplotlib(module: str) -> Any:
+    return require(f"matplotlib.{module}", "plot", "Drawing a picture")
+
+
+def one_axes(ax: Any) -> Any:
+    if ax is None:
+        return matplotlib("pyplot").subplots(figsize=(6.4, 5.6), layout="constrained")[1]
+    if not isinstance(ax, matplotlib("axes").Axes):
+        raise TypeError(f"ax must be one Matplotlib Axes; got {type(ax).__name__}.")
+    return ax
+
+
+def two_axes(ax: Any) -> tuple[Any, Any]:
+    """Return the given pair, the halves of one subplot, or those of a new figure."""
+    if ax is None:
+        ax = matplotlib("pyplot").subplots(1, 2, figsize=(11, 5.4), layout="constrained")[1]
+    if isinstance(ax, matplotlib("axes").Axes) and ax.get_subplotspec() is not None:
+        halves = ax.get_subplotspec().subgridspec(1, 2)
+        ax.set_subplotspec(halves[0])
+        return ax, ax.figure.add_subplot(halves[1])
+    if np.shape(ax) != (2,):
+        raise TypeError("This picture has two panels: ax must be a pair of Axes, or one subplot.")
+    return one_axes(ax[0]), one_axes(ax[1])
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def marker(index: int) -> str:
+    return MARKERS[index % len(MARKERS)]
+
+
+def tint(index: int, strength: float = 0.25) -> Floats:
+    """Return a class's colour mixed with white, as red, green and blue."""
+    return np.array([1 - strength * (1 - c) for c in matplotlib("colors").to_rgb(colour(index))])
+
+
+def short(name: object, length: int = LONGEST_NAME) -> str:
+    text = " ".join(str(name).split())
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def set_title(ax: Any, title: str, notes: Sequence[str] = ()) -> None:
+    """Write a title, and under it in small type what the reader must know about the view."""
+    room = max(int(_width(ax) / 4.3), 30)
+    lines = textwrap.wrap(" ".join(notes), room)
+    pad = 6 + 10 * len(lines)
+    ax.set_title(short(title, int(room / 1.3)), loc="left", fontsize=10, pad=pad, **AS_TYPED)
+    if lines:
+        place = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
+        style = {"va": "bottom", "fontsize": 8, "color": "#555555", "gid": "note"}
+        ax.annotate("\n".join(lines), (0, 1), **place, **style, **AS_TYPED)
+
+
+def legend_below(ax: Any, entries: Sequence[tuple[Any, str]]) -> None:
+    """List (artist, name) pairs under the axes, where they hide no data."""
+    handles, names = zip(*entries, strict=True)
+    columns = int(_width(ax) / (30 + 4.6 * max(map(len, names))))
+    options: dict[str, Any] = {"fontsize": 8, "handletextpad": 0.4, "columnspacing": 1.2}
+    if ax.get_figure().get_layout_engine() is None:  # nothing would make room below
+        options |= {"loc": "best", "ncols": 1 + len(names) // 12}
+    else:
+        inches = ax.get_figure().dpi_scale_trans
+        below = ax.transAxes + matplotlib("transforms").ScaledTranslation(0, -0.48, inches)
+        options |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+        options |= {"ncols": max(columns, 1), "frameon": False}
+    # Names go in afterwards, since Matplotlib may drop one that starts with an underscore.
+    legend = ax.legend(handles, ["?"] * len(names), **options)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **AS_TYPED)
+    for handle in legend.legend_handles:
+        if hasattr(handle, "set_sizes"):
+            handle.set_sizes([36])
+
+
+def line_key(**style: Any) -> Any:
+    return matplotlib("lines").Line2D([], [], **style)
+
+
+def patch_key(**style: Any) -> Any:
+    return matplotlib("patches").Patch(**style)
+
+
+def _width(ax: Any) -> float:
+    """Return the width of the axes, in points."""
+    return float(ax.bbox.width * 72 / ax.get_figure().dpi)

@@ -1,0 +1,141 @@
+"""Maps of a classifier with any number of classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from mercer._arrays import Floats, Indices, Samples
+from mercer._estimators.classifier import Classifier
+from mercer._estimators.svr import Regressor
+from mercer.plot import _canvas as canvas
+from mercer.plot._field import Field
+from mercer.plot._subject import Subject
+
+NAMED_FROM = 5  # classes; from here on colour alone is too little to find a region by
+LONGEST_LEGEND = 63  # classes; beyond, colours and markers repeat
+
+
+def regions(
+    model: Any, X: Samples, y: Any, *, columns: Sequence[int | str] | None = None, ax: Any = None
+) -> Any:
+    """Colour each point of the plane by the class that `predict` gives it, under the rows.
+
+    `columns` names the two that span a slice; without it, wider data is projected. Returns the axes.
+
+    >>> from matplotlib.figure import Figure
+    >>> from sklearn.datasets import load_iris
+    >>> from mercer import SVC
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> regions(SVC().fit(X, y), X, y, columns=[2, 3], ax=Figure().subplots()).get_xlabel()
+    'petal length (cm)'
+    """
+    subject = _classifier(model, X)
+    labels, field = subject.labels(y)[subject.shown], Field(subject, columns)
+    winners, ax = field.evaluate(subject.classes_of), canvas.one_axes(ax)
+    _draw_winners(ax, field, winners, labels)
+    canvas.set_title(ax, subject.describe(), field.notes())
+    return ax
+
+
+def claims(
+    model: Any, X: Samples, y: Any, *, columns: Sequence[int | str] | None = None, ax: Any = None
+) -> tuple[Any, Any]:
+    """Show where several one-vs-rest functions are positive, or none, beside their largest.
+
+    Class k claims x if f_k(x) > 0, and `predict` gives argmax_k f_k(x). `ax` is a pair of axes, or
+    one subplot to split, and the pair is returned. `columns` is as in `regions`.
+
+    >>> from matplotlib.figure import Figure
+    >>> from mercer import SVC
+    >>> X, y = [[0, 0], [2, 0], [1, 2]], ["a", "b", "c"]
+    >>> model = SVC(kernel="linear", multi_class="ovr").fit(X, y)
+    >>> left, right = claims(model, X, y, ax=Figure().subplots(1, 2))
+    """
+    subject = _classifier(model, X)
+    classes, method = len(subject.machine.classes_), subject.machine._method
+    if method != "ovr":
+        raise ValueError(
+            f"claims() needs a model fitted with multi_class='ovr', and this one has {method!r}. "
+            "Draw it with regions()."
+        )
+    if classes == 2:
+        raise ValueError("Two classes share one function, so no claims overlap. Use boundary().")
+    labels, field = subject.labels(y)[subject.shown], Field(subject, columns)
+    values, (left, right) = field.evaluate(lambda values: values), canvas.two_axes(ax)
+    winners, claimants = values.argmax(axis=0), (values > 0).sum(axis=0)
+
+    shades = [*map(canvas.tint, range(classes)), np.full(3, 0.8), np.ones(3)]
+    owners = np.select([claimants > 1, claimants == 0], [classes, classes + 1], winners)
+    _paint(left, field, owners, shades)
+    runner_up = np.partition(values, -2, axis=0)[-2]
+    if (top := runner_up.max()) > 0:
+        grid = field.xs, field.ys, runner_up
+        left.contourf(*grid, [0, 2 * top], colors="none", hatches=["////"]).set(
+            edgecolor="#666666", linewidth=0
+        )
+    for at, own in enumerate(values):
+        field.contour(left, own, 0, colors=canvas.colour(at), linewidths=1.2, linestyles="-")
+    field.scatter(left, labels, subject.machine.classes_)
+    _name_regions(left, field, owners)
+    field.frame(left)
+    several = canvas.patch_key(facecolor=shades[-2], edgecolor="#666666", hatch="////")
+    none = canvas.patch_key(facecolor=shades[-1], edgecolor="#666666")
+    edge = canvas.line_key(color=canvas.GREY), "a class's own boundary"
+    canvas.legend_below(left, [(several, "claimed by several"), (none, "claimed by none"), edge])
+    canvas.set_title(left, "Each class against the rest", [f"{subject.describe()}."])
+
+    _draw_winners(right, field, winners, labels)
+    canvas.set_title(right, "Winner takes all", ["The largest function decides.", *field.notes()])
+    return left, right
+
+
+def _classifier(model: Any, X: Samples) -> Subject:
+    subject = Subject(model, X)
+    if not isinstance(machine := subject.machine, Classifier):
+        picture = "tube" if isinstance(machine, Regressor) else "boundary"
+        raise TypeError(f"{type(machine).__name__} has no classes. Draw it with {picture}().")
+    return subject
+
+
+def _draw_winners(ax: Any, field: Field, winners: Indices, labels: Indices) -> None:
+    names = field.subject.machine.classes_
+    _paint(ax, field, winners, [canvas.tint(at) for at in range(len(names))])
+    for at in np.unique(winners):
+        # Blurring by about a cell takes the steps out of the border.
+        inside = ndimage.gaussian_filter((winners == at).astype(float), 1.2, mode="nearest")
+        field.contour(ax, inside, 0.5, colors="#555555", linewidths=0.7)
+    entries = field.scatter(ax, labels, names)
+    _name_regions(ax, field, winners)
+    field.frame(ax)
+    if len(entries) <= LONGEST_LEGEND:
+        canvas.legend_below(ax, entries)
+
+
+def _paint(ax: Any, field: Field, codes: Indices, shades: list[Floats]) -> None:
+    dx, dy = (field.xs[1] - field.xs[0]) / 2, (field.ys[1] - field.ys[0]) / 2
+    ax.imshow(
+        codes,
+        cmap=canvas.matplotlib("colors").ListedColormap(shades),
+        vmin=-0.5,
+        vmax=len(shades) - 0.5,
+        extent=(field.xs[0] - dx, field.xs[-1] + dx, field.ys[0] - dy, field.ys[-1] + dy),
+        origin="lower",
+        aspect="auto",
+        interpolation="nearest",
+    )
+
+
+def _name_regions(ax: Any, field: Field, codes: Indices) -> None:
+    """Write each class's name at the point deepest inside its region."""
+    names = field.subject.machine.classes_
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0.8}
+    for at in np.unique(codes[codes < len(names)]) if len(names) >= NAMED_FROM else ():
+        depth = ndimage.distance_transform_edt(np.pad(codes == at, 1))[1:-1, 1:-1]
+        row, column = np.unravel_index(depth.argmax(), depth.shape)
+        style = {"ha": "center", "va": "center", "fontsize": 8, "zorder": 5, "clip_on": True}
+        style |= {"bbox": box | {"edgecolor": canvas.colour(at)}, "gid": "region"}
+        ax.text(
+            field.xs[column], field.ys[row], canvas.short(names[at], 16), **style, **canvas.AS_TYPED
+        )

@@ -1,0 +1,153 @@
+"""A fitted model and its rows, taken out of their searches, pipelines and tables."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.utils import column_or_1d
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._estimators.base import Machine
+from mercer._model.voting import is_inside
+from mercer._samples import count, take
+from mercer._tabular.columns import Target
+from mercer._tabular.model import TableModel
+from mercer.kernels import Chi2, Intersection, Precomputed
+
+MOST_ROWS = 2000  # more marks than this hide the picture
+
+
+def some_rows(size: int, most: int) -> Indices:
+    """Return all the rows, or a seeded sample of them in their order."""
+    if size <= most:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, most, replace=False))
+
+
+def checked_length(y: Any, size: int) -> Array:
+    values: Array = column_or_1d(y)
+    if len(values) != size:
+        raise ValueError(f"X has {size} rows, and y has {len(values)}.")
+    return values
+
+
+class Subject:
+    """`inputs` are the rows before a pipeline's steps, and `features` what the machine takes."""
+
+    def __init__(self, model: Any, X: Samples) -> None:
+        self.table: Any = None
+        self.steps: list[Any] = []
+        self.machine: Any = self._unwrapped(model)
+        self.inputs = X if self.table is None else self.table.preprocess(X)
+        self.features = self.prepared(self.inputs)
+        self.machine._query(self.features)
+        self.size = count(self.features)
+        self.shown = some_rows(self.size, MOST_ROWS)
+        self.target: Target = Target("") if self.table is None else self.table.target_
+
+    def prepared(self, inputs: Samples) -> Samples:
+        for step in self.steps:
+            inputs = step.transform(inputs)
+        return inputs
+
+    def values(self, features: Samples) -> Floats:
+        """Return the (functions, rows) values, as the machine's decision rule takes them."""
+        return np.asarray(self.machine._values(features, np.transpose).T)
+
+    def classes_of(self, values: Floats) -> Indices:
+        """Return each row's position in `classes_`; for one class, 1 inside and 0 outside."""
+        if hasattr(self.machine, "classes_"):
+            return np.asarray(self.machine._rule()(np.ascontiguousarray(values), None))
+        return is_inside(values, None)
+
+    @cached_property
+    def shown_values(self) -> Floats:
+        return self.values(take(self.features, self.shown))
+
+    def read(self, y: Any) -> Array:
+        """Return the targets as the model reads them, in their own units."""
+        if y is None:
+            raise ValueError(f"y is needed to draw the rows of a {type(self.machine).__name__}.")
+        values = checked_length(y, self.size)
+        if self.table is None:
+            return values
+        column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
+        return np.asarray(self.table._read_target(column, self.table._reader()))
+
+    def labels(self, y: Any) -> Indices:
+        """Return each row's position in `classes_`."""
+        classes, values = self.machine.classes_, self.read(y)
+        found: Indices = pd.Index(classes, dtype=object).get_indexer(pd.Index(values, dtype=object))
+        if (found < 0).any():
+            raise ValueError(
+                f"y holds {values.tolist()[found.argmin()]!r}, which is not one of the model's "
+                f"classes: {classes.tolist()!r:.200}."
+            )
+        return found
+
+    @cached_property
+    def is_training_data(self) -> bool:
+        """Whether `support_` points at the support vectors among these rows."""
+        machine = self.machine
+        if self.size != machine.shape_fit_[0]:
+            return False
+        if isinstance(machine.kernel_, Precomputed) or machine.support_.size == 0:
+            return True
+        ours, theirs = take(self.features, machine.support_), machine.support_vectors_
+        if machine.kernel_.input_kind != "numbers":
+            pairs = [np.asarray(each, object).ravel() for each in (ours, theirs)]
+            return bool(pd.Series(pairs[0]).astype(str).equals(pd.Series(pairs[1]).astype(str)))
+        # A pipeline's fit_transform and transform may differ by rounding.
+        ours, theirs = (
+            sparse.csr_array(each if sparse.issparse(each) else np.asarray(each, float))
+            for each in (ours, theirs)
+        )
+        return bool(abs(ours - theirs).max() <= 1e-6 * abs(theirs).max())
+
+    @property
+    def needs_positive(self) -> bool:
+        """Whether the kernel refuses negative values."""
+        parts = (kernel := self.machine.kernel_), *kernel.get_params().values()
+        return any(isinstance(part, Chi2 | Intersection) for part in parts)
+
+    def describe(self) -> str:
+        """Return a title, such as "SVC, C=10, RBF(gamma=0.5)"."""
+        machine = self.machine
+        names = [name for name in ("nu", "C") if name in machine.get_params(deep=False)]
+        settings = (f"{name}={getattr(machine, name):.3g}" for name in names)
+        return ", ".join([type(machine).__name__, *settings, rounded(machine.kernel_)])
+
+    def notes(self) -> list[str]:
+        if self.shown.size == self.size:
+            return []
+        return [f"A random {self.shown.size:,} of the {self.size:,} rows are drawn."]
+
+    def _unwrapped(self, model: Any) -> Machine:
+        while not isinstance(model, Machine):
+            if hasattr(model, "fit") and not isinstance(model, type):
+                check_is_fitted(model)
+            if isinstance(model, TableModel) and self.table is None and not self.steps:
+                self.table, model = model, model.estimator_
+            elif isinstance(model, Pipeline):
+                *steps, model = (step for _, step in model.steps)
+                self.steps += [step for step in steps if hasattr(step, "transform")]
+            elif hasattr(model, "best_estimator_"):
+                model = model.best_estimator_
+            else:
+                kind = type(model)
+                raise TypeError(
+                    f"{kind.__module__.partition('.')[0]}'s {kind.__name__} cannot be drawn. Pass a "
+                    "mercer estimator, or a refitted search, Pipeline or TableModel around one."
+                )
+        check_is_fitted(model)
+        return model
+
+
+def rounded(kernel: Any) -> str:
+    """Return a kernel's expression with three digits to each number."""
+    return re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda found: f"{float(found[0]):.3g}", str(kernel))

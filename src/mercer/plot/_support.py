@@ -1,0 +1,43 @@
+"""Tell free support vectors from bounded ones, and mark them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Floats, Mask
+from mercer.plot._canvas import INK
+from mercer.plot._subject import Subject
+
+NOT_TRAINING = "These are not the training rows, so no support vectors are marked."
+
+
+def coefficients(subject: Subject) -> Floats:
+    """Return each row's dual coefficient, which for two classes is positive in the second."""
+    coef, spread = subject.machine.dual_coef_, np.zeros(subject.size)
+    spread[subject.machine.support_] = (coef.toarray() if sparse.issparse(coef) else coef)[-1]
+    return spread
+
+
+def mark_support(
+    ax: Any, subject: Subject, places: Floats, bounds: Any, shortfall: Floats, size: float
+) -> list[tuple[Any, str]]:
+    """Ring the shown support vectors, and return the legend's entries.
+
+    `bounds` are the limits on their coefficients, and `shortfall` is how far each row lies on the
+    wrong side of its margin.
+    """
+    machine, sizes = subject.machine, np.abs(coefficients(subject))[subject.shown]
+    # A model keeps no sample weights, which scale the bounds. But only a row at its bound can
+    # miss the margin by more than the solver's gap.
+    slack = 2 * max(machine.tol, machine.certificate_.kkt_gap)
+    at_bound: Mask = np.isclose(sizes, bounds, rtol=1e-9, atol=0) | (shortfall > slack)
+    entries = []
+    for name, chosen, style in (
+        ("free", ~at_bound, {"marker": "o", "s": 4.5 * size, "edgecolors": INK, "linewidths": 1.1}),
+        ("bounded", at_bound, {"marker": "s", "s": 3 * size, "edgecolors": "#666666"}),
+    ):
+        x, y = places[chosen & (sizes > 0)].T
+        style = {"linewidths": 0.6, "facecolors": "none", "zorder": 4, "gid": name} | style
+        entries.append((ax.scatter(x, y, **style), f"{name} support vector"))
+    return entries

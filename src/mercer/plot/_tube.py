@@ -1,0 +1,97 @@
+"""A regressor's function, and the tube in which errors cost nothing."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from mercer._arrays import Floats, Samples
+from mercer._estimators.svr import Regressor
+from mercer._samples import take
+from mercer.plot import _canvas as canvas
+from mercer.plot._field import mark_size, reach
+from mercer.plot._subject import Subject
+from mercer.plot._support import NOT_TRAINING, coefficients, mark_support
+from mercer.plot._views import Axis, View, plain_width, section
+
+CURVE_POINTS = 600
+
+
+def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax: Any = None) -> Any:
+    """Draw the function f, the tube |y - f| <= epsilon, and the support vectors.
+
+    Free support vectors lie on the tube's edge, and bounded ones outside. `column` names the one
+    to slice along. Without it, wider data is drawn against its predictions, where the tube is a
+    straight band. Returns the axes.
+
+    >>> from matplotlib.figure import Figure
+    >>> from mercer import SVR
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 0.8, 0.9, 0.1]
+    >>> tube(SVR(C=10).fit(X, y), X, y, ax=Figure().subplots()).get_xlabel()
+    'column 0'
+    """
+    subject = Subject(model, X)
+    machine, target = subject.machine, subject.target
+    if not isinstance(machine, Regressor):
+        picture = "regions" if hasattr(machine, "classes_") else "boundary"
+        raise TypeError(f"{type(machine).__name__} is not a regressor. Draw it with {picture}().")
+    truth = check_array(subject.read(y), ensure_2d=False, dtype=np.float64, input_name="y")
+    scaled = (truth - target.mean) / target.scale
+    name = str(target.name or getattr(y, "name", None) or "y")
+    if column is None and plain_width(subject) != 1:
+        view = _along_predictions(subject, name)
+    else:
+        view = section(subject, [0 if column is None else column])
+    places = np.column_stack([view.coordinates, truth[subject.shown]])
+    xs = reach(subject, places[:, 0], CURVE_POINTS)
+    curve = view.values(xs[:, None])[0] * target.scale + target.mean
+    epsilon, size, ax = _epsilon(subject, scaled), mark_size(len(places)), canvas.one_axes(ax)
+
+    dots = {"s": size, "edgecolors": "white", "linewidths": 0.3, "zorder": 3, "gid": "rows"}
+    (line,) = ax.plot(xs, curve, color=canvas.INK, linewidth=1.5, zorder=5, gid="function")
+    entries = [(ax.scatter(*places.T, color=canvas.colour(0), **dots), "row"), (line, "prediction")]
+    if epsilon is not None:
+        half = epsilon * target.scale
+        band = ax.fill_between(
+            xs, curve - half, curve + half, color=canvas.tint(1, 0.35), gid="tube"
+        )
+        for edge in (curve - half, curve + half):
+            ax.plot(xs, edge, color=canvas.INK, linewidth=0.8, linestyle="--", gid="edge")
+        entries.append((band, f"tube, ±{float(f'{half:.3g}'):,g}"))
+    notes = [*filter(None, [view.note]), *subject.notes()]
+    if epsilon is not None and subject.is_training_data:
+        shortfall = np.abs(scaled[subject.shown] - subject.shown_values[0]) - epsilon
+        entries += mark_support(ax, subject, places, machine._C, shortfall, size)
+    else:
+        notes.append(
+            NOT_TRAINING + (" Only they show the tube's width." if epsilon is None else "")
+        )
+    view.axes[0].label(ax.xaxis)
+    Axis(name).label(ax.yaxis)
+    ax.set_xlim(xs[[0, -1]])
+    canvas.set_title(ax, subject.describe(), notes)
+    canvas.legend_below(ax, entries)
+    return ax
+
+
+def _along_predictions(subject: Subject, name: str) -> View:
+    target = subject.target
+    return View(
+        subject.shown_values.T * target.scale + target.mean,
+        [Axis(f"predicted {name}")],
+        lambda points: (points.T - target.mean) / target.scale,
+        "Projected onto the model's prediction, which keeps each row's place in the tube.",
+    )
+
+
+def _epsilon(subject: Subject, y: Floats) -> float | None:
+    """Return the tube's half width. A nu machine keeps none, but its support vectors show it."""
+    machine = subject.machine
+    if hasattr(machine, "epsilon"):
+        return float(machine.epsilon)
+    if not subject.is_training_data:
+        return None
+    rows = machine.support_
+    errors = y[rows] - subject.values(take(subject.features, rows))[0]
+    outward = np.sign(coefficients(subject)[rows]) * errors
+    return max(float(outward.min()), 0.0) if rows.size else 0.0
