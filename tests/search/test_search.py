@@ -197,7 +197,8 @@ def test_the_automatic_grid_follows_the_data_and_surrounds_its_best_point(scale)
     search = SVRCV().fit(scale * data, scale * target)
     assert search.best_score_ > 0.88
     for name, best in search.best_params_.items():
-        assert {best / 2, best * 2} <= set(search.cv_results_[f"param_{name}"].tolist())
+        step = 2 if name == "gamma" else 4
+        assert {best / step, best * step} <= set(search.cv_results_[f"param_{name}"].tolist())
 
 
 def test_the_grid_is_extended_beyond_its_edge():

@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._arrays import PADDING, Floats, Indices
 from mercer._loops.block import advance, open_block, work_done
-from mercer._loops.jit import allocating, compiled, helper
+from mercer._loops.jit import allocating, compiled, helper, merged
 from mercer._loops.lanes import accumulate, lane_count, load, store
 from mercer._loops.optimality import STEPS, Variables, certify, rounding
 from mercer._loops.points import Points
@@ -126,7 +126,7 @@ def _rebuild_gradient(
     return True
 
 
-@allocating
+@merged
 def _solve(
     source: RowSource,
     rows: _Rows,

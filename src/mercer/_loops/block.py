@@ -6,7 +6,7 @@ Work is counted in estimated nanoseconds and never read from a clock, so results
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import allocating, compiled, helper
+from mercer._loops.jit import allocating, compiled, helper, merged
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 from mercer._loops.optimality import Variables, extremes, is_free, next_stop
@@ -67,7 +67,7 @@ def _step_work(block: Block) -> float:
     return 60 + block.gradient.size * block.gradient.itemsize / 20
 
 
-@allocating
+@merged
 def _newton(block: Block, size: int, allowance: float) -> float:
     variables, matrix, face, a = block.variables, block.matrix, empty_face(size), 0
     for i in range(block.slots.size):

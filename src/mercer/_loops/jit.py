@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.core.types import unliteral
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,21 +45,33 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
+def _inner(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    # Numba would compile it once more for each constant that a caller passes.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: template(tuple(map(unliteral, args)), kws)
+    return cast(Function, dispatcher)
+
+
 def allocating(function: Function) -> Function:
     """Compile a function that only other loops call, and that makes arrays."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _inner(function)
 
 
-# Without Numba's runtime a function cannot make arrays, but neither does it count references to
-# those it is given: atomic operations that cost several times the arithmetic of a sparse tile.
-_BORROWING: dict[str, Any] = {"no_cpython_wrapper": True, "_nrt": False, **_OPTIONS}
+def merged(function: Function) -> Function:
+    """Paste a function into its one caller, since LLVM optimises callees anew at every level."""
+    return _inner(function, inline="always")
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only other loops call, and that makes no arrays."""
-    return cast(Function, numba.njit(**_BORROWING)(function))
+    """Compile a function that only other loops call, and that makes no arrays.
+
+    Without Numba's runtime it does not count references to the arrays it is given: atomic
+    operations that cost several times the arithmetic of a sparse tile.
+    """
+    return _inner(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
     """Compile a helper into each caller, so that its vectors stay in registers."""
-    return cast(Function, numba.njit(forceinline=True, **_BORROWING)(function))
+    return _inner(function, _nrt=False, forceinline=True)

@@ -8,10 +8,10 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import LeaveOneOut, ParameterGrid
+from sklearn.model_selection import KFold, LeaveOneOut, ParameterGrid, StratifiedKFold
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -99,6 +99,13 @@ class Search(BaseEstimator):  # type: ignore[misc]
             **{k: v for k, v in self.get_params(deep=False).items() if k in shared}
         )
 
+    def _splitter(self) -> Any:
+        """Shuffle by default where the grid is ours too: a file in order must not mislead it."""
+        if self.cv is not None or self.Cs is not None:
+            return self.cv
+        seed = getattr(self, "random_state", None)
+        return (StratifiedKFold if is_classifier(self) else KFold)(5, shuffle=True, random_state=0 if seed is None else seed)
+
     def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Task:
         machine = self._template()
         machine._check_parameters()
@@ -106,7 +113,7 @@ class Search(BaseEstimator):  # type: ignore[misc]
         weights = checked_weights(sample_weight, count(samples))
         targets = machine._checked_targets(y, weights)
         y = machine.classes_[targets] if hasattr(machine, "classes_") else targets
-        splits = make_splits(self.cv, machine, samples, y, groups, targets)
+        splits = make_splits(self._splitter(), machine, samples, y, groups, targets)
         metric = metric_of(self, type(self.cv) is LeaveOneOut)
         X = X if hasattr(X, "columns") else samples
         scoring = make_scoring(machine, metric, X, y, None if sample_weight is None else weights)

@@ -120,8 +120,10 @@ def _candidates(
 
 def _neighbours(axes: Sequence[Axis], centre: Point, step: int) -> list[Point]:
     """C and gamma trade off along a diagonal ridge, so they move together; epsilon moves alone."""
-    points = []
-    for moves in itertools.product((-step, 0, step), repeat=len(axes)):
+    # Beside gamma the score is flat in the others, and a step finer than 4 would only follow noise.
+    with_gamma, points = any(axis.name == "gamma" for axis in axes), []
+    strides = [2 if with_gamma and axis.name != "gamma" else step for axis in axes]
+    for moves in itertools.product(*((-stride, 0, stride) for stride in strides)):
         point = tuple(exponent + move for exponent, move in zip(centre, moves, strict=True))
         moved = [axis.name for axis, move in zip(axes, moves, strict=True) if move]
         inside = all(a.lowest <= e <= a.highest for a, e in zip(axes, point, strict=True))
