@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import mercer
 from mercer._estimators.base import Machine
+from mercer._search.base import Search
 from mercer._tabular.messages import DataError
 from mercer.io._container import read_arrays, write_arrays
 from mercer.io._fitted import require
@@ -26,7 +27,15 @@ from mercer.io._stored_tables import restore_table, table_record
 from mercer.io._stored_values import Node
 
 _MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
-_ESTIMATORS = (*_MACHINES, "TableModel")
+_ESTIMATORS = (*_MACHINES, "SVCCV", "SVRCV", "TableModel")
+_SEARCH_FIELDS = {
+    "best_params": dict,
+    "best_score": float,
+    "best_index": int,
+    "n_splits": int,
+    "refit_time": float,
+    "cv_results": dict,
+}
 # How Python meets a field that is absent or of the wrong kind.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
@@ -88,7 +97,13 @@ def _is_ours(model: Any) -> bool:
 
 
 def _machine_in(model: Any) -> Any:
-    return model if isinstance(model, Machine) else _machine_in(model.estimator_)
+    if isinstance(model, Machine):
+        return model
+    return _machine_in(model.best_estimator_ if isinstance(model, Search) else model.estimator_)
+
+
+def _check_parameters(model: Any) -> None:
+    (model._template() if isinstance(model, Search) else copy.copy(model))._check_parameters()
 
 
 def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
@@ -100,21 +115,26 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
             f"A model file holds mercer's own estimators, not {kind.__module__}.{kind.__name__}. "
             f"{advice}"
         )
-    copy.copy(model)._check_parameters()  # or the file would not open
-    parameters = {}
-    for name, value in model.get_params(deep=False).items():
-        if name == "estimator":
-            parameters[name] = _estimator_record(value, writer, fitted=False)
-        else:
-            parameters[name] = (writer.kernel if name == "kernel" else writer.value)(value)
+    _check_parameters(model)  # or the file would not open
+    writers = {
+        "estimator": lambda inner: _estimator_record(inner, writer, fitted=False),
+        "kernel": writer.kernel,
+        "cv": writer.optional,
+        "scoring": writer.optional,
+    }
+    given = model.get_params(deep=False).items()
+    parameters = {name: writers.get(name, writer.value)(value) for name, value in given}
     record = {"class": type(model).__name__, "parameters": parameters}
     if not fitted:
         return record
     check_is_fitted(model)
     if isinstance(model, Machine):
         return record | {"machine": writer.value(machine_record(model))}
-    inner = _estimator_record(model.estimator_, writer, fitted=True)
-    return record | {"table": writer.value(table_record(model)), "fitted": inner}
+    if isinstance(model, Search):
+        record["search"] = writer.value({key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS})
+        return record | {"fitted": _estimator_record(model.best_estimator_, writer, fitted=True)}
+    record["table"] = writer.value(table_record(model))
+    return record | {"fitted": _estimator_record(model.estimator_, writer, fitted=True)}
 
 
 def _estimator(record: Node, fitted: bool) -> Any:
@@ -123,9 +143,20 @@ def _estimator(record: Node, fitted: bool) -> Any:
     if "estimator" in parameters:
         parameters["estimator"] = _estimator(parameters["estimator"], fitted=False)
     model = _class_named(name)(**parameters)
-    if fitted and name in _MACHINES:
+    _check_parameters(model)
+    if not fitted:
+        return model
+    if isinstance(model, Machine):
         restore_machine(model, record["machine"])
-    elif fitted:
-        model.estimator_ = _estimator(record["fitted"], fitted=True)
+        return model
+    inner = _estimator(record["fitted"], fitted=True)
+    if isinstance(model, Search):
+        require(type(inner) is model._machine, f"its {name} holds a {type(inner).__name__}")
+        model.best_estimator_ = inner
+        for key, kind in _SEARCH_FIELDS.items():
+            require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")
+            setattr(model, f"{key}_", record["search"][key])
+    else:
+        model.estimator_ = inner
         restore_table(model, record["table"])
     return model

@@ -16,6 +16,7 @@ from mercer.io._stored_objects import KernelNeededError, code_in
 from mercer.io._stored_values import Node
 
 _FIGURES = {"kkt_gap": GAP, "dual_objective": DUAL, "duality_gap": DUALITY_GAP}
+_LIBSVM = {"laplace_scale": "laplace_scale_", "density_marks": "density_marks_"}
 _PROBED = 4  # support vectors, on which a kernel given to `load` must repeat its values
 
 
@@ -49,6 +50,10 @@ def machine_record(machine: Any) -> Node:
             "margins": classes.margins,
             "calibration": _calibration_record(classes.calibration),
         }
+    if np.isinf(machine.certificate_.kkt_gap):  # a fit made here would leave these two stale
+        record |= {
+            key: getattr(machine, name) for key, name in _LIBSVM.items() if hasattr(machine, name)
+        }
     if code_in(expansion.kernel):
         record["kernel_values"] = _probe(expansion)
     return record
@@ -79,6 +84,10 @@ def restore_machine(machine: Any, record: Node) -> None:
     install(machine, fitted)
     require(record["C"] > 0, "C must be positive")
     machine._fitted_C = float(record["C"])
+    if "laplace_scale" in record:
+        machine.laplace_scale_ = float(record["laplace_scale"])
+    if "density_marks" in record:
+        machine.density_marks_ = floats(record["density_marks"], "the density marks", 10)
     if code_in(machine.kernel_):
         _check_code(machine._expansion, record["kernel_values"])
 

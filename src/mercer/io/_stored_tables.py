@@ -31,8 +31,7 @@ def table_record(model: Any) -> Node:
 
 
 def restore_table(model: Any, record: Node) -> None:
-    model._check_parameters()
-    model._reader()  # checks the rest of them
+    model._reader()  # checks the parameters that say how to read cells
     model.columns_ = tuple(_checked(_COLUMNS[each.pop("kind")], each) for each in record["columns"])
     model.target_ = _checked(columns.Target, record["target"])
     model.ignored_, model.n_features_in_ = dict(record["ignored"]), int(record["n_features"])

@@ -1,0 +1,168 @@
+"""`mercer svm-train`: fit an estimator to LIBSVM data, and write it in LIBSVM's order and signs."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._cli.libsvm_flags import Arguments, UsageError
+from mercer._cli.libsvm_predict import Predictor, Tally
+from mercer._cli.libsvm_report import training_report
+from mercer._cli.terminal import on_terminal
+from mercer._tabular.messages import DataError, notice
+from mercer._tabular.model import MAX_CLASSES
+from mercer.io._libsvm_folds import class_order, splits
+from mercer.io._libsvm_format import (
+    KERNELS,
+    LARGEST_INTEGER,
+    TYPES,
+    LibsvmModel,
+    serial_numbers,
+    write_model,
+)
+from mercer.io._libsvm_model import dense_if_cheap, libsvm_model_of, unfitted
+from mercer.io._libsvm_rows import chosen_columns, labelled_rows
+from mercer.io._libsvm_text import Rows
+from mercer.io._pairwise import PairwiseModel
+from mercer.kernels import Precomputed
+
+
+class Recipe:
+    """What the flags ask for, with the default gamma taken from the whole file."""
+
+    def __init__(self, arguments: Arguments, rows: Rows, name: str) -> None:
+        self.arguments, self.svm_type, self.name = arguments, list(TYPES)[arguments["s"]], name
+        self.classifies, self.largest = self.svm_type.endswith("svc"), rows.features.shape[1] - 1
+        gamma = arguments["g"] or (1 / self.largest if self.largest else 0.0)
+        values = {"degree": arguments["d"], "gamma": gamma, "coef0": arguments["r"]}
+        kind, keys = list(KERNELS.values())[arguments["t"]]
+        self.kernel = kind(*(values[key] for key in keys))
+
+    def train(self, rows: Rows, with_chances: bool, shown: bool = False) -> tuple[LibsvmModel, Any]:
+        """Return the model, and the estimator that it came from; a single class needs none."""
+        y = rows.labels.astype(np.intp) if self.classifies else rows.labels
+        order = class_order(y) if self.classifies else None
+        if order is not None and order.size == 1:
+            return self._constant(order, with_chances), None
+        if isinstance(self.kernel, Precomputed):
+            indices = serial_numbers(rows, self.name, self.largest)
+            X = rows.features[:, indices].toarray()
+        else:
+            indices = np.unique(rows.features.indices) if rows.features.nnz else np.ones(1, np.intp)
+            X = dense_if_cheap(chosen_columns(rows.features, indices))
+        machine = self._estimator(order, with_chances, shown).fit(X, y).set_params(verbose=False)
+        model = libsvm_model_of(machine, X if with_chances else None, y, indices)
+        if order is not None:
+            model = replace(
+                model, pairs=model.pairs.reordered(np.searchsorted(machine.classes_, order))
+            )
+        return model, machine
+
+    def _estimator(self, labels: Any, with_chances: bool, shown: bool) -> Any:
+        flags, weights = self.arguments, None
+        if self.svm_type == "c_svc" and flags.weights:
+            weights = {label: flags.weights.get(label, 1.0) for label in labels.tolist()}
+        return unfitted(
+            self.svm_type,
+            self.kernel,
+            C=flags["c"],
+            nu=flags["n"],
+            epsilon=flags["p"],
+            cache_size=flags["m"],
+            tol=flags["e"],
+            shrinking=bool(flags["h"]),
+            class_weight=weights,
+            probability=with_chances,
+            random_state=0,
+            verbose=shown,
+        )
+
+    def _constant(self, labels: Any, with_chances: bool) -> LibsvmModel:
+        nothing, stored = np.zeros(0), isinstance(self.kernel, Precomputed)
+        points = np.zeros(0, np.intp) if stored else sparse.csr_array((0, 1))
+        parts = points, np.zeros((0, 0)), nothing, labels, np.zeros(1, np.intp)
+        sigmoids = (nothing, nothing) if with_chances else None
+        return LibsvmModel(self.svm_type, PairwiseModel(self.kernel, *parts, sigmoids))
+
+
+def train_command(arguments: Arguments) -> None:
+    _check_flags(arguments)
+    data, *given = arguments.files
+    output = given[0] if given else f"{'stdin' if data == '-' else Path(data).name}.model"
+    if not arguments["v"]:
+        _check_output(output, data)
+    rows, name = labelled_rows(data)
+    recipe = Recipe(arguments, rows, name)
+    if recipe.classifies:
+        _check_labels(rows, name, arguments.weights)
+    if arguments.weights and recipe.svm_type != "c_svc":
+        notice("As in LIBSVM, -w has no effect except with -s 0.")
+    if arguments["v"]:
+        _cross_validate(recipe, rows, arguments["v"])
+        return
+    model, machine = recipe.train(rows, bool(arguments["b"]), on_terminal() and not arguments["q"])
+    write_model(model, output)
+    if not arguments["q"]:
+        print(*training_report(model, machine, rows.labels), sep="\n")
+
+
+def _cross_validate(recipe: Recipe, rows: Rows, folds: int) -> None:
+    y, tally = rows.labels, Tally()
+    if folds > y.size:
+        notice(f"-v {folds} is more than the {y.size:,} rows, so each row is a fold.")
+    with_chances = recipe.classifies and bool(recipe.arguments["b"])
+    for train, test in splits(y, folds, recipe.classifies):
+        model, _ = recipe.train(
+            Rows(y[train], rows.features[train], rows.lines[train]), with_chances
+        )
+        tally.add(Predictor(model).predict(rows.features[test], with_chances)[0], y[test])
+    if tally.rows < y.size:
+        raise DataError(f"{recipe.name} has too few rows in each class to cross-validate.")
+    if recipe.svm_type.endswith("svr"):
+        print(f"Cross Validation Mean squared error = {tally.mean_squared_error:g}")
+        print(f"Cross Validation Squared correlation coefficient = {tally.squared_correlation:g}")
+    else:
+        print(f"Cross Validation Accuracy = {tally.percent_correct:g}%")
+
+
+def _check_flags(flags: Arguments) -> None:
+    """As in LIBSVM, a value that the chosen type does not use may be anything."""
+    flags.require("g", flags["t"] in (0, 4) or (flags["g"] or 0) >= 0, "at least 0")
+    flags.require("c", flags["s"] in (1, 2) or flags["c"] > 0, "above 0")
+    flags.require("n", flags["s"] in (0, 3) or 0 < flags["n"] <= 1, "above 0 and at most 1")
+    flags.require("p", flags["s"] != 3 or flags["p"] >= 0, "at least 0")
+    flags.require("m", flags["m"] > 0, "above 0")
+    flags.require("e", flags["e"] > 0, "above 0")
+
+
+def _check_output(output: str, data: str) -> None:
+    """Fail now, and not after the training."""
+    if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
+        raise UsageError(
+            f"The model cannot go to {output}, which is not a file in an existing folder."
+        )
+    if os.path.isfile(output) and os.path.isfile(data) and os.path.samefile(output, data):
+        raise UsageError(f"The model would replace its own training file, {data}.")
+
+
+def _check_labels(rows: Rows, name: str, weights: dict[int, float]) -> None:
+    y = rows.labels
+    if (odd := (y % 1 != 0) | (np.abs(y) > LARGEST_INTEGER)).any():
+        raise DataError(
+            f"{name}, line {rows.lines[odd.argmax()]}: the label {y[odd.argmax()]:g} is not a whole "
+            f"number up to {LARGEST_INTEGER:,}, so it cannot be a class. For regression use -s 3."
+        )
+    if (labels := np.unique(y)).size > MAX_CLASSES:
+        raise DataError(
+            f"{name} has {labels.size:,} classes, and the limit is {MAX_CLASSES:,}. "
+            "For regression use -s 3."
+        )
+    if labels.size == 1:
+        notice(
+            f"Every row of {name} has the label {y[0]:g}, so the model will always predict that."
+        )
+    for label in sorted(weights.keys() - set(labels.tolist())):
+        notice(f"-w{label} has no effect: {name} has no class {label}.")
