@@ -4,8 +4,13 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint race clean
 
-demo: $(VENV)/.has-core
-	$(BIN)/python examples/digits.py
+# A CSV in; a tuned model and its pictures out, in demo/.
+demo: $(VENV)/.has-plot
+	mkdir -p demo && echo '*' > demo/.gitignore
+	$(BIN)/python examples/wine_table.py > demo/wine.csv
+	$(BIN)/mercer train demo/wine.csv --target cultivar --tune -o demo/wine.mercer
+	$(BIN)/mercer plot demo/wine.mercer demo/wine.csv -o demo/regions.png
+	$(BIN)/mercer plot demo/wine.mercer --kind search -o demo/search.png
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2
@@ -21,14 +26,10 @@ race: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/race.py --data $(DATA)
 
 clean:
-	rm -rf $(VENV)
+	rm -rf $(VENV) demo
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-
-$(VENV)/.has-core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

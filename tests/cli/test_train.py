@@ -18,7 +18,7 @@ QUICK = "train fruit.csv --holdout 0 --json -t"
 
 def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit):
     result = run("train fruit.csv --target KIND")
-    assert "Chose classification, since 'kind' has 3 labels" in result.err
+    assert "Chose classification, since 'kind' holds labels" in result.err
     assert "Set aside 'id', because its values look like identifiers. --number id" in result.err
     assert "Filled 1 empty cell in 'sugar'" in result.err
     for part in ("Accuracy", "true \\ predicted", "converged, KKT gap", "fruit.mercer"):
@@ -136,6 +136,17 @@ def test_rows_with_no_target_are_left_out_with_a_notice(run, fruit):
     assert result.json["rows"] == 60
     assert run(f"{QUICK} kind --missing", "").json["classes"] == ["NA", "papaya", "pumpkin"]
     assert run("evaluate fruit.mercer fruit.csv --json").json["rows"] == 90
+
+
+def test_a_slip_in_a_label_or_a_category_makes_no_new_one(run, fruit):
+    expected = run(f"{QUICK} kind").json
+    fruit.loc[0, "kind"] = "Melon."
+    fruit.loc[fruit.farm.eq("North").idxmax(), "farm"] = "north"
+    fruit.to_csv("fruit.csv", index=False)
+    result = run(f"{QUICK} kind")
+    assert result.json == expected
+    assert "took 'Melon.' for 'melon'. --category kind keeps every spelling" in result.err
+    assert len(run(f"{QUICK} kind --category kind").json["classes"]) == 4
 
 
 def test_wide_libsvm_data_stays_sparse(run):

@@ -22,7 +22,7 @@ ROWS = [[0.5, 0, -2], [0, 0, 0], [0, 1000, 0]]
     "data",
     [
         CLEAN,
-        gzip.compress(CLEAN),
+        pytest.param(gzip.compress(CLEAN), id="gzip"),
         CLEAN.replace(b"\n", b" \r\n"),
         CLEAN.replace(b" ", b"\t ").rstrip(),
         CLEAN.decode().encode("utf-16"),

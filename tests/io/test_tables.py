@@ -6,6 +6,7 @@ import datetime
 import gzip
 import io
 import lzma
+import re
 import warnings
 import zipfile
 
@@ -48,13 +49,18 @@ def workbook(**sheets):
         for row in cells:
             sheet.append(row)
     book.save(data)
-    return data.getvalue()
+    with zipfile.ZipFile(data) as archive:  # packed again without the time, so that damage repeats
+        files = {name: archive.read(name) for name in archive.namelist()}
+    notes = "docProps/core.xml"
+    return zipped(
+        **files | {notes: re.sub(rb"[-0-9]{10}T[:0-9]{8}", b"2024-01-01T00:00:00", files[notes])}
+    )
 
 
 def zipped(**files):
-    with zipfile.ZipFile(data := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         for name, text in files.items():
-            archive.writestr(zipfile.ZipInfo(name), text)
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)
     return data.getvalue()
 
 
@@ -186,6 +192,7 @@ def test_lines_are_counted_through_quoted_cells_and_chunks(monkeypatch):
         (HEADER, "no rows of data"),
         (CLEAN + "2024-05-05,1,2\n" + BODY, "line 5, column 4: found 3 cells, but the table has 4"),
         (CLEAN + "2024-05-05,1,2,Aix, Provence\n", "line 5, column 5: .*needs quotation marks"),
+        ("x,y\nabc,\n1,a\n2,b\n", "line 2, column 'x': 'abc' is not a number"),
         (CLEAN + "2024-05-0", "line 5, column 2: found 1 cell"),
         (CLEAN.encode() + BODY.encode("cp1252"), "line 5: the text is not utf-8"),
         (SAME["gzip"][:-12], "cut short"),

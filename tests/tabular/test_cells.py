@@ -115,6 +115,11 @@ def test_spellings_of_dates(spelling):
     np.testing.assert_array_equal(CellReader().dates(cells), [*(days(*d) for d in dates), np.nan])
 
 
+def test_a_date_column_may_hold_the_serial_numbers_of_a_spreadsheet():
+    with pytest.warns(DataWarning, match="a spreadsheet's dates"):
+        assert CellReader().dates(pd.Series([45322.5], name="x")) == days(2024, 1, 31, 12)
+
+
 def test_dates_in_doubt_need_an_order():
     with pytest.raises(DataError, match="'01/02/2024' may have the day.*date_order='dmy'"):
         CellReader().dates(column("03/03/2024", "01/02/2024"))

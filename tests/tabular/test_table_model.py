@@ -141,6 +141,11 @@ def test_useless_columns_and_the_target_itself_are_set_aside():
         TableModel(SVR()).fit(pd.DataFrame({"one": [1] * 61}), PRICE)
 
 
+def test_a_mark_or_nothing_is_a_yes_or_a_no():
+    table = pd.DataFrame({"sold": np.where(BAND == "dear", "TRUE", "")})
+    assert TableModel(SVC()).fit(table, BAND).score(table, BAND) == 1
+
+
 def test_a_weight_repeats_the_row():
     weights = np.arange(61) % 3
     rows = np.repeat(np.arange(61), weights)

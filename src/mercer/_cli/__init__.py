@@ -24,8 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("interrupted", "error")
         return INTERRUPTED
     except OSError as error:
-        named = error.filename is not None and error.strerror
-        tell(f"{error.filename}: {error.strerror}" if named else str(error), "error")
+        where = "" if error.filename is None else f"{error.filename}: "
+        tell(f"{where}{error.strerror or error}", "error")
     except MemoryError as error:
         tell(f"out of memory. {error}", "error")
     except (ValueError, ModuleNotFoundError) as error:

@@ -1,10 +1,12 @@
 """The commands and their options. Each imports its work when it runs, so that --help is quick."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 import typer
 
 from mercer import __version__
+from mercer._cli import libsvm
 from mercer._cli.options import (
     Data,
     Json,
@@ -27,9 +29,7 @@ app = typer.Typer(
 Target = Annotated[
     str | None, plain("--target -t", "COLUMN", "The column to predict: its name, or its number.")
 ]
-Seed = Annotated[
-    int, plain("--seed", "N", "For every random choice. Default 0.", min=0, max=2**32 - 1)
-]
+Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0.", min=0)]
 
 
 def _print_version(asked: bool) -> None:
@@ -70,7 +70,7 @@ def train(
     preparing: Preparing,
     reading: Reading,
 ) -> None:
-    """Score a model on held-out rows, refit it on all rows, and save it."""
+    """Score a model on held-out rows, refit on all, and save it."""
     from mercer._cli.train import Recipe, run
 
     run(
@@ -117,12 +117,60 @@ def evaluate(
 
 @app.command()
 def inspect(model: Model, json: Json = False) -> None:
-    """Describe a model: its columns, kernel, parameters and certificate."""
+    """Show a model's columns, kernel, parameters and certificate."""
     from mercer import load
     from mercer._cli.report import show
     from mercer._cli.summary import describe
 
     show(describe(load(model)), json)
+
+
+@app.command()
+@grouped
+def plot(
+    *,
+    model: Model,
+    data: Annotated[
+        str | None, typer.Argument(metavar="DATA", help="The rows to draw; a search needs none.")
+    ] = None,
+    output: Annotated[
+        str | None,
+        plain("--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."),
+    ] = None,
+    kind: Annotated[
+        Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None,
+        plain(
+            "--kind",
+            "NAME",
+            "boundary, regions, claims, tube, search or gram. By default the model decides.",
+        ),
+    ] = None,
+    column: Annotated[
+        Names, plain("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
+    ] = None,
+    target: Target = None,
+    reading: Reading,
+) -> None:
+    """Draw a model, its search or its Gram matrix."""
+    from mercer._cli.plot import run
+
+    run(model, data, output, kind, column or [], target, reading)
+
+
+@app.command()
+def export(
+    model: Model,
+    output: Annotated[
+        str | None, plain("--output -o", "FILE", "Default: MODEL's name with .onnx or .model.")
+    ] = None,
+    form: Annotated[
+        Literal["onnx", "libsvm"], plain("--format", "NAME", "onnx (the default) or libsvm.")
+    ] = "onnx",
+) -> None:
+    """Write a model as an ONNX graph, or for LIBSVM."""
+    from mercer._cli.export import run
+
+    run(model, output, form)
 
 
 @app.command("check-kernel")
@@ -141,7 +189,27 @@ def check_kernel(
     preparing: Preparing,
     reading: Reading,
 ) -> int:
-    """Test Mercer's condition on some data. The exit status is 3 if it fails."""
+    """Test Mercer's condition; the exit status is 3 if it fails."""
     from mercer._cli.check_kernel import run
 
     return run(data, gram, target, rows, seed, json, kernel, preparing, reading)
+
+
+def _as_in_libsvm(name: str, command: Callable[[list[str]], int], summary: str) -> None:
+    """These have LIBSVM's flags, so they get their arguments unparsed."""
+    raw = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+    @app.command(
+        name,
+        help=summary,
+        context_settings=raw,
+        add_help_option=False,
+        rich_help_panel="As in LIBSVM",
+    )
+    def run(context: typer.Context) -> int:
+        return command(context.args)
+
+
+_as_in_libsvm("svm-train", libsvm.svm_train, "Train on LIBSVM text, and write a LIBSVM model.")
+_as_in_libsvm("svm-predict", libsvm.svm_predict, "Predict with a LIBSVM model.")
+_as_in_libsvm("svm-scale", libsvm.svm_scale, "Scale LIBSVM text.")

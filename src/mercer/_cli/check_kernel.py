@@ -7,11 +7,11 @@ from scipy import sparse
 
 from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
+from mercer._cli.fitting import Preparer
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import KernelOptions, Preparing, Reading
 from mercer._cli.report import print_json
 from mercer._cli.terminal import visible
-from mercer._cli.train import Preparer
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._tabular.cells import CellReader
 from mercer._tabular.kinds import kind_of, typed

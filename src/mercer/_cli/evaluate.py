@@ -18,16 +18,13 @@ from mercer._tabular.cells import text_of
 from mercer._tabular.encoding import Lookup
 from mercer._tabular.messages import DataError, listed, notice, quoted
 from mercer._tabular.model import MAX_CLASSES
-from mercer.io._tables import TableFile
 
 
 def run(model_path: str, path: str, target: str | None, as_json: bool, reading: Reading) -> None:
     feed = Feed(mercer.load(model_path), reading)
     supervised = is_classifier(feed.estimator) or is_regressor(feed.estimator)
     with opened(path, reading, feed.known) as file:
-        name = target_column(feed, file, target)
-        if name is None and supervised and isinstance(file, TableFile):
-            raise DataError("The model does not know its target's name. Give it with --target.")
+        name = target_column(feed, file, target, needed=supervised)
         answers = Answers(feed) if supervised or target is not None else None
         predictions = []
         for batch in feed.batches(file, name, "Evaluating"):

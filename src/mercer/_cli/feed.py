@@ -40,6 +40,7 @@ class Feed:
         self._model, self._reading, self.estimator = model, reading, inner(model)
         self._is_table = isinstance(model, TableModel)
         self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
+        self.is_by_column = self._is_table and bool(self._names)
         self.target = (model.target_.name or None) if self._is_table else None
         self.reader = cell_reader(reading, model.missing if self._is_table else None)
         self._kernel = machine_of(model).kernel_
@@ -49,7 +50,7 @@ class Feed:
     @property
     def known(self) -> list[str]:
         """The names that a file's header should have."""
-        if self._is_table and self._names:
+        if self.is_by_column:
             return [column.name for column in self._model.columns_]
         return self._names
 
@@ -71,7 +72,7 @@ class Feed:
             chunks.close()
 
     def _columns(self, names: Sequence[str]) -> Sequence[Column]:
-        if self._is_table and self._names:
+        if self.is_by_column:
             return self._model.columns_  # type: ignore[no-any-return]
         if self._kernel.input_kind == "strings":
             return [TextColumn(names[0])]
@@ -113,7 +114,7 @@ class Feed:
                 f"{file.name} {why}, so it must have exactly the {counted(width, 'column')} of "
                 f"training, in order{order}. It has {len(present)}."
             )
-        if names and not made_up:
+        if names and (file.has_header or not made_up):
             notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")
         return names or present, present
 
@@ -154,9 +155,19 @@ class Feed:
         return first
 
 
-def target_column(feed: Feed, file: TableFile | LibsvmFile, asked: str | None) -> str | None:
-    """Return the file's own name for the target, if it can be told."""
+def target_column(
+    feed: Feed, file: TableFile | LibsvmFile, asked: str | None, needed: bool
+) -> str | None:
+    """Return a table's own name for the target."""
     if isinstance(file, LibsvmFile):
         return None
-    name = asked or feed.target
-    return None if name is None else column_called(name, file)
+    if asked is not None:
+        return column_called(asked, file)
+    if feed.target is None and needed:
+        raise DataError("The model does not know its target's name. Give it with --target.")
+    try:
+        return feed.target and find_columns([feed.target], file.empty())[feed.target]
+    except DataError as error:
+        if needed:
+            raise DataError(f"{error} Name the column with the answers with --target.") from None
+        return None

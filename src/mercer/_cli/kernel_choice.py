@@ -95,6 +95,20 @@ class KernelChoice:
             parts.insert(0, Columns(self._object(len(others)), names))
         return sum(parts[1:], parts[0])
 
+    def grid(self, kernel: Kernel | str) -> dict[str, list[Any]]:
+        """Return values to try for a kernel object's width or length, where no option set it."""
+        if isinstance(kernel, str) or self._expression is not None:
+            return {}
+        grid: dict[str, list[Any]] = {}
+        for path, value in kernel.get_params().items():
+            name = path.rpartition("__")[2]
+            if name in ("gamma", "sigma") and value and not self.given.keys() & {"gamma", "sigma"}:
+                step = 4.0 if name == "gamma" else 2.0
+                grid[f"kernel__{path}"] = [value * step**power for power in range(-2, 3)]
+            elif name in ("k", "length") and "length" not in self.given:
+                grid[f"kernel__{path}"] = [2, 3, 4, 5]
+        return grid
+
     def _object(self, width: int) -> Kernel:
         if self._expression is not None:
             return self._expression

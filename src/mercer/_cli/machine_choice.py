@@ -42,5 +42,5 @@ def make_machine(name: str, options: MachineOptions, seed: int) -> Any:
                 f"{flag} has no effect with {name}. It is for -e {' or '.join(takers)}."
             )
     if options.probability:
-        given["random_state"] = seed
+        given["random_state"] = seed % 2**32
     return machine.set_params(**given)

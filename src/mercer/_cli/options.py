@@ -34,6 +34,7 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
 def _in_panel(panel: str) -> Callable[..., Any]:
     def option(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
         settings |= {"rich_help_panel": panel, "show_default": False}
+        # A blank keeps Typer from printing <bool> after each flag.
         return Option(*flags.split(), metavar=metavar or " ", help=text, **settings)
 
     return option

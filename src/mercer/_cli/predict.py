@@ -47,7 +47,8 @@ def run(model_path: str, path: str, output: str, wanted: Wanted, reading: Readin
     with opened(path, reading, feed.known) as file:
         if wanted.keep and isinstance(file, LibsvmFile):
             raise ValueError(f"{file.name} is LIBSVM text, which has no columns to --keep.")
-        kept = [column_called(n, file) for n in wanted.keep if not isinstance(file, LibsvmFile)]
+        asked = (column_called(n, file) for n in wanted.keep if not isinstance(file, LibsvmFile))
+        kept = list(dict.fromkeys(asked))
         if clash := set(kept) & set(made):
             raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
         shown = output != "-" or not sys.stdout.isatty()  # a bar would run into the rows

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Array, Mask
-from mercer._tabular.cells import TRUTH, CellReader, are_whole, is_numeric, text_of
+from mercer._tabular.cells import TRUTH, CellReader, are_whole, text_of
 from mercer._tabular.kinds import FEW, kind_of, texts_identify
-from mercer._tabular.learning import mention_near_twins
+from mercer._tabular.labels import respelled
 from mercer._tabular.messages import DataError, counted, notice, place, quoted
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*)?")  # not 007, which must come back as it is
@@ -28,7 +28,7 @@ def holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[b
                 f"The target {name} has {len(set(texts)):,} different values in {len(texts):,} rows, "
                 f"such as {quoted(texts[0])}. If they really are classes, use -e svc."
             )
-        return True, f"{name} has {counted(len(set(texts)), 'label')}"
+        return True, f"{name} holds labels"
     column.attrs = column.attrs | {"kind_is_guessed": given is None}
     values = reader.numbers(column)
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -42,7 +42,7 @@ def holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[b
     return False, f"{name} has {counted(levels.size, 'different number')}"
 
 
-def read_target(column: Any, reader: CellReader, classes: bool) -> tuple[Array, Mask]:
+def _read(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[Array, Mask]:
     """Return the values, and which rows have one. Labels are integers if all look like them."""
     if not classes:
         values = reader.numbers(column)
@@ -51,14 +51,14 @@ def read_target(column: Any, reader: CellReader, classes: bool) -> tuple[Array, 
     labels: Array = np.array(cells.texts)
     if all(_WHOLE.fullmatch(text) for text in cells.texts if text):
         labels = np.array([int(float(text or 0)) for text in cells.texts], np.int64)
-    elif not is_numeric(column):
-        mention_near_twins(str(column.name), cells.texts)
+    elif not exact:
+        labels = np.array(respelled(str(column.name), cells))
     return labels[cells.codes], cells.present[cells.codes]
 
 
-def labelled(column: Any, reader: CellReader, classes: bool) -> tuple[Any, Mask]:
+def labelled(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[Any, Mask]:
     """Return the target of the rows that have one, and those rows."""
-    values, known = read_target(column, reader, classes)
+    values, known = _read(column, reader, classes, exact)
     if not known.any():
         raise DataError(f"The target {quoted(column.name)} is empty in every row.")
     if not known.all():

@@ -1,6 +1,5 @@
 """`mercer train`: score on held-out rows, refit on all, and save."""
 
-import dataclasses
 import re
 import warnings
 from dataclasses import dataclass
@@ -9,11 +8,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 import mercer
-from mercer._arrays import Indices, Samples
+from mercer._arrays import Indices
 from mercer._cli.files import Dataset, cell_reader, check_output, rows_of
+from mercer._cli.fitting import Fitter, Preparer
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.machine_choice import CLASSIFIERS, ONE_CLASS, machine_name, make_machine
 from mercer._cli.options import KernelOptions, MachineOptions, Preparing, Reading
@@ -23,10 +22,8 @@ from mercer._cli.summary import describe
 from mercer._cli.target import holds_classes, labelled
 from mercer._cli.terminal import on_terminal, tell
 from mercer._tabular.cells import CellReader
-from mercer._tabular.columns import SparseColumns
 from mercer._tabular.encoding import mention_filled
 from mercer._tabular.kinds import typed
-from mercer._tabular.learning import PROSE, USED, verdict_on
 from mercer._tabular.messages import DataError, DataWarning, counted, listed, notice
 from mercer._tabular.model import TableModel, check_class_count
 
@@ -59,63 +56,23 @@ def run(
     name, X, y = _problem(data, target, reader, recipe.machine)
     machine = make_machine(name, recipe.machine, recipe.seed)
     preparer = Preparer(data, reader, kernel, not recipe.preparing.no_scale)
+    fitter = Fitter(preparer, machine, recipe.machine, recipe.tune, recipe.seed)
     X = X if sparse.issparse(X) else typed(X, reader, data.given)
     kept, held = _split(X.shape[0], y if name in CLASSIFIERS else None, holdout, recipe.seed)
     scores = None
     if held.size:
-        _announce(f"Fitting on {kept.size:,} rows, to score on the other {held.size:,}")
+        doing = "Tuning" if recipe.tune else "Fitting"
+        _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # the final fit gives its own
-            trial = _fit(preparer, machine, rows_of(X, kept), _some(y, kept))
+            trial = fitter.fit(rows_of(X, kept), _some(y, kept))
             predicted = trial.predict(rows_of(X, held))
         scores = score(trial, _some(y, held), predicted)
     _announce(f"Fitting on all {X.shape[0]:,} rows")
-    model = _fit(preparer, machine, X, y)
+    model = fitter.fit(X, y)
     _mention_filled(model, X)
     mercer.save(model, output)
     show({"model": output, "rows": X.shape[0], **describe(model), "holdout": scores}, as_json)
-
-
-class Preparer:
-    """Learns the preprocessing from some of a file's rows, and finds the kernel for the result."""
-
-    def __init__(
-        self, data: Dataset, reader: CellReader, kernel: KernelChoice, scale: bool
-    ) -> None:
-        self._data, self._reader, self.kernel, self._scale = data, reader, kernel, scale
-
-    def prepare(self, machine: Any, X: Any, y: Any) -> tuple[TableModel, Samples, Any]:
-        """Return a model that lacks only `estimator_`, and the input and target to fit that on."""
-        kinds, others = dict(self._data.given), True
-        if not sparse.issparse(X) and (self.kernel.is_default or "text" in kinds.values()):
-            verdicts = {name: verdict_on(X[name], self._reader, kinds.get(name)) for name in X}
-            others = any(verdict in USED and verdict != "text" for verdict in verdicts.values())
-            prose = [name for name in X if verdicts[name] == PROSE]
-            if "text" in kinds.values():
-                kinds |= dict.fromkeys(prose, "ignore")
-            elif prose and not others:
-                notice(f"There is only free text, {listed(prose)}, so a string kernel reads it.")
-                kinds |= dict.fromkeys(prose, "text")
-        outline = self.kernel.outline([name for name in kinds if kinds[name] == "text"], others)
-        missing = self._reader.missing
-        model = TableModel(
-            clone(machine).set_params(kernel=outline),
-            kinds=kinds or None,
-            scale=self._scale,
-            missing=None if missing is None else sorted(missing),
-        )
-        features, target = model._prepare(X, y, None, self._reader)
-        if isinstance(column := model.columns_[0], SparseColumns):
-            model.columns_ = (dataclasses.replace(column, first_index=self._data.first_index),)
-        model.estimator = clone(machine).set_params(**self.kernel.parameters(model.columns_))
-        return model, features, target
-
-
-def _fit(preparer: Preparer, machine: Any, X: Any, y: Any) -> TableModel:
-    model, features, target = preparer.prepare(machine, X, y)
-    fitted = clone(model.estimator).set_params(verbose=on_terminal()).fit(features, target)
-    model.estimator_ = fitted.set_params(verbose=False)
-    return model
 
 
 def _problem(
@@ -136,7 +93,7 @@ def _problem(
         for name in () if sparse.issparse(data.X) else data.X.columns[:50]:
             reader.survey(data.X[name], data.given.get(name, "number"))
         classes, reason = holds_classes(data.y, reader, given)
-    y, known = labelled(data.y, reader, classes)
+    y, known = labelled(data.y, reader, classes, exact=given == "category")
     if classes and (count := y.nunique()) < 2:
         raise DataError(
             f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
@@ -145,7 +102,7 @@ def _problem(
         check_class_count(count)
     if reason:
         task, other = ("classification", "svr") if classes else ("regression", "svc")
-        choice = f" For the other task, use -e {other}." if "number" in reason.split()[-1] else ""
+        choice = f" For the other task, use -e {other}." if not reason.endswith("labels") else ""
         notice(f"Chose {task}, since {reason}.{choice}")
     return machine_name(options, classes), rows_of(data.X, np.flatnonzero(known)), y
 

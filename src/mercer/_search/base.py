@@ -104,7 +104,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         if self.cv is not None or self.Cs is not None:
             return self.cv
         seed = getattr(self, "random_state", None)
-        return (StratifiedKFold if is_classifier(self) else KFold)(5, shuffle=True, random_state=0 if seed is None else seed)
+        return (StratifiedKFold if is_classifier(self) else KFold)(
+            5, shuffle=True, random_state=0 if seed is None else seed
+        )
 
     def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Task:
         machine = self._template()

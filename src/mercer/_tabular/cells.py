@@ -26,6 +26,7 @@ NO_VALUE = re.compile(
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\u200b]+$")
 _PLAIN = re.compile(r"[-+.0-9eE]*")
 POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
 TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -181,10 +182,13 @@ class CellReader:
         if is_dated(column):
             return days_of(column)
         name, cells = str(column.name), self.distinct(column, valued=True)
+        if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
+            notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
+            return (numbers_in(cells.texts).point - _SERIAL_OF_1970)[cells.codes]
         dmy, mdy = readings = read_dates(cells.texts)
         self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
         order = self.date_order or _settled(self.orders, name)
-        if order is None and (doubt := np.abs(dmy - mdy) > 0).any():
+        if order is None and (doubt := _differ(dmy, mdy)).any():
             if trained_order is None:
                 row = cells.first(doubt)
                 raise DataError(
@@ -216,7 +220,7 @@ class CellReader:
         self.units[name] = usual
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.decimal or _settled(self.marks, name)
-        if mark is None and (doubt := np.abs(found.point - found.comma) > 0).any():
+        if mark is None and (doubt := _differ(found.point, found.comma)).any():
             mark = self.marks[name] = _customary_mark(column, cells, found, cells.first(doubt))
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():
@@ -234,8 +238,9 @@ class CellReader:
 
     def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
         cell, name = text_of(column.iloc[row]), str(column.name)
-        markers = [*sorted(self.missing or ()), cell[:40]]
-        advice = f"Correct it, or use {option('missing', markers)} if it stands for no value"
+        advice, markers = "Correct it", [*sorted(self.missing or ()), cell]
+        if len(cell) <= 40:
+            advice += f", or use {option('missing', markers)} if it stands for no value"
         if column.attrs.get("kind_is_guessed"):
             advice += f", or {kind_option(name, 'category')} if the column holds categories"
         return DataError(f"{place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")
@@ -251,6 +256,10 @@ def are_whole(values: Any) -> bool:
 
 def is_dated(column: Any) -> bool:
     return bool(types.is_datetime64_any_dtype(column))
+
+
+def _differ(first: Floats, second: Floats) -> Mask:
+    return (first < second) | (first > second)  # false where either is NaN
 
 
 def _settled(shown: dict[str, str], name: str) -> str | None:

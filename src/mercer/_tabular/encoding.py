@@ -21,18 +21,12 @@ from mercer._tabular.columns import (
     feature_names,
     width_of,
 )
+from mercer._tabular.labels import loose_key
 from mercer._tabular.messages import DataError, counted, listed, notice, place
 from mercer._tabular.names import find_columns
-from mercer._tabular.numbers import read_number
 
 WIDEST_DENSE = 512  # features made from categories; beyond that the matrix is sparse
 _EXAMPLES = 3
-
-
-def loose_key(text: str) -> str | float:
-    """What 'TRUE' shares with 'True', and '007' with '7.0'."""
-    value, _, unit = read_number(text)
-    return value if abs(value) < 2**53 and not unit and not math.isnan(value) else text.casefold()
 
 
 def mention_filled(counts: Mapping[str, int]) -> None:

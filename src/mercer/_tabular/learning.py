@@ -10,6 +10,7 @@ from mercer._arrays import EPSILON, Floats
 from mercer._tabular.cells import CellReader, is_dated, is_numeric
 from mercer._tabular.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from mercer._tabular.kinds import is_prose, numbers_identify, texts_identify
+from mercer._tabular.labels import respelled
 from mercer._tabular.messages import DataError, kind_option, listed, notice
 
 MAX_CATEGORIES = 100_000
@@ -52,7 +53,9 @@ def learn_columns(
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:8])
         raise DataError(f"No column is left to learn from{reasons and f' ({reasons})'}.")
     columns = tuple(
-        _learn(table[name], verdict, weights, reader, scaling)
+        _learn_categories(table[name], reader, exact=name in given)
+        if verdict == "category"
+        else _learn(table[name], verdict, weights, reader, scaling)
         for name, verdict in verdicts.items()
         if name not in ignored
     )
@@ -92,8 +95,8 @@ def verdict_on(column: Any, reader: CellReader, given: str | None) -> str:
     if given:
         return given
     if is_numeric(column) or is_dated(column):
-        if present.min() == present.max():
-            return CONSTANT
+        if present.min() == present.max():  # a mark or nothing is a yes or a no
+            return CONSTANT if len(present) == len(column) or is_dated(column) else "category"
         if is_dated(column):
             return "date"
         return IDENTIFIER if numbers_identify(column.name, present.to_numpy(float)) else "number"
@@ -128,15 +131,6 @@ def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaling:
     name = str(column.name)
     if kind == "text":
         return TextColumn(name)
-    if kind == "category":
-        categories = sorted(set(reader.texts(column)))
-        if len(categories) > MAX_CATEGORIES:
-            raise DataError(
-                f"Column {name!r} has {len(categories):,} categories, and the limit is "
-                f"{MAX_CATEGORIES:,}. Leave it out with {kind_option(name, 'ignore')}."
-            )
-        mention_near_twins(name, categories)
-        return CategoryColumn(name, tuple(categories))
     values = reader.dates(column) if kind == "date" else column.to_numpy(float)
     known = ~np.isnan(values)
     fill = float(np.quantile(values[known], 0.5, weights=weights[known], method="inverted_cdf"))
@@ -152,10 +146,12 @@ def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaling:
     return NumberColumn(name, fill, mean, scale, reader.units.get(name, ""))
 
 
-def mention_near_twins(name: str, categories: list[str]) -> None:
-    first: dict[str, str] = {}
-    for category in categories:
-        if len(category) > 1 and first.setdefault(category.casefold(), category) != category:
-            twins = f"{first[category.casefold()]!r} and {category!r}"
-            notice(f"Column {name!r} has both {twins}, which count as different categories.")
-            return
+def _learn_categories(column: Any, reader: CellReader, exact: bool) -> CategoryColumn:
+    name, cells = str(column.name), reader.distinct(column)
+    if (size := len(cells.texts) - 1) > MAX_CATEGORIES:
+        raise DataError(
+            f"Column {name!r} has {size:,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            f"Leave it out with {kind_option(name, 'ignore')}."
+        )
+    texts = cells.texts if exact else respelled(name, cells)
+    return CategoryColumn(name, tuple(sorted({texts[at] for at in np.flatnonzero(cells.counts)})))

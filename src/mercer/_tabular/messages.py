@@ -28,6 +28,8 @@ def option(name: str, value: object) -> str:
     flag = name.replace("_", "-")
     if isinstance(value, bool):
         return f"--{flag}" if value else f"--no-{flag}"
+    if value in (".", ","):  # quoted, or it would pass for the sentence's own punctuation
+        return f"--{flag} '{value}'"
     values = value if isinstance(value, list) else [value]
     return " ".join(f"--{flag} {shlex.quote(str(each))}" for each in values)
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mercer._tabular.messages import DataError, DataWarning
     from mercer._tabular.model import TableModel
+    from mercer.io._from_sklearn import from_sklearn
+    from mercer.io._libsvm_model import load_libsvm_model, save_libsvm_model
     from mercer.io._libsvm_text import read_libsvm, write_libsvm
     from mercer.io._onnx import to_onnx
     from mercer.io._tables import read_table
@@ -14,8 +16,11 @@ __all__ = [
     "DataError",
     "DataWarning",
     "TableModel",
+    "from_sklearn",
+    "load_libsvm_model",
     "read_libsvm",
     "read_table",
+    "save_libsvm_model",
     "to_onnx",
     "write_libsvm",
 ]
@@ -25,8 +30,11 @@ _HOMES = {
     "DataError": "_tabular.messages",
     "DataWarning": "_tabular.messages",
     "TableModel": "_tabular.model",
+    "from_sklearn": "io._from_sklearn",
+    "load_libsvm_model": "io._libsvm_model",
     "read_libsvm": "io._libsvm_text",
     "read_table": "io._tables",
+    "save_libsvm_model": "io._libsvm_model",
     "to_onnx": "io._onnx",
     "write_libsvm": "io._libsvm_text",
 }

@@ -66,7 +66,9 @@ class Grid:
         self._header = filled[top][1] if self.has_header else None
         body = [cells for _, cells in filled[start.data :]]
         self.names = self._names(body)
-        self._ordinary = {cell.strip() for cells in body[:-1] for cell in cells[:3]}
+        # A total needs rows to add up, and a word that those rows do not use.
+        words = {cell.strip() for cells in body[:-1] for cell in cells[:3]}
+        self._ordinary = words if len(body) > 2 else None
         last = filled[start.data - 1][0] if start.data else 0
         self._records = chain((record for record in head if record[0] > last), self._records)
 
@@ -151,7 +153,7 @@ class Grid:
             return False
         word = cells[0].strip() or next(filter(None, map(str.strip, cells)))
         if _TOTAL.fullmatch(word):
-            return word not in self._ordinary
+            return self._ordinary is not None and word not in self._ordinary
         return len(cells) == 1 and " " in word
 
     def _fitted(self, number: int, cells: list[str]) -> Record:

@@ -13,6 +13,7 @@ from mercer._tabular.names import loose
 from mercer._tabular.numbers import read_number
 
 _TITLE_ROWS = 40  # at most
+_UNIT = re.compile(r"[(\[].*|.*[/°%$€£].*|[kcmµ]?[gmlsVW][23²³]?|[A-Z]{3}|h|min|days|years")
 _JUDGED = 40, 60  # rows and columns that decide what a row of data looks like
 
 
@@ -121,8 +122,10 @@ def _is_units(row: list[str], body: list[list[str]]) -> bool:
     valued = _valued_columns(body)
     cells = [_cell(row, at) for at in valued]
     rest = [cell for at, cell in enumerate(row[: _JUDGED[1]]) if at not in valued]
+    dashes = set(cells) <= {"-", ""} and "-" in cells and not any(rest) and len(row) > 1
+    words = [cell for cell in cells if _is_word(cell)]  # one alone may be a typo
     return (
-        any(map(_is_word, cells))
+        (dashes or len(words) > 1 or any(map(_UNIT.fullmatch, words)))
         and not any(is_value(cell) or cell[:1].isdigit() or len(cell) > 20 for cell in cells)
         and all(not _is_word(cell) or cell[0] in "([" for cell in rest)
     )

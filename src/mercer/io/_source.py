@@ -106,7 +106,7 @@ class Opened:
                     line, seen = self._decoded(line, number, seen)
                 yield line
         except UnicodeError as error:
-            raise self._undecodable(f"after line {number}", chosen) from error
+            raise self._undecodable(f"line {number + 1} or soon after", chosen) from error
 
     def _peek(self) -> None:
         self.head = self._stream.read(_HEAD)
