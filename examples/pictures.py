@@ -4,13 +4,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.datasets import load_digits, load_iris, make_blobs, make_moons
-from sklearn.model_selection import GridSearchCV
 
-from mercer import SVC, SVR, plot
-from mercer.kernels import Sigmoid
+from mercer import SVC, SVCCV, SVR, plot
+from mercer.kernels import RBF
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/pictures")
 folder.mkdir(parents=True, exist_ok=True)
@@ -20,27 +20,25 @@ def panels(count, width, height):
     return Figure((width, height), layout="constrained").subplots(1, count)
 
 
-def save(axes, name):
+def save(axes, name, dpi=100):
     path = folder / f"{name}.png"
-    axes[0].figure.savefig(path, dpi=100)
-    # A palette makes the file a third of the size.
-    Image.open(path).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(
-        path, optimize=True
-    )
+    axes[0].figure.savefig(path, dpi=dpi)
+    Image.open(path).convert("RGB").quantize(256).save(path)  # a third of the size
     print(path)
 
 
-axes = panels(3, 13, 4.4)
+axes = panels(3, 13.5, 4.2)
 X, y = make_moons(150, noise=0.22, random_state=3)
+X, y = pd.DataFrame(X, columns=["x1", "x2"]), np.array(["upper", "lower"])[y]
 plot.boundary(SVC(C=10, gamma=1.5).fit(X, y), X, y, ax=axes[0])
 flowers = load_iris(as_frame=True)
 X, y = flowers.data.iloc[:, :2], flowers.target_names[flowers.target]
 plot.regions(SVC(C=10, gamma=1).fit(X, y), X, y, ax=axes[1])
 rng = np.random.default_rng(0)
-X = rng.uniform(-8, 8, (70, 1))
-y = np.sinc(X[:, 0] / np.pi) + 0.09 * rng.normal(size=70)
+X = pd.DataFrame({"x": rng.uniform(-8, 8, 70)})
+y = np.sinc(X["x"].to_numpy() / np.pi) + 0.11 * rng.normal(size=70)
 plot.tube(SVR(C=1, gamma=0.15, epsilon=0.12).fit(X, y), X, y, ax=axes[2])
-save(axes, "boundary")
+save(axes, "boundary", dpi=110)
 
 X, y = make_blobs(150, centers=[[0, 0], [5, 0], [2.5, 4.3]], cluster_std=0.9, random_state=0)
 model = SVC(kernel="linear", multi_class="ovr").fit(X, y)
@@ -48,11 +46,10 @@ save(plot.claims(model, X, y, ax=panels(2, 10, 4.6)), "claims")
 
 axes = panels(2, 11, 5)
 X, y = load_digits(return_X_y=True)
-grid = {"C": np.logspace(-1, 3, 5), "gamma": np.logspace(-6, -2, 5)}
-tuned = GridSearchCV(SVC(), grid, cv=3).fit(X, y)
+tuned = SVCCV().fit(X, y)
 plot.search(tuned, ax=axes[0])
 plot.regions(tuned, X, y, ax=axes[1])
 save(axes, "search")
 
 X, y = flowers.data, flowers.target_names[flowers.target]
-save(plot.gram(Sigmoid(gamma=0.5), X - X.mean(), y, ax=panels(2, 10, 4.4)), "gram")
+save(plot.gram(RBF(gamma=0.5), X, y, ax=panels(2, 10, 4.4)), "gram", dpi=75)

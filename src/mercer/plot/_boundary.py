@@ -45,10 +45,9 @@ def boundary(
             f"boundary() draws two classes, and this model has {len(machine.classes_)}. "
             "Draw it with regions()."
         )
-    signed = machine._arrange if two_sided else lambda values: values[0]
     labels = subject.labels(y) if two_sided else None
     field = Field(subject, columns)
-    values, ax = field.evaluate(signed), one_axes(ax)
+    values, ax = field.evaluate(subject.signed), one_axes(ax)
 
     if labels is None:
         outside = 1 - subject.classes_of(subject.shown_values)
@@ -67,7 +66,7 @@ def boundary(
 
     notes = field.notes()
     if subject.is_training_data:
-        own, size = signed(subject.shown_values), mark_size(subject.shown.size)
+        own, size = subject.signed(subject.shown_values), mark_size(subject.shown.size)
         bounds, shortfall = (1.0, -own) if labels is None else _limits(subject, labels, own)
         entries += mark_support(ax, subject, field.view.coordinates, bounds, shortfall, size)
     else:

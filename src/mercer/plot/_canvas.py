@@ -9,8 +9,10 @@ import numpy as np
 from mercer._arrays import Floats
 from mercer._extras import require
 
-# Okabe and Ito's colours. There are nine markers, so the pairs do not repeat before 63 classes.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#C9B800")
+# Six of Okabe and Ito's colours, then three of Paul Tol's and a grey. With nine markers, the pairs
+# do not repeat before 90 classes.
+COLOURS: tuple[str, ...] = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+COLOURS += ("#332288", "#999933", "#882255", "#444444")
 MARKERS = ("o", "^", "s", "D", "v", "P", "<", "X", ">")
 INK, GREY = "#222222", "#999999"
 AS_TYPED = {"parse_math": False, "usetex": False}  # for any text that holds a user's words
@@ -62,10 +64,11 @@ def short(name: object, length: int = LONGEST_NAME) -> str:
 
 def set_title(ax: Any, title: str, notes: Sequence[str] = ()) -> None:
     """Write a title, and under it in small type what the reader must know about the view."""
-    room = max(int(_width(ax) / 4.3), 30)
+    room = max(int(width_of(ax) / 4.3), 30)
     lines = textwrap.wrap(" ".join(notes), room)
     pad = 6 + 10 * len(lines)
-    ax.set_title(short(title, int(room / 1.3)), loc="left", fontsize=10, pad=pad, **AS_TYPED)
+    title = textwrap.fill(title, max(int(room / 1.2), 44), max_lines=2, placeholder=" …")
+    ax.set_title(title, loc="left", fontsize=10, pad=pad, **AS_TYPED)
     if lines:
         place = {"xycoords": "axes fraction", "xytext": (0, 4), "textcoords": "offset points"}
         style = {"va": "bottom", "fontsize": 8, "color": "#555555", "gid": "note"}
@@ -75,7 +78,6 @@ def set_title(ax: Any, title: str, notes: Sequence[str] = ()) -> None:
 def legend_below(ax: Any, entries: Sequence[tuple[Any, str]]) -> None:
     """List (artist, name) pairs under the axes, where they hide no data."""
     handles, names = zip(*entries, strict=True)
-    columns = int(_width(ax) / (30 + 4.6 * max(map(len, names))))
     options: dict[str, Any] = {"fontsize": 8, "handletextpad": 0.4, "columnspacing": 1.2}
     if ax.get_figure().get_layout_engine() is None:  # nothing would make room below
         options |= {"loc": "best", "ncols": 1 + len(names) // 12}
@@ -83,7 +85,7 @@ def legend_below(ax: Any, entries: Sequence[tuple[Any, str]]) -> None:
         inches = ax.get_figure().dpi_scale_trans
         below = ax.transAxes + matplotlib("transforms").ScaledTranslation(0, -0.48, inches)
         options |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        options |= {"ncols": max(columns, 1), "frameon": False}
+        options |= {"ncols": _columns_for(names, 1.15 * width_of(ax)), "frameon": False}
     # Names go in afterwards, since Matplotlib may drop one that starts with an underscore.
     legend = ax.legend(handles, ["?"] * len(names), **options)
     for text, name in zip(legend.get_texts(), names, strict=True):
@@ -101,6 +103,16 @@ def patch_key(**style: Any) -> Any:
     return matplotlib("patches").Patch(**style)
 
 
-def _width(ax: Any) -> float:
+def _columns_for(names: Sequence[str], room: float) -> int:
+    """Return the columns of the lowest legend that fits in this many points."""
+    widths = 28 + 4.4 * np.array([len(name) for name in names])
+    for lines in range(1, len(names)):
+        columns = np.array_split(widths, -(-len(names) // lines))
+        if sum(column.max() for column in columns) <= room:
+            return len(columns)
+    return 1
+
+
+def width_of(ax: Any) -> float:
     """Return the width of the axes, in points."""
     return float(ax.bbox.width * 72 / ax.get_figure().dpi)

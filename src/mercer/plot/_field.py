@@ -8,8 +8,9 @@ import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, spans
 from mercer.plot._canvas import colour, marker, short
+from mercer.plot._planes import plane
 from mercer.plot._subject import Subject
-from mercer.plot._views import Axis, View, plane
+from mercer.plot._view import Axis, View
 
 FINEST, COARSEST = 300, 60  # grid points along a side
 WORK = 2e10  # multiplications for one grid
@@ -24,7 +25,7 @@ def reach(subject: Subject, values: Floats, size: int) -> Floats:
 
 
 def mark_size(rows: int) -> float:
-    return float(np.clip(5000 / rows, 5, 22))
+    return float(np.clip(8000 / rows, 10, 26))
 
 
 class Field:
@@ -64,7 +65,7 @@ class Field:
     def contour(self, ax: Any, values: Floats, level: float, **style: Any) -> bool:
         """Draw a level, and say whether the plane has it."""
         if crosses := bool(values.min() < level < values.max()):
-            ax.contour(self.xs, self.ys, values, [level], **style)
+            ax.contour(self.xs, self.ys, values, [level], zorder=4, **style)
         return crosses
 
     def scatter(self, ax: Any, labels: Indices, names: Sequence[Any]) -> list[tuple[Any, str]]:

@@ -14,7 +14,7 @@ from mercer.plot._field import Field
 from mercer.plot._subject import Subject
 
 NAMED_FROM = 5  # classes; from here on colour alone is too little to find a region by
-LONGEST_LEGEND = 63  # classes; beyond, colours and markers repeat
+LONGEST_LEGEND = 90  # classes; beyond, colours and markers repeat
 
 
 def regions(
@@ -128,14 +128,21 @@ def _paint(ax: Any, field: Field, codes: Indices, shades: list[Floats]) -> None:
 
 
 def _name_regions(ax: Any, field: Field, codes: Indices) -> None:
-    """Write each class's name at the point deepest inside its region."""
+    """Write each class's name deep inside its region, unless it would cover another name."""
     names = field.subject.machine.classes_
+    if len(names) < NAMED_FROM:
+        return
+    cell, taken = canvas.width_of(ax) / field.xs.size, np.zeros(codes.shape, bool)
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0.8}
-    for at in np.unique(codes[codes < len(names)]) if len(names) >= NAMED_FROM else ():
-        depth = ndimage.distance_transform_edt(np.pad(codes == at, 1))[1:-1, 1:-1]
-        row, column = np.unravel_index(depth.argmax(), depth.shape)
-        style = {"ha": "center", "va": "center", "fontsize": 8, "zorder": 5, "clip_on": True}
-        style |= {"bbox": box | {"edgecolor": canvas.colour(at)}, "gid": "region"}
-        ax.text(
-            field.xs[column], field.ys[row], canvas.short(names[at], 16), **style, **canvas.AS_TYPED
-        )
+    style = {"ha": "center", "va": "center", "fontsize": 8, "zorder": 5, "gid": "region"}
+    for at in np.unique(codes[codes < len(names)]):
+        name = canvas.short(names[at], 16)
+        size = np.ceil(np.array([14, 5 + 4.6 * len(name)]) / cell).astype(int)
+        blocked = ndimage.maximum_filter(taken, size, mode="constant", cval=True)
+        depth = ndimage.distance_transform_edt(np.pad(codes == at, 1))[1:-1, 1:-1] * ~blocked
+        if depth.max() * cell >= 4:  # a sliver has no room, and is left to the legend
+            row, column = np.unravel_index(depth.argmax(), depth.shape)
+            top, left = np.maximum([row, column] - size // 2, 0)
+            taken[top : top + size[0], left : left + size[1]] = True
+            framed = {"bbox": box | {"edgecolor": canvas.colour(at)}} | style | canvas.AS_TYPED
+            ax.text(field.xs[column], field.ys[row], name, **framed)

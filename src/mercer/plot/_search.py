@@ -48,17 +48,18 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
         points["@score"].to_numpy(),
         (points["@rows"] < trials["@rows"].max()).to_numpy(),
     )
-    failed = np.isnan(scores)
+    failed = ~np.isfinite(scores)
     if failed.all():
         raise ValueError("Every point of this search failed, so it has no score to draw.")
 
     if len(names) == 2:
         cells = _heat_map(ax, places, scores)
-        ax.figure.colorbar(cells, ax=ax, extend="min").set_label(score_name, **canvas.AS_TYPED)
+        bar = ax.figure.colorbar(cells, ax=ax, ticks=cells.norm.boundaries, format="%.4g")
+        bar.set_label(score_name, **canvas.AS_TYPED)
         scales[1].label(ax.yaxis)
     else:
         _curve(ax, places[~partial, 0], scores[~partial], points["@spread"].to_numpy()[~partial])
-        places = np.column_stack([places, np.where(failed, np.nanmin(scores), scores)])
+        places = np.column_stack([places, np.where(failed, scores[~failed].min(), scores)])
         peak.append(best["@score"].to_numpy())
         ax.set_ylabel(f"{score_name}, ± its standard deviation", **canvas.AS_TYPED)
     scales[0].label(ax.xaxis)
@@ -74,6 +75,8 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
     settings = ", ".join(f"{name}={_text(best[name].iloc[0])}" for name in varied or names)
     others = ", ".join(name for name in varied if name not in names)
     notes = [f"At {settings}.", *([f"Each point is the best over {others}."] if others else [])]
+    if partial.any():
+        notes.append("A subsample's score does not compete for the best.")
     canvas.set_title(ax, f"Best {score_name}: {best['@score'].iloc[0]:.4g}", notes)
     canvas.legend_below(ax, entries)
     return ax
@@ -120,7 +123,7 @@ def _plain(value: Any) -> float | str:
 
 
 def _text(value: float | str) -> str:
-    return canvas.short(value, 24) if isinstance(value, str) else f"{value:.3g}"
+    return canvas.short(value, 24) if isinstance(value, str) else f"{float(f'{value:.3g}'):g}"
 
 
 def _chosen(parameters: Sequence[str] | None, varied: list[str], known: list[str]) -> list[str]:
@@ -168,13 +171,13 @@ def _heat_map(ax: Any, places: Floats, scores: Floats) -> Any:
     ends = [(-pad, top + pad) for pad, top in zip(spare, places.max(axis=0), strict=True)]
     spots = np.stack(np.meshgrid(*(np.linspace(*each, 500) for each in ends)), axis=-1)
     nearest = spatial.KDTree(places).query(spots)[1]
-    # Hopeless corners would otherwise take up most of the colours.
-    low, high = np.nanquantile(scores, [0.25, 1])
+    # Each colour gets an equal share of the scores, or hopeless corners would take most of them.
+    levels = np.unique(np.quantile(np.unique(scores[np.isfinite(scores)]), np.linspace(0, 1, 11)))
+    levels = levels if levels.size > 1 else levels + np.array([-0.01, 0.01])
     return ax.imshow(
         scores[nearest],
         cmap=canvas.matplotlib("cm").viridis.with_extremes(bad="#DDDDDD"),
-        vmin=low if low < high else np.nanmin(scores),
-        vmax=high,
+        norm=canvas.matplotlib("colors").BoundaryNorm(levels, 256, clip=True),
         extent=(*ends[0], *ends[1]),
         origin="lower",
         aspect="auto",

@@ -65,6 +65,11 @@ class Subject:
             return np.asarray(self.machine._rule()(np.ascontiguousarray(values), None))
         return is_inside(values, None)
 
+    def signed(self, values: Floats) -> Floats:
+        """Return the decision values of a machine with at most two classes."""
+        two_sided = hasattr(self.machine, "classes_")
+        return np.asarray(self.machine._arrange(values) if two_sided else values[0])
+
     @cached_property
     def shown_values(self) -> Floats:
         return self.values(take(self.features, self.shown))

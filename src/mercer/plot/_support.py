@@ -38,6 +38,7 @@ def mark_support(
         ("bounded", at_bound, {"marker": "s", "s": 3 * size, "edgecolors": "#666666"}),
     ):
         x, y = places[chosen & (sizes > 0)].T
-        style = {"linewidths": 0.6, "facecolors": "none", "zorder": 4, "gid": name} | style
+        style = {"linewidths": 0.6, "facecolors": "none", "zorder": 2, "gid": name} | style
+        style["alpha"] = float(np.clip(12 / np.sqrt(x.size + 1), 0.35, 1))  # a crowd must not blot
         entries.append((ax.scatter(x, y, **style), f"{name} support vector"))
     return entries

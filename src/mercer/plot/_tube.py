@@ -10,9 +10,11 @@ from mercer._estimators.svr import Regressor
 from mercer._samples import take
 from mercer.plot import _canvas as canvas
 from mercer.plot._field import mark_size, reach
+from mercer.plot._planes import plain_width
+from mercer.plot._slices import section
 from mercer.plot._subject import Subject
 from mercer.plot._support import NOT_TRAINING, coefficients, mark_support
-from mercer.plot._views import Axis, View, plain_width, section
+from mercer.plot._view import Axis, View
 
 CURVE_POINTS = 600
 
@@ -56,7 +58,7 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
             xs, curve - half, curve + half, color=canvas.tint(1, 0.35), gid="tube"
         )
         for edge in (curve - half, curve + half):
-            ax.plot(xs, edge, color=canvas.INK, linewidth=0.8, linestyle="--", gid="edge")
+            ax.plot(xs, edge, color=canvas.INK, linewidth=0.8, linestyle="--", zorder=4, gid="edge")
         entries.append((band, f"tube, ±{float(f'{half:.3g}'):,g}"))
     notes = [*filter(None, [view.note]), *subject.notes()]
     if epsilon is not None and subject.is_training_data:

@@ -1,0 +1,124 @@
+"""Slices, on which some columns vary and each other one has its usual value."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
+from scipy import sparse
+
+from mercer._arrays import Floats, Samples
+from mercer._samples import is_table, take
+from mercer._tabular.columns import CategoryColumn, DateColumn, feature_names, width_of
+from mercer._tabular.names import loose
+from mercer.kernels import Precomputed
+from mercer.plot._subject import Subject, rounded
+from mercer.plot._view import Axis, View, view_of_rows
+
+
+def section(subject: Subject, chosen: Sequence[Any]) -> View:
+    """Return the slice along these columns, in the units that the caller's table has."""
+    rows, kernel = take(subject.inputs, subject.shown), subject.machine.kernel_
+    if isinstance(kernel, Precomputed) or np.ndim(rows) != 2:
+        raise ValueError(f"The input of {rounded(kernel)} has no columns to slice along.")
+    width = np.shape(rows)[1]
+    names: list[Any] = list(getattr(rows, "columns", range(width)))
+    units, groups = _table_layout(subject, names)
+    places = [_position(subject, names, each) for each in chosen]
+    if len(set(places)) < len(places):
+        raise ValueError(f"columns must be two different columns. Got {list(chosen)!r}.")
+    frame = _telling_columns(rows, places, groups)
+    for at in places:
+        if not is_numeric_dtype(frame[at]):
+            raise ValueError(
+                f"Column {names[at]!r} does not hold numbers, so it cannot be an axis."
+            )
+    usual = {at: _usual(frame[at]) for at in frame}
+    for group in groups:  # the median of each flag could leave none set
+        commonest = frame.loc[:, group.start : group.stop - 1].sum().idxmax()
+        usual |= {at: float(at == commonest) for at in frame if at in group}
+    scales = np.array([getattr(units.get(at), "scale", 1.0) for at in places])
+    means = np.array([getattr(units.get(at), "mean", 0.0) for at in places])
+
+    def rows_at(points: Floats) -> Samples:
+        cells = usual | dict(zip(places, ((points - means) / scales).T, strict=True))
+        return subject.prepared(_shaped_like(rows, cells))
+
+    axes = [
+        Axis(
+            names[at] if isinstance(names[at], str) else f"column {names[at]}",
+            isinstance(units.get(at), DateColumn),
+        )
+        for at in places
+    ]
+    all_numbers = not groups and all(map(is_numeric_dtype, frame.dtypes))
+    held = "median" if all_numbers else "median or commonest value"
+    note = f"A slice, with each other column at its {held}." if width > len(places) else ""
+    coordinates = frame[places].to_numpy(float, na_value=np.nan) * scales + means
+    return view_of_rows(subject, coordinates, axes, rows_at, note, frame.shape[1])
+
+
+def _table_layout(subject: Subject, names: list[Any]) -> tuple[dict[int, Any], list[range]]:
+    """Return a TableModel's plain columns by position, and each category column's positions.
+
+    It also writes their names into `names`, with None for a category's flag.
+    """
+    units, groups, start = {}, [], 0
+    for column in getattr(subject.table, "columns_", ()):
+        stop = start + width_of(column)
+        if isinstance(column, CategoryColumn):
+            names[start:stop] = [None] * (stop - start)
+            groups.append(range(start, stop))
+        else:
+            names[start:stop], units[start] = feature_names(column), column
+        start = stop
+    return units, groups
+
+
+def _telling_columns(rows: Samples, places: list[int], groups: list[range]) -> Any:
+    """Return the columns by position, less those of a sparse matrix that stay zero on the slice."""
+    if not sparse.issparse(rows):
+        return pd.DataFrame(rows).set_axis(range(np.shape(rows)[1]), axis="columns").infer_objects()
+    filled = np.bincount(rows.indices, minlength=rows.shape[1])
+    commonest = [group[filled[group].argmax()] for group in groups]
+    kept = sorted({*places, *commonest, *np.flatnonzero(2 * filled >= rows.shape[0]).tolist()})
+    return pd.DataFrame(rows[:, kept].toarray(), columns=kept)
+
+
+def _shaped_like(rows: Samples, cells: dict[int, Any]) -> Samples:
+    """Return these columns, each a vector or one value, in the same kind of table as `rows`."""
+    if is_table(rows):
+        return pd.DataFrame(cells).set_axis(rows.columns, axis="columns")
+    if not sparse.issparse(rows):
+        return pd.DataFrame(cells).to_numpy()
+    narrow = sparse.csr_array(pd.DataFrame(cells).to_numpy(float))
+    spread = narrow.data, np.array(list(cells), np.int32)[narrow.indices], narrow.indptr
+    return sparse.csr_array(spread, (narrow.shape[0], rows.shape[1]))
+
+
+def _position(subject: Subject, names: list[Any], wanted: Any) -> int:
+    """Find a column. A position counts the columns that the caller passed."""
+    by_name = hasattr(subject.table, "feature_names_in_")
+    given = subject.table.feature_names_in_.tolist() if by_name else names
+    if isinstance(wanted, Integral):
+        if not -len(given) <= int(wanted) < len(given):
+            raise ValueError(f"There is no column {wanted}: X has {len(given)} columns.")
+        if not by_name:
+            return int(wanted) % len(names)
+        wanted = given[int(wanted)]
+    alike = [name for name in given if loose(name) == loose(wanted)]
+    wanted = alike[0] if len(alike) == 1 else wanted
+    if wanted is not None and wanted in names:
+        return names.index(wanted)
+    if wanted in given:
+        reason = subject.table.ignored_.get(wanted, "it holds categories")
+        raise ValueError(f"Column {wanted!r} cannot be an axis: {reason}.")
+    raise ValueError(f"There is no column {wanted!r} among {given!r:.300}.")
+
+
+def _usual(column: Any) -> Any:
+    if is_numeric_dtype(column) and not is_bool_dtype(column):
+        return column.median()
+    return column.mode(dropna=False).iloc[0]

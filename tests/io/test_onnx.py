@@ -1,0 +1,315 @@
+"""Exported graphs, run in onnxruntime, against the models that they came from."""
+
+import json
+import math
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+from onnx.reference import ReferenceEvaluator
+from scipy import sparse
+from sklearn import svm
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
+from mercer import kernels as k
+from mercer.io import DataWarning, TableModel, to_onnx
+
+from samples import blobs, mostly_zero, wave
+
+METHODS = ["ovo", "ovr", "crammer_singer"]
+
+
+def run(model, feed):
+    exported = to_onnx(model)
+    onnx.checker.check_model(exported, full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    feed = feed if isinstance(feed, dict) else {"X": np.asarray(feed, float)}
+    results = session.run(None, feed)
+    for output, result in zip(session.get_outputs(), results, strict=True):
+        assert output.shape[1:] == list(result.shape[1:])
+    return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
+
+
+def assert_agrees(model, X, feed=None):
+    outputs = run(model, X if feed is None else feed)
+    methods = ("predict", "decision_function", "predict_proba")
+    assert list(outputs) == [name for name in methods if hasattr(model, name)]
+    for name, theirs in outputs.items():
+        ours = getattr(model, name)(X)
+        assert theirs.shape == ours.shape
+        if name == "predict" and len(outputs) > 1:
+            assert theirs.tolist() == ours.tolist()
+        else:  # a value near zero is a difference of larger terms, so its error is not relative
+            np.testing.assert_allclose(theirs, ours, rtol=1e-9, atol=1e-11 * np.abs(ours).max())
+
+
+def scattered(X, size=300):
+    return np.random.default_rng(1).uniform(X.min(axis=0), X.max(axis=0), (size, X.shape[1]))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("machine", [SVC, NuSVC, SVR, NuSVR, OneClassSVM])
+def test_every_machine_with_every_named_kernel(machine, kernel):
+    X, y = blobs(60, 3, width=4)
+    model = machine(kernel=kernel, gamma=0.03, coef0=0.1).fit(X, y)
+    assert_agrees(model, scattered(X))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        k.RBF(sigma=2),
+        k.Laplacian(0.3),
+        k.Chi2(0.5),
+        k.Intersection(),
+        k.Tanimoto(),
+        k.Exponential(2),
+        k.Polynomial(0) + k.Polynomial(5, 0.1),
+        k.RBF(0.3) * k.Linear() + 0.1 * k.Laplacian() ** 2 + 1,
+        k.Normalized(k.Linear()),
+        k.Normalized(k.Exponential(0.05) * k.Linear()),
+        k.Normalized(k.Tanimoto() + 2 * k.Intersection() + k.Normalized(k.Linear()) ** 3),
+        k.Normalized(k.Columns(k.Polynomial(2), [0, -1]) + k.Chi2() + 0.5),
+        k.Columns(k.RBF(), 1) * k.Columns(k.Columns(k.Linear(), [1]), [0, 2]),
+    ],
+    ids=str,
+)
+def test_kernel_objects(kernel):
+    X, y = wave(50, 3)
+    X = np.maximum(X, 0)  # with some zeros, and some rows of nothing else
+    assert not X.any(axis=1).all()
+    assert_agrees(SVR(kernel=kernel).fit(X, y), np.vstack([X, scattered(X)]))
+
+
+def test_columns_by_name():
+    X, y = blobs(40, width=3)
+    table = pd.DataFrame(X, columns=["a", "b", "c"])
+    model = SVC(kernel=k.Columns(k.RBF(), ["c", "a"]) + k.Columns(k.Linear(), "b")).fit(table, y)
+    assert_agrees(model, table)
+    properties = {entry.key: entry.value for entry in to_onnx(model).metadata_props}
+    assert json.loads(properties["features"]) == ["a", "b", "c"]
+    assert json.loads(properties["classes"]) == [0, 1]
+
+
+@pytest.mark.parametrize("classes", [2, 3, 12])
+@pytest.mark.parametrize("method", METHODS)
+def test_multiclass_methods_and_their_probabilities(method, classes):
+    X, y = blobs(120, classes)
+    model = SVC(multi_class=method, probability=True, random_state=0).fit(X, y)
+    assert_agrees(model, scattered(X))
+    assert_agrees(model.set_params(decision_function_shape="ovo"), scattered(X))
+
+
+def test_tied_votes_go_to_the_first_class_or_the_best_margins():
+    X, y = blobs(60, 5, spread=4)
+    model, rows = SVC(gamma=0.5, C=10).fit(X, y), scattered(X, 2000)
+    first = model.predict(rows)
+    assert_agrees(model, rows)
+    assert (model.set_params(break_ties=True).predict(rows) != first).sum() > 5
+    assert_agrees(model, rows)
+    with pytest.raises(ValueError, match="break_ties must be False"):
+        to_onnx(model.set_params(decision_function_shape="ovo"))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_value_of_exactly_zero(method):
+    model = SVC(kernel="linear", multi_class=method).fit([[-1.0], [1.0]], [0, 1])
+    assert model.decision_function([[0.0]]) == 0
+    assert_agrees(model, [[0.0], [1.0]])
+
+
+def test_a_class_without_weight_never_wins():
+    X, y = blobs(60, 3)
+    for method in METHODS:
+        model = SVC(multi_class=method, probability=True, random_state=0).fit(X, y, y != 1)
+        assert_agrees(model, X)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["é", "日本"], np.array(["a", "b"], object), [False, True], [1.0, 2.0], np.uint8([3, 200])],
+    ids=str,
+)
+def test_labels_keep_their_type(labels):
+    X, y = blobs()
+    model = SVC().fit(X, np.asarray(labels)[y])
+    assert_agrees(model, X)
+    assert type(run(model, X)["predict"].tolist()[0]) is type(model.predict(X).tolist()[0])
+
+
+@pytest.mark.parametrize("apart", [0, 1e7])
+def test_data_far_from_the_origin_does_not_cancel(apart):
+    X, y = blobs(80)
+    X = X + 1e8 + apart * (np.arange(80) % 2)[:, None]
+    assert_agrees(SVC(gamma=1, C=100).fit(X, y), X + 0.25)
+
+
+@pytest.mark.parametrize("gamma", [0.1, 1 + 2e-8])
+def test_the_runtimes_optimiser_rounds_no_factor_to_float32(gamma):
+    X, y = wave()
+    assert_agrees(SVR(kernel=gamma * k.Polynomial(3, gamma)).fit(X, y), X)
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 8, 9, 50])
+def test_any_number_of_rows_crosses_the_chunks(size, monkeypatch):
+    X, y = blobs(60, 3)
+    model = SVC().fit(X, y)
+    monkeypatch.setattr("mercer.io._onnx.graph.CHUNK_VALUES", 8 * model.support_.size)
+    outputs = run(model, X[:size])
+    assert outputs["predict"].tolist() == model.predict(X)[:size].tolist()
+    np.testing.assert_allclose(
+        outputs["decision_function"], model.decision_function(X)[:size], 1e-9
+    )
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_model_of_sparse_rows_takes_them_dense(kernel):
+    X, y = mostly_zero()
+    assert_agrees(SVC(kernel=kernel).fit(sparse.csr_array(X), y), X)
+    model = TableModel(SVR(kernel=kernel)).fit(sparse.csr_array(X), 100.0 * y)
+    assert_agrees(model, sparse.csr_array(X), X)
+
+
+def test_a_model_without_support_vectors():
+    X, y = wave()
+    model = SVR(epsilon=100).fit(X, y)
+    assert model.support_.size == 0
+    assert_agrees(model, X)
+
+
+def test_nan_reaches_only_its_own_rows_values():
+    X, y = blobs(60, 3)
+    model, X[1, 0] = SVC(probability=True).fit(X, y), np.nan
+    outputs = run(model, X[:3])
+    for name in ("decision_function", "predict_proba"):
+        assert np.isnan(outputs[name]).all(axis=1).tolist() == [False, True, False]
+
+
+def test_a_search_exports_its_best_model():
+    X, y = blobs()
+    assert_agrees(GridSearchCV(SVC(), {"C": [0.1, 10]}, cv=2).fit(X, y), X)
+    assert_agrees(SVCCV().fit(X, y), X)
+    assert_agrees(SVRCV().fit(X, y), X)
+
+
+def test_onnx_own_evaluator_agrees_and_the_file_holds_the_graph(tmp_path):
+    X, y = blobs(30, 3)
+    model = SVC(probability=True).fit(X, y)
+    exported = to_onnx(model, tmp_path / "model.onnx")
+    assert onnx.load(tmp_path / "model.onnx") == exported
+    assert [opset.domain for opset in exported.opset_import] == [""]
+    assert onnx.TensorProto.FLOAT not in {each.data_type for each in exported.graph.initializer}
+    labels, _, chances = ReferenceEvaluator(exported).run(None, {"X": X})
+    assert labels.tolist() == model.predict(X).tolist()
+    np.testing.assert_allclose(chances, model.predict_proba(X), rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SVC(probability=True),
+        SVR(),
+        OneClassSVM(),
+        SVC(kernel=k.Columns(k.RBF(), ["predict", "colour=red"])),
+    ],
+    ids=str,
+)
+def test_a_table_model_brings_its_preprocessing(estimator):
+    rng = np.random.default_rng(0)
+    days = rng.integers(19000, 20000, 80).astype(float)
+    table = pd.DataFrame(
+        {
+            "predict": rng.normal(1000, 50, 80),
+            "colour": rng.choice(["red", "Dark green", "", "7"], 80),
+            "t0": pd.to_datetime(days, unit="D"),
+            "constant": 1,
+        }
+    )
+    y = (table["predict"] > 1000) + 10 * (table["colour"] == "red")
+    model = TableModel(estimator, kinds={"colour": "category"}, missing=["?", "-999"])
+    with pytest.warns(DataWarning, match="constant"):
+        model.fit(table, y.to_numpy())
+    table.loc[:1, "predict"], table.loc[2, "t0"], days[2] = [np.nan, -999], pd.NaT, np.nan
+    table.loc[:5, "colour"] = ["RED", "?", "dark green", "unseen", "7.0", "NA"]
+    feed = {
+        "predict_": table["predict"].to_numpy(),
+        "colour": table["colour"].to_numpy(object),
+        "t0": days,
+    }
+    with pytest.warns(DataWarning, match="not seen in training"):
+        assert_agrees(model, table, feed)
+
+
+def test_adult_at_a_large_c(shared_data):
+    train, test = (pd.read_csv(shared_data / f"adult-{part}.csv.gz") for part in ("train", "test"))
+    y, train = train.pop("income")[:12000], train[:12000]
+    encoder = make_column_transformer(
+        (StandardScaler(), list(train.select_dtypes("number"))),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    model = SVC(C=1000, gamma=0.03).fit(encoder.fit_transform(train), y)
+    X = encoder.transform(test)
+    outputs, values = run(model, X), model.decision_function(X)
+    assert outputs["predict"].tolist() == model.predict(X).tolist()
+    assert np.abs(outputs["decision_function"] - values).max() <= 1e-9 * np.abs(values).max()
+    # Coefficients of 1000 cancel to values near 1, so judge the graph by an exactly rounded sum too.
+    blocks = (np.exp(-0.03 * ((model.support_vectors_ - x) ** 2).sum(axis=1)) for x in X[:100])
+    exact = [math.fsum(model.dual_coef_[0] * block) + model.intercept_[0] for block in blocks]
+    np.testing.assert_allclose(outputs["decision_function"][:100], exact, rtol=1e-9, atol=1e-10)
+
+
+class Shifted(k.RBF):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kernel", "X", "message"),
+    [
+        (k.Normalized(k.Spectrum(2)), ["abab", "cdcd"], r"Spectrum\(.*reads strings"),
+        ("precomputed", np.eye(2), "Precomputed.*no formula"),
+        (lambda a, b: a @ b.T, np.eye(2), "BlockFunction.*Python code"),
+        (k.Linear() + Shifted(), np.eye(2), r"kernel Shifted\(\) cannot"),
+        (k.Normalized(k.Exponential() + 1), np.eye(2), r"Normalized.*would overflow"),
+        (k.Columns(k.RBF(), "a"), pd.DataFrame({"a": [0, 1], "b": ["x", "y"]}), "not all numbers"),
+    ],
+)
+def test_kernels_without_a_graph_are_refused_by_name(kernel, X, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        to_onnx(SVC(kernel=kernel).fit(X, [0, 1]), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_other_models_are_refused_by_name():
+    X, y = blobs()
+    for unfitted in (SVC(), TableModel(SVC())):
+        with pytest.raises(NotFittedError):
+            to_onnx(unfitted)
+    with pytest.raises(TypeError, match="sklearn's SVC cannot"):
+        to_onnx(svm.SVC().fit(X, y))
+    with pytest.raises(TypeError, match="Pipeline cannot"):
+        to_onnx(make_pipeline(StandardScaler(), SVC()).fit(X, y))
+    with pytest.raises(ValueError, match="Labels of the type datetime64"):
+        to_onnx(SVC().fit(X, y.astype("datetime64[D]")))
+
+
+def test_a_model_too_large_for_a_file_is_refused_before_it_is_made_dense():
+    X = sparse.eye_array(400, 10**6, format="csr")
+    with pytest.raises(ValueError, match=r"3\.0 GiB, and a file holds 2 GiB"):
+        to_onnx(SVC(gamma=1).fit(X, np.arange(400) % 2))
+    assert to_onnx(SVC(kernel="linear").fit(X, np.arange(400) % 2)).ByteSize() < 10**7
+
+
+def test_without_onnx_the_error_gives_the_install_line(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(ModuleNotFoundError, match=r'pip install ".\[onnx\]"'):
+        to_onnx(SVC().fit(*blobs()))
