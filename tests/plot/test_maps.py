@@ -86,7 +86,7 @@ def test_other_rows_than_the_training_rows_get_no_rings(ax):
     X, y = blobs()
     plot.boundary(SVC().fit(X, y), X[::-1], y[::-1], ax=ax)
     assert not parts(ax, "free")
-    assert "not the training rows" in note(ax)
+    assert "no support vectors are marked" in note(ax)
 
 
 def test_many_rows_are_sampled_and_the_note_says_so(ax, monkeypatch):

@@ -66,7 +66,7 @@ def set_title(ax: Any, title: str, notes: Sequence[str] = ()) -> None:
     """Write a title, and under it in small type what the reader must know about the view."""
     room = max(int(width_of(ax) / 4.3), 30)
     lines = textwrap.wrap(" ".join(notes), room)
-    pad = 6 + 10 * len(lines)
+    pad = 6 + 11.5 * len(lines)
     title = textwrap.fill(title, max(int(room / 1.2), 44), max_lines=2, placeholder=" …")
     ax.set_title(title, loc="left", fontsize=10, pad=pad, **AS_TYPED)
     if lines:

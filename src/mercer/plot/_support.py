@@ -9,7 +9,9 @@ from mercer._arrays import Floats, Mask
 from mercer.plot._canvas import INK
 from mercer.plot._subject import Subject
 
-NOT_TRAINING = "These are not the training rows, so no support vectors are marked."
+NOT_TRAINING = (
+    "The model does not know these as its training rows, so no support vectors are marked."
+)
 
 
 def coefficients(subject: Subject) -> Floats:
