@@ -1,0 +1,349 @@
+import datetime
+import errno
+import os
+import pickle
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.model_selection import KFold, LeaveOneOut, RepeatedStratifiedKFold
+
+import mercer
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels
+from mercer.io import DataError, TableModel
+from mercer.io._stored_objects import KERNELS
+from mercer.kernels import RBF, BlockFunction, Columns, Kernel, Normalized, PairFunction, Spectrum
+
+from samples import blobs, wave
+
+X, y = blobs(30, classes=3, width=3)
+WORDS = ["banana", "bandana", "cabana", "naïve \ud800", "knave\0", "waive", "", "ban"]
+TABLE = pd.DataFrame(
+    {
+        "size": [1.0, 2.0, np.nan, 9.0, 8.0, 7.5, 1.5, 3.0],
+        "colour": ["red", "red", "blue", None, "blue", "blue", "red", "=A1"],
+        "day": ["31/01/2024", "01/02/2024"] * 4,
+    }
+)
+SIDES = ["a", "a", "b", "b", "b", "b", "a", "a"]
+
+
+def assert_same(left, right):
+    """Compare two objects to the last bit, down through all their attributes."""
+    if isinstance(left, np.generic) and not isinstance(right, np.generic):
+        left = left.item()
+    assert type(left) is type(right)
+    if isinstance(left, pd.DataFrame):
+        pd.testing.assert_frame_equal(left, right)
+    elif isinstance(left, pd.Series):
+        pd.testing.assert_series_equal(left, right)
+    elif sparse.issparse(left):
+        assert_same(left.toarray(), right.toarray())
+    elif isinstance(left, np.ndarray):
+        assert (left.dtype, left.shape) == (right.dtype, right.shape)
+        assert_same(left.tolist(), right.tolist())
+    elif isinstance(left, dict):
+        assert left.keys() == right.keys()
+        for key in left:
+            assert_same(left[key], right[key])
+    elif isinstance(left, list | tuple):
+        for pair in zip(left, right, strict=True):
+            assert_same(*pair)
+    elif isinstance(left, mercer.Certificate):
+        assert repr([left, *left.subproblems]) == repr([right, *right.subproblems])
+    elif isinstance(left, np.random.RandomState):
+        assert_same(left.get_state(), right.get_state())
+    elif hasattr(left, "__dict__") and not callable(left):
+        assert_same(left.__getstate__(), right.__getstate__())
+    else:
+        assert left == right or (left != left and right != right)
+
+
+def assert_same_answers(model, twin, samples):
+    for method in ("predict", "decision_function", "predict_proba", "score_samples"):
+        assert hasattr(model, method) == hasattr(twin, method)
+        if hasattr(model, method):
+            assert_same(getattr(model, method)(samples), getattr(twin, method)(samples))
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("models") / "model.mercer"
+
+
+def round_trip(model, samples, path):
+    mercer.save(model, path)
+    first, twin = path.read_bytes(), mercer.load(path)
+    assert_same(model, twin)
+    assert_same_answers(model, twin, samples)
+    mercer.save(twin, path)
+    assert path.read_bytes() == first
+    return twin
+
+
+MACHINES = [
+    *(
+        SVC(multi_class=method, probability=probability, random_state=0)
+        for method in ("ovo", "ovr", "crammer_singer")
+        for probability in (False, True)
+    ),
+    SVC(kernel="linear", class_weight={0: 2.0, 1: np.float32(0.5)}, decision_function_shape="ovo"),
+    SVC(C=np.inf, gamma=50, max_time=np.inf, break_ties=True, class_weight="balanced"),
+    NuSVC(kernel="poly", nu=0.6, probability=True, random_state=np.random.RandomState(3)),
+    SVR(kernel="sigmoid"),
+    SVR(epsilon=100),
+    NuSVR(),
+    OneClassSVM(),
+]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csr_matrix])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("machine", MACHINES)
+def test_every_machine_comes_back_whole(machine, classes, form, path):
+    samples, labels = blobs(30, classes)
+    round_trip(machine.fit(form(samples), labels), form(samples + 0.1), path)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        y.astype(np.uint8),
+        y.astype(np.int32) - 1,
+        y.astype(np.float32),
+        y == 1,
+        y + 2**62,
+        np.array(["é", "long label", ""])[y],
+        np.array(["a", "b", "c"], object)[y],
+        pd.Categorical.from_codes(y, ["x", "y", "z"]),
+        np.datetime64("2024-01-01") + y,
+    ],
+    ids=lambda labels: str(labels.dtype),
+)
+def test_labels_keep_their_dtype(labels, path):
+    round_trip(
+        SVC().fit(pd.DataFrame(X, columns=[*"abc"]), labels),
+        pd.DataFrame(X, columns=[*"abc"]),
+        path,
+    )
+
+
+widths = st.floats(0.1, 2)
+expressions = st.recursive(
+    st.one_of(
+        *(st.builds(kind, widths) for kind in (RBF, kernels.Laplacian, kernels.Chi2)),
+        *(st.builds(kind) for kind in (kernels.Linear, kernels.Intersection, kernels.Tanimoto)),
+        st.builds(RBF, sigma=widths),
+        st.builds(kernels.Polynomial, st.integers(0, 3), widths, widths),
+        st.builds(kernels.Exponential, st.floats(1, 2)),
+        st.builds(kernels.Sigmoid, widths, widths),
+        st.builds(kernels.Constant, widths),
+    ),
+    lambda inner: st.one_of(
+        st.builds(kernels.Sum, inner, inner),
+        st.builds(kernels.Product, inner, inner),
+        st.builds(kernels.Scaled, inner, widths),
+        st.builds(kernels.Power, inner, st.integers(0, 2)),
+        st.builds(Normalized, inner),
+        st.builds(Columns, inner, st.just([0, -1])),
+    ),
+    max_leaves=4,
+)
+
+
+@given(expressions)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning", "ignore:The kernel")
+def test_any_kernel_expression(path, kernel):
+    samples = np.abs(X) / 10
+    round_trip(SVC(kernel=kernel, max_iter=500).fit(samples, y), samples, path)
+
+
+def test_the_table_of_kernels_lists_every_public_one():
+    public = {name for name in kernels.__all__ if isinstance(getattr(kernels, name), type)}
+    assert {n for n in public if issubclass(getattr(kernels, n), Kernel)} == {*KERNELS, "Kernel"}
+
+
+@pytest.mark.parametrize("kernel", [Spectrum(2), Normalized(kernels.Subsequence(2, 0.7)) + 1])
+@pytest.mark.parametrize(
+    "form",
+    [
+        list,
+        tuple,
+        np.array,
+        lambda words: np.array(words, object),
+        lambda words: pd.Series(words, [*"abcdefgh"], object, "word"),
+        lambda words: pd.DataFrame({"word": [word.replace("\ud800", "") for word in words]}),
+    ],
+)
+def test_strings_in_any_collection(kernel, form, path):
+    round_trip(SVC(kernel=kernel).fit(form(WORDS), SIDES), form(WORDS), path)
+
+
+def test_a_dataframe_of_support_vectors_keeps_its_dtypes(path):
+    table = TABLE.assign(
+        count=pd.array([*range(7), None], "Int64"),
+        kind=pd.Categorical(SIDES, ["b", "a"], ordered=True),
+        when=pd.date_range("2024-01-01", periods=8),
+        born=[datetime.date(2000, 1, 1)] * 8,
+        number=np.arange(8, dtype=np.int16),
+        word=[*"abcdefgh"],
+    ).set_index(pd.Index([*"stuvwxyz"]))
+    kernel = Columns(RBF(), ["number"]) + Columns(Spectrum(1), "word")
+    round_trip(SVC(kernel=kernel).fit(table, SIDES), table, path)
+
+
+def test_a_precomputed_kernel(path):
+    round_trip(SVC(kernel="precomputed").fit(X @ X.T, y), X[:5] @ X.T, path)
+
+
+@pytest.mark.parametrize(
+    ("model", "table", "target"),
+    [
+        (TableModel(SVC(probability=True), missing=("?",)), TABLE.assign(id=range(8)), SIDES),
+        (TableModel(SVR(), kinds={"day": "category"}), TABLE, pd.Series(range(8), name="price")),
+        (TableModel(OneClassSVM(), scale=False), TABLE, None),
+        (TableModel(SVC(kernel=Spectrum(2)), kinds={"colour": "text"}), TABLE[["colour"]], SIDES),
+        (TableModel(SVC()), sparse.csr_array(X), y),
+        (TableModel(SVCCV(Cs=2, gammas=2, cv=2)), TABLE, SIDES),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::mercer.io.DataWarning")
+def test_a_table_model_predicts_on_raw_rows(model, table, target, path):
+    round_trip(model.fit(table, target), table, path)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        SVCCV(Cs=np.array([1.0, 10.0]), gammas=2, probability=True, scoring="f1_macro"),
+        SVCCV(Cs=[1], gammas=(1,), cv=RepeatedStratifiedKFold(n_splits=2, n_repeats=2)),
+        SVCCV(Cs=[1], kernel=RBF() + 1, kernel_grid={"k1": [RBF(0.1), kernels.Linear()]}, cv=2),
+        SVRCV(Cs=[1], gammas=[1], epsilons=[0, 1], cv=LeaveOneOut()),
+        SVRCV(Cs=[1], gammas=[1], epsilons=[0], cv=KFold(2, shuffle=True, random_state=1)),
+        SVRCV(Cs=[1], gammas=[1], epsilons=[0], cv=[(np.arange(20), np.arange(20, 30))]),
+    ],
+)
+def test_a_search_keeps_its_results_and_its_splitter(search, path):
+    assert round_trip(search.fit(X, y), X, path).score(X, y) == search.score(X, y)
+
+
+def test_a_scorer_that_is_code_is_missed_only_when_it_is_needed(path):
+    def agreement(model, samples, labels):
+        return model.score(samples, labels)
+
+    mercer.save(search := SVCCV(Cs=[1], gammas=[1], scoring=agreement).fit(X, y), path)
+    twin = mercer.load(path)
+    assert_same_answers(search, twin, X)
+    with pytest.raises(ValueError, match="could not hold agreement"):
+        twin.score(X, y)
+    assert twin.set_params(scoring=agreement).fit(X, y).best_score_ == search.best_score_
+
+
+def test_a_fit_cut_short_resumes_from_its_file(path):
+    samples, target = wave(200)
+    with pytest.warns(ConvergenceWarning):
+        model = SVR(C=10, max_iter=30, warm_start=True).fit(samples, target)
+    twin = round_trip(model.set_params(C=20, max_iter=-1), samples, path)
+    assert not twin.certificate_.converged
+    assert_same(model.fit(samples, target), twin.fit(samples, target))
+
+
+def dot(A, B):
+    return A @ B.T
+
+
+class Bump(Kernel):
+    is_psd = True
+
+    def __init__(self, height=1.0):
+        self.height = height
+
+    def block(self, A, B):
+        return self.height + A @ B.T
+
+
+@pytest.mark.parametrize(
+    ("kernel", "again", "samples"),
+    [
+        (dot, dot, X),
+        (RBF() + BlockFunction(dot, is_psd=True), dot, X),
+        (BlockFunction(dot) * Bump(2.0), BlockFunction(dot) * Bump(), X),
+        (
+            overlap := PairFunction(lambda a, b: len(a & b)),
+            overlap,
+            [{i % 5, i % 3} for i in range(30)],
+        ),
+    ],
+)
+def test_python_code_is_given_to_load(kernel, again, samples, path):
+    model = SVC(kernel=kernel).fit(samples, y)
+    with pytest.warns(UserWarning, match="cannot hold the Python code"):
+        mercer.save(model, path)
+    with pytest.raises(DataError, match=r"mercer.load\(path, kernel="):
+        mercer.load(path)
+    twin = mercer.load(path, kernel=again)
+    assert twin.kernel == kernel
+    assert_same_answers(model, twin, samples)
+
+
+def test_the_wrong_code_or_needless_code_is_refused(path):
+    with pytest.warns(UserWarning, match="'dot'"):
+        mercer.save(SVC(kernel=dot).fit(X, y), path)
+    with pytest.raises(DataError, match="not the one it was trained with"):
+        mercer.load(path, kernel=lambda A, B: 1 + dot(A, B))
+    mercer.save(SVC().fit(X, y), path)
+    with pytest.raises(ValueError, match="holds its whole kernel"):
+        mercer.load(path, kernel=dot)
+
+
+def test_what_cannot_be_saved_says_why_and_writes_nothing(tmp_path):
+    path = tmp_path / "model"
+    with pytest.raises(NotFittedError):
+        mercer.save(SVC(), path)
+    with pytest.raises(TypeError, match="from_sklearn"):
+        mercer.save(svm.SVC().fit(X, y), path)
+    with pytest.raises(TypeError, match="model first"):
+        mercer.save(path, SVC())
+    with pytest.raises(TypeError, match="of type complex"):
+        mercer.save(SVC(kernel=kernels.Constant()).fit([1j, 2j], [0, 1]), path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    mercer.save(SVC().fit(X, y), path := tmp_path / "model")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space left"):
+        mercer.save(SVR().fit(X, y), path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert isinstance(mercer.load(path), SVC)
+
+
+def test_pickle_and_joblib_work_on_a_loaded_model(path):
+    model = round_trip(SVC(probability=True).fit(X, y), X, path)
+    joblib.dump(model, path)
+    for twin in (pickle.loads(pickle.dumps(model)), joblib.load(path, mmap_mode="r")):
+        assert_same_answers(model, twin, X)
+
+
+def test_safetensors_opens_the_file(path):
+    mercer.save(SVC().fit(X, y), path)
+    with safetensors.safe_open(path, "numpy") as file:
+        assert file.metadata()["mercer"].startswith("format=1 ")
+        assert file.get_tensor("model").tobytes().startswith(b'{"class":"SVC"')
+
+
+def test_importing_the_names_loads_nothing_heavy():
+    code = "import sys, mercer.io, mercer._cli.libsvm; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
