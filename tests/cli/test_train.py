@@ -125,6 +125,8 @@ def test_text_alone_and_beside_other_columns(run, fruit):
         assert run("predict fruit.mercer fruit.csv").table.prediction.equals(fruit.kind)
     fruit[["kind", "note"]].to_csv("notes.tsv", sep="\t", index=False, header=False)
     assert run("train notes.tsv -t 1 --json").json["holdout"]["accuracy"] == 1
+    lines = b"well, this one is a melon\nthis one is a papaya, I think\n"
+    assert run("predict notes.mercer -", stdin=lines).out == "prediction\nmelon\npapaya\n"
 
 
 def test_rows_with_no_target_are_left_out_with_a_notice(run, fruit):
@@ -147,6 +149,11 @@ def test_a_slip_in_a_label_or_a_category_makes_no_new_one(run, fruit):
     assert result.json == expected
     assert "took 'Melon.' for 'melon'. --category kind keeps every spelling" in result.err
     assert len(run(f"{QUICK} kind --category kind").json["classes"]) == 4
+
+
+def test_other_columns_settle_the_notation_of_the_target(run):
+    run("train - -t y -e svr --holdout 0", stdin=b"x;y\n0,5;1.000\n1,5;3.000\n")
+    assert mercer.load("model.mercer").target_.mean == 2000
 
 
 def test_wide_libsvm_data_stays_sparse(run):

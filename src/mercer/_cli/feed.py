@@ -21,6 +21,7 @@ from mercer._tabular.encoding import Encoder
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer._tabular.model import TableModel
 from mercer._tabular.names import find_columns
+from mercer.io._header import are_made_up
 from mercer.io._libsvm_text import Rows, with_width
 from mercer.io._tables import LibsvmFile, TableFile
 from mercer.kernels import Precomputed
@@ -99,7 +100,7 @@ class Feed:
         """Return the model's names, and the file's columns in their order if they go by position."""
         names = self._names
         width = len(names) or getattr(self._model, "n_features_in_", 1)
-        made_up = all(name.removeprefix("column").isdecimal() for name in names)
+        made_up = are_made_up(names)
         if names and (file.has_header or (made_up and len(file.names) > width)):
             try:
                 find_columns(self.known, file.empty())
@@ -114,7 +115,12 @@ class Feed:
                 f"{file.name} {why}, so it must have exactly the {counted(width, 'column')} of "
                 f"training, in order{order}. It has {len(present)}."
             )
-        if names and (file.has_header or not made_up):
+        if file.has_header:
+            notice(
+                f"{file.name}: the header, {listed(present, 3)}, does not match names from training, "
+                "so the columns are taken in order. If it is a row of data, use --no-header."
+            )
+        elif names and not made_up:
             notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")
         return names or present, present
 

@@ -54,7 +54,9 @@ Names = list[str] | None
 
 @dataclass(frozen=True)
 class Reading:
-    delimiter: Annotated[str | None, _file("--delimiter", "CHAR", "Also 'tab' or 'space'.")] = None
+    delimiter: Annotated[
+        str | None, _file("--delimiter", "CHAR", "Also tab, space, or none for one column.")
+    ] = None
     encoding: Annotated[str | None, _file("--encoding", "NAME", "Such as cp1250.")] = None
     header: Annotated[
         bool | None, _file("--header/--no-header", None, "Whether the columns have names.")

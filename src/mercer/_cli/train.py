@@ -21,9 +21,9 @@ from mercer._cli.scores import score
 from mercer._cli.summary import describe
 from mercer._cli.target import holds_classes, labelled
 from mercer._cli.terminal import on_terminal, tell
-from mercer._tabular.cells import CellReader
+from mercer._tabular.cells import CellReader, is_numeric
 from mercer._tabular.encoding import mention_filled
-from mercer._tabular.kinds import typed
+from mercer._tabular.kinds import kind_of, typed
 from mercer._tabular.messages import DataError, DataWarning, counted, listed, notice
 from mercer._tabular.model import TableModel, check_class_count
 
@@ -89,9 +89,10 @@ def _problem(
     if given not in (None, "number", "category"):
         raise DataError(f"The target {data.y.name!r} cannot also be given to --{given}.")
     classes, reason = options.estimator in CLASSIFIERS, ""
+    if not is_numeric(data.y) and kind_of(data.y, reader) == "number":
+        for name in data.X.columns[:50]:  # they may show what a target of 1.200 means
+            reader.survey(data.X[name], data.given.get(name) or kind_of(data.X[name], reader))
     if options.estimator is None:
-        for name in () if sparse.issparse(data.X) else data.X.columns[:50]:
-            reader.survey(data.X[name], data.given.get(name, "number"))
         classes, reason = holds_classes(data.y, reader, given)
     y, known = labelled(data.y, reader, classes, exact=given == "category")
     if classes and (count := y.nunique()) < 2:

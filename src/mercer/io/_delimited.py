@@ -19,9 +19,11 @@ _LONGEST_CELL = 10_000  # lines
 
 
 def delimiter_named(text: str) -> str:
+    if text.lower() == "none":
+        return ""
     delimiter = _NAMED.get(text.lower(), text)
     if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise DataError(f"The delimiter must be one character, 'tab' or 'space'. Got {text!r}.")
+        raise DataError(f"The delimiter must be one character, tab, space or none. Got {text!r}.")
     return delimiter
 
 
@@ -122,7 +124,7 @@ class Splitter:
         rows = all(len(self._plain(line)) == width for line in taken)
         if (rows and self._delimiter == "\t") or (len(cells) < width == len(self._plain(taken[0]))):
             return None
-        if rows and width > 1 and width + len(taken) > 4:
+        if rows:
             self._tell(
                 f"line {number}: a quoted cell spans {len(taken)} lines that look like rows of their "
                 f"own. If they are, use {option('quotes', False)}."

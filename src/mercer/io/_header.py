@@ -25,6 +25,11 @@ class Start(NamedTuple):
     units: bool = False  # whether a row of units lies between the two
 
 
+def are_made_up(names: Collection[str]) -> bool:
+    """Whether these are the names that columns get from a file with no header."""
+    return bool(names) and all(re.fullmatch("column[0-9]+", name) for name in names)
+
+
 def is_value(cell: str) -> bool:
     point, comma, _ = read_number(cell)
     number = not (math.isnan(point) and math.isnan(comma))
@@ -50,10 +55,11 @@ def find_start(
         wide = (i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used))
         first = next(wide, 0)
         at = next(full, first)
-        if header is False or not _is_header(rows[at], rows[at + 1 :]):
-            if header is False or not (header or _is_header(rows[first], rows[first + 1 :])):
-                return Start(None, _first_of_data(rows, first))
+        presumed = not are_made_up(known)  # a model trained with no header expects none
+        if header is False or not _is_header(rows[at], rows[at + 1 :], presumed):
             at = first
+            if header is False or not (header or _is_header(rows[at], rows[at + 1 :], presumed)):
+                return Start(None, _first_of_data(rows, at))
     units = len(rows) > at + 2 and _is_units(rows[at + 1], rows[at + 2 :])
     return Start(at, at + 1 + units, units)
 
@@ -97,10 +103,11 @@ def _valued_columns(body: list[list[str]]) -> list[int]:
     ]
 
 
-def _is_header(row: list[str], body: list[list[str]]) -> bool:
+def _is_header(row: list[str], body: list[list[str]], presumed: bool) -> bool:
+    """`presumed` is the answer where all is text, and nothing tells."""
     body = [other for other in body if other != row]  # files joined end to end repeat their header
     if not body:
-        return not any(map(is_value, row))
+        return presumed and not any(map(is_value, row))
     valued = _valued_columns(body)
     words = sum(_is_word(_cell(row, at)) for at in valued)
     values = [_cell(row, at) for at in valued if is_value(_cell(row, at))]
@@ -110,7 +117,7 @@ def _is_header(row: list[str], body: list[list[str]]) -> bool:
     if any(row[at] == _cell(other, at) for at in others for other in body):
         return False
     if not values:
-        return True
+        return presumed
     # Names that count up, as in 0,1,2,label or country,2019,2020,2021.
     numbers = [int(value) if re.fullmatch("[0-9]{1,4}", value) else -9 for value in values[:10]]
     counting = len(numbers) >= 3 - bool(words) and all(b == a + 1 for a, b in pairwise(numbers))

@@ -17,6 +17,7 @@ from mercer._tabular.names import loose
 from mercer.io._binary_tables import Parquet, sheet_records
 from mercer.io._delimited import Splitter, delimiter_named, measure, sniff
 from mercer.io._grid import HEAD_ROWS, Grid
+from mercer.io._header import are_made_up
 from mercer.io._libsvm_text import Rows, looks_like_libsvm, parse_chunks
 from mercer.io._source import Opened, Source, open_source
 
@@ -110,18 +111,26 @@ def _delimited(
         kind = {"<": "HTML or XML", "@": "ARFF"}.get(first[0], "JSON")
         if layout.delimiter is None:
             raise DataError(f"{name} looks like {kind}. Save it as CSV, xlsx or Parquet.")
-    delimiter = layout.delimiter and delimiter_named(layout.delimiter)
+    delimiter = None if layout.delimiter is None else delimiter_named(layout.delimiter)
     if hint := re.fullmatch(r'"?sep=([^"])"?[,;]*\r?\n?', head[0] if head else ""):  # for Excel
         delimiter, head = delimiter or hint[1], ["\n", *head[1:]]
-    if delimiter:
+    if delimiter is not None:
         width = measure(head, delimiter, layout.quotes)[0]
     else:
         delimiter, width = sniff(head, layout.quotes)
-        if [loose(each) for each in known] == [loose(first)] and delimiter not in first:
-            delimiter, width = "", 1  # one column, whose cells have commas of their own
+        if delimiter and len(known) == 1 and _is_one_column(head, delimiter, known):
+            delimiter, width = "", 1
     splitter = Splitter(name, delimiter, layout.quotes, width)
     records = splitter.records(chain(head, lines), 1 + (layout.skip_lines or 0))
     return Grid(records, name, "line", delimiter)
+
+
+def _is_one_column(head: list[str], delimiter: str, known: Collection[str]) -> bool:
+    """Whether a file that needs only one column has just that, with commas of its own."""
+    if not are_made_up(known):
+        return [loose(name) for name in known] == [loose(head[0])]
+    prose = delimiter == "," and not any(re.search(r",\S", line) for line in head)
+    return prose or measure(head, delimiter, quotes=True)[1] < 0.9
 
 
 def read_table(
