@@ -246,7 +246,7 @@ def test_quiet_standard_input_and_rows_without_labels(run):
     assert result.out == "Accuracy = 100% (1/1) (classification)\n"
     assert "1 row with no label" in result.err
     assert Path("out").read_text() == "1\n-1\n"
-    assert run("svm-predict -q - model out", stdin=b"1 1:2\n").out == ""
+    assert run("svm-predict -q - model /dev/stdout", stdin=b"1 1:2\n").out == "1\n"
     assert "-wi WEIGHT" in run("svm-train --help").out
     assert run("svm-scale", status=1).out.startswith("Usage: mercer svm-scale")
 

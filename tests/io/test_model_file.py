@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from collections import Counter
 
 import joblib
 import numpy as np
@@ -199,6 +200,24 @@ def test_a_dataframe_of_support_vectors_keeps_its_dtypes(path):
     ).set_index(pd.Index([*"stuvwxyz"]))
     kernel = Columns(RBF(), ["number"]) + Columns(Spectrum(1), "word")
     round_trip(SVC(kernel=kernel).fit(table, SIDES), table, path)
+
+
+plain = (
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary() | st.dates()
+)
+objects = st.recursive(
+    plain | st.datetimes() | st.frozensets(st.integers(), max_size=1) | st.text().map(Counter),
+    lambda inner: (
+        st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.just("$") | plain, inner)
+    ),
+    max_leaves=6,
+)
+
+
+@given(objects, objects)
+def test_samples_may_be_any_plain_objects(path, first, second):
+    mercer.save(model := SVC(kernel=kernels.Constant()).fit([first, second], [0, 1]), path)
+    assert repr(mercer.load(path).support_vectors_) == repr(model.support_vectors_)
 
 
 def test_a_precomputed_kernel(path):

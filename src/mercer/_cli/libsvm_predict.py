@@ -1,7 +1,9 @@
 """`mercer svm-predict`: a LIBSVM model on rows with their indices as written."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from scipy import sparse
@@ -122,6 +124,11 @@ class Tally:
             return float(spread[0, 1] ** 2 / spread[0, 0] / spread[1, 1])
 
 
+def _opened_output(path: str) -> AbstractContextManager[IO[str]]:
+    # Where standard output is redirected, /dev/stdout is a file that must not be replaced.
+    return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else atomic_write(path, "w")
+
+
 def predict_command(arguments: Arguments) -> None:
     (data, model_path, output), with_chances = arguments.files, bool(arguments["b"])
     model, tally, results = read_model(model_path), Tally(), []
@@ -134,7 +141,7 @@ def predict_command(arguments: Arguments) -> None:
     elif model.laplace_scale is not None:
         results.append(f"{LAPLACE_LINES}{model.laplace_scale:g}")
     predictor = Predictor(model)
-    with open_source(data) as opened, atomic_write(output, "w") as file:
+    with open_source(data) as opened, _opened_output(output) as file:
         if with_chances and model.pairs.labels is not None:
             print("labels", *model.pairs.labels.tolist(), file=file)
         elif with_chances and model.density_marks is not None:

@@ -59,7 +59,8 @@ def class_chances(sigmoids: tuple[Floats, Floats], values: Floats, classes: int)
     This is the iteration of Wu, Lin and Weng (2004), stopped where LIBSVM stops it so that the digits
     agree. `predict_proba` solves the same problem exactly.
     """
-    chances = special.expit(-(sigmoids[0] * values + sigmoids[1]))
+    with np.errstate(over="ignore"):
+        chances = special.expit(-(sigmoids[0] * values + sigmoids[1]))
     chances = chances.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
     if classes == 2:
         return np.hstack([chances, 1 - chances])

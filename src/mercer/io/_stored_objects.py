@@ -139,4 +139,8 @@ class ObjectReader(Reader):
 
 def _built(table: dict[str, Any], node: Node) -> Any:
     require(node["name"] in table, f"it has the unknown {node['$']} {node['name']!r:.40}")
+    whole = [value for value in node["parameters"].values() if isinstance(value, int)]
+    require(
+        all(abs(value) < 2**63 for value in whole), f"a parameter of {node['name']} is too large"
+    )
     return table[node["name"]](**node["parameters"])

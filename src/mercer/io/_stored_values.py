@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,8 @@ class Writer:
             return value
         if type(value) is list:
             return [self.value(item) for item in value]
+        if type(value) is Counter:
+            return self.tagged("counter", counts=dict(value))
         if isinstance(value, dict):
             if all(type(key) is str and key != "$" for key in value):
                 return {key: self.value(item) for key, item in value.items()}
@@ -135,6 +138,7 @@ class Reader:
         self.kinds: dict[str, Callable[[Node], Any]] = {
             "float": lambda node: float(node["text"]),
             "bytes": lambda node: bytes.fromhex(node["hex"]),
+            "counter": lambda node: Counter(dict(node["counts"])),
             "dict": lambda node: dict(node["items"]),
             **dict.fromkeys(_COLLECTIONS, lambda node: _COLLECTIONS[node["$"]](node["items"])),
             **dict.fromkeys(_TIMES, lambda node: _TIMES[node["$"]].fromisoformat(node["text"])),
@@ -156,7 +160,7 @@ class Reader:
         return self.kinds[node["$"]](node)
 
     def _array(self, node: Node) -> Array:
-        array = np.array(self._arrays[node["tensor"]])  # aligned and writable
+        array = np.require(self._arrays[node["tensor"]], requirements=["ALIGNED", "WRITEABLE"])
         if "as" not in node:
             return array
         if node["as"] == "text":
