@@ -102,6 +102,19 @@ def test_cross_validation_gives_the_same_figures(flags, run, theirs):
     assert not Path("train.model").exists()
 
 
+def test_a_class_without_weight_is_never_predicted(run, theirs):
+    write_data(0, (3, 1, 2))
+    assert "-w9 has no effect" in run("svm-train -w1 0 -w9 2 -b 1 train ours").err
+    assert_same_predictions(run, theirs, "ours", 1)
+    assert_same_predictions(run, theirs, "ours", 0)
+    assert set(np.loadtxt("ours.out")) == {2, 3}
+
+
+def test_cross_validation_with_probabilities_takes_the_most_probable_class(run):
+    write_libsvm(*blobs(60, 3, spread=0.1), "train")
+    assert run("svm-train -b 1 -v 3 train").out == "Cross Validation Accuracy = 100%\n"
+
+
 def test_the_laplace_scale_is_the_same(run, theirs):
     write_data(3)
     printed = (

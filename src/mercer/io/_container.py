@@ -68,5 +68,7 @@ def _without_stamp(head: bytes) -> str:
         return "is empty, so it is not a mercer model file."
     if b'"mercer"' in head or b" sha256=" in head:
         return "is damaged: its header was cut short or altered."
-    hints = [hint for start, hint in _OTHER_FILES.items() if re.match(start, head)]
-    return " ".join(["is not a mercer model file, or its header is damaged.", *hints])
+    for start, hint in _OTHER_FILES.items():
+        if re.match(start, head):
+            return f"is not a mercer model file. {hint}"
+    return "is not a mercer model file, or its header is damaged."

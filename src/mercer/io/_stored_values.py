@@ -17,7 +17,6 @@ from mercer.io._fitted import bounds, indices, require
 Node = dict[str, Any]
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
-_TIMES: dict[str, Any] = {"datetime": datetime.datetime, "date": datetime.date}
 _MASKED_DTYPE = re.compile(r"str|string|boolean|U?Int(8|16|32|64)|Float(32|64)")
 _TIME_DTYPE = re.compile(r"(datetime64|timedelta64)\[(Y|M|W|D|h|m|s|ms|us|ns)\]")
 
@@ -61,8 +60,10 @@ class Writer:
             return self.value(list(value))
         if type(value) is bytes:
             return {"$": "bytes", "hex": value.hex()}
-        if type(value) in _TIMES.values():
-            return {"$": type(value).__name__, "text": value.isoformat()}
+        if type(value) is datetime.date:
+            return {"$": "date", "text": value.isoformat()}
+        if type(value) is datetime.datetime:
+            return {"$": "datetime", "text": value.isoformat(), "fold": value.fold}
         if type(value) is np.random.RandomState and type(value._bit_generator) is np.random.MT19937:
             state: Any = value.get_state()
             return self.tagged("random_state", key=state[1], position=state[2])
@@ -70,7 +71,7 @@ class Writer:
             if value is pd.NA or value is pd.NaT:
                 return {"$": "missing", "time": value is pd.NaT}
             if isinstance(value, pd.Timestamp):
-                return {"$": "datetime", "text": value.isoformat()}
+                return self._other(value.to_pydatetime(warn=False))
             if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
                 return self._table(value)
         raise UnstorableError(
@@ -141,7 +142,8 @@ class Reader:
             "counter": lambda node: Counter(dict(node["counts"])),
             "dict": lambda node: dict(node["items"]),
             **dict.fromkeys(_COLLECTIONS, lambda node: _COLLECTIONS[node["$"]](node["items"])),
-            **dict.fromkeys(_TIMES, lambda node: _TIMES[node["$"]].fromisoformat(node["text"])),
+            "date": lambda node: datetime.date.fromisoformat(node["text"]),
+            "datetime": _datetime,
             "array": self._array,
             "objects": _objects,
             "masked": _masked,
@@ -169,6 +171,10 @@ class Reader:
             return array.view(f"U{array.shape[-1]}")[..., 0]
         require(array.dtype == np.int64 and _TIME_DTYPE.fullmatch(node["as"]), "a dtype is unknown")
         return array.view(node["as"])
+
+
+def _datetime(node: Node) -> datetime.datetime:
+    return datetime.datetime.fromisoformat(node["text"]).replace(fold=node["fold"])
 
 
 def _objects(node: Node) -> Array:
