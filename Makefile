@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint race clean
+.PHONY: demo test test-torch lint race clean
 
 # A CSV in; a tuned model and its pictures out, in demo/.
 demo: $(VENV)/.has-plot
@@ -13,7 +13,13 @@ demo: $(VENV)/.has-plot
 	$(BIN)/mercer plot demo/wine.mercer --kind search -o demo/search.png
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist loadgroup
+
+# TORCH names the build to install; the default from PyPI is large on Linux.
+TORCH ?= torch
+test-torch: $(VENV)/.has-test
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	$(BIN)/python -m pytest -m torch tests/test_device.py
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -41,8 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "kernels":
-        return import_module("mercer.kernels")
+    if name in ("kernels", "io", "plot", "distributed"):
+        return import_module(f"mercer.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"mercer.{_HOMES[name]}"), name)

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
+from mercer._atomic import atomic_write
 from mercer._extras import require
-from mercer.io._atomic import atomic_write
 
 
 def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):

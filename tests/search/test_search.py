@@ -198,16 +198,20 @@ def test_the_automatic_grid_follows_the_data_and_surrounds_its_best_point(scale)
     assert search.best_score_ > 0.88
     for name, best in search.best_params_.items():
         step = 2 if name == "gamma" else 4
-        assert {best / step, best * step} <= set(search.cv_results_[f"param_{name}"].tolist())
+        tried = set(search.cv_results_[f"param_{name}"].tolist())
+        assert best * step in tried
+        assert best / step in tried or (
+            name == "epsilon" and best < scale * target.std() / 256
+        )  # its floor
 
 
 def test_the_grid_is_extended_beyond_its_edge():
     data = np.random.default_rng(0).random((600, 1))
     search = SVCCV().fit(data, np.sin(90 * data[:, 0]) > 0)
     assert search.best_score_ > 0.93
-    assert search.best_params_["gamma"] > max(
-        SVCCV(gammas=3, Cs=1).fit(data, data[:, 0] > 0.5).cv_results_["param_gamma"]
-    )
+    # Three values span the first round's range and one step beyond it.
+    beyond = SVCCV(gammas=3, Cs=1).fit(data, data[:, 0] > 0.5).cv_results_["param_gamma"].max()
+    assert search.best_params_["gamma"] >= beyond
 
 
 def test_early_rounds_on_large_data_use_a_subsample_and_say_so():

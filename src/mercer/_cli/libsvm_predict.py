@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Floats, spans, sums_by
+from mercer._atomic import atomic_write
 from mercer._cli.libsvm_flags import Arguments
 from mercer._tabular.messages import DataError, counted, notice
-from mercer.io._atomic import atomic_write
 from mercer.io._libsvm_format import LibsvmModel, read_model
 from mercer.io._libsvm_model import dense_if_cheap, estimator_of
 from mercer.io._libsvm_probability import class_chances, inlier_chances

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
+from mercer._atomic import atomic_write
 from mercer._cli.evaluate import Answers
 from mercer._cli.feed import Feed, target_column
 from mercer._cli.files import check_output, opened, rows_of
@@ -20,7 +21,6 @@ from mercer._tabular.columns import KIND_OF
 from mercer._tabular.kinds import typed
 from mercer._tabular.messages import DataError, listed
 from mercer._tabular.names import find_columns
-from mercer.io._atomic import atomic_write
 
 _FORMATS = ("png", "svg", "pdf")
 

@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 
 import mercer
 from mercer._arrays import spans
+from mercer._atomic import atomic_write
 from mercer._cli.feed import Batch, Feed
 from mercer._cli.files import check_output, column_called, opened
 from mercer._cli.options import Reading
@@ -24,7 +25,6 @@ from mercer._samples import count, take
 from mercer._tabular.cells import text_of
 from mercer._tabular.messages import counted, notice, quoted
 from mercer._tabular.numbers import read_number
-from mercer.io._atomic import atomic_write
 from mercer.io._tables import LibsvmFile
 
 _CELLS_OUT = 400_000  # at a time

@@ -21,6 +21,7 @@ class Embedding(ABC):
     cost: float  # estimated nanoseconds per kernel value, for sizing tasks and caches
     dtype: type = np.float64
     has_normal = False  # whether a sum of its functions is one weight vector
+    repeatable = True  # whether its rough twin gives a value alike each time it is computed
     peak = np.inf  # a bound on |K| that holds for any points at all
     error: Floats  # of a rough twin: a value is within error[i] + error[j] of the exact one
 

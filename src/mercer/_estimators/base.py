@@ -2,10 +2,13 @@
 
 import copy
 import math
+import os
 import time
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
@@ -19,6 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._checks import check_flag, check_integer, check_number, refuse
+from mercer._embedding.device import DEVICE_NAME
 from mercer._estimators.diagnosis import explain_stop
 from mercer._estimators.inputs import checked_samples, checked_weights
 from mercer._estimators.kernel_choice import check_kernel_parameters, given_kernel, named_kernel
@@ -26,16 +30,21 @@ from mercer._estimators.progress import progress_bar
 from mercer._loops.optimality import STEPS
 from mercer._model.expansion import Rule
 from mercer._samples import count, take
-from mercer._solver.budget import Budget, Listener
-from mercer._threads import threads_for
+from mercer._solver.budget import Budget, Listener, Recorder
+from mercer._threads import Threads, threads_for
 from mercer._training.calibration import Calibrator
 from mercer._training.certificate import certificate_of
+from mercer._training.checkpoint import Checkpoint, fingerprint
 from mercer._training.formulations.base import Formulation, Guess, cold
 from mercer._training.trainer import Fit, Trainer
-from mercer._training.warm_start import guess_from, stretched
+from mercer._training.warm_start import guess_at, stretched
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 
 KernelChoice = str | Kernel | Callable[[Any, Any], Any]
+FilePath = str | os.PathLike[str]
+
+# With the kernel, these say what the optimum is. The others may change between a checkpoint's fits.
+_DEFINING = ("C", "nu", "epsilon", "class_weight", "multi_class")
 
 
 class Machine(BaseEstimator, ABC):  # type: ignore[misc]
@@ -48,8 +57,11 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     max_time: float | None
     n_jobs: int | None
     warm_start: bool
+    device: str
 
-    def fit(self, X: Samples, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Samples, y: Any, sample_weight: Any = None, checkpoint: FilePath | None = None
+    ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
         Parameters
@@ -59,38 +71,82 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
             A weight of 2 counts a row twice, and a weight of 0 leaves it out.
+        checkpoint : path, optional
+            A file that gets the coefficients at intervals and at the end. If it is there, the fit
+            goes on from it; one of other data or parameters is refused.
         """
-        draft = copy.copy(self)
-        for name in ("n_features_in_", "feature_names_in_"):
-            draft.__dict__.pop(name, None)
-        draft._fit(X, y, sample_weight)
-        self.__dict__ = draft.__dict__
+        with self._draft() as draft:
+            draft._fit(X, y, sample_weight, checkpoint, Trainer)
         return self
 
-    def _fit(self, X: Samples, y: Any, sample_weight: Any) -> None:
+    @contextmanager
+    def _draft(self) -> Iterator[Self]:
+        """Yield a copy to be fitted, which takes this one's place only if all goes well."""
+        draft = copy.copy(self)
+        for name in ("n_features_in_", "feature_names_in_", "laplace_scale_", "density_marks_"):
+            draft.__dict__.pop(name, None)
+        yield draft
+        self.__dict__ = draft.__dict__
+
+    def _fit(
+        self,
+        X: Samples,
+        y: Any,
+        sample_weight: Any,
+        checkpoint: FilePath | None,
+        make_trainer: Callable[..., Trainer],
+    ) -> None:
         began = time.monotonic()
         self._check_parameters()
         kernel = given_kernel(self.kernel)
         X = checked_samples(self, kernel, X, fitting=True)
         weights = checked_weights(sample_weight, count(X))
         y = self._checked_targets(y, weights)
-        formulation = self._formulation(y, weights, weights > 0)
+        formulation, kernel = (
+            self._formulation(y, weights, weights > 0),
+            kernel or named_kernel(self, X, weights),
+        )
+        with self._running(began, checkpoint, kernel, (X, y, weights)) as (budget, memory, threads):
+            trainer = make_trainer(kernel, X, budget, memory, threads, self.device)
+            guess, calibrator = (
+                self._guess(formulation, budget),
+                self._calibrator(formulation, y, weights),
+            )
+            fit = trainer.fit(formulation, guess, calibrator)
+            self._publish(fit, X, y)
+        has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
+        self._warn_if_short(fit.reports, X if has_columns else None)
+
+    @contextmanager
+    def _running(
+        self, began: float, checkpoint: FilePath | None, kernel: Kernel, data: Any
+    ) -> Iterator[tuple[Budget, int, Threads]]:
+        """Open the threads, the progress bar and the checkpoint of a fit."""
+        recorder = Recorder()
+        if checkpoint is not None:
+            defining = {name: getattr(self, name) for name in _DEFINING if hasattr(self, name)}
+            recorder = Checkpoint(
+                checkpoint, fingerprint(type(self).__name__, defining, kernel, data)
+            )
         with (
             threads_for(self.n_jobs) as threads,
             progress_bar(type(self).__name__, bool(self.verbose)) as listener,
         ):
-            kernel = kernel or named_kernel(self, X, weights)
-            budget, memory = self._budget(began, listener), int(self.cache_size * 2**20)
-            trainer = Trainer(kernel, X, budget, memory, threads)
-            fit = trainer.fit(
-                formulation, self._guess(formulation), self._calibrator(formulation, y, weights)
-            )
-            self._publish(fit, X, y)
+            try:
+                yield (
+                    replace(self._budget(began, listener), recorder=recorder),
+                    int(self.cache_size * 2**20),
+                    threads,
+                )
+            except KeyboardInterrupt:
+                recorder.write()
+                raise
             listener.gap(self.certificate_.kkt_gap)
+        recorder.write()
+
+    def _warn_if_short(self, reports: Floats, X: Samples | None) -> None:
         if not self.certificate_.converged:
-            has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
-            message = explain_stop(self, fit.reports, X if has_columns else None)
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(explain_stop(self, reports, X), ConvergenceWarning, stacklevel=4)
 
     def _check_parameters(self) -> None:
         check_kernel_parameters(self)
@@ -98,6 +154,8 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_number(self, "cache_size", above=0)
         check_flag(self, "shrinking")
         check_flag(self, "warm_start")
+        if not (isinstance(self.device, str) and DEVICE_NAME.fullmatch(self.device)):
+            raise refuse(self, "device", "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'", self.device)
         check_integer(self, "max_iter", at_least=-1)
         if not isinstance(self.verbose, bool | np.bool_):
             check_integer(self, "verbose", at_least=0)
@@ -121,11 +179,19 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     def _calibrator(self, formulation: Formulation, y: Array, weights: Floats) -> Calibrator | None:
         return None
 
-    def _guess(self, formulation: Formulation) -> Guess:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
+    def _guess(self, formulation: Formulation, budget: Budget) -> Guess:
+        if budget.recorder.found is not None:
+            return guess_at(*budget.recorder.found)
+        if (terms := self._warm_terms()) is None:
             return cold
-        guess = guess_from(self._expansion.weights, self.support_.astype(np.intp))
-        return stretched(guess, formulation.weights, self._fitted_C, self._C)
+        return stretched(guess_at(*terms), formulation.weights, self._fitted_C, self._C)
+
+    def _warm_terms(self) -> tuple[Indices, Indices, Floats] | None:
+        """Return the last fit's samples, functions and coefficients, if this one is to start there."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        starts, functions, values, _ = self._expansion.weights
+        return np.repeat(self.support_.astype(np.intp), np.diff(starts)), functions, values
 
     @property
     def _C(self) -> float:
@@ -183,6 +249,8 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _query(self, X: Samples) -> Samples:
         check_is_fitted(self)
+        if self.device == "cpu" != self._expansion.device:  # set_params has moved it
+            self._expansion = replace(self._expansion, device="cpu")
         return checked_samples(self, self.kernel_, X, fitting=False)
 
     def _values(self, X: Samples, finish: Callable[[Floats], Array]) -> Array:

@@ -137,7 +137,7 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
         if not hasattr(self, "predict_proba"):
             return None
         random = check_random_state(self.random_state)
-        return Calibrator(formulation, y, len(self.classes_), weights, random)
+        return Calibrator(formulation, y, weights, random)
 
     def _signs(self) -> Floats:
         """Return the multiples of a two-class model's one function that are published."""

@@ -52,7 +52,7 @@ def checked_column(estimator: Any, y: Any, size: int) -> Array:
     return y  # type: ignore[no-any-return]
 
 
-def checked_weights(sample_weight: Any, size: int) -> Floats:
+def checked_weights(sample_weight: Any, size: int, may_be_zero: bool = False) -> Floats:
     if sample_weight is None:
         return np.ones(size)
     if np.isscalar(sample_weight):
@@ -67,7 +67,7 @@ def checked_weights(sample_weight: Any, size: int) -> Floats:
     if weights.min() < 0:
         row = weights.argmin()
         raise ValueError(f"sample_weight must not be negative, but row {row} has {weights[row]:g}.")
-    if not weights.any():
+    if not (may_be_zero or weights.any()):
         raise ValueError(
             "sample_weight is zero for every row; at least one weight must be positive."
         )

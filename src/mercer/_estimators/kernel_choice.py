@@ -1,12 +1,13 @@
 """Turn an estimator's `kernel`, `gamma`, `degree` and `coef0` into one kernel object."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Samples, spans
+from mercer._arrays import EPSILON, Floats, Samples, spans
 from mercer._checks import ParameterError, check_choice, check_integer, check_number
 from mercer.kernels import RBF, BlockFunction, Kernel, Linear, Polynomial, Precomputed, Sigmoid
 from mercer.kernels._base import snapshot
@@ -46,36 +47,60 @@ def given_kernel(choice: Any) -> Kernel | None:
     return Precomputed() if choice == "precomputed" else None
 
 
+class Moments(NamedTuple):
+    """Of all the entries of some rows, each counted by its row's weight."""
+
+    weight: float
+    mean: float
+    variance: float
+
+
 def named_kernel(estimator: Any, X: Samples, weights: Floats) -> Kernel:
+    scaled = estimator.kernel != "linear" and estimator.gamma == "scale"
+    return kernel_for(estimator, X.shape[1], [moments_of(X, weights)] if scaled else [])
+
+
+def kernel_for(estimator: Any, width: int, parts: Sequence[Moments]) -> Kernel:
+    """Return the kernel that the estimator names, for data that comes in these parts."""
     if estimator.kernel == "linear":
         return Linear()
     gamma = estimator.gamma
-    if gamma == "auto":
-        gamma = 1 / X.shape[1]
-    elif gamma == "scale":
-        gamma = scale_gamma(X, weights)
+    if isinstance(gamma, str):
+        gamma = 1 / width if gamma == "auto" else scale_gamma(width, parts)
     if estimator.kernel == "poly":
         return Polynomial(estimator.degree, gamma, estimator.coef0)
     return RBF(gamma) if estimator.kernel == "rbf" else Sigmoid(gamma, estimator.coef0)
 
 
-def scale_gamma(X: Samples, weights: Floats) -> float:
-    """Return 1 / (columns * variance of all entries), with each row counted by its weight."""
+def scale_gamma(width: int, parts: Sequence[Moments]) -> float:
+    """Return 1 / (columns * variance of all entries)."""
+    total = sum(part.weight for part in parts)
+    mean = sum(part.weight / total * part.mean for part in parts)
+    variance = sum(
+        part.weight / total * (part.variance + (part.mean - mean) ** 2) for part in parts
+    )
+    constant = math.sqrt(variance) <= 4 * EPSILON * abs(mean) or variance < 1e-300
+    return 1.0 if constant else 1 / (width * variance)
+
+
+def moments_of(X: Samples, weights: Floats) -> Moments:
+    """Sums without BLAS, whose order, and so the model, would depend on its threads."""
     width, shares = X.shape[1], weights / weights.sum()
     with np.errstate(over="ignore", invalid="ignore"):
         if sparse.issparse(X):
             stored = np.diff(X.indptr)
             entry_shares = np.repeat(shares, stored)
-            mean = entry_shares @ X.data / width
-            spread = entry_shares @ (X.data - mean) ** 2 + shares @ (width - stored) * mean**2
+            mean = (entry_shares * X.data).sum() / width
+            spread = (entry_shares * (X.data - mean) ** 2).sum() + (
+                shares * (width - stored)
+            ).sum() * mean**2
         else:
-            mean, spread = (shares @ X).mean(), 0.0
+            mean, spread = (shares * np.einsum("ij->i", X)).sum() / width, 0.0
             for part in spans(len(X), 2**16 // width + 1):
                 centred = X[part] - mean
-                spread += shares[part] @ np.einsum("ij,ij->i", centred, centred)
+                spread += (shares[part] * np.einsum("ij,ij->i", centred, centred)).sum()
     if not math.isfinite(spread):
         raise ValueError(
             f"The variance of X overflows: it has values of {abs(X).max():.3g}. Scale it."
         )
-    constant = math.sqrt(spread / width) <= 4 * np.finfo(float).eps * abs(mean) or spread < 1e-300
-    return 1.0 if constant else float(1 / spread)
+    return Moments(float(weights.sum()), float(mean), float(spread / width))

@@ -7,7 +7,7 @@ from sklearn.base import OutlierMixin
 
 from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._checks import check_number
-from mercer._estimators.base import KernelChoice, Machine
+from mercer._estimators.base import FilePath, KernelChoice, Machine
 from mercer._model.voting import is_inside
 from mercer._training.formulations.base import Formulation
 from mercer._training.formulations.one_class import OneClass
@@ -40,6 +40,7 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -54,10 +55,17 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+        self.device = device
 
-    def fit(self, X: Samples, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Samples,
+        y: Any = None,
+        sample_weight: Any = None,
+        checkpoint: FilePath | None = None,
+    ) -> Self:
         """Find the region that holds most of X. `y` is ignored."""
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, y, sample_weight, checkpoint)
 
     def decision_function(self, X: Samples) -> Floats:
         """Return each row's score less the threshold: zero or more for an inlier."""

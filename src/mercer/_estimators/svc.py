@@ -49,6 +49,7 @@ class SVC(Classifier):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -69,6 +70,7 @@ class SVC(Classifier):
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+        self.device = device
 
     def _check_parameters(self) -> None:
         check_choice(self, "multi_class", ("ovo", "ovr", "crammer_singer"))
@@ -119,6 +121,7 @@ class NuSVC(Classifier):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.nu = nu
         self.kernel = kernel
@@ -138,6 +141,7 @@ class NuSVC(Classifier):
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

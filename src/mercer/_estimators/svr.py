@@ -52,6 +52,7 @@ class SVR(Regressor):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -67,6 +68,7 @@ class SVR(Regressor):
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -104,6 +106,7 @@ class NuSVR(Regressor):
         n_jobs: int | None = None,
         warm_start: bool = False,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.nu = nu
         self.C = C
@@ -119,6 +122,7 @@ class NuSVR(Regressor):
         self.n_jobs = n_jobs
         self.warm_start = warm_start
         self.max_time = max_time
+        self.device = device
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -24,7 +24,7 @@ class Scores:
         self._asleep: list[tuple[Indices, Floats]] = []  # variables, and the coefficients they know
         self._anchor = np.zeros_like(coef)  # the coefficients at the last refinement
         self._anchor_values = np.zeros_like(coef)
-        self._travel = float(np.abs(coef).sum())
+        self._travel = np.abs(coef).sum(axis=0)  # how far each variable has moved in all
         self._activate(np.arange(samples.size))
         self.values = self.view.product(self.active, coef)
 
@@ -52,7 +52,7 @@ class Scores:
         self.values[:, slice(None) if self.is_awake else self.active] += self.view.product(
             block, change
         )
-        self._travel += np.abs(change).sum()
+        self._travel[variables] += np.abs(change).sum(axis=0)
 
     def shrink(self, keep: Mask) -> None:
         self._asleep.append((self.active[~keep], self.coef.copy()))
@@ -92,19 +92,20 @@ class Scores:
 
     def doubt(self) -> Floats:
         """Bound the error of each value that has never been refined."""
-        drift = 1000 * EPSILON * self._travel * np.abs(self.diagonal).max()
+        drift = 1000 * EPSILON * self._travel.sum() * np.abs(self.diagonal).max()
         if not self.is_rough:
             return np.full(self.samples.size, drift)
-        # A float32 kernel value is the same each time, so its errors cancel as a coefficient
+        # Where a float32 kernel value is the same each time, its errors cancel as a coefficient
         # returns, and only the coefficients as they now stand count.
-        error, size = self.embedding.error[self.samples], np.abs(self.coef).sum(axis=0)
+        size = np.abs(self.coef).sum(axis=0) if self.gram.exact.repeatable else self._travel
+        error = self.embedding.error[self.samples]
         bound: Floats = error * size.sum() + error @ size + drift
         return bound
 
     def abandon_float32(self) -> None:
         self.embedding = self.gram.exact
         self._asleep.clear()
-        self._travel = float(np.abs(self.coef).sum())
+        self._travel = np.abs(self.coef).sum(axis=0)
         self._activate(np.arange(self.samples.size))
         self.values[:] = self.view.product(self.active, self.coef)
 

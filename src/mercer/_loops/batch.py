@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import PADDING, Floats, Indices
-from mercer._loops.block import advance, open_block, work_done
-from mercer._loops.jit import allocating, compiled, helper, merged
+from mercer._arrays import PADDING, Floats, Indices, aligned_empty
+from mercer._loops.block import VECTORS, advance, block_of, reset, work_done
+from mercer._loops.jit import helper, lean
 from mercer._loops.lanes import accumulate, lane_count, load, store
 from mercer._loops.optimality import STEPS, Variables, certify, rounding
 from mercer._loops.points import Points
-from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, Block
-from mercer._loops.tiles import Formula, Panel, aligned, apply_link, pack, sum_terms
+from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, TALLY_WIDTH, Block
+from mercer._loops.tiles import Formula, Panel, apply_link, pack, sum_terms
 
 FINISHED_EXACTLY = 512  # variables; up to here the last digits cost next to nothing
 AIM = 0.9  # of tol, so that another order of summation still finds the gap within tol
@@ -41,12 +41,31 @@ class Batch(NamedTuple):
 
 
 class KeptRows(NamedTuple):
-    """The kernel rows made for the last problem, which the next one uses if it has the same samples."""
+    """A solver's memory. The next problem uses the last one's kernel rows if it has the same samples."""
 
     samples: Indices
     slots: Indices
-    counts: Indices  # of the rows made, and of the samples
+    places: Indices  # 0, 1, 2, ...
+    counts: Indices  # of the rows made, of the samples, and of all kernel values so far
     scratch: Floats
+    panels: Panel
+    vectors: Floats
+    tally: Floats
+
+    @classmethod
+    def empty(cls, source: RowSource, widest: int, scratch: Floats) -> "KeptRows":
+        points = source.points
+        height, lines = (
+            points.width + (not points.dense),
+            np.arange(1, points.width + 1, dtype=np.uint32),
+        )
+        floats = aligned_empty((height + VECTORS + 2, widest), np.float64)
+        panels = Panel(floats[:height].ravel(), floats[height], lines, np.zeros(height))
+        samples, slots = np.full((2, widest), -1)
+        vectors, tally = floats[height + 1 :].ravel(), np.empty(TALLY_WIDTH)
+        return cls(
+            samples, slots, np.arange(widest), np.zeros(3, np.intp), scratch, panels, vectors, tally
+        )
 
 
 class _Rows(NamedTuple):
@@ -57,32 +76,28 @@ class _Rows(NamedTuple):
     used: Indices
 
 
-@allocating
-def _open_rows(source: RowSource, samples: Indices, kept: KeptRows) -> _Rows:
-    points, scratch, lanes = source.points, kept.scratch, lane_count(kept.scratch)
+@helper
+def _take_samples(source: RowSource, samples: Indices, kept: KeptRows, width: int) -> None:
     same = kept.counts[1] == samples.size
     for i in range(samples.size):
         same &= kept.samples[i] == samples[i]
-    if not same:
-        kept.counts[0], kept.counts[1] = 0, samples.size
-        for i in range(samples.size):
-            kept.samples[i], kept.slots[i] = samples[i], -1
-    width = max(-(-samples.size // PADDING), 1) * PADDING
-    height = points.width + (not points.dense)
-    lines = np.empty(points.width, np.uint32)
-    panels = Panel(
-        aligned(height * width, scratch), aligned(width, scratch), lines, np.zeros(height)
-    )
+    if same:
+        return
+    kept.counts[0], kept.counts[1] = 0, samples.size
+    for i in range(samples.size):
+        kept.samples[i], kept.slots[i] = samples[i], -1
     if source.stored.size == 0:
-        for feature in range(points.width):
-            lines[feature] = feature + 1
+        points, panels, lanes = source.points, kept.panels, lane_count(kept.scratch)
         for top in range(0, width, lanes):
-            pack(points, samples[top : top + lanes], panels, top * height, height)
+            pack(
+                points,
+                samples[top : top + lanes],
+                panels,
+                top * panels.spare.size,
+                panels.spare.size,
+            )
         for i in range(width):
             panels.bias[i] = points.bias[samples[i]] if i < samples.size else 0.0
-    capacity = min(samples.size, scratch.size // width)
-    matrix = scratch[: capacity * width].reshape(capacity, width)
-    return _Rows(samples, panels, matrix, kept.slots[: samples.size], kept.counts)
 
 
 @helper
@@ -91,7 +106,7 @@ def _make_row(source: RowSource, rows: _Rows, i: int) -> bool:
     slot, (capacity, width), sample = rows.used[0], rows.matrix.shape, rows.samples[i]
     if slot == capacity:
         return False
-    rows.slots[i], rows.used[0] = slot, slot + 1
+    rows.slots[i], rows.used[0], rows.used[2] = slot, slot + 1, rows.used[2] + rows.samples.size
     if source.stored.size:
         for j in range(width):
             inside = j < rows.samples.size
@@ -126,36 +141,18 @@ def _rebuild_gradient(
     return True
 
 
-@merged
+@helper
 def _solve(
-    source: RowSource,
-    rows: _Rows,
-    block: Block,
-    linear: Floats,
-    tol: float,
-    max_steps: float,
-    finish: bool,
-) -> None:
-    """Bring the gap within tol and then, on the smallest problems, down to rounding."""
-    coef, tally = block.variables.coef, block.tally
-    good_enough, finishing = np.empty(coef.size), False
+    source: RowSource, rows: _Rows, block: Block, tol: float, max_steps: float, eager: bool
+) -> bool:
+    """Run the block solver, making each row that it asks for. Return whether it reached tol."""
     while True:
-        outcome = advance(block, tol, max_steps, WORK_PER_CALL, finishing)
-        if outcome >= 0 and _make_row(source, rows, outcome):
-            continue
-        if finishing and outcome != SOLVED:
-            for i in range(coef.size):
-                coef[i] = good_enough[i]
-        if finishing or not finish or outcome != SOLVED or coef.size > FINISHED_EXACTLY:
-            return
-        for i in range(coef.size):
-            good_enough[i] = coef[i]
-        finishing, tally[NEXT_CHECK] = True, tally[TAKEN]
-        tol = min(tol, 100 * rounding(coef, linear, block.diagonal))
-        max_steps = min(max_steps, tally[TAKEN] + 200 + 2 * coef.size)
+        outcome = advance(block, tol, max_steps, WORK_PER_CALL, eager)
+        if outcome < 0 or not _make_row(source, rows, outcome):
+            return outcome == SOLVED
 
 
-@compiled
+@lean
 def solve_batch(
     source: RowSource, batch: Batch, chosen: Indices, max_steps: float, finish: bool, kept: KeptRows
 ) -> int:
@@ -164,7 +161,7 @@ def solve_batch(
     A problem that outgrows the scratch space or its share of work keeps its coefficients as they
     stand, and an infinite gap if it could not be certified.
     """
-    work, (coef, lower, upper, group, epsilon) = 0.0, batch.variables
+    work, tally, (everyone, lower, upper, group, epsilon) = 0.0, kept.tally, batch.variables
     for tried, problem in enumerate(chosen):
         if work > WORK_PER_CALL:
             return tried
@@ -172,21 +169,48 @@ def solve_batch(
             slice(batch.bounds[problem], batch.bounds[problem + 1]),
             batch.reports[problem],
         )
-        rows, linear = _open_rows(source, batch.samples[span], kept), batch.linear[span]
-        variables = Variables(coef[span], lower[span], upper[span], group[span], epsilon)
-        gradient, diagonal = aligned(rows.matrix.shape[1], linear), np.empty(linear.size)
-        for i in range(linear.size):
-            diagonal[i] = source.diagonal[rows.samples[i]]
-        if not _rebuild_gradient(source, rows, variables.coef, linear, gradient):
+        coef, linear, samples = everyone[span], batch.linear[span], batch.samples[span]
+        size, made = coef.size, kept.counts[2]
+        width = max(-(-size // PADDING), 1) * PADDING
+        _take_samples(source, samples, kept, width)
+        capacity = min(size, kept.scratch.size // width)
+        matrix = kept.scratch[: capacity * width].reshape((capacity, width))
+        vectors = kept.vectors[: (VECTORS + 1) * width].reshape((VECTORS + 1, width))
+        rows = _Rows(samples, kept.panels, matrix, kept.slots[:size], kept.counts)
+        variables = Variables(coef, lower[span], upper[span], group[span], epsilon)
+        block = block_of(variables, batch.groups, matrix, rows.slots, vectors, tally)
+        if not _rebuild_gradient(source, rows, coef, linear, block.gradient):
             continue
-        block = open_block(variables, batch.groups, gradient, diagonal, rows.matrix, rows.slots)
-        aim = max(AIM * batch.tols[problem], rounding(variables.coef, linear, diagonal) / 10)
-        _solve(source, rows, block, linear, aim, max_steps - report[STEPS], finish)
-        if block.tally[TAKEN]:
-            _rebuild_gradient(source, rows, variables.coef, linear, gradient)
-        certify(variables, batch.groups, linear, gradient, diagonal, report)
-        report[STEPS] += block.tally[TAKEN]
-        for i in range(linear.size):
-            batch.scores[span.start + i] = linear[i] - gradient[i]
-        work += work_done(block) + rows.used[0] * gradient.size * (1 + source.points.width / 10)
+        for i in range(size):
+            block.diagonal[i] = source.diagonal[samples[i]]
+        reset(block)
+        aim = max(AIM * batch.tols[problem], rounding(coef, linear, block.diagonal) / 10)
+        allowed = max_steps - report[STEPS]
+        if _solve(source, rows, block, aim, allowed, False) and finish and size <= FINISHED_EXACTLY:
+            for i in range(size):
+                vectors[VECTORS, i] = coef[i]
+            tally[NEXT_CHECK], aim = (
+                tally[TAKEN],
+                min(aim, 100 * rounding(coef, linear, block.diagonal)),
+            )
+            if not _solve(
+                source, rows, block, aim, min(allowed, tally[TAKEN] + 200 + 2 * size), True
+            ):
+                for i in range(size):  # it may have stopped at a worse gap than it began with
+                    coef[i] = vectors[VECTORS, i]
+        if tally[TAKEN]:
+            _rebuild_gradient(source, rows, coef, linear, block.gradient)
+        certify(
+            variables,
+            batch.groups,
+            kept.places[:size],
+            linear,
+            block.gradient,
+            block.diagonal,
+            report,
+        )
+        report[STEPS] += tally[TAKEN]
+        for i in range(size):
+            batch.scores[span.start + i] = linear[i] - block.gradient[i]
+        work += work_done(block) + (kept.counts[2] - made) * (1 + source.points.width / 10)
     return chosen.size

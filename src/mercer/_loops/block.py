@@ -5,8 +5,8 @@ Work is counted in estimated nanoseconds and never read from a clock, so results
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import allocating, compiled, helper, merged
+from mercer._arrays import Array, Floats, Indices, aligned_empty
+from mercer._loops.jit import allocating, helper, inlined, lean
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 from mercer._loops.optimality import Variables, extremes, is_free, next_stop
@@ -21,40 +21,33 @@ from mercer._loops.smo import (
     mark,
     run_smo,
 )
-from mercer._loops.tiles import aligned
 
+WORK_PER_BLOCK = 3e8  # nanoseconds
+VECTORS = 6  # that a block needs: gradient, diagonal, and two slope shifts for each group
 SWEEPS = 3  # SMO steps per free variable before a Newton step is considered
 
 
-@allocating
-def open_block(
-    variables: Variables,
-    groups: int,
-    gradient: Floats,
-    diagonal: Floats,
-    matrix: Array,
-    slots: Indices,
+@inlined
+def block_of(
+    variables: Variables, groups: int, matrix: Array, slots: Indices, vectors: Array, tally: Floats
 ) -> Block:
-    width = matrix.shape[1]
-    block = Block(
-        variables,
-        matrix,
-        slots,
-        aligned(width, matrix),
-        aligned(width, matrix),
-        aligned(groups * width, matrix).reshape(groups, width),
-        aligned(groups * width, matrix).reshape(groups, width),
-        np.float64(np.finfo(matrix.dtype).eps),
-        np.zeros(TALLY_WIDTH),
-    )
-    for i in range(width):
-        block.diagonal[i] = block.gradient[i] = 0
-        for group in range(groups):
+    """Lay a block out on `vectors`, whose first two rows hold the gradient and the diagonal."""
+    up, down = vectors[2 : 2 + groups], vectors[4 : 4 + groups]
+    precision = np.float64(np.finfo(matrix.dtype).eps)
+    return Block(variables, matrix, slots, vectors[1], vectors[0], up, down, precision, tally)
+
+
+@helper
+def reset(block: Block) -> None:
+    for i in range(block.gradient.size):
+        for group in range(block.up.shape[0]):
             block.up[group, i], block.down[group, i] = -np.inf, np.inf
-        if i < slots.size:
-            block.diagonal[i], block.gradient[i] = diagonal[i], gradient[i]
+        if i < block.slots.size:
             mark(block, i)
-    return block
+        else:
+            block.diagonal[i] = block.gradient[i] = 0
+    for place in range(TALLY_WIDTH):
+        block.tally[place] = 0
 
 
 @helper
@@ -67,7 +60,7 @@ def _step_work(block: Block) -> float:
     return 60 + block.gradient.size * block.gradient.itemsize / 20
 
 
-@merged
+@allocating
 def _newton(block: Block, size: int, allowance: float) -> float:
     variables, matrix, face, a = block.variables, block.matrix, empty_face(size), 0
     for i in range(block.slots.size):
@@ -93,7 +86,7 @@ def _newton(block: Block, size: int, allowance: float) -> float:
     return work
 
 
-@allocating
+@helper
 def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: bool) -> int:
     """Go on until the block is solved, a limit is reached or a row is missing.
 
@@ -118,25 +111,36 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
         tally[NEXT_CHECK] = tally[TAKEN] + (4 if eager else 32) + free // 4
 
 
-@compiled
-def solve_block(
+@lean
+def _solve_block(
     variables: Variables,
     groups: int,
     gradient: Floats,
     matrix: Array,
-    tol: float,
-    max_steps: float,
-    max_work: float,
-) -> tuple[int, bool]:
-    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol."""
-    slots, diagonal = np.arange(gradient.size), np.empty(gradient.size)
-    for i in range(gradient.size):
-        diagonal[i] = matrix[i, i]
+    slots: Indices,
+    vectors: Array,
+    tally: Floats,
+    limits: tuple[float, float, float],
+) -> bool:
+    block = block_of(variables, groups, matrix, slots, vectors, tally)
     for group in range(groups):
         # No feasible step feels a constant, and near zero float32 holds the differences that count.
         most, least = extremes(variables, gradient, slots, group)
         for i in range(gradient.size):
-            gradient[i] -= (most + least) / 2 * (variables.group[i] == group)
-    block = open_block(variables, groups, gradient, diagonal, matrix, slots)
-    outcome = advance(block, tol, max_steps, max_work, False)
-    return int(block.tally[TAKEN]), outcome != PAUSED
+            if variables.group[i] == group:
+                block.gradient[i], block.diagonal[i] = (
+                    gradient[i] - (most + least) / 2,
+                    matrix[i, i],
+                )
+    reset(block)
+    return advance(block, *limits, False) != PAUSED
+
+
+def solve_block(
+    variables: Variables, groups: int, gradient: Floats, matrix: Array, tol: float, max_steps: float
+) -> tuple[int, bool]:
+    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol."""
+    vectors, tally = aligned_empty((VECTORS, matrix.shape[1]), matrix.dtype), np.empty(TALLY_WIDTH)
+    slots, limits = np.arange(gradient.size), (float(tol), float(max_steps), WORK_PER_BLOCK)
+    solved = _solve_block(variables, groups, gradient, matrix, slots, vectors, tally, limits)
+    return int(tally[TAKEN]), solved

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mercer._arrays import EPSILON, Floats, Indices
-from mercer._loops.jit import compiled, helper
+from mercer._loops.jit import helper, lean
 from mercer._loops.optimality import Variables, advanced, is_free
 
 
@@ -34,7 +34,7 @@ def _shift(variables: Variables, span: range, group: int, need: float, slack: fl
             need = left if left * need > 0 else 0.0
 
 
-@compiled
+@lean
 def make_feasible(variables: Variables, bounds: Indices, totals: Floats) -> None:
     """Clip to the box, and bring each problem's groups to their totals."""
     coef = variables.coef

@@ -7,7 +7,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
-from numba.core.types import unliteral
+
+from mercer._loops.notice import announce_compilation
+
+announce_compilation()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,33 +37,39 @@ _FINGERPRINT = _fingerprint()
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def compiled(function: Function) -> Function:
-    """Compile a loop that Python calls, and keep its machine code on disk where that is allowed."""
+def _entry(function: Function, **options: Any) -> Function:
     # Numba names cache files after the function and watches only its own file. With all of this
     # package in the name, editing a callee elsewhere cannot leave stale code running.
     function.__qualname__ += f"_{_FINGERPRINT}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
     except RuntimeError:  # no writable cache folder
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+
+
+def compiled(function: Function) -> Function:
+    """Compile a loop that Python calls, and keep its machine code on disk where that is allowed."""
+    return _entry(function, _nrt=True)
+
+
+def lean(function: Function) -> Function:
+    """As `compiled`, for a loop that makes no arrays; see `helper`. It also compiles sooner."""
+    return _entry(function, _nrt=False)
 
 
 def _inner(function: Function, **options: Any) -> Function:
     dispatcher = numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
     # Numba would compile it once more for each constant that a caller passes.
     template = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: template(tuple(map(unliteral, args)), kws)
+    dispatcher.get_call_template = lambda args, kws: template(
+        tuple(map(numba.types.unliteral, args)), kws
+    )
     return cast(Function, dispatcher)
 
 
 def allocating(function: Function) -> Function:
     """Compile a function that only other loops call, and that makes arrays."""
-    return _inner(function)
-
-
-def merged(function: Function) -> Function:
-    """Paste a function into its one caller, since LLVM optimises callees anew at every level."""
-    return _inner(function, inline="always")
+    return _inner(function, _nrt=True)  # it would otherwise inherit its caller's choice
 
 
 def helper(function: Function) -> Function:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
-from mercer._loops.jit import compiled, helper, inlined
+from mercer._loops.jit import helper, inlined, lean
 
 # The columns of a report on one problem. Each group has its own offset.
 OFFSET, SECOND_OFFSET, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)
@@ -69,7 +69,7 @@ def extremes(
     return most, least if least < np.inf else most
 
 
-@compiled
+@lean
 def survey(
     variables: Variables, groups: int, gradient: Floats, rows: Indices, urge: Floats, free: Mask
 ) -> float:
@@ -92,7 +92,7 @@ def survey(
     return gap
 
 
-@compiled
+@lean
 def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
     """Estimate the rounding error of a float64 gradient, below which a gap means nothing."""
     size = tallest = target = count = 0.0
@@ -105,17 +105,21 @@ def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
     return float(EPSILON * (size * tallest * (1 + np.sqrt(count) / 4) + 2 * target))
 
 
-@compiled
+@lean
 def certify(
     variables: Variables,
     groups: int,
+    rows: Indices,
     linear: Floats,
     gradient: Floats,
     diagonal: Floats,
     report: Floats,
 ) -> None:
-    """Write the offsets, the KKT gap, the dual objective and the duality gap into the report."""
-    coef, epsilon, rows = variables.coef, variables.epsilon, np.arange(linear.size)
+    """Write the offsets, the KKT gap, the dual objective and the duality gap into the report.
+
+    `rows` numbers all the variables.
+    """
+    coef, epsilon = variables.coef, variables.epsilon
     report[GAP] = 0.0
     for group in range(groups):
         most, least = extremes(variables, gradient, rows, group)

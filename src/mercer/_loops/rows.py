@@ -3,7 +3,7 @@
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import compiled, helper
+from mercer._loops.jit import helper, lean
 from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
 from mercer._loops.points import Points, Weights, entries
 
@@ -20,7 +20,7 @@ def dot(left: Floats, right: Floats) -> float:
     return float(total + lane_sum(sums))
 
 
-@compiled
+@lean
 def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int) -> None:
     """Copy matrix[rows][:, cols] into `out`, from column `offset` on."""
     for r in range(rows.size):
@@ -29,7 +29,7 @@ def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int)
             target[c] = source[np.uint64(cols[c])]
 
 
-@compiled
+@lean
 def combine_rows(matrix: Array, rows: Indices, first: int, weights: Weights, out: Floats) -> None:
     """Add the weighted rows of the matrix, from column `first` on, to each function's row of out."""
     for r in range(rows.size):
@@ -40,7 +40,7 @@ def combine_rows(matrix: Array, rows: Indices, first: int, weights: Weights, out
                 target[c] += weight * source[c]
 
 
-@compiled
+@lean
 def sum_points(points: Points, cols: Indices, weights: Weights, normals: Floats) -> None:
     """Add the weighted points to each function's row of `normals`."""
     for c in range(cols.size):
@@ -52,7 +52,7 @@ def sum_points(points: Points, cols: Indices, weights: Weights, normals: Floats)
                 normal[feature] += weight * points.values[entry]
 
 
-@compiled
+@lean
 def project_points(points: Points, rows: Indices, normals: Floats, out: Floats) -> None:
     """Write each point's dot product with each normal."""
     for r in range(rows.size):

@@ -1,10 +1,10 @@
 """Count the votes of one-against-one functions."""
 
 from mercer._arrays import Floats
-from mercer._loops.jit import compiled
+from mercer._loops.jit import lean
 
 
-@compiled
+@lean
 def count_votes(values: Floats, doubt: Floats, wins: Floats, losses: Floats, sums: Floats) -> None:
     """Add up each class's wins and losses by more than the doubt, and its margins.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Samples, padded, spans, sums_by
 from mercer._embedding.base import Embedding
+from mercer._embedding.device import placed
 from mercer._embedding.tiling import product
 from mercer._loops.points import Weights
 from mercer._samples import count, take
@@ -33,6 +34,7 @@ class Expansion:
     points: Samples
     weights: Weights
     offsets: Floats
+    device: str = "cpu"  # never stored, so that a model opens on a machine without one
 
     def __getstate__(self) -> dict[str, Any]:
         state = {"kernel": self.kernel, "points": self.points, "offsets": self.offsets}
@@ -68,11 +70,21 @@ class Expansion:
 
     @cached_property
     def _embedding(self) -> Embedding:
-        return self.kernel._embed(self.points)
+        return placed(self.kernel._embed(self.points), self.device, self.kernel)
 
     @cached_property
-    def _columns(self) -> Indices:
-        return np.arange(self.weights.starts.size - 1)
+    def _terms(self) -> tuple[Indices, Weights]:
+        """The points and their weights, in the order in which they are summed.
+
+        Class by class, the partial sums would grow large and then cancel, at the cost of two digits.
+        So the points go in short runs, scattered by the golden ratio.
+        """
+        starts, functions, values, total = self.weights
+        cols = np.argsort(np.arange(starts.size - 1) // 8 * 0.6180339887 % 1, kind="stable")
+        lengths = np.diff(starts)[cols]
+        ends = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.arange(values.size) + np.repeat(starts[cols] - ends[:-1], lengths)
+        return cols, Weights(ends, functions[entries], values[entries], total)
 
     @cached_property
     def _error_terms(self) -> tuple[Floats, Floats] | None:
@@ -99,11 +111,11 @@ class Expansion:
 
     @cached_property
     def _row_work(self) -> float:
-        columns = 8 if self._embedding.folds(self.weights) else self._columns.size
+        columns = 8 if self._embedding.folds(self.weights) else self._embedding.size
         return columns * self._embedding.cost
 
     def _exact(self, query: Embedding, rows: Indices, threads: Threads) -> Floats:
-        values = product(query, rows, self._embedding, self._columns, self.weights, threads)
+        values = product(query, rows, self._embedding, *self._terms, threads)
         values += self.offsets[:, None]
         if not np.isfinite(values).all():
             raise ValueError(
@@ -117,7 +129,7 @@ class Expansion:
         left, right = query.rough, self._embedding.rough
         if left is None or right is None:
             return None
-        values = product(left, np.arange(left.size), right, self._columns, self.weights, threads)
+        values = product(left, np.arange(left.size), right, *self._terms, threads)
         values += self.offsets[:, None]
         sizes, errors = self._error_terms
         return values, sizes[:, None] * left.error + errors[:, None]

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -27,7 +27,8 @@ from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import Runner
 from mercer._search.scoring import make_scoring, metric_of, score_with
 from mercer._search.task import Params, Task, make_splits
-from mercer._threads import threads_for
+from mercer._solver.budget import Budget
+from mercer._threads import Threads, threads_for
 from mercer.kernels import Kernel
 
 SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
@@ -46,13 +47,25 @@ class Search(BaseEstimator):  # type: ignore[misc]
 
         `sample_weight` goes to both the fits and the scores, and `groups` to the splitter.
         """
+        self._fit(X, y, sample_weight, groups, Runner, self._machine.fit)
+        return self
+
+    def _fit(
+        self,
+        X: Samples,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        make_runner: Callable[[Budget, int, Threads], Runner],
+        refit: Callable[..., object],
+    ) -> None:
         began, task = time.monotonic(), self._task(X, y, sample_weight, groups)
         axes, given = self._plan(task)
         with (
             threads_for(self.n_jobs) as threads,
             progress_bar(type(self).__name__, bool(self.verbose), "fits") as listener,
         ):
-            runner = Runner(
+            runner = make_runner(
                 task.template._budget(began, listener), int(self.cache_size * 2**20), threads
             )
             self._explore(task, axes, given, runner)
@@ -60,7 +73,7 @@ class Search(BaseEstimator):  # type: ignore[misc]
         best = trials[best_of(trials)]
         model = clone(task.template).set_params(**clone(best.params, safe=False))
         began = time.monotonic()
-        model.fit(X, y, sample_weight)
+        refit(model, X, y, sample_weight=sample_weight)
         self.refit_time_, self.best_estimator_ = time.monotonic() - began, model
         self.best_index_, self.best_params_, self.best_score_ = (
             best_of(trials),
@@ -68,7 +81,6 @@ class Search(BaseEstimator):  # type: ignore[misc]
             best.mean,
         )
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
-        return self
 
     def predict(self, X: Samples) -> Array:
         """Predict with the best estimator."""
@@ -199,19 +211,19 @@ class Search(BaseEstimator):  # type: ignore[misc]
             if len(failed) == len(kept):
                 raise ValueError(f"Every grid point of {name} failed. {cause}") from failed[0].error
             message = f"{len(failed)} of {len(kept)} grid points failed, and score NaN. {cause}"
-            warnings.warn(message, FitFailedWarning, stacklevel=3)
+            warnings.warn(message, FitFailedWarning, stacklevel=4)
         if runner.cut_short:
             message = (
                 f"{name} reached max_time={self.max_time}, and chose among the "
                 f"{len(kept)} grid points done."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         elif short := [trial for trial in kept if trial.unconverged]:
             message = (
                 f"At {len(short)} grid points, such as {short[0].params}, a fold's fit stopped short "
                 "of tol. Raise max_iter or tol, or scale the data."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return sorted(
             kept, key=lambda trial: [trial.samples, *(trial.params[a.name] for a in axes)]
         )

@@ -56,6 +56,7 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
         multi_class: str = "ovo",
         n_jobs: int | None = None,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.Cs = Cs
         self.gammas = gammas
@@ -78,6 +79,7 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
         self.multi_class = multi_class
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.device = device
 
     score = Search.score
 
@@ -131,6 +133,7 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
         max_iter: int = -1,
         n_jobs: int | None = None,
         max_time: float | None = None,
+        device: str = "cpu",
     ) -> None:
         self.Cs = Cs
         self.gammas = gammas
@@ -148,5 +151,6 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
         self.max_iter = max_iter
         self.n_jobs = n_jobs
         self.max_time = max_time
+        self.device = device
 
     score = Search.score

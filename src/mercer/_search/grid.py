@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import ParameterGrid
 
-from mercer._estimators.kernel_choice import scale_gamma
+from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._samples import take
 from mercer._search.results import Trial, best_of
 from mercer._search.task import Params, Task
@@ -67,7 +67,13 @@ def automatic_axis(name: str, task: Task, params: Params) -> Axis:
 
 def _gamma_axis(task: Task, sample: Any) -> Axis:
     if task.template.kernel != "rbf":
-        return _around("gamma", _exponent(scale_gamma(task.X, task.weights)), [-2, 0], 8, 4)
+        return _around(
+            "gamma",
+            _exponent(scale_gamma(sample.shape[1], [moments_of(task.X, task.weights)])),
+            [-2, 0],
+            8,
+            4,
+        )
     if isinstance(sample, np.ndarray):
         sample = sample - sample.mean(axis=0)
     distances = euclidean_distances(sample, squared=True)

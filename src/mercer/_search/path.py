@@ -95,13 +95,12 @@ class Path:
             guess = stretched(guessing(last[1]), case.formulation.weights, last[0], C)
         try:
             solved = case.formulation.solve(numbers, guess, solver)
-            if case.calibrator is not None:
-                case.calibrator.observe(numbers, solved, solver)
+            findings = case.calibrator.observe(numbers, solved, solver) if case.calibrator else None
         except ValueError as error:
             case.trial.error = error
             return
         self._last[batch, case.fold] = C, solved.coef
-        case.parts.append(Part.of(numbers, solved))
+        case.parts.append(Part.of(numbers, solved, findings))
         case.trial.fit_times[case.fold] += time.perf_counter() - began
 
     def _score(self, cases: list[_Case]) -> None:
@@ -141,9 +140,8 @@ class Path:
     def _score_model(self, case: _Case, split: Split) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""
         task, model = self.task, copy.copy(case.machine)
-        calibration = case.calibrator.calibration() if case.calibrator else None
         fit = _renumbered(
-            self.trainer.assemble(case.formulation, case.parts, calibration), split.train
+            self.trainer.assemble(case.formulation, case.parts, case.calibrator), split.train
         )
         X_train, X_test = take(task.X, split.train), take(task.scoring.X, split.test)
         if isinstance(fit.expansion.kernel, Precomputed):

@@ -30,6 +30,13 @@ class Trial:
         self.scores = np.full(self.folds, np.nan)
         self.fit_times, self.score_times = np.zeros((2, self.folds))
 
+    def take(self, other: "Trial", folds: range) -> None:
+        """Take in what a copy of this trial has found on some folds."""
+        for name in ("scores", "fit_times", "score_times"):
+            getattr(self, name)[folds] = getattr(other, name)[folds]
+        self.error, self.late = self.error or other.error, self.late or other.late
+        self.unconverged += other.unconverged
+
     @property
     def mean(self) -> float:
         return float(self.scores.mean())

@@ -58,18 +58,22 @@ class Runner:
         for line in lines:
             line.sort(key=lambda trial: (-trial.params.get("epsilon", 0), trial.params["C"]))
         protected = lines[0][0] if lines and first_round else None  # so that there is an answer
-        side_by_side = bool(lines) and self._is_one_cheap_problem(task, lines[0][0])
+        if lines:
+            self.run_lines(task, lines, protected)
+        self.cut_short = any(trial.late for trial in trials)
+        return trials
+
+    def run_lines(self, task: Task, lines: list[list[Trial]], protected: Trial | None) -> None:
+        """Fill in the trials. Those of a line have one kernel, and are in the order of their path."""
+        side_by_side = self._is_one_cheap_problem(task, lines[0][0])
         work = [
             (line, group)
             for line in lines
-            for group in self._fold_groups(task, line[0], side_by_side)
+            for group in self.fold_groups(task, line[0], side_by_side)
         ]
         at_once = min(len(work), SHARES) if side_by_side else 1
-        self.threads.map(
-            lambda item: self._run(task, *item, self.memory // at_once, protected), work, at_once
-        )
-        self.cut_short = any(trial.late for trial in trials)
-        return trials
+        memory = self.memory // at_once
+        self.threads.map(lambda item: self.run_line(task, *item, memory, protected), work, at_once)
 
     def _is_one_cheap_problem(self, task: Task, trial: Trial) -> bool:
         """Whether a fit leaves threads idle, and has no costly kernel rows to share among folds."""
@@ -79,26 +83,38 @@ class Runner:
         try:
             formulation = machine._formulation(task.y, task.weights, task.variables)
             trainer = Trainer(
-                task.kernel(machine, 0), task.X, self.budget, self.memory, self.threads
+                task.kernel(machine, 0),
+                task.X,
+                self.budget,
+                self.memory,
+                self.threads,
+                machine.device,
             )
         except ValueError:  # the trial itself will meet this again, and record it
             return False
         return formulation.sizes.size == 1 and not trainer.caches_rows(formulation)
 
-    def _fold_groups(self, task: Task, trial: Trial, side_by_side: bool) -> list[range]:
+    def fold_groups(self, task: Task, trial: Trial, side_by_side: bool) -> list[range]:
         folds = range(len(task.splits))
+        if has_shortcut(task, task.machine(trial.params)):
+            return [folds]
         apart = task.kernel_varies(task.machine(trial.params))
         # Under a deadline, whole grid points are worth more than one fold of many.
         apart |= side_by_side and len(folds) <= 10 and self.budget.deadline == np.inf
         return [folds[part] for part in spans(len(folds), 1 if apart else len(folds))]
 
-    def _run(
+    def run_line(
         self, task: Task, line: list[Trial], folds: range, memory: int, protected: Trial | None
     ) -> None:
         machine = task.machine(line[0].params)
         try:
             trainer = Trainer(
-                task.kernel(machine, folds[0]), task.X, self.budget, memory, self.threads
+                task.kernel(machine, folds[0]),
+                task.X,
+                self.budget,
+                memory,
+                self.threads,
+                machine.device,
             )
             path: Path | OneOutPath
             if has_shortcut(task, machine):
@@ -109,12 +125,12 @@ class Runner:
             for points in spans(len(line), step):
                 for part in spans(len(folds), fold_step):
                     path.run(line[points], folds[part], protected)
-                self._show_best()
+                self.show_best()
         except ValueError as error:  # the kernel fails on this data
             for trial in line:
                 trial.error = trial.error or error
 
-    def _show_best(self) -> None:
+    def show_best(self) -> None:
         if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
             self.listener.status(f"best {best.mean:.4g}")
 

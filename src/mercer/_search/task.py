@@ -67,7 +67,7 @@ def _check_class_sizes(names: list[Any], sizes: Indices, folds: int) -> None:
     )
     if sizes.max() < folds or np.count_nonzero(sizes > 1) < 2:
         raise ValueError(message)
-    warnings.warn(message, stacklevel=5)
+    warnings.warn(message, stacklevel=6)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import dataclass, field
 
+from mercer._arrays import Floats, Indices
+
 
 class Listener:
     """Hears of progress, from any thread. This one does nothing with it."""
@@ -21,6 +23,24 @@ class Listener:
         """Take the number of problems that have just been finished."""
 
 
+class Recorder:
+    """May store the coefficients of a running fit. This one does not."""
+
+    found: tuple[Indices, Indices, Floats] | None = None  # stored samples, functions and values
+
+    def watch(self, samples: Indices, functions: Indices, coef: Floats) -> None:
+        """Take (channels, variables) coefficients that the solver is about to change in place."""
+
+    def finished(self, samples: Indices, functions: Indices, values: Floats) -> None:
+        """Take the coefficients, other than zeros, of functions that are done."""
+
+    def write(self) -> None:
+        """Store them now."""
+
+    def tick(self) -> None:
+        """Take the chance to store them."""
+
+
 @dataclass(frozen=True)
 class Budget:
     tol: float
@@ -30,6 +50,7 @@ class Budget:
     exact: bool = True  # False where the solution is only a means, and need not be certified
     held_out_values: bool = False  # whether variables with no room must get exact scores too
     listener: Listener = field(default_factory=Listener)
+    recorder: Recorder = field(default_factory=Recorder)
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()

@@ -10,8 +10,6 @@ from mercer._loops import optimality
 from mercer._loops.block import solve_block
 from mercer._loops.optimality import Variables
 
-WORK_PER_BLOCK = 3e8  # nanoseconds
-
 
 class Survey(NamedTuple):
     """The state of the active variables."""
@@ -72,7 +70,6 @@ class BoxDual:
             square,
             tol,
             max_steps,
-            WORK_PER_BLOCK,
         )
         return Step(variables.coef[None], steps, solved)
 
@@ -86,5 +83,11 @@ class BoxDual:
     def certify(self, scores: Scores, report: Floats) -> None:
         gradient = self.linear - scores.values[0]
         optimality.certify(
-            self.variables, self.groups, self.linear, gradient, scores.diagonal, report
+            self.variables,
+            self.groups,
+            scores.active,
+            self.linear,
+            gradient,
+            scores.diagonal,
+            report,
         )

@@ -5,9 +5,10 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices, aligned_empty
 from mercer._gram.scores import Scores
 from mercer._loops import optimality
+from mercer._loops.block import WORK_PER_BLOCK
 from mercer._loops.joint import Rows, solve_rows, survey_rows
 from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP
-from mercer._solver.dual import WORK_PER_BLOCK, Step, Survey
+from mercer._solver.dual import Step, Survey
 
 
 def feasible_rows(guess: Floats, labels: Indices, costs: Floats) -> Floats:

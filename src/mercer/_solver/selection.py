@@ -8,12 +8,16 @@ from mercer._solver.dual import Survey
 FEWEST_ENTRANTS, MOST_ENTRANTS = 128, 1024
 
 
+def entrants_for(free: int, support: int, limit: int) -> int:
+    """Every free variable moves in every round, so a round should bring in enough to pay for that."""
+    return min(max(FEWEST_ENTRANTS, free // 2, support // 4), MOST_ENTRANTS, limit // 2)
+
+
 def select(survey: Survey, support: int, limit: int, previous: Mask) -> Indices:
     """Return at most `limit` positions in order. `previous` marks those of the last block."""
     urge, free = survey.urge, survey.free
     count = int(np.count_nonzero(free))
-    # Every free variable moves in every round, so a round should bring in enough to pay for that.
-    entrants = min(max(FEWEST_ENTRANTS, count // 2, support // 4), MOST_ENTRANTS, limit // 2)
+    entrants = entrants_for(count, support, limit)
     if free.size <= min(count + 1.5 * entrants, limit):
         return np.arange(free.size)
     if count + entrants // 2 <= limit:
@@ -26,12 +30,12 @@ def select(survey: Survey, support: int, limit: int, previous: Mask) -> Indices:
         # The free variables stand at the offset: only those beyond it really violate.
         level = way[free & (way > -np.inf)]
         floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
-        chosen[_entrants(way, (way > floor) & ~chosen, entrants // len(urge) - 1)] = True
+        chosen[entrants_among(way, (way > floor) & ~chosen, entrants // len(urge) - 1)] = True
         chosen[way.argmax()] = True
     return np.flatnonzero(chosen)
 
 
-def _entrants(urge: Floats, eligible: Mask, count: int) -> Indices:
+def entrants_among(urge: Floats, eligible: Mask, count: int) -> Indices:
     """Take the worst half, and spread the rest evenly: the worst are alike, and few of them move."""
     violators = np.flatnonzero(eligible)
     if violators.size <= count:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from mercer._loops.optimality import GAP, OUTCOME, STEPS
 from mercer._solver.budget import Budget
 from mercer._solver.decomposition import decompose
 from mercer._solver.dual import BoxDual, Dual
+from mercer._solver.local import LocalIterate
 from mercer._solver.problem import Outcome, Problems, Solutions
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
@@ -36,8 +38,8 @@ class Solver:
     budget: Budget
     workspace: Workspace
 
-    def spending(self, **changes: float | bool) -> "Solver":
-        return replace(self, budget=replace(self.budget, **changes))  # type: ignore[arg-type]
+    def spending(self, **changes: Any) -> "Solver":
+        return replace(self, budget=replace(self.budget, **changes))
 
     def solve(
         self,
@@ -66,7 +68,7 @@ class Solver:
     def solve_large(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
         """Improve the coefficients in place, fill in the report, and return their scores."""
         scores = Scores(self.gram, samples, coef, self.workspace)
-        decompose(dual, scores, self.budget, report)
+        decompose(LocalIterate(dual, scores, self.budget.held_out_values), self.budget, report)
         return scores.values
 
     def _solve_small(
@@ -87,7 +89,10 @@ class Solver:
             solutions.scores[0],
             solutions.reports,
         )
-        kept, budget = self._kept_rows(int(np.diff(problems.bounds)[chosen].max())), self.budget
+        kept, budget = (
+            self._kept_rows(source, int(np.diff(problems.bounds)[chosen].max())),
+            self.budget,
+        )
         while chosen.size:
             self.gram.threads.check()
             late = budget.seconds_left() < 0
@@ -99,12 +104,12 @@ class Solver:
             cause = Outcome.MAX_ITER if max_steps == budget.max_steps else Outcome.MAX_TIME
             solutions.reports[done[cut_short], OUTCOME] = cause
             budget.listener.gap(gaps.max())
+            budget.recorder.tick()
 
-    def _kept_rows(self, size: int) -> KeptRows:
+    def _kept_rows(self, source: RowSource, size: int) -> KeptRows:
         kept, widest = self.workspace.kept, padded(max(size, 1))
         if not isinstance(kept, KeptRows) or kept.slots.size < widest:
             room = max(min(widest * widest, self.gram.memory // 8), 64 * widest)
             scratch = self.workspace.array("rows", (1, room), np.float64)[0]
-            samples, slots = np.full((2, widest), -1)
-            kept = self.workspace.kept = KeptRows(samples, slots, np.zeros(2, np.intp), scratch)
+            kept = self.workspace.kept = KeptRows.empty(source, widest, scratch)
         return kept

@@ -8,6 +8,7 @@ from scipy import optimize, special
 from mercer._arrays import Floats, Indices, sums_by
 from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
+from mercer._solver.budget import Recorder
 from mercer._solver.solve import Solver
 from mercer._training.formulations.base import Formulation, Solved, guessing
 from mercer._training.formulations.classification import TwoSided
@@ -21,7 +22,7 @@ class Calibrator:
     """Solves each batch's folds from its full solution, while its kernel rows are at hand."""
 
     def __init__(
-        self, formulation: Formulation, labels: Indices, classes: int, weights: Floats, random: Any
+        self, formulation: Formulation, labels: Indices, weights: Floats, random: Any
     ) -> None:
         self._labels = labels
         weights = np.where(formulation.weights > 0, weights, 0)
@@ -31,28 +32,29 @@ class Calibrator:
         self._folds = [(fold == f, formulation.without(fold == f)) for f in range(fold.max() + 1)]
         sides = formulation.sides if isinstance(formulation, TwoSided) else None
         self._pairs = sides if isinstance(sides, Pairs) else None
-        shape = (classes, labels.size) if self._pairs is None else (formulation.sizes.size, 2)
-        self._findings = np.zeros(shape)  # each class's values, or each pair's sigmoid
+        self._rows = formulation.rows
 
-    def observe(self, numbers: Indices, full: Solved, solver: Solver) -> None:
-        values, solver = full.values.copy(), solver.spending(tol=FOLD_TOL, exact=False)
+    def observe(self, numbers: Indices, full: Solved, solver: Solver) -> Floats:
+        """Return a row for each of the batch's functions: its sigmoid, or its out-of-fold values."""
+        values = full.values.copy()
+        solver = solver.spending(tol=FOLD_TOL, exact=False, recorder=Recorder())
         for held_out, formulation in self._folds:
             if (unseen := held_out[full.samples]).any():
                 values[:, unseen] = formulation.solve(numbers, guessing(full.coef), solver).values[
                     :, unseen
                 ]
         if self._pairs is None:
-            self._findings[full.functions, full.samples] = values
-            return
+            return values.reshape(-1, self._rows.size)
         bounds, samples, signs = self._pairs.members(numbers)
         sigmoids = np.empty((numbers.size, 2))
         fit_sigmoids(bounds, values[0], signs, self._weights[samples], sigmoids)
-        self._findings[numbers] = sigmoids
+        return sigmoids
 
-    def calibration(self) -> Calibration:
+    def calibration(self, findings: Floats) -> Calibration:
+        """Take what `observe` returned, for all functions in order."""
         if self._pairs is None:
-            return _fit_softmax(self._findings, self._labels, self._weights)
-        return PairwiseSigmoids(*np.ascontiguousarray(self._findings.T))
+            return _fit_softmax(findings, self._labels[self._rows], self._weights[self._rows])
+        return PairwiseSigmoids(*np.ascontiguousarray(findings.T))
 
 
 def _stratified_folds(labels: Indices, rows: Indices, random: Any) -> Indices:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples, sums_by
+from mercer._embedding.device import placed
 from mercer._gram.source import Gram
 from mercer._loops.optimality import REPORT_WIDTH
 from mercer._loops.points import Weights
@@ -17,7 +18,7 @@ from mercer._solver.solve import Solver
 from mercer._threads import Threads
 from mercer._training.calibration import Calibrator
 from mercer._training.convexity import looks_convex
-from mercer._training.formulations.base import Formulation, Guess, Solved, Terms, cold
+from mercer._training.formulations.base import Formulation, Guess, Solved, Terms
 from mercer._training.schedule import Schedule, caches_rows
 from mercer.kernels import Kernel
 
@@ -38,59 +39,86 @@ class Part(NamedTuple):
     numbers: Indices
     reports: Floats
     terms: Terms
+    findings: Floats | None = None  # of the calibrator
 
     @classmethod
-    def of(cls, numbers: Indices, solved: Solved) -> "Part":
-        return cls(numbers, solved.reports, solved.terms())
+    def of(cls, numbers: Indices, solved: Solved, findings: Floats | None = None) -> "Part":
+        return cls(numbers, solved.reports, solved.terms(), findings)
 
 
 class Trainer:
     """One training set under one kernel."""
 
     def __init__(
-        self, kernel: Kernel, X: Samples, budget: Budget, memory: int, threads: Threads
+        self,
+        kernel: Kernel,
+        X: Samples,
+        budget: Budget,
+        memory: int,
+        threads: Threads,
+        device: str = "cpu",
     ) -> None:
-        self.kernel, self.X, self.budget = kernel, X, budget
+        self.kernel, self.X, self.budget, self.device = kernel, X, budget, device
         self.memory, self.threads = memory, threads
-        self.embedding = kernel._embed(X)
-        self._convex = kernel.is_psd
+        self.embedding = placed(kernel._embed(X), device, kernel)
+        self.convex = kernel.is_psd
+        self._schedule: Schedule | None = None
 
     def schedule(self, formulation: Formulation, tasks: int = 1) -> Schedule:
-        if self._convex is None:
-            self._convex = looks_convex(self.embedding, formulation.rows, self.kernel, self.threads)
-        return Schedule(self.embedding, formulation, self.memory, self.threads, tasks)
+        """Return the schedule, which all of a trainer's formulations share with their layout."""
+        if self.convex is None:
+            self.convex = looks_convex(self.embedding, formulation.rows, self.kernel, self.threads)
+        if self._schedule is None:
+            self._schedule = Schedule(self.embedding, formulation, self.memory, self.threads, tasks)
+        return self._schedule
 
     def caches_rows(self, formulation: Formulation) -> bool:
         return caches_rows(Gram(self.embedding, self.threads, self.memory), formulation.sizes)
 
-    def fit(
-        self, formulation: Formulation, guess: Guess = cold, calibrator: Calibrator | None = None
-    ) -> Fit:
-        def task(numbers: Indices, solver: Solver) -> Part:
-            solved = formulation.solve(numbers, guess, solver)
-            if calibrator is not None:
-                calibrator.observe(numbers, solved, solver)
-            self.budget.listener.finished(numbers.size)
-            return Part.of(numbers, solved)
-
+    def fit(self, formulation: Formulation, guess: Guess, calibrator: Calibrator | None) -> Fit:
         self.budget.listener.expect(formulation.sizes.size)
-        schedule = self.schedule(formulation)
-        parts = schedule.run(task, schedule.batches(repeated=calibrator is not None), self.budget)
-        return self.assemble(formulation, parts, calibrator.calibration() if calibrator else None)
+        batches = self.schedule(formulation).batches(repeated=calibrator is not None)
+        parts = self.solve_batches(formulation, guess, calibrator, batches)
+        return self.assemble(formulation, parts, calibrator)
 
-    def assemble(
+    def solve_batches(
         self,
         formulation: Formulation,
-        parts: Sequence[Part],
-        calibration: Calibration | None = None,
+        guess: Guess,
+        calibrator: Calibrator | None,
+        batches: Sequence[Indices],
+    ) -> list[Part]:
+        def task(numbers: Indices, solver: Solver) -> Part:
+            solved = formulation.solve(numbers, guess, solver)
+            part = Part.of(
+                numbers, solved, calibrator.observe(numbers, solved, solver) if calibrator else None
+            )
+            self.note(part)
+            return part
+
+        return self.schedule(formulation).run(task, batches, self.budget)
+
+    def note(self, part: Part) -> None:
+        self.budget.listener.finished(part.numbers.size)
+        self.budget.recorder.finished(*part.terms[:3])
+        self.budget.recorder.tick()
+
+    def assemble(
+        self, formulation: Formulation, parts: Sequence[Part], calibrator: Calibrator | None = None
     ) -> Fit:
         reports, terms = _joined(formulation, parts)
-        offsets = formulation.offsets(reports)
-        support, weights = _by_point(terms, formulation.rows, self.embedding.size, offsets.size)
-        expansion = Expansion(self.kernel, self.kernel._support(self.X, support), weights, offsets)
-        norms = sums_by(terms.functions, terms.values * terms.heights, offsets.size)
-        norms = norms.clip(0) if self._convex else norms
-        return Fit(expansion, support, reports, bool(self._convex), norms, calibration)
+        offsets, calibration = formulation.offsets(reports), None
+        support, weights = by_point(terms, formulation.rows, self.embedding.size, offsets.size)
+        points = self.kernel._support(self.X, support)
+        norms = squared_norms(terms, offsets.size, bool(self.convex))
+        if calibrator is not None:
+            findings = np.concatenate(
+                [part.findings for part in parts if part.findings is not None]
+            )
+            order = np.argsort(np.concatenate([part.numbers for part in parts]))
+            calibration = calibrator.calibration(findings[order] if order.size > 1 else findings)
+        expansion = Expansion(self.kernel, points, weights, offsets, self.device)
+        return Fit(expansion, support, reports, bool(self.convex), norms, calibration)
 
     def stack(
         self, fits: Sequence[tuple[Formulation, Sequence[Part]]]
@@ -102,23 +130,28 @@ class Trainer:
             stacked.append(terms._replace(functions=terms.functions + sum(map(len, offsets))))
             offsets.append(formulation.offsets(reports))
         rows, size = fits[0][0].rows, self.embedding.size
-        return *_by_point(
-            _concatenated(stacked), rows, size, sum(map(len, offsets))
-        ), np.concatenate(offsets)
+        return *by_point(concatenated(stacked), rows, size, sum(map(len, offsets))), np.concatenate(
+            offsets
+        )
+
+
+def squared_norms(terms: Terms, functions: int, convex: bool) -> Floats:
+    norms = sums_by(terms.functions, terms.values * terms.heights, functions)
+    return norms.clip(0) if convex else norms
 
 
 def _joined(formulation: Formulation, parts: Sequence[Part]) -> tuple[Floats, Terms]:
     reports = np.empty((formulation.sizes.size, REPORT_WIDTH))
     for part in parts:
         reports[part.numbers] = part.reports
-    return reports, _concatenated([part.terms for part in parts])
+    return reports, concatenated([part.terms for part in parts])
 
 
-def _concatenated(terms: Sequence[Terms]) -> Terms:
+def concatenated(terms: Sequence[Terms]) -> Terms:
     return Terms(*map(np.concatenate, zip(*terms, strict=True)))
 
 
-def _by_point(terms: Terms, order: Indices, size: int, functions: int) -> tuple[Indices, Weights]:
+def by_point(terms: Terms, order: Indices, size: int, functions: int) -> tuple[Indices, Weights]:
     """Return the samples that have a term, in the given order, and their weights."""
     counts = np.bincount(terms.samples, minlength=size)
     support = order[counts[order] > 0]

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices
-from mercer._loops.points import Weights
+from mercer._arrays import Floats, Indices, sums_by
 from mercer._training.formulations.base import Guess, cold
 
 
@@ -22,13 +21,12 @@ def stretched(guess: Guess, weights: Floats, old_C: float, new_C: float) -> Gues
     return stretch
 
 
-def guess_from(weights: Weights, support: Indices) -> Guess:
+def guess_at(samples: Indices, functions: Indices, values: Floats) -> Guess:
     """Give each row and function the coefficient that had its numbers. Any guess is a valid one."""
-    if not weights.values.size:
+    if not values.size:
         return cold
-    keys = weights.functions << 32 | np.repeat(support, np.diff(weights.starts))
-    order = np.argsort(keys)
-    keys, values = keys[order], weights.values[order]
+    keys, places = np.unique(functions << 32 | samples, return_inverse=True)
+    values = sums_by(places, values, keys.size)  # a row of NuSVR has two variables
 
     def guess(samples: Indices, functions: Indices) -> Floats:
         wanted = functions << 32 | samples

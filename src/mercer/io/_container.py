@@ -9,8 +9,8 @@ from safetensors import SafetensorError
 
 from mercer import __version__
 from mercer._arrays import Array
+from mercer._atomic import atomic_write
 from mercer._tabular.messages import DataError
-from mercer.io._atomic import atomic_write
 
 FORMAT = 1
 _HEAD = 512  # bytes, within which the stamp lies

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices
+from mercer._atomic import atomic_write
 from mercer._tabular.messages import DataError, counted, notice, quoted
-from mercer.io._atomic import atomic_write
 from mercer.io._libsvm_rows import finite_numbers
 from mercer.io._libsvm_text import MAX_INDEX, Rows, joined, parse_lines, shortest
 from mercer.io._pairwise import PairwiseModel

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._arrays import Floats, Indices
+from mercer._atomic import atomic_write
 from mercer._tabular.messages import DataError, counted, quoted
-from mercer.io._atomic import atomic_write
 from mercer.io._libsvm_rows import finite_numbers
 from mercer.io._libsvm_text import MAX_INDEX
 from mercer.io._source import Source, open_source

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Floats, Indices
+from mercer._atomic import atomic_write
 from mercer._tabular.messages import DataError, counted, notice, option, quoted
-from mercer.io._atomic import atomic_write
 from mercer.io._source import Source, open_source
 
 MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million features

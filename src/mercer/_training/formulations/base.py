@@ -96,6 +96,13 @@ def functions_of(problems: Problems, numbers: Indices) -> Indices:
     return numbers[problems.owners()][None]
 
 
+def started(problems: Problems, functions: Indices, guess: Floats, solver: Solver) -> Solutions:
+    """Return a feasible start near the guess, under the eye of the checkpoint."""
+    solutions = problems.start_near(guess)
+    solver.budget.recorder.watch(problems.samples, functions, solutions.coef)
+    return solutions
+
+
 def solved(problems: Problems, functions: Indices, solutions: Solutions) -> Solved:
     values = solutions.scores + np.repeat(solutions.reports[:, OFFSET], np.diff(problems.bounds))
     return Solved(solutions.reports, problems.samples, functions, solutions.coef, values)

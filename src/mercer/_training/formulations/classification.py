@@ -16,6 +16,7 @@ from mercer._training.formulations.base import (
     functions_of,
     one_group,
     solved,
+    started,
 )
 from mercer._training.formulations.hard_margin import solve_uncapped
 from mercer._training.sides import Pairs, Rest
@@ -63,7 +64,7 @@ class SoftMargin(TwoSided):
         reach = self.C * signs * self.weights[samples]
         problems = one_group(bounds, samples, signs, np.minimum(reach, 0), np.maximum(reach, 0))
         functions = functions_of(problems, numbers)
-        solutions = problems.start_near(guess(samples, functions))
+        solutions = started(problems, functions, guess(samples, functions), solver)
         solver.solve(problems, solutions)
         return solved(problems, functions, solutions)
 
@@ -98,9 +99,13 @@ class NuMargin(TwoSided):
         problems = Problems(bounds, samples, np.zeros(samples.size), lower, upper, group, totals)
         functions = functions_of(problems, numbers)
         start = guess(samples, functions)
-        fullest = np.zeros(numbers.size)  # undoes the scaling, if any coefficient was at its bound
+        fullest = np.zeros(
+            numbers.size
+        )  # undoes the scaling to margin 1, by the bounds or by the sum
         np.maximum.at(fullest, owners, np.abs(start[0]) / np.where(reach, np.abs(reach), np.inf))
-        solutions = problems.start_near(start / np.where(fullest, fullest, 1)[owners])
+        by_sum = sums_by(owners, np.abs(start[0]), numbers.size) / np.where(half, 2 * half, np.inf)
+        scales = np.where(by_sum > 1.1 * fullest, by_sum, np.where(fullest, fullest, 1))
+        solutions = started(problems, functions, start / scales[owners], solver)
         margins = _solve_to_margin(problems, solutions, solver)
         reports = solutions.reports
         reports[:, OFFSET] = (reports[:, OFFSET] + reports[:, SECOND_OFFSET]) / 2 / margins

@@ -46,6 +46,7 @@ class CrammerSinger(Formulation):
         rows = Rows(feasible_rows(guess(self.rows, functions)[live], labels, costs), labels, costs)
         coef, values = np.zeros(functions.shape), np.full(functions.shape, NEVER)
         report = np.zeros(REPORT_WIDTH)
+        solver.budget.recorder.watch(self.rows, functions[live], rows.coef)
         values[live] = solver.solve_large(JointDual(rows), self.rows, rows.coef, report)
         coef[live] = rows.coef
         if costs.size <= FINISHED_EXACTLY and solver.budget.exact and not report[OUTCOME]:

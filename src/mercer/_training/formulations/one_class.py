@@ -7,7 +7,14 @@ import numpy as np
 from mercer._arrays import Indices
 from mercer._loops.optimality import DUALITY_GAP, GAP, OFFSET
 from mercer._solver.solve import Solver
-from mercer._training.formulations.base import Formulation, Guess, Solved, one_group, solved
+from mercer._training.formulations.base import (
+    Formulation,
+    Guess,
+    Solved,
+    one_group,
+    solved,
+    started,
+)
 
 ROUNDING = 1e-11  # relative; above the error of any kernel's formula, so prediction agrees
 
@@ -22,7 +29,7 @@ class OneClass(Formulation):
         upper, zeros = self.weights[self.rows], np.zeros(self.rows.size)
         total, functions = self.nu * upper.sum(), np.zeros((1, upper.size), np.intp)
         problems = one_group(np.array([0, upper.size]), self.rows, zeros, zeros, upper, total)
-        solutions = problems.start_near(guess(self.rows, functions))
+        solutions = started(problems, functions, guess(self.rows, functions), solver)
         unit = min(total, 1.0)  # the scores shrink with the total, and the tolerance with them
         solver.solve(problems, solutions, unit)
         # Only rows at their bound may be rejected, and those hold at most a share nu of the weight.

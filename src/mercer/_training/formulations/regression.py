@@ -9,7 +9,14 @@ from mercer._arrays import Floats, Indices
 from mercer._loops.optimality import OFFSET, SECOND_OFFSET
 from mercer._solver.problem import Problems
 from mercer._solver.solve import Solver
-from mercer._training.formulations.base import Formulation, Guess, Solved, one_group, solved
+from mercer._training.formulations.base import (
+    Formulation,
+    Guess,
+    Solved,
+    one_group,
+    solved,
+    started,
+)
 from mercer._training.formulations.hard_margin import solve_uncapped
 
 
@@ -37,7 +44,7 @@ class Tube(Formulation):
         costs, functions = self.C * self.weights[self.rows], np.zeros((1, y.size), np.intp)
         problems = one_group(np.array([0, y.size]), self.rows, y, -costs, costs)
         problems = replace(problems, epsilon=self.epsilon)
-        solutions = problems.start_near(guess(self.rows, functions))
+        solutions = started(problems, functions, guess(self.rows, functions), solver)
         solver.solve(problems, solutions)
         return solved(problems, functions, solutions)
 
@@ -66,7 +73,8 @@ class NuTube(Formulation):
             np.array([[half, -half]]),
         )
         functions = np.zeros((1, size), np.intp)
-        solutions = problems.start_near(np.tile(guess(self.rows, functions), 2))
+        start = np.tile(guess(self.rows, functions), 2)
+        solutions = started(problems, np.tile(functions, 2), start, solver)
         solver.solve(problems, solutions)
         coef, scores, reports = solutions.coef, solutions.scores, solutions.reports
         reports[:, OFFSET] = (reports[:, OFFSET] + reports[:, SECOND_OFFSET]) / 2

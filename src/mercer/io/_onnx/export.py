@@ -9,13 +9,13 @@ from scipy import constants, sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array
+from mercer._atomic import atomic_write
 from mercer._estimators.base import Machine
 from mercer._estimators.classifier import Classifier
 from mercer._estimators.svr import Regressor
 from mercer._samples import as_numbers
 from mercer._tabular.columns import SparseColumns
 from mercer._tabular.model import TableModel
-from mercer.io._atomic import atomic_write
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
 from mercer.io._onnx.rules import classify, probabilities

@@ -1,0 +1,56 @@
+"""Prediction on a Dask collection, a partition at a time."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._samples import count
+from mercer.distributed._cluster import dask, is_collection
+from mercer.distributed._partitions import whole_rows
+
+METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples")
+
+
+def predict(model: Any, X: Any, method: str = "predict") -> Any:
+    """Return the model's predictions for a Dask array or DataFrame, as a lazy one of the same kind.
+
+    `method` may also be "decision_function" or "predict_proba".
+
+        labels = mercer.distributed.predict(model, X).compute()
+    """
+    check_is_fitted(model)
+    if method not in METHODS or not hasattr(model, method):
+        offered = [name for name in METHODS if hasattr(model, name)]
+        raise ValueError(f"method={method!r} is not one of this model's: {offered}.")
+    if not is_collection(X):
+        raise TypeError(
+            f"X must be a Dask array or DataFrame; for a {type(X).__name__} use model.{method}."
+        )
+    X, shared = whole_rows(X), dask.delayed(model, traverse=False)  # one copy in the graph
+    is_table = hasattr(X, "map_partitions")
+    # One made-up row gives the output's type and width, and any complaint about the columns at once.
+    row = X._meta_nonempty.iloc[:1].fillna(0) if is_table else np.ones((1, *X.shape[1:]), X.dtype)
+    empty = np.asarray(getattr(model, method)(row))[:0]
+    if is_table:
+        return X.map_partitions(_on_table, shared, method, empty, meta=_table(empty, X._meta.index))
+    chunks = (X.chunks[0], *((width,) for width in empty.shape[1:]))
+    axes = (
+        {"drop_axis": 1} if empty.ndim < X.ndim else {"new_axis": 1} if empty.ndim > X.ndim else {}
+    )
+    return X.map_blocks(
+        _on_rows, shared, method, empty, chunks=chunks, dtype=empty.dtype, meta=empty, **axes
+    )
+
+
+def _on_rows(rows: Any, model: Any, method: str, empty: Any) -> Any:
+    return getattr(model, method)(rows) if count(rows) else empty
+
+
+def _on_table(table: Any, model: Any, method: str, empty: Any) -> Any:
+    return _table(_on_rows(table, model, method, empty), table.index)
+
+
+def _table(values: Any, index: Any) -> Any:
+    return pd.Series(values, index) if values.ndim == 1 else pd.DataFrame(values, index)

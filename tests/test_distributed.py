@@ -1,0 +1,220 @@
+"""Fits on a cluster of separate processes on loopback."""
+
+import _thread
+import logging
+import os
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import LeaveOneOut
+
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM
+from mercer._solver.budget import Listener
+from mercer.distributed import fit, predict
+
+from reference import assert_converged, assert_optimal, judge
+from samples import blobs, wave
+
+pytestmark = [
+    pytest.mark.xdist_group("cluster"),
+    pytest.mark.filterwarnings("ignore::ResourceWarning"),
+]
+X, y = blobs(2000, width=4)
+UNEVEN = (300, 0, 1200, 1, 499)  # the first and last partitions hold one class each
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def nothing_is_left_on_the_cluster(client):
+    yield
+    for _ in range(300):
+        if not (
+            tasks := client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+        ):
+            break
+        time.sleep(0.1)
+    assert tasks == []
+
+
+def in_parts(array, sizes=UNEVEN):
+    return da.from_array(array, chunks=(sizes, *array.shape[1:]))
+
+
+def assert_as_local(model, X, y, weights=None):
+    local = clone(model).fit(X, y, weights)
+    assert model.certificate_.dual_objective == pytest.approx(
+        local.certificate_.dual_objective, rel=1e-6
+    )
+    assert_converged(model, X, y, weights)
+    assert model.shape_fit_ == local.shape_fit_
+    np.testing.assert_array_equal(model.support_vectors_, np.asarray(X)[model.support_])
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"kernel": "linear"},
+        {"C": 1e4, "gamma": 0.01, "tol": 1e-5},
+        {"class_weight": "balanced", "cache_size": 0.1},
+    ],
+)
+def test_one_large_problem(client, params):
+    weights = np.r_[np.zeros(300), np.arange(1700) % 3]
+    model = fit(
+        SVC(**params), in_parts(X), in_parts(y, (900, 1100)), client=client, sample_weight=weights
+    )
+    assert_as_local(model, X, y, weights)
+    assert_optimal(model, X, y, weights)
+
+
+def test_regression_on_a_table(client):
+    data, target = wave(1500)
+    table = pd.DataFrame(data, columns=["u", "v"]).assign(target=target + 50)
+    parts = dd.from_pandas(table, npartitions=4)
+    parts, table = parts[parts.index.to_series() > 400], table[401:]  # which empties a partition
+    model = fit(SVR(tol=1e-4), parts[["u", "v"]], parts["target"], client=client)
+    assert_as_local(model, table[["u", "v"]].to_numpy(), table["target"].to_numpy())
+    assert list(model.feature_names_in_) == ["u", "v"]
+    predicted = client.compute(predict(model, parts[["u", "v"]])).result()
+    pd.testing.assert_series_equal(
+        predicted, pd.Series(model.predict(table[["u", "v"]]), table.index)
+    )
+
+
+@pytest.mark.parametrize("method", ["ovo", "ovr"])
+def test_several_classes_in_shards_and_lazy_prediction(client, method):
+    data, labels = blobs(600, 3)
+    labels, parts = np.array(list("bca"))[labels], in_parts(data, (250, 0, 350))
+    model = fit(SVC(multi_class=method), parts, labels, client=client)
+    assert_as_local(model, data, labels)
+    np.testing.assert_allclose(model.margin_, clone(model).fit(data, labels).margin_, rtol=1e-2)
+    for name in ("predict", "decision_function"):
+        lazy = predict(model, parts.rechunk({1: 1}), name)
+        assert isinstance(lazy, da.Array)
+        np.testing.assert_array_equal(
+            client.compute(lazy).result(), getattr(model, name)(data), strict=True
+        )
+
+
+def test_one_problem_in_memory_is_split_by_rows(client):
+    assert_optimal(fit(SVC(), sparse.csr_array(X), y, client=client), X, y)
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        SVC(probability=True, random_state=0),
+        SVC(multi_class="ovr"),
+        SVC(multi_class="crammer_singer"),
+        NuSVC(),
+        OneClassSVM(),
+    ],
+    ids=str,
+)
+def test_many_problems_give_the_very_same_model(client, machine):
+    data, labels = blobs(2400, 4)
+    model, local = (
+        fit(clone(machine), data, labels, client=client),
+        clone(machine).fit(data, labels),
+    )
+    np.testing.assert_array_equal(model.dual_coef_, local.dual_coef_)
+    np.testing.assert_array_equal(getattr(model, "probA_", 0), getattr(local, "probA_", 0))
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        SVCCV(Cs=[0.1, 1, 10], gammas=["scale", 1]),
+        SVRCV(Cs=[1, 4], gammas=[0.5], epsilons=[0.1], cv=LeaveOneOut()),
+        SVCCV(cv=2),
+    ],
+)
+def test_a_search(client, search):
+    data = blobs(120, 3)
+    ours, local = fit(clone(search), *data, client=client), clone(search).fit(*data)
+    assert ours.best_params_ == local.best_params_
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"], atol=1e-7
+    )
+
+
+def at_round(monkeypatch, number, action):
+    rounds = []
+
+    def report(self, _):
+        rounds.append(None)
+        if len(rounds) == number:
+            action()
+
+    monkeypatch.setattr(Listener, "gap", report)
+    monkeypatch.setattr(Listener, "finished", report)
+    return rounds
+
+
+@pytest.mark.parametrize("form", ["shards", "memory", "pairs"])
+def test_a_worker_killed_in_the_middle(client, monkeypatch, form):
+    client.wait_for_workers(2)
+    data, labels = blobs(5000, 7) if form == "pairs" else (X, y)
+    victim = max(client.run(os.getpid).values())  # a process of this test's own cluster
+    rounds = at_round(monkeypatch, 4, lambda: os.kill(victim, 9))
+    model = fit(SVC(), in_parts(data) if form == "shards" else data, labels, client=client)
+    assert len(rounds) > 5
+    assert_as_local(model, data, labels)
+    client.wait_for_workers(2)
+    assert victim not in client.run(os.getpid).values()
+
+
+def test_an_interrupted_fit_goes_on_from_its_checkpoint(client, monkeypatch, tmp_path):
+    model, path = SVC(), tmp_path / "fit"
+    at_round(monkeypatch, 8, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt):
+        fit(model, in_parts(X), y, client=client, checkpoint=path)
+    assert not hasattr(model, "support_")
+    with pytest.warns(ConvergenceWarning, match="max_iter=0"):
+        found = fit(SVC(max_iter=0), in_parts(X), y, client=client, checkpoint=path)
+    verdict = judge(found, X, y)
+    assert verdict.dual > 100
+    assert (
+        found.certificate_.kkt_gap,
+        found.certificate_.dual_objective,
+        found.certificate_.primal_objective,
+    ) == pytest.approx(verdict)
+    assert_as_local(fit(model, in_parts(X), y, client=client, checkpoint=path), X, y)
+    with pytest.raises(ValueError, match="other data"):
+        fit(model, in_parts(X + 1), y, client=client, checkpoint=path)
+
+
+def test_errors_come_back_with_their_cause(client):
+    def broken(A, B):
+        raise ArithmeticError("the kernel broke")
+
+    spoiled = X.copy()
+    spoiled[1999, 0] = np.nan
+    for estimator, data, labels, error, cause in [
+        (SVC(), in_parts(spoiled), y, ValueError, "contains NaN"),
+        (SVC(kernel=broken), in_parts(X), y, ArithmeticError, "the kernel broke"),
+        (SVC(), in_parts(X), y[1:], ValueError, "2000 rows"),
+        (SVC(), in_parts(X), 0 * y, ValueError, "1 class"),
+        (NuSVC(), in_parts(X), y, ValueError, "not with NuSVC"),
+        (SVC(probability=True), in_parts(X), y, ValueError, "not with probability"),
+    ]:
+        with pytest.raises(error, match=cause):
+            fit(estimator, data, labels, client=client)
