@@ -19,6 +19,16 @@ def arguments(description, cases=()):
     return parser
 
 
+def run_cases(description, *cases):
+    """Run the named cases, or all. Each is a function of the data folder."""
+    by_name = {case.__name__: case for case in cases}
+    args = arguments(description, by_name).parse_args()
+    describe_machine()
+    for name in args.cases:
+        by_name[name](args.data)
+        print()
+
+
 def describe_machine():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     kernels = {info.get("architecture") for info in threadpoolctl.threadpool_info()} - {None}

@@ -1,0 +1,123 @@
+"""One large problem on a Dask cluster of one and of two workers, and on a PyTorch device."""
+
+import time
+from collections import Counter
+from functools import partial
+from unittest import mock
+
+import numpy as np
+from measure import added_memory, best_time, in_process, print_header, print_row, run_cases
+from workloads import RACE, fashion
+
+import mercer
+
+
+def _fashion_part(folder, part):
+    work = fashion(folder, 60000)
+    return np.array_split(work.X, 2)[part].copy(), np.array_split(work.y < 5, 2)[part]
+
+
+def _sharded_fit(workers, make_parts, params):
+    """Return what a fit took. The workers make their own rows, so the driver never has them."""
+    import dask.array as da  # noqa: PLC0415 - only the cluster's cases need Dask
+    from distributed import Client, wait  # noqa: PLC0415
+
+    from mercer.distributed import _partitions, fit  # noqa: PLC0415
+
+    tally, obey = Counter(), _partitions.Shards.obey
+
+    def counted(shards, order, rebuilding):
+        start, replies = time.perf_counter(), obey(shards, order, rebuilding)
+        sent = getattr(order.points, "nbytes", 0) + sum(reply.points.nbytes for reply in replies)
+        tally.update(rounds=1, waiting=time.perf_counter() - start, megabytes=sent / 2**20)
+        return replies
+
+    with Client(
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit=0,
+    ) as client:
+        homes = sorted(client.nthreads())
+        parts = [
+            client.submit(make, workers=homes[i % workers], pure=False)
+            for i, make in enumerate(make_parts)
+        ]
+        wait(parts)
+        shapes = client.gather([client.submit(lambda part: part[0].shape, part) for part in parts])
+        X, y = (
+            da.concatenate(
+                [
+                    da.from_delayed(
+                        client.submit(lambda part, side=side: part[side], part),
+                        shape[: 2 - side],
+                        (float, bool)[side],
+                    )
+                    for part, shape in zip(parts, shapes, strict=True)
+                ]
+            )
+            for side in range(2)
+        )
+        fit(mercer.SVC(**params), X[::20], y[::20], client=client)  # load the loops
+        with mock.patch.object(_partitions.Shards, "obey", counted):
+            run = partial(fit, mercer.SVC(**params, n_jobs=1), X, y, client=client)
+            memory, (seconds, model) = added_memory(partial(best_time, run, 1))
+    return (
+        len(X),
+        len(model.support_),
+        seconds,
+        seconds - tally["waiting"],
+        tally["rounds"],
+        round(tally["megabytes"]),
+        memory,
+    )
+
+
+COLUMNS = (
+    "Workers",
+    "Rows",
+    "Support vectors",
+    "Fit, s",
+    "Driver alone, s",
+    "Rounds",
+    "MB of points",
+    "Driver's added MB",
+)
+
+
+def workers(folder):
+    print_header(*COLUMNS)
+    parts = [partial(_fashion_part, folder, part) for part in range(2)]
+    for count in (1, 2):
+        print_row(count, *in_process(_sharded_fit, count, parts, {"C": 10, "gamma": 1 / 784}))
+
+
+def _separable_part(rows, seed):
+    y = np.arange(rows) % 2 == 0
+    return np.random.default_rng(seed).normal(size=(rows, 50)) + 2 * y[:, None], y
+
+
+def driver(_):
+    print_header(*COLUMNS)
+    for rows in (50_000, 500_000):
+        parts = [partial(_separable_part, rows, seed) for seed in range(2)]
+        print_row(2, *in_process(_sharded_fit, 2, parts, {"gamma": 0.002, "C": 10}))
+
+
+def devices(folder):
+    import torch  # noqa: PLC0415 - only this case needs it
+
+    names = ["cpu", "torch:cpu", *["cuda"] * torch.cuda.is_available()]
+    print_header("Fit, s", *names)
+    for name in ("adult", "fashion-20k"):
+        work = RACE[name](folder)
+        fits = (
+            partial(mercer.SVC(**work.params, device=device).fit, work.X, work.y)
+            for device in names
+        )
+        print_row(name, *(best_time(fit, 2, 10)[0] for fit in fits))
+
+
+if __name__ == "__main__":
+    run_cases(__doc__, workers, driver, devices)
