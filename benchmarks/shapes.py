@@ -71,7 +71,8 @@ def growth(_):
 
 
 def start(_):
-    fit = "import mercer, numpy as np; X = np.random.default_rng(0).normal(size=({}, 5)); mercer.SVC().fit(X, X[:, 0] > 0)"
+    fit = "import mercer, numpy as np; X = np.random.default_rng(0).normal(size=({}, 5)); "
+    fit += "mercer.SVC().fit(X, X[:, 0] > 0)"
     print_header("Whole process", "Seconds")
     for title, code in [("100 rows", fit.format(100)), ("5,000 rows", fit.format(5000))]:
         with tempfile.TemporaryDirectory() as cache:

@@ -109,6 +109,7 @@ def _canonical(X: Any) -> Any:
     X = type(X)((X.data, X.indices, X.indptr), shape=X.shape)
     X.check_format(full_check=True)
     if not X.has_canonical_format:
-        X = X.copy()
+        # Two transpositions sort in linear time, unless the columns far outnumber the entries.
+        X = X.tocsc().tocsr() if X.shape[1] < 10 * X.nnz else X.copy()
         X.sum_duplicates()
     return X

@@ -117,6 +117,9 @@ class Threads:
         return next((job for job in jobs if job.waiting and job.vacancies), None)
 
 
+ALONE = Threads(1)  # for work too small to be worth a pool
+
+
 @cache
 def _blas() -> Any:
     """Find the loaded BLAS libraries once, since that costs more than a small fit."""

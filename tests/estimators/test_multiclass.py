@@ -117,3 +117,10 @@ def test_published_results(shared_data, name, method, C, gamma, correct):
     X, y, X_test, y_test = statlog(shared_data, name)
     model = SVC(C=C, gamma=gamma, multi_class=method).fit(X, y)
     assert abs((model.predict(X_test) == y_test).sum() - correct) <= 2
+
+
+def test_crammer_singer_needs_few_steps_where_the_kernel_is_nearly_singular():
+    X, y = blobs(600, 4, width=3)
+    model = SVC(multi_class="crammer_singer", kernel="linear", C=10).fit(30 * X, y)
+    assert_converged(model, 30 * X, y)
+    assert model.n_iter_[0] < 500_000

@@ -88,3 +88,18 @@ ours, theirs = (m.SVC(tol=1e-6).fit(X, y).decision_function(X) for m in (mercer,
 print(LANE_BYTES, np.abs(ours - theirs).max() < 1e-3)
 """
     assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == ["64", "True"]
+
+
+def test_compiling_is_announced_on_a_terminal_and_stops_the_clock(tmp_path):
+    code = """
+import io, sys, time
+from mercer._loops.notice import clock
+class Terminal(io.StringIO):
+    isatty = lambda self: True
+sys.stderr = Terminal()
+"""
+    code += (
+        NORM + "print(sys.stderr.getvalue().count('compiling'), clock() < time.monotonic() - 1e-3)"
+    )
+    assert run(code, NUMBA_CACHE_DIR=str(tmp_path))[2:] == ["1", "True"]
+    assert run(code, NUMBA_CACHE_DIR=str(tmp_path))[2:] == ["0", "False"]

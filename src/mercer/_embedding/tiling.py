@@ -55,7 +55,8 @@ def product(
     """Return the (functions, rows) values of sum_c weights[c] K(left[row], right[cols[c]])."""
     if rows.size == 0 or cols.size == 0:
         return np.zeros((weights.total, rows.size))
-    if left.folds(weights):
+    work = (cols.size + 8) * left.cost + weights.values.size / 10  # for each row
+    if left.folds(weights) or rows.size * work < SHORTEST_TASK:
         return left.apply(rows, right, cols, weights)
     out = np.zeros((weights.total, rows.size))
 
@@ -65,7 +66,7 @@ def product(
             share = weights._replace(starts=weights.starts[part.start : part.stop + 1])
             out[:, band] += left.apply(rows[band], right, cols[part], share)
 
-    threads.map(apply, bands(rows.size, (cols.size + 8) * left.cost + weights.values.size / 10))
+    threads.map(apply, bands(rows.size, work))
     return out
 
 

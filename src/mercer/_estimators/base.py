@@ -3,7 +3,6 @@
 import copy
 import math
 import os
-import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from mercer._estimators.diagnosis import explain_stop
 from mercer._estimators.inputs import checked_samples, checked_weights
 from mercer._estimators.kernel_choice import check_kernel_parameters, given_kernel, named_kernel
 from mercer._estimators.progress import progress_bar
+from mercer._loops.notice import clock
 from mercer._loops.optimality import STEPS
 from mercer._model.expansion import Rule
 from mercer._samples import count, take
@@ -96,7 +96,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         checkpoint: FilePath | None,
         make_trainer: Callable[..., Trainer],
     ) -> None:
-        began = time.monotonic()
+        began = clock()
         self._check_parameters()
         kernel = given_kernel(self.kernel)
         X = checked_samples(self, kernel, X, fitting=True)
@@ -247,21 +247,23 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         starts, functions, values, total = self._expansion.weights
         return sparse.csc_array((values, functions, starts), (total, starts.size - 1))
 
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():  # the quick test first
+            check_is_fitted(self)
+
     def _query(self, X: Samples) -> Samples:
-        check_is_fitted(self)
+        self._check_fitted()
         if self.device == "cpu" != self._expansion.device:  # set_params has moved it
             self._expansion = replace(self._expansion, device="cpu")
         return checked_samples(self, self.kernel_, X, fitting=False)
 
     def _values(self, X: Samples, finish: Callable[[Floats], Array]) -> Array:
         X = self._query(X)
-        with threads_for(self.n_jobs) as threads:
-            return self._expansion.values(X, threads, finish)
+        return self._expansion.values(X, self.n_jobs, finish)
 
     def _decide(self, X: Samples, rule: Rule) -> Indices:
         X = self._query(X)
-        with threads_for(self.n_jobs) as threads:
-            return self._expansion.decide(X, threads, rule)
+        return self._expansion.decide(X, self.n_jobs, rule)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_expansion")

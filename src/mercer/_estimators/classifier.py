@@ -11,7 +11,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Indices, Samples, sums_by
 from mercer._checks import check_choice, check_flag, check_integer, is_number, refuse
@@ -51,13 +50,13 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
 
     def predict(self, X: Samples) -> Array:
         """Return each row's class."""
-        check_is_fitted(self)
+        self._check_fitted()
         return self.classes_[self._decide(X, self._rule())]
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Samples) -> Floats:
         """Return each class's probability, calibrated on out-of-fold decision values."""
-        check_is_fitted(self)
+        self._check_fitted()
         if self._calibration is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"

@@ -14,6 +14,8 @@ from mercer.kernels import Kernel, Precomputed
 
 def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: bool) -> Samples:
     """Return X in the form that the kernel takes; None stands for one that takes numbers."""
+    if not fitting and _is_plainly_right(estimator, X):
+        return X
     if isinstance(kernel, Precomputed) and sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported: pass X.toarray().")
     if kernel is None or kernel.input_kind == "numbers":
@@ -34,6 +36,19 @@ def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: 
     if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind == "f"):
         assert_all_finite(X, input_name="X")
     return X
+
+
+def _is_plainly_right(estimator: Any, X: Samples) -> bool:
+    """scikit-learn's validation would cost more than predicting a row."""
+    fitted = vars(estimator)
+    return (
+        type(X) is np.ndarray
+        and X.dtype == np.float64
+        and 0 < X.size < 2**16
+        and X.shape[1:] == (fitted.get("n_features_in_"),)
+        and "feature_names_in_" not in fitted
+        and bool(np.isfinite(X).all())
+    )
 
 
 def checked_column(estimator: Any, y: Any, size: int) -> Array:

@@ -57,7 +57,10 @@ def work_done(block: Block) -> float:
 
 @helper
 def _step_work(block: Block) -> float:
-    return 60 + block.gradient.size * block.gradient.itemsize / 20
+    row = block.gradient.size * block.gradient.itemsize  # bytes
+    return 60 + row / (
+        20 if row * block.slots.size < 2**23 else 8
+    )  # a large block leaves the cache
 
 
 @allocating
@@ -66,7 +69,7 @@ def _newton(block: Block, size: int, allowance: float) -> float:
     for i in range(block.slots.size):
         if is_free(variables, i):
             group = variables.group[i]
-            face.row[a], face.col[a], face.channel[a], face.group[a] = block.slots[i], i, 0, group
+            face.row[a], face.col[a], face.lowered[a], face.group[a] = block.slots[i], i, -1, group
             face.coef[a], face.slope[a] = variables.coef[i], block.gradient[i] + block.up[group, i]
             face.floor[a] = next_stop(variables, i, False)
             face.ceiling[a] = next_stop(variables, i, True)
@@ -101,7 +104,7 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
         for i in range(block.slots.size):
             free += is_free(block.variables, i)
         waited = tally[TAKEN] - tally[LAST_NEWTON]
-        cost = newton_work(free, 1, block.gradient.size)
+        cost = newton_work(free, block.gradient.size)
         due = max(SWEEPS * free, cost / step_work)
         if 2 <= free <= LARGEST_FACE and (eager or waited >= due):
             allowance = 2 * max(due, waited) * step_work

@@ -8,9 +8,9 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import binding
 
-from mercer._loops.notice import announce_compilation
+from mercer._loops.notice import watch_compilations
 
-announce_compilation()
+watch_compilations()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

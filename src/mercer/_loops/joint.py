@@ -13,6 +13,8 @@ from mercer._loops.jit import allocating, compiled, helper, inlined
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 
+PART_OF_FACE = 1024  # variables
+
 
 class Rows(NamedTuple):
     coef: Floats  # (classes, rows)
@@ -64,7 +66,9 @@ def _close_row(rows: Rows, scores: Floats, matrix: Array, last: int, i: int) -> 
     total = 0.0
     for m in range(scores.shape[0]):
         total += rows.coef[m, i] if m != last else 0.0
-    return _set(rows, scores, matrix, last, i, min(-total, _ceiling(rows, last, i)))
+    old, ceiling = rows.coef[last, i], _ceiling(rows, last, i)
+    reached = -total >= ceiling - 256 * EPSILON * (ceiling - old)
+    return _set(rows, scores, matrix, last, i, ceiling if reached else -total)
 
 
 @helper
@@ -99,32 +103,48 @@ def _step_row(rows: Rows, scores: Floats, matrix: Array, i: int, gap: float, roo
     return moved + _close_row(rows, scores, matrix, widest, i)
 
 
+@helper
+def _free_rows(rows: Rows, scores: Floats, first: int, limit: int, out: Indices) -> tuple[int, int]:
+    """List free rows from `first` on, round the end. Return their number, and that of their variables."""
+    groups = size = 0
+    for offset in range(out.size):
+        i = (first + offset) % out.size
+        rising = _violation(rows, scores, i)[1]
+        if rising > 1 and size + rising - 1 <= limit:
+            out[groups], groups, size = i, groups + 1, size + rising - 1
+    return groups, size
+
+
 @allocating
-def _newton(rows: Rows, scores: Floats, matrix: Array, size: int, allowance: float) -> float:
-    face, a, groups = empty_face(size), 0, 0
-    for i in range(rows.labels.size):
-        if _violation(rows, scores, i)[1] < 2:
-            continue
+def _newton(
+    rows: Rows, scores: Floats, matrix: Array, free: Indices, size: int, allowance: float
+) -> float:
+    """In each row the class with the most room gives what the others take, so the sums need no more."""
+    face, reach, a = empty_face(size), np.empty(size), 0
+    for i in free:
+        giver, room, others = 0, 0.0, _violation(rows, scores, i)[1] - 1
         for m in range(scores.shape[0]):
-            if rows.coef[m, i] < _ceiling(rows, m, i):
-                face.row[a], face.col[a], face.channel[a], face.group[a] = i, i, m, groups
-                face.coef[a], face.slope[a] = rows.coef[m, i], (m == rows.labels[i]) - scores[m, i]
-                face.floor[a], face.ceiling[a] = -np.inf, _ceiling(rows, m, i)
-                a += 1
-        groups += 1
-    work = newton_step(matrix, face, groups, allowance)
-    first = 0
-    while first < size:  # the coefficient with the most room takes up a row's rounding errors
-        end, widest, i = first, first, face.row[first]
-        while end < size and face.row[end] == i:
-            if face.ceiling[end] - face.coef[end] > face.ceiling[widest] - face.coef[widest]:
-                widest = end
-            end += 1
-        for a in range(first, end):
-            if a != widest:
-                _set(rows, scores, matrix, face.channel[a], i, face.coef[a])
-        _close_row(rows, scores, matrix, face.channel[widest], i)
-        first = end
+            if _ceiling(rows, m, i) - rows.coef[m, i] > room:
+                giver, room = m, _ceiling(rows, m, i) - rows.coef[m, i]
+        for m in range(scores.shape[0]):
+            if m != giver and rows.coef[m, i] < _ceiling(rows, m, i):
+                face.row[a], face.col[a], face.raised[a], face.lowered[a] = i, i, m, giver
+                face.coef[a], face.ceiling[a] = rows.coef[m, i], _ceiling(rows, m, i)
+                face.floor[a] = rows.coef[m, i] - room / others
+                own = (1.0 if m == rows.labels[i] else 0.0) - (giver == rows.labels[i])
+                face.slope[a] = own - (scores[m, i] - scores[giver, i])
+                reach[a], a = rows.coef[rows.labels[i], i], a + 1
+    work = newton_step(matrix, face, 0, allowance)
+    for a in range(size):
+        i = face.row[a]
+        _set(rows, scores, matrix, face.raised[a], i, face.coef[a])
+        if a + 1 == size or face.row[a + 1] != i:
+            _close_row(rows, scores, matrix, face.lowered[a], i)
+            if (
+                rows.coef[rows.labels[i], i] < 1024 * EPSILON * reach[a]
+            ):  # only rounding is left of it
+                for m in range(scores.shape[0]):
+                    _set(rows, scores, matrix, m, i, 0.0)
     return work
 
 
@@ -137,17 +157,13 @@ def solve_rows(
     `scores` is (classes, padded rows). As in the usual block, a Newton step is taken whenever the
     sweeps have cost as much as one.
     """
-    classes, width = scores.shape
+    (classes, width), free, first = scores.shape, np.empty(rows.labels.size, np.intp), 0
     room, steps, sweeps, work, last_newton, gap = np.empty(classes), 0, 0, 0.0, 0.0, np.inf
     while steps < max_steps and work < max_work:
-        threshold, gap, size, groups = max(tol, gap / 4), 0.0, 0, 0
-        for i in range(rows.labels.size):
-            violation, rising = _violation(rows, scores, i)
-            gap, size, groups = (
-                max(gap, violation),
-                size + rising * (rising > 1),
-                groups + (rising > 1),
-            )
+        threshold, gap = max(tol, gap / 4), 0.0
+        for i in range(free.size):
+            violation = _violation(rows, scores, i)[0]
+            gap = max(gap, violation)
             if violation > threshold and steps < max_steps:
                 work += (
                     8 * classes + _step_row(rows, scores, matrix, i, violation, room) * width / 6
@@ -155,14 +171,16 @@ def solve_rows(
                 steps += 1
         if gap <= tol:
             return steps, True
-        work, sweeps = work + 2 * classes * rows.labels.size, sweeps + 1
-        cost = newton_work(size, groups, width)
-        if sweeps > 10 and size <= LARGEST_FACE and work - last_newton > cost and steps < max_steps:
-            size = 0
-            for i in range(rows.labels.size):  # the sweep has changed the count
-                rising = _violation(rows, scores, i)[1]
-                size += rising * (rising > 1)
-            if size:
-                work += cost + _newton(rows, scores, matrix, size, 2 * (work - last_newton))
-            steps, sweeps, last_newton = steps + 1, 0, work
+        work, sweeps = work + 2 * classes * free.size, sweeps + 1
+        if sweeps % 10 or steps >= max_steps:
+            continue
+        groups, size = _free_rows(rows, scores, first, LARGEST_FACE, free)
+        if newton_work(size, width) > max_work / 4:  # then a part of the face, in turn
+            groups, size = _free_rows(rows, scores, first, PART_OF_FACE, free)
+        cost = newton_work(size, width)
+        if size and work - last_newton > cost:
+            work += cost + _newton(
+                rows, scores, matrix, free[:groups], size, 3 * (work - last_newton)
+            )
+            steps, last_newton, first = steps + 1, work, free[groups - 1] + 1
     return steps, False

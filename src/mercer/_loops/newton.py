@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
-from mercer._loops.jit import allocating, helper
+from mercer._loops.jit import allocating, helper, inlined
 from mercer._loops.lapack import cholesky, solve_triangle
 from mercer._loops.optimality import advanced
 from mercer._loops.rows import dot
@@ -20,12 +20,13 @@ LARGEST_FACE = 3000  # variables; beyond this one factorisation would hold up Ct
 
 
 class Face(NamedTuple):
-    """The free variables. Two of one channel have the curvature matrix[row, col]; others, none."""
+    """The free variables. Each raises one channel of its row, and may lower another by as much."""
 
-    row: Indices
+    row: Indices  # of the matrix
     col: Indices
-    channel: Indices
-    group: Indices  # numbered from 0; each group's sum is fixed
+    raised: Indices
+    lowered: Indices  # or -1
+    group: Indices  # numbered from 0; each group's sum is fixed, if there are any groups
     coef: Floats
     floor: Floats
     ceiling: Floats
@@ -34,20 +35,30 @@ class Face(NamedTuple):
 
 @allocating
 def empty_face(size: int) -> Face:
-    numbers, values = np.empty((4, size), np.intp), np.empty((4, size))
-    return Face(
-        numbers[0], numbers[1], numbers[2], numbers[3], values[0], values[1], values[2], values[3]
-    )
+    i, x = np.empty((5, size), np.intp), np.empty((4, size))
+    return Face(i[0], i[1], i[2], i[3], i[4], x[0], x[1], x[2], x[3])
 
 
 @helper
-def newton_work(size: int, groups: int, width: int) -> float:
+def newton_work(size: int, width: int) -> float:
     """Estimate the nanoseconds of one step, before any variable meets a bound."""
-    return 2000 + size * (size * (size / 150 + 1.5) + width / 4 + groups * (size + groups) / 4)
+    return 2000 + size * (size * (size / 150 + 1.5) + width / 4)
+
+
+@inlined
+def _curvature(matrix: Array, face: Face, a: int, b: int) -> float:
+    value, up, down = matrix[face.row[a], np.uint64(face.col[b])], face.raised[a], face.lowered[a]
+    if down < 0:
+        return float(np.float64(value))
+    alike, opposed = (
+        (up == face.raised[b]) + (down == face.lowered[b]),
+        (up == face.lowered[b]) + (down == face.raised[b]),
+    )
+    return float(np.float64(value) * (alike - opposed))
 
 
 @allocating
-def _factorise(matrix: Array, face: Face, factor: Floats) -> bool:
+def _factorise(matrix: Array, face: Face, groups: int, factor: Floats) -> bool:
     size, level = face.row.size, 0.0
     for a in range(size):
         own, first = matrix[face.row[a], face.col[a]], matrix[face.row[0], face.col[a]]
@@ -56,12 +67,11 @@ def _factorise(matrix: Array, face: Face, factor: Floats) -> bool:
     ridge = 2 * np.finfo(matrix.dtype).eps * np.sqrt(size) + 4 * EPSILON * size
     for _ in range(3):
         for a in range(size):
-            row, channel, group = matrix[face.row[a]], face.channel[a], face.group[a]
             for b in range(a + 1):
                 # A constant within a group changes no feasible step, and makes 1 a safe direction.
-                curvature = row[np.uint64(face.col[b])] if face.channel[b] == channel else 0.0
-                factor[a, b] = curvature + (level if face.group[b] == group else 0.0)
-            factor[a, a] *= 1 + ridge
+                together = groups > 0 and face.group[a] == face.group[b]
+                factor[a, b] = _curvature(matrix, face, a, b) + (level if together else 0.0)
+            factor[a, a] += ridge * max(factor[a, a], level)
         if cholesky(factor):
             return True
         ridge *= 30
@@ -98,11 +108,13 @@ def _balance(group: Indices, moving: Mask, sums: Floats, vector: Floats) -> None
     for g in range(sums.shape[0]):
         sums[g, 0] = sums[g, 1] = 0.0
     for a in range(vector.size):
-        if moving[a]:
+        vector[a] *= moving[a]
+        if moving[a] and sums.size:
             sums[group[a], 0] += vector[a]
             sums[group[a], 1] += 1
     for a in range(vector.size):
-        vector[a] = vector[a] - sums[group[a], 0] / sums[group[a], 1] if moving[a] else 0.0
+        if moving[a] and sums.size:
+            vector[a] -= sums[group[a], 0] / sums[group[a], 1]
 
 
 @helper
@@ -123,11 +135,10 @@ def _walk(face: Face, direction: Floats, coef: Floats) -> tuple[float, int]:
 def _accept_if_better(matrix: Array, face: Face, coef: Floats, change: Floats) -> None:
     gain = 0.0
     for a in range(coef.size):
-        row, channel, pull = matrix[face.row[a]], face.channel[a], 0.0
-        change[a] = coef[a] - face.coef[a]
+        change[a], pull = coef[a] - face.coef[a], 0.0
         for b in range(a):
-            pull += row[np.uint64(face.col[b])] * change[b] if face.channel[b] == channel else 0.0
-        gain += change[a] * (face.slope[a] - pull - row[face.col[a]] * change[a] / 2)
+            pull += _curvature(matrix, face, a, b) * change[b]
+        gain += change[a] * (face.slope[a] - pull - _curvature(matrix, face, a, a) * change[a] / 2)
     for a in range(coef.size if gain > 0 else 0):
         face.coef[a] = coef[a]
 
@@ -137,17 +148,19 @@ def newton_step(matrix: Array, face: Face, groups: int, allowance: float) -> flo
     """Improve face.coef, spending at most the allowance on bounds. Return the extra work done."""
     size = face.row.size
     factor, basis = np.empty((size, size)), np.empty((size + groups, size))
-    if not _factorise(matrix, face, factor):
-        return 3 * newton_work(size, groups, 0)
+    if not _factorise(matrix, face, groups, factor):
+        return 3 * newton_work(size, 0)
     moving, sums = np.empty(size, np.bool_), np.empty((groups, 2))
     coef, target, direction = np.empty(size), np.empty(size), np.empty(size)
     for a in range(size):
         moving[a], coef[a] = True, face.coef[a]
     _balance(face.group, moving, sums, face.slope)
     count, work = 0, 0.0
+    for a in range(size):
+        target[a] = face.slope[a]
     for group in range(groups):
         for a in range(size):
-            basis[count, a], target[a] = face.group[a] == group, face.slope[a]
+            basis[count, a] = face.group[a] == group
         count = _constrain(factor, basis, count, 0)
     solve_triangle(factor, target, 0, False)
     while count < size and work < allowance:

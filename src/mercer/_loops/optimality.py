@@ -95,14 +95,19 @@ def survey(
 @lean
 def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
     """Estimate the rounding error of a float64 gradient, below which a gap means nothing."""
-    size = tallest = target = count = 0.0
+    running = partials = squares = tallest = target = count = 0.0
     for i in range(coef.size):
         target = max(target, abs(linear[i]))
         if coef[i] != 0:
             length = np.sqrt(abs(diagonal[i]))
-            size, tallest, count = size + abs(coef[i]) * length, max(tallest, length), count + 1
-    # Partial sums reach half of size * tallest, and their roundings add up like a random walk.
-    return float(EPSILON * (size * tallest * (1 + np.sqrt(count) / 4) + 2 * target))
+            term, tallest, count = coef[i] * length, max(tallest, length), count + 1
+            running += term
+            partials, squares = partials + running * running, squares + term * term
+    # Each partial sum is rounded once, and those errors add up like a random walk. The sums are
+    # large where the signs come in runs, and otherwise wander like a random walk themselves.
+    return float(
+        EPSILON * (tallest * (np.sqrt(partials) + np.sqrt(count * squares)) / 2 + 2 * target)
+    )
 
 
 @lean

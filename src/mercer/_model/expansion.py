@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Samples, padded, spans, sums_by
+from mercer._arrays import PADDING, Array, Floats, Indices, Samples, padded, spans, sums_by
 from mercer._embedding.base import Embedding
 from mercer._embedding.device import placed
 from mercer._embedding.tiling import product
 from mercer._loops.points import Weights
 from mercer._samples import count, take
-from mercer._threads import Threads
+from mercer._threads import ALONE, Threads, threads_for
 from mercer.kernels import Kernel
 
 CHUNK_BYTES = 2**22  # of the samples and the values that one task holds
@@ -46,27 +46,26 @@ class Expansion:
         weights = Weights(*map(np.array, arrays), functions)  # type: ignore[arg-type, call-arg]
         self.__dict__.update(state, weights=weights)
 
-    def values(self, X: Samples, threads: Threads, finish: Callable[[Floats], Array]) -> Array:
+    def values(self, X: Samples, n_jobs: int | None, finish: Callable[[Floats], Array]) -> Array:
         """Return `finish` of the (functions, rows) values, which puts the rows first."""
 
-        def evaluate(query: Embedding) -> Array:
+        def evaluate(query: Embedding, threads: Threads) -> Array:
             return finish(self._exact(query, np.arange(query.size), threads))
 
-        return self._stream(X, threads, evaluate)
+        return self._stream(X, n_jobs, evaluate)
 
-    def decide(self, X: Samples, threads: Threads, rule: Rule) -> Indices:
+    def decide(self, X: Samples, n_jobs: int | None, rule: Rule) -> Indices:
         """Return the classes that the float64 values give, computing those only where needed."""
 
-        def evaluate(query: Embedding) -> Indices:
-            rows, classes = np.arange(query.size), np.full(query.size, -1)
-            if (rough := self._rough(query, threads)) is not None:
-                classes = rule(*rough)
-                rows = np.flatnonzero(classes < 0)
-            if rows.size:
+        def evaluate(query: Embedding, threads: Threads) -> Indices:
+            if (rough := self._rough(query, threads)) is None:
+                return rule(self._exact(query, np.arange(query.size), threads), None)
+            classes = rule(*rough)
+            if (rows := np.flatnonzero(classes < 0)).size:
                 classes[rows] = rule(self._exact(query, rows, threads), None)
             return classes
 
-        return self._stream(X, threads, evaluate)
+        return self._stream(X, n_jobs, evaluate)
 
     @cached_property
     def _embedding(self) -> Embedding:
@@ -97,17 +96,20 @@ class Expansion:
         return (sizes, errors) if 2 * np.median(errors) < LARGEST_DOUBT else None
 
     def _stream(
-        self, X: Samples, threads: Threads, evaluate: Callable[[Embedding], Array]
+        self, X: Samples, n_jobs: int | None, evaluate: Callable[[Embedding, Threads], Array]
     ) -> Array:
         size, embedding = count(X), self._embedding
+        if size <= PADDING and size * self._row_work < ROUGH_FROM:
+            return evaluate(embedding.like(X), ALONE)
         width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else embedding.width
         held = CHUNK_BYTES // (8 * (width + 2 * self.weights.total))
         worth = CHUNK_WORK / (self._row_work + 1)
-        step = padded(int(max(min(held, max(size / 8, worth)), 1)))
-        if size <= step:
-            return evaluate(embedding.like(X))
-        parts = threads.map(lambda part: evaluate(embedding.like(take(X, part))), spans(size, step))
-        return np.concatenate(parts)
+        parts = spans(size, padded(int(max(min(held, max(size / 8, worth)), 1))))
+        with threads_for(n_jobs) as threads:
+            results = threads.map(
+                lambda part: evaluate(embedding.like(take(X, part)), threads), parts
+            )
+        return np.concatenate(results)
 
     @cached_property
     def _row_work(self) -> float:

@@ -1,6 +1,5 @@
 """What SVCCV and SVRCV share."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -21,6 +20,7 @@ from mercer._estimators.base import Machine
 from mercer._estimators.inputs import checked_samples, checked_weights
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.progress import progress_bar
+from mercer._loops.notice import clock
 from mercer._samples import count
 from mercer._search.grid import Axis, automatic_axis, climb
 from mercer._search.results import Trial, best_of, table_of
@@ -59,7 +59,7 @@ class Search(BaseEstimator):  # type: ignore[misc]
         make_runner: Callable[[Budget, int, Threads], Runner],
         refit: Callable[..., object],
     ) -> None:
-        began, task = time.monotonic(), self._task(X, y, sample_weight, groups)
+        began, task = clock(), self._task(X, y, sample_weight, groups)
         axes, given = self._plan(task)
         with (
             threads_for(self.n_jobs) as threads,
@@ -72,9 +72,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         trials = self._finished_trials(runner, axes)
         best = trials[best_of(trials)]
         model = clone(task.template).set_params(**clone(best.params, safe=False))
-        began = time.monotonic()
+        began = clock()
         refit(model, X, y, sample_weight=sample_weight)
-        self.refit_time_, self.best_estimator_ = time.monotonic() - began, model
+        self.refit_time_, self.best_estimator_ = clock() - began, model
         self.best_index_, self.best_params_, self.best_score_ = (
             best_of(trials),
             best.params,

@@ -1,10 +1,10 @@
 """What a fit may spend, and whom it tells how far it has come."""
 
 import math
-import time
 from dataclasses import dataclass, field
 
 from mercer._arrays import Floats, Indices
+from mercer._loops.notice import clock
 
 
 class Listener:
@@ -45,7 +45,7 @@ class Recorder:
 class Budget:
     tol: float
     max_steps: float = math.inf  # for each problem
-    deadline: float = math.inf  # on the clock of time.monotonic
+    deadline: float = math.inf  # on `clock`
     shrinking: bool = True
     exact: bool = True  # False where the solution is only a means, and need not be certified
     held_out_values: bool = False  # whether variables with no room must get exact scores too
@@ -53,4 +53,4 @@ class Budget:
     recorder: Recorder = field(default_factory=Recorder)
 
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - clock()

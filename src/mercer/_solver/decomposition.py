@@ -71,7 +71,7 @@ def decompose(iterate: Iterate, budget: Budget, report: Floats) -> None:
         if budget.shrinking:
             iterate.shrink()
         block, whole = iterate.select()
-        step = iterate.solve_block(block, watch.block_tol(whole), watch.steps_left)
+        step = iterate.solve_block(block, watch.block_tol(block.size, whole), watch.steps_left)
         watch.record(step, gain=iterate.move(block, step.coef))
     watch.certify(report)
 
@@ -133,9 +133,10 @@ class _Watch:
             self._out_of_precision()
         return self.outcome is not None
 
-    def block_tol(self, whole: bool) -> float:
-        gap = self._standing.gap
-        return max(min(max(AIM * self.goal, gap * INNER ** (1 + whole)), gap / 2), 0.0)
+    def block_tol(self, size: int, whole: bool) -> float:
+        # A small block is cheap beside its round, and at large C the objective gains by the digits.
+        gap, floor = self._standing.gap, AIM * self.goal * (0.1 if size <= 256 else 1)
+        return max(min(max(floor, gap * INNER ** (1 + whole)), gap / 2), 0.0)
 
     def record(self, step: Step, gain: float) -> None:
         self.steps, self._settled = self.steps + step.steps, False

@@ -1,11 +1,10 @@
 """A problem whose rows are all in this process."""
 
-import time
-
 import numpy as np
 
 from mercer._arrays import EPSILON32, Floats, Indices
 from mercer._gram.scores import Scores
+from mercer._loops.notice import clock
 from mercer._solver.decomposition import Standing, block_limit
 from mercer._solver.dual import Dual, Step
 from mercer._solver.selection import select
@@ -16,7 +15,8 @@ class LocalIterate:
         self.dual, self.scores, self._held_out_values = dual, scores, held_out_values
         self.wake, self.abandon_float32 = scores.wake, scores.abandon_float32
         self._previous = np.zeros(scores.samples.size, bool)
-        self._began, self._work = time.monotonic(), 0.0
+        self._greed = 1.0
+        self._began, self._work = clock(), 0.0
 
     @property
     def is_rough(self) -> bool:
@@ -38,14 +38,14 @@ class LocalIterate:
         if scores.view.is_roomy or scores.active.size <= 512:
             return
         keep = survey.urge.max(axis=0) >= 0
-        if np.count_nonzero(keep) <= keep.size // 2:
+        if np.count_nonzero(keep) <= 0.75 * keep.size:
             scores.shrink(keep)
             self._survey = survey._replace(urge=survey.urge[:, keep], free=survey.free[keep])
 
     def select(self) -> tuple[Indices, bool]:
         active, support = self.scores.active, int(np.count_nonzero(self.scores.support))
         limit = block_limit(self.scores.gram.memory)
-        block = select(self._survey, support, limit, self._previous[active])
+        block = select(self._survey, support, limit, self._previous[active], self._greed)
         self._previous[:] = False
         self._previous[active[block]] = True
         return block, block.size == active.size
@@ -57,6 +57,9 @@ class LocalIterate:
         scores, rows = self.scores, self.scores.active[block]
         old, before = scores.coef[:, rows], scores.values[:, rows]
         scores.move(block, coef)
+        entered = (coef != old).any(axis=0)[~self._survey.free[block]]
+        if entered.size:  # go on taking the worst violators for as long as they do move
+            self._greed = 1.0 if entered.mean() > 0.4 else 0.25
         self._work += block.size * scores.active.size * scores.embedding.cost
         quadratic = np.vdot(coef - old, before + scores.values[:, rows]) / 2
         return float(self.dual.linear_gain(rows, old, coef) - quadratic)
@@ -75,7 +78,7 @@ class LocalIterate:
     def closing_time(self) -> float | None:
         if not self._work:
             return None
-        return (time.monotonic() - self._began) / self._work * self.scores.closing_work()
+        return (clock() - self._began) / self._work * self.scores.closing_work()
 
     def certify(self, report: Floats) -> None:
         self.dual.certify(self.scores, report)

@@ -13,8 +13,11 @@ def entrants_for(free: int, support: int, limit: int) -> int:
     return min(max(FEWEST_ENTRANTS, free // 2, support // 4), MOST_ENTRANTS, limit // 2)
 
 
-def select(survey: Survey, support: int, limit: int, previous: Mask) -> Indices:
-    """Return at most `limit` positions in order. `previous` marks those of the last block."""
+def select(survey: Survey, support: int, limit: int, previous: Mask, greed: float = 0.5) -> Indices:
+    """Return at most `limit` positions in order. `previous` marks those of the last block.
+
+    `greed` is the share of the entrants that are chosen as the worst violators.
+    """
     urge, free = survey.urge, survey.free
     count = int(np.count_nonzero(free))
     entrants = entrants_for(count, support, limit)
@@ -30,18 +33,20 @@ def select(survey: Survey, support: int, limit: int, previous: Mask) -> Indices:
         # The free variables stand at the offset: only those beyond it really violate.
         level = way[free & (way > -np.inf)]
         floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
-        chosen[entrants_among(way, (way > floor) & ~chosen, entrants // len(urge) - 1)] = True
+        chosen[entrants_among(way, (way > floor) & ~chosen, entrants // len(urge) - 1, greed)] = (
+            True
+        )
         chosen[way.argmax()] = True
     return np.flatnonzero(chosen)
 
 
-def entrants_among(urge: Floats, eligible: Mask, count: int) -> Indices:
-    """Take the worst half, and spread the rest evenly: the worst are alike, and few of them move."""
+def entrants_among(urge: Floats, eligible: Mask, count: int, greed: float = 0.5) -> Indices:
+    """Take the worst, and spread the rest evenly: in noisy data the worst are alike, and few move."""
     violators = np.flatnonzero(eligible)
     if violators.size <= count:
         return violators
-    values = urge[violators]
-    worst = values > np.partition(values, -(count // 2))[-(count // 2)]
+    values, top = urge[violators], max(int(greed * count), 1)
+    worst = values > np.partition(values, -top)[-top]
     above, rest = violators[worst], violators[~worst]
     spread = np.arange(count - above.size) * rest.size // (count - above.size)
     return np.concatenate([above, rest[spread]])

@@ -22,6 +22,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SHARES = 4  # of the memory. A constant, because the model must not depend on the number of threads.
+ALONE_VARIABLES = 20_000  # of tiny problems: milliseconds, for which no thread is started
 BATCH_VARIABLES = 2**16
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
 
@@ -67,6 +68,12 @@ class Schedule:
             return [np.arange(self._sizes.size)]
         # A solver keeps the rows of its last problem only, so one that is repeated goes alone.
         grouped = self._small & (self._sizes <= FINISHED_EXACTLY) if repeated else self._small
+        if (
+            grouped.all()
+            and self._sizes.max() <= FINISHED_EXACTLY
+            and self._sizes.sum() <= ALONE_VARIABLES
+        ):
+            return [np.arange(self._sizes.size)]
         return _batches(self._sizes, grouped)
 
     def run(

@@ -1,6 +1,5 @@
 """The driver's side of one large problem. It holds the support vectors and the current block."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -12,6 +11,7 @@ from mercer._embedding.device import placed
 from mercer._gram.source import Gram, Workspace
 from mercer._loops import optimality
 from mercer._loops.block import solve_block
+from mercer._loops.notice import clock
 from mercer._loops.optimality import DUALITY_GAP, OFFSET, REPORT_WIDTH, Variables
 from mercer._samples import joined, take
 from mercer._solver.budget import Recorder
@@ -66,7 +66,7 @@ class ShardedIterate:
         self.is_rough, self._workspace = True, Workspace()
         self._clear: tuple[float, float] | None = None
         self._previous, self._free_count = np.zeros(0, np.intp), 0
-        self._began, self._work = time.monotonic(), 0.0
+        self._began, self._work = clock(), 0.0
         self._rebuild()
 
     @property
@@ -147,7 +147,7 @@ class ShardedIterate:
 
     def closing_time(self) -> float | None:
         closing = 2 * self.support.ids.size * (self._awake + self._asleep)
-        return (time.monotonic() - self._began) * closing / self._work if self._work else None
+        return (clock() - self._began) * closing / self._work if self._work else None
 
     def certify(self, report: Floats) -> None:
         """Ask once for every support vector, and again for the others' loss at their offset."""

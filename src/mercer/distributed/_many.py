@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from mercer._arrays import Indices, Samples
+from mercer._loops.notice import clock
 from mercer._search.results import Trial
 from mercer._search.runner import Runner
 from mercer._search.task import Task
@@ -27,7 +28,7 @@ def _packed(budget: Budget) -> Budget:
 
 
 def _unpacked(budget: Budget) -> Budget:
-    deadline = budget.deadline - time.time() + time.monotonic()
+    deadline = budget.deadline - time.time() + clock()
     return replace(budget, deadline=deadline, listener=StopIfCancelled())
 
 

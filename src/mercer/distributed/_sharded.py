@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ from mercer._estimators.base import Machine
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._estimators.svc import SVC
 from mercer._estimators.svr import SVR
+from mercer._loops.notice import clock
 from mercer._loops.optimality import OFFSET, REPORT_WIDTH
 from mercer._model.expansion import Expansion
 from mercer._model.voting import class_pairs
@@ -64,7 +64,7 @@ def fit_sharded(
             f"Rows in a Dask collection can train an SVC or an SVR, but not with {obstacle}. Pass "
             "X.compute() to share that fit among the workers."
         )
-    began = time.monotonic()
+    began = clock()
     with estimator._draft() as machine:
         machine._check_parameters()
         shards = Shards(cluster, clone(machine), X, y, weights)
