@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-torch lint race clean
 
-# A CSV in; a tuned model and its pictures out, in demo/.
+# The digits, with their certificate. Then a CSV in; a tuned model and its pictures out, in demo/.
 demo: $(VENV)/.has-plot
+	$(BIN)/python examples/digits.py
 	mkdir -p demo && echo '*' > demo/.gitignore
 	$(BIN)/python examples/wine_table.py > demo/wine.csv
 	$(BIN)/mercer train demo/wine.csv --target cultivar --tune -o demo/wine.mercer

@@ -135,7 +135,7 @@ def test_nothing_falls_back_in_silence(device, monkeypatch):
     for kernel in (Chi2(), lambda A, B: A @ B.T, RBF() * Linear()):
         with pytest.raises(ValueError, match="does not run on device"):
             SVC(kernel=kernel, device=device).fit(np.abs(X), y)
-    with pytest.raises(RuntimeError, match="'cuda:99' is not available"):
+    with pytest.raises(ValueError, match="'cuda:99' is not available"):
         SVC(device="cuda:99").fit(X, y)
     with pytest.raises(ValueError, match="'device' parameter"):
         SVC(device="gpu").fit(X, y)

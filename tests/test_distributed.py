@@ -10,13 +10,15 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
+import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM
+from mercer._cli import main
 from mercer._solver.budget import Listener
 from mercer.distributed import fit, predict
 
@@ -218,3 +220,17 @@ def test_errors_come_back_with_their_cause(client):
     ]:
         with pytest.raises(error, match=cause):
             fit(estimator, data, labels, client=client)
+
+
+def test_the_command_takes_a_scheduler(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X, columns=list("abcd")).assign(kind=y).to_csv("data.csv", index=False)
+    words = ["train", "data.csv", "-t", "kind", "--no-scale", "--holdout", "0"]
+    with get_task_stream(client) as stream:
+        assert main([*words, "--scheduler", client.scheduler.address]) == 0
+    assert len(stream.data) > 10
+    assert_as_local(
+        mercer.load("data.mercer").estimator_,
+        pd.read_csv("data.csv").to_numpy()[:, :4],
+        y,
+    )

@@ -203,3 +203,13 @@ def test_the_raw_adult_and_housing_files_give_good_models(run, shared_data):
     assert scores["accuracy"] >= 0.85
     result = run("train --json --target median_house_value", shared_data / "housing.csv.gz")
     assert result.json["holdout"]["r2"] >= 0.74
+
+
+def test_a_checkpoint_lets_the_same_command_go_on(run, fruit):
+    line = "train fruit.csv -t kind --checkpoint state"
+    run(line)
+    assert mercer.load("fruit.mercer").estimator_.n_iter_.all()
+    run(line)
+    assert not mercer.load("fruit.mercer").estimator_.n_iter_.any()
+    assert "of other data or parameters" in run(f"{line} -C 3", status=1).err
+    assert "--max-time" in run(f"{line} --tune", status=1).err

@@ -261,7 +261,7 @@ def test_adult_at_a_large_c(shared_data):
     X = encoder.transform(test)
     outputs, values = run(model, X), model.decision_function(X)
     assert outputs["predict"].tolist() == model.predict(X).tolist()
-    assert np.abs(outputs["decision_function"] - values).max() <= 1e-9 * np.abs(values).max()
+    np.testing.assert_allclose(outputs["decision_function"], values, rtol=1e-9, atol=2e-10)
     # Coefficients of 1000 cancel to values near 1, so judge the graph by an exactly rounded sum too.
     blocks = (np.exp(-0.03 * ((model.support_vectors_ - x) ** 2).sum(axis=1)) for x in X[:100])
     exact = [math.fsum(model.dual_coef_[0] * block) + model.intercept_[0] for block in blocks]

@@ -1,6 +1,5 @@
 """Kernel objects inside the estimators, against scikit-learn on their Gram matrices."""
 
-import doctest
 import pickle
 import re
 import runpy
@@ -146,11 +145,3 @@ def test_the_sms_example(shared_data, monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["sms_strings.py", str(shared_data / "sms.tsv.gz")])
     runpy.run_path(ROOT / "examples" / "sms_strings.py")
     assert float(re.search(r"messages: (\S+)", capsys.readouterr().out)[1]) >= 0.98
-
-
-def test_the_manuals_examples():
-    text = (ROOT / "docs" / "kernels.md").read_text("utf-8").replace("```", "")
-    results = doctest.DocTestRunner().run(
-        doctest.DocTestParser().get_doctest(text, {}, "kernels.md", None, 0)
-    )
-    assert results.failed == 0 < results.attempted

@@ -63,6 +63,12 @@ def train(
     holdout: Annotated[
         float, plain("--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.")
     ] = 0.2,
+    checkpoint: Annotated[
+        str | None, plain("--checkpoint", "FILE", "Keep the fit's state here, and go on from it.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, plain("--scheduler", "ADDRESS", "Fit on the Dask cluster at this address.")
+    ] = None,
     seed: Seed = 0,
     json: Json = False,
     machine: MachineOptions,
@@ -73,9 +79,8 @@ def train(
     """Score a model on held-out rows, refit on all, and save it."""
     from mercer._cli.train import Recipe, run
 
-    run(
-        data, target, output, holdout, json, reading, Recipe(machine, kernel, preparing, tune, seed)
-    )
+    recipe = Recipe(machine, kernel, preparing, tune, seed, checkpoint, scheduler)
+    run(data, target, output, holdout, json, reading, recipe)
 
 
 @app.command()

@@ -15,6 +15,7 @@ from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import MachineOptions
 from mercer._cli.terminal import on_terminal
+from mercer._extras import require
 from mercer._tabular.cells import CellReader
 from mercer._tabular.columns import SparseColumns
 from mercer._tabular.learning import PROSE, USED, verdict_on
@@ -63,28 +64,34 @@ class Fitter:
     """With `tune`, the first fit searches, and a second one takes over the values that it found."""
 
     def __init__(
-        self, preparer: Preparer, machine: Any, options: MachineOptions, tune: bool, seed: int
+        self,
+        preparer: Preparer,
+        machine: Any,
+        options: MachineOptions,
+        tune: bool,
+        seed: int,
+        scheduler: str | None,
     ) -> None:
         if tune and type(machine) not in (mercer.SVC, mercer.SVR):
             raise ValueError(
                 "--tune searches for svc and svr only. Leave out --nu and --estimator."
             )
         self._preparer, self._machine, self._options = preparer, machine, options
-        self._tune, self._seed = tune, seed % 2**32
+        self._tune, self._seed, self._scheduler = tune, seed % 2**32, scheduler
         self._search: Any = None
 
-    def fit(self, X: Any, y: Any) -> TableModel:
+    def fit(self, X: Any, y: Any, checkpoint: str | None) -> TableModel:
         model, features, target = self._preparer.prepare(self._machine, X, y)
         machine = model.estimator
         if not self._tune:
-            model.estimator_ = _fitted(machine, features, target)
+            model.estimator_ = self._fitted(machine, features, target, checkpoint=checkpoint)
             return model
         if self._search is None:
-            self._search = _fitted(self._new_search(machine, target), features, target)
+            self._search = self._fitted(self._new_search(machine, target), features, target)
         else:
             best = clone(machine).set_params(**self._search.best_params_)
             self._search = copy.copy(self._search).set_params(kernel=machine.kernel)
-            self._search.best_estimator_ = _fitted(best, features, target)
+            self._search.best_estimator_ = self._fitted(best, features, target)
         model.estimator, model.estimator_ = clone(self._search), self._search
         return model
 
@@ -111,6 +118,11 @@ class Fitter:
             scoring="balanced_accuracy" if options.balanced else None,
         )
 
-
-def _fitted(estimator: Any, X: Samples, y: Any) -> Any:
-    return clone(estimator).set_params(verbose=on_terminal()).fit(X, y).set_params(verbose=False)
+    def _fitted(self, estimator: Any, X: Samples, y: Any, **options: Any) -> Any:
+        estimator = clone(estimator).set_params(verbose=on_terminal())
+        if self._scheduler is None:
+            estimator.fit(X, y, **options)
+        else:
+            with require("distributed", "dask", "--scheduler").Client(self._scheduler) as client:
+                mercer.distributed.fit(estimator, X, y, client=client, **options)
+        return estimator.set_params(verbose=False)

@@ -156,3 +156,6 @@ class MachineOptions:
         float | None, _machine("--cache-size", "MB", "For kernel values. Default 200.")
     ] = None
     n_jobs: Annotated[int | None, _machine("--jobs -j", "N", "Threads. Default: all.")] = None
+    device: Annotated[
+        str | None, _machine("--device", "NAME", "cpu (the default), cuda or cuda:N.")
+    ] = None

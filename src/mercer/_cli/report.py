@@ -106,6 +106,8 @@ def _shortened(kernel: str) -> str:
 
 
 def _certificate(certificate: dict[str, Any]) -> str:
+    if math.isnan(certificate["dual_objective"]):
+        return "unknown, since it was trained elsewhere"
     state = "converged" if certificate["converged"] else "NOT converged"
     text = f"{state}, KKT gap {max(certificate['kkt_gap'], 0):.2g}"
     if not certificate["convex"]:

@@ -35,6 +35,8 @@ class Recipe:
     preparing: Preparing
     tune: bool
     seed: int
+    checkpoint: str | None
+    scheduler: str | None
 
 
 def run(
@@ -51,12 +53,16 @@ def run(
     if output == "-":
         raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
     check_output(output := output or _default_output(path), path)
+    if recipe.checkpoint and recipe.tune:
+        raise ValueError("--checkpoint is for one long fit. Use --max-time to bound --tune.")
+    if recipe.checkpoint and Path(recipe.checkpoint).resolve() == Path(output).resolve():
+        raise ValueError("--checkpoint and -o must name different files.")
     kernel = KernelChoice(recipe.kernel, bool(recipe.preparing.text))
     data, reader = Dataset(path, target, recipe.preparing, reading), cell_reader(reading)
     name, X, y = _problem(data, target, reader, recipe.machine)
     machine = make_machine(name, recipe.machine, recipe.seed)
     preparer = Preparer(data, reader, kernel, not recipe.preparing.no_scale)
-    fitter = Fitter(preparer, machine, recipe.machine, recipe.tune, recipe.seed)
+    fitter = Fitter(preparer, machine, recipe.machine, recipe.tune, recipe.seed, recipe.scheduler)
     X = X if sparse.issparse(X) else typed(X, reader, data.given)
     kept, held = _split(X.shape[0], y if name in CLASSIFIERS else None, holdout, recipe.seed)
     scores = None
@@ -65,11 +71,12 @@ def run(
         _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DataWarning)  # the final fit gives its own
-            trial = fitter.fit(rows_of(X, kept), _some(y, kept))
+            checkpoint = recipe.checkpoint and f"{recipe.checkpoint}.holdout"
+            trial = fitter.fit(rows_of(X, kept), _some(y, kept), checkpoint)
             predicted = trial.predict(rows_of(X, held))
         scores = score(trial, _some(y, held), predicted)
     _announce(f"Fitting on all {X.shape[0]:,} rows")
-    model = fitter.fit(X, y)
+    model = fitter.fit(X, y, recipe.checkpoint)
     _mention_filled(model, X)
     mercer.save(model, output)
     show({"model": output, "rows": X.shape[0], **describe(model), "holdout": scores}, as_json)

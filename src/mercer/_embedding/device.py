@@ -30,9 +30,7 @@ def placed(embedding: Embedding, device: str, kernel: object) -> Embedding:
     torch = require("torch", "torch", f"device={device!r}")
     target = torch.device(device.removeprefix("torch:"))
     if target.type == "cuda" and (target.index or 0) >= (found := torch.cuda.device_count()):
-        raise RuntimeError(
-            f"device={device!r} is not available: PyTorch finds {found} CUDA devices."
-        )
+        raise ValueError(f"device={device!r} is not available: PyTorch finds {found} CUDA devices.")
 
     def move(part: Embedding) -> Embedding:
         if isinstance(part, ConstantEmbedding):

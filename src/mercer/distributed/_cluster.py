@@ -1,9 +1,7 @@
-"""One fit's use of a Dask client: its tasks, its data, and its recovery from a lost worker."""
+"""One fit's use of a Dask client: its tasks and its data."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from mercer._extras import require
 from mercer._solver.budget import Listener
@@ -11,9 +9,6 @@ from mercer._solver.budget import Listener
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
 
-Result = TypeVar("Result")
-
-ATTEMPTS = 8
 WORKER_WAIT = 60  # seconds that a cluster without workers gets to bring one up
 
 
@@ -60,43 +55,21 @@ class Cluster:
         place = {} if near is None else {"workers": [near], "allow_other_workers": True}
         return self.hold([self.client.submit(function, *args, pure=False, **place)])[0]
 
-    def broadcast(self, thing: Any) -> Any:
-        """Send an object to every worker, once."""
-        self.workers()
-        return self.hold(self.client.scatter([thing], broadcast=True, hash=False))[0]
+    def share(self, thing: Any) -> Any:
+        """Return a future of the object, which each worker fetches once.
+
+        It is a task and not scattered data, so that the scheduler can make it again if a worker dies.
+        """
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
+            return self.submit(_Parcel(thing))
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         """Return the results, and let go of the futures."""
-        results = dict(self._completed(futures))
+        results = dict(self.completed(futures))
         return [results[place] for place in range(len(futures))]
 
-    def each(
-        self, function: Callable[..., Result], shared: "Shared", items: Sequence[Any]
-    ) -> Iterator[tuple[int, Result]]:
-        """Yield the place and result of function(shared, item) for each item, as they finish."""
-        waiting = dict(enumerate(items))
-        for _ in self.attempts():
-            places = list(waiting)
-            try:
-                futures = [
-                    self.submit(function, shared.on(self), waiting[place]) for place in places
-                ]
-                for done, result in self._completed(futures):
-                    del waiting[places[done]]
-                    yield places[done], result
-                return
-            except LOST:
-                continue
-
-    def attempts(self) -> Iterator[int]:
-        for attempt in range(ATTEMPTS):
-            time.sleep(0.2 * attempt)
-            yield attempt
-        raise RuntimeError(
-            f"The cluster lost this fit's data or workers {ATTEMPTS} times in a row."
-        )
-
-    def _completed(self, futures: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def completed(self, futures: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+        """Yield each future's place and result as it finishes, and let go of them all."""
         places = {future.key: place for place, future in enumerate(futures)}
         try:
             while pending := [future for future in futures if future.key in places]:
@@ -113,20 +86,14 @@ class Cluster:
             self.release(futures)
 
 
-# What the death of a worker looks like, when it takes scattered data or a connection with it.
-LOST = (CancelledError, distributed.comm.CommClosedError, ConnectionError)
-
-
-class Shared:
-    """An object that the workers get once, and again only if they have all lost it."""
+class _Parcel:
+    """Opaque to Dask, which would otherwise search its contents for tasks."""
 
     def __init__(self, thing: Any) -> None:
-        self.thing, self.future = thing, None
+        self.thing = thing
 
-    def on(self, cluster: Cluster) -> Any:
-        if self.future is None or self.future.status != "finished":
-            self.future = cluster.broadcast(self.thing)
-        return self.future
+    def __call__(self) -> Any:
+        return self.thing
 
 
 class StopIfCancelled(Listener):

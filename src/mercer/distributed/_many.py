@@ -17,7 +17,7 @@ from mercer._threads import Threads, threads_for
 from mercer._training.calibration import Calibrator
 from mercer._training.formulations.base import Formulation, Guess
 from mercer._training.trainer import Part, Trainer
-from mercer.distributed._cluster import Cluster, Shared, StopIfCancelled
+from mercer.distributed._cluster import Cluster, StopIfCancelled
 from mercer.kernels import Kernel
 
 
@@ -96,9 +96,9 @@ class ClusterTrainer(Trainer):
             batches = [batch[i : i + 1] for batch in batches for i in range(batch.size)]
         tasks = min(len(batches), 8 * sum(self._cluster.client.nthreads().values()) or 1)
         parts: list[Part] = []
-        for _, done in self._cluster.each(
-            _solve, Shared(job), [batches[t::tasks] for t in range(tasks)]
-        ):
+        cluster, shared = self._cluster, self._cluster.share(job)
+        futures = [cluster.submit(_solve, shared, batches[task::tasks]) for task in range(tasks)]
+        for _, done in cluster.completed(futures):
             parts += done
             for part in done:
                 self.note(part)
@@ -119,16 +119,21 @@ def _run_line(
 class ClusterRunner(Runner):
     def __init__(self, cluster: Cluster, budget: Budget, memory: int, threads: Threads) -> None:
         super().__init__(budget, memory, threads)
-        self._cluster, self._sent = cluster, dict[int, Shared]()
+        self._cluster, self._sent = cluster, dict[int, Any]()
 
     def run_lines(self, task: Task, lines: list[list[Trial]], protected: Trial | None) -> None:
-        shared = self._sent.setdefault(id(task), Shared((task, _packed(self.budget), self.memory)))
+        cluster, rows = self._cluster, int(task.included.sum())  # a subsample, or all
+        if rows not in self._sent:
+            self._sent[rows] = cluster.share((task, _packed(self.budget), self.memory))
         work = [
             (line, folds, line[0] is protected)
             for line in lines
             for folds in self.fold_groups(task, line[0], side_by_side=True)
         ]
-        for place, copies in self._cluster.each(_run_line, shared, copy.deepcopy(work)):
+        futures = [
+            cluster.submit(_run_line, self._sent[rows], item) for item in copy.deepcopy(work)
+        ]
+        for place, copies in cluster.completed(futures):
             line, folds, _ = work[place]
             for trial, done in zip(line, copies, strict=True):
                 trial.take(done, folds)

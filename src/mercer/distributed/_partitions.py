@@ -10,7 +10,7 @@ import numpy as np
 from mercer._arrays import Samples, spans
 from mercer._estimators.base import Machine
 from mercer._samples import count, take
-from mercer.distributed._cluster import LOST, Cluster, Shared, dask, is_collection
+from mercer.distributed._cluster import Cluster, dask, is_collection
 from mercer.distributed._shard import Order, Reply, Shard
 
 
@@ -58,18 +58,14 @@ class Shards:
         """Return each shard's reply. One that has lost its state, with its worker, is rebuilt."""
         cluster, replies = self._cluster, dict[int, Reply]()
         self._number += 1
-        for attempt in cluster.attempts():
-            message = Shared(replace(rebuilding() if attempt else order, number=self._number))
+        for attempt in range(2):  # a rebuild needs no state, so it cannot be missed
+            sent = cluster.share(replace(rebuilding() if attempt else order, number=self._number))
             places = [place for place in range(len(self._futures)) if place not in replies]
-            try:
-                sent = message.on(cluster)
-                futures = [
-                    cluster.submit(Shard.obey, self._futures[p], sent, near=self._homes[p])
-                    for p in places
-                ]
-                answers = cluster.gather(futures)
-            except LOST:
-                continue
+            futures = [
+                cluster.submit(Shard.obey, self._futures[p], sent, near=self._homes[p])
+                for p in places
+            ]
+            answers = cluster.gather(futures)
             cluster.release([sent])
             replies |= {place: reply for place, reply in zip(places, answers, strict=True) if reply}
             if len(replies) == len(self._futures):
@@ -99,13 +95,14 @@ class Shards:
         return list(cluster.hold(cluster.client.compute(shards)))
 
     def _of_memory(self, machine: Machine, X: Any, y: Any, weights: Any) -> list[Any]:
-        """Every worker gets all the rows, so that any can take over the shard of one that dies."""
+        """Give each of the cluster's threads a shard."""
         cluster, self.rows = self._cluster, count(X)
         X = X.tocsr() if hasattr(X, "tocsr") else X
         weights = (
             np.ones(self.rows) if weights is None else _column(weights, self.rows, "sample_weight")
         )
-        data = cluster.broadcast((X, _column(y, self.rows, "y"), weights))
+        data = cluster.share((X, _column(y, self.rows, "y"), weights))
+        cluster.workers()
         slots = [
             worker for worker, threads in cluster.client.nthreads().items() for _ in range(threads)
         ]
