@@ -36,7 +36,7 @@ def test_a_closed_pipe_ends_it_quietly(run, fruit):
 
 
 def test_ctrl_c_gives_no_traceback(run, fruit, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(mercer.SVC, "fit", interrupt)

@@ -9,7 +9,7 @@ from sklearn import svm
 from sklearn.utils.validation import check_is_fitted
 
 import mercer
-from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._samples import as_numbers, take
 from mercer.io._pairwise import PairwiseModel
 from mercer.kernels import Kernel, Precomputed
@@ -52,7 +52,7 @@ def from_sklearn(model: Any) -> Any:
 def _layout(model: Any, machine: Any) -> PairwiseModel:
     # Neither the value of gamma="scale" nor a callable kernel's samples has a public name.
     settled = copy.copy(machine).set_params(gamma=float(model._gamma))
-    kernel = given_kernel(model.kernel) or named_kernel(settled, None, np.zeros(0))
+    kernel = given_kernel(model.kernel) or kernel_for(settled, width=0, parts=())
     support = model.support_.astype(np.intp)
     if isinstance(kernel, Precomputed):
         points = support
