@@ -5,6 +5,7 @@ import logging
 import os
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -37,6 +38,8 @@ UNEVEN = (300, 0, 1200, 1, 499)  # the first and last partitions hold one class 
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
     with (
+        # By default, a worker killed again 15 s after an earlier kill is closed for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
@@ -173,14 +176,14 @@ def at_round(monkeypatch, number, action):
 
 @pytest.mark.parametrize("form", ["shards", "memory", "pairs"])
 def test_a_worker_killed_in_the_middle(client, monkeypatch, form):
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     data, labels = blobs(5000, 7) if form == "pairs" else (X, y)
     victim = max(client.run(os.getpid).values())  # a process of this test's own cluster
     rounds = at_round(monkeypatch, 4, lambda: os.kill(victim, 9))
     model = fit(SVC(), in_parts(data) if form == "shards" else data, labels, client=client)
     assert len(rounds) > 5
     assert_as_local(model, data, labels)
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid).values()
 
 
