@@ -39,6 +39,7 @@ def _run(arguments: list[str]) -> int:
     from mercer._cli.app import app
 
     command = typer.main.get_command(app)
+    vars(command)["rich_markup_mode"] = None  # loading Rich would double the time of this help
     try:
         # Not command.main(), which would answer Ctrl-C and a closed pipe in its own way.
         with command.make_context("mercer", arguments or ["--help"]) as context:
