@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-torch lint race clean
+.PHONY: demo test test-slow test-torch lint docs race clean
 
 # The digits, with their certificate. Then a CSV in; a tuned model and its pictures out, in demo/.
 demo: $(VENV)/.has-plot
@@ -16,11 +16,14 @@ demo: $(VENV)/.has-plot
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m slow
+
 # TORCH names the build to install; the default from PyPI is large on Linux.
 TORCH ?= torch
 test-torch: $(VENV)/.has-test
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
-	$(BIN)/python -m pytest -m torch tests/test_device.py
+	$(BIN)/python -m pytest -m torch
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
@@ -28,12 +31,15 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build
+
 # make race DATA=folder; benchmarks/README.md says what goes in the folder.
 race: $(VENV)/.has-bench
 	$(BIN)/python benchmarks/race.py --data $(DATA)
 
 clean:
-	rm -rf $(VENV) demo
+	rm -rf $(VENV) demo site
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

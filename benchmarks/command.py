@@ -63,10 +63,8 @@ def million(data):
         began = time.perf_counter()
         words = "predict", "adult.mercer", "rows.csv", "-o", "out.csv"
         peak = mercer(*words, launcher=[sys.executable, "-c", _PEAK])
-        seconds, written = (
-            time.perf_counter() - began,
-            Path("out.csv").read_bytes().count(b"\n") - 1,
-        )
+        seconds = time.perf_counter() - began
+        written = Path("out.csv").read_bytes().count(b"\n") - 1
         print_row(f"{size:,}", int(peak), seconds, f"{written:,}")
 
 

@@ -70,10 +70,8 @@ def values_of_one_check(model, y):
     """The sum over subproblems of rows x support vectors."""
     if not hasattr(model, "classes_"):
         return len(y) * len(model.support_)
-    sizes, (first, second) = (
-        np.unique(y, return_counts=True)[1],
-        np.triu_indices(len(model.classes_), 1),
-    )
+    sizes = np.unique(y, return_counts=True)[1]
+    first, second = np.triu_indices(len(model.classes_), 1)
     return int((sizes[first] + sizes[second]) @ [f.coef.size for f in model.functions_])
 
 

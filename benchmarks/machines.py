@@ -63,10 +63,8 @@ def probabilities(folder):
     for name in ("dna", "satimage", "adult"):
         work = RACE[name](folder)
         settings = work.params | {"probability": True, "random_state": 0}
-        ours, theirs = (
-            mercer.SVC(**settings),
-            svm.SVC(**settings, cache_size=4000).fit(work.X, work.y),
-        )
+        ours = mercer.SVC(**settings)
+        theirs = svm.SVC(**settings, cache_size=4000).fit(work.X, work.y)
         cost = seconds(ours, work) / seconds(mercer.SVC(**work.params), work)
         losses = (
             log_loss(work.y_test, model.predict_proba(work.X_test)) for model in (ours, theirs)

@@ -45,15 +45,15 @@ def best_time(call, repeat=3, patience=5.0):
     return min(times), result
 
 
-def _megabytes(field):
+def megabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 def added_memory(call):
     """Return the peak of resident memory during the call, above its start, and the result."""
     Path("/proc/self/clear_refs").write_text("5")
-    before, result = _megabytes("VmRSS"), call()
-    return _megabytes("VmHWM") - before, result
+    before, result = megabytes("VmRSS"), call()
+    return megabytes("VmHWM") - before, result
 
 
 def in_process(function, *args):

@@ -6,6 +6,7 @@ from itertools import combinations
 from statistics import geometric_mean
 
 import numpy as np
+from matplotlib.figure import Figure
 from measure import (
     added_memory,
     arguments,
@@ -25,6 +26,7 @@ MODULES = {
     "intelex": "sklearnex.svm",
     "intelex32": "sklearnex.svm",
 }
+TITLES = {"sklearn": "scikit-learn", "intelex": "intelex", "intelex32": "intelex, float32"}
 RIVALS = {"the faster float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
 
 
@@ -72,9 +74,28 @@ def measure(library, work, check=True):
     return {"fit": fit, "predict": predict, "memory": memory, "score": score, "gap": gap}
 
 
+def draw(results, path):
+    """Chart how many times sooner than each peer mercer fits."""
+    figure = Figure((8, 4.6), layout="constrained")
+    ax, marks = figure.subplots(), iter([("o", "#0072B2"), ("s", "#D55E00"), ("^", "#009E73")])
+    for library, title in TITLES.items():
+        if all(library in rows for rows in results.values()):
+            leads = [rows[library]["fit"] / rows["mercer"]["fit"] for rows in results.values()]
+            marker, colour = next(marks)
+            ax.scatter(leads, list(results), marker=marker, color=colour, label=title, zorder=2)
+    ax.axvline(1, color="black", linewidth=1)
+    ax.set(xscale="log", xlabel="The peer's fit time over mercer's")
+    ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+    ax.invert_yaxis()
+    ax.grid(color="0.9")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(path, dpi=90)
+
+
 def main():
     parser = arguments(__doc__, RACE)
     parser.add_argument("--libraries", nargs="+", choices=MODULES, default=list(MODULES))
+    parser.add_argument("--chart", help="a picture to write")
     args, results = parser.parse_args(), {}
     describe_machine()
     print_header("Workload", "Library", "Fit, s", "Predict, s", "Added MB", "Score", "True gap")
@@ -86,6 +107,8 @@ def main():
             print_row(name, library, *cells)
     if "mercer" not in args.libraries:
         return
+    if args.chart:
+        draw(results, args.chart)
     print()
     for title, rivals in RIVALS.items():
         for phase in ("fit", "predict") if set(rivals) & set(args.libraries) else ():

@@ -59,7 +59,7 @@ def _sharded_fit(workers, make_parts, params):
             )
             for side in range(2)
         )
-        fit(mercer.SVC(**params), X[::20], y[::20], client=client)  # load the loops
+        fit(mercer.SVC(**params), X[::21], y[::21], client=client)  # load the loops
         with mock.patch.object(_partitions.Shards, "obey", counted):
             run = partial(fit, mercer.SVC(**params, n_jobs=1), X, y, client=client)
             memory, (seconds, model) = added_memory(partial(best_time, run, 1))

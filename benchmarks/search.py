@@ -41,10 +41,8 @@ def grids(folder):
             powers(-5, -1),
         ),
     ]:
-        ours, theirs = (
-            search(Cs=Cs, gammas=gammas, cv=cv),
-            GridSearchCV(peer, {"C": Cs, "gamma": gammas}, cv=cv, n_jobs=2),
-        )
+        ours = search(Cs=Cs, gammas=gammas, cv=cv)
+        theirs = GridSearchCV(peer, {"C": Cs, "gamma": gammas}, cv=cv, n_jobs=2)
         ours.fit(work.X, work.y)  # load or compile
         times = [best_time(partial(model.fit, work.X, work.y))[0] for model in (ours, theirs)]
         winners = (
@@ -56,10 +54,8 @@ def grids(folder):
 
 def one_out(folder):
     work = RACE["dna"](folder)
-    plain, search = (
-        SVC(**work.params),
-        SVCCV(Cs=[work.params["C"]], gammas=[work.params["gamma"]], cv=LeaveOneOut()),
-    )
+    plain = SVC(**work.params)
+    search = SVCCV(Cs=[work.params["C"]], gammas=[work.params["gamma"]], cv=LeaveOneOut())
     fit, whole = (
         best_time(partial(model.fit, work.X, work.y), 7, 30)[0] for model in (plain, search)
     )

@@ -1,6 +1,9 @@
+import logging
 from pathlib import Path
 
+import dask
 import pytest
+from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from mercer._solver import solve
@@ -23,6 +26,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("../shared/data is not there")
     return folder
+
+
+@pytest.fixture(scope="module")
+def client():
+    """Of a Dask cluster of two processes on loopback."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with (
+        # By default, a worker killed again 15 s after an earlier kill is closed for good.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
 
 
 @pytest.fixture(params=["one block", "decomposition"])

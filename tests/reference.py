@@ -168,9 +168,7 @@ def kkt_gap(model, X, y, weights=None):
         above = slopes(gradient, np.maximum(_snapped(coef[0], cost), 0), 0, cost)
         below = slopes(gradient, np.minimum(_snapped(coef[0], cost), 0), -cost, 0)
         return max(np.subtract(*above), np.subtract(*below))
-    if (
-        kind == "NuSVC"
-    ):  # at margin 1 it is a C-SVC, whose C follows from the sum of the coefficients
+    if kind == "NuSVC":  # at margin 1 it is a C-SVC, whose C follows from the coefficients' sum
         gaps = []
         for rows, sign, beta, _, lower, upper in functions(model, y, weights):
             if beta.any():

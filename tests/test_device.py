@@ -68,11 +68,9 @@ def test_the_local_optimum(device, machine, monkeypatch):
 )
 def test_tiles_match_the_host_and_keep_their_bound(device, kernel, form):
     data = form(mostly_zero(150, 300, 0.1 if form is sparse.csr_array else 1)[0] / 5)
-    exact, rows, expected = (
-        placed(kernel._embed(data), device, kernel),
-        np.arange(150),
-        kernel(data),
-    )
+    exact = placed(kernel._embed(data), device, kernel)
+    rows = np.arange(150)
+    expected = kernel(data)
     for embedding in filter(None, [exact, exact.rough]):
         tile = np.empty((150, 192), embedding.dtype)
         embedding.fill(rows, embedding, rows, tile, 0)

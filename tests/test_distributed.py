@@ -1,17 +1,15 @@
 """Fits on a cluster of separate processes on loopback."""
 
 import _thread
-import logging
 import os
 import time
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import get_task_stream
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -27,23 +25,12 @@ from reference import assert_converged, assert_optimal, judge
 from samples import blobs, wave
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.xdist_group("cluster"),
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
 ]
 X, y = blobs(2000, width=4)
 UNEVEN = (300, 0, 1200, 1, 499)  # the first and last partitions hold one class each
-
-
-@pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with (
-        # By default, a worker killed again 15 s after an earlier kill is closed for good.
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
 
 
 @pytest.fixture(autouse=True)
@@ -136,10 +123,8 @@ def test_one_problem_in_memory_is_split_by_rows(client):
 )
 def test_many_problems_give_the_very_same_model(client, machine):
     data, labels = blobs(2400, 4)
-    model, local = (
-        fit(clone(machine), data, labels, client=client),
-        clone(machine).fit(data, labels),
-    )
+    model = fit(clone(machine), data, labels, client=client)
+    local = clone(machine).fit(data, labels)
     np.testing.assert_array_equal(model.dual_coef_, local.dual_coef_)
     np.testing.assert_array_equal(getattr(model, "probA_", 0), getattr(local, "probA_", 0))
 

@@ -21,9 +21,8 @@ class Result(NamedTuple):
 
     @property
     def table(self):
-        return pd.read_csv(
-            io.BytesIO(self.out.encode()), engine="pyarrow"
-        )  # it reads floats exactly
+        # This engine reads floats exactly.
+        return pd.read_csv(io.BytesIO(self.out.encode()), engine="pyarrow")
 
 
 @pytest.fixture

@@ -59,10 +59,8 @@ mercer.SVC(C=3).fit(np.load("X.npy"), np.load("y.npy"), checkpoint="fit")
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
     with pytest.warns(ConvergenceWarning):
         found = SVC(C=3, max_iter=0).fit(data, labels, checkpoint=tmp_path / "fit").certificate_
-    resumed, cold = (
-        SVC(C=3).fit(data, labels, checkpoint=tmp_path / "fit"),
-        SVC(C=3).fit(data, labels),
-    )
+    resumed = SVC(C=3).fit(data, labels, checkpoint=tmp_path / "fit")
+    cold = SVC(C=3).fit(data, labels)
     assert_converged(resumed, data, labels)
     assert found.dual_objective > 0.9 * cold.certificate_.dual_objective
     assert resumed.certificate_.dual_objective == pytest.approx(

@@ -53,12 +53,10 @@ def test_objectives_match_clarabel(either_solver, kind):
     model = kind(nu=0.5, tol=1e-8).fit(X, y, weights)
     K, total, sign, q = gram(model, X, X), 0.5 * weights.sum(), 2.0 * y - 1, np.zeros(50)
     if kind is NuSVR:
-        K, sign, weights, q = (
-            np.tile(K, (2, 2)),
-            np.repeat([1.0, -1], 50),
-            np.tile(weights, 2),
-            np.r_[-y, y],
-        )
+        K = np.tile(K, (2, 2))
+        sign = np.repeat([1.0, -1], 50)
+        weights = np.tile(weights, 2)
+        q = np.r_[-y, y]
     if kind is OneClassSVM:
         _, minimum = solve_qp(K, q, [np.ones(50)], [total], 0 * weights, weights)
     else:

@@ -6,8 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import mercer
 
+pytestmark = pytest.mark.slow
 NORM = """
 import numpy as np
 from mercer._loops.points import squared_norms

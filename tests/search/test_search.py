@@ -44,11 +44,9 @@ def assert_same_search(ours, theirs, atol=1e-12):
 @pytest.mark.parametrize("scoring", [None, "f1_macro"])
 @pytest.mark.parametrize("class_weight", [None, "balanced"])
 def test_matches_a_grid_search_over_libsvm(either_solver, scoring, class_weight):
-    Cs, gammas, fixed = (
-        [10, 0.001, 0.002, 1],
-        [0.1, "scale", 2.0],
-        {"tol": 1e-8, "class_weight": class_weight},
-    )
+    Cs = [10, 0.001, 0.002, 1]
+    gammas = [0.1, "scale", 2.0]
+    fixed = {"tol": 1e-8, "class_weight": class_weight}
     data = X[17:], np.array(list("abc"))[y[17:]]
     ours = SVCCV(Cs=Cs[::3], gammas=gammas, scoring=scoring, **fixed).fit(*data)
     theirs = GridSearchCV(svm.SVC(**fixed), {"C": Cs[::3], "gamma": gammas}, scoring=scoring).fit(
@@ -200,9 +198,8 @@ def test_the_automatic_grid_follows_the_data_and_surrounds_its_best_point(scale)
         step = 2 if name == "gamma" else 4
         tried = set(search.cv_results_[f"param_{name}"].tolist())
         assert best * step in tried
-        assert best / step in tried or (
-            name == "epsilon" and best < scale * target.std() / 256
-        )  # its floor
+        at_floor = name == "epsilon" and best < scale * target.std() / 256
+        assert best / step in tried or at_floor
 
 
 def test_the_grid_is_extended_beyond_its_edge():

@@ -204,13 +204,7 @@ def _as_in_libsvm(name: str, command: Callable[[list[str]], int], summary: str) 
     """These have LIBSVM's flags, so they get their arguments unparsed."""
     raw = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-    @app.command(
-        name,
-        help=summary,
-        context_settings=raw,
-        add_help_option=False,
-        rich_help_panel="As in LIBSVM",
-    )
+    @app.command(name, help=summary, context_settings=raw, add_help_option=False)
     def run(context: typer.Context) -> int:
         return command(context.args)
 

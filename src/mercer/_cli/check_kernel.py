@@ -39,10 +39,8 @@ def run(
     choice = KernelChoice(options, bool(preparing.text))
     data, reader = Dataset(path, target, preparing, reading), cell_reader(reading)
     if is_gram:
-        kernel, report = (
-            None,
-            check_mercer(_matrix(data, reader), max_samples=rows, random_state=seed),
-        )
+        kernel = None
+        report = check_mercer(_matrix(data, reader), max_samples=rows, random_state=seed)
     else:
         X = data.X if sparse.issparse(data.X) else typed(data.X, reader, data.given)
         preparer = Preparer(data, reader, choice, not preparing.no_scale)

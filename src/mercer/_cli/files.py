@@ -137,14 +137,10 @@ def rows_of(X: Any, rows: Any) -> Any:
 def check_output(path: str, *inputs: str | None) -> None:
     """Refuse, before the work, an output that cannot be written or would replace an input."""
     if os.path.isdir(path):
-        raise ValueError(f"{path} is a folder. Give -o the name of a file.")
+        raise ValueError(f"{path} is a folder. Name a file for the output.")
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise ValueError(f"Cannot write {path}: there is no folder {folder}.")
     for other in inputs:
-        if (
-            other
-            and os.path.isfile(other)
-            and os.path.exists(path)
-            and os.path.samefile(other, path)
-        ):
-            raise ValueError(f"Writing {path} would replace an input. Give -o another name.")
+        both_there = other and os.path.isfile(other) and os.path.exists(path)
+        if both_there and os.path.samefile(str(other), path):
+            raise ValueError(f"Writing {path} would replace an input. Name another file.")

@@ -50,10 +50,8 @@ class Command:
         return "\n".join(lines) + "\n"
 
     def parse(self, argv: Sequence[str]) -> Arguments:
-        arguments, words = (
-            Arguments({k: flag.default for k, flag in self.flags.items()}),
-            deque(argv),
-        )
+        arguments = Arguments({k: flag.default for k, flag in self.flags.items()})
+        words = deque(argv)
         while words and _is_flag(words[0]):
             word = words.popleft()
             if "wi" in self.flags and word.startswith("-w"):

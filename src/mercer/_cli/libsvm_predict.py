@@ -10,6 +10,7 @@ from scipy import sparse
 
 from mercer._arrays import Floats, spans, sums_by
 from mercer._atomic import atomic_write
+from mercer._cli.files import check_output
 from mercer._cli.libsvm_flags import Arguments
 from mercer._tabular.messages import DataError, counted, notice
 from mercer.io._libsvm_format import LibsvmModel, read_model
@@ -25,6 +26,8 @@ LAPLACE_LINES = (
     "Prob. model for test data: target value = predicted value + z,\n"
     "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
 )
+# Where standard output is redirected, /dev/stdout is a file that must not be replaced.
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
 _COUPLED = 2**21  # entries of the classes' square matrices held at a time
 
 
@@ -125,12 +128,13 @@ class Tally:
 
 
 def _opened_output(path: str) -> AbstractContextManager[IO[str]]:
-    # Where standard output is redirected, /dev/stdout is a file that must not be replaced.
-    return nullcontext(sys.stdout) if path in ("-", "/dev/stdout") else atomic_write(path, "w")
+    return nullcontext(sys.stdout) if path in _STANDARD_OUTPUT else atomic_write(path, "w")
 
 
 def predict_command(arguments: Arguments) -> None:
     (data, model_path, output), with_chances = arguments.files, bool(arguments["b"])
+    if output not in _STANDARD_OUTPUT:
+        check_output(output, data, model_path)
     model, tally, results = read_model(model_path), Tally(), []
     if with_chances and not model.has_probabilities:
         raise DataError(

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import spans
+from mercer._cli.files import check_output
 from mercer._cli.libsvm_flags import Arguments, UsageError
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer.io._libsvm_ranges import (
@@ -33,6 +34,8 @@ def scale_command(arguments: Arguments) -> None:
         raise UsageError("-y takes the lower limit, and then a greater one.")
     if arguments["s"] and arguments["r"]:
         raise UsageError("-s saves new ranges and -r uses old ones: give only one of them.")
+    if arguments["s"]:
+        check_output(arguments["s"], arguments.files[0])
     rows, name = labelled_rows(arguments.files[0])
     ranges = measured = feature_ranges(rows.features, limits)
     if arguments["r"]:
@@ -74,11 +77,8 @@ def _scaled(rows: Rows, ranges: Ranges, name: str) -> Iterator[Rows]:
         labels, lines = rows.labels[part], rows.lines[part]
         if ranges.target:
             labels = mapped(labels, *ranges.target[1], ranges.target[0])
-        if (
-            lost := np.concatenate(
-                [lines[owners[~np.isfinite(values)]], lines[~np.isfinite(labels)]]
-            )
-        ).size:
+        lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[~np.isfinite(labels)]])
+        if lost.size:
             raise DataError(
                 f"{name}, line {lost.min()}: scaling gives no finite value. Check the ranges."
             )

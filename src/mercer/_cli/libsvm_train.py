@@ -1,6 +1,5 @@
 """`mercer svm-train`: fit an estimator to LIBSVM data, and write it in LIBSVM's order and signs."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._cli.libsvm_flags import Arguments, UsageError
+from mercer._cli.files import check_output
+from mercer._cli.libsvm_flags import Arguments
 from mercer._cli.libsvm_predict import Predictor, Tally
 from mercer._cli.libsvm_report import training_report
 from mercer._cli.terminal import on_terminal
@@ -93,7 +93,7 @@ def train_command(arguments: Arguments) -> None:
     data, *given = arguments.files
     output = given[0] if given else f"{'stdin' if data == '-' else Path(data).name}.model"
     if not arguments["v"]:
-        _check_output(output, data)
+        check_output(output, data)
     rows, name = labelled_rows(data)
     recipe = Recipe(arguments, rows, name)
     if recipe.classifies:
@@ -136,16 +136,6 @@ def _check_flags(flags: Arguments) -> None:
     flags.require("p", flags["s"] != 3 or flags["p"] >= 0, "at least 0")
     flags.require("m", flags["m"] > 0, "above 0")
     flags.require("e", flags["e"] > 0, "above 0")
-
-
-def _check_output(output: str, data: str) -> None:
-    """Fail now, and not after the training."""
-    if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
-        raise UsageError(
-            f"The model cannot go to {output}, which is not a file in an existing folder."
-        )
-    if os.path.isfile(output) and os.path.isfile(data) and os.path.samefile(output, data):
-        raise UsageError(f"The model would replace its own training file, {data}.")
 
 
 def _check_labels(rows: Rows, name: str, weights: dict[int, float]) -> None:

@@ -22,13 +22,9 @@ def machine_of(model: Any) -> Any:
 
 
 def task_of(model: Any) -> str:
-    return (
-        "classification"
-        if is_classifier(model)
-        else "regression"
-        if is_regressor(model)
-        else "one-class"
-    )
+    if is_classifier(model):
+        return "classification"
+    return "regression" if is_regressor(model) else "one-class"
 
 
 def describe(model: Any) -> dict[str, Any]:

@@ -66,10 +66,8 @@ def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Float
         return X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data)
     X = X.toarray() if sparse.issparse(X) else X
     # Room for every entry costs nothing: pages that are never written are never given.
-    starts, features, values = (
-        np.empty(len(X) + 1, np.intp),
-        *(np.empty(X.size + 1, dtype) for dtype in (np.uint32, np.float64)),
-    )
+    starts = np.empty(len(X) + 1, np.intp)
+    features, values = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)
     compress(
         frozen(X), np.zeros(X.shape[1]) if centre is None else centre, starts, features, values
     )

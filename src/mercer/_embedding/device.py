@@ -64,10 +64,8 @@ class DeviceEmbedding(Embedding):
         self._room = 2**26 if on_gpu else 2**20  # numbers in a tile
         self._bias, self._values = self._send(points.bias), self._send(points.values)
         if not points.dense:
-            self._starts, self._features = (
-                self._send(points.starts),
-                self._send(points.features.astype(np.intp)),
-            )
+            self._starts = self._send(points.starts)
+            self._features = self._send(points.features.astype(np.intp))
 
     def like(self, X: Samples) -> "DeviceEmbedding":
         return DeviceEmbedding(self.host.like(X), self.torch, self.device)
@@ -83,10 +81,8 @@ class DeviceEmbedding(Embedding):
         functions, values = self._send(functions[entries]), self._send(values[entries])
         out = self.torch.zeros((total, rows.size), dtype=self.torch.float64, device=self.device)
         for band, part, tile in self._tiles(rows, other, cols, total):
-            own, coef = (
-                slice(*(starts[[part.start, part.stop]] - starts[0])),
-                out.new_zeros((total, len(tile))),
-            )
+            own = slice(*(starts[[part.start, part.stop]] - starts[0]))
+            coef = out.new_zeros((total, len(tile)))
             coef[functions[own], owners[own] - part.start] = values[own]
             out[:, band] += coef @ tile.double()
         return out.cpu().numpy()  # type: ignore[no-any-return]

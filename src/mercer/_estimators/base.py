@@ -102,16 +102,12 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         X = checked_samples(self, kernel, X, fitting=True)
         weights = checked_weights(sample_weight, count(X))
         y = self._checked_targets(y, weights)
-        formulation, kernel = (
-            self._formulation(y, weights, weights > 0),
-            kernel or named_kernel(self, X, weights),
-        )
+        formulation = self._formulation(y, weights, weights > 0)
+        kernel = kernel or named_kernel(self, X, weights)
         with self._running(began, checkpoint, kernel, (X, y, weights)) as (budget, memory, threads):
             trainer = make_trainer(kernel, X, budget, memory, threads, self.device)
-            guess, calibrator = (
-                self._guess(formulation, budget),
-                self._calibrator(formulation, y, weights),
-            )
+            guess = self._guess(formulation, budget)
+            calibrator = self._calibrator(formulation, y, weights)
             fit = trainer.fit(formulation, guess, calibrator)
             self._publish(fit, X, y)
         has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)

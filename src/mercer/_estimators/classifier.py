@@ -166,10 +166,8 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
 def _pairs_layout(weights: Weights, labels: Indices, classes: int) -> Floats:
     """Return scikit-learn's `dual_coef_`, where a point has a row for each class but its own."""
     starts, pairs, values, _ = weights
-    points, (first, second) = (
-        np.repeat(np.arange(labels.size), np.diff(starts)),
-        class_pairs(classes),
-    )
+    points = np.repeat(np.arange(labels.size), np.diff(starts))
+    first, second = class_pairs(classes)
     rows = np.where(labels[points] == first[pairs], second[pairs] - 1, first[pairs])
     coef = np.zeros((classes - 1, labels.size))
     coef[rows, points] = -values if classes == 2 else values

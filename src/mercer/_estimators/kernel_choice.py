@@ -91,9 +91,8 @@ def moments_of(X: Samples, weights: Floats) -> Moments:
             stored = np.diff(X.indptr)
             entry_shares = np.repeat(shares, stored)
             mean = (entry_shares * X.data).sum() / width
-            spread = (entry_shares * (X.data - mean) ** 2).sum() + (
-                shares * (width - stored)
-            ).sum() * mean**2
+            zeros = (shares * (width - stored)).sum()
+            spread = (entry_shares * (X.data - mean) ** 2).sum() + zeros * mean**2
         else:
             mean, spread = (shares * np.einsum("ij->i", X)).sum() / width, 0.0
             for part in spans(len(X), 2**16 // width + 1):

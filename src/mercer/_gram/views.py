@@ -92,11 +92,9 @@ class CachedView(View):
             places = np.arange(self._taken, self._taken + missing.size)
             self._compute(missing, self._rows[self._taken : self._taken + missing.size])
             self._taken += missing.size
-        self._slot[missing], self._owner[places], self._last_use[places] = (
-            places,
-            missing,
-            self._clock,
-        )
+        self._slot[missing] = places
+        self._owner[places] = missing
+        self._last_use[places] = self._clock
         return True
 
     def _compute(self, missing: Indices, out: Array) -> Array:

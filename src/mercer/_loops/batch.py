@@ -55,10 +55,8 @@ class KeptRows(NamedTuple):
     @classmethod
     def empty(cls, source: RowSource, widest: int, scratch: Floats) -> "KeptRows":
         points = source.points
-        height, lines = (
-            points.width + (not points.dense),
-            np.arange(1, points.width + 1, dtype=np.uint32),
-        )
+        height = points.width + (not points.dense)
+        lines = np.arange(1, points.width + 1, dtype=np.uint32)
         floats = aligned_empty((height + VECTORS + 2, widest), np.float64)
         panels = Panel(floats[:height].ravel(), floats[height], lines, np.zeros(height))
         samples, slots = np.full((2, widest), -1)
@@ -165,10 +163,8 @@ def solve_batch(
     for tried, problem in enumerate(chosen):
         if work > WORK_PER_CALL:
             return tried
-        span, report = (
-            slice(batch.bounds[problem], batch.bounds[problem + 1]),
-            batch.reports[problem],
-        )
+        span = slice(batch.bounds[problem], batch.bounds[problem + 1])
+        report = batch.reports[problem]
         coef, linear, samples = everyone[span], batch.linear[span], batch.samples[span]
         size, made = coef.size, kept.counts[2]
         width = max(-(-size // PADDING), 1) * PADDING
@@ -189,10 +185,8 @@ def solve_batch(
         if _solve(source, rows, block, aim, allowed, False) and finish and size <= FINISHED_EXACTLY:
             for i in range(size):
                 vectors[VECTORS, i] = coef[i]
-            tally[NEXT_CHECK], aim = (
-                tally[TAKEN],
-                min(aim, 100 * rounding(coef, linear, block.diagonal)),
-            )
+            tally[NEXT_CHECK] = tally[TAKEN]
+            aim = min(aim, 100 * rounding(coef, linear, block.diagonal))
             if not _solve(
                 source, rows, block, aim, min(allowed, tally[TAKEN] + 200 + 2 * size), True
             ):

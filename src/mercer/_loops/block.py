@@ -58,9 +58,8 @@ def work_done(block: Block) -> float:
 @helper
 def _step_work(block: Block) -> float:
     row = block.gradient.size * block.gradient.itemsize  # bytes
-    return 60 + row / (
-        20 if row * block.slots.size < 2**23 else 8
-    )  # a large block leaves the cache
+    rate = 20 if row * block.slots.size < 2**23 else 8  # a large block leaves the cache
+    return 60 + row / rate
 
 
 @allocating
@@ -74,10 +73,8 @@ def _newton(block: Block, size: int, allowance: float) -> float:
             face.floor[a] = next_stop(variables, i, False)
             face.ceiling[a] = next_stop(variables, i, True)
             a += 1
-    work, change = (
-        newton_step(matrix, face, block.up.shape[0], allowance),
-        np.zeros(matrix.shape[1]),
-    )
+    work = newton_step(matrix, face, block.up.shape[0], allowance)
+    change = np.zeros(matrix.shape[1])
     for a, i in enumerate(face.col):
         for at in range(0, change.size, lane_count(matrix)):
             row = load(matrix, face.row[a] * change.size + at)
@@ -131,10 +128,8 @@ def _solve_block(
         most, least = extremes(variables, gradient, slots, group)
         for i in range(gradient.size):
             if variables.group[i] == group:
-                block.gradient[i], block.diagonal[i] = (
-                    gradient[i] - (most + least) / 2,
-                    matrix[i, i],
-                )
+                block.gradient[i] = gradient[i] - (most + least) / 2
+                block.diagonal[i] = matrix[i, i]
     reset(block)
     return advance(block, *limits, False) != PAUSED
 

@@ -50,10 +50,8 @@ def _curvature(matrix: Array, face: Face, a: int, b: int) -> float:
     value, up, down = matrix[face.row[a], np.uint64(face.col[b])], face.raised[a], face.lowered[a]
     if down < 0:
         return float(np.float64(value))
-    alike, opposed = (
-        (up == face.raised[b]) + (down == face.lowered[b]),
-        (up == face.lowered[b]) + (down == face.raised[b]),
-    )
+    alike = (up == face.raised[b]) + (down == face.lowered[b])
+    opposed = (up == face.lowered[b]) + (down == face.raised[b])
     return float(np.float64(value) * (alike - opposed))
 
 

@@ -70,10 +70,8 @@ def fit_sigmoids(
         for row in range(size + 2):
             real, sign = row < size, signs[first + row] if row < size else 2.0 * (row - size) - 1
             data[row, 0] = values[first + row] if real else sign
-            data[row, 1], data[row, 2] = (
-                high if sign > 0 else low,
-                weights[first + row] if real else 0.5,
-            )
+            data[row, 1] = high if sign > 0 else low
+            data[row, 2] = weights[first + row] if real else 0.5
             mean += data[row, 1] * data[row, 2] / (positives + negatives + 1)
         flat = np.log(mean / (1 - mean))
         slope, shift = _minimise(data, flat, moments)

@@ -75,11 +75,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
         began = clock()
         refit(model, X, y, sample_weight=sample_weight)
         self.refit_time_, self.best_estimator_ = clock() - began, model
-        self.best_index_, self.best_params_, self.best_score_ = (
-            best_of(trials),
-            best.params,
-            best.mean,
-        )
+        self.best_index_ = best_of(trials)
+        self.best_params_ = best.params
+        self.best_score_ = best.mean
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
 
     def predict(self, X: Samples) -> Array:
@@ -160,10 +158,8 @@ class Search(BaseEstimator):  # type: ignore[misc]
     def _kernel_values(self) -> dict[str, Sequence[Any]]:
         if not isinstance(grid := self.kernel_grid or {}, Mapping):
             raise refuse(self, "kernel_grid", "a dict from parameter names to lists", grid)
-        prefix, known = (
-            "",
-            {"poly": ["degree", "coef0"], "sigmoid": ["coef0"]}.get(str(self.kernel), []),
-        )
+        prefix = ""
+        known = {"poly": ["degree", "coef0"], "sigmoid": ["coef0"]}.get(str(self.kernel), [])
         if isinstance(self.kernel, Kernel):
             prefix, known = "kernel__", [f"kernel__{name}" for name in self.kernel.get_params()]
         named = {

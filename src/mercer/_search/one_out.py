@@ -96,10 +96,8 @@ class OneOutPath:
 
     def _in_doubt(self, machine: Machine, formulation: Formulation, whole: Solved) -> Mask:
         """Mark the rows whose own prediction might change without them."""
-        sizes, bounds = (
-            np.abs(whole.coef).max(axis=0),
-            machine._C * formulation.weights[whole.samples],
-        )
+        sizes = np.abs(whole.coef).max(axis=0)
+        bounds = machine._C * formulation.weights[whole.samples]
         if len(whole.coef) == 1 and not np.any((sizes > 0) & (sizes < bounds)):
             return np.ones(sizes.size, bool)  # any row may be what holds the offset in place
         votes = getattr(machine, "_in_pairs", False) and not machine.break_ties
@@ -107,10 +105,8 @@ class OneOutPath:
             return np.asarray(sizes > 0)
         # Only the sign counts. A row's margin can only fall without it, so a wrong one stays wrong;
         # and by Joachims (2000) a right one stays right if 2 a R^2 + slack < 1, R^2 >= K_ii - K_ij.
-        margins, diagonal = (
-            np.sign(whole.coef[0]) * whole.values[0],
-            self.trainer.embedding.diagonal,
-        )
+        margins = np.sign(whole.coef[0]) * whole.values[0]
+        diagonal = self.trainer.embedding.diagonal
         reach = diagonal.max() * (1 if isinstance(self.trainer.kernel, RBF) else 2)
         safety = 10 * self.trainer.budget.tol
         return np.asarray(

@@ -33,9 +33,8 @@ def select(survey: Survey, support: int, limit: int, previous: Mask, greed: floa
         # The free variables stand at the offset: only those beyond it really violate.
         level = way[free & (way > -np.inf)]
         floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
-        chosen[entrants_among(way, (way > floor) & ~chosen, entrants // len(urge) - 1, greed)] = (
-            True
-        )
+        eligible = (way > floor) & ~chosen
+        chosen[entrants_among(way, eligible, entrants // len(urge) - 1, greed)] = True
         chosen[way.argmax()] = True
     return np.flatnonzero(chosen)
 

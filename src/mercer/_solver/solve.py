@@ -18,9 +18,7 @@ from mercer._solver.local import LocalIterate
 from mercer._solver.problem import Outcome, Problems, Solutions
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
-PANEL_BYTES = (
-    2**22
-)  # a row made alone reads every point, so they must stay in the processor's cache
+PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
 STEPS_WHEN_LATE = 100  # what a problem gets after the deadline, so that its function is of some use
 
 
@@ -89,10 +87,8 @@ class Solver:
             solutions.scores[0],
             solutions.reports,
         )
-        kept, budget = (
-            self._kept_rows(source, int(np.diff(problems.bounds)[chosen].max())),
-            self.budget,
-        )
+        kept = self._kept_rows(source, int(np.diff(problems.bounds)[chosen].max()))
+        budget = self.budget
         while chosen.size:
             self.gram.threads.check()
             late = budget.seconds_left() < 0

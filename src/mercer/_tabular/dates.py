@@ -15,11 +15,9 @@ _MONTH_OF = {
     for spelling in (name, name[:3])
 } | {"sept": 9}
 
-_YEAR, _DAY, _NAME = (
-    r"(?P<y>\d{4}|\d\d)",
-    r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?",
-    r"(?P<m>[a-z]{3,9})\.?",
-)
+_YEAR = r"(?P<y>\d{4}|\d\d)"
+_DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?"
+_NAME = r"(?P<m>[a-z]{3,9})\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
     r"(?:(?:t|,? +| at )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(?P<half>[ap]m)?"

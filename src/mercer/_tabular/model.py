@@ -55,12 +55,19 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes
     ----------
-    estimator_ : the fitted estimator, whose input `preprocess` gives
-    columns_ : tuple with a frozen record of each column in use, in the order of their features
-    ignored_ : dict from the name of each other column to the reason
-    target_ : the target's name, mean and scale
-    feature_names_in_, n_features_in_ : all the columns given to `fit`
+    estimator_ : estimator
+        The fitted one, whose input `preprocess` gives.
+    columns_ : tuple
+        A frozen record of each column in use, in the order of their features.
+    ignored_ : dict
+        From the name of each other column to the reason.
+    target_ : record
+        The target's `name`, `mean` and `scale`.
+    feature_names_in_ : array
+        All the columns given to `fit`.
 
+    Examples
+    --------
     >>> import pandas as pd
     >>> from mercer import SVC
     >>> table = pd.DataFrame({"size": ["1", "2", "?", "9"], "colour": ["red", "red", "blue", "blue"]})
@@ -117,11 +124,13 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
+        """Return the estimator's decision values."""
         features = self.preprocess(X)
         return self.estimator_.decision_function(features)
 
     @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
+        """Return each class's probability."""
         features = self.preprocess(X)
         return self.estimator_.predict_proba(features)
 
@@ -135,10 +144,12 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> Array:
+        """A classifier's labels."""
         return self.estimator_.classes_  # type: ignore[no-any-return]
 
     @property
     def certificate_(self) -> Certificate:
+        """The machine's certificate, on the scaled features and target."""
         machine: Any = getattr(self.estimator_, "best_estimator_", self.estimator_)
         return machine.certificate_  # type: ignore[no-any-return]
 

@@ -129,10 +129,8 @@ class Trainer:
             reports, terms = _joined(formulation, parts)
             stacked.append(terms._replace(functions=terms.functions + sum(map(len, offsets))))
             offsets.append(formulation.offsets(reports))
-        rows, size = fits[0][0].rows, self.embedding.size
-        return *by_point(concatenated(stacked), rows, size, sum(map(len, offsets))), np.concatenate(
-            offsets
-        )
+        rows, size, joined = fits[0][0].rows, self.embedding.size, np.concatenate(offsets)
+        return *by_point(concatenated(stacked), rows, size, joined.size), joined
 
 
 def squared_norms(terms: Terms, functions: int, convex: bool) -> Floats:

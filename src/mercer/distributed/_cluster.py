@@ -74,13 +74,11 @@ class Cluster:
         try:
             while pending := [future for future in futures if future.key in places]:
                 try:
-                    done = distributed.wait(pending, 1, "FIRST_COMPLETED").done
+                    done = list(distributed.wait(pending, 1, "FIRST_COMPLETED").done)
                 except TimeoutError:
                     self.workers()  # raises rather than wait for ever on an empty cluster
                     continue
-                for future, result in zip(
-                    done := list(done), self.client.gather(done), strict=True
-                ):
+                for future, result in zip(done, self.client.gather(done), strict=True):
                     yield places.pop(future.key), result
         finally:
             self.release(futures)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from mercer._loops import optimality
 from mercer._loops.block import solve_block
 from mercer._loops.notice import clock
 from mercer._loops.optimality import DUALITY_GAP, OFFSET, REPORT_WIDTH, Variables
-from mercer._samples import joined, take
+from mercer._samples import take
 from mercer._solver.budget import Recorder
 from mercer._solver.decomposition import Standing, block_limit
 from mercer._solver.dual import Step, Survey
@@ -21,19 +20,12 @@ from mercer._solver.selection import entrants_for, select
 from mercer._threads import Threads
 from mercer._training.formulations.base import Terms
 from mercer.distributed._partitions import Shards
+from mercer.distributed._points import PointStore, stacked_points
 from mercer.distributed._shard import Candidates, Order, Problem
 
 
 def stacked(parts: Sequence[Candidates]) -> Candidates:
     return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def stacked_points(parts: Sequence[Samples]) -> Samples:
-    return (
-        np.concatenate(parts)
-        if all(isinstance(p, np.ndarray) for p in parts)
-        else reduce(joined, parts)
-    )
 
 
 def chosen(candidates: Candidates, places: Indices) -> Candidates:
@@ -55,14 +47,13 @@ class ShardedIterate:
         threads: Threads,
     ) -> None:
         self._shards, self._problem, self._offset = shards, problem, offset
-        self._function, self._recorder, self._memory, self._threads = (
-            function,
-            recorder,
-            memory,
-            threads,
-        )
-        self.support, self.points = start  # sorted by id
-        self._diagonal = problem.kernel.diag(self.points) if self.support.ids.size else np.zeros(0)
+        self._function = function
+        self._recorder = recorder
+        self._memory = memory
+        self._threads = threads
+        self.support, points = start  # sorted by id
+        self._store = PointStore(self.support.ids, points)
+        self._diagonal = problem.kernel.diag(points) if self.support.ids.size else np.zeros(0)
         self.is_rough, self._workspace = True, Workspace()
         self._clear: tuple[float, float] | None = None
         self._previous, self._free_count = np.zeros(0, np.intp), 0
@@ -72,6 +63,10 @@ class ShardedIterate:
     @property
     def is_awake(self) -> bool:
         return not self._asleep
+
+    @property
+    def points(self) -> Samples:
+        return self._store.get(self.support.ids)
 
     def survey(self) -> Standing:
         candidates, size = self._candidates, self._candidates.ids.size
@@ -100,13 +95,10 @@ class ShardedIterate:
 
     def solve_block(self, block: Indices, tol: float, max_steps: float) -> Step:
         members, kernel = chosen(self._candidates, block), self._problem.kernel
-        known, new = np.flatnonzero(members.coef), np.flatnonzero(members.coef == 0)
+        new = members.coef == 0
         fresh = np.cumsum(self._candidates.coef == 0)[block[new]] - 1
-        parts = (
-            take(self.points, np.searchsorted(self.support.ids, members.ids[known])),
-            take(self._fresh, fresh),
-        )
-        self._block_points = take(stacked_points(parts), np.argsort(np.concatenate([known, new])))
+        self._store.add(members.ids[new], take(self._fresh, fresh))
+        self._block_points = self._store.get(members.ids)
         exact = placed(kernel._embed(self._block_points), self._problem.device, kernel)
         embedding = (self.is_rough and exact.rough) or exact
         self._block_diagonal, gram = exact.diagonal, Gram(exact, self._threads, self._memory)
@@ -190,14 +182,12 @@ class ShardedIterate:
 
     def _take_in(self, block: Candidates) -> None:
         """Replace the block's entries among the support vectors."""
-        stay, enter = (
-            np.flatnonzero(~np.isin(self.support.ids, block.ids)),
-            np.flatnonzero(block.coef),
-        )
+        stay = np.flatnonzero(~np.isin(self.support.ids, block.ids))
+        enter = np.flatnonzero(block.coef)
         support = stacked([chosen(self.support, stay), chosen(block, enter)])
-        points = stacked_points([take(self.points, stay), take(self._block_points, enter)])
         order = np.argsort(support.ids)
-        self.support, self.points = chosen(support, order), take(points, order)
+        self.support = chosen(support, order)
+        self._store.tidy(self.support.ids)
         self._diagonal = np.concatenate([self._diagonal[stay], self._block_diagonal[enter]])[order]
         self._recorder.watch(
             self.support.ids, np.full((1, order.size), self._function), self.support.coef[None]

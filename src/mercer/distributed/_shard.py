@@ -96,9 +96,8 @@ class Shard:
         return vars(self) | {"state": None}  # a copy rebuilds its own
 
     def __sizeof__(self) -> int:
-        return int(dask.sizeof.sizeof(self.X)) + 8 * sys.getsizeof(
-            self.weights
-        )  # so Dask leaves it be
+        """Tell Dask how costly it is to move, so that it stays on its worker."""
+        return int(dask.sizeof.sizeof(self.X)) + 8 * sys.getsizeof(self.weights)
 
     def summary(self, with_digest: bool) -> Summary:
         machine, weights = self.machine, self.weights
@@ -148,10 +147,8 @@ class _State:
             self.linear, self.lower, self.upper = shard.y[self.rows], -costs, costs
         else:
             self.linear = problem.signs[labels][self.rows]
-            self.lower, self.upper = (
-                np.minimum(self.linear * costs, 0),
-                np.maximum(self.linear * costs, 0),
-            )
+            self.lower = np.minimum(self.linear * costs, 0)
+            self.upper = np.maximum(self.linear * costs, 0)
         self.coef, self.gradient = np.zeros(self.rows.size), self.linear.copy()
         self.active = np.arange(self.rows.size)
 

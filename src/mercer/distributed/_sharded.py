@@ -25,8 +25,9 @@ from mercer._training.formulations.base import Terms, one_group
 from mercer._training.formulations.classification import NEVER
 from mercer._training.trainer import Fit, by_point, concatenated, squared_norms
 from mercer.distributed._cluster import Cluster
-from mercer.distributed._iterate import ShardedIterate, chosen, stacked, stacked_points
+from mercer.distributed._iterate import ShardedIterate, chosen, stacked
 from mercer.distributed._partitions import Shards
+from mercer.distributed._points import stacked_points
 from mercer.distributed._shard import Candidates, Problem, Summary
 from mercer.kernels import Kernel, Precomputed
 

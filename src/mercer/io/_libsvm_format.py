@@ -176,10 +176,8 @@ def read_model(source: Source) -> LibsvmModel:
         lines, name = opened.lines(), opened.name
         header = _Header(lines, name)
         svm_type, kernel = header.choice("svm_type", TYPES), header.kernel()
-        classes, size = (
-            header.integers("nr_class", 1, 1).item(),
-            header.integers("total_sv", 1).item(),
-        )
+        classes = header.integers("nr_class", 1, 1).item()
+        size = header.integers("total_sv", 1).item()
         if classes != 2 and not svm_type.endswith("svc"):
             raise DataError(f"{header.fields['nr_class'][0]}: {svm_type} needs nr_class 2.")
         rho = header.numbers("rho", classes * (classes - 1) // 2)

@@ -81,10 +81,8 @@ class _Case:
         self.gram = kernel(X)
         self.tolerance = rtol * np.abs(self.gram).max()
         # Two sets that share no sample, one of them in reverse.
-        self.rows, self.cols = (
-            np.arange(0, len(self.gram), 2),
-            np.arange(1, len(self.gram), 2)[::-1].copy(),
-        )
+        self.rows = np.arange(0, len(self.gram), 2)
+        self.cols = np.arange(1, len(self.gram), 2)[::-1].copy()
 
     def compare(self, what: str, values: Floats, expected: Floats) -> None:
         _require(

@@ -44,10 +44,8 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
     scales = [_Scale(name, points[name]) for name in names]
     places = np.column_stack([scale.places(points) for scale in scales])
     peak = [scale.places(best) for scale in scales]
-    scores, partial = (
-        points["@score"].to_numpy(),
-        (points["@rows"] < trials["@rows"].max()).to_numpy(),
-    )
+    scores = points["@score"].to_numpy()
+    partial = (points["@rows"] < trials["@rows"].max()).to_numpy()
     failed = ~np.isfinite(scores)
     if failed.all():
         raise ValueError("Every point of this search failed, so it has no score to draw.")

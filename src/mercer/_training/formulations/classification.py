@@ -91,17 +91,14 @@ class NuMargin(TwoSided):
         sides = sums_by(2 * owners + group, np.abs(reach), 2 * numbers.size).reshape(-1, 2)
         # The minimum matters only in a fold, where nu may fall just short of feasible.
         half = np.minimum(self.nu * sides.sum(axis=1) / 2, sides.min(axis=1))
-        lower, upper, totals = (
-            np.minimum(reach, 0),
-            np.maximum(reach, 0),
-            np.outer(half, [1.0, -1.0]),
-        )
+        lower = np.minimum(reach, 0)
+        upper = np.maximum(reach, 0)
+        totals = np.outer(half, [1.0, -1.0])
         problems = Problems(bounds, samples, np.zeros(samples.size), lower, upper, group, totals)
         functions = functions_of(problems, numbers)
         start = guess(samples, functions)
-        fullest = np.zeros(
-            numbers.size
-        )  # undoes the scaling to margin 1, by the bounds or by the sum
+        # Undo the scaling to margin 1, by the bounds or by the sum.
+        fullest = np.zeros(numbers.size)
         np.maximum.at(fullest, owners, np.abs(start[0]) / np.where(reach, np.abs(reach), np.inf))
         by_sum = sums_by(owners, np.abs(start[0]), numbers.size) / np.where(half, 2 * half, np.inf)
         scales = np.where(by_sum > 1.1 * fullest, by_sum, np.where(fullest, fullest, 1))

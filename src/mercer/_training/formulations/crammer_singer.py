@@ -38,10 +38,8 @@ class CrammerSinger(Formulation):
             np.arange(self.classes)[:, None], (self.classes, self.rows.size)
         )
         live = self._live()  # a class without weight takes no part, as if its rows were not there
-        labels, costs = (
-            (np.cumsum(live) - 1)[self.labels[self.rows]],
-            self.C * self.weights[self.rows],
-        )
+        labels = (np.cumsum(live) - 1)[self.labels[self.rows]]
+        costs = self.C * self.weights[self.rows]
         labels = np.maximum(labels, 0)
         rows = Rows(feasible_rows(guess(self.rows, functions)[live], labels, costs), labels, costs)
         coef, values = np.zeros(functions.shape), np.full(functions.shape, NEVER)

@@ -39,7 +39,6 @@ class OneClass(Formulation):
         lengths = np.sqrt(np.abs(solver.gram.exact.diagonal[self.rows]))
         threshold -= ROUNDING * (abs(threshold) + coef @ lengths * (coef @ lengths / total))
         report[OFFSET], report[GAP] = -threshold, report[GAP] / unit
-        report[DUALITY_GAP] = upper @ np.maximum(threshold - scores, 0) + coef @ (
-            scores - threshold
-        )
+        shortfall = threshold - scores
+        report[DUALITY_GAP] = upper @ np.maximum(shortfall, 0) - coef @ shortfall
         return solved(problems, functions, solutions)

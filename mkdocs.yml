@@ -1,0 +1,49 @@
+site_name: mercer
+site_description: Exact, fast kernel support vector machines, with a certificate of optimality
+strict: true
+use_directory_urls: false # so that the site can be read from a folder
+theme:
+  name: readthedocs
+  highlightjs: false # it would be fetched from elsewhere
+markdown_extensions:
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Start here: index.md
+  - Train a model:
+      - estimators.md
+      - tuning.md
+      - kernels.md
+      - pictures.md
+  - Work from files:
+      - command.md
+      - tables.md
+  - Switch to mercer:
+      - migrating.md
+      - libsvm.md
+  - Store and deploy:
+      - model-files.md
+      - onnx.md
+  - Go faster and larger:
+      - performance.md
+      - scaling.md
+  - Look things up:
+      - api.md
+      - architecture.md

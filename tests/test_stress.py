@@ -1,0 +1,125 @@
+"""Real signals and real limits, each on a process of the test's own."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+
+import numpy as np
+import pytest
+
+import mercer
+
+from samples import blobs
+
+pytestmark = pytest.mark.slow
+
+START = """
+import os, resource, signal, sys, threading, numpy as np, mercer
+rng = np.random.default_rng(0)
+X, y = rng.normal(size=(3000, 30)), rng.integers(3, size=3000)
+"""
+
+
+def child(code, folder):
+    return subprocess.Popen(
+        [sys.executable, "-uc", START + code], cwd=folder, stdout=subprocess.PIPE, text=True
+    )
+
+
+def output_of(code, folder):
+    with child(code, folder) as process:
+        output = process.stdout.read()
+    assert process.returncode == 0
+    return output
+
+
+def test_many_fits_leave_no_thread_file_or_array_behind():
+    X, y = blobs(700, 3)
+    machines = [mercer.SVC(probability=True), mercer.SVR(), mercer.NuSVC(), mercer.OneClassSVM()]
+    for machine in machines:
+        machine.fit(X, y).predict(X)
+    threads, files, inputs = set(threading.enumerate()), len(os.listdir("/dev/fd")), []
+    for machine in machines * 50:
+        inputs.append(weakref.ref(data := X.copy()))
+        machine.fit(data, y).predict(data)
+    del data
+    gc.collect()
+    assert not [array for array in inputs if array() is not None]
+    assert set(threading.enumerate()) <= threads
+    assert len(os.listdir("/dev/fd")) <= files
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        "SVC(C=100)",
+        "SVR(C=100)",
+        "SVC(multi_class='crammer_singer')",
+        "SVCCV(Cs=[1], gammas=[0.1])",
+    ],
+)
+def test_ctrl_c_during_a_fit_leaves_the_earlier_model(machine, tmp_path):
+    code = f"""
+model = mercer.{machine}.fit(X, y)
+before = model.predict(X)
+threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    model.fit(rng.normal(size=(300_000, 30)), rng.integers(3, size=300_000))
+except KeyboardInterrupt:
+    print((model.predict(X) == before).all())
+"""
+    assert output_of(code, tmp_path) == "True\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_during_a_save_leaves_a_whole_file(number, tmp_path):
+    code = f"""
+model = mercer.SVC().fit(X, y)
+mercer.save(model, "model")
+os.fsync = lambda _: os.kill(os.getpid(), {int(number)})
+mercer.save(model.fit(X[:50], y[:50]), "model")
+"""
+    with child(code, tmp_path) as process:
+        process.wait()
+    assert process.returncode == -number
+    assert mercer.load(tmp_path / "model").shape_fit_ == (3000, 30)
+    assert number == signal.SIGKILL or os.listdir(tmp_path) == ["model"]
+
+
+def test_a_disk_that_fills_up(tmp_path):
+    code = """
+small, large = mercer.SVC().fit(X[:20], y[:20]), mercer.SVC().fit(X, y)
+mercer.save(small, "model")
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+for write in (lambda: mercer.save(large, "model"), lambda: small.fit(X, y, checkpoint="state")):
+    try:
+        write()
+    except OSError as error:
+        print(error.filename, small.shape_fit_)
+"""
+    assert output_of(code, tmp_path) == "model (20, 30)\nstate (20, 30)\n"
+    assert mercer.load(tmp_path / "model").shape_fit_ == (20, 30)
+    assert os.listdir(tmp_path) == ["model"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_memory_cap_gives_an_error_or_the_model(tmp_path):
+    code = """
+X, y = rng.normal(size=(9000, 300)), rng.integers(2, size=9000)
+expected = mercer.SVC(max_iter=10**6).fit(X, y).certificate_.dual_objective
+for megabytes in (1, 10, 30, 100, 300, 2000):
+    used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, -1))
+    try:
+        print((model := mercer.SVC()).fit(X, y).certificate_.dual_objective == expected)
+    except MemoryError:
+        print("refused" if not hasattr(model, "support_") else "half fitted")
+    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+"""
+    outcomes = output_of(code, tmp_path).splitlines()
+    assert set(outcomes) == {"refused", "True"}
+    assert np.array_equal(outcomes[:: len(outcomes) - 1], ["refused", "True"])
