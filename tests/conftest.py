@@ -31,7 +31,11 @@ def shared_data():
 @pytest.fixture(scope="module")
 def client():
     """Of a Dask cluster of two processes on loopback."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
     with (
         # By default, a worker killed again 15 s after an earlier kill is closed for good.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),

@@ -74,8 +74,8 @@ def run_command(line):
         if blocks_of(page)
     ],
 )
-def test_the_code_runs(page, monkeypatch):
-    names = {}
+def test_the_code_runs(page, monkeypatch, request):
+    names = {"client": request.getfixturevalue("client")} if page.stem == "scaling" else {}
     for language, text in blocks_of(page):
         if language == "python":
             exec(text, names)

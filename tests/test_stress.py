@@ -8,7 +8,6 @@ import sys
 import threading
 import weakref
 
-import numpy as np
 import pytest
 
 import mercer
@@ -111,15 +110,16 @@ def test_a_memory_cap_gives_an_error_or_the_model(tmp_path):
     code = """
 X, y = rng.normal(size=(9000, 300)), rng.integers(2, size=9000)
 expected = mercer.SVC(max_iter=10**6).fit(X, y).certificate_.dual_objective
+limits = resource.getrlimit(resource.RLIMIT_AS)
 for megabytes in (1, 10, 30, 100, 300, 2000):
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, -1))
+    resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, limits[1]))
     try:
         print((model := mercer.SVC()).fit(X, y).certificate_.dual_objective == expected)
-    except MemoryError:
+    except (MemoryError, RuntimeError):  # the second is "can't start new thread"
         print("refused" if not hasattr(model, "support_") else "half fitted")
-    resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+    resource.setrlimit(resource.RLIMIT_AS, limits)
 """
     outcomes = output_of(code, tmp_path).splitlines()
     assert set(outcomes) == {"refused", "True"}
-    assert np.array_equal(outcomes[:: len(outcomes) - 1], ["refused", "True"])
+    assert (outcomes[0], outcomes[-1]) == ("refused", "True")

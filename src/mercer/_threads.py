@@ -75,10 +75,9 @@ class Threads:
         with self._changed:
             self._jobs.append(job)
             while len(self._workers) < self.count - 1:
-                self._workers.append(
-                    threading.Thread(target=self._serve, name="mercer", daemon=True)
-                )
-                self._workers[-1].start()
+                worker = threading.Thread(target=self._serve, name="mercer", daemon=True)
+                worker.start()
+                self._workers.append(worker)
             self._changed.notify_all()
         self._work(job)
         return job.results
