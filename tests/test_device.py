@@ -135,6 +135,8 @@ def test_nothing_falls_back_in_silence(device, monkeypatch):
             SVC(kernel=kernel, device=device).fit(np.abs(X), y)
     with pytest.raises(ValueError, match="'cuda:99' is not available"):
         SVC(device="cuda:99").fit(X, y)
+    with pytest.raises(ValueError, match="is not available"):
+        SVC().fit(X, y).set_params(device="cuda:99").predict(X)
     with pytest.raises(ValueError, match="'device' parameter"):
         SVC(device="gpu").fit(X, y)
     monkeypatch.setitem(sys.modules, "torch", None)

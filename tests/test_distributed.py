@@ -99,7 +99,7 @@ def test_several_classes_in_shards_and_lazy_prediction(client, method):
     assert_as_local(model, data, labels)
     np.testing.assert_allclose(model.margin_, clone(model).fit(data, labels).margin_, rtol=1e-2)
     for name in ("predict", "decision_function"):
-        lazy = predict(model, parts.rechunk({1: 1}), name)
+        lazy = predict(model, parts.rechunk({1: 1}), method=name)
         assert isinstance(lazy, da.Array)
         np.testing.assert_array_equal(
             client.compute(lazy).result(), getattr(model, name)(data), strict=True
@@ -222,3 +222,11 @@ def test_the_command_takes_a_scheduler(client, tmp_path, monkeypatch):
         pd.read_csv("data.csv").to_numpy()[:, :4],
         y,
     )
+
+
+def test_a_checkpoint_moves_between_one_machine_and_the_cluster(client, tmp_path):
+    path, labels = tmp_path / "fit", np.array(["no", "yes"])[y]
+    with pytest.warns(ConvergenceWarning):
+        SVC(max_iter=50).fit(X, labels, 2.0, checkpoint=path)
+    fit(SVC(), X, labels, client=client, sample_weight=2.0, checkpoint=path)
+    assert SVC(max_iter=0).fit(X, labels, 2.0, checkpoint=path).certificate_.converged

@@ -28,6 +28,19 @@ def is_table(X: Samples) -> bool:
     return hasattr(X, "columns")
 
 
+def names_of(X: Samples) -> list[Any] | None:
+    return list(X.columns) if is_table(X) else None
+
+
+def check_same_columns(first: list[Any] | None, second: list[Any] | None, kernel: Any) -> None:
+    """A kernel on numbers pairs columns by position, so two tables must agree on their names."""
+    if kernel.input_kind == "numbers" and first and second and first != second:
+        raise ValueError(
+            f"{kernel} was given the columns {first!s:.200} and {second!s:.200}; they must be "
+            "the same, in the same order."
+        )
+
+
 def joined(first: Samples, second: Samples) -> Samples:
     """Return one collection after the other."""
     if sparse.issparse(first) or sparse.issparse(second):

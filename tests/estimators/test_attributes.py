@@ -1,6 +1,8 @@
 """Changing the import is all that a user of scikit-learn does."""
 
+import json
 import pickle
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 
 import mercer
-from mercer import SVC, SVR
+from mercer import SVC, SVR, Certificate
 from mercer.kernels import RBF, Polynomial
 
 from reference import dense
@@ -215,3 +217,19 @@ def test_the_function_of_a_regressor():
     X, y = wave()
     model = SVR().fit(X, y)
     np.testing.assert_allclose(model.functions_[0](X) + model.intercept_, model.predict(X))
+
+
+def test_the_support_vectors_cannot_be_changed_under_the_model():
+    model = SVC().fit(*blobs())
+    with pytest.raises(ValueError, match="read-only"):
+        model.support_vectors_ *= 2
+
+
+def test_a_certificate_can_be_logged_as_json():
+    certificate = SVC().fit(*blobs(classes=3)).certificate_
+    assert Certificate(**json.loads(json.dumps(asdict(certificate)))) == certificate
+
+
+def test_texts_under_a_numeric_kernel_get_a_pointer():
+    with pytest.raises(ValueError, match="Spectrum"):
+        SVC().fit(["win cash", "see you"], [1, 0])

@@ -31,6 +31,7 @@ ROWS = [[0.5, 0, -2], [0, 0, 0], [0, 1000, 0]]
         b"1 0:0.5 2:-2\n-1\n2.5 1:1e3\n",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*so it is read as zero-based")
 def test_each_spelling_gives_the_same_rows(data):
     X, y = read_libsvm(BytesIO(data))
     assert (X.toarray().tolist(), y.tolist()) == (ROWS, [1, -1, 2.5])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+from mercer import SVC
 from mercer.kernels import (
     RBF,
     BlockFunction,
@@ -36,7 +37,8 @@ def shared_items(a, b):
         (RBF(0.5) + Linear(), X, X[1]),
         (RBF(), X.tolist(), X[1].tolist()),
         (RBF(), X[:, :1], X[1, 0]),
-        (Polynomial(2), sparse.csr_array(X), sparse.csr_array(X)[1]),
+        (Polynomial(2), sparse.csr_array(X), sparse.csr_array(X)[[1]]),
+        (Polynomial(2), sparse.csr_array(X), sparse.coo_array(X[1])),
         (Polynomial(2), sparse.csr_array(X), X[1]),
         (BlockFunction(np.inner), X, X[1]),
         (Normalized(Spectrum(2)), TABLE["text"], "bab"),
@@ -89,3 +91,21 @@ def test_a_function_keeps_its_kernel_when_the_original_is_tuned():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_one_width_in_two_spellings_is_one_kernel():
+    assert RBF() == RBF(gamma=1) != RBF(sigma=1) == RBF(gamma=0.5)
+    assert RBF(sigma=1).section([0.0]).inner(RBF(0.5).section([2.0])) == pytest.approx(np.exp(-2))
+
+
+def test_tables_with_other_columns_are_refused():
+    table = pd.DataFrame({"a": [0.0, 1.0], "b": [2.0, 5.0]})
+    swapped, (function,) = table[["b", "a"]], SVC().fit(table, [0, 1]).functions_
+    for call in (
+        lambda: RBF()(table, swapped),
+        lambda: (2 * function + function)(swapped),
+        lambda: function.inner(function.kernel.section(swapped.iloc[0])),
+    ):
+        with pytest.raises(ValueError, match="in the same order"):
+            call()
+    np.testing.assert_array_equal(function(table), function(table.to_numpy()))

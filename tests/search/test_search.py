@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from sklearn import svm
+from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics.pairwise import rbf_kernel
@@ -19,6 +19,7 @@ from sklearn.model_selection import (
     StratifiedKFold,
     cross_val_score,
 )
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mercer import SVC, SVCCV, SVR, SVRCV
@@ -299,3 +300,29 @@ def test_the_published_winner_on_satimage(shared_data):
     )
     assert search.best_params_ == {"C": 8, "gamma": 2}
     assert round(search.best_score_, 4) == 0.9182
+
+
+def test_a_small_target_is_searched_as_well_as_a_large_one():
+    data, target = wave(700)
+    large, small = (
+        SVRCV(Cs=2, gammas=[0.5], cv=2).fit(data, scale * target) for scale in (1, 2**-16)
+    )
+    assert small.best_score_ == pytest.approx(large.best_score_, abs=1e-3)
+    assert small.score(data, 2**-16 * target) > 0.8
+
+
+def test_the_climb_stops_where_the_gain_is_negligible():
+    data = np.random.default_rng(0).normal(size=(150, 1))
+    search = SVRCV(epsilons=[1e-4]).fit(data, np.sin(data[:, 0]) + 0.1 * data[:, 0] ** 2)
+    assert search.best_score_ > 0.999
+    assert len(search.cv_results_["params"]) < 60
+
+
+def test_groups_are_routed_and_attributes_named():
+    data, labels = blobs(60)
+    with config_context(enable_metadata_routing=True):
+        search = SVCCV(Cs=[1], gammas=[1], cv=GroupKFold(3))
+        make_pipeline(search).fit(data, labels, groups=np.arange(60) % 3)
+    assert search.scorer_(search, data, labels) == search.score(data, labels)
+    with pytest.raises(AttributeError, match="'SVCCV' object has no attribute 'absent_'"):
+        _ = search.absent_

@@ -9,7 +9,6 @@ from sklearn.base import is_classifier, is_regressor
 import mercer
 from mercer._arrays import Array, Mask
 from mercer._cli.feed import Feed, target_column
-from mercer._cli.files import opened
 from mercer._cli.options import Reading
 from mercer._cli.report import show
 from mercer._cli.scores import score
@@ -23,7 +22,7 @@ from mercer._tabular.model import MAX_CLASSES
 def run(model_path: str, path: str, target: str | None, as_json: bool, reading: Reading) -> None:
     feed = Feed(mercer.load(model_path), reading)
     supervised = is_classifier(feed.estimator) or is_regressor(feed.estimator)
-    with opened(path, reading, feed.known) as file:
+    with feed.open(path) as file:
         name = target_column(feed, file, target, needed=supervised)
         answers = Answers(feed) if supervised or target is not None else None
         predictions = []

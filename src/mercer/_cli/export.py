@@ -30,7 +30,7 @@ def run(path: str, output: str | None, form: str) -> None:
     if isinstance(model, TableModel) and (step := _preprocessing(model)):
         raise ValueError(
             f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
-            "with --no-scale, or export to ONNX."
+            "with --no-scale and a --number for each column that is set aside, or use svm-train."
         )
     mercer.io.save_libsvm_model(machine_of(model), output)
     tell(f"Wrote {output}, for svm-predict.")

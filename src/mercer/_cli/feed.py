@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mercer._arrays import Samples
@@ -13,6 +15,7 @@ from mercer._cli.files import (
     first_index,
     libsvm_column,
     libsvm_table,
+    opened,
 )
 from mercer._cli.options import Reading
 from mercer._cli.summary import inner, machine_of
@@ -21,6 +24,7 @@ from mercer._tabular.encoding import Encoder
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer._tabular.model import TableModel
 from mercer._tabular.names import find_columns
+from mercer.io._grid import TOTAL
 from mercer.io._header import are_made_up
 from mercer.io._libsvm_text import Rows, with_width
 from mercer.io._tables import LibsvmFile, TableFile
@@ -43,7 +47,7 @@ class Feed:
         self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
         self.is_by_column = self._is_table and bool(self._names)
         self.target = (model.target_.name or None) if self._is_table else None
-        self.reader = cell_reader(reading, model.missing if self._is_table else None)
+        self.reader = cell_reader(reading, model if self._is_table else None)
         self._kernel = machine_of(model).kernel_
         if isinstance(self._kernel, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
@@ -54,6 +58,13 @@ class Feed:
         if self.is_by_column:
             return [column.name for column in self._model.columns_]
         return self._names
+
+    def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
+        columns = self._model.columns_ if self._is_table else ()
+        words = [word for column in columns for word in getattr(column, "categories", ())]
+        words += map(str, getattr(self.estimator, "classes_", ()))
+        all_rows = self._reading.all_rows or any(map(TOTAL.fullmatch, words))  # such as "Average"
+        return opened(path, replace(self._reading, all_rows=all_rows), self.known)
 
     def predict(self, features: Samples) -> Any:
         predicted = self.estimator.predict(features)
@@ -101,9 +112,14 @@ class Feed:
         names = self._names
         width = len(names) or getattr(self._model, "n_features_in_", 1)
         made_up = are_made_up(names)
-        if names and (file.has_header or (made_up and len(file.names) > width)):
+        with_target = made_up and not file.has_header and len(file.names) == width + 1
+        if names and (file.has_header or with_target):
             try:
                 find_columns(self.known, file.empty())
+                if with_target and len(present) > width:
+                    notice(
+                        f"{file.name} is taken to have the training file's columns, target and all."
+                    )
                 return names, []
             except DataError:
                 if not (made_up or names[0].startswith(FEATURE)) or len(present) != width:
@@ -150,7 +166,10 @@ class Feed:
         trained = column.first_index if isinstance(column, SparseColumns) else 1
         trained = 0 if self._names[:1] == [f"{FEATURE}0"] else trained
         first = first_index(rows, source, self._reading.zero_based)
-        if self._reading.zero_based is None and first != trained:
+        unsure = not self._is_table and first == 1 and rows.features.shape[1] <= width
+        if self._reading.zero_based is None and unsure:
+            notice(f"{source} is read as one-based. If training was not, use --zero-based.")
+        elif self._reading.zero_based is None and first != trained:
             if first == 0:
                 notice(f"{source} has an index 0, so that is taken as the model's first feature.")
             elif rows.features.shape[1] == width + 1:

@@ -23,14 +23,22 @@ WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM dat
 @contextmanager
 def opened(path: str, how: Reading, known: Collection[str]) -> Iterator[TableFile | LibsvmFile]:
     layout = Layout(
-        how.delimiter, how.encoding, how.header, how.skip_lines, how.sheet, not how.no_quotes
+        how.delimiter,
+        how.encoding,
+        how.header,
+        how.skip_lines,
+        how.sheet,
+        not how.no_quotes,
+        how.all_rows,
     )
     with open_data(path, layout, known) as file:
         yield file
 
 
-def cell_reader(how: Reading, kept_missing: Collection[str] | None = None) -> CellReader:
-    return CellReader(how.decimal, how.date_order, how.missing or kept_missing)
+def cell_reader(how: Reading, model: Any = None) -> CellReader:
+    """What the options leave open comes from the table model, if there is one."""
+    names = ("decimal", "date_order", "missing")
+    return CellReader(**{name: getattr(how, name) or getattr(model, name, None) for name in names})
 
 
 def chunks_with_progress(file: TableFile | LibsvmFile, title: str, shown: bool = True) -> Any:

@@ -66,9 +66,12 @@ class Reading:
     ] = None
     sheet: Annotated[str | None, _file("--sheet", "NAME", "The sheet of an xlsx file.")] = None
     no_quotes: Annotated[bool, _file("--no-quotes", None, "Quotation marks are text.")] = False
-    decimal: Annotated[Literal[".", ","] | None, _file("--decimal", ".|,", "The decimal mark.")] = (
-        None
-    )
+    all_rows: Annotated[
+        bool, _file("--all-rows", None, "Take no row for units, a total or a note.")
+    ] = False
+    decimal: Annotated[
+        Literal[".", ","] | None, _file("--decimal", ".|,", "The decimal mark in numbers.")
+    ] = None
     date_order: Annotated[
         Literal["dmy", "mdy"] | None, _file("--date-order", "dmy|mdy", "How to read 01/02/2024.")
     ] = None

@@ -12,7 +12,7 @@ import mercer
 from mercer._atomic import atomic_write
 from mercer._cli.evaluate import Answers
 from mercer._cli.feed import Feed, target_column
-from mercer._cli.files import check_output, opened, rows_of
+from mercer._cli.files import check_output, rows_of
 from mercer._cli.options import Reading
 from mercer._cli.summary import inner, machine_of
 from mercer._cli.terminal import tell
@@ -91,7 +91,7 @@ def _rows(
     """Return the rows as the model takes them, and their targets."""
     feed = Feed(model, reading)
     supervised = is_classifier(model) or is_regressor(model)
-    with opened(path, reading, feed.known) as file:
+    with feed.open(path) as file:
         name = target_column(feed, file, target, supervised and needs_target)
         batches = list(feed.batches(file, name, f"Reading {file.name}"))
     if not batches:

@@ -18,7 +18,7 @@ import mercer
 from mercer._arrays import spans
 from mercer._atomic import atomic_write
 from mercer._cli.feed import Batch, Feed
-from mercer._cli.files import check_output, column_called, opened
+from mercer._cli.files import check_output, column_called
 from mercer._cli.options import Reading
 from mercer._cli.summary import machine_of
 from mercer._samples import count, take
@@ -40,18 +40,21 @@ class Wanted:
 
 
 def run(model_path: str, path: str, output: str, wanted: Wanted, reading: Reading) -> None:
+    if output.lower().endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")):
+        raise ValueError(f"The output is plain CSV or JSON, which the name {output} would hide.")
     if output != "-":
         check_output(output, model_path, path)
     feed = Feed(mercer.load(model_path), reading)
     made = _names(machine_of(feed.estimator), wanted)
-    with opened(path, reading, feed.known) as file:
+    with feed.open(path) as file:
         if wanted.keep and isinstance(file, LibsvmFile):
             raise ValueError(f"{file.name} is LIBSVM text, which has no columns to --keep.")
         asked = (column_called(n, file) for n in wanted.keep if not isinstance(file, LibsvmFile))
         kept = list(dict.fromkeys(asked))
         if clash := set(kept) & set(made):
             raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
-        shown = output != "-" or not sys.stdout.isatty()  # a bar would run into the rows
+        # On a terminal, or through a pipe that ends there, a bar would run into the rows.
+        shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
         batches = feed.batches(file, None, "Predicting", shown)
         with _destination(output) as stream, closing(batches):
             writer = (_JsonLines if wanted.as_json else _Csv)(stream, kept + made, wanted.escape)

@@ -1,6 +1,6 @@
 """What `train` and `inspect` say of a model, as plain values."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
@@ -44,13 +44,14 @@ def describe(model: Any) -> dict[str, Any]:
         "estimator": type(machine).__name__,
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
         "kernel": repr(machine.kernel_),
+        "kernel_parameters": {
+            name: value
+            for name, value in machine.kernel_.get_params().items()
+            if not callable(value)
+        },
         "support_vectors": len(machine.support_),
         "search": _search(inner(model)),
-        "certificate": {
-            field.name: getattr(certificate, field.name)
-            for field in fields(certificate)
-            if field.repr
-        },
+        "certificate": asdict(certificate),
     }
 
 

@@ -28,7 +28,7 @@ from mercer._estimators.kernel_choice import check_kernel_parameters, given_kern
 from mercer._estimators.progress import progress_bar
 from mercer._loops.notice import clock
 from mercer._loops.optimality import STEPS
-from mercer._model.expansion import Rule
+from mercer._model.expansion import Expansion, Rule
 from mercer._samples import count, take
 from mercer._solver.budget import Budget, Listener, Recorder
 from mercer._threads import Threads, threads_for
@@ -60,7 +60,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     device: str
 
     def fit(
-        self, X: Samples, y: Any, sample_weight: Any = None, checkpoint: FilePath | None = None
+        self, X: Samples, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
@@ -77,6 +77,14 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         """
         with self._draft() as draft:
             draft._fit(X, y, sample_weight, checkpoint, Trainer)
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters for the next fit. A new `device` also moves a fitted model's predictions."""
+        super().set_params(**params)
+        if "device" in params and self.__sklearn_is_fitted__():
+            self._check_device()
+            self._expansion: Expansion = replace(self._expansion, device=self.device)
         return self
 
     @contextmanager
@@ -99,9 +107,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         began = clock()
         self._check_parameters()
         kernel = given_kernel(self.kernel)
-        X = checked_samples(self, kernel, X, fitting=True)
-        weights = checked_weights(sample_weight, count(X))
-        y = self._checked_targets(y, weights)
+        X, y, weights = self._checked_data(kernel, X, y, sample_weight)
         formulation = self._formulation(y, weights, weights > 0)
         kernel = kernel or named_kernel(self, X, weights)
         with self._running(began, checkpoint, kernel, (X, y, weights)) as (budget, memory, threads):
@@ -112,6 +118,13 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
             self._publish(fit, X, y)
         has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
         self._warn_if_short(fit.reports, X if has_columns else None)
+
+    def _checked_data(
+        self, kernel: Kernel | None, X: Samples, y: Any, sample_weight: Any
+    ) -> tuple[Samples, Array, Floats]:
+        X = checked_samples(self, kernel, X, fitting=True)
+        weights = checked_weights(sample_weight, count(X))
+        return X, self._checked_targets(y, weights), weights
 
     @contextmanager
     def _running(
@@ -150,8 +163,7 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_number(self, "cache_size", above=0)
         check_flag(self, "shrinking")
         check_flag(self, "warm_start")
-        if not (isinstance(self.device, str) and DEVICE_NAME.fullmatch(self.device)):
-            raise refuse(self, "device", "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'", self.device)
+        self._check_device()
         check_integer(self, "max_iter", at_least=-1)
         if not isinstance(self.verbose, bool | np.bool_):
             check_integer(self, "verbose", at_least=0)
@@ -159,6 +171,10 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
             check_number(self, "max_time", above=0, at_most=math.inf)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise refuse(self, "n_jobs", "None or an integer other than 0", self.n_jobs)
+
+    def _check_device(self) -> None:
+        if not (isinstance(self.device, str) and DEVICE_NAME.fullmatch(self.device)):
+            raise refuse(self, "device", "'cpu', 'cuda', 'cuda:N' or 'torch:cpu'", self.device)
 
     def _budget(self, began: float, listener: Listener) -> Budget:
         max_steps = math.inf if self.max_iter == -1 else float(self.max_iter)
@@ -203,6 +219,8 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         self.support_ = fit.support.astype(np.int32)
         stored = isinstance(self.kernel_, Precomputed)
         self.support_vectors_ = np.empty((0, 0)) if stored else expansion.points
+        if isinstance(expansion.points, np.ndarray):  # they are the model's own
+            expansion.points.flags.writeable = False
         self._publish_functions(fit, y)
         if sparse.issparse(X) and self.kernel_.input_kind == "numbers":
             self.dual_coef_: Any = type(X)(self.dual_coef_)
@@ -231,12 +249,15 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         matrix, points = self._function_matrix().tocsr(), self._expansion.points
         parts = (slice(*ends) for ends in pairwise(matrix.indptr))
-        return [
+        functions = [
             RKHSFunction(
                 self.kernel_, take(points, matrix.indices[p].astype(np.intp)), matrix.data[p]
             )
             for p in parts
         ]
+        for function in functions if hasattr(self, "feature_names_in_") else ():
+            function._names = self.feature_names_in_.tolist()
+        return functions
 
     def _function_matrix(self) -> Any:
         """Return the sparse (functions, support vectors) coefficients, with the published signs."""
@@ -249,8 +270,6 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _query(self, X: Samples) -> Samples:
         self._check_fitted()
-        if self.device == "cpu" != self._expansion.device:  # set_params has moved it
-            self._expansion = replace(self._expansion, device="cpu")
         return checked_samples(self, self.kernel_, X, fitting=False)
 
     def _values(self, X: Samples, finish: Callable[[Floats], Array]) -> Array:

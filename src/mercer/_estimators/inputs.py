@@ -19,6 +19,11 @@ def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: 
     if isinstance(kernel, Precomputed) and sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported: pass X.toarray().")
     if kernel is None or kernel.input_kind == "numbers":
+        if fitting and _holds_texts(X):
+            raise ValueError(
+                "X holds strings, and this kernel takes rows of numbers. For texts, use a string "
+                "kernel such as kernel=Normalized(Spectrum(3)), from mercer.kernels."
+            )
         # Converting a whole float32 batch would double it, and prediction converts by the chunk.
         dtype = np.float64 if fitting else (np.float64, np.float32)
         X = validate_data(estimator, X, accept_sparse="csr", dtype=dtype, reset=fitting)
@@ -36,6 +41,11 @@ def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: 
     if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind == "f"):
         assert_all_finite(X, input_name="X")
     return X
+
+
+def _holds_texts(X: Samples) -> bool:
+    flat = isinstance(X, list | tuple) or getattr(X, "ndim", None) == 1
+    return flat and isinstance(next(iter(X), None), str)
 
 
 def _is_plainly_right(estimator: Any, X: Samples) -> bool:

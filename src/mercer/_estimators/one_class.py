@@ -62,10 +62,11 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
         X: Samples,
         y: Any = None,
         sample_weight: Any = None,
+        *,
         checkpoint: FilePath | None = None,
     ) -> Self:
         """Find the region that holds most of X. `y` is ignored."""
-        return super().fit(X, y, sample_weight, checkpoint)
+        return super().fit(X, y, sample_weight, checkpoint=checkpoint)
 
     def decision_function(self, X: Samples) -> Floats:
         """Return each row's score less the threshold: zero or more for an inlier."""

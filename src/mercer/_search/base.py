@@ -17,12 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._arrays import Array, Samples
 from mercer._checks import ParameterError, check_integer, refuse
 from mercer._estimators.base import Machine
-from mercer._estimators.inputs import checked_samples, checked_weights
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.progress import progress_bar
 from mercer._loops.notice import clock
-from mercer._samples import count
-from mercer._search.grid import Axis, automatic_axis, climb
+from mercer._search.grid import Axis, automatic_axis, climb, exponent_of, spread_of
 from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import Runner
 from mercer._search.scoring import make_scoring, metric_of, score_with
@@ -41,8 +39,9 @@ class Search(BaseEstimator):  # type: ignore[misc]
     kernel_grid: Mapping[str, Sequence[Any]] | None
     cv: Any
     scoring: Any
+    __metadata_request__fit: ClassVar = {"groups": True}  # as a group splitter asks for them
 
-    def fit(self, X: Samples, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Cross-validate the grid, then fit its best point on all rows.
 
         `sample_weight` goes to both the fits and the scores, and `groups` to the splitter.
@@ -88,13 +87,18 @@ class Search(BaseEstimator):  # type: ignore[misc]
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
         """Score the best estimator by `scoring`, which by default is accuracy or R^2."""
         check_is_fitted(self)
-        scorer = check_scoring(self.best_estimator_, metric_of(self, one_out=False))
-        return score_with(scorer, self.best_estimator_, X, y, sample_weight)
+        return score_with(self.scorer_, self.best_estimator_, X, y, sample_weight)
+
+    @property
+    def scorer_(self) -> Any:
+        """The scorer that `score` applies."""
+        return check_scoring(self.best_estimator_, metric_of(self, one_out=False))
 
     def __getattr__(self, name: str) -> Any:
         """Offer the best estimator's fitted attributes, such as `certificate_`, as one's own."""
-        if name.endswith("_") and not name.startswith("_") and "best_estimator_" in self.__dict__:
-            return getattr(self.best_estimator_, name)
+        best = self.__dict__.get("best_estimator_")
+        if name.endswith("_") and not name.startswith("_") and hasattr(best, name):
+            return getattr(best, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __sklearn_tags__(self) -> Tags:
@@ -121,10 +125,11 @@ class Search(BaseEstimator):  # type: ignore[misc]
     def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Task:
         machine = self._template()
         machine._check_parameters()
-        samples = checked_samples(machine, given_kernel(self.kernel), X, fitting=True)
-        weights = checked_weights(sample_weight, count(samples))
-        targets = machine._checked_targets(y, weights)
+        kernel = given_kernel(self.kernel)
+        samples, targets, weights = machine._checked_data(kernel, X, y, sample_weight)
         y = machine.classes_[targets] if hasattr(machine, "classes_") else targets
+        # Beside a small target, a tol in its units would pass the zero function as the optimum.
+        machine.tol *= min(2.0 ** exponent_of(spread_of(machine, targets, weights)), 1.0)
         splits = make_splits(self._splitter(), machine, samples, y, groups, targets)
         metric = metric_of(self, type(self.cv) is LeaveOneOut)
         X = X if hasattr(X, "columns") else samples

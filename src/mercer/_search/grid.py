@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import ParameterGrid
 
+from mercer._arrays import Array, Floats
 from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._samples import take
 from mercer._search.results import Trial, best_of
@@ -18,6 +19,7 @@ from mercer._search.task import Params, Task
 from mercer.kernels import Precomputed
 
 SAMPLE = 400  # rows, for distances and for the size of kernel values
+NEGLIGIBLE = 1e-4  # a relative gain in the score that is not worth another round
 Point = tuple[int, ...]
 
 
@@ -38,8 +40,17 @@ class Axis:
         ]
 
 
-def _exponent(value: float) -> int:
+def exponent_of(value: float) -> int:
     return round(math.log2(value)) if 1e-280 < value < 1e280 else 0
+
+
+def spread_of(machine: Any, y: Array, weights: Floats) -> float:
+    """Return the target's standard deviation, or for classes the margin of 1."""
+    if is_classifier(machine):
+        return 1.0
+    centred = y - y[weights.argmax()]  # so that a constant target gives exactly zero
+    centred -= np.average(centred, weights=weights)
+    return math.sqrt(np.average(centred**2, weights=weights))
 
 
 def _around(name: str, centre: int, start: Iterable[int], below: int, above: int) -> Axis:
@@ -52,24 +63,21 @@ def automatic_axis(name: str, task: Task, params: Params) -> Axis:
     rows, machine = rows[:: rows.size // SAMPLE + 1], task.template
     if name == "gamma":
         return _gamma_axis(task, take(task.X, rows))
-    spread = 1.0
-    if not is_classifier(machine):
-        mean = np.average(task.y, weights=task.weights)
-        spread = math.sqrt(np.average((task.y - mean) ** 2, weights=task.weights))
+    spread = spread_of(machine, task.y, task.weights)
     if name == "epsilon":
-        return _around(name, _exponent(spread), [-3], 9, 0)
+        return _around(name, exponent_of(spread), [-3], 9, 0)
     kernel = task.kernel(task.machine(params), 0)
     sizes = (
         task.X.diagonal() if isinstance(kernel, Precomputed) else kernel.diag(take(task.X, rows))
     )
-    return _around(name, _exponent(spread / (np.abs(sizes).mean() or 1)), [-1, 1, 3, 5], 9, 15)
+    return _around(name, exponent_of(spread / (np.abs(sizes).mean() or 1)), [-1, 1, 3, 5], 9, 15)
 
 
 def _gamma_axis(task: Task, sample: Any) -> Axis:
     if task.template.kernel != "rbf":
         return _around(
             "gamma",
-            _exponent(scale_gamma(sample.shape[1], [moments_of(task.X, task.weights)])),
+            exponent_of(scale_gamma(sample.shape[1], [moments_of(task.X, task.weights)])),
             [-2, 0],
             8,
             4,
@@ -80,8 +88,8 @@ def _gamma_axis(task: Task, sample: Any) -> Axis:
     distances = distances[distances > 1e-12 * distances.max()]
     near, far = np.quantile(distances, [0.1, 0.9]) if distances.size else (1.0, 1.0)
     # From where even far points look alike, to where only near ones do.
-    first = _exponent(0.25 / far)
-    last = min(max(_exponent(2 / near), first + 2), first + 10)
+    first = exponent_of(0.25 / far)
+    last = min(max(exponent_of(2 / near), first + 2), first + 10)
     return Axis("gamma", range(first, last + 1, 2), first - 10, last + 8)
 
 
@@ -98,7 +106,7 @@ def climb(
     given values. An evaluation that returns nothing ends the climb.
     """
     tried: list[tuple[Point, Trial]] = []
-    best = origin
+    best, score = origin, -math.inf
     for step in steps:
         while True:
             starts = itertools.product(*(axis.start for axis in axes))
@@ -114,6 +122,9 @@ def climb(
             best, trial = tried[best_of([trial for _, trial in tried])]
             if math.isnan(trial.mean):
                 return None
+            gain, score = trial.mean - score, trial.mean
+            if 0 < gain < NEGLIGIBLE * abs(score):
+                break
     return best
 
 

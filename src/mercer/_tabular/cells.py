@@ -130,6 +130,7 @@ class CellReader:
         self.decimal, self.date_order = decimal, date_order
         self.missing = None if missing is None else frozenset(map(text_of, missing))
         self.marks: dict[str, str] = {}
+        self.trained_marks: dict[str, str] = {}
         self.orders: dict[str, str] = {}
         self.units: dict[str, str] = {}
 
@@ -154,6 +155,10 @@ class CellReader:
         texts, codes = self.distinct(column)
         return np.array(texts, object)[codes]
 
+    def mark(self, name: str) -> str | None:
+        """Return a column's decimal mark, if the option or any cell so far has shown it."""
+        return self.decimal or _settled(self.marks, name)
+
     def survey(self, column: Any, kind: str) -> None:
         """Note the notation that a column proves, before a column in doubt needs it."""
         name = str(column.name)
@@ -173,6 +178,9 @@ class CellReader:
             values = self._numbers(column, cells, unit)[cells.codes]
         for marker in self.missing or ():  # -999 stands for -999.0 too
             values[values == read_number(marker).point] = np.nan
+        bare = unit == "%" and self.units.get(name := str(column.name)) != "%"
+        if bare and 0 < np.nan_to_num(np.abs(values)).max(initial=0) <= 1:
+            notice(f"Column {name!r} was in % in training, so 0.4 is read as 0.4%, and not as 40%.")
         if np.isinf(values).any():
             raise self._refusal(column, int(np.isinf(values).argmax()), "a finite number")
         return values
@@ -219,9 +227,11 @@ class CellReader:
             raise self._refusal(column, cells.first(bad), f"a number{usual and f' in {usual}'}")
         self.units[name] = usual
         self._vote(self.marks, name, ".,", found[:2], cells)
-        mark = self.decimal or _settled(self.marks, name)
+        mark = self.mark(name)
         if mark is None and (doubt := _differ(found.point, found.comma)).any():
-            mark = self.marks[name] = _customary_mark(column, cells, found, cells.first(doubt))
+            trained = _settled(self.trained_marks, name)
+            mark = _likely_mark(column, cells, found, cells.first(doubt), trained)
+            self.marks[name] = mark
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():
             wanted = f"a number with a decimal {'comma' if mark == ',' else 'point'}"
@@ -267,10 +277,18 @@ def _settled(shown: dict[str, str], name: str) -> str | None:
     return shown.get(name) or (others.pop() if len(others) == 1 else None)
 
 
-def _customary_mark(column: Any, cells: Distinct, found: Numbers, row: int) -> str:
+def _likely_mark(
+    column: Any, cells: Distinct, found: Numbers, row: int, trained: str | None
+) -> str:
     """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
     code, delimiter = cells.codes[row], column.attrs.get("delimiter")
     text, point, comma = cells.texts[code], found.point[code], found.comma[code]
+    if trained == ",":
+        notice(
+            f"{place(column, row)}: {quoted(text)} is read as {comma:g}, with a decimal comma as in "
+            f"training. If it means {point:g}, use {option('decimal', '.')}."
+        )
+        return ","
     if "." in text and delimiter != ";":
         return "."
     if delimiter == ",":

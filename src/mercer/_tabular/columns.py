@@ -12,6 +12,7 @@ class NumberColumn:
     mean: float
     scale: float
     unit: str = ""  # what the training cells had beside each number, such as "kg"
+    decimal: str = ""  # "." or ",", if the training cells or an option showed the mark
 
 
 @dataclass(frozen=True)

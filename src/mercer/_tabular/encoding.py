@@ -63,6 +63,11 @@ class Encoder:
 
     def __init__(self, columns: Sequence[Column], input_kind: str, reader: CellReader) -> None:
         self._columns, self._input_kind, self.reader = columns, input_kind, reader
+        reader.trained_marks = {
+            column.name: column.decimal
+            for column in columns
+            if isinstance(column, NumberColumn) and column.decimal
+        }
         self._lookups = {
             column.name: Lookup(column.categories)
             for column in columns

@@ -143,7 +143,9 @@ def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaling:
         mean, scale = moments(np.where(known, values, fill), weights)
     if kind == "date":
         return DateColumn(name, fill, mean, scale, reader.date_order or reader.orders.get(name, ""))
-    return NumberColumn(name, fill, mean, scale, reader.units.get(name, ""))
+    return NumberColumn(
+        name, fill, mean, scale, reader.units.get(name, ""), reader.mark(name) or ""
+    )
 
 
 def _learn_categories(column: Any, reader: CellReader, exact: bool) -> CategoryColumn:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import overload
 
 from mercer._arrays import Floats
@@ -28,8 +28,6 @@ class Certificate:
     convex : bool
         False where the kernel is not positive semidefinite. The fit is then a stationary point
         and nothing bounds the optimum, so `primal_objective` and `duality_gap` are infinite.
-    subproblems : sequence of Certificate
-        The same for each subproblem, such as each pair of classes.
     """
 
     converged: bool
@@ -38,7 +36,12 @@ class Certificate:
     primal_objective: float
     duality_gap: float
     convex: bool
-    subproblems: Sequence["Certificate"] = field(default=(), repr=False, compare=False)
+
+    @property
+    def subproblems(self) -> Sequence["Certificate"]:
+        """The same for each subproblem, such as each pair of classes."""
+        # Not a field, so that dataclasses.asdict gives plain numbers.
+        return vars(self).get("_subproblems", ())  # type: ignore[no-any-return]
 
 
 class _Subproblems(Sequence[Certificate]):
@@ -57,19 +60,21 @@ class _Subproblems(Sequence[Certificate]):
     def __getitem__(self, index: int | slice) -> Certificate | list[Certificate]:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        return _summarise(self._reports[index][None], self._convex, ())
+        return _summarise(self._reports[index][None], self._convex)
 
     def __repr__(self) -> str:
         return repr(self[:]) if len(self) <= 10 else f"<{len(self):,} certificates>"
 
 
 def certificate_of(reports: Floats, convex: bool) -> Certificate:
-    return _summarise(reports, convex, _Subproblems(reports, convex))
+    certificate = _summarise(reports, convex)
+    vars(certificate)["_subproblems"] = _Subproblems(reports, convex)
+    return certificate
 
 
-def _summarise(reports: Floats, convex: bool, parts: Sequence[Certificate]) -> Certificate:
+def _summarise(reports: Floats, convex: bool) -> Certificate:
     dual = float(reports[:, DUAL].sum())
     excess = float(reports[:, DUALITY_GAP].sum()) if convex else math.inf
     converged = bool((reports[:, OUTCOME] == Outcome.CONVERGED).all())
     gap = float(reports[:, GAP].max())
-    return Certificate(converged, gap, dual, dual + excess, excess, convex, parts)
+    return Certificate(converged, gap, dual, dual + excess, excess, convex)

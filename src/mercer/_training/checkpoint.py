@@ -126,6 +126,7 @@ class Checkpoint(Recorder):
             raise ValueError(f"The checkpoint {self._path} is damaged. {advice}")
         if metadata.get("fingerprint") != self._identity:
             raise ValueError(
-                f"The checkpoint {self._path} is of other data or parameters. {advice}"
+                f"The checkpoint {self._path} is of other data or parameters, or of rows in other "
+                f"Dask partitions. {advice}"
             )
         return arrays[0].astype(np.intp), arrays[1].astype(np.intp), arrays[2].astype(np.float64)

@@ -13,7 +13,7 @@ from mercer.distributed._partitions import whole_rows
 METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples")
 
 
-def predict(model: Any, X: Any, method: str = "predict") -> Any:
+def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     """Return the model's predictions for a Dask array or DataFrame, as a lazy one of the same kind.
 
     `method` may also be "decision_function" or "predict_proba".

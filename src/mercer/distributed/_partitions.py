@@ -26,7 +26,9 @@ def _column(values: Any, size: int, name: str) -> Any:
     elif is_collection(values) and np.isnan(values.shape[0]):
         values = values.copy().compute_chunk_sizes()
     elif not is_collection(values):
-        values = np.asarray(values)
+        values = (
+            np.full(size, values) if name != "y" and np.isscalar(values) else np.asarray(values)
+        )
     if values.shape[:1] != (size,):
         raise ValueError(f"X has {size} rows, but {name} has the shape {values.shape}.")
     return values

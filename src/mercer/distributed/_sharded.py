@@ -24,7 +24,7 @@ from mercer._training.convexity import looks_convex
 from mercer._training.formulations.base import Terms, one_group
 from mercer._training.formulations.classification import NEVER
 from mercer._training.trainer import Fit, by_point, concatenated, squared_norms
-from mercer.distributed._cluster import Cluster
+from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._iterate import ShardedIterate, chosen, stacked
 from mercer.distributed._partitions import Shards
 from mercer.distributed._points import stacked_points
@@ -75,8 +75,10 @@ def fit_sharded(
         moments = [summary.moments for summary in summaries if summary.moments]
         width = getattr(machine, "n_features_in_", 0)
         kernel = given_kernel(machine.kernel) or kernel_for(machine, width, moments)
-        digests = [summary.digest for summary in summaries]
-        with machine._running(began, checkpoint, kernel, digests) as (budget, memory, threads):
+        data: Any = [summary.digest for summary in summaries]
+        if checkpoint is not None and not is_collection(X):  # as a local fit knows it
+            data = clone(machine)._checked_data(kernel, X, y, weights)
+        with machine._running(began, checkpoint, kernel, data) as (budget, memory, threads):
             problems = list(_problems(machine, kernel, totals))
             budget.listener.expect(len(problems))
             earlier = budget.recorder.found or machine._warm_terms()

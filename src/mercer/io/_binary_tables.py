@@ -1,9 +1,11 @@
 """The records of an xlsx sheet, and the batches of a Parquet file."""
 
 import datetime
+import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -15,6 +17,8 @@ from mercer._tabular.names import as_table, loose
 from mercer.io._delimited import Record
 from mercer.io._grid import CHUNK_CELLS
 from mercer.io._source import Opened
+
+_LITERAL = re.compile(r'"[^"]*"|\\.')  # in a number format; a % there does not multiply
 
 
 @contextmanager
@@ -38,7 +42,7 @@ def sheet_records(opened: Opened, sheet: str | None, known: Collection[str]) -> 
             for each in book.worksheets:
                 each.reset_dimensions()  # some writers state them wrongly, which would cut rows off
             chosen = _choose_sheet(opened.name, book.worksheets, sheet, known)
-            for number, row in enumerate(chosen.iter_rows(values_only=True), 1):
+            for number, row in enumerate(chosen.iter_rows(), 1):
                 yield number, [_text(cell) for cell in row]
         finally:
             book.close()
@@ -64,14 +68,18 @@ def _choose_sheet(name: str, sheets: list[Any], asked: str | None, known: Collec
     return chosen
 
 
-def _text(cell: Any) -> str:
-    if cell is None:
+def _text(stored: Any) -> str:
+    if (cell := stored.value) is None:
         return ""
+    unit = ""
+    if type(cell) in (int, float) and "%" in _LITERAL.sub("", stored.number_format):
+        cell, unit = float(Decimal(repr(cell)) * 100), "%"  # as it is shown, and saved as CSV
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     text = text_of(cell)
     # A stored number has one meaning, and a fourth decimal keeps its text from having two.
-    return text + "0" if isinstance(cell, float) and POINT_IN_DOUBT.fullmatch(text) else text
+    in_doubt = isinstance(cell, float) and POINT_IN_DOUBT.fullmatch(text)
+    return f"{text}0{unit}" if in_doubt else text + unit
 
 
 class Parquet:

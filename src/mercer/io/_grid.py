@@ -17,7 +17,7 @@ MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
 HEAD_CELLS, HEAD_ROWS = 100_000, 300
 _CHUNK_CHARACTERS = 2**24
-_TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
+TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 _FOOTER_ROWS = 10  # at most
 
 
@@ -33,8 +33,10 @@ class Grid:
         self._source, self._delimiter = source, delimiter
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
-    def start(self, header: bool | None, at_top: bool, known: Collection[str]) -> None:
-        """Read far enough to set `names` and `has_header`."""
+    def start(
+        self, header: bool | None, at_top: bool, all_rows: bool, known: Collection[str]
+    ) -> None:
+        """Read far enough to set `names` and `has_header`. `all_rows` keeps units and totals."""
         head, filled, size = list[Record](), list[Record](), 0
         for number, cells in self._records:
             if len(cells) > MAX_COLUMNS:
@@ -52,6 +54,8 @@ class Grid:
         if not filled:
             raise DataError(f"{self._source} is empty.")
         start = find_start([cells for _, cells in filled], header, at_top, known)
+        if all_rows:
+            start = start._replace(data=start.data - start.units, units=False)
         top = start.data if start.header is None else start.header
         if top:
             title = quoted(next(filter(None, map(text_of, filled[0][1])), ""))
@@ -61,14 +65,15 @@ class Grid:
             )
         if start.units:
             number, cells = filled[start.data - 1]
-            notice(f"{self._at(number)}: skipped a row of units, {listed(filter(None, cells), 4)}.")
+            units = listed(filter(None, cells), 4)
+            notice(f"{self._at(number)}: skipped a row of units, {units}. {_how_to_keep()}")
         self.has_header = start.header is not None
         self._header = filled[top][1] if self.has_header else None
         body = [cells for _, cells in filled[start.data :]]
         self.names = self._names(body)
         # A total needs rows to add up, and a word that those rows do not use.
         words = {cell.strip() for cells in body[:-1] for cell in cells[:3]}
-        self._ordinary = words if len(body) > 2 else None
+        self._ordinary, self._all_rows = words if len(body) > 2 else None, all_rows
         last = filled[start.data - 1][0] if start.data else 0
         self._records = chain((record for record in head if record[0] > last), self._records)
 
@@ -144,15 +149,20 @@ class Grid:
                     yield from (self._fitted(*record) for record in waiting)
                     waiting = []
                 yield (number, cells) if len(cells) == width else self._fitted(number, cells)
-        for number, cells in waiting:
-            word = quoted(next(filter(None, map(str.strip, cells))))
-            notice(f"{self._at(number)}: skipped {word}, as a total or a note below the table.")
+        words = [_first_word(cells) for _, cells in waiting]
+        for (number, cells), word in zip(waiting, words, strict=True):
+            if words.count(word) > 1 and len(cells) == width:  # a category, in a sorted file
+                yield number, cells
+            else:
+                notice(
+                    f"{self._at(number)}: skipped {quoted(word)}, as a total or a note below the "
+                    f"table. {_how_to_keep()}"
+                )
 
     def _footer(self, cells: list[str]) -> bool:
-        if len(self.names) == 1:
+        if len(self.names) == 1 or self._all_rows:
             return False
-        word = cells[0].strip() or next(filter(None, map(str.strip, cells)))
-        if _TOTAL.fullmatch(word):
+        if TOTAL.fullmatch(word := cells[0].strip() or _first_word(cells)):
             return self._ordinary is not None and word not in self._ordinary
         return len(cells) == 1 and " " in word
 
@@ -174,6 +184,14 @@ class Grid:
 
     def _at(self, number: int) -> str:
         return f"{self._source}, {self._unit} {number}"
+
+
+def _how_to_keep() -> str:
+    return f"If it is data, use {option('all_rows', True)}."
+
+
+def _first_word(cells: list[str]) -> str:
+    return next(filter(None, map(str.strip, cells)))
 
 
 def _last_filled(cells: list[str]) -> int:

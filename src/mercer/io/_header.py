@@ -89,7 +89,8 @@ def _row_with_names(rows: list[list[str]], known: Collection[str], width: int) -
     scores = [(len(wanted & {loose(cell) for cell in row}), _filled(row)) for row in rows]
     matches, filled = best = max(scores)
     # A few numbers, such as --target 3, turn up in rows of data by chance.
-    if not (wordy or matches == len(wanted) > 3) or 2 * matches < max(len(wanted), 1):
+    complete = matches == len(wanted) > (1 if filled == matches else 3)
+    if not (wordy or complete) or 2 * matches < max(len(wanted), 1):
         return None
     return scores.index(best) if 2 * filled >= width else None
 

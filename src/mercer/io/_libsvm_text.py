@@ -140,6 +140,11 @@ def read_libsvm(
     line = line_of_index_zero(rows)
     if line is not None and zero_based is False:
         raise DataError(f"{name}, line {line} has an index 0. Use {option('zero_based', True)}.")
+    if line is not None and zero_based is None:
+        notice(
+            f"{name}, line {line} has an index 0, so it is read as zero-based. Give "
+            "zero_based=True for every file of this data, since another may lack that index."
+        )
     first = 0 if zero_based or line is not None else 1
     width = n_features or max(rows.features.shape[1] - first, 1)
     if beyond := int(np.count_nonzero(rows.features.data[rows.features.indices >= first + width])):

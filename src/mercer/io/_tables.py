@@ -34,6 +34,7 @@ class Layout:
     skip_lines: int | None = None
     sheet: str | None = None
     quotes: bool = True
+    all_rows: bool = False
 
 
 class TableFile:
@@ -89,7 +90,7 @@ def open_data(
                 yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
                 return
             grid = _delimited(opened.name, head, lines, layout, known)
-        grid.start(layout.header, layout.skip_lines is not None, known)
+        grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, known)
         yield TableFile(opened, grid)
 
 
@@ -146,6 +147,7 @@ def read_table(
     skip_lines: int | None = None,
     sheet: str | None = None,
     quotes: bool = True,
+    all_rows: bool = False,
 ) -> Any:
     """Read CSV, TSV, xlsx or Parquet, as the command does, and return a DataFrame.
 
@@ -158,7 +160,7 @@ def read_table(
     [1200.5, nan]
     """
     reader = CellReader(decimal, date_order, missing)
-    layout = Layout(delimiter, encoding, header, skip_lines, sheet, quotes)
+    layout = Layout(delimiter, encoding, header, skip_lines, sheet, quotes, all_rows)
     with open_data(source, layout, list(kinds or ())) as file:
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")

@@ -49,6 +49,13 @@ class RBF(Kernel):
         given = any(params.get(name) is not None for name in ("gamma", "sigma"))
         return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
 
+    def __eq__(self, other: object) -> bool:
+        if type(self) is RBF and type(other) is RBF:  # however the width is spelled
+            return self._gamma == other._gamma
+        return super().__eq__(other)
+
+    __hash__ = Kernel.__hash__
+
     @property
     def _gamma(self) -> float:
         if self.sigma is not None:

@@ -14,7 +14,7 @@ from mercer._arrays import Floats, Samples
 from mercer._checks import refuse
 from mercer._embedding.base import Embedding
 from mercer._embedding.tiling import product, weights_of
-from mercer._samples import as_numbers, count, is_table, joined
+from mercer._samples import as_numbers, check_same_columns, count, is_table, joined, names_of
 from mercer._threads import threads_for
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import Precomputed
@@ -36,6 +36,7 @@ class RKHSFunction:
         if not isinstance(kernel, Kernel):
             raise refuse(self, "kernel", "a kernel object (BlockFunction wraps a function)", kernel)
         self.kernel, self.coef = snapshot(kernel), np.array(coef, np.float64)
+        self._names = names_of(points)
         if not isinstance(kernel, Precomputed) and kernel.input_kind != "objects":
             points = Kernel._convert(kernel, points)
         self.points = points
@@ -88,7 +89,9 @@ class RKHSFunction:
         if other.points is self.points:
             return self._with(self.coef + other.coef)
         coef = np.concatenate([self.coef, other.coef])
-        return RKHSFunction(self.kernel, joined(self.points, other.points), coef)
+        total = RKHSFunction(self.kernel, joined(self.points, other.points), coef)
+        total._names = self._names or other._names
+        return total
 
     def __radd__(self, other: int) -> "RKHSFunction":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -117,13 +120,14 @@ class RKHSFunction:
         return f"<RKHSFunction of {self.kernel} on {self.coef.size} point{'s' * (self.coef.size != 1)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"kernel": self.kernel, "points": self.points, "coef": self.coef}
+        return {name: value for name, value in vars(self).items() if name != "_embedding"}
 
     @cached_property
     def _embedding(self) -> Embedding:
         return self.kernel._embed(self.points)
 
     def _values(self, X: Samples) -> Floats:
+        check_same_columns(self._names, names_of(X), self.kernel)
         if self.coef.size == 0:
             return np.zeros(count(X))
         query = self._embedding.like(X)
@@ -137,6 +141,7 @@ class RKHSFunction:
     def _with(self, coef: Floats) -> "RKHSFunction":
         function = RKHSFunction(self.kernel, self.points, coef)
         function.points = self.points  # the very same, so that sums need not repeat them
+        function._names = self._names
         return function
 
     def _check_space(self, other: object) -> None:
@@ -146,6 +151,7 @@ class RKHSFunction:
             raise ValueError(
                 f"Functions of different kernels do not mix: {self.kernel} and {other.kernel}."
             )
+        check_same_columns(self._names, other._names, self.kernel)
 
     def _is_one_sample(self, X: Samples) -> bool:
         if not isinstance(X, list | tuple) and getattr(X, "shape", ()) == ():

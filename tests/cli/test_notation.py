@@ -1,0 +1,89 @@
+"""A model reads later files as it read its training file, or says that it cannot."""
+
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+import mercer
+from mercer.io import DataWarning, TableModel, read_libsvm, read_table
+
+THOUSANDS = "price\ty\n" + "".join(f"{n / 10:.3f}\t{int(n > 50)}\n" for n in range(10, 90, 3))
+
+
+def predictions(run, data, *options):
+    result = run("predict model.mercer -", *options, stdin=data.encode())
+    return result.out.split()[1:], result.err
+
+
+@pytest.mark.parametrize(("more", "options"), [("", ["--decimal", ","]), ("5.914,17\t1\n", [])])
+def test_the_decimal_mark_of_training_is_kept(run, more, options):
+    run("train - -t y -C 100 --holdout 0", *options, stdin=(THOUSANDS + more).encode())
+    labels, notes = predictions(run, "price\n8.000\n2.000\n")
+    assert labels == predictions(run, "price\n8000\n2000\n")[0] == ["1", "0"]
+    assert "read as 8000, with a decimal comma as in training" in notes
+    assert predictions(run, "price\n8000.5\n2000.5\n") == (["1", "0"], "")
+
+
+def test_the_command_follows_a_table_models_options(run):
+    Path("data").write_text(THOUSANDS)
+    table = read_table("data", decimal=",")
+    mercer.save(TableModel(mercer.SVC(C=100), decimal=",").fit(table[["price"]], table.y), "m")
+    result = run("evaluate m data --json")
+    assert (result.json["accuracy"], result.err) == (1, "")
+
+
+def test_a_percentage_is_the_same_in_a_sheet_and_in_text(run):
+    rows = "".join(f"{n}%,{'hi' if n > 50 else 'lo'}\n" for n in range(1, 99, 3))
+    run("train - -t y", stdin=f"rate,y\n{rows}".encode())
+    book = openpyxl.Workbook()
+    book.active.append(["rate", "note"])
+    for row, share in enumerate([0.9, 0.07, 0.12345], 2):
+        book.active.cell(row, 1, share).number_format = "0.0%"
+        book.active.cell(row, 2, share).number_format = '0.0"%"'
+    book.save("new.xlsx")
+    assert read_table("new.xlsx").to_numpy().tolist() == [[90, 0.9], [7, 0.07], [12.345, 0.12345]]
+    assert run("predict model.mercer new.xlsx").out.split()[1:] == ["hi", "lo", "lo"]
+    assert "was in % in training" in predictions(run, "rate\n0.9\n0.1\n")[1]
+
+
+def test_a_file_with_no_header_may_have_the_target_but_no_other_column(run):
+    run("train - -t -1 --holdout 0", stdin=b"0.5,1.5,0\n3.5,0.5,1\n" * 5)
+    assert predictions(run, "3.5,0.5\n0.5,1.5\n")[0] == ["1", "0"]
+    labels, notes = predictions(run, "3.5,0.5,1\n0.5,1.5,0\n")
+    assert (labels, "target and all" in notes) == (["1", "0"], True)
+    shifted = run("predict model.mercer -", stdin=b"7,3.5,0.5,1\n9,0.5,1.5,0\n", status=1)
+    assert "exactly the 2 columns" in shifted.err
+
+
+def test_numbers_as_names_are_still_a_header(run):
+    run("train - -t y --holdout 0", stdin=b"y,400,410\n" + b"a,0.5,1.5\nb,3.5,0.5\n" * 5)
+    assert predictions(run, "400,410\n3.5,0.5\n0.5,1.5\n")[0] == ["b", "a"]
+
+
+def test_a_category_that_sounds_like_a_total_is_data(run):
+    counts = {"Good": 200, "Poor": 200, "Average": 5}
+    rows = [f"{word},{n % 7},{word[0]}\n" for word in counts for n in range(counts[word])]
+    result = run("train - -t y --holdout 0 --json", stdin="".join(["q,x,y\n", *rows]).encode())
+    assert result.json["rows"] == 405
+    assert predictions(run, "q,x\nGood,1\nPoor,2\nGood,3\nAverage,4\n")[0] == list("GPGA")
+
+
+@pytest.mark.parametrize("rows", ["a,1\nb,2\nc,3\nTotal,4\n", ",-\na,1\nb,2\nc,3\n"])
+def test_all_rows_keeps_what_looks_like_a_total_or_units(run, rows):
+    run("train - -t y --holdout 0", stdin=b"q,x,y\n" + b"a,1,0\nb,2,1\nc,3,1\n" * 3)
+    labels, notes = predictions(run, f"q,x\n{rows}")
+    assert (len(labels), "If it is data, use --all-rows" in notes) == (3, True)
+    assert len(predictions(run, f"q,x\n{rows}", "--all-rows")[0]) == 4
+
+
+def test_a_guess_at_the_first_index_gets_a_notice(run):
+    Path("data").write_text("1 0:1\n2 1:1\n3 2:1\n")
+    with pytest.warns(DataWarning, match="zero_based=True for every file"):
+        mercer.save(mercer.SVC(C=100).fit(*read_libsvm("data")), "model.mercer")
+    assert "use --zero-based" in predictions(run, "0 1:1\n")[1]
+    assert predictions(run, "0 1:1\n", "--zero-based") == (["2.0"], "")
+
+
+def test_an_output_name_must_not_promise_another_format(run):
+    assert "plain CSV" in run("predict m data -o out.xlsx", status=1).err
