@@ -119,5 +119,5 @@ def test_bad_data_at_prediction():
 def test_a_damaged_sparse_matrix_is_refused_before_it_is_read():
     damaged = sparse.csr_array(X)
     damaged.indices[5] = 10**6
-    with pytest.raises(ValueError, match="indices"):
+    with pytest.raises(ValueError, match="indices|index values"):
         SVC().fit(damaged, y)

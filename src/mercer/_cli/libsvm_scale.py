@@ -85,6 +85,7 @@ def _scaled(rows: Rows, ranges: Ranges, name: str) -> Iterator[Rows]:
         shape = len(block), int(indices.max(initial=0)) + 1
         features: Any = sparse.csr_array((values, (owners, indices[columns])), shape)
         features.eliminate_zeros()
+        features.sort_indices()
         yield Rows(labels, features, lines)
 
 

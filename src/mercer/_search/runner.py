@@ -14,6 +14,7 @@ from mercer._solver.budget import Budget, Listener
 from mercer._threads import Threads
 from mercer._training.schedule import SHARES
 from mercer._training.trainer import Trainer
+from mercer.kernels._base import same_value
 
 CASES_AT_ONCE = 64  # grid points times folds, whose coefficients are held until they are scored
 
@@ -137,4 +138,4 @@ class Runner:
 
 def _same_kernel(left: Trial, right: Trial) -> bool:
     names = left.params.keys() - set(PATH_NAMES)
-    return all(np.array_equal(left.params[name], right.params[name]) for name in names)
+    return all(same_value(left.params[name], right.params[name]) for name in names)

@@ -11,11 +11,17 @@ IN_COMMAND = ContextVar("IN_COMMAND", default=False)
 
 
 class DataError(ValueError):
-    """A file or a cell cannot be read, or can be read in two ways."""
+    """A file or a cell cannot be read, or can be read in two ways.
+
+    For example: `sales.csv, line 92, column 'mass': '12OO' is not a number.`
+    """
 
 
 class DataWarning(UserWarning):
-    """Something was left out of the data, or read in one of two possible ways."""
+    """Something was left out of the data, or read in one of two possible ways.
+
+    `warnings.simplefilter("error", DataWarning)` makes each such notice an error.
+    """
 
 
 def notice(message: str) -> None:

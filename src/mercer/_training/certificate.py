@@ -28,6 +28,13 @@ class Certificate:
     convex : bool
         False where the kernel is not positive semidefinite. The fit is then a stationary point
         and nothing bounds the optimum, so `primal_objective` and `duality_gap` are infinite.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> certificate = SVC(kernel="linear").fit([[0.0], [2.0]], [0, 1]).certificate_
+    >>> certificate.converged, certificate.dual_objective, certificate.primal_objective
+    (True, 0.5, 0.5)
     """
 
     converged: bool

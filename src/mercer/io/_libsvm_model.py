@@ -47,6 +47,12 @@ def save_libsvm_model(
     X, y : the training set, optional
         With it, a regressor or a one-class machine gets the probabilities of `svm-train -b 1`.
         A classifier has its own, if it was fitted with `probability=True`.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save_libsvm_model(model, "my.model")
     """
     write_model(libsvm_model_of(getattr(model, "best_estimator_", model), X, y), path)
 
@@ -66,6 +72,14 @@ def load_libsvm_model(
         With a precomputed kernel it is the number of training rows.
     zero_based : bool, optional
         By default indices start at 1, unless the file has an index 0.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save_libsvm_model(model, "my.model")
+    >>> load_libsvm_model("my.model", n_features=1).predict([[1.5]])
+    array([1])
     """
     model = read_model(source)
     pairs = model.pairs

@@ -132,6 +132,13 @@ def read_libsvm(
         The training file's width. A narrower file is padded; a wider one is cut, with a warning.
     zero_based : bool, optional
         By default indices start at 1, unless the file has an index 0.
+
+    Examples
+    --------
+    >>> from io import BytesIO
+    >>> X, y = read_libsvm(BytesIO(b"-1 2:0.5"))
+    >>> X.toarray().tolist(), y.tolist()
+    ([[0.0, 0.5]], [-1.0])
     """
     if n_features is not None and not 0 < n_features <= MAX_INDEX + 1:
         raise ValueError(f"n_features must be between 1 and {MAX_INDEX + 1:,}. Got {n_features}.")
@@ -155,7 +162,13 @@ def read_libsvm(
 
 
 def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
-    """Write rows and their numeric labels as LIBSVM data, one-based and without loss."""
+    """Write rows and their numeric labels as LIBSVM data, one-based and without loss.
+
+    >>> from pathlib import Path
+    >>> write_libsvm([[0.0, 0.5]], [-1], "rows.txt")
+    >>> Path("rows.txt").read_text().split()
+    ['-1', '2:0.5']
+    """
     X = sparse.csr_array(X if sparse.issparse(X) else np.asarray(X), dtype=np.float64, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()

@@ -44,6 +44,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file. If that fails, any earlier file there stays whole.
 
     A kernel that is Python code is left out, with a warning, and `load` must be given it.
+
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save(model, "model.mercer")
     """
     if not _is_ours(model) and isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first, and then the path.")
@@ -72,6 +76,14 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     ------
     mercer.io.DataError
         If the file is damaged, from a newer release, or not a model file.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save(model, "model.mercer")
+    >>> load("model.mercer").predict([[1.5]])
+    array([1])
     """
     arrays, name = read_arrays(path), os.fspath(path)
     reader = ObjectReader(arrays, kernel)

@@ -159,7 +159,9 @@ class Kernel:
         if type(other) is not type(self) or not isinstance(other, Kernel):
             return NotImplemented
         theirs = other.get_params(deep=False)
-        return all(_same(value, theirs[key]) for key, value in self.get_params(deep=False).items())
+        return all(
+            same_value(value, theirs[key]) for key, value in self.get_params(deep=False).items()
+        )
 
     def __hash__(self) -> int:
         return hash(type(self))  # parameters can change, and need not be hashable
@@ -169,7 +171,7 @@ class Kernel:
         shown = (
             f"{name}={value.item() if isinstance(value, np.generic) else value!r}"
             for name, value in self.get_params(deep=False).items()
-            if not _same(value, defaults[name])
+            if not same_value(value, defaults[name])
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -212,10 +214,10 @@ def snapshot(kernel: Kernel) -> Kernel:
     return twin
 
 
-def _same(left: Any, right: Any) -> bool:
+def same_value(left: Any, right: Any) -> bool:
     if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
         return bool(np.array_equal(left, right))
     if isinstance(left, partial) and isinstance(right, partial):  # they compare by identity
         parts = [(p.func, *p.args, *p.keywords, *p.keywords.values()) for p in (left, right)]
-        return len(parts[0]) == len(parts[1]) and all(map(_same, *parts))
+        return len(parts[0]) == len(parts[1]) and all(map(same_value, *parts))
     return bool(left == right)

@@ -131,7 +131,12 @@ def _as_batch(X: Samples) -> Samples:
 
 
 class Precomputed(Kernel):
-    """The kernel of `kernel="precomputed"`: each sample is its row of values against the training set."""
+    """The kernel of `kernel="precomputed"`: each sample is its row of values against the training set.
+
+    >>> from mercer import SVC
+    >>> SVC(kernel=Precomputed()).fit(np.eye(2), ["a", "b"]).predict([[0.1, 0.9]]).tolist()
+    ['b']
+    """
 
     def _embed(self, X: Samples) -> Embedding:
         if np.ndim(X) == 1:  # the column numbers that `_support` returned

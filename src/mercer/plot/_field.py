@@ -62,10 +62,10 @@ class Field:
         if self._spread:
             ax.set_yticks([])
 
-    def contour(self, ax: Any, values: Floats, level: float, **style: Any) -> bool:
+    def contour(self, ax: Any, values: Floats, level: float, gid: str = "", **style: Any) -> bool:
         """Draw a level, and say whether the plane has it."""
         if crosses := bool(values.min() < level < values.max()):
-            ax.contour(self.xs, self.ys, values, [level], zorder=4, **style)
+            ax.contour(self.xs, self.ys, values, [level], zorder=4, **style).set_gid(gid or None)
         return crosses
 
     def scatter(self, ax: Any, labels: Indices, names: Sequence[Any]) -> list[tuple[Any, str]]:
