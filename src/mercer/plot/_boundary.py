@@ -60,7 +60,7 @@ def boundary(
     ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
     if field.contour(ax, values, 0, colors=INK, linewidths=1.5, linestyles="-", gid="boundary"):
         entries.append((line_key(color=INK, linewidth=1.5), "boundary"))
-    dashed = {"colors": INK, "linewidths": 0.8, "linestyles": "--", "gid": "margin"}
+    dashed: Any = {"colors": INK, "linewidths": 0.8, "linestyles": "--", "gid": "margin"}
     if sum(field.contour(ax, values, level, **dashed) for level in levels if level):
         entries.append((line_key(color=INK, linewidth=0.8, linestyle="--"), "margin"))
 
