@@ -14,7 +14,7 @@ from mercer.io import from_sklearn
 
 X, X_test, y, y_test = train_test_split(*load_digits(return_X_y=True), random_state=0)
 Cs, gammas = [1, 10, 100], [0.02, 0.1, 0.5]
-mercer.SVC().fit(X, y)  # the first fit of a process loads the compiled loops
+mercer.SVC().fit(X, y).predict(X)  # the first fit of a process loads the compiled loops
 
 
 def fitted(title, last_step):

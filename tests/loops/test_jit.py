@@ -93,6 +93,16 @@ print(LANE_BYTES, np.abs(ours - theirs).max() < 1e-3)
     assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == ["64", "True"]
 
 
+def test_a_newton_step_reads_no_row_that_has_not_been_made():
+    code = """
+import numpy as np, mercer
+X = 1e-6 * np.random.default_rng(0).normal(size=(5, 2))
+model = mercer.SVR(epsilon=0, kernel="linear").fit(X, [2, 0, 0, 1, 1], [0, 2, 2, 0, 1])
+print(model.certificate_.converged)
+"""
+    assert run(code, NUMBA_BOUNDSCHECK="1") == ["True"]
+
+
 def test_compiling_is_announced_on_a_terminal_and_stops_the_clock(tmp_path):
     code = """
 import io, sys, time

@@ -62,11 +62,17 @@ def _step_work(block: Block) -> float:
     return 60 + row / rate
 
 
+@inlined
+def _is_on_face(block: Block, i: int) -> bool:
+    # At epsilon = 0 a coefficient of zero is free, and may have no kernel row yet.
+    return bool(block.slots[i] >= 0) & is_free(block.variables, i)
+
+
 @allocating
 def _newton(block: Block, size: int, allowance: float) -> float:
     variables, matrix, face, a = block.variables, block.matrix, empty_face(size), 0
     for i in range(block.slots.size):
-        if is_free(variables, i):
+        if _is_on_face(block, i):
             group = variables.group[i]
             face.row[a], face.col[a], face.lowered[a], face.group[a] = block.slots[i], i, -1, group
             face.coef[a], face.slope[a] = variables.coef[i], block.gradient[i] + block.up[group, i]
@@ -99,7 +105,7 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
             return outcome
         free = 0
         for i in range(block.slots.size):
-            free += is_free(block.variables, i)
+            free += _is_on_face(block, i)
         waited = tally[TAKEN] - tally[LAST_NEWTON]
         cost = newton_work(free, block.gradient.size)
         due = max(SWEEPS * free, cost / step_work)
