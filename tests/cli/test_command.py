@@ -1,5 +1,6 @@
 """What all the commands share, and `check-kernel`."""
 
+import shlex
 import subprocess
 import sys
 
@@ -79,3 +80,48 @@ def test_check_kernel_takes_a_gram_matrix(run):
         result = run("check-kernel - --gram --json", stdin=text.encode(), status=3).json
         assert result["min_eigenvalue"] == pytest.approx(-1)
     assert "is square" in run("check-kernel - --gram", stdin=b"1,0\n0,1\n1,1\n", status=1).err
+
+
+@pytest.mark.parametrize(
+    "command", ["train", "predict", "evaluate", "inspect", "plot", "export", "check-kernel"]
+)
+def test_help_shows_no_value_beside_a_flag(run, command):
+    shown = run(f"{command} --help").out
+    assert "Show this message" in shown
+    assert "<bool>" not in shown
+
+
+NOT_FOR = {
+    "delimited text": ["--sheet a", "--zero-based", "--one-based"],
+    "an xlsx file": ["--delimiter tab", "--encoding cp1250", "--no-quotes", "--zero-based"],
+    "a Parquet file": [
+        *("--delimiter tab", "--encoding cp1250", "--header", "--no-header", "--skip-lines 0"),
+        *("--sheet a", "--no-quotes", "--all-rows", "--one-based"),
+    ],
+    "LIBSVM text": [
+        *("--delimiter tab", "--no-header", "--sheet a", "--no-quotes", "--all-rows"),
+        *("--decimal ','", "--date-order dmy"),
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", NOT_FOR)
+def test_an_option_for_another_format_is_refused(run, kind):
+    table = pd.DataFrame({"label": [0, 1] * 5, "x": [0.5, 1.5] * 5})
+    with open("data", "wb") as file:
+        {
+            "delimited text": lambda: table.to_csv(file, index=False),
+            "an xlsx file": lambda: table.to_excel(file, index=False),
+            "a Parquet file": lambda: table.to_parquet(file),
+            "LIBSVM text": lambda: file.write(b"0 1:0.5\n1 1:1.5\n" * 5),
+        }[kind]()
+    run("train data -t label")
+    for option in NOT_FOR[kind]:
+        for line in ("train data -t label", "predict data.mercer data"):
+            said = run(line, *shlex.split(option), status=1).err
+            assert said == f"error: data is {kind}, so {option} does not apply.\n"
+
+
+def test_libsvm_text_takes_an_encoding_and_lines_to_skip(run):
+    data = "title\n1 1:1 # Łódź\n2 1:2\n".encode("cp1250")
+    assert run("train - --encoding cp1250 --skip-lines 1 --json", stdin=data).json["rows"] == 2

@@ -1,5 +1,6 @@
 """A model reads later files as it read its training file, or says that it cannot."""
 
+import io
 from pathlib import Path
 
 import openpyxl
@@ -23,6 +24,14 @@ def test_the_decimal_mark_of_training_is_kept(run, more, options):
     assert labels == predictions(run, "price\n8000\n2000\n")[0] == ["1", "0"]
     assert "read as 8000, with a decimal comma as in training" in notes
     assert predictions(run, "price\n8000.5\n2000.5\n") == (["1", "0"], "")
+
+
+def test_the_answers_are_read_with_the_decimal_mark_of_training(run):
+    rows = "".join(f"{n},5\t{n}.000\n" for n in range(1, 9))
+    run("train - -t y -e svr -k linear --holdout 0", stdin=f"x\ty\n{rows}".encode())
+    result = run("evaluate model.mercer - --json", stdin=b"x\ty\n2\t1.500\n7\t6.500\n")
+    assert result.json["r2"] > 0.9
+    assert "read as 1500, with a decimal comma as in training" in result.err
 
 
 def test_the_command_follows_a_table_models_options(run):
@@ -67,6 +76,8 @@ def test_a_category_that_sounds_like_a_total_is_data(run):
     result = run("train - -t y --holdout 0 --json", stdin="".join(["q,x,y\n", *rows]).encode())
     assert result.json["rows"] == 405
     assert predictions(run, "q,x\nGood,1\nPoor,2\nGood,3\nAverage,4\n")[0] == list("GPGA")
+    read_table(io.BytesIO(b"q,x\nAverage,4\n")).to_parquet("new")
+    assert run("predict model.mercer new").out == "prediction\nA\n"
 
 
 @pytest.mark.parametrize("rows", ["a,1\nb,2\nc,3\nTotal,4\n", ",-\na,1\nb,2\nc,3\n"])

@@ -113,6 +113,24 @@ def test_libsvm_files_of_other_widths_and_bases(run, fruit):
     assert run("evaluate fruit.mercer fruit.txt --json").json["accuracy"] > 0.9
 
 
+@pytest.mark.parametrize("width", [1, 2, 2000])
+def test_a_libsvm_file_may_have_nothing_but_labels(run, width):
+    run("train - --holdout 0", stdin=f"1 {width}:0.5\n-1 {width}:7\n".encode() * 3)
+    expected = run("predict model.mercer - --scores", stdin=b"7 1:0\n7 1:0\n").out
+    result = run("predict model.mercer - --scores", stdin=b"7\n7 # none\n")
+    assert result.out == expected
+    assert "read as LIBSVM labels" in result.err
+    assert run("evaluate model.mercer - --json", stdin=b"1\n1\n").json["accuracy"] == 1
+
+
+def test_a_column_of_values_is_not_taken_for_labels(run):
+    run("train - --holdout 0", stdin=b"1 1:0.5\n-1 1:7\n" * 3)
+    for option in ("--delimiter none", "--no-header"):
+        assert run(f"predict model.mercer - {option}", stdin=b"7\n").out == "prediction\n-1\n"
+    run("train - -t y --holdout 0", stdin=b"y,x\n" + b"1,0.5\n-1,7\n" * 3)
+    assert run("predict model.mercer -", stdin=b"7\n").out == "prediction\n-1\n"
+
+
 def test_a_zero_based_model_reads_a_file_that_happens_to_lack_index_zero(run):
     run("train - -e svc -C 100 --holdout 0", stdin=b"1 0:1\n2 1:1\n3 2:1\n")
     assert run("predict model.mercer -", stdin=b"0 1:1\n").out == "prediction\n2\n"

@@ -169,6 +169,16 @@ def test_options_overrule_the_guesses():
     assert rows(read(workbook(a=[["x"], [1]], b=[["x"], [1.234]]), sheet="B")) == [[1.234]]
 
 
+def test_an_option_for_another_format_is_refused():
+    with pytest.raises(DataError, match="is a Parquet file, so encoding='cp1250' does not apply"):
+        read(PARQUET, encoding="cp1250")
+
+
+@pytest.mark.parametrize(("delimiter", "row"), [("space", [1, "1:2"]), ("none", ["1 1:2"])])
+def test_a_delimiter_makes_a_table_of_what_looks_like_libsvm_text(delimiter, row):
+    assert rows(read("1 1:2\n", delimiter=delimiter, header=False)) == [row]
+
+
 def test_stray_quotes_swallow_no_rows():
     with pytest.warns(DataWarning, match="line 2: a quotation mark"):
         table = read('y\ttext\na\t"Hi\nb\tthere\na\tbye"\nb\t"So" he said\n')

@@ -8,6 +8,7 @@ import typer
 from mercer import __version__
 from mercer._cli import libsvm
 from mercer._cli.options import (
+    Command,
     Data,
     Json,
     KernelOptions,
@@ -50,7 +51,7 @@ def mercer(
     """
 
 
-@app.command()
+@app.command(cls=Command)
 @grouped
 def train(
     *,
@@ -83,7 +84,7 @@ def train(
     run(data, target, output, holdout, json, reading, recipe)
 
 
-@app.command()
+@app.command(cls=Command)
 @grouped
 def predict(
     *,
@@ -109,7 +110,7 @@ def predict(
     )
 
 
-@app.command()
+@app.command(cls=Command)
 @grouped
 def evaluate(
     *, model: Model, data: Data, target: Target = None, json: Json = False, reading: Reading
@@ -120,7 +121,7 @@ def evaluate(
     run(model, data, target, json, reading)
 
 
-@app.command()
+@app.command(cls=Command)
 def inspect(model: Model, json: Json = False) -> None:
     """Show a model's columns, kernel, parameters and certificate."""
     from mercer import load
@@ -130,7 +131,7 @@ def inspect(model: Model, json: Json = False) -> None:
     show(describe(load(model)), json)
 
 
-@app.command()
+@app.command(cls=Command)
 @grouped
 def plot(
     *,
@@ -162,7 +163,7 @@ def plot(
     run(model, data, output, kind, column or [], target, reading)
 
 
-@app.command()
+@app.command(cls=Command)
 def export(
     model: Model,
     output: Annotated[
@@ -178,7 +179,7 @@ def export(
     run(model, output, form)
 
 
-@app.command("check-kernel")
+@app.command("check-kernel", cls=Command)
 @grouped
 def check_kernel(
     *,

@@ -100,9 +100,10 @@ def _matrix(data: Dataset, reader: CellReader) -> Any:
     ):
         table = table.drop(columns=first)  # the names of the rows
     if table.shape[0] != table.shape[1]:
+        advice = " If its first row was misread, use --header or --no-header."
         raise DataError(
-            "A Gram matrix is square, but {} has {} rows and {} columns of data. If its first row "
-            "was misread, use --header or --no-header.".format(data.name, *table.shape)
+            f"A Gram matrix is square, but {data.name} has {len(table)} rows and {table.shape[1]} "
+            f"columns of data.{advice * data.takes_header_options}"
         )
     table = typed(table, reader, dict.fromkeys(table, "number"))
     for name in table.columns[table.isna().any()]:

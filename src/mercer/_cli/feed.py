@@ -1,14 +1,15 @@
 """Give a saved model the rows of a file, a few thousand at a time."""
 
 import math
+import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from mercer._arrays import Samples
 from mercer._cli.files import (
     FEATURE,
+    LABEL,
     cell_reader,
     chunks_with_progress,
     column_called,
@@ -16,6 +17,7 @@ from mercer._cli.files import (
     libsvm_column,
     libsvm_table,
     opened,
+    takes_header_options,
 )
 from mercer._cli.options import Reading
 from mercer._cli.summary import inner, machine_of
@@ -24,10 +26,9 @@ from mercer._tabular.encoding import Encoder
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer._tabular.model import TableModel
 from mercer._tabular.names import find_columns
-from mercer.io._grid import TOTAL
 from mercer.io._header import are_made_up
 from mercer.io._libsvm_text import Rows, with_width
-from mercer.io._tables import LibsvmFile, TableFile
+from mercer.io._tables import Expected, LibsvmFile, TableFile
 from mercer.kernels import Precomputed
 
 
@@ -63,8 +64,15 @@ class Feed:
         columns = self._model.columns_ if self._is_table else ()
         words = [word for column in columns for word in getattr(column, "categories", ())]
         words += map(str, getattr(self.estimator, "classes_", ()))
-        all_rows = self._reading.all_rows or any(map(TOTAL.fullmatch, words))  # such as "Average"
-        return opened(path, replace(self._reading, all_rows=all_rows), self.known)
+        return opened(path, self._reading, Expected(self.known, words, self._knows_libsvm))
+
+    @property
+    def _knows_libsvm(self) -> bool:
+        """Whether the model has the columns that `mercer train` makes of LIBSVM text."""
+        if not self.is_by_column:
+            return self._is_table  # of sparse data
+        numbered = all(re.fullmatch(rf"{FEATURE}\d+", name) for name in self._names)
+        return numbered and self.target in (LABEL, None)
 
     def predict(self, features: Samples) -> Any:
         predicted = self.estimator.predict(features)
@@ -132,9 +140,10 @@ class Feed:
                 f"training, in order{order}. It has {len(present)}."
             )
         if file.has_header:
+            advice = " If it is a row of data, use --no-header." * takes_header_options(file)
             notice(
                 f"{file.name}: the header, {listed(present, 3)}, does not match names from training, "
-                "so the columns are taken in order. If it is a row of data, use --no-header."
+                f"so the columns are taken in order.{advice}"
             )
         elif names and not made_up:
             notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")

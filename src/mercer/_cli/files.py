@@ -1,7 +1,7 @@
 """Open the user's data as the options say, and find the columns that they name."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,17 +11,17 @@ import pandas as pd
 from mercer._cli.options import Preparing, Reading
 from mercer._cli.terminal import progress
 from mercer._tabular.cells import CellReader
-from mercer._tabular.messages import DataError, counted, notice
+from mercer._tabular.messages import DataError, counted, notice, option
 from mercer._tabular.names import find_columns
 from mercer.io._libsvm_text import Rows, joined, line_of_index_zero, with_width
-from mercer.io._tables import Layout, LibsvmFile, TableFile, open_data
+from mercer.io._tables import Expected, Layout, LibsvmFile, TableFile, does_not_apply, open_data
 
 LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
 
 
 @contextmanager
-def opened(path: str, how: Reading, known: Collection[str]) -> Iterator[TableFile | LibsvmFile]:
+def opened(path: str, how: Reading, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
     layout = Layout(
         how.delimiter,
         how.encoding,
@@ -31,8 +31,19 @@ def opened(path: str, how: Reading, known: Collection[str]) -> Iterator[TableFil
         not how.no_quotes,
         how.all_rows,
     )
-    with open_data(path, layout, known) as file:
+    with open_data(path, layout, expected) as file:
+        if isinstance(file, LibsvmFile):
+            for name in ("decimal", "date_order"):
+                if (value := getattr(how, name)) is not None:
+                    raise does_not_apply(option(name, value), file.name, file.kind)
+        elif how.zero_based is not None:
+            flag = "--zero-based" if how.zero_based else "--one-based"
+            raise does_not_apply(flag, file.name, file.kind)
         yield file
+
+
+def takes_header_options(file: TableFile | LibsvmFile) -> bool:
+    return isinstance(file, TableFile) and file.opened.format != "parquet"
 
 
 def cell_reader(how: Reading, model: Any = None) -> CellReader:
@@ -96,8 +107,8 @@ class Dataset:
         known = [name for name, _ in preparing.named] + ([] if target is None else [target])
         self.y: Any = None
         self.first_index, self.given = 1, dict[str, str]()
-        with opened(path, how, known) as file:
-            self.name = file.name
+        with opened(path, how, Expected(known)) as file:
+            self.name, self.takes_header_options = file.name, takes_header_options(file)
             if isinstance(file, TableFile):
                 self._read_table(file, target, preparing)
             else:

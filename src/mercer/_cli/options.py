@@ -8,6 +8,16 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
+
+_NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
+
+
+class Command(TyperCommand):
+    def get_help_option(self, ctx: Any) -> Any:
+        if (option := super().get_help_option(ctx)) is not None:
+            option.metavar = _NO_VALUE
+        return option
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,8 +44,7 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
 def _in_panel(panel: str) -> Callable[..., Any]:
     def option(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
         settings |= {"rich_help_panel": panel, "show_default": False}
-        # A blank keeps Typer from printing <bool> after each flag.
-        return Option(*flags.split(), metavar=metavar or " ", help=text, **settings)
+        return Option(*flags.split(), metavar=metavar or _NO_VALUE, help=text, **settings)
 
     return option
 

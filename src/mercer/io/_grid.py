@@ -17,8 +17,12 @@ MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
 HEAD_CELLS, HEAD_ROWS = 100_000, 300
 _CHUNK_CHARACTERS = 2**24
-TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
+_TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 _FOOTER_ROWS = 10  # at most
+
+
+def sounds_like_total(word: str) -> bool:
+    return bool(_TOTAL.fullmatch(word))
 
 
 def _is_blank(cells: list[str]) -> bool:
@@ -162,7 +166,7 @@ class Grid:
     def _footer(self, cells: list[str]) -> bool:
         if len(self.names) == 1 or self._all_rows:
             return False
-        if TOTAL.fullmatch(word := cells[0].strip() or _first_word(cells)):
+        if sounds_like_total(word := cells[0].strip() or _first_word(cells)):
             return self._ordinary is not None and word not in self._ordinary
         return len(cells) == 1 and " " in word
 

@@ -3,25 +3,32 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from mercer._tabular.cells import CellReader, are_whole
 from mercer._tabular.kinds import given_kinds, typed
-from mercer._tabular.messages import DataError
+from mercer._tabular.messages import DataError, notice, option
 from mercer._tabular.names import loose
 from mercer.io._binary_tables import Parquet, sheet_records
 from mercer.io._delimited import Splitter, delimiter_named, measure, sniff
-from mercer.io._grid import HEAD_ROWS, Grid
+from mercer.io._grid import HEAD_ROWS, Grid, sounds_like_total
 from mercer.io._header import are_made_up
-from mercer.io._libsvm_text import Rows, looks_like_libsvm, parse_chunks
+from mercer.io._libsvm_text import Rows, looks_like_libsvm, parse_chunks, parse_lines
 from mercer.io._source import Opened, Source, open_source
 
 _HEAD_CHARACTERS = 2**20
+# Each format's name, and the fields of a Layout that mean something for it.
+_FORMATS = {
+    "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
+    "xlsx": ("an xlsx file", "header skip_lines sheet all_rows"),
+    "parquet": ("a Parquet file", ""),
+    "libsvm": ("LIBSVM text", "encoding skip_lines"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,11 +43,32 @@ class Layout:
     quotes: bool = True
     all_rows: bool = False
 
+    def check(self, name: str, form: str) -> None:
+        """Refuse an option that would have no effect on a file of this format."""
+        kind, applying = _FORMATS[form]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default and field.name not in applying.split():
+                raise does_not_apply(option(field.name, value), name, kind)
+
+
+class Expected(NamedTuple):
+    """What the caller knows of the data, which settles what the file leaves open."""
+
+    names: Collection[str] = ()  # of columns; they help to find the header
+    words: Collection[str] = ()  # categories; with one such as "Average", no row is a total
+    libsvm: bool = False  # then a line of one number is a label
+
+
+def does_not_apply(given: str, name: str, kind: str) -> DataError:
+    return DataError(f"{name} is {kind}, so {given} does not apply.")
+
 
 class TableFile:
     def __init__(self, opened: Opened, grid: Grid | Parquet) -> None:
         self.opened, self._grid = opened, grid
         self.name, self.names, self.has_header = opened.name, grid.names, grid.has_header
+        self.kind = _FORMATS[opened.format][0]
 
     def chunks(self) -> Iterator[Any]:
         return self._grid.tables()
@@ -59,6 +87,8 @@ class TableFile:
 
 
 class LibsvmFile:
+    kind = _FORMATS["libsvm"][0]
+
     def __init__(self, opened: Opened, lines: Iterator[str]) -> None:
         self.opened, self.name, self._lines = opened, opened.name, lines
 
@@ -68,15 +98,14 @@ class LibsvmFile:
 
 @contextmanager
 def open_data(
-    source: Source, layout: Layout, known: Collection[str] = ()
+    source: Source, layout: Layout, expected: Expected
 ) -> Iterator[TableFile | LibsvmFile]:
-    """`known` has the names of columns that the caller expects, which help to find the header."""
-    skip = layout.skip_lines or 0
+    skip, known = layout.skip_lines or 0, expected.names
     if skip < 0:
         raise ValueError(f"The number of lines to skip cannot be negative. Got {skip}.")
     with open_source(source) as opened:
-        if layout.sheet is not None and opened.format != "xlsx":
-            raise DataError(f"{opened.name} is not an xlsx file, so it has no sheets.")
+        if opened.format != "text":
+            layout.check(opened.name, opened.format)
         if opened.format == "parquet":
             yield TableFile(opened, Parquet(opened))
             return
@@ -86,11 +115,14 @@ def open_data(
         else:
             lines = islice(opened.lines(layout.encoding), skip, None)
             head = _head(lines)
-            if layout.delimiter is None and looks_like_libsvm(head):
+            if _is_libsvm(opened.name, head, layout, expected):
+                layout.check(opened.name, "libsvm")
                 yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
                 return
+            layout.check(opened.name, "text")
             grid = _delimited(opened.name, head, lines, layout, known)
-        grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, known)
+        all_rows = layout.all_rows or any(map(sounds_like_total, expected.words))
+        grid.start(layout.header, layout.skip_lines is not None, all_rows, known)
         yield TableFile(opened, grid)
 
 
@@ -102,6 +134,28 @@ def _head(lines: Iterator[str]) -> list[str]:
         if size > _HEAD_CHARACTERS and len(head) > 5:
             break
     return head
+
+
+def _is_libsvm(name: str, head: list[str], layout: Layout, expected: Expected) -> bool:
+    if layout.delimiter is not None:
+        # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
+        delimiter = delimiter_named(layout.delimiter)
+        return looks_like_libsvm(head) and not any(delimiter in line for line in head)
+    if expected.libsvm and layout.header is None and _has_only_labels(head):
+        notice(
+            f"{name} starts with one number a line, so it is read as LIBSVM labels with no "
+            f"features. If it is a column of values, use {option('delimiter', 'none')}."
+        )
+        return True
+    return looks_like_libsvm(head)
+
+
+def _has_only_labels(head: list[str]) -> bool:
+    try:
+        rows = parse_lines(head, "")
+    except DataError:
+        return False
+    return bool(rows.lines.size) and not rows.features.nnz
 
 
 def _delimited(
@@ -161,7 +215,7 @@ def read_table(
     """
     reader = CellReader(decimal, date_order, missing)
     layout = Layout(delimiter, encoding, header, skip_lines, sheet, quotes, all_rows)
-    with open_data(source, layout, list(kinds or ())) as file:
+    with open_data(source, layout, Expected(list(kinds or ()))) as file:
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")
         cells = file.whole(file.chunks())
