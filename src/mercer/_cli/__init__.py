@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from mercer._cli.advice import reworded
 from mercer._cli.terminal import as_command, tell
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -13,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status. Only a fault of ours shows a traceback."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
-        with as_command():
+        with as_command(arguments):
             status = _run(arguments)
             sys.stdout.flush()
             return status
@@ -29,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         tell(f"out of memory. {error}", "error")
     except (ValueError, ModuleNotFoundError) as error:
-        tell(str(error), "error")
+        tell(reworded(str(error), arguments), "error")
     return FAILED
 
 

@@ -4,11 +4,12 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mercer._tabular.messages import IN_COMMAND
+from mercer._cli.advice import reworded
+from mercer._tabular.messages import IN_COMMAND, DataWarning
 
 # A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -24,16 +25,15 @@ def tell(message: str, level: str = "note") -> None:
 
 
 @contextmanager
-def as_command() -> Iterator[None]:
+def as_command(arguments: Sequence[str]) -> Iterator[None]:
     """Name options as flags, and show each distinct warning once, as one line."""
-    from mercer._tabular.messages import DataWarning
-
     seen = set()
 
     def show(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            tell(str(message), "note" if issubclass(category, DataWarning) else "warning")
+            level = "note" if issubclass(category, DataWarning) else "warning"
+            tell(reworded(str(message), arguments), level)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
