@@ -146,6 +146,7 @@ def test_other_ways_to_a_model_that_libsvm_has(model, samples, path):
     [
         (SVC(kernel=Laplacian()), y, "no kernel Laplacian"),
         (SVC(multi_class="ovr"), y, "no multi_class='ovr'"),
+        (SVC(break_ties=True), y, "no break_ties=True"),
         (SVC(), y.astype(str), "whole numbers"),
         (SVC(), y + 2**40, "whole numbers"),
     ],
@@ -153,6 +154,18 @@ def test_other_ways_to_a_model_that_libsvm_has(model, samples, path):
 def test_what_libsvm_lacks_is_refused_by_name(model, labels, cause, path):
     with pytest.raises(ValueError, match=cause):
         save_libsvm_model(model.fit(X, labels), path)
+
+
+def test_a_training_set_that_would_go_unused_is_refused(path):
+    with pytest.raises(ValueError, match="probability=True"):
+        save_libsvm_model(SVC().fit(X, y), path, X=X, y=y)
+    with pytest.raises(ValueError, match="without X"):
+        save_libsvm_model(SVR().fit(X, y), path, y=y)
+
+
+def test_an_unfitted_search_is_told_so(path):
+    with pytest.raises(NotFittedError):
+        save_libsvm_model(SVCCV(), path)
 
 
 def test_the_width_and_the_first_index_can_be_given():
@@ -165,6 +178,8 @@ def test_the_width_and_the_first_index_can_be_given():
     assert loaded(MODEL.replace("1:1 3", "0:1 3")).n_features_in_ == 4
     with pytest.raises(ValueError, match="between 3, which this model uses"):
         loaded(MODEL, n_features=2)
+    with pytest.raises(ValueError, match="'zero_based' parameter"):
+        loaded(MODEL, zero_based="auto")
 
 
 def test_a_file_from_an_editor_reads_the_same():

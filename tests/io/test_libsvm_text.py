@@ -45,6 +45,34 @@ def test_a_test_file_is_fitted_to_the_training_width():
     assert read_libsvm(BytesIO(CLEAN), zero_based=True)[0].shape == (3, 4)
 
 
+@pytest.mark.parametrize(
+    "options", [{"zero_based": "auto"}, {"n_features": 2.5}, {"n_features": "3"}, {"n_features": 0}]
+)
+def test_an_option_of_the_wrong_kind_is_refused(options):
+    with pytest.raises(ValueError, match=f"'{next(iter(options))}' parameter of read_libsvm"):
+        read_libsvm(BytesIO(CLEAN), **options)
+
+
+@pytest.mark.parametrize("no", [False, np.False_])
+def test_an_index_zero_in_a_one_based_file_is_refused_by_the_file_s_name(no, tmp_path):
+    (path := tmp_path / "rows").write_text("1 0:2")
+    with path.open("rb") as file, pytest.raises(DataError, match="rows, line 1 has an index 0"):
+        read_libsvm(file, zero_based=no)
+
+
+@pytest.mark.parametrize(
+    ("X", "y", "cause"),
+    [
+        ([[1, None]], [1], "cannot hold NaN, None"),
+        ([[1, 2]], ["yes"], "only numbers, and y has"),
+        ([["red", 2]], [1], "only numbers, and X has"),
+    ],
+)
+def test_only_numbers_are_written(X, y, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        write_libsvm(X, y, tmp_path / "rows")
+
+
 def test_labels_and_features_may_be_absent():
     X, y = read_libsvm(BytesIO(b"1:2 2:3\n"))
     assert (X.toarray().tolist(), np.isnan(y).all()) == ([[2, 3]], True)

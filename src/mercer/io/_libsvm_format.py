@@ -14,7 +14,7 @@ from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._tabular.messages import DataError, counted, notice, quoted
 from mercer.io._libsvm_rows import finite_numbers
-from mercer.io._libsvm_text import MAX_INDEX, Rows, joined, parse_lines, shortest
+from mercer.io._libsvm_text import CHUNK, MAX_INDEX, Rows, joined, parse_lines, shortest
 from mercer.io._pairwise import PairwiseModel
 from mercer.io._source import Source, open_source
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
@@ -40,7 +40,6 @@ _KEYS = (
     *("svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"),
     *("label", "probA", "probB", "prob_density_marks", "nr_sv"),
 )
-_CHUNK = 8192  # lines
 
 
 @dataclass(frozen=True)
@@ -212,7 +211,7 @@ def _classes(header: _Header, classes: int, size: int) -> tuple[Array, Indices]:
 def _read_points(lines: Iterator[str], header: _Header, leading: int, size: int) -> Rows:
     name, first, last = header.name, header.end + 1, "\n"
     parts = [Rows(np.zeros((0, leading)), sparse.csr_array((0, 1)), np.zeros(0, np.intp))]
-    while batch := list(islice(lines, _CHUNK)):
+    while batch := list(islice(lines, CHUNK)):
         parts.append(parse_lines(batch, name, first, leading))
         first, last = first + len(batch), batch[-1]
     rows = joined(parts, name)

@@ -13,6 +13,7 @@ import mercer
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.inputs import checked_samples
 from mercer._samples import count
+from mercer._search.base import Search
 from mercer._tabular.messages import DataError, quoted
 from mercer.io._libsvm_format import (
     LARGEST_INTEGER,
@@ -23,7 +24,7 @@ from mercer.io._libsvm_format import (
     write_model,
 )
 from mercer.io._libsvm_probability import density_marks, laplace_scale
-from mercer.io._libsvm_text import MAX_INDEX, with_width
+from mercer.io._libsvm_text import MAX_INDEX, check_indexing, with_width
 from mercer.io._pairwise import PairwiseModel
 from mercer.io._source import Source
 from mercer.kernels import Kernel, Precomputed
@@ -37,8 +38,8 @@ def save_libsvm_model(
 ) -> None:
     """Write a fitted estimator as a model file that LIBSVM reads. Its column j is index j + 1.
 
-    It needs one of LIBSVM's five kernels; a classifier also needs whole numbers as labels, and a
-    function for each pair of classes.
+    It needs one of LIBSVM's five kernels; a classifier also needs whole numbers as labels, a
+    function for each pair of classes, and `break_ties=False`.
 
     Parameters
     ----------
@@ -54,7 +55,14 @@ def save_libsvm_model(
     >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
     >>> save_libsvm_model(model, "my.model")
     """
-    write_model(libsvm_model_of(getattr(model, "best_estimator_", model), X, y), path)
+    if isinstance(model, Search):
+        check_is_fitted(model)
+    machine = getattr(model, "best_estimator_", model)
+    if X is None and y is not None:
+        raise ValueError("y was given without X. Probabilities need the whole training set.")
+    if X is not None and hasattr(machine, "classes_"):
+        raise ValueError("A classifier takes no X. For probabilities, fit with probability=True.")
+    write_model(libsvm_model_of(machine, X, y), path)
 
 
 def load_libsvm_model(
@@ -81,6 +89,7 @@ def load_libsvm_model(
     >>> load_libsvm_model("my.model", n_features=1).predict([[1.5]])
     array([1])
     """
+    check_indexing("load_libsvm_model", n_features, zero_based)
     model = read_model(source)
     pairs = model.pairs
     if pairs.labels is not None and pairs.labels.size == 1:
@@ -89,11 +98,11 @@ def load_libsvm_model(
         pairs = pairs.reordered(np.argsort(pairs.labels))
     stored = isinstance(pairs.kernel, Precomputed)
     used = pairs.points if stored else pairs.points.indices
-    if zero_based is False and not used.all():
+    if zero_based is not None and not zero_based and not used.all():
         raise DataError("This model has an index 0. Use zero_based=True.")
     first = 1 if stored or (used.all() and not zero_based) else 0
     needed = max(int(used.max(initial=0)) + 1 - first, 1)
-    if n_features is not None and not needed <= n_features <= MAX_INDEX + 1:
+    if n_features is not None and n_features < needed:
         raise ValueError(
             f"n_features must be between {needed:,}, which this model uses, and {MAX_INDEX + 1:,}. "
             f"Got {n_features!r}."
@@ -140,6 +149,11 @@ def libsvm_model_of(
         raise ValueError(
             f"LIBSVM has no multi_class={machine._method!r}, only 'ovo'. Use mercer.save."
         )
+    if getattr(machine, "break_ties", False) and len(machine.classes_) > 2:
+        raise ValueError(
+            "LIBSVM has no break_ties=True: it gives a tied vote to the first class. Accept that "
+            "with set_params(break_ties=False), or use mercer.save."
+        )
     pairs = PairwiseModel.of(machine)
     if indices is None:
         indices = np.arange(1, machine.n_features_in_ + 1)
@@ -157,8 +171,6 @@ def libsvm_model_of(
 
 def _with_probabilities(model: LibsvmModel, machine: Any, X: Samples, y: Any) -> LibsvmModel:
     if X is None:
-        if np.isfinite(machine.certificate_.kkt_gap):  # trained here, so any it has are stale
-            return model
         scale, marks = (
             getattr(machine, name, None) for name in ("laplace_scale_", "density_marks_")
         )

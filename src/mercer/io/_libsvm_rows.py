@@ -13,7 +13,7 @@ from mercer.io._libsvm_text import Rows, read_rows
 
 def labelled_rows(path: str) -> tuple[Rows, str]:
     """Read a data file in which every row has a label. Also return its name for messages."""
-    rows, name = read_rows(path), "standard input" if path == "-" else path
+    rows, name = read_rows(path)
     if (bare := np.isnan(rows.labels)).any():
         raise DataError(
             f"{name}, line {rows.lines[bare.argmax()]} has no label before its features."

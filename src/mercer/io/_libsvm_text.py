@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from scipy import sparse
 
 from mercer._arrays import Floats, Indices
 from mercer._atomic import atomic_write
+from mercer._checks import refuse
 from mercer._tabular.messages import DataError, counted, notice, option, quoted
 from mercer.io._source import Source, open_source
 
 MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million features
-_CHUNK = 8192  # lines
+CHUNK = 8192  # lines
 
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _PAIR = rf"[0-9]{{1,18}}+:{_NUMBER}"
@@ -52,14 +54,14 @@ def parse_lines(
     indices, values = _floats(" ".join(bodies).replace(":", " ")).reshape(-1, 2).T
     starts = np.cumsum([0, *(body.count(":") for body in bodies)])
 
-    def refuse(faulty: Any, fault: str) -> None:
+    def reject(faulty: Any, fault: str) -> None:
         if faulty.any():
             at = int(faulty.argmax())
             line = numbers[np.searchsorted(starts, at, "right") - 1]
             raise DataError(f"{name}, line {line}: feature {int(indices[at])} {fault}.")
 
-    refuse(indices > MAX_INDEX, f"is beyond the largest index allowed, {MAX_INDEX:,}")
-    refuse(np.isinf(values), "has a value too large for float64")
+    reject(indices > MAX_INDEX, f"is beyond the largest index allowed, {MAX_INDEX:,}")
+    reject(np.isinf(values), "has a value too large for float64")
     if (huge := np.isinf(labels).any(axis=1)).any():
         raise DataError(
             f"{name}, line {numbers[huge.argmax()]}: the label is too large for float64."
@@ -71,14 +73,14 @@ def parse_lines(
     if not features.has_canonical_format:
         features.sort_indices()
         indices, rows = features.indices, np.repeat(np.arange(len(heads)), np.diff(starts))
-        refuse((np.diff(indices) == 0) & (np.diff(rows) == 0), "appears twice")
+        reject((np.diff(indices) == 0) & (np.diff(rows) == 0), "appears twice")
     return Rows(labels[:, 0] if leading is None else labels, features, np.array(numbers, np.intp))
 
 
-def parse_chunks(lines: Iterable[str], name: str, size: int = _CHUNK) -> Iterator[Rows]:
+def parse_chunks(lines: Iterable[str], name: str) -> Iterator[Rows]:
     """Parse data lines a few at a time. Each chunk is as wide as its own largest index."""
     lines, first = iter(lines), 1
-    while batch := list(islice(lines, size)):
+    while batch := list(islice(lines, CHUNK)):
         rows = parse_lines(batch, name, first)
         first += len(batch)
         if rows.lines.size:
@@ -96,12 +98,12 @@ def joined(chunks: Iterable[Rows], name: str) -> Rows:
     )
 
 
-def read_rows(source: Source) -> Rows:
-    """Read a whole data file, compressed or not, with its indices as written."""
+def read_rows(source: Source) -> tuple[Rows, str]:
+    """Read a whole data file, with its indices as written. Also return its name for messages."""
     with open_source(source) as opened:
         if opened.format != "text":
             raise DataError(f"{opened.name} is an {opened.format} table, not LIBSVM text.")
-        return joined(parse_chunks(opened.lines(), opened.name), opened.name)
+        return joined(parse_chunks(opened.lines(), opened.name), opened.name), opened.name
 
 
 def with_width(features: Any, width: int, first_index: int = 0) -> Any:
@@ -116,6 +118,16 @@ def line_of_index_zero(rows: Rows) -> int | None:
     if not (zero := rows.features.indices == 0).any():
         return None
     return int(rows.lines[np.searchsorted(rows.features.indptr, zero.argmax(), "right") - 1])
+
+
+def check_indexing(owner: str, n_features: Any, zero_based: Any) -> None:
+    whole = isinstance(n_features, Integral) and not isinstance(n_features, bool)
+    if n_features is not None and not (whole and 0 < n_features <= MAX_INDEX + 1):
+        allowed = f"None or an integer between 1 and {MAX_INDEX + 1:,}"
+        raise refuse(owner, "n_features", allowed, n_features)
+    # scikit-learn's "auto" would pass for True, and shift every column.
+    if not isinstance(zero_based, bool | np.bool_ | None):
+        raise refuse(owner, "zero_based", "True, False, or None to go by the file", zero_based)
 
 
 def read_libsvm(
@@ -140,14 +152,14 @@ def read_libsvm(
     >>> X.toarray().tolist(), y.tolist()
     ([[0.0, 0.5]], [-1.0])
     """
-    if n_features is not None and not 0 < n_features <= MAX_INDEX + 1:
-        raise ValueError(f"n_features must be between 1 and {MAX_INDEX + 1:,}. Got {n_features}.")
-    rows = read_rows(source)
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the stream"
+    check_indexing("read_libsvm", n_features, zero_based)
+    rows, name = read_rows(source)
     line = line_of_index_zero(rows)
-    if line is not None and zero_based is False:
-        raise DataError(f"{name}, line {line} has an index 0. Use {option('zero_based', True)}.")
-    if line is not None and zero_based is None:
+    if line is not None and not zero_based:
+        if zero_based is not None:
+            raise DataError(
+                f"{name}, line {line} has an index 0. Use {option('zero_based', True)}."
+            )
         notice(
             f"{name}, line {line} has an index 0, so it is read as zero-based. Give "
             "zero_based=True for every file of this data, since another may lack that index."
@@ -169,19 +181,31 @@ def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
     >>> Path("rows.txt").read_text().split()
     ['-1', '2:0.5']
     """
-    X = sparse.csr_array(X if sparse.issparse(X) else np.asarray(X), dtype=np.float64, copy=True)
+    X = sparse.csr_array(
+        X if sparse.issparse(X) else _as_floats(X, "X"), dtype=np.float64, copy=True
+    )
     X.sum_duplicates()
     X.eliminate_zeros()
-    labels = np.asarray(y, np.float64)
+    labels = _as_floats(y, "y")
     if X.ndim != 2 or labels.shape != X.shape[:1]:
         raise ValueError(f"Expected a matrix and a label a row. Got {X.shape} and {labels.shape}.")
     if not (np.isfinite(X.data).all() and np.isfinite(labels).all()):
-        raise ValueError("LIBSVM data cannot hold NaN or infinity.")
+        raise ValueError("LIBSVM data cannot hold NaN, None or infinity.")
     with atomic_write(path, "w") as file:
         for label, start, end in zip(labels.tolist(), X.indptr[:-1], X.indptr[1:], strict=True):
             pairs = zip(X.indices[start:end].tolist(), X.data[start:end].tolist(), strict=True)
             words = (f"{index + 1}:{shortest(value)}" for index, value in pairs)
             file.write(" ".join([shortest(label), *words]) + "\n")
+
+
+def _as_floats(values: Any, name: str) -> Floats:
+    try:
+        return np.asarray(values, np.float64)  # None becomes NaN, where SciPy would drop it as a 0
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"LIBSVM data holds only numbers, and {name} has something else: {error}. Number any "
+            "classes or categories first."
+        ) from error
 
 
 def shortest(value: float) -> str:
