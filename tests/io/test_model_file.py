@@ -372,3 +372,10 @@ def test_safetensors_opens_the_file(path):
 def test_importing_the_names_loads_nothing_heavy():
     code = "import sys, mercer.io, mercer._cli.libsvm; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_code_that_was_set_after_the_fit_is_announced_too(tmp_path):
+    model = SVC().fit([[0.0], [2.0]], [0, 1]).set_params(kernel=np.inner)
+    with pytest.warns(UserWarning, match="cannot hold the Python code 'inner'"):
+        mercer.save(model, tmp_path / "model")
+    assert mercer.load(tmp_path / "model", kernel=np.inner).predict([[1.5]]) == [1]

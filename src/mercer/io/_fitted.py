@@ -21,6 +21,8 @@ from mercer._solver.problem import Outcome
 from mercer._training.trainer import Fit
 from mercer.kernels import Kernel, Precomputed
 
+MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")  # here and in sklearn.svm
+
 
 @dataclass(frozen=True)
 class Classes:

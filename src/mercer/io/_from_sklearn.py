@@ -11,10 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 import mercer
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._samples import as_numbers, take
+from mercer.io._fitted import MACHINES
 from mercer.io._pairwise import PairwiseModel
 from mercer.kernels import Kernel, Precomputed
-
-_NAMES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
 
 
 def from_sklearn(model: Any) -> Any:
@@ -26,10 +25,10 @@ def from_sklearn(model: Any) -> Any:
     >>> from_sklearn(svm.SVC(C=10).fit([[0.0], [2.0]], ["no", "yes"])).predict([[1.5]]).tolist()
     ['yes']
     """
-    names = [name for name in _NAMES if isinstance(model, getattr(svm, name))]
+    names = [name for name in MACHINES if isinstance(model, getattr(svm, name))]
     if not names:
         raise TypeError(
-            f"from_sklearn takes sklearn.svm's {', '.join(_NAMES)}; got "
+            f"from_sklearn takes sklearn.svm's {', '.join(MACHINES)}; got "
             f"{type(model).__module__}.{type(model).__name__}. Of a pipeline pass the last step, "
             "and of a search its best_estimator_."
         )

@@ -14,20 +14,13 @@ from mercer._estimators.base import Machine
 from mercer._search.base import Search
 from mercer._tabular.messages import DataError
 from mercer.io._container import read_arrays, write_arrays
-from mercer.io._fitted import require
+from mercer.io._fitted import MACHINES, require
 from mercer.io._stored_machines import machine_record, restore_machine
-from mercer.io._stored_objects import (
-    KernelNeededError,
-    ObjectReader,
-    ObjectWriter,
-    code_in,
-    name_of,
-)
+from mercer.io._stored_objects import KernelNeededError, ObjectReader, ObjectWriter
 from mercer.io._stored_tables import restore_table, table_record
 from mercer.io._stored_values import Node
 
-_MACHINES = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
-_ESTIMATORS = (*_MACHINES, "SVCCV", "SVRCV", "TableModel")
+_ESTIMATORS = (*MACHINES, "SVCCV", "SVRCV", "TableModel")
 _SEARCH_FIELDS = {
     "best_params": dict,
     "best_score": float,
@@ -55,9 +48,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     write_arrays(writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}, path)
-    if code := code_in(_machine_in(model).kernel_):
+    if code := writer.left_out:
         warnings.warn(
-            f"A model file cannot hold the Python code {name_of(code[0])!r} in this model's kernel. "
+            f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "
             f"To open it, give the kernel again: mercer.load({os.fspath(path)!r}, kernel=...).",
             stacklevel=2,
         )
@@ -108,12 +101,6 @@ def _is_ours(model: Any) -> bool:
     return name in _ESTIMATORS and type(model) is _class_named(name)
 
 
-def _machine_in(model: Any) -> Any:
-    if isinstance(model, Machine):
-        return model
-    return _machine_in(model.best_estimator_ if isinstance(model, Search) else model.estimator_)
-
-
 def _check_parameters(model: Any) -> None:
     (model._template() if isinstance(model, Search) else copy.copy(model))._check_parameters()
 
@@ -121,7 +108,7 @@ def _check_parameters(model: Any) -> None:
 def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
     if not _is_ours(model):
         kind = type(model)
-        foreign = kind.__module__.startswith("sklearn.svm") and kind.__name__ in _MACHINES
+        foreign = kind.__module__.startswith("sklearn.svm") and kind.__name__ in MACHINES
         advice = "mercer.io.from_sklearn converts it." if foreign else "Use pickle or joblib."
         raise TypeError(
             f"A model file holds mercer's own estimators, not {kind.__module__}.{kind.__name__}. "

@@ -50,10 +50,7 @@ def machine_record(machine: Any) -> Node:
             "margins": classes.margins,
             "calibration": _calibration_record(classes.calibration),
         }
-    if np.isinf(machine.certificate_.kkt_gap):  # a fit made here would leave these two stale
-        record |= {
-            key: getattr(machine, name) for key, name in _LIBSVM.items() if hasattr(machine, name)
-        }
+    record |= {key: vars(machine)[name] for key, name in _LIBSVM.items() if name in vars(machine)}
     if code_in(expansion.kernel):
         record["kernel_values"] = _probe(expansion)
     return record

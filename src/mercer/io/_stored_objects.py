@@ -70,6 +70,10 @@ def name_of(code: Any) -> str:
 
 
 class ObjectWriter(Writer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.left_out: list[str] = []  # the names of the code that `load` must be given
+
     def kernel(self, kernel: Any, numbers: Iterator[int] | None = None) -> Any:
         """Write a kernel, a function or the name of one."""
         numbers = numbers or itertools.count()
@@ -85,6 +89,7 @@ class ObjectWriter(Writer):
         for name, part in own.items():
             with contextlib.suppress(UnstorableError):
                 parameters |= {} if code_in(part) else {name: self.value(part)}
+        self.left_out.append(name_of(kernel))
         return self.tagged("code", number=next(numbers), name=name_of(kernel)) | {
             "parameters": parameters
         }
