@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from plot.drawn import assert_same_rows, cells, legend, marks, note, parts
+from sklearn import svm
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
 from mercer import SVC, SVCCV, SVR, NuSVR, plot
 from mercer import kernels as k
-from mercer.io import TableModel
+from mercer.io import TableModel, from_sklearn, load_libsvm_model, save_libsvm_model
 
 from samples import blobs, wave
 
@@ -41,6 +42,18 @@ def test_a_nu_tube_has_no_width_away_from_its_training_rows(ax):
     plot.tube(NuSVR().fit(X, y), X[:9], y[:9], ax=ax)
     assert not parts(ax, "tube")
     assert "Only they show the tube's width" in note(ax)
+
+
+def test_settings_that_a_libsvm_file_lacks_are_not_made_up(ax, tmp_path):
+    X, y = np.arange(20.0)[:, None], np.sin(np.arange(20.0))
+    model = from_sklearn(svm.SVR(C=5, epsilon=0.4, gamma=1).fit(X, y))
+    save_libsvm_model(model, tmp_path / "model")
+    plot.tube(load_libsvm_model(tmp_path / "model"), X, y, ax=ax)
+    assert (ax.get_title("left"), parts(ax, "tube")) == ("SVR, RBF(gamma=1)", [])
+    assert "neither the tube's width" in note(ax)
+    ax.clear()
+    plot.tube(model, X, y, ax=ax)
+    assert (ax.get_title("left"), half_width(ax)) == ("SVR, C=5, RBF(gamma=1)", pytest.approx(0.4))
 
 
 def test_wide_rows_are_drawn_against_their_predictions_in_the_targets_units(ax):

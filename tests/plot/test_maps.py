@@ -17,7 +17,13 @@ from sklearn.datasets import make_blobs
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    MinMaxScaler,
+    OneHotEncoder,
+    PowerTransformer,
+    StandardScaler,
+)
 
 from mercer import SVC, SVCCV, SVR, NuSVC, OneClassSVM, plot
 from mercer import kernels as k
@@ -302,3 +308,19 @@ def test_without_matplotlib_the_error_gives_the_install_line(monkeypatch):
     X, y = blobs()
     with pytest.raises(ModuleNotFoundError, match=r'pip install ".\[plot\]"'):
         plot.boundary(SVC().fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(FunctionTransformer(np.log), SVC()),
+        make_pipeline(PowerTransformer("box-cox"), SVC()),
+        make_pipeline(MinMaxScaler(), SVC(kernel=k.Chi2())),
+    ],
+)
+def test_the_map_stops_where_the_model_takes_no_smaller_values(model, ax):
+    X, y = blobs(60, 2)
+    X = np.exp(2 * X)
+    points, painted = cells(plot.regions(model.fit(X, y), X, y, ax=ax))
+    np.testing.assert_allclose([ax.get_xlim()[0], ax.get_ylim()[0]], X.min(axis=0))
+    np.testing.assert_array_equal(painted, model.predict(np.maximum(points, X.min(axis=0))))

@@ -16,12 +16,23 @@ FINEST, COARSEST = 300, 60  # grid points along a side
 WORK = 2e10  # multiplications for one grid
 
 
-def reach(subject: Subject, values: Floats, size: int) -> Floats:
-    """Return evenly spaced points over the values and a little beyond."""
-    low, high = np.nanmin(values), np.nanmax(values)
-    spare = 0.07 * (high - low) or 0.5
-    floor = 0 if low >= 0 and subject.needs_positive else -np.inf
-    return np.linspace(max(low - spare, floor), high + spare, size)
+def reach(view: View, size: int) -> Floats:
+    """Return (axes, size) evenly spaced points, over the rows and a little beyond."""
+    low, high = np.nanmin(view.coordinates, axis=0), np.nanmax(view.coordinates, axis=0)
+    spare = np.where(high > low, 0.07 * (high - low), 0.5)
+    # A logarithm in a pipeline, or the Chi2 kernel, may refuse what lies below the rows.
+    below = (low - spare, np.maximum(low - spare, np.minimum(low, 0)))
+    start = next((corner for corner in below if _is_accepted(view, corner)), low)
+    return np.linspace(start, high + spare, size, axis=1)
+
+
+def _is_accepted(view: View, point: Floats) -> bool:
+    try:
+        with np.errstate(all="ignore"):
+            view.values(point[None])
+    except ValueError:
+        return False
+    return True
 
 
 def mark_size(rows: int) -> float:
@@ -35,7 +46,7 @@ class Field:
         self.view = _spread_out(view) if self._spread else view
         cost = self.view.cost + 100 * subject.machine.intercept_.size
         side = int(np.clip(np.sqrt(WORK / cost), COARSEST, FINEST))
-        self.xs, self.ys = (reach(subject, each, side) for each in self.view.coordinates.T)
+        self.xs, self.ys = reach(self.view, side)
 
     def evaluate(self, finish: Callable[[Floats], Array]) -> Array:
         """Return `finish` of the (functions, points) values, with its last axis as (y, x)."""

@@ -120,11 +120,16 @@ class Subject:
         parts = (kernel := self.machine.kernel_), *kernel.get_params().values()
         return any(isinstance(part, Chi2 | Intersection) for part in parts)
 
+    @property
+    def knows_settings(self) -> bool:
+        """Whether C, nu and epsilon are those of the fit. A LIBSVM model file has none of them."""
+        return bool(np.isfinite(self.machine.certificate_.kkt_gap) or np.any(self.machine.n_iter_))
+
     def describe(self) -> str:
         """Return a title, such as "SVC, C=10, RBF(gamma=0.5)"."""
         machine = self.machine
         names = [name for name in ("nu", "C") if name in machine.get_params(deep=False)]
-        settings = (f"{name}={getattr(machine, name):.3g}" for name in names)
+        settings = (f"{name}={getattr(machine, name):.3g}" for name in names if self.knows_settings)
         return ", ".join([type(machine).__name__, *settings, rounded(machine.kernel_)])
 
     def notes(self) -> list[str]:

@@ -45,7 +45,7 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     else:
         view = section(subject, [0 if column is None else column])
     places = np.column_stack([view.coordinates, truth[subject.shown]])
-    xs = reach(subject, places[:, 0], CURVE_POINTS)
+    (xs,) = reach(view, CURVE_POINTS)
     curve = view.values(xs[:, None])[0] * target.scale + target.mean
     epsilon, size, ax = _epsilon(subject, scaled), mark_size(len(places)), canvas.one_axes(ax)
 
@@ -64,6 +64,8 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     if epsilon is not None and subject.is_training_data:
         shortfall = np.abs(scaled[subject.shown] - subject.shown_values[0]) - epsilon
         entries += mark_support(ax, subject, places, machine._C, shortfall, size)
+    elif not subject.knows_settings:
+        notes.append("A LIBSVM model file records neither the tube's width nor the training rows.")
     else:
         notes.append(
             NOT_TRAINING + (" Only they show the tube's width." if epsilon is None else "")
@@ -89,6 +91,8 @@ def _along_predictions(subject: Subject, name: str) -> View:
 def _epsilon(subject: Subject, y: Floats) -> float | None:
     """Return the tube's half width. A nu machine keeps none, but its support vectors show it."""
     machine = subject.machine
+    if not subject.knows_settings:
+        return None
     if hasattr(machine, "epsilon"):
         return float(machine.epsilon)
     if not subject.is_training_data:
