@@ -5,6 +5,10 @@ use_directory_urls: false # so that the site can be read from a folder
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from elsewhere
+extra_css: [theme/extra.css]
+exclude_docs: |
+  *.py
+  __pycache__/
 markdown_extensions:
   - pymdownx.superfences
 plugins:
@@ -16,8 +20,10 @@ plugins:
           options:
             docstring_style: numpy
             docstring_options: { warn_unknown_params: false, warn_missing_types: false }
-            filters: ["!^_"]
+            extensions: [docs/theme/docstrings.py]
+            filters: ["!^_", "^__call__$"]
             inherited_members: true
+            members_order: [__all__, source]
             merge_init_into_class: true
             show_bases: false
             show_root_heading: true
