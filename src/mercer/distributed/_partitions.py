@@ -26,12 +26,16 @@ def _column(values: Any, size: int, name: str) -> Any:
     elif is_collection(values) and np.isnan(values.shape[0]):
         values = values.copy().compute_chunk_sizes()
     elif not is_collection(values):
-        values = (
-            np.full(size, values) if name != "y" and np.isscalar(values) else np.asarray(values)
-        )
+        values = np.asarray(values)
     if values.shape[:1] != (size,):
         raise ValueError(f"X has {size} rows, but {name} has the shape {values.shape}.")
     return values
+
+
+def _weights(weights: Any, size: int) -> Any:
+    return _column(
+        np.full(size, weights) if np.isscalar(weights) else weights, size, "sample_weight"
+    )
 
 
 def _from_slice(machine: Machine, data: tuple[Samples, Any, Any], part: slice) -> Shard:
@@ -85,7 +89,7 @@ class Shards:
         if not self.rows:
             raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
         y = _column(y, self.rows, "y")
-        weights = None if weights is None else _column(weights, self.rows, "sample_weight")
+        weights = None if weights is None else _weights(weights, self.rows)
         shards = [
             dask.delayed(Shard, pure=False)(
                 machine, first, part, y[rows], None if weights is None else weights[rows]
@@ -100,9 +104,7 @@ class Shards:
         """Give each of the cluster's threads a shard."""
         cluster, self.rows = self._cluster, count(X)
         X = X.tocsr() if hasattr(X, "tocsr") else X
-        weights = (
-            np.ones(self.rows) if weights is None else _column(weights, self.rows, "sample_weight")
-        )
+        weights = _weights(1.0 if weights is None else weights, self.rows)
         data = cluster.share((X, _column(y, self.rows, "y"), weights))
         cluster.workers()
         slots = [

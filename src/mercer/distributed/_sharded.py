@@ -69,7 +69,8 @@ def fit_sharded(
     with estimator._draft() as machine:
         machine._check_parameters()
         shards = Shards(cluster, clone(machine), X, y, weights)
-        summaries: list[Summary] = shards.call("summary", checkpoint is not None)
+        with_digests = checkpoint is not None and is_collection(X)
+        summaries: list[Summary] = shards.call("summary", with_digests)
         vars(machine).update(summaries[0].columns)
         totals = _learn_targets(machine, summaries)
         moments = [summary.moments for summary in summaries if summary.moments]
