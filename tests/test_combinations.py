@@ -13,6 +13,7 @@ from onnxruntime import InferenceSession
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import PredefinedSplit
 
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
@@ -27,6 +28,7 @@ TEXTS = ["".join("abcdefgh"[int(3 * v) % 8] * 2 for v in row) + str(i) for i, ro
 SETS = [frozenset(text) for text in TEXTS]
 TABLE = pd.DataFrame(X, columns=list("uvw"))
 REPEATS = np.arange(45) % 3 + (np.arange(45) % 5 == 0)
+FOLDS = np.arange(45) // 3 % 3
 
 
 def overlap(a, b):
@@ -83,18 +85,22 @@ def assert_same(model, other, data, atol=1e-5):
 
 def weights(model, data, _):
     """A weight is a number of copies."""
-    if not hasattr(model, "C") and hasattr(model, "cv"):  # copies would fall into other folds
-        model = model.best_estimator_
     rows = np.repeat(np.arange(45), REPEATS)
     copies = (
         [data[i] for i in rows] if isinstance(data, list) else getattr(data, "iloc", data)[rows]
     )
     stored = model.kernel == "precomputed"
-    repeated = clone(model).fit(copies[:, rows] if stored else copies, y[rows])
+    weighted, repeated, is_search = clone(model), clone(model), hasattr(model, "cv")
+    if is_search:  # a row's copies must share its fold
+        weighted.set_params(cv=PredefinedSplit(FOLDS))
+        repeated.set_params(cv=PredefinedSplit(FOLDS[rows]))
+    weighted.fit(data, y, REPEATS)
+    repeated.fit(copies[:, rows] if stored else copies, y[rows])
     expected = values(repeated, data[:, rows] if stored else data)
-    np.testing.assert_allclose(
-        values(clone(model).fit(data, y, REPEATS), data), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(values(weighted, data), expected, atol=1e-5)
+    if is_search:
+        scores = (search.cv_results_["mean_test_score"] for search in (weighted, repeated))
+        np.testing.assert_allclose(*scores, atol=1e-5)
 
 
 def probabilities(model, data, _):
