@@ -1,5 +1,6 @@
 """Collections of samples: arrays, sparse matrices, tables and plain lists."""
 
+import math
 import sys
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array  # both are in its public API reference
 
-from mercer._arrays import Indices, Samples
+from mercer._arrays import EPSILON, Floats, Indices, Samples
 
 
 def count(X: Samples) -> int:
@@ -28,7 +29,7 @@ def is_table(X: Samples) -> bool:
     return hasattr(X, "columns")
 
 
-def names_of(X: Samples) -> list[Any] | None:
+def column_names(X: Samples) -> list[Any] | None:
     return list(X.columns) if is_table(X) else None
 
 
@@ -126,3 +127,12 @@ def _canonical(X: Any) -> Any:
         X = X.tocsc().tocsr() if X.shape[1] < 10 * X.nnz else X.copy()
         X.sum_duplicates()
     return X
+
+
+def mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the weighted mean and standard deviation, which is 0 if it is only rounding error."""
+    # Dividing by a power of two is exact, and keeps the squares finite.
+    size = math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
+    mean = float(np.average(values / size, weights=weights))
+    spread = float(np.sqrt(np.average((values / size - mean) ** 2, weights=weights)))
+    return mean * size, spread * size if spread > 4 * EPSILON else 0.0

@@ -21,6 +21,11 @@ def test_help_and_imports_load_nothing_heavy():
     assert output.endswith(b"set()\n")
 
 
+def test_svm_scale_loads_no_pandas():
+    script = "import sys, mercer._cli.libsvm_scale; sys.exit('pandas' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_version_and_misuse(run):
     assert run("--version").out == f"mercer {mercer.__version__}\n"
     assert "Usage" in run("").out

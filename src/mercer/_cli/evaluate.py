@@ -42,6 +42,7 @@ class Answers:
 
     def __init__(self, feed: Feed) -> None:
         self._reader, self._parts = feed.reader, list[Array]()
+        self._mark = feed.trained_mark
         self._classes = None
         if not is_regressor(feed.estimator):
             self._classes = getattr(feed.estimator, "classes_", np.array([-1, 1])).tolist()
@@ -53,7 +54,7 @@ class Answers:
     def add(self, column: Any) -> Mask:
         """Return which of these rows have an answer."""
         if self._classes is None:
-            known = ~np.isnan(values := self._reader.numbers(column))
+            known = ~np.isnan(values := self._reader.numbers(column, trained_mark=self._mark))
         else:
             cells = self._reader.distinct(column)
             values = np.array([self._label(text) for text in cells.texts], object)[cells.codes]

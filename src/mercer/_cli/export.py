@@ -5,9 +5,10 @@ from typing import Any
 
 import mercer
 import mercer.io
-from mercer._cli.files import FEATURE, check_output
-from mercer._cli.summary import machine_of
+from mercer._cli.files import FEATURE
+from mercer._cli.output import check_output
 from mercer._cli.terminal import tell
+from mercer._search.base import machine_of
 from mercer._tabular.columns import NumberColumn, SparseColumns
 from mercer._tabular.messages import listed
 from mercer._tabular.model import TableModel

@@ -20,9 +20,10 @@ from mercer._cli.files import (
     takes_header_options,
 )
 from mercer._cli.options import Reading
-from mercer._cli.summary import inner, machine_of
+from mercer._cli.summary import inner
+from mercer._search.base import machine_of
 from mercer._tabular.columns import Column, NumberColumn, SparseColumns, TextColumn
-from mercer._tabular.encoding import Encoder
+from mercer._tabular.encoding import Encoder, shared_mark
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer._tabular.model import TableModel
 from mercer._tabular.names import find_columns
@@ -49,6 +50,7 @@ class Feed:
         self.is_by_column = self._is_table and bool(self._names)
         self.target = (model.target_.name or None) if self._is_table else None
         self.reader = cell_reader(reading, model if self._is_table else None)
+        self.trained_mark = shared_mark(model.columns_) if self._is_table else None
         self._kernel = machine_of(model).kernel_
         if isinstance(self._kernel, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")

@@ -1,6 +1,5 @@
 """Open the user's data as the options say, and find the columns that they name."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -151,15 +150,3 @@ class Dataset:
 
 def rows_of(X: Any, rows: Any) -> Any:
     return X.iloc[rows] if hasattr(X, "iloc") else X[np.asarray(rows)]
-
-
-def check_output(path: str, *inputs: str | None) -> None:
-    """Refuse, before the work, an output that cannot be written or would replace an input."""
-    if os.path.isdir(path):
-        raise ValueError(f"{path} is a folder. Name a file for the output.")
-    if not os.path.isdir(folder := os.path.dirname(path) or "."):
-        raise ValueError(f"Cannot write {path}: there is no folder {folder}.")
-    for other in inputs:
-        both_there = other and os.path.isfile(other) and os.path.exists(path)
-        if both_there and os.path.samefile(str(other), path):
-            raise ValueError(f"Writing {path} would replace an input. Name another file.")

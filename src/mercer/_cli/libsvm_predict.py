@@ -10,8 +10,8 @@ from scipy import sparse
 
 from mercer._arrays import Floats, spans, sums_by
 from mercer._atomic import atomic_write
-from mercer._cli.files import check_output
 from mercer._cli.libsvm_flags import Arguments
+from mercer._cli.output import check_output
 from mercer._tabular.messages import DataError, counted, notice
 from mercer.io._libsvm_format import LibsvmModel, read_model
 from mercer.io._libsvm_model import dense_if_cheap, estimator_of

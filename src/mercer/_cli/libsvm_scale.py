@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import spans
-from mercer._cli.files import check_output
 from mercer._cli.libsvm_flags import Arguments, UsageError
+from mercer._cli.output import check_output
 from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer.io._libsvm_ranges import (
     Interval,

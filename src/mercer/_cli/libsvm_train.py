@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._cli.files import check_output
 from mercer._cli.libsvm_flags import Arguments
 from mercer._cli.libsvm_predict import Predictor, Tally
 from mercer._cli.libsvm_report import training_report
+from mercer._cli.output import check_output
 from mercer._cli.terminal import on_terminal
 from mercer._tabular.messages import DataError, notice
 from mercer._tabular.model import MAX_CLASSES

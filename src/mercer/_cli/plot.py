@@ -12,11 +12,13 @@ import mercer
 from mercer._atomic import atomic_write
 from mercer._cli.evaluate import Answers
 from mercer._cli.feed import Feed, target_column
-from mercer._cli.files import check_output, rows_of
+from mercer._cli.files import rows_of
 from mercer._cli.options import Reading
-from mercer._cli.summary import inner, machine_of
+from mercer._cli.output import check_output
+from mercer._cli.summary import inner
 from mercer._cli.terminal import tell
 from mercer._extras import require
+from mercer._search.base import machine_of
 from mercer._tabular.columns import KIND_OF
 from mercer._tabular.kinds import typed
 from mercer._tabular.messages import DataError, listed

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
+from mercer._search.base import machine_of
 from mercer._tabular.columns import KIND_OF
 from mercer._tabular.model import TableModel
 
@@ -14,11 +15,6 @@ _SHOWN = ("C", "nu", "epsilon", "multi_class", "class_weight", "probability", "t
 def inner(model: Any) -> Any:
     """Return the estimator inside a table model."""
     return model.estimator_ if isinstance(model, TableModel) else model
-
-
-def machine_of(model: Any) -> Any:
-    """Return the fitted machine itself, from inside a table model or a search."""
-    return getattr(inner(model), "best_estimator_", inner(model))
 
 
 def task_of(model: Any) -> str:

@@ -11,11 +11,12 @@ from scipy import sparse
 
 import mercer
 from mercer._arrays import Indices
-from mercer._cli.files import Dataset, cell_reader, check_output, rows_of
+from mercer._cli.files import Dataset, cell_reader, rows_of
 from mercer._cli.fitting import Fitter, Preparer
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.machine_choice import CLASSIFIERS, ONE_CLASS, machine_name, make_machine
 from mercer._cli.options import KernelOptions, MachineOptions, Preparing, Reading
+from mercer._cli.output import check_output
 from mercer._cli.report import show
 from mercer._cli.scores import score
 from mercer._cli.summary import describe

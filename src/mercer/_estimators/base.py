@@ -249,15 +249,13 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         check_is_fitted(self)
         matrix, points = self._function_matrix().tocsr(), self._expansion.points
         parts = (slice(*ends) for ends in pairwise(matrix.indptr))
-        functions = [
-            RKHSFunction(
-                self.kernel_, take(points, matrix.indices[p].astype(np.intp)), matrix.data[p]
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        return [
+            RKHSFunction._named(
+                self.kernel_, take(points, matrix.indices[p].astype(np.intp)), matrix.data[p], names
             )
             for p in parts
         ]
-        for function in functions if hasattr(self, "feature_names_in_") else ():
-            function._names = self.feature_names_in_.tolist()
-        return functions
 
     def _function_matrix(self) -> Any:
         """Return the sparse (functions, support vectors) coefficients, with the published signs."""

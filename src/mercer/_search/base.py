@@ -20,7 +20,8 @@ from mercer._estimators.base import Machine
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.progress import progress_bar
 from mercer._loops.notice import clock
-from mercer._search.grid import Axis, automatic_axis, climb, exponent_of, spread_of
+from mercer._samples import mean_and_deviation
+from mercer._search.grid import Axis, automatic_axis, climb, exponent_of
 from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import Runner
 from mercer._search.scoring import make_scoring, metric_of, score_with
@@ -30,6 +31,14 @@ from mercer._threads import Threads, threads_for
 from mercer.kernels import Kernel
 
 SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
+
+
+def machine_of(model: Any) -> Any:
+    """Return the fitted machine itself, from inside a search, a table model, or both."""
+    for name in ("estimator_", "best_estimator_"):
+        if hasattr(model, name):
+            return machine_of(getattr(model, name))
+    return model
 
 
 class Search(BaseEstimator):  # type: ignore[misc]
@@ -69,12 +78,13 @@ class Search(BaseEstimator):  # type: ignore[misc]
             )
             self._explore(task, axes, given, runner)
         trials = self._finished_trials(runner, axes)
-        best = trials[best_of(trials)]
+        index = best_of(trials)
+        best = trials[index]
         model = clone(task.template).set_params(**clone(best.params, safe=False))
         began = clock()
         refit(model, X, y, sample_weight=sample_weight)
         self.refit_time_, self.best_estimator_ = clock() - began, model
-        self.best_index_ = best_of(trials)
+        self.best_index_ = index
         self.best_params_ = best.params
         self.best_score_ = best.mean
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
@@ -128,14 +138,16 @@ class Search(BaseEstimator):  # type: ignore[misc]
         kernel = given_kernel(self.kernel)
         samples, targets, weights = machine._checked_data(kernel, X, y, sample_weight)
         y = machine.classes_[targets] if hasattr(machine, "classes_") else targets
+        used = weights > 0
+        spread = 1.0 if is_classifier(self) else mean_and_deviation(y[used], weights[used])[1]
         # Beside a small target, a tol in its units would pass the zero function as the optimum.
-        machine.tol *= min(2.0 ** exponent_of(spread_of(machine, targets, weights)), 1.0)
+        machine.tol *= min(2.0 ** exponent_of(spread), 1.0)
         splits = make_splits(self._splitter(), machine, samples, y, groups, targets)
         metric = metric_of(self, type(self.cv) is LeaveOneOut)
         X = X if hasattr(X, "columns") else samples
         scoring = make_scoring(machine, metric, X, y, None if sample_weight is None else weights)
         return Task(
-            machine, samples, targets, weights, splits, scoring, np.ones(weights.size, bool)
+            machine, samples, targets, weights, spread, splits, scoring, np.ones(weights.size, bool)
         )
 
     def _plan(self, task: Task) -> tuple[list[Axis], dict[str, Sequence[Any]]]:

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import ParameterGrid
 
-from mercer._arrays import Array, Floats
 from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._samples import take
 from mercer._search.results import Trial, best_of
@@ -44,15 +42,6 @@ def exponent_of(value: float) -> int:
     return round(math.log2(value)) if 1e-280 < value < 1e280 else 0
 
 
-def spread_of(machine: Any, y: Array, weights: Floats) -> float:
-    """Return the target's standard deviation, or for classes the margin of 1."""
-    if is_classifier(machine):
-        return 1.0
-    centred = y - y[weights.argmax()]  # so that a constant target gives exactly zero
-    centred -= np.average(centred, weights=weights)
-    return math.sqrt(np.average(centred**2, weights=weights))
-
-
 def _around(name: str, centre: int, start: Iterable[int], below: int, above: int) -> Axis:
     return Axis(name, [centre + e for e in start], centre - below, centre + above)
 
@@ -60,17 +49,17 @@ def _around(name: str, centre: int, start: Iterable[int], below: int, above: int
 def automatic_axis(name: str, task: Task, params: Params) -> Axis:
     """Return the axis of C, gamma or epsilon. `params` has a value for each kernel parameter so far."""
     rows = np.flatnonzero(task.variables)
-    rows, machine = rows[:: rows.size // SAMPLE + 1], task.template
+    rows = rows[:: rows.size // SAMPLE + 1]
     if name == "gamma":
         return _gamma_axis(task, take(task.X, rows))
-    spread = spread_of(machine, task.y, task.weights)
     if name == "epsilon":
-        return _around(name, exponent_of(spread), [-3], 9, 0)
+        return _around(name, exponent_of(task.spread), [-3], 9, 0)
     kernel = task.kernel(task.machine(params), 0)
     sizes = (
         task.X.diagonal() if isinstance(kernel, Precomputed) else kernel.diag(take(task.X, rows))
     )
-    return _around(name, exponent_of(spread / (np.abs(sizes).mean() or 1)), [-1, 1, 3, 5], 9, 15)
+    centre = exponent_of(task.spread / (np.abs(sizes).mean() or 1))
+    return _around(name, centre, [-1, 1, 3, 5], 9, 15)
 
 
 def _gamma_axis(task: Task, sample: Any) -> Axis:

@@ -76,6 +76,7 @@ class Task:
     X: Samples
     y: Array  # as the formulations take it
     weights: Floats
+    spread: float  # the target's standard deviation, or for classes the margin of 1
     splits: Sequence[Split]
     scoring: Scoring
     included: Mask  # the rows in use: all, or a subsample

@@ -130,7 +130,6 @@ class CellReader:
         self.decimal, self.date_order = decimal, date_order
         self.missing = None if missing is None else frozenset(map(text_of, missing))
         self.marks: dict[str, str] = {}
-        self.trained_marks: dict[str, str] = {}
         self.orders: dict[str, str] = {}
         self.units: dict[str, str] = {}
 
@@ -169,13 +168,15 @@ class CellReader:
             cells = self.distinct(column, valued=True)
             self._vote(self.orders, name, ("dmy", "mdy"), read_dates(cells.texts), cells)
 
-    def numbers(self, column: Any, unit: str | None = None) -> Floats:
-        """Return the values, NaN where empty. `unit` is the one seen in training, if known."""
+    def numbers(
+        self, column: Any, unit: str | None = None, trained_mark: str | None = None
+    ) -> Floats:
+        """Return the values, NaN where empty. The unit and the mark are training's, if known."""
         if is_numeric(column):
             values = np.array(column.to_numpy(np.float64, na_value=np.nan))
         else:
             cells = self.distinct(column, valued=True)
-            values = self._numbers(column, cells, unit)[cells.codes]
+            values = self._numbers(column, cells, unit, trained_mark)[cells.codes]
         for marker in self.missing or ():  # -999 stands for -999.0 too
             values[values == read_number(marker).point] = np.nan
         bare = unit == "%" and self.units.get(name := str(column.name)) != "%"
@@ -216,7 +217,9 @@ class CellReader:
             raise self._refusal(column, row, wanted)
         return values[cells.codes]
 
-    def _numbers(self, column: Any, cells: Distinct, unit: str | None) -> Floats:
+    def _numbers(
+        self, column: Any, cells: Distinct, unit: str | None, trained_mark: str | None
+    ) -> Floats:
         if all(text.lower() in TRUTH for text in cells.texts if text):
             return np.array([TRUTH.get(text.lower(), math.nan) for text in cells.texts])
         name, found = str(column.name), numbers_in(cells.texts)
@@ -229,8 +232,7 @@ class CellReader:
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.mark(name)
         if mark is None and (doubt := _differ(found.point, found.comma)).any():
-            trained = _settled(self.trained_marks, name)
-            mark = _likely_mark(column, cells, found, cells.first(doubt), trained)
+            mark = _likely_mark(column, cells, found, cells.first(doubt), trained_mark)
             self.marks[name] = mark
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():

@@ -54,6 +54,12 @@ class Lookup:
         return self._loose.get(loose_key(text), -1)
 
 
+def shared_mark(columns: Sequence[Column]) -> str | None:
+    """Return the decimal mark of training, if the columns that showed one agree."""
+    marks = {column.decimal for column in columns if isinstance(column, NumberColumn)} - {""}
+    return marks.pop() if len(marks) == 1 else None
+
+
 class Encoder:
     """Turns one table, whole or in parts, into the estimator's input, and counts what it mends.
 
@@ -63,11 +69,7 @@ class Encoder:
 
     def __init__(self, columns: Sequence[Column], input_kind: str, reader: CellReader) -> None:
         self._columns, self._input_kind, self.reader = columns, input_kind, reader
-        reader.trained_marks = {
-            column.name: column.decimal
-            for column in columns
-            if isinstance(column, NumberColumn) and column.decimal
-        }
+        self._shared_mark = shared_mark(columns)
         self._lookups = {
             column.name: Lookup(column.categories)
             for column in columns
@@ -102,7 +104,8 @@ class Encoder:
         if isinstance(column, CategoryColumn):
             return self._positions(column.name, cells)
         if isinstance(column, NumberColumn):
-            return self._scaled(column, cells, self.reader.numbers(cells, column.unit))
+            mark = column.decimal or self._shared_mark
+            return self._scaled(column, cells, self.reader.numbers(cells, column.unit, mark))
         if isinstance(column, DateColumn):
             return self._scaled(column, cells, self.reader.dates(cells, column.order or None))
         return self.reader.texts(cells)

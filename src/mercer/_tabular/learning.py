@@ -1,12 +1,12 @@
 """Learn each column's preprocessing from the training rows."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Floats
+from mercer._arrays import Floats
+from mercer._samples import mean_and_deviation
 from mercer._tabular.cells import CellReader, is_dated, is_numeric
 from mercer._tabular.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from mercer._tabular.kinds import is_prose, numbers_identify, texts_identify
@@ -76,13 +76,10 @@ def report_ignored(table: Any, ignored: Mapping[str, str]) -> None:
             notice(f"{each} because {reason}.{advice}")
 
 
-def moments(values: Floats, weights: Floats) -> tuple[float, float]:
-    """Return the mean and the standard deviation, or 1 in its place where nothing varies."""
-    # Dividing by a power of two is exact, and keeps the squares finite.
-    size = math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
-    mean = float(np.average(values / size, weights=weights))
-    spread = float(np.sqrt(np.average((values / size - mean) ** 2, weights=weights)))
-    return mean * size, spread * size if spread > 4 * EPSILON else 1.0
+def centre_and_scale(values: Floats, weights: Floats) -> tuple[float, float]:
+    """Return what standardises the values. Where nothing varies the scale is 1."""
+    mean, deviation = mean_and_deviation(values, weights)
+    return mean, deviation or 1.0
 
 
 def verdict_on(column: Any, reader: CellReader, given: str | None) -> str:
@@ -140,7 +137,7 @@ def _learn(column: Any, kind: str, weights: Floats, reader: CellReader, scaling:
     elif scaling == "largest":
         mean, scale = 0.0, float(np.abs(values[known]).max()) or 1.0
     else:
-        mean, scale = moments(np.where(known, values, fill), weights)
+        mean, scale = centre_and_scale(np.where(known, values, fill), weights)
     if kind == "date":
         return DateColumn(name, fill, mean, scale, reader.date_order or reader.orders.get(name, ""))
     return NumberColumn(

@@ -16,11 +16,18 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
+from mercer._search.base import machine_of
 from mercer._tabular.cells import CellReader, is_numeric, text_of
 from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
 from mercer._tabular.encoding import Encoder
 from mercer._tabular.kinds import given_kinds, typed
-from mercer._tabular.learning import TARGET, Scaling, learn_columns, moments, report_ignored
+from mercer._tabular.learning import (
+    TARGET,
+    Scaling,
+    centre_and_scale,
+    learn_columns,
+    report_ignored,
+)
 from mercer._tabular.messages import DataError, place
 from mercer._tabular.names import as_table
 from mercer._training.certificate import Certificate
@@ -150,8 +157,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def certificate_(self) -> Certificate:
         """The machine's certificate, on the scaled features and target."""
-        machine: Any = getattr(self.estimator_, "best_estimator_", self.estimator_)
-        return machine.certificate_  # type: ignore[no-any-return]
+        return machine_of(self.estimator_).certificate_  # type: ignore[no-any-return]
 
     def _prepare(self, X: Any, y: Any, weights: Any, reader: CellReader) -> tuple[Samples, Any]:
         """Set all fitted attributes but `estimator_`, and return what that is to be fitted on."""
@@ -173,7 +179,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             return X, None
         y = self._read_target(_as_column(y, weights.size), reader)
         if is_regressor(self.estimator) and self.scale:
-            self.target_ = Target(name, *moments(y, weights))
+            self.target_ = Target(name, *centre_and_scale(y, weights))
             return X, (y - self.target_.mean) / self.target_.scale
         if is_classifier(self.estimator):
             check_class_count(len(pd.unique(y)))

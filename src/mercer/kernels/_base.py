@@ -14,7 +14,7 @@ from mercer._arrays import Floats, Indices, Samples
 from mercer._embedding.base import Embedding
 from mercer._embedding.callback import CallbackEmbedding
 from mercer._embedding.tiling import whole_block
-from mercer._samples import as_numbers, as_strings, check_same_columns, count, names_of, take
+from mercer._samples import as_numbers, as_strings, check_same_columns, column_names, count, take
 from mercer._threads import threads_for
 from mercer.kernels import _maps
 from mercer.kernels._maps import Features, NoFeatureMapError
@@ -68,7 +68,7 @@ class Kernel:
 
     def __call__(self, X: Samples, Y: Samples = None) -> Floats:
         """Return the block K(X, Y), or the Gram matrix of X."""
-        check_same_columns(names_of(X), names_of(Y), self)
+        check_same_columns(column_names(X), column_names(Y), self)
         right = self._embed(X if Y is None else Y)
         with threads_for(None) as threads:
             block = whole_block(right if Y is None else right.like(X), right, threads).T

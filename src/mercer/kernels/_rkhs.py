@@ -14,7 +14,7 @@ from mercer._arrays import Floats, Samples
 from mercer._checks import refuse
 from mercer._embedding.base import Embedding
 from mercer._embedding.tiling import product, weights_of
-from mercer._samples import as_numbers, check_same_columns, count, is_table, joined, names_of
+from mercer._samples import as_numbers, check_same_columns, column_names, count, is_table, joined
 from mercer._threads import threads_for
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import Precomputed
@@ -36,7 +36,7 @@ class RKHSFunction:
         if not isinstance(kernel, Kernel):
             raise refuse(self, "kernel", "a kernel object (BlockFunction wraps a function)", kernel)
         self.kernel, self.coef = snapshot(kernel), np.array(coef, np.float64)
-        self._names = names_of(points)
+        self._names = column_names(points)
         if not isinstance(kernel, Precomputed) and kernel.input_kind != "objects":
             points = Kernel._convert(kernel, points)
         self.points = points
@@ -46,6 +46,15 @@ class RKHSFunction:
             )
         if not np.isfinite(self.coef).all():
             raise ValueError("coef contains NaN or infinity.")
+
+    @classmethod
+    def _named(
+        cls, kernel: Kernel, points: Samples, coef: ArrayLike, names: list[Any] | None
+    ) -> "RKHSFunction":
+        """For points that came from a table, but may have lost its column names since."""
+        function = cls(kernel, points, coef)
+        function._names = names or function._names
+        return function
 
     @classmethod
     def _section(cls, kernel: Kernel, x: Any) -> "RKHSFunction":
@@ -89,9 +98,8 @@ class RKHSFunction:
         if other.points is self.points:
             return self._with(self.coef + other.coef)
         coef = np.concatenate([self.coef, other.coef])
-        total = RKHSFunction(self.kernel, joined(self.points, other.points), coef)
-        total._names = self._names or other._names
-        return total
+        points = joined(self.points, other.points)
+        return RKHSFunction._named(self.kernel, points, coef, self._names or other._names)
 
     def __radd__(self, other: int) -> "RKHSFunction":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -127,7 +135,7 @@ class RKHSFunction:
         return self.kernel._embed(self.points)
 
     def _values(self, X: Samples) -> Floats:
-        check_same_columns(self._names, names_of(X), self.kernel)
+        check_same_columns(self._names, column_names(X), self.kernel)
         if self.coef.size == 0:
             return np.zeros(count(X))
         query = self._embedding.like(X)
@@ -139,9 +147,8 @@ class RKHSFunction:
         return np.asarray(values[0])
 
     def _with(self, coef: Floats) -> "RKHSFunction":
-        function = RKHSFunction(self.kernel, self.points, coef)
+        function = RKHSFunction._named(self.kernel, self.points, coef, self._names)
         function.points = self.points  # the very same, so that sums need not repeat them
-        function._names = self._names
         return function
 
     def _check_space(self, other: object) -> None:
