@@ -5,7 +5,7 @@ import numpy as np
 from mercer._arrays import EPSILON, EPSILON32, Array, Floats, Indices, Mask
 from mercer._embedding.base import Embedding
 from mercer._gram.source import Gram, Workspace
-from mercer._gram.views import open_view
+from mercer._gram.views import View, open_view
 
 
 class Scores:
@@ -16,6 +16,9 @@ class Scores:
     `doubt` bounds the error of the rest.
     """
 
+    active: Indices
+    view: View
+
     def __init__(self, gram: Gram, samples: Indices, coef: Floats, workspace: Workspace) -> None:
         self.gram, self.samples, self.coef, self._workspace = gram, samples, coef, workspace
         self.embedding = gram.rough or gram.exact
@@ -25,7 +28,7 @@ class Scores:
         self._anchor = np.zeros_like(coef)  # the coefficients at the last refinement
         self._anchor_values = np.zeros_like(coef)
         self._travel = np.abs(coef).sum(axis=0)  # how far each variable has moved in all
-        self._activate(np.arange(samples.size))
+        self._activate_all()
         self.values = self.view.product(self.active, coef)
 
     @property
@@ -56,7 +59,7 @@ class Scores:
 
     def shrink(self, keep: Mask) -> None:
         self._asleep.append((self.active[~keep], self.coef.copy()))
-        self._activate(self.active[keep])
+        self.active, self.view = self.active[keep], self.view.narrowed(keep)
 
     def wake(self) -> None:
         if self.is_awake:
@@ -64,7 +67,7 @@ class Scores:
         for variables, known in self._asleep:
             self.values[:, variables] += self._product(self.embedding, variables, self.coef - known)
         self._asleep.clear()
-        self._activate(np.arange(self.samples.size))
+        self._activate_all()
 
     def noise(self) -> float:
         """Estimate the error that float32 has put into a refined value since it was refined."""
@@ -106,7 +109,7 @@ class Scores:
         self.embedding = self.gram.exact
         self._asleep.clear()
         self._travel = np.abs(self.coef).sum(axis=0)
-        self._activate(np.arange(self.samples.size))
+        self._activate_all()
         self.values[:] = self.view.product(self.active, self.coef)
 
     def closing_work(self) -> float:
@@ -117,11 +120,13 @@ class Scores:
         asleep = self.samples.size - self.active.size
         return float(support * (support * self.gram.exact.cost + asleep * self.embedding.cost))
 
-    def _activate(self, variables: Indices) -> None:
-        self.active = variables
-        self.view = open_view(self.gram, self.embedding, self.samples[variables], self._workspace)
+    def _activate_all(self) -> None:
+        self.active = np.arange(self.samples.size)
+        self.view = open_view(self.gram, self.embedding, self.samples, self._workspace)
 
     def _product(self, embedding: Embedding, variables: Indices, coef: Floats) -> Floats:
-        if variables.size and self.is_awake and embedding is self.embedding and self.view.is_roomy:
-            return self.view.product(self.active, coef)[:, variables]
+        if self.is_awake and embedding is self.embedding:
+            used = np.flatnonzero(coef.any(axis=0))
+            if self.view.lacks(used) * self.samples.size < used.size * variables.size:
+                return self.view.product(self.active, coef)[:, variables]
         return self.gram.product(embedding, self.samples[variables], self.samples, coef)

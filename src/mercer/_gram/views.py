@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, frozen, padded
-from mercer._embedding.base import Embedding
+from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, frozen, padded, spans
+from mercer._embedding.base import TILE, Embedding
 from mercer._embedding.tiling import bands, fill_block, weights_of
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.rows import combine_rows, gather
@@ -20,8 +20,16 @@ class View:
 
     @property
     def is_roomy(self) -> bool:
-        """Whether every row asked for so far has been kept, so that fewer rows would save nothing."""
+        """Whether rows are seldom computed twice, so that fewer samples would save nothing."""
         return False
+
+    def lacks(self, block: Indices) -> int:
+        """Return how many of these rows would have to be computed."""
+        return block.size
+
+    def narrowed(self, keep: Mask) -> "View":
+        """Return a view of these samples only, which takes this one's place."""
+        return open_view(self.gram, self.embedding, self.samples[keep], self.workspace)
 
     def square(self, block: Indices) -> Array:
         return self.gram.square(self.embedding, self.samples[block], self.workspace)
@@ -31,7 +39,10 @@ class View:
 
 
 class CachedView(View):
-    """Keeps whole rows, and gives up those that have gone unused the longest."""
+    """Keeps whole rows, and gives up those that have gone unused the longest.
+
+    Of a block that is too large for it, it keeps what fits, and the rest is computed at each use.
+    """
 
     def __init__(self, gram: Gram, embedding: Embedding, samples: Indices, workspace: Workspace):
         super().__init__(gram, embedding, samples, workspace)
@@ -40,66 +51,88 @@ class CachedView(View):
         self._slot = np.full(samples.size, -1)
         self._owner = np.full(capacity, -1)
         self._last_use = np.zeros(capacity, np.intp)
-        self._clock = self._taken = 0
-        self._overflowed = False
+        self._was_computed = np.zeros(samples.size, bool)
+        self._clock = self._taken = self._repeats = 0
 
     @property
     def is_roomy(self) -> bool:
-        return not self._overflowed
+        return self._repeats <= len(self._rows) // 4
+
+    def lacks(self, block: Indices) -> int:
+        return int(np.count_nonzero(self._slot[block] < 0))
+
+    def narrowed(self, keep: Mask) -> View:
+        view = open_view(self.gram, self.embedding, self.samples[keep], self.workspace)
+        if isinstance(view, CachedView) and view is not self:
+            slots, places = np.sort(self._slot[keep & (self._slot >= 0)]), np.cumsum(keep) - 1
+            # Both views use the same memory, where each value moves towards the start.
+            gather(frozen(self._rows), slots, np.flatnonzero(keep), view._rows, 0)
+            view._enter(places[self._owner[slots]], np.arange(slots.size))
+        return view
 
     def square(self, block: Indices) -> Array:
-        if not self._fetch(block):
-            return super().square(block)
+        self._fetch(block)
+        slots, samples = self._slot[block], self.samples[block]
         out = self.workspace.array("square", (block.size, padded(block.size)), self._rows.dtype)
-        rows, slots = frozen(self._rows), self._slot[block]
+        rows = frozen(self._rows)
         self.gram.threads.map(
-            lambda band: gather(rows, slots[band], block, out[band], 0),
+            lambda band: gather(rows, slots[band].clip(0), block, out[band], 0),
             bands(block.size, block.size),
         )
+        absent = np.flatnonzero(slots < 0)
+        for part in spans(absent.size, TILE):
+            out[absent[part]] = self._compute(samples, samples[absent[part]])
         out[:, block.size :] = 0
         return out
 
     def product(self, block: Indices, coef: Floats) -> Floats:
-        used, weights = weights_of(coef)
-        missing = np.count_nonzero(self._slot[block[used]] < 0)
-        if self._taken + missing > len(self._rows) or (missing and self._overflowed):
-            return super().product(block, coef)
-        if missing:
-            self._fetch(block[used])
-        slots = self._slot[block[used]]
-        out, rows = np.zeros((len(coef), self.samples.size)), frozen(self._rows)
-        combine_rows(rows, slots, 0, weights, out)
+        moved = coef.any(axis=0)
+        self._fetch(block[moved])
+        held = self._slot[block] >= 0
+        out = super().product(block, np.where(held, 0, coef))
+        used, weights = weights_of(np.where(held, coef, 0))
+        rows, slots = frozen(self._rows), self._slot[block[used]]
+
+        def add(band: slice) -> None:
+            part = np.zeros((len(coef), band.stop - band.start))
+            combine_rows(rows, slots, band.start, weights, part)
+            out[:, band] += part
+
+        self.gram.threads.map(add, bands(self.samples.size, weights.values.size / 8))
         return out
 
-    def _fetch(self, block: Indices) -> bool:
-        """Bring the block's rows in, and return whether they fit."""
-        capacity, slots = len(self._rows), self._slot[block]
-        missing = block[slots < 0]
-        self._overflowed |= self._taken + missing.size > capacity
-        if block.size > capacity:
-            return False
+    def _fetch(self, block: Indices) -> None:
+        """Bring in as many of the block's rows as fit."""
+        slots = self._slot[block]
         self._clock += 1
         self._last_use[slots[slots >= 0]] = self._clock
-        if self._overflowed:
+        missing = block[slots < 0]
+        self._repeats += int(np.count_nonzero(self._was_computed[missing]))
+        self._was_computed[missing] = True
+        missing = missing[: len(self._rows) - np.count_nonzero(slots >= 0)]
+        places = np.arange(self._taken, min(self._taken + missing.size, len(self._rows)))
+        if places.size:
+            fresh = self._rows[places[0] : places[-1] + 1]
+            self._compute(self.samples, self.samples[missing[: places.size]], fresh)
+            self._enter(missing[: places.size], places)
+        if (missing := missing[places.size :]).size:
             places = np.argsort(self._last_use, kind="stable")[: missing.size]
-            evicted = self._owner[places]
-            self._slot[evicted[evicted >= 0]] = -1
+            self._slot[self._owner[places]] = -1
             shape = (missing.size, self._rows.shape[1])
-            self._rows[places] = self._compute(
-                missing, self.workspace.array("square", shape, self._rows.dtype)
-            )
-        else:
-            places = np.arange(self._taken, self._taken + missing.size)
-            self._compute(missing, self._rows[self._taken : self._taken + missing.size])
-            self._taken += missing.size
-        self._slot[missing] = places
-        self._owner[places] = missing
-        self._last_use[places] = self._clock
-        return True
+            spare = self.workspace.array("square", shape, self._rows.dtype)
+            self._rows[places] = self._compute(self.samples, self.samples[missing], spare)
+            self._enter(missing, places)
 
-    def _compute(self, missing: Indices, out: Array) -> Array:
-        embedding, samples = self.embedding, self.samples
-        fill_block(embedding, samples, embedding, samples[missing], out, self.gram.threads)
+    def _enter(self, owners: Indices, places: Indices) -> None:
+        self._slot[owners], self._owner[places] = places, owners
+        self._last_use[places], self._was_computed[owners] = self._clock, True
+        self._taken = min(self._taken + places.size, len(self._rows))
+
+    def _compute(self, along: Indices, samples: Indices, out: Array | None = None) -> Array:
+        """Return K[samples, along], with padded rows."""
+        if out is None:
+            out = aligned_empty((samples.size, padded(along.size)), self._rows.dtype)
+        fill_block(self.embedding, along, self.embedding, samples, out, self.gram.threads)
         return out
 
 

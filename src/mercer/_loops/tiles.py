@@ -31,6 +31,7 @@ PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
 POWER, EXP2, TANH, GROWING_EXP2, RATIO = range(5)
 STRIP = 24  # points per pass over a panel; a multiple of the six that share each load
+PACKED_AT_ONCE = 16  # rows
 RUN = 112  # features summed on their own; short sums keep the bound on float32's error tight
 
 
@@ -56,20 +57,28 @@ def aligned(size: int, like: Array) -> Array:
 
 
 @helper
+def _pack_dense(points: Points, rows: Indices, values: Array, start: int) -> None:
+    """Take a few rows at a time: each is read in order, and a cache line is written whole."""
+    for first in range(0, rows.size, PACKED_AT_ONCE):
+        some, position = rows[first : first + PACKED_AT_ONCE], np.uint64(start + first)
+        for feature in range(points.width):
+            for lane in range(np.uint64(some.size)):
+                entry = np.uint64(some[lane] * points.width + feature)
+                values[position + lane] = points.values[entry]
+            position += np.uint64(lane_count(values))
+
+
+@helper
 def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -> int:
     """Transpose the rows into the panel from `start` on, and return the lines now in use."""
     values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
-    for line in range(height):
+    for line in range(0 if points.dense and rows.size == lanes else height):
         store(values, start + line * lanes, filled(values, 0))
+    if points.dense:
+        _pack_dense(points, rows, values, start)
+        return height
     for lane in range(rows.size):
-        row = rows[lane]
-        if points.dense:
-            position = np.uint64(start + lane)
-            for entry in entries(points, row):
-                values[position] = points.values[entry]
-                position += np.uint64(lanes)
-            continue
-        for entry in entries(points, row):
+        for entry in entries(points, rows[lane]):
             feature = points.features[entry]
             if lines[feature] == 0:
                 lines[feature] = height
