@@ -9,6 +9,7 @@ from mercer._threads import Threads
 
 SHORTEST_TASK, LONGEST_TASK = 2e5, 3e7  # nanoseconds: worth a hand-over; soon interrupted
 TASKS = 16
+STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
 
 
 def bands(rows: int, work_per_row: float) -> list[slice]:
@@ -18,9 +19,9 @@ def bands(rows: int, work_per_row: float) -> list[slice]:
     return spans(rows, padded(max(-(-rows // tasks), 1)))
 
 
-def _stretches(embedding: Embedding, cols: int) -> list[slice]:
-    """Cut the columns so that even one vector of rows is soon done."""
-    return spans(cols, max(int(LONGEST_TASK / (PADDING * embedding.cost)), TILE // 16))
+def _stretch(embedding: Embedding) -> int:
+    """Return a number of columns against which one vector of rows is soon done."""
+    return max(int(LONGEST_TASK / (PADDING * embedding.cost)), TILE // 16)
 
 
 def fill_block(
@@ -29,7 +30,7 @@ def fill_block(
     """Set out[c, r] = K(left[rows[r]], right[cols[c]]), and the padding to zero."""
 
     def fill(band: slice) -> None:
-        for part in _stretches(left, cols.size):
+        for part in spans(cols.size, _stretch(left)):
             threads.check()
             left.fill(rows[band], right, cols[part], out[part], band.start)
 
@@ -61,13 +62,36 @@ def product(
     out = np.zeros((weights.total, rows.size))
 
     def apply(band: slice) -> None:
-        for part in _stretches(left, cols.size):
+        for part in spans(cols.size, _stretch(left)):
             threads.check()
             share = weights._replace(starts=weights.starts[part.start : part.stop + 1])
             out[:, band] += left.apply(rows[band], right, cols[part], share)
 
     threads.map(apply, bands(rows.size, work))
     return out
+
+
+def symmetric_product(
+    embedding: Embedding, points: Indices, coef: Floats, threads: Threads
+) -> Floats:
+    """Return coef @ K[points, points] for one function, from one triangle of K."""
+    strips, stretch = spans(points.size, STRIP), min(_stretch(embedding), STRETCH)
+
+    def apply(share: list[slice]) -> Floats:
+        out, room = np.zeros(points.size), aligned_empty((stretch, STRIP), embedding.dtype)
+        for strip in share:
+            for first in range(strip.start, points.size, stretch):
+                threads.check()
+                part = slice(first, min(first + stretch, points.size))
+                tile = room[: part.stop - first]
+                embedding.fill(points[strip], embedding, points[part], tile, 0)
+                tile, mirrored = tile[:, : strip.stop - strip.start], max(first, strip.stop)
+                out[strip] += coef[part] @ tile
+                out[mirrored : part.stop] += tile[mirrored - first :] @ coef[strip]
+        return out
+
+    shares = [strips[task::TASKS] for task in range(min(TASKS, len(strips)))]
+    return sum(threads.map(apply, shares), np.zeros(points.size))
 
 
 def weights_of(coef: Floats) -> tuple[Indices, Weights]:

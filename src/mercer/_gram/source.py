@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 
 from mercer._arrays import Array, Floats, Indices, aligned_empty, padded
 from mercer._embedding.base import Embedding
-from mercer._embedding.tiling import fill_block, product, weights_of
+from mercer._embedding.tiling import STRIP, fill_block, product, symmetric_product, weights_of
 from mercer._threads import Threads
+
+WORTH_MIRRORING = 0.8  # nanoseconds per value; a cheaper one is as soon computed as read again
 
 
 class Workspace:
@@ -62,4 +64,7 @@ class Gram:
     def product(self, embedding: Embedding, rows: Indices, cols: Indices, coef: Floats) -> Floats:
         """Return coef @ K[cols, rows], at the cost of the columns whose coefficients are not zero."""
         used, weights = weights_of(coef)
+        costly = embedding.cost > WORTH_MIRRORING and not embedding.has_normal
+        if costly and len(coef) == 1 and used.size > 2 * STRIP and np.array_equal(rows, cols[used]):
+            return symmetric_product(embedding, rows, weights.values, self.threads)[None]
         return product(embedding, rows, embedding, cols[used], weights, self.threads)

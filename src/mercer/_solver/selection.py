@@ -25,10 +25,10 @@ def select(survey: Survey, support: int, limit: int, previous: Mask, greed: floa
         return np.arange(free.size)
     if count + entrants // 2 <= limit:
         chosen, entrants = free.copy(), min(entrants, limit - count)
-    else:  # keep some of the last block, or successive blocks undo each other
-        chosen, entrants = np.zeros_like(free), limit - limit // 4
+    else:  # keep half of the last block, or successive blocks undo each other
+        chosen, entrants, greed = np.zeros_like(free), limit - limit // 2, 1.0
         kept = np.flatnonzero(free & previous)
-        chosen[kept[:: kept.size // (limit // 4) + 1]] = True
+        chosen[kept[:: kept.size // (limit // 2) + 1]] = True
     for way in urge:
         # The free variables stand at the offset: only those beyond it really violate.
         level = way[free & (way > -np.inf)]

@@ -60,7 +60,12 @@ class Schedule:
         self.gram = Gram(embedding, threads, memory)
         self._together = formulation.shares_rows and caches_rows(self.gram, sizes)
         if not self._together:
-            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, SHARES))
+            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, self._shares()))
+
+    def _shares(self) -> int:
+        """Fewer solvers get more each, where a share would hold under a quarter of the costly rows."""
+        cramped = SHARES * int(self._sizes.max()) ** 2 > self._memory
+        return SHARES // 2 if cramped and caches_rows(self.gram, self._sizes) else SHARES
 
     def batches(self, repeated: bool = False) -> list[Indices]:
         """Return the problems' numbers, by batch. `repeated` says each will be solved many times."""
