@@ -35,12 +35,13 @@ def test_max_iter(either_solver, max_iter):
     assert_honest(model, X, y)
 
 
-def test_max_time_leaves_every_pair_a_function(either_solver):
-    X, y = blobs(3000, 3)
+@pytest.mark.parametrize("seed", [0, 3, 4, 5])  # too noisy to be solved in a first round
+def test_max_time_leaves_every_pair_a_function(either_solver, seed):
+    X, y = blobs(3000, 3, seed=seed)
     with pytest.warns(ConvergenceWarning, match="max_time=1e-09"):
         model = SVC(max_time=1e-9).fit(X, y)
     assert_honest(model, X, y)
-    assert model.score(X, y) > 0.5
+    assert model.score(X, y) > 0.7
 
 
 def test_a_tolerance_below_rounding(either_solver):

@@ -19,13 +19,17 @@ from mercer._solver.problem import Outcome, Problems, Solutions
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
 PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
-STEPS_WHEN_LATE = 100  # what a problem gets after the deadline, so that its function is of some use
 
 
 def is_small(sizes: Indices, source: RowSource | None) -> Mask:
     if source is None:
         return np.zeros(sizes.size, bool)
     return sizes <= min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
+
+
+def _steps_when_late(size: int) -> int:
+    """SMO takes the outliers first, so a function is of no use until it has got past them."""
+    return max(100, size // 5)
 
 
 @dataclass(frozen=True)
@@ -87,12 +91,14 @@ class Solver:
             solutions.scores[0],
             solutions.reports,
         )
-        kept = self._kept_rows(source, int(np.diff(problems.bounds)[chosen].max()))
-        budget = self.budget
+        largest = int(np.diff(problems.bounds)[chosen].max())
+        kept, budget = self._kept_rows(source, largest), self.budget
         while chosen.size:
             self.gram.threads.check()
             late = budget.seconds_left() < 0
-            max_steps = float(min(budget.max_steps, STEPS_WHEN_LATE if late else math.inf))
+            max_steps = float(
+                min(budget.max_steps, _steps_when_late(largest) if late else math.inf)
+            )
             tried = solve_batch(source, batch, chosen, max_steps, budget.exact, kept)
             done, chosen = chosen[:tried], chosen[tried:]
             gaps, steps = solutions.reports[done, GAP], solutions.reports[done, STEPS]
