@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.pipeline import Pipeline
 from sklearn.utils import column_or_1d
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Indices, Samples
-from mercer._estimators.base import Machine
 from mercer._model.voting import is_inside
 from mercer._samples import count, take
 from mercer._tabular.columns import Target
-from mercer._tabular.model import TableModel
+from mercer._tabular.wrappers import unwrap
 from mercer.kernels import Chi2, Intersection, Precomputed
 
 MOST_ROWS = 2000  # more marks than this hide the picture
+REFUSAL = (
+    "cannot be drawn. Pass a mercer estimator, or a refitted search, Pipeline or TableModel "
+    "around one."
+)
 
 
 def some_rows(size: int, most: int) -> Indices:
@@ -40,9 +41,7 @@ class Subject:
     """`inputs` are the rows before a pipeline's steps, and `features` what the machine takes."""
 
     def __init__(self, model: Any, X: Samples) -> None:
-        self.table: Any = None
-        self.steps: list[Any] = []
-        self.machine: Any = self._unwrapped(model)
+        self.table, self.steps, self.machine = unwrap(model, REFUSAL, pipelines=True)
         self.inputs = X if self.table is None else self.table.preprocess(X)
         self.features = self.prepared(self.inputs)
         self.machine._query(self.features)
@@ -136,26 +135,6 @@ class Subject:
         if self.shown.size == self.size:
             return []
         return [f"A random {self.shown.size:,} of the {self.size:,} rows are drawn."]
-
-    def _unwrapped(self, model: Any) -> Machine:
-        while not isinstance(model, Machine):
-            if hasattr(model, "fit") and not isinstance(model, type):
-                check_is_fitted(model)
-            if isinstance(model, TableModel) and self.table is None and not self.steps:
-                self.table, model = model, model.estimator_
-            elif isinstance(model, Pipeline):
-                *steps, model = (step for _, step in model.steps)
-                self.steps += [step for step in steps if hasattr(step, "transform")]
-            elif hasattr(model, "best_estimator_"):
-                model = model.best_estimator_
-            else:
-                kind = type(model)
-                raise TypeError(
-                    f"{kind.__module__.partition('.')[0]}'s {kind.__name__} cannot be drawn. Pass a "
-                    "mercer estimator, or a refitted search, Pipeline or TableModel around one."
-                )
-        check_is_fitted(model)
-        return model
 
 
 def rounded(kernel: Any) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import constants, sparse
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array
 from mercer._atomic import atomic_write
@@ -15,7 +14,7 @@ from mercer._estimators.classifier import Classifier
 from mercer._estimators.svr import Regressor
 from mercer._samples import as_numbers
 from mercer._tabular.columns import SparseColumns
-from mercer._tabular.model import TableModel
+from mercer._tabular.wrappers import unwrap
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
 from mercer.io._onnx.rules import classify, probabilities
@@ -23,6 +22,10 @@ from mercer.io._onnx.table import one_hot, read_columns
 from mercer.kernels import Linear
 
 OUTPUTS = ("predict", "decision_function", "predict_proba")
+REFUSAL = (
+    "cannot be exported to ONNX. to_onnx takes a mercer estimator, a refitted search over one, or a "
+    "TableModel."
+)
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
@@ -40,7 +43,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     ['no', 'yes']
     """
     graph = Graph(OUTPUTS)
-    table, machine = _parts(model)
+    table, _, machine = unwrap(model, REFUSAL, pipelines=False)
     check_exportable(machine.kernel_)
     by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
     if by_column:
@@ -65,26 +68,6 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
         with atomic_write(path) as file:
             file.write(exported.SerializeToString())
     return exported
-
-
-def _parts(model: Any) -> tuple[Any, Any]:
-    """Return the TableModel, or None, and the machine inside it or inside a search."""
-    table = None
-    while not isinstance(model, Machine):
-        if hasattr(model, "fit") and not isinstance(model, type):
-            check_is_fitted(model)
-        if isinstance(model, TableModel) and table is None:
-            table, model = model, model.estimator_
-        elif hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        else:
-            kind = type(model)
-            raise TypeError(
-                f"{kind.__module__.partition('.')[0]}'s {kind.__name__} cannot be exported to ONNX. "
-                "to_onnx takes a mercer estimator, a refitted search over one, or a TableModel."
-            )
-    check_is_fitted(model)
-    return table, model
 
 
 def _points(machine: Any) -> Any:
