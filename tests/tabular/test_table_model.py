@@ -42,6 +42,17 @@ def model():
     return TableModel(SVR()).fit(TABLE, PRICE)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "method"),
+    [(SVC(probability=True), "predict_log_proba"), (OneClassSVM(), "score_samples")],
+)
+def test_it_has_the_methods_that_its_estimator_has(model, estimator, method):
+    fitted = TableModel(estimator).fit(TABLE, BAND)
+    expected = getattr(fitted.estimator_, method)(fitted.preprocess(TABLE))
+    np.testing.assert_array_equal(getattr(fitted, method)(TABLE), expected)
+    assert not hasattr(model, method)
+
+
 def test_it_matches_the_same_steps_in_scikit_learn(model):
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     steps = make_column_transformer((numbers, ["area", "age"]), (OneHotEncoder(), ["town"]))

@@ -82,6 +82,7 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
         self.device = device
 
     score = Search.score
+    """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
 
     def decision_function(self, X: Samples) -> Any:
         """Return the best estimator's decision values."""
@@ -154,3 +155,4 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
         self.device = device
 
     score = Search.score
+    """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""

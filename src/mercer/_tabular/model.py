@@ -65,7 +65,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     estimator_ : estimator
         The fitted one, whose input `preprocess` gives.
     columns_ : tuple
-        A frozen record of each column in use, in the order of their features.
+        A record of each column in use, in the order of their features. Only its `name` is public.
     ignored_ : dict
         From the name of each other column to the reason.
     target_ : record
@@ -140,6 +140,18 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         """Return each class's probability."""
         features = self.preprocess(X)
         return self.estimator_.predict_proba(features)
+
+    @available_if(_inner_has("predict_log_proba"))  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        """Return the logarithm of each class's probability."""
+        features = self.preprocess(X)
+        return self.estimator_.predict_log_proba(features)
+
+    @available_if(_inner_has("score_samples"))  # type: ignore[untyped-decorator]
+    def score_samples(self, X: Any) -> Any:
+        """Return a one-class estimator's decision values before their offset."""
+        features = self.preprocess(X)
+        return self.estimator_.score_samples(features)
 
     @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -10,7 +10,7 @@ from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME
 from mercer._solver.problem import Outcome
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Certificate:
     """What float64 arithmetic over all training rows says of a fit.
 
@@ -82,6 +82,11 @@ def certificate_of(reports: Floats, convex: bool) -> Certificate:
 def _summarise(reports: Floats, convex: bool) -> Certificate:
     dual = float(reports[:, DUAL].sum())
     excess = float(reports[:, DUALITY_GAP].sum()) if convex else math.inf
-    converged = bool((reports[:, OUTCOME] == Outcome.CONVERGED).all())
-    gap = float(reports[:, GAP].max())
-    return Certificate(converged, gap, dual, dual + excess, excess, convex)
+    return Certificate(
+        converged=bool((reports[:, OUTCOME] == Outcome.CONVERGED).all()),
+        kkt_gap=float(reports[:, GAP].max()),
+        dual_objective=dual,
+        primal_objective=dual + excess,
+        duality_gap=excess,
+        convex=convex,
+    )

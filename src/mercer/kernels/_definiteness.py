@@ -19,7 +19,7 @@ from mercer.kernels._custom import BlockFunction, FeatureFunction
 RTOL, RTOL_FLOAT32 = 1e-10, 1e-5
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MercerReport:
     """What `check_mercer` found. Print it for a summary; it is true if every check passed.
 

@@ -32,7 +32,11 @@ def linear_embedding(X: Samples, owner: Kernel) -> Embedding:
 
 
 class Polynomial(Kernel):
-    """K(x, z) = (gamma x.z + coef0)^degree, which is homogeneous at coef0=0."""
+    """K(x, z) = (gamma x.z + coef0)^degree, which is homogeneous at coef0=0.
+
+    The defaults give the textbook's (x.z + 1)^3. Those of `SVC(kernel="poly")` are scikit-learn's:
+    coef0=0 and gamma="scale".
+    """
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
         self.degree, self.gamma, self.coef0 = degree, gamma, coef0
