@@ -90,7 +90,7 @@ X = np.random.default_rng(0).normal(size=(2700, 3)); y = (X**2).sum(axis=1) > 2
 ours, theirs = (m.SVC(tol=1e-6).fit(X, y).decision_function(X) for m in (mercer, sklearn.svm))
 print(LANE_BYTES, np.abs(ours - theirs).max() < 1e-3)
 """
-    assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == ["64", "True"]
+    assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="") == ["128", "True"]
 
 
 def test_a_newton_step_reads_no_row_that_has_not_been_made():

@@ -16,11 +16,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _lane_bytes() -> int:
-    """Return the width at which six accumulators and their operands just fill the registers."""
+    """Return the width of four registers, whose sums are independent and so overlap in time."""
     features = numba.config.CPU_FEATURES
     if features is None:
         features = binding.get_host_cpu_features().flatten()
-    return 256 if "+avx512f" in features else 64
+    return 256 if "+avx512f" in features else 128
 
 
 LANE_BYTES = _lane_bytes()

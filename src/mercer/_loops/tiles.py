@@ -12,7 +12,7 @@ import numpy as np
 
 from mercer._arrays import CACHE_LINE, Array, Floats, Indices
 from mercer._loops.elementary import exp2, tanh
-from mercer._loops.jit import allocating, compiled, helper, inlined
+from mercer._loops.jit import LANE_BYTES, allocating, compiled, helper, inlined
 from mercer._loops.lanes import (
     Lanes,
     accumulate,
@@ -30,7 +30,8 @@ from mercer._loops.points import Points, Weights, entries
 PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
 POWER, EXP2, TANH, GROWING_EXP2, RATIO = range(5)
-STRIP = 24  # points per pass over a panel; a multiple of the six that share each load
+SHARED = 6 if LANE_BYTES == 256 else 2  # points that share each load; their sums fill the registers
+STRIP = 24  # points per pass over a panel; a multiple of SHARED
 PACKED_AT_ONCE = 16  # rows
 RUN = 112  # features summed on their own; short sums keep the bound on float32's error tight
 
@@ -72,6 +73,13 @@ def _pack_dense(points: Points, rows: Indices, values: Array, start: int) -> Non
 def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -> int:
     """Transpose the rows into the panel from `start` on, and return the lines now in use."""
     values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
+    for lane in range(0 if points.dense else rows.size):
+        for entry in entries(
+            points, rows[lane]
+        ):  # by arithmetic, since no branch could be foreseen
+            line = lines[points.features[entry]]
+            lines[points.features[entry]] = line + height * (line == 0)
+            height += line == 0
     for line in range(0 if points.dense and rows.size == lanes else height):
         store(values, start + line * lanes, filled(values, 0))
     if points.dense:
@@ -79,12 +87,8 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
         return height
     for lane in range(rows.size):
         for entry in entries(points, rows[lane]):
-            feature = points.features[entry]
-            if lines[feature] == 0:
-                lines[feature] = height
-                store(values, start + height * lanes, filled(values, 0))
-                height += 1
-            values[start + lines[feature] * lanes + lane] = points.values[entry]
+            position = start + lines[points.features[entry]] * lanes + lane
+            values[np.uint64(position)] = points.values[entry]
     return height
 
 
@@ -155,9 +159,9 @@ def apply_link(formula: Formula, total: Lanes, bias: Lanes) -> Lanes:
 
 @inlined
 def _add_products(values: Array, points: Points, cols: Indices, run: range, strip: Array) -> None:
-    """Add a run of features to the panel's dot products, six points at a time to share loads."""
+    """Add a run of features to the panel's dot products, SHARED points at a time."""
     lanes, last, z = lane_count(values), cols.size - 1, points.values
-    for first in range(0, cols.size, 6):
+    for first in range(0, cols.size, SHARED):
         at0 = np.uint64(points.starts[cols[first]])
         at1 = np.uint64(points.starts[cols[min(first + 1, last)]])
         at2 = np.uint64(points.starts[cols[min(first + 2, last)]])
@@ -175,10 +179,11 @@ def _add_products(values: Array, points: Points, cols: Indices, run: range, stri
             sum5 = multiply_add(x, z[at5 + k], sum5)
         _add_to_strip(strip, first, sum0, run.start == 0)
         _add_to_strip(strip, first + 1, sum1, run.start == 0)
-        _add_to_strip(strip, first + 2, sum2, run.start == 0)
-        _add_to_strip(strip, first + 3, sum3, run.start == 0)
-        _add_to_strip(strip, first + 4, sum4, run.start == 0)
-        _add_to_strip(strip, first + 5, sum5, run.start == 0)
+        if SHARED > 2:  # otherwise the compiler drops these sums
+            _add_to_strip(strip, first + 2, sum2, run.start == 0)
+            _add_to_strip(strip, first + 3, sum3, run.start == 0)
+            _add_to_strip(strip, first + 4, sum4, run.start == 0)
+            _add_to_strip(strip, first + 5, sum5, run.start == 0)
 
 
 @inlined
