@@ -78,3 +78,11 @@ def test_distances_do_not_cancel_between_far_clusters(form):
     X[::3, 1] = 0
     expected = np.exp(-cdist(X, X[::2], "sqeuclidean"))
     np.testing.assert_allclose(RBF()(form(X), form(X[::2])), expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("moved", [np.s_[:], np.s_[1::4]], ids=["all", "those left unsampled"])
+def test_wide_rows_far_from_the_origin_do_not_cancel(moved):
+    X = np.random.default_rng(0).normal(size=(60, 20_000))
+    X[moved] += 1e6
+    expected = np.exp(-1e-4 * cdist(X, X, "sqeuclidean"))
+    np.testing.assert_allclose(RBF(1e-4)(X, X), expected, atol=1e-13)

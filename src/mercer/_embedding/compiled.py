@@ -47,8 +47,9 @@ class Recipe:
 
 
 def sample_of(X: Floats) -> Floats:
-    """Return up to 256 evenly spaced rows."""
-    return X[:: len(X) // 256 + 1]
+    """Return up to 256 evenly spaced rows; fewer of wide ones, whose study would rival the fit."""
+    wanted = min(max(2**18 // max(X.shape[1], 1), 16), 256)
+    return X[:: len(X) // wanted + 1]
 
 
 def is_mostly_zero(sample: Floats) -> bool:
