@@ -66,8 +66,8 @@ def measure(library, work, check=True):
     params = work.params if library == "mercer" else work.params | {"cache_size": 2000}
     dtype = np.float32 if library == "intelex32" else np.float64
     X, X_test = work.X.astype(dtype, copy=False), work.X_test.astype(dtype, copy=False)
-    step = max(1, X.shape[0] // 3000)
-    build(**params).fit(X[::step], work.y[::step]).predict(X_test[:500])  # load or compile
+    some = np.random.default_rng(0).permutation(X.shape[0])[:3200]
+    build(**params).fit(X[some], work.y[some]).predict(X_test[:500])  # load or compile
     memory, (fit, model) = added_memory(lambda: best_time(lambda: build(**params).fit(X, work.y)))
     predict, _ = best_time(lambda: model.predict(X_test))
     score, gap = model.score(X_test, work.y_test), true_gap(model, work) if check else np.nan

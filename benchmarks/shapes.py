@@ -51,6 +51,19 @@ def others(folder):
         )
 
 
+def all_free(_):
+    """The hard case: dear kernel values, and nearly every row a free support vector."""
+    print_header("Library", "cache_size", "Fit, s")
+    for library, cache_size in (
+        ("mercer", 200),
+        ("mercer", 2000),
+        ("intelex", 2000),
+        ("intelex32", 2000),
+    ):
+        work = clusters(20_000, 500, 2, 15, C=10, cache_size=cache_size)
+        print_row(library, cache_size, in_process(measure, library, work, False)["fit"])
+
+
 def _grow(rows, spread):
     work = clusters(rows, 20, 2, spread)
     mercer.SVC().fit(work.X[:3000], work.y[:3000])
@@ -89,4 +102,4 @@ def start(_):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, small, others, growth, start)
+    run_cases(__doc__, small, others, all_free, growth, start)
