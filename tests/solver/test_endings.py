@@ -138,7 +138,7 @@ def test_an_interrupted_fit_leaves_the_estimator_as_it_was(n_jobs):
 
 def test_neither_the_gram_matrix_nor_sparse_data_is_ever_whole():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((8000, 100_000), density=1e-4, format="csr", rng=rng)
+    X = sparse.random_array((8000, 100_000), density=1e-4, format="csr", random_state=rng)
     y = rng.random(8000) < 0.1
     SVC(cache_size=10).fit(X[:3000], y[:3000]).predict(X)  # compile before measuring
     tracemalloc.start()

@@ -115,6 +115,11 @@ def test_spellings_of_dates(spelling):
     np.testing.assert_array_equal(CellReader().dates(cells), [*(days(*d) for d in dates), np.nan])
 
 
+def test_dates_centuries_away():
+    read = CellReader().dates(column("9999-12-31", "1 Jan 1500"))
+    np.testing.assert_array_equal(read, [days(9999, 12, 31), days(1500, 1, 1)])
+
+
 def test_a_date_column_may_hold_the_serial_numbers_of_a_spreadsheet():
     with pytest.warns(DataWarning, match="a spreadsheet's dates"):
         assert CellReader().dates(pd.Series([45322.5], name="x")) == days(2024, 1, 31, 12)

@@ -1,6 +1,7 @@
-"""Dates in their usual spellings, rewritten as ISO 8601 for pandas to check and convert."""
+"""Dates in their usual spellings, rewritten as ISO 8601 for `datetime` to check and convert."""
 
 import re
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from mercer._arrays import Floats
 
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {
     spelling: number
@@ -67,7 +69,16 @@ def stamps_of(days: Floats) -> Any:
 
 
 def _convert(isos: list[str | None]) -> Floats:
-    return days_of(pd.to_datetime(isos, format="ISO8601", utc=True, errors="coerce"))
+    # pandas 2 would parse to nanoseconds, which reach only from 1677 to 2262.
+    return np.array([_days(iso) if iso else np.nan for iso in isos], np.float64)
+
+
+def _days(iso: str) -> float:
+    try:
+        stamp = datetime.fromisoformat(iso)
+    except ValueError:
+        return np.nan
+    return (stamp.replace(tzinfo=stamp.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
 
 
 def as_iso(text: str) -> tuple[str | None, str | None]:
