@@ -27,7 +27,7 @@ def files(run):
     write_libsvm(X, y, "rare")
     write_libsvm(X * [1e100, 1], y, "huge")
     Path("latin").write_bytes(b"1 1:1 # \xe9\n2 1:2\n")
-    Path("mixed").write_bytes("1 1:1 # é\n".encode() + b"2 1:2 # \xe9\n")
+    Path("mixed").write_bytes("1 1:1 # é\n".encode() + b"2 1:2 # \x8d\n")
     pd.DataFrame({"feature1": [[1]], "feature2": [2]}).to_parquet("lists")
     pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet("named")
     mercer.save(mercer.SVC().fit(X, y), "bare")

@@ -38,3 +38,12 @@ def test_the_first_accent_may_come_late(run, monkeypatch, capsys, source):
         out, err = capsys.readouterr()
         assert "line 100012 is not UTF-8, so the file is read as Windows-1252" in err
     assert out.splitlines()[-11:] == [",Pau"] + ["Évry,Évry"] * 10
+
+
+def test_predict_does_not_wait_for_the_end_of_a_pipe(run, monkeypatch):
+    run("train - -t y -o m", stdin=b"x,y\n" + b"1,a\n2,b\n" * 5)
+    monkeypatch.setattr("mercer.io._grid.CHUNK_CELLS", 100)
+    pipe, positions = piped(monkeypatch, b"x\n" + b"1.0000000000000000000\n" * 30_000), []
+    monkeypatch.setattr(sys.stdout, "write", lambda text: positions.append(pipe.data.tell()))
+    assert main(["predict", "m", "-"]) == 0
+    assert positions[0] < positions[-1] / 2

@@ -204,7 +204,7 @@ def test_lines_are_counted_through_quoted_cells_and_chunks(monkeypatch):
         (CLEAN + "2024-05-05,1,2,Aix, Provence\n", "line 5, column 5: .*needs quotation marks"),
         ("x,y\nabc,\n1,a\n2,b\n", "line 2, column 'x': 'abc' is not a number"),
         (CLEAN + "2024-05-0", "line 5, column 2: found 1 cell"),
-        (CLEAN.encode() + BODY.encode("cp1252"), "line 5: the text is not utf-8"),
+        (CLEAN.encode() + "Ť".encode("cp1250"), "line 5: the text is not UTF-8 or Windows-1252"),
         (SAME["gzip"][:-12], "cut short"),
         (zipped(a=CLEAN, b=CLEAN), "must hold one file"),
         (XLSX[:-50], "damaged"),

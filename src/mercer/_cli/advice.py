@@ -41,8 +41,8 @@ _LIBSVM: Rules = {
     r" certificate_ says how close the model is\.": "",
     r"Check sample_weight and class_weight": "Check the -wi options",
     r"\(StandardScaler\)": "(mercer svm-scale)",
-    r"Name its encoding, as in --encoding \w+": "Save it as UTF-8",
-    r" If letters come out wrong, name its encoding, .*": "",
+    r"Name its encoding[^.]*": "Save it as UTF-8",
+    r" If [\w ]+, name its encoding.*": "",
 }
 _WITHOUT_COLUMN_OPTIONS: Rules = {r" Leave it out with --ignore .*": ""}
 

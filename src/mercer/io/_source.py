@@ -1,7 +1,6 @@
-"""Open a file, standard input or a stream: unpack it, decode it, and give its lines."""
+"""Open a file, standard input or a stream, unpack it, and tell its format."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -12,20 +11,16 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from typing import IO, Any
 
-from mercer._tabular.messages import DataError, listed, notice, option
+from mercer._tabular.messages import DataError, listed
+from mercer.io._decoding import Decoder, blocks_of, stream_of
 
 Source = str | os.PathLike[str] | IO[bytes]
 
 MAX_LINE = 64 * 2**20  # characters
 _HEAD = 4096  # bytes
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with zstdcat",
@@ -33,23 +28,6 @@ _UNSUPPORTED = {
     b"%PDF-": "a PDF, not a table",
     b"\x93NUMPY": "a NumPy array, not a table",
 }
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
-
-
-class _Replay(io.RawIOBase):
-    """A stream with its first bytes put back, since a pipe cannot seek."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
 
 
 class Opened:
@@ -90,30 +68,15 @@ class Opened:
         return self._stream
 
     def lines(self, encoding: str | None = None) -> Iterator[str]:
-        """Yield the lines with their ends. Unmarked text is UTF-8, or failing that Windows-1252."""
-        chosen = self._encoding(encoding)
-        stream = io.BufferedReader(_Replay(b"", self._stream), 2**16)
-        text = io.TextIOWrapper(stream, chosen, errors="surrogateescape", newline="")
-        seen, number = "" if encoding is None and chosen == "utf-8" else chosen, 0
-        try:
-            while line := text.readline(MAX_LINE + 1):
-                number += 1
-                if len(line) > MAX_LINE:
-                    raise DataError(
-                        f"{self.name}, line {number} is longer than the limit of {MAX_LINE:,} characters."
-                    )
-                if not line.isascii():
-                    line, seen = self._decoded(line, number, seen)
-                yield line
-        except UnicodeError as error:
-            raise self._undecodable(f"line {number + 1} or soon after", chosen) from error
+        """Return the lines with their ends."""
+        return Decoder(self.name, self._stream, encoding).lines(MAX_LINE)
 
     def _peek(self) -> None:
         self.head = self._stream.read(_HEAD)
         if self._stream is self._file and self._size:
             self._stream.seek(0)
-        else:
-            self._stream = io.BufferedReader(_Replay(self.head, self._stream))
+        else:  # a pipe cannot seek, so the head is put back
+            self._stream = stream_of(chain([self.head], blocks_of(self._stream)))
 
     def _unpacked(self, stack: ExitStack) -> Any:
         if self.head.startswith(b"\x1f\x8b"):
@@ -144,48 +107,6 @@ class Opened:
                 f"{self.name} must hold one file, but it holds {listed(files) or 'none'}."
             )
         return archive.open(files[0])
-
-    def _encoding(self, given: str | None) -> str:
-        if given is not None:
-            try:
-                "a".encode(given)
-            except (LookupError, UnicodeError):
-                raise DataError(f"{given!r} is not the name of a text encoding.") from None
-            return given
-        for mark, name in _MARKS.items():
-            if self.head.startswith(mark):
-                return name
-        even, odd = self.head[::2].count(0), self.head[1::2].count(0)
-        if max(even, odd) > max(len(self.head) / 8, 10 * min(even, odd)):
-            return "utf-16-be" if even > odd else "utf-16-le"
-        if len(_CONTROL.findall(self.head)) + (even + odd) / 10 > 2 + len(self.head) / 50:
-            raise DataError(f"{self.name} is not text, xlsx or Parquet.")
-        return "utf-8"
-
-    def _decoded(self, line: str, number: int, seen: str) -> tuple[str, str]:
-        """Return the line, and the encoding that the file has now shown."""
-        if not _UNDECODED.search(line) and seen != "guessed":
-            return line.removeprefix("\ufeff"), seen or "utf-8"
-        if seen not in ("", "guessed"):
-            raise self._undecodable(f"line {number}", seen)
-        if seen and not _UNDECODED.search(line):
-            raise DataError(f"{self.name}, line {number} is UTF-8, but earlier lines are not.")
-        try:
-            line = line.encode("utf-8", "surrogateescape").decode("cp1252")
-        except UnicodeDecodeError:
-            raise self._undecodable(f"line {number}", "UTF-8 or Windows-1252") from None
-        if not seen:
-            notice(
-                f"{self.name}, line {number} is not UTF-8, so the file is read as Windows-1252. "
-                f"If letters come out wrong, name its encoding, as in {option('encoding', 'cp1250')}."
-            )
-        return line, "guessed"
-
-    def _undecodable(self, where: str, encoding: str) -> DataError:
-        return DataError(
-            f"{self.name}, {where}: the text is not {encoding}. "
-            f"Name its encoding, as in {option('encoding', 'cp1252')}."
-        )
 
 
 @contextmanager
