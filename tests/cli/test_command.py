@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,61 @@ def test_version_and_misuse(run):
     assert "Usage" in run("").out
     assert run("trian", status=2).err.count("\n") == 1
     assert "--tol" in run("train a.csv --tol x", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (
+            "train fruit.csv -t kind -t price",
+            "--target takes one value, but got 'kind' and 'price'",
+        ),
+        ("train fruit.csv -t kind --cost=1 -C2", "--cost takes one value, but got '1' and '2'"),
+        ("train fruit.csv -t kind -k rbf -k linear -k rbf", "--kernel takes one value"),
+        ("train fruit.csv -t kind --header --no-header", "--header and --no-header contradict"),
+        ("predict m fruit.csv -o a.csv -o b.csv", "--output takes one value"),
+        ("evaluate m fruit.csv --decimal . --decimal ,", "--decimal takes one value"),
+        ("plot m fruit.csv --kind gram --kind regions", "--kind takes one value"),
+        ("export m --format onnx --format libsvm", "--format takes one value"),
+        ("check-kernel fruit.csv --rows 5 --rows 6", "--rows takes one value"),
+    ],
+)
+def test_two_values_for_one_option_are_refused(run, fruit, tmp_path, line, message):
+    assert message in run(line, status=2).err
+    assert [path.name for path in tmp_path.iterdir()] == ["fruit.csv"]
+
+
+def test_an_option_may_repeat_its_value(run, fruit):
+    line = (
+        "train fruit.csv -t kind --target kind -C 2 -C 2.0 --json --json --ignore id --ignore farm"
+    )
+    result = run(line).json
+    assert (result["parameters"]["C"], list(result["ignored"])) == (2, ["id", "farm"])
+
+
+def test_no_command_sends_the_users_escape_codes_to_a_terminal(run, monkeypatch):
+    code = "\x1b]0;title\x07\x9b31m"
+    table = pd.DataFrame({f"x{code}": np.arange(40) % 2 + 0.5, f"y{code}": ["a", f"b{code}"] * 20})
+    table.assign(**{f"c{code}": [f"u{code}", "v"] * 20}).to_parquet("a.parquet")
+    run("train a.parquet -t 2 --probability")
+    predict = "predict a.mercer a.parquet --probabilities --keep 3"
+    piped = run(predict).out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    shown = "\\x1b]0;title\\x07\\x9b31m"
+    assert run(predict).out == piped.replace(code, shown) != piped
+    run(f"{predict} -o out.csv")
+    assert Path("out.csv").read_text("utf-8") == piped
+    for line, status in (
+        (f"{predict} --json", 0),
+        ("train a.parquet -t 2", 0),
+        ("train a.parquet -t 1 --number 3", 1),
+        ("inspect a.mercer", 0),
+        ("evaluate a.mercer a.parquet", 0),
+        ("evaluate a.mercer a.parquet -t 3", 1),
+    ):
+        said = "".join(run(line, status=status)[1:])
+        assert "]0;title" in said
+        assert not any(part in said for part in ("\x1b]", "\x07", "\x9b"))
 
 
 def test_a_closed_pipe_ends_it_quietly(run, fruit):

@@ -1,5 +1,6 @@
 """Groups of options that several commands share."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
@@ -18,6 +19,31 @@ class Command(TyperCommand):
         if (option := super().get_help_option(ctx)) is not None:
             option.metavar = _NO_VALUE
         return option
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, list(args))
+        self._refuse_conflicts(ctx, args)
+        return rest
+
+    def _refuse_conflicts(self, ctx: Any, args: list[str]) -> None:
+        """Typer keeps an option's last value, so parse again with every option repeatable."""
+        single = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
+        parser = self.make_parser(ctx)
+        for option in single:
+            repeatable = copy.copy(option)
+            repeatable.multiple = True
+            repeatable.add_to_parser(parser, ctx)
+        given = parser.parse_args(list(args))[0]
+        for option in single:
+            texts = given.get(str(option.name), [])
+            values = {option.process_value(ctx, text): text for text in texts}
+            if len(values) < 2:
+                continue
+            if option.secondary_opts:
+                ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other.")
+            ctx.fail(
+                f"{option.opts[0]} takes one value, but got {' and '.join(map(repr, values.values()))}."
+            )
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,6 +21,7 @@ from mercer._cli.feed import Batch, Feed
 from mercer._cli.files import column_called
 from mercer._cli.options import Reading
 from mercer._cli.output import check_output
+from mercer._cli.terminal import visible
 from mercer._samples import count, take
 from mercer._search.base import machine_of
 from mercer._tabular.cells import text_of
@@ -123,6 +124,7 @@ class _Csv:
 
     def __init__(self, stream: IO[str], names: list[str], escape: bool) -> None:
         self._stream, self._escape, self._escaped, self._example = stream, escape, 0, ""
+        self._on_terminal = stream.isatty()
         self._header: list[list[str]] = [self._safe(names)]
 
     def write(self, columns: list[list[Any]]) -> None:
@@ -148,6 +150,10 @@ class _Csv:
             )
 
     def _safe(self, texts: list[str]) -> list[str]:
+        texts = self._without_formulas(texts)
+        return list(map(visible, texts)) if self._on_terminal else texts
+
+    def _without_formulas(self, texts: list[str]) -> list[str]:
         risky = {text for text in set(texts) if is_formula(text)} if self._escape else set()
         if not risky:
             return texts
