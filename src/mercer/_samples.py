@@ -1,6 +1,5 @@
 """Collections of samples: arrays, sparse matrices, tables and plain lists."""
 
-import math
 import sys
 from typing import Any
 
@@ -129,10 +128,14 @@ def _canonical(X: Any) -> Any:
     return X
 
 
-def mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:
-    """Return the weighted mean and standard deviation, which is 0 if it is only rounding error."""
+def mean_and_deviation(values: Floats, weights: Floats) -> tuple[Any, Any]:
+    """Return the weighted mean and standard deviation along the last axis.
+
+    A deviation that is only rounding error is 0.
+    """
     # Dividing by a power of two is exact, and keeps the squares finite.
-    size = math.ldexp(0.5, math.frexp(np.abs(values).max())[1])
-    mean = float(np.average(values / size, weights=weights))
-    spread = float(np.sqrt(np.average((values / size - mean) ** 2, weights=weights)))
-    return mean * size, spread * size if spread > 4 * EPSILON else 0.0
+    size = np.ldexp(0.5, np.frexp(np.abs(values).max(axis=-1))[1])
+    values = values / size[..., None]
+    mean = np.average(values, -1, weights)
+    spread = np.sqrt(np.average((values - mean[..., None]) ** 2, -1, weights))
+    return mean * size, np.where(spread > 4 * EPSILON, spread, 0.0) * size

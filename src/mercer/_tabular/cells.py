@@ -275,8 +275,10 @@ def _differ(first: Floats, second: Floats) -> Mask:
 
 
 def _settled(shown: dict[str, str], name: str) -> str | None:
+    if name in shown:
+        return shown[name]
     others = set(shown.values())
-    return shown.get(name) or (others.pop() if len(others) == 1 else None)
+    return others.pop() if len(others) == 1 else None
 
 
 def _likely_mark(

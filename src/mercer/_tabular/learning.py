@@ -79,7 +79,7 @@ def report_ignored(table: Any, ignored: Mapping[str, str]) -> None:
 def centre_and_scale(values: Floats, weights: Floats) -> tuple[float, float]:
     """Return what standardises the values. Where nothing varies the scale is 1."""
     mean, deviation = mean_and_deviation(values, weights)
-    return mean, deviation or 1.0
+    return float(mean), float(deviation) or 1.0
 
 
 def verdict_on(column: Any, reader: CellReader, given: str | None) -> str:
