@@ -4,8 +4,11 @@ import io
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
+import mercer
 from mercer._cli import main
 
 
@@ -47,3 +50,67 @@ def test_predict_does_not_wait_for_the_end_of_a_pipe(run, monkeypatch):
     monkeypatch.setattr(sys.stdout, "write", lambda text: positions.append(pipe.data.tell()))
     assert main(["predict", "m", "-"]) == 0
     assert positions[0] < positions[-1] / 2
+
+
+POINTS = np.random.default_rng(0).normal(0, 0.1, (40, 4)).round(3) + np.arange(40)[:, None] % 2
+LABELS = ["low", "high"] * 20
+ROWS = [[*map(str, point), label] for point, label in zip(POINTS, LABELS, strict=True)]
+
+
+def write_arff():
+    attributes = "".join(f"@attribute 'x {at}' numeric\n" for at in range(4))
+    header = f"% A note, or two\n@relation r\n{attributes}@attribute y {{low,high}}\n@data\n"
+    Path("data").write_text(header + "\n".join(map(",".join, ROWS)))
+
+
+def write_vectors():
+    pd.DataFrame({"x": list(POINTS), "y": LABELS}).to_parquet("data")
+
+
+def write_parts():
+    Path("data").mkdir()
+    table = pd.DataFrame({"x": list(POINTS), "y": LABELS})
+    for number in range(14):
+        table[3 * number : 3 * number + 3].to_parquet(f"data/part.{number}.parquet")
+
+
+def write_aligned():
+    Path("data").write_text("".join(f'{"   ".join(row[:4])}\t"{row[4]}"\n' for row in ROWS))
+
+
+def write_spectra():
+    Path("data").write_text("400,410,420,430,class\n" + "\n".join(map(",".join, ROWS)))
+
+
+@pytest.mark.parametrize(
+    ("write", "option"),
+    [
+        (write_arff, ""),
+        (write_vectors, ""),
+        (write_parts, ""),
+        (write_aligned, "--delimiter space"),
+        (write_spectra, "--header"),
+    ],
+)
+def test_every_command_reads_the_file(run, write, option):
+    write()
+    if option:
+        assert option in run("train data -t -1", status=1).err
+    assert run(f"train data -t -1 {option} --json").json["rows"] == 40
+    assert len(mercer.load("data.mercer").columns_) == 4
+    assert run(f"predict data.mercer data {option}").table.prediction.tolist() == LABELS
+    assert run(f"evaluate data.mercer data {option} --json").json["accuracy"] == 1
+
+
+def test_options_name_a_column_of_vectors_as_the_file_does(run):
+    pd.DataFrame({"x": list(POINTS), "z": POINTS[:, 0], "y": LABELS}).to_parquet("data")
+    for options in ("--ignore x -t y", "--ignore 1 -t 3"):
+        run(f"train data {options}")
+        assert [column.name for column in mercer.load("data.mercer").columns_] == ["z"]
+    assert run("predict data.mercer data --keep x").table.x[0] == str(POINTS[0])
+    assert "Name one element, as in 'x[0]'" in run("train data -t x", status=1).err
+
+
+def test_a_target_of_formulas_with_no_result_is_named(run):
+    pd.DataFrame({"x": [1, 2, 3], "y": ["=A2", "=A3", "=A4"]}).to_excel("data.xlsx", index=False)
+    assert "3 formulas with no stored result" in run("train data.xlsx -t y", status=1).err

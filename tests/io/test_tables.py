@@ -10,6 +10,7 @@ import re
 import warnings
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -157,6 +158,64 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(text, message, optio
     with pytest.raises(DataError, match=message):
         read(text)
     assert read(text, **options).a.iloc[0] == first
+
+
+def spectra(names, label):
+    values = np.random.default_rng(0).uniform(0.3, 0.6, (20, len(names.split(",")) - 1)).round(3)
+    lines = [",".join([*map(str, row), label(at)]) for at, row in enumerate(values)]
+    return "\n".join([names, *lines])
+
+
+@pytest.mark.parametrize(
+    ("names", "label"),
+    [
+        ("1100,1104,1108,1112,class", lambda at: "ab"[at % 2]),
+        ("1100,1104,1108,1112,sugar", lambda at: str(at / 2)),
+        ("3999.6,3997.7,3995.8,3993.9,3991.9,3990.1,3988.1", lambda at: str(at / 40)),
+        ("450 nm,520 nm,class", lambda at: "ab"[at % 2]),
+        ("0.35,0.4,0.45,0.5,class", lambda at: "ab"[at % 2]),
+    ],
+)
+def test_a_header_of_numbers_is_an_error_that_names_the_option(names, label):
+    text = spectra(names, label)
+    with pytest.raises(DataError, match="line 1 may be a header.*header=True.*header=False"):
+        read(text)
+    table = read(text, header=True)
+    assert (",".join(table), len(table)) == (names, 20)
+
+
+@pytest.mark.parametrize("first", ["900,450,700,a", "0.5,0.4,0.45,class"])
+def test_an_unusual_first_row_is_data_with_a_notice(first):
+    text = spectra(first, lambda at: "ab"[at % 2])
+    with pytest.warns(DataWarning, match="line 1 is read as data.*header=True"):
+        assert len(read(text)) == 21
+    assert len(read(text, header=False)) == 21
+
+
+def test_a_word_above_numbers_in_a_row_taken_for_data_may_be_a_name():
+    with pytest.raises(DataError, match="line 1.*'sugar' is not a number.*use header=True"):
+        read("sugar,1100,1104\n10.1,0.5,0.4\n10.3,0.6,0.5\n")
+
+
+CARS = '18.0   8   307.0\t"ford  pinto"\n15.0   6   ?\t"saab"\n24.5   4   97.5\t"saab"\n'
+
+
+def test_spaces_and_tabs_may_both_part_the_cells():
+    cells = [[18, 8, 307, "ford  pinto"], [15, 6, None, "saab"], [24.5, 4, 97.5, "saab"]]
+    with pytest.raises(DataError, match="delimiter='space' if both.*delimiter='tab'"):
+        read(CARS)
+    with pytest.warns(DataWarning, match="delimiter='space' if both"):
+        assert read(CARS.replace("   ", " ")).shape[1] == 2
+    for text in (CARS, CARS.replace("   ", " "), CARS.replace("   ", "\t\t ")):
+        assert rows(read(text, delimiter="space")) == cells
+    assert read(CARS, delimiter="tab").shape[1] == 2
+    with pytest.raises(DataError, match="line 3.*found 3 cells.*delimiter='space'"):
+        read("1\t2\n3\t4\n5\t\t6\n")
+
+
+def test_spaces_inside_a_number_or_a_date_part_nothing():
+    table = read("1 200,5\t31 Jan 2024\n3 400,5\t1 Feb 2024\n")
+    assert table.column1.tolist() == [1200.5, 3400.5]
 
 
 def test_options_overrule_the_guesses():

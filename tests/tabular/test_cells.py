@@ -2,6 +2,7 @@
 
 import datetime
 import math
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -82,6 +83,11 @@ def test_a_comma_in_doubt_is_settled_by_an_option_or_by_another_column():
     assert CellReader(decimal=",").numbers(column("1,200"))[0] == 1.2
     for proof, value in (("0,5", 1.2), ("0.5", 1200)):
         assert typed(pd.DataFrame({"x": ["1,200"], "y": [proof]}), CellReader(), {}).x[0] == value
+
+
+def test_a_typed_number_among_text_keeps_its_value():
+    cells = column(Decimal("1.250"), 2.125, np.float32(3.125), 4, "1,5", "1.250")
+    assert CellReader().numbers(cells).tolist() == [1.25, 2.125, 3.125, 4, 1.5, 1250]
 
 
 def test_a_later_part_cannot_change_the_notation():

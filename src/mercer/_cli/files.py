@@ -42,7 +42,7 @@ def opened(path: str, how: Reading, expected: Expected) -> Iterator[TableFile | 
 
 
 def takes_header_options(file: TableFile | LibsvmFile) -> bool:
-    return isinstance(file, TableFile) and file.opened.format != "parquet"
+    return isinstance(file, TableFile) and file.takes_header
 
 
 def cell_reader(how: Reading, model: Any = None) -> CellReader:
@@ -57,18 +57,18 @@ def chunks_with_progress(file: TableFile | LibsvmFile, title: str, shown: bool =
         for chunk in file.chunks():
             yield chunk
             rows += len(chunk.lines if isinstance(chunk, Rows) else chunk)
-            update(rows, file.opened.share_read)
+            update(rows, file.share_read())
 
 
 def column_called(name: str, file: TableFile) -> str:
     """Return the file's own name for a column given by name, by number from 1, or as -1."""
-    width = len(file.names)
-    if name not in file.names and name.removeprefix("-").isdecimal():
+    width = len(file.own_names)
+    if name not in file.own_names and name.removeprefix("-").isdecimal():
         if not 0 < abs(int(name)) <= width:
             raise DataError(
                 f"{file.name} has {counted(width, 'column')}, numbered from 1, so no column {name}."
             )
-        return file.names[int(name) - (int(name) > 0)]
+        return file.own_names[int(name) - (int(name) > 0)]
     try:
         return find_columns([name], file.empty())[name]
     except DataError as error:
@@ -115,8 +115,13 @@ class Dataset:
 
     def _read_table(self, file: TableFile, target: str | None, preparing: Preparing) -> None:
         for name, kind in preparing.named:
-            self._give(column_called(name, file), kind)
+            for each in file.elements(column_called(name, file)):
+                self._give(each, kind)
         target = None if target is None else column_called(target, file)
+        if target in file.vectors:
+            raise DataError(
+                f"The target {target!r} holds vectors. Name one element, as in {target + '[0]'!r}."
+            )
         self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
         self.has_header = file.has_header
         if target is not None:

@@ -4,7 +4,9 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,13 +27,31 @@ NO_VALUE = re.compile(
 )
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\u200b]+$")
 _PLAIN = re.compile(r"[-+.0-9eE]*")
-POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
 TRUTH = {"true": 1.0, "false": 0.0}
 
 
+@dataclass(frozen=True)
+class Percent:
+    """A number that a spreadsheet shows as a percentage. The value of 40% is 40."""
+
+    value: float
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        return f"{text_of(self.value)}%"
+
+
+_FRACTIONAL = (float, np.floating, Decimal, Percent)
+
+
 def text_of(cell: Any) -> str:
     """Return a cell as trimmed text, so that 12, 12.0 and ' 12 ' from any format agree."""
+    if isinstance(cell, bytes):  # some writers of Parquet do not mark their text as such
+        cell = cell.decode(errors="backslashreplace")
     if not isinstance(cell, str):
         whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
         return str(int(cell)) if whole and abs(cell) < 1e16 else str(cell)
@@ -46,6 +66,7 @@ class Distinct(NamedTuple):
 
     texts: list[str]
     codes: Indices
+    typed: Mapping[int, float] = {}  # the value of each cell that is a number already, by position
 
     @property
     def counts(self) -> Indices:
@@ -58,6 +79,12 @@ class Distinct(NamedTuple):
     def first(self, chosen: Mask) -> int:
         """Return the first row that holds one of the chosen texts."""
         return int(chosen[self.codes].argmax())
+
+    def numbers(self) -> "Numbers":
+        """A typed number keeps its value under either decimal mark, and so proves neither."""
+        found, at = numbers_in(self.texts), list(self.typed)
+        found.point[at] = found.comma[at] = list(self.typed.values())
+        return found
 
 
 class Numbers(NamedTuple):
@@ -95,7 +122,7 @@ def numbers_in(texts: list[str]) -> Numbers:
             comma = point.copy()
             comma[["." in text for text in texts]] = math.nan
             for at in np.flatnonzero([text[-4:-3] == "." for text in texts]):
-                if POINT_IN_DOUBT.fullmatch(texts[at]):
+                if _POINT_IN_DOUBT.fullmatch(texts[at]):
                     comma[at] = float(texts[at].replace(".", ""))
             return Numbers(point, comma, [""] * len(texts))
     readings = [read_number(text) for text in texts]
@@ -132,6 +159,7 @@ class CellReader:
         self.marks: dict[str, str] = {}
         self.orders: dict[str, str] = {}
         self.units: dict[str, str] = {}
+        self._has_typed_fractions = False
 
     def distinct(self, column: Any, valued: bool = False) -> Distinct:
         """`valued` says that the cells are meant as numbers or dates."""
@@ -142,17 +170,24 @@ class CellReader:
                 f"Column {str(column.name)!r} holds lists or other structures, not single values. "
                 f"Leave it out with {kind_option(str(column.name), 'ignore')}."
             ) from None
+        cells = cells.tolist()
         missing = MISSING if self.missing is None else self.missing
-        texts = ["" if text in missing else text for text in map(text_of, cells.tolist())]
+        texts = ["" if text in missing else text for text in map(text_of, cells)]
         if valued and self.missing is None and not _PLAIN.fullmatch("".join(texts)):
             texts = ["" if NO_VALUE.fullmatch(text) else text for text in texts]
         elif valued and self.missing is None:
             texts = [text if text.strip("-.") else "" for text in texts]
-        return Distinct([*texts, ""], np.where(codes < 0, len(texts), codes))
+        typed = {
+            at: float(cell)
+            for at, cell in enumerate(cells if valued else ())
+            if isinstance(cell, _FRACTIONAL) and texts[at]
+        }
+        self._has_typed_fractions |= any(value % 1 for value in typed.values())
+        return Distinct([*texts, ""], np.where(codes < 0, len(texts), codes), typed)
 
     def texts(self, column: Any) -> Array:
-        texts, codes = self.distinct(column)
-        return np.array(texts, object)[codes]
+        cells = self.distinct(column)
+        return np.array(cells.texts, object)[cells.codes]
 
     def mark(self, name: str) -> str | None:
         """Return a column's decimal mark, if the option or any cell so far has shown it."""
@@ -163,7 +198,7 @@ class CellReader:
         name = str(column.name)
         if kind == "number" and name not in self.marks and not is_numeric(column):
             cells = self.distinct(column, valued=True)
-            self._vote(self.marks, name, ".,", numbers_in(cells.texts)[:2], cells)
+            self._vote(self.marks, name, ".,", cells.numbers()[:2], cells)
         elif kind == "date" and name not in self.orders and not is_dated(column):
             cells = self.distinct(column, valued=True)
             self._vote(self.orders, name, ("dmy", "mdy"), read_dates(cells.texts), cells)
@@ -193,7 +228,7 @@ class CellReader:
         name, cells = str(column.name), self.distinct(column, valued=True)
         if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
             notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
-            return (numbers_in(cells.texts).point - _SERIAL_OF_1970)[cells.codes]
+            return (cells.numbers().point - _SERIAL_OF_1970)[cells.codes]
         dmy, mdy = readings = read_dates(cells.texts)
         self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
         order = self.date_order or _settled(self.orders, name)
@@ -222,7 +257,7 @@ class CellReader:
     ) -> Floats:
         if all(text.lower() in TRUTH for text in cells.texts if text):
             return np.array([TRUTH.get(text.lower(), math.nan) for text in cells.texts])
-        name, found = str(column.name), numbers_in(cells.texts)
+        name, found = str(column.name), cells.numbers()
         usual = self.units.get(name) or found.usual_unit(cells.counts)
         if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
             usual = unit  # so that 12 lb, or the typo 1O, is refused even if it is the only row
@@ -232,7 +267,8 @@ class CellReader:
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.mark(name)
         if mark is None and (doubt := _differ(found.point, found.comma)).any():
-            mark = _likely_mark(column, cells, found, cells.first(doubt), trained_mark)
+            row, typed = cells.first(doubt), self._has_typed_fractions
+            mark = _likely_mark(column, cells, found, row, trained_mark, typed)
             self.marks[name] = mark
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():
@@ -251,6 +287,10 @@ class CellReader:
     def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
         cell, name = text_of(column.iloc[row]), str(column.name)
         advice, markers = "Correct it", [*sorted(self.missing or ()), cell]
+        if column.attrs.get("presumed_data") == column.index[row]:
+            advice = (
+                f"If this row names the columns, use {option('header', True)}. If not, correct it"
+            )
         if len(cell) <= 40:
             advice += f", or use {option('missing', markers)} if it stands for no value"
         if column.attrs.get("kind_is_guessed"):
@@ -282,7 +322,7 @@ def _settled(shown: dict[str, str], name: str) -> str | None:
 
 
 def _likely_mark(
-    column: Any, cells: Distinct, found: Numbers, row: int, trained: str | None
+    column: Any, cells: Distinct, found: Numbers, row: int, trained: str | None, beside_typed: bool
 ) -> str:
     """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
     code, delimiter = cells.codes[row], column.attrs.get("delimiter")
@@ -295,7 +335,7 @@ def _likely_mark(
         return ","
     if "." in text and delimiter != ";":
         return "."
-    if delimiter == ",":
+    if delimiter == "," or beside_typed:
         notice(
             f"{place(column, row)}: {quoted(text)} is read as {point:g}. "
             f"If it means {comma:g}, use {option('decimal', ',')}."

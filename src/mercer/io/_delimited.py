@@ -7,14 +7,16 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from mercer._tabular.messages import DataError, notice, option
+from mercer._tabular.messages import DataError, notice, option, quoted
 from mercer._tabular.numbers import read_number
+from mercer.io._header import is_value
 from mercer.io._source import MAX_LINE
 
 Record = tuple[int, list[str]]
 
 DELIMITERS = "\t;|,"  # in order of preference: 1,5;2,5 splits evenly at either
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_QUOTED_OR_BLANKS = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|\s+')
 _LONGEST_CELL = 10_000  # lines
 
 
@@ -54,6 +56,33 @@ def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
     numbers = sum(not math.isnan(read_number(word).point) for word in words)
     even = width > 1 and share >= 0.9 and len(first.split()) > 1
     return (" ", width) if even and numbers >= len(words) / 4 else ("", 1)
+
+
+def question_tabs(name: str, head: list[str], quotes: bool) -> None:
+    """Speak up where a tab seems to be the delimiter, but spaces part numbers inside the cells."""
+    width, share = measure(head, " ", quotes)
+    lines = [line for line in head if line.strip()][-20:]
+    cells = [next(filter(_has_several_numbers, line.split("\t")), "").strip() for line in lines]
+    if (
+        share < 0.9
+        or width <= measure(head, "\t", quotes)[0]
+        or cells.count("") > 1
+        or not cells[-1]
+    ):
+        return
+    message = (
+        f"{name} has tabs between cells, but also spaces between numbers, as in {quoted(cells[-1])}. "
+        f"Say {option('delimiter', 'space')} if both part the cells, or "
+        f"{option('delimiter', 'tab')} if only tabs do."
+    )
+    if all("  " in cell for cell in cells if cell):  # aligned columns, and not a sequence
+        raise DataError(message)
+    notice(message)
+
+
+def _has_several_numbers(cell: str) -> bool:
+    words = cell.split()[:20]
+    return sum(map(is_value, words)) > max(len(words) / 2, 1) and not is_value(cell.strip())
 
 
 def measure(head: list[str], delimiter: str, quotes: bool) -> tuple[int, float]:
@@ -101,13 +130,19 @@ class Splitter:
             return [line] if line.strip() else []
         return line.split(self._delimiter) if line else []
 
+    def _spaced(self, line: str) -> str:
+        """The csv module takes one delimiter, so where that is a space, tabs become spaces."""
+        if self._delimiter != " ":
+            return line
+        return _QUOTED_OR_BLANKS.sub(lambda match: match[1] or " ", line.strip()) + "\n"
+
     def _quoted(
         self, taken: list[str], returned: deque[str], fresh: Iterator[str], number: int
     ) -> list[str] | None:
         """Parse a record strictly, adding to `taken` the further lines that it spans."""
 
         def supply() -> Iterator[str]:
-            yield taken[0].strip() + "\n" if self._delimiter == " " else taken[0]
+            yield self._spaced(taken[0])
             while len(taken) < _LONGEST_CELL and (
                 line := returned.popleft() if returned else next(fresh, "")
             ):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from mercer._tabular.cells import text_of
 from mercer._tabular.messages import DataError, counted, listed, notice, option, quoted
 from mercer.io._delimited import Record, usual_width
-from mercer.io._header import find_start
+from mercer.io._header import are_made_up, find_start, signs_of_header
 
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
@@ -19,6 +19,17 @@ HEAD_CELLS, HEAD_ROWS = 100_000, 300
 _CHUNK_CHARACTERS = 2**24
 _TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 _FOOTER_ROWS = 10  # at most
+
+
+class TypedCell(str):
+    """A number from a sheet. Its text helps to find the layout, and its value goes in the table."""
+
+    value: Any
+
+    def __new__(cls, value: Any) -> Self:
+        cell = super().__new__(cls, text_of(value))
+        cell.value = value
+        return cell
 
 
 def sounds_like_total(word: str) -> bool:
@@ -35,6 +46,7 @@ class Grid:
     def __init__(self, records: Iterator[Record], source: str, unit: str, delimiter: str) -> None:
         self._records, self._unit = records, unit
         self._source, self._delimiter = source, delimiter
+        self._attrs: dict[str, Any] = {"source": source, "delimiter": delimiter}
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
     def start(
@@ -75,6 +87,8 @@ class Grid:
         self._header = filled[top][1] if self.has_header else None
         body = [cells for _, cells in filled[start.data :]]
         self.names = self._names(body)
+        if header is None and not self.has_header and not are_made_up(known):
+            self._question_first_row(filled[top][0], body)
         # A total needs rows to add up, and a word that those rows do not use.
         words = {cell.strip() for cells in body[:-1] for cell in cells[:3]}
         self._ordinary, self._all_rows = words if len(body) > 2 else None, all_rows
@@ -91,14 +105,31 @@ class Grid:
             size = int(min(most, max(_CHUNK_CHARACTERS / (length + 1), 16)))
             batch += islice(rows, max(size - len(batch), 0))
             index = pd.Index([number for number, _ in batch], name=self._unit)
-            cells = np.array([cells for _, cells in batch], object)
-            table = pd.DataFrame(cells, index, self.names, dtype=object)
-            table.attrs = {"source": self._source, "delimiter": self._delimiter}
+            values = [cells for _, cells in batch]
+            if self._unit == "row":
+                values = [[getattr(cell, "value", cell) for cell in cells] for cells in values]
+            table = pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
+            table.attrs = self._attrs
             yield table
             batch = list(islice(rows, size))
         for reason, (first, count) in self._skipped.items():
             notice(
                 f"{self._at(first)}: skipped {reason}{f', and {count - 1:,} more' * (count > 1)}."
+            )
+
+    def _question_first_row(self, number: int, rows: list[list[str]]) -> None:
+        """Names that are numbers, such as wavelengths, cannot be told from data for certain."""
+        self._attrs["presumed_data"] = number  # for the error, if one of its cells cannot be read
+        signs, use = signs_of_header(rows), option("header", True)
+        if len(signs) > 1:
+            raise DataError(
+                f"{self._at(number)} may be a header: {' and '.join(signs)}. "
+                f"Say {use} if it names the columns, or {option('header', False)} if it is data."
+            )
+        if signs:
+            notice(
+                f"{self._at(number)} is read as data, though {signs[0]}. "
+                f"If it names the columns, use {use}."
             )
 
     def _names(self, body: list[list[str]]) -> list[str]:
@@ -174,7 +205,11 @@ class Grid:
         width = len(self.names)
         if _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
-            if self._unit == "line" and len(cells) > width:
+            if self._delimiter == "\t" and len(" ".join(cells).split()) == width:
+                advice = (
+                    f" If spaces and tabs both part the cells, use {option('delimiter', 'space')}."
+                )
+            elif self._unit == "line" and len(cells) > width:
                 advice = f" A cell that holds {self._delimiter!r} needs quotation marks around it."
             raise DataError(
                 f"{self._at(number)}, column {min(len(cells), width) + 1}: found "

@@ -7,14 +7,18 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from mercer._tabular.cells import MISSING, NO_VALUE, TRUTH, text_of
 from mercer._tabular.dates import as_iso
+from mercer._tabular.messages import quoted
 from mercer._tabular.names import loose
 from mercer._tabular.numbers import read_number
 
 _TITLE_ROWS = 40  # at most
 _UNIT = re.compile(r"[(\[].*|.*[/°%$€£].*|[kcmµ]?[gmlsVW][23²³]?|[A-Z]{3}|h|min|days|years")
 _JUDGED = 40, 60  # rows and columns that decide what a row of data looks like
+_FEWEST_ROWS = 5  # that can show a first row to be unusual
 
 
 class Start(NamedTuple):
@@ -62,6 +66,38 @@ def find_start(
                 return Start(None, _first_of_data(rows, at))
     units = len(rows) > at + 2 and _is_units(rows[at + 1], rows[at + 2 :])
     return Start(at, at + 1 + units, units)
+
+
+def signs_of_header(records: list[list[str]]) -> list[str]:
+    """Return how a first row that holds numbers differs from the rows below it."""
+    row, *body = ([text_of(cell) for cell in record] for record in records)
+    if len(body) < _FEWEST_ROWS or not (valued := _valued_columns(body)):
+        return []
+    numbers = np.array([[_number(_cell(each, at)) for at in valued] for each in (row, *body)])
+    numbers = numbers[:, np.isfinite(numbers[0]) & np.isfinite(numbers[1:]).any(axis=0)]
+    if not numbers.size:
+        return []
+    signs, steps = [], np.diff(numbers)
+    in_order = np.logical_or((steps > 0).all(axis=1), (steps < 0).all(axis=1))
+    even = np.isclose(steps, steps[:, :1]).all(axis=1) & in_order
+    # By chance, one row in 360 has six numbers in order.
+    for rows, fewest in ((even, 3), (in_order, 6)):
+        if len(numbers[0]) >= fewest and rows[0] and rows[1:].mean() < 0.1:
+            signs = ["its numbers run in order"]
+    low, high = np.nanmin(numbers[1:], axis=0), np.nanmax(numbers[1:], axis=0)
+    beyond = np.maximum(low - numbers[0], numbers[0] - high) > high - low
+    if beyond.mean() > 0.5:
+        signs.append("its numbers lie far outside their columns' ranges")
+    for at in sorted({0, len(row) - 1} - set(valued)):
+        labels = {_cell(other, at) for other in body}
+        if _is_word(row[at]) and row[at] not in labels and 4 * len(labels) <= len(body):
+            return [*signs, f"{quoted(row[at])} is not among its column's labels"]
+    return signs
+
+
+def _number(cell: str) -> float:
+    point, comma, _ = read_number(cell)
+    return comma if math.isnan(point) else point
 
 
 def _cell(row: list[str], at: int) -> str:

@@ -55,7 +55,6 @@ class Opened:
         if self.head[257:262] == b"ustar":
             raise DataError(f"{name} is a tar archive. Unpack it first.")
 
-    @property
     def share_read(self) -> float | None:
         return self._file.tell() / self._size if self._size else None
 
@@ -135,3 +134,15 @@ def open_source(source: Source) -> Iterator[Opened]:
             if str(error) != "Invalid data stream":  # bz2 has no error of its own
                 raise
             raise DataError(f"{name} is damaged: {error}.") from error
+
+
+@contextmanager
+def damage_reported(name: str, what: str) -> Iterator[None]:
+    """On a damaged file, openpyxl and pyarrow raise almost anything."""
+    try:
+        yield
+    except (DataError, Warning, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise DataError(f"{name} is {what}: {cause}") from error

@@ -1,7 +1,8 @@
 """Read a file of data in any format, whole or a few thousand rows at a time."""
 
+import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import chain, islice
@@ -14,19 +15,23 @@ from mercer._tabular.cells import CellReader, are_whole
 from mercer._tabular.kinds import given_kinds, typed
 from mercer._tabular.messages import DataError, notice, option
 from mercer._tabular.names import loose
-from mercer.io._binary_tables import Parquet, sheet_records
-from mercer.io._delimited import Splitter, delimiter_named, measure, sniff
+from mercer.io._arff import Arff, is_comment, looks_like_arff
+from mercer.io._delimited import Splitter, delimiter_named, measure, question_tabs, sniff
 from mercer.io._grid import HEAD_ROWS, Grid, sounds_like_total
 from mercer.io._header import are_made_up
 from mercer.io._libsvm_text import Rows, looks_like_libsvm, parse_chunks, parse_lines
+from mercer.io._parquet import Parquet, Part, parts_in
 from mercer.io._source import Opened, Source, open_source
+from mercer.io._xlsx import sheet_records
 
 _HEAD_CHARACTERS = 2**20
+_LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
 # Each format's name, and the fields of a Layout that mean something for it.
 _FORMATS = {
     "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
     "xlsx": ("an xlsx file", "header skip_lines sheet all_rows"),
     "parquet": ("a Parquet file", ""),
+    "arff": ("an ARFF file", "encoding skip_lines"),
     "libsvm": ("LIBSVM text", "encoding skip_lines"),
 }
 
@@ -65,23 +70,45 @@ def does_not_apply(given: str, name: str, kind: str) -> DataError:
 
 
 class TableFile:
-    def __init__(self, opened: Opened, grid: Grid | Parquet) -> None:
-        self.opened, self._grid = opened, grid
-        self.name, self.names, self.has_header = opened.name, grid.names, grid.has_header
-        self.kind = _FORMATS[opened.format][0]
+    """`names` are the columns to learn from, and `own_names` those that the file itself has.
+
+    They differ by `vectors`, which maps a column of vectors to the columns of its elements.
+    The chunks have both.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        form: str,
+        reader: Grid | Parquet | Arff,
+        share_read: Callable[[], float | None],
+    ) -> None:
+        self.name, self.names, self.has_header = name, reader.names, reader.has_header
+        self.own_names = reader.own_names if isinstance(reader, Parquet) else reader.names
+        self.vectors = reader.vectors if isinstance(reader, Parquet) else {}
+        self.kind, self.takes_header = _FORMATS[form][0], "header" in _FORMATS[form][1].split()
+        self._reader, self.share_read = reader, share_read
 
     def chunks(self) -> Iterator[Any]:
-        return self._grid.tables()
+        return self._reader.tables()
+
+    def elements(self, name: str) -> list[str]:
+        """Return the columns that an option for this one applies to."""
+        return self.vectors.get(name, [name])
 
     def empty(self) -> Any:
-        table = pd.DataFrame(columns=self.names)
+        table = pd.DataFrame(columns=[*self.names, *self.vectors])
         table.attrs = {"source": self.name}
         return table
 
     def whole(self, chunks: Iterable[Any]) -> Any:
         if not (parts := list(chunks)):
             raise DataError(f"{self.name} has a header, but no rows of data.")
-        table = pd.concat(parts)
+        table = pd.concat([part[self.names] for part in parts] if self.vectors else parts)
+        # pandas drops the categorical type where the parts do not have the same categories.
+        for name, dtype in parts[0].dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype):
+                table[name] = table[name].astype("category")
         table.attrs = parts[0].attrs
         return table
 
@@ -90,7 +117,7 @@ class LibsvmFile:
     kind = _FORMATS["libsvm"][0]
 
     def __init__(self, opened: Opened, lines: Iterator[str]) -> None:
-        self.opened, self.name, self._lines = opened, opened.name, lines
+        self.name, self.share_read, self._lines = opened.name, opened.share_read, lines
 
     def chunks(self) -> Iterator[Rows]:
         return parse_chunks(self._lines, self.name)
@@ -103,11 +130,16 @@ def open_data(
     skip, known = layout.skip_lines or 0, expected.names
     if skip < 0:
         raise ValueError(f"The number of lines to skip cannot be negative. Got {skip}.")
+    if isinstance(source, str | os.PathLike) and source != "-" and os.path.isdir(source):
+        parts = parts_in(folder := os.fspath(source))
+        layout.check(folder, "parquet")
+        yield _parquet(folder, parts, known)
+        return
     with open_source(source) as opened:
         if opened.format != "text":
             layout.check(opened.name, opened.format)
         if opened.format == "parquet":
-            yield TableFile(opened, Parquet(opened))
+            yield _parquet(opened.name, [Part(opened.name, opened.seekable(), {})], known)
             return
         if opened.format == "xlsx":
             records = sheet_records(opened, layout.sheet, known)
@@ -115,6 +147,11 @@ def open_data(
         else:
             lines = islice(opened.lines(layout.encoding), skip, None)
             head = _head(lines)
+            if layout.delimiter is None and looks_like_arff(head):
+                layout.check(opened.name, "arff")
+                arff = Arff(opened.name, chain(head, lines), 1 + skip)
+                yield TableFile(opened.name, "arff", arff, opened.share_read)
+                return
             if _is_libsvm(opened.name, head, layout, expected):
                 layout.check(opened.name, "libsvm")
                 yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
@@ -123,7 +160,12 @@ def open_data(
             grid = _delimited(opened.name, head, lines, layout, known)
         all_rows = layout.all_rows or any(map(sounds_like_total, expected.words))
         grid.start(layout.header, layout.skip_lines is not None, all_rows, known)
-        yield TableFile(opened, grid)
+        yield TableFile(opened.name, opened.format, grid, opened.share_read)
+
+
+def _parquet(name: str, parts: list[Part], known: Collection[str]) -> TableFile:
+    reader = Parquet(name, parts, known)
+    return TableFile(name, "parquet", reader, reader.share_read)
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -133,6 +175,11 @@ def _head(lines: Iterator[str]) -> list[str]:
         size += len(line)
         if size > _HEAD_CHARACTERS and len(head) > 5:
             break
+    if all(map(is_comment, head)):
+        for line in islice(lines, _LONGEST_PREAMBLE):
+            head.append(line)
+            if not is_comment(line):
+                break
     return head
 
 
@@ -162,8 +209,8 @@ def _delimited(
     name: str, head: list[str], lines: Iterator[str], layout: Layout, known: Collection[str]
 ) -> Grid:
     first = head[0].strip() if head else ""
-    if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>|@(?i:relation)\s', first):
-        kind = {"<": "HTML or XML", "@": "ARFF"}.get(first[0], "JSON")
+    if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>', first):
+        kind = "HTML or XML" if first[0] == "<" else "JSON"
         if layout.delimiter is None:
             raise DataError(f"{name} looks like {kind}. Save it as CSV, xlsx or Parquet.")
     delimiter = None if layout.delimiter is None else delimiter_named(layout.delimiter)
@@ -175,6 +222,8 @@ def _delimited(
         delimiter, width = sniff(head, layout.quotes)
         if delimiter and len(known) == 1 and _is_one_column(head, delimiter, known):
             delimiter, width = "", 1
+        if delimiter == "\t":
+            question_tabs(name, head, layout.quotes)
     splitter = Splitter(name, delimiter, layout.quotes, width)
     records = splitter.records(chain(head, lines), 1 + (layout.skip_lines or 0))
     return Grid(records, name, "line", delimiter)
@@ -203,11 +252,11 @@ def read_table(
     quotes: bool = True,
     all_rows: bool = False,
 ) -> Any:
-    """Read CSV, TSV, xlsx or Parquet, as the command does, and return a DataFrame.
+    """Read CSV, TSV, xlsx, ARFF, or a file or folder of Parquet, as the command does.
 
-    Its columns hold numbers, dates or categories, and its index is each row's line in the file.
-    The options are needed only where the file is ambiguous, and a `DataError` then names the one
-    that settles it. docs/tables.md lists them.
+    The DataFrame's columns hold numbers, dates or categories, and its index is each row's line in
+    the file. The options are needed only where the file is ambiguous, and a `DataError` then names
+    the one that settles it. docs/tables.md lists them.
 
     >>> from io import BytesIO
     >>> read_table(BytesIO(b"price;sold\\n1.200,5;31.01.2024\\n?;01.02.2024\\n")).price.tolist()
@@ -219,7 +268,8 @@ def read_table(
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")
         cells = file.whole(file.chunks())
-    given = given_kinds(kinds, cells)
+    named = given_kinds(kinds, file.empty())
+    given = {each: kind for name, kind in named.items() for each in file.elements(name)}
     table = typed(cells, reader, given).drop(columns=[n for n in given if given[n] == "ignore"])
     whole = [name for name in table if table[name].dtype == float and are_whole(table[name])]
     return table.astype(dict.fromkeys(whole, np.int64))
