@@ -111,6 +111,14 @@ def test_options_name_a_column_of_vectors_as_the_file_does(run):
     assert "Name one element, as in 'x[0]'" in run("train data -t x", status=1).err
 
 
+def test_vectors_of_another_length_than_in_training_are_refused(run):
+    write_vectors()
+    run("train data -t y")
+    for length, message in ((3, "has no column 'x[3]'"), (5, "of 5 numbers, but the model was")):
+        pd.DataFrame({"x": [[0.5] * length]}).to_parquet("new")
+        assert message in run("predict data.mercer new", status=1).err
+
+
 def test_a_target_of_formulas_with_no_result_is_named(run):
     pd.DataFrame({"x": [1, 2, 3], "y": ["=A2", "=A3", "=A4"]}).to_excel("data.xlsx", index=False)
     assert "3 formulas with no stored result" in run("train data.xlsx -t y", status=1).err

@@ -121,6 +121,12 @@ class Feed:
         """Return the model's names, and the file's columns in their order if they go by position."""
         names = self._names
         width = len(names) or getattr(self._model, "n_features_in_", 1)
+        for name, elements in file.vectors.items():  # other columns may be added, but no element
+            if 0 < (trained := len(set(elements) & set(names))) < len(elements):
+                raise DataError(
+                    f"{file.name}: column {name!r} has vectors of {len(elements):,} numbers, but the "
+                    f"model was trained on {trained:,}."
+                )
         made_up = are_made_up(names)
         with_target = made_up and not file.has_header and len(file.names) == width + 1
         if names and (file.has_header or with_target):

@@ -80,7 +80,8 @@ _file, _column = _in_panel("Reading the file"), _in_panel("Columns")
 _kernel, _machine = _in_panel("Kernel"), _in_panel("Machine")
 
 Data = Annotated[
-    str, Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet or LIBSVM text; - reads stdin.")
+    str,
+    Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - reads stdin."),
 ]
 Model = Annotated[str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")]
 Json = Annotated[bool, plain("--json", None, "Print the result as JSON.")]

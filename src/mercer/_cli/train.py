@@ -148,5 +148,5 @@ def _announce(step: str) -> None:
 
 def _default_output(path: str) -> str:
     name = "model" if path == "-" else Path(path).name
-    packed = r"(?i)(\.(csv|tsv|txt|xlsx|parquet|libsvm))?(\.(gz|bz2|xz|zip))?$"
+    packed = r"(?i)(\.(csv|tsv|txt|xlsx|parquet|arff|libsvm))?(\.(gz|bz2|xz|zip))?$"
     return f"{re.sub(packed, '', name, count=1) or 'model'}.mercer"
