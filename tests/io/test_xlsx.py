@@ -59,9 +59,17 @@ def test_a_plain_number_among_percentages_is_refused():
 
 
 def test_formulas_with_no_stored_result_are_named():
-    with pytest.warns(DataWarning, match="2 formulas with no stored result.*'B2', 'B3'. Open"):
+    with pytest.warns(DataWarning, match="2 formulas with no stored result, from cell B2"):
         table = read_table(sheet([["a", "b"], [1, "=A2*2"], [2, "=A3*2"], [None, 5]]))
     assert table.b.isna().tolist() == [True, True, False]
+
+
+def test_formulas_are_found_among_blank_cells_in_a_long_sheet():
+    rows = [["a", "b"], *([None if at % 7 else "=1", at] for at in range(3000)), [], ["=1", 0]]
+    with pytest.warns(DataWarning) as caught:
+        table = read_table(sheet(rows, "0.0"))
+    assert "430 formulas with no stored result" in " ".join(str(each.message) for each in caught)
+    assert table.b.tolist() == [*range(3000), 0]
 
 
 def test_a_stored_result_is_read_even_if_it_is_empty():

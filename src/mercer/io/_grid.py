@@ -123,7 +123,7 @@ class Grid:
         signs, use = signs_of_header(rows), option("header", True)
         if len(signs) > 1:
             raise DataError(
-                f"{self._at(number)} may be a header: {' and '.join(signs)}. "
+                f"{self._at(number)} may be a header: {', and '.join(signs[:2])}. "
                 f"Say {use} if it names the columns, or {option('header', False)} if it is data."
             )
         if signs:

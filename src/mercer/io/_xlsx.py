@@ -4,7 +4,7 @@ import datetime
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import ExitStack
 from decimal import Decimal
 from typing import Any
 
@@ -25,35 +25,39 @@ def sheet_records(opened: Opened, sheet: str | None, known: Collection[str]) -> 
     # Its warnings are about styles and extensions, which do not touch the values.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
 
-    def load(data_only: bool) -> Any:
-        book = openpyxl.load_workbook(opened.seekable(), read_only=True, data_only=data_only)
-        for each in book.worksheets:
-            each.reset_dimensions()  # some writers state them wrongly, which would cut rows off
-        return closing(book)
+    with damage_reported(opened.name, "a damaged xlsx file"), ExitStack() as stack:
 
-    with damage_reported(opened.name, "a damaged xlsx file"):
-        with load(data_only=True) as book:
-            chosen, blanks = _choose_sheet(opened.name, book.worksheets, sheet, known), set[str]()
-            for number, row in enumerate(chosen.iter_rows(), 1):
-                blanks.update(cell.coordinate for cell in row if _may_lack_result(cell))
-                yield number, [_cell(cell) for cell in row]
-        if blanks:  # the library gives either the results or the formulas
-            with load(data_only=False) as book:
-                _mention_formulas(opened.name, book[chosen.title], blanks)
+        def load(data_only: bool) -> Any:
+            book = openpyxl.load_workbook(opened.seekable(), read_only=True, data_only=data_only)
+            stack.callback(book.close)
+            for each in book.worksheets:
+                each.reset_dimensions()  # some writers state them wrongly, which would cut rows off
+            return book
+
+        chosen = _choose_sheet(opened.name, load(data_only=True).worksheets, sheet, known)
+
+        # The library gives either results or formulas. These are read only as far as is needed.
+        def formula_rows() -> Iterator[Any]:
+            yield from enumerate(load(data_only=False)[chosen.title].iter_rows(), 1)
+
+        formulas, count, first = formula_rows(), 0, ""
+        for number, row in enumerate(chosen.iter_rows(), 1):
+            if blanks := [at for at, cell in enumerate(row) if _may_lack_result(cell)]:
+                written = next(cells for other, cells in formulas if other == number)
+                if lacking := [written[at] for at in blanks if written[at].data_type == "f"]:
+                    count, first = count + len(lacking), first or lacking[0].coordinate
+            yield number, [_cell(cell) for cell in row]
+    if count:
+        notice(
+            f"{opened.name} has {counted(count, 'formula')} with no stored result, from cell {first} "
+            "on, which are read as empty. Open the file in a spreadsheet program and save it again."
+        )
 
 
 def _may_lack_result(cell: Any) -> bool:
-    """Cells that the file leaves out have no coordinate, and a result of "" has the type "str"."""
-    return cell.value is None and cell.data_type != "str" and hasattr(cell, "coordinate")
-
-
-def _mention_formulas(name: str, sheet: Any, blanks: set[str]) -> None:
-    formulas = (cell for row in sheet.iter_rows() for cell in row if cell.data_type == "f")
-    if lacking := [cell.coordinate for cell in formulas if cell.coordinate in blanks]:
-        notice(
-            f"{name} has {counted(len(lacking), 'formula')} with no stored result, read as empty: "
-            f"{listed(lacking, 3)}. Open the file in a spreadsheet program and save it again."
-        )
+    """Cells that the file leaves out have no coordinate, and empty text is a result."""
+    is_text = cell.data_type in ("str", "inlineStr")
+    return cell.value is None and not is_text and hasattr(cell, "coordinate")
 
 
 def _choose_sheet(name: str, sheets: list[Any], asked: str | None, known: Collection[str]) -> Any:
