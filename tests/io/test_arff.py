@@ -2,14 +2,11 @@
 
 import gzip
 import io
-import warnings
 from datetime import datetime
 
 import pytest
 
-from mercer.io import DataError, DataWarning, _arff, read_table
-
-from damage import damaged
+from mercer.io import DataError, _arff, read_table
 
 WEKA = """% Where these rows came from, and who's to thank
 
@@ -112,15 +109,3 @@ def test_errors_name_the_cause(text, message):
 def test_an_option_for_another_format_is_refused():
     with pytest.raises(DataError, match="is an ARFF file, so header=True does not apply"):
         read(WEKA, header=True)
-
-
-def test_damage_gives_a_table_or_a_clear_error():
-    messages = []
-    for data in damaged(WEKA.encode(), 200):
-        with warnings.catch_warnings(action="ignore", category=DataWarning):
-            try:
-                assert len(read(data)) > 0
-            except DataError as error:
-                messages.append(str(error))
-    assert messages
-    assert all(message.startswith("the stream") for message in messages)

@@ -68,7 +68,12 @@ def zipped(**files):
 XLSX = workbook(data=[HEADER.split(","), *CELLS])
 PARQUET = pd.DataFrame(CELLS, [5, 9, 2], HEADER.split(",")).to_parquet()
 GERMAN = "day;size;price;town\n31.01.2024;1.200;3,5;Évry\n3.2.2024;15.000;1.234,25;Pau\n04.03.2024;7;?;Pau"
+ARFF = (
+    "% Sales\n@relation r\n@attribute day date 'yyyy-MM-dd'\n@attribute 'size' integer\n"
+    f"@attribute price real\n@attribute town {{Évry,Pau}}\n@data\n{BODY.replace(',,', ',?,')}"
+)
 SAME = {
+    "arff": ARFF,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bz2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
@@ -316,7 +321,19 @@ def test_xlsx_and_parquet_round_trip(records):
 
 
 @pytest.mark.parametrize(
-    "name", ["german", "quoted and padded", "utf-16", "gzip", "bz2", "xz", "zip", "xlsx", "parquet"]
+    "name",
+    [
+        "german",
+        "quoted and padded",
+        "utf-16",
+        "gzip",
+        "bz2",
+        "xz",
+        "zip",
+        "xlsx",
+        "parquet",
+        "arff",
+    ],
 )
 def test_damage_gives_a_table_or_a_clear_error(name):
     sound, messages = SAME[name], []
