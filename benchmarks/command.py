@@ -1,6 +1,6 @@
-"""The command as a whole process: its start, its scores on raw files, and its memory on many rows.
+"""The command as a whole process: its start, its scores on raw files, and its cost on large ones.
 
-python benchmarks/command.py --data FOLDER [help scores million]
+python benchmarks/command.py --data FOLDER [help scores million wide]
 """
 
 import gzip
@@ -13,6 +13,8 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from measure import arguments, best_time, describe_machine, print_header, print_row
 
 MERCER = [sys.executable, "-m", "mercer"]
@@ -68,7 +70,24 @@ def million(data):
         print_row(f"{size:,}", int(peak), seconds, f"{written:,}")
 
 
-CASES = {"help": start, "scores": scores, "million": million}
+def wide(data):
+    random, shape = np.random.default_rng(0), (60, 10_000)
+    tables = {
+        "2 numbers": random.normal(size=(60, 2)).round(4),
+        "10,000 numbers": random.normal(size=shape).round(4),
+        "10,000 categories": random.choice(["AA", "AB", "BB"], shape),
+    }
+    print_header("Columns of 60 rows", "Seconds to train", "Seconds to predict")
+    for title, cells in tables.items():
+        table = pd.DataFrame(cells).add_prefix("gene").assign(y=["ill", "well"] * 30)
+        table.to_csv("wide.csv", index=False)
+        commands = ("train", "wide.csv", "-t", "y"), ("predict", "wide.mercer", "wide.csv")
+        print_row(
+            title, *(best_time(lambda w=words: mercer(*w), repeat=3)[0] for words in commands)
+        )
+
+
+CASES = {"help": start, "scores": scores, "million": million, "wide": wide}
 
 if __name__ == "__main__":
     options = arguments(__doc__, CASES).parse_args()

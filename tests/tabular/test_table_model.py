@@ -1,5 +1,6 @@
 """A table model equals the same preprocessing done by scikit-learn, and finds columns by name."""
 
+import copy
 import pickle
 
 import numpy as np
@@ -10,11 +11,12 @@ from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mercer import SVC, SVR, OneClassSVM
+import mercer
+from mercer import SVC, SVCCV, SVR, OneClassSVM
 from mercer._tabular import learning
 from mercer.io import DataError, DataWarning, TableModel
 from mercer.kernels import RBF, Chi2, Columns, Normalized, Spectrum
@@ -207,6 +209,30 @@ def test_it_behaves_as_a_scikit_learn_estimator():
     assert not hasattr(clone(best), "columns_")
     assert not hasattr(TableModel(SVR()), "decision_function")
     assert set(TableModel(OneClassSVM()).fit(TABLE).predict(TABLE)) == {-1, 1}
+
+
+def test_arguments_of_fit_reach_the_estimator(tmp_path):
+    groups, weights = np.arange(61) % 6, np.arange(61) % 4
+    search = SVCCV(Cs=[1, 10], gammas=[0.1], cv=GroupKFold(3))
+    model = TableModel(search).fit(TABLE, BAND, weights, groups=groups)
+    expected = clone(search).fit(model.preprocess(TABLE), BAND, weights, groups=groups)
+    for key in ("split0_test_score", "mean_test_score"):
+        np.testing.assert_array_equal(model.estimator_.cv_results_[key], expected.cv_results_[key])
+    for resumed in (False, True):
+        model = TableModel(SVC()).fit(TABLE, BAND, checkpoint=tmp_path / "state")
+        assert model.estimator_.n_iter_.any() != resumed
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_it_takes_arrays_once_shap_has_removed_the_names(stored, tmp_path):
+    table = TABLE.assign(id=range(61)).iloc[:, ::-1]
+    model = TableModel(SVC(), kinds={"id": "ignore"}).fit(table, BAND)
+    if stored:
+        mercer.save(model, tmp_path / "model")
+        model = mercer.load(tmp_path / "model")
+    function = copy.deepcopy(model.decision_function)  # as shap.KernelExplainer does
+    function.__self__.feature_names_in_ = None
+    np.testing.assert_array_equal(function(table.to_numpy()), model.decision_function(table))
 
 
 def test_a_failed_fit_changes_nothing():

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
-from mercer._cli.fitting import Preparer
+from mercer._cli.fitting import make_plan
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import KernelOptions, Preparing, Reading
 from mercer._cli.report import print_json
@@ -42,9 +42,8 @@ def run(
         kernel = None
         report = check_mercer(_matrix(data, reader), max_samples=rows, random_state=seed)
     else:
-        X = data.X if sparse.issparse(data.X) else typed(data.X, reader, data.given)
-        preparer = Preparer(data, reader, choice, not preparing.no_scale)
-        model, X, _ = preparer.prepare(OneClassSVM(), X, None)
+        plan = make_plan(data, data.X, None, reader, OneClassSVM(), choice, not preparing.no_scale)
+        model, X, _ = plan.learn(np.arange(data.X.shape[0]))
         machine = model.estimator
         kernel = given_kernel(machine.kernel) or named_kernel(machine, X, np.ones(X.shape[0]))
         report = check_mercer(kernel, X, max_samples=rows, random_state=seed)

@@ -57,16 +57,25 @@ class Feed:
 
     @property
     def known(self) -> list[str]:
-        """The names that a file's header should have."""
+        """The names of the columns that the model needs."""
         if self.is_by_column:
             return [column.name for column in self._model.columns_]
         return self._names
+
+    @property
+    def _header(self) -> list[str]:
+        """The names to find a header by. Made-up ones alone say that training had no header."""
+        trained = [*self._names, *filter(None, [self.target])]
+        for names in (self.known, trained):
+            if written := [name for name in names if not are_made_up([name])]:
+                return written
+        return self.known
 
     def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
         columns = self._model.columns_ if self._is_table else ()
         words = [word for column in columns for word in getattr(column, "categories", ())]
         words += map(str, getattr(self.estimator, "classes_", ()))
-        return opened(path, self._reading, Expected(self.known, words, self._knows_libsvm))
+        return opened(path, self._reading, Expected(self._header, words, self._knows_libsvm))
 
     @property
     def _knows_libsvm(self) -> bool:

@@ -1,8 +1,7 @@
 """Fit a table model on some of a file's rows, with or without a search."""
 
 import copy
-import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,54 +9,63 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import mercer
-from mercer._arrays import Samples
+from mercer._arrays import Indices, Samples
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import MachineOptions
 from mercer._cli.terminal import on_terminal
 from mercer._extras import require
 from mercer._tabular.cells import CellReader
-from mercer._tabular.columns import SparseColumns
-from mercer._tabular.learning import PROSE, USED, verdict_on
-from mercer._tabular.messages import DataError, listed, notice
+from mercer._tabular.kinds import read_columns
+from mercer._tabular.messages import DataError
 from mercer._tabular.model import TableModel
+from mercer._tabular.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
 
 FOLDS = 5
 
 
-class Preparer:
-    """Learns the preprocessing from some of a file's rows, and finds the kernel for the result."""
+class Plan(NamedTuple):
+    """What all fits of one command share: the columns, their categories and the kernel."""
 
-    def __init__(
-        self, data: Dataset, reader: CellReader, kernel: KernelChoice, scale: bool
-    ) -> None:
-        self._data, self._reader, self.kernel, self._scale = data, reader, kernel, scale
+    model: TableModel  # with no statistics and no `estimator_`
+    X: Any  # a TypedTable or a sparse matrix
+    y: Any
 
-    def prepare(self, machine: Any, X: Any, y: Any) -> tuple[TableModel, Samples, Any]:
-        """Return a model that lacks only `estimator_`, and the input and target to fit that on."""
-        kinds, others = dict(self._data.given), True
-        if not sparse.issparse(X) and (self.kernel.is_default or "text" in kinds.values()):
-            verdicts = {name: verdict_on(X[name], self._reader, kinds.get(name)) for name in X}
-            others = any(verdict in USED and verdict != "text" for verdict in verdicts.values())
-            prose = [name for name in X if verdicts[name] == PROSE]
-            if "text" in kinds.values():
-                kinds |= dict.fromkeys(prose, "ignore")
-            elif prose and not others:
-                notice(f"There is only free text, {listed(prose)}, so a string kernel reads it.")
-                kinds |= dict.fromkeys(prose, "text")
-        outline = self.kernel.outline([name for name in kinds if kinds[name] == "text"], others)
-        missing = self._reader.missing
-        model = TableModel(
-            clone(machine).set_params(kernel=outline),
-            kinds=kinds or None,
-            scale=self._scale,
-            missing=None if missing is None else sorted(missing),
-        )
-        features, target = model._prepare(X, y, None, self._reader)
-        if isinstance(column := model.columns_[0], SparseColumns):
-            model.columns_ = (dataclasses.replace(column, first_index=self._data.first_index),)
-        model.estimator = clone(machine).set_params(**self.kernel.parameters(model.columns_))
-        return model, features, target
+    def learn(self, rows: Indices) -> tuple[TableModel, Samples, Any]:
+        """Return the model with these rows' statistics, and the input and target of all rows."""
+        model = copy.copy(self.model)
+        return model, *model._learn(self.X, self.y, rows, np.ones(rows.size))
+
+
+def make_plan(
+    data: Dataset,
+    X: Any,
+    y: Any,
+    reader: CellReader,
+    machine: Any,
+    kernel: KernelChoice,
+    scale: bool,
+) -> Plan:
+    """Decide the columns and the kernel from `X` and `y`, the rows of `data` that are to be used."""
+    missing = None if reader.missing is None else sorted(reader.missing)
+    model, size = TableModel(clone(machine), scale=scale, missing=missing), X.shape[0]
+    if sparse.issparse(X):
+        model._choose_matrix(X, data.first_index)
+    else:
+        X = read_columns(X, reader, data.given)
+        selection = select_columns(X, data.given)
+        unread = selection.ignored_as(PROSE) if "text" in data.given.values() else []
+        selection = selection.ignoring(unread, ASKED)
+        if kernel.is_default:
+            selection = with_lone_text(X, selection, data.given)
+        texts = selection.used_as("text")
+        # With these, a clone of the model chooses the same columns in Python.
+        ignored = dict.fromkeys(unread + selection.ignored_as(STRAY), "ignore")
+        model.kinds = data.given | ignored | dict.fromkeys(texts, "text") or None
+        model.estimator.set_params(kernel=kernel.outline(texts, len(selection.used) > len(texts)))
+        X = model._choose_columns(X, np.arange(size), selection, data.given, reader)
+    model.estimator = clone(machine).set_params(**kernel.parameters(model.columns_))
+    return Plan(model, X, model._choose_target(y, size, reader))
 
 
 class Fitter:
@@ -65,8 +73,8 @@ class Fitter:
 
     def __init__(
         self,
-        preparer: Preparer,
         machine: Any,
+        kernel: KernelChoice,
         options: MachineOptions,
         tune: bool,
         seed: int,
@@ -76,24 +84,23 @@ class Fitter:
             raise ValueError(
                 "--tune searches for svc and svr only. Leave out --nu and --estimator."
             )
-        self._preparer, self._machine, self._options = preparer, machine, options
+        self._kernel, self._options = kernel, options
         self._tune, self._seed, self._scheduler = tune, seed % 2**32, scheduler
         self._search: Any = None
 
-    def fit(self, X: Any, y: Any, checkpoint: str | None) -> TableModel:
-        model, features, target = self._preparer.prepare(self._machine, X, y)
+    def fit(self, model: TableModel, features: Samples, y: Any, checkpoint: str | None) -> None:
+        """Give the model its `estimator_`."""
         machine = model.estimator
         if not self._tune:
-            model.estimator_ = self._fitted(machine, features, target, checkpoint=checkpoint)
-            return model
+            model.estimator_ = self._fitted(machine, features, y, checkpoint=checkpoint)
+            return
         if self._search is None:
-            self._search = self._fitted(self._new_search(machine, target), features, target)
+            self._search = self._fitted(self._new_search(machine, y), features, y)
         else:
             best = clone(machine).set_params(**self._search.best_params_)
-            self._search = copy.copy(self._search).set_params(kernel=machine.kernel)
-            self._search.best_estimator_ = self._fitted(best, features, target)
+            self._search = copy.copy(self._search)
+            self._search.best_estimator_ = self._fitted(best, features, y)
         model.estimator, model.estimator_ = clone(self._search), self._search
-        return model
 
     def _new_search(self, machine: Any, target: Any) -> Any:
         """Search for whatever the options have left open."""
@@ -114,7 +121,7 @@ class Fitter:
         splitter = StratifiedKFold if classes else KFold
         return search.set_params(
             cv=splitter(int(min(FOLDS, room)), shuffle=True, random_state=self._seed),
-            kernel_grid=self._preparer.kernel.grid(machine.kernel) or None,
+            kernel_grid=self._kernel.grid(machine.kernel) or None,
             scoring="balanced_accuracy" if options.balanced else None,
         )
 

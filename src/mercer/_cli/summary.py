@@ -29,7 +29,7 @@ def describe(model: Any) -> dict[str, Any]:
     names = getattr(machine, "feature_names_in_", ())
     columns = [{"name": name, "kind": "number"} for name in names]
     if is_table:
-        columns = [{"kind": KIND_OF[type(column)], **asdict(column)} for column in model.columns_]
+        columns = [{"kind": KIND_OF[type(column)], **vars(column)} for column in model.columns_]
     return {
         "task": task_of(machine),
         "target": (model.target_.name or None) if is_table else None,

@@ -1,18 +1,16 @@
 """`mercer train`: score on held-out rows, refit on all, and save."""
 
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 import mercer
-from mercer._arrays import Indices
+from mercer._arrays import Indices, Samples
 from mercer._cli.files import Dataset, cell_reader, rows_of
-from mercer._cli.fitting import Fitter, Preparer
+from mercer._cli.fitting import Fitter, Plan, make_plan
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.machine_choice import CLASSIFIERS, ONE_CLASS, machine_name, make_machine
 from mercer._cli.options import KernelOptions, MachineOptions, Preparing, Reading
@@ -22,11 +20,13 @@ from mercer._cli.scores import score
 from mercer._cli.summary import describe
 from mercer._cli.target import holds_classes, labelled
 from mercer._cli.terminal import on_terminal, tell
+from mercer._samples import take
 from mercer._tabular.cells import CellReader, is_numeric
 from mercer._tabular.encoding import mention_filled
-from mercer._tabular.kinds import kind_of, typed
-from mercer._tabular.messages import DataError, DataWarning, counted, listed, notice
+from mercer._tabular.kinds import kind_of
+from mercer._tabular.messages import DataError, counted, listed, notice
 from mercer._tabular.model import TableModel, check_class_count
+from mercer._tabular.typed_table import TypedTable
 
 
 @dataclass(frozen=True)
@@ -62,25 +62,31 @@ def run(
     data, reader = Dataset(path, target, recipe.preparing, reading), cell_reader(reading)
     name, X, y = _problem(data, target, reader, recipe.machine)
     machine = make_machine(name, recipe.machine, recipe.seed)
-    preparer = Preparer(data, reader, kernel, not recipe.preparing.no_scale)
-    fitter = Fitter(preparer, machine, recipe.machine, recipe.tune, recipe.seed, recipe.scheduler)
-    X = X if sparse.issparse(X) else typed(X, reader, data.given)
-    kept, held = _split(X.shape[0], y if name in CLASSIFIERS else None, holdout, recipe.seed)
+    fitter = Fitter(machine, kernel, recipe.machine, recipe.tune, recipe.seed, recipe.scheduler)
+    plan = make_plan(data, X, y, reader, machine, kernel, not recipe.preparing.no_scale)
+    size = X.shape[0]
+    kept, held = _split(size, y if name in CLASSIFIERS else None, holdout, recipe.seed)
     scores = None
     if held.size:
         doing = "Tuning" if recipe.tune else "Fitting"
         _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DataWarning)  # the final fit gives its own
-            checkpoint = recipe.checkpoint and f"{recipe.checkpoint}.holdout"
-            trial = fitter.fit(rows_of(X, kept), _some(y, kept), checkpoint)
-            predicted = trial.predict(rows_of(X, held))
-        scores = score(trial, _some(y, held), predicted)
-    _announce(f"Fitting on all {X.shape[0]:,} rows")
-    model = fitter.fit(X, y, recipe.checkpoint)
-    _mention_filled(model, X)
+        checkpoint = recipe.checkpoint and f"{recipe.checkpoint}.holdout"
+        scores = _held_out_scores(plan, fitter, kept, held, checkpoint)
+    _announce(f"Fitting on all {size:,} rows")
+    model, features, values = plan.learn(np.arange(size))
+    fitter.fit(model, features, values, recipe.checkpoint)
+    _mention_filled(model, plan.X)
     mercer.save(model, output)
-    show({"model": output, "rows": X.shape[0], **describe(model), "holdout": scores}, as_json)
+    show({"model": output, "rows": size, **describe(model), "holdout": scores}, as_json)
+
+
+def _held_out_scores(
+    plan: Plan, fitter: Fitter, kept: Indices, held: Indices, checkpoint: str | None
+) -> dict[str, Any]:
+    model, features, values = plan.learn(kept)
+    fitter.fit(model, _some(features, kept), _some(values, kept), checkpoint)
+    predicted = model._unscaled(model.estimator_.predict(_some(features, held)))
+    return score(model, _some(plan.y, held), predicted)
 
 
 def _problem(
@@ -132,13 +138,13 @@ def _split(size: int, labels: Any, share: float, seed: int) -> tuple[Indices, In
     return np.sort(order[~held]), np.sort(order[held])
 
 
-def _some(y: Any, rows: Indices) -> Any:
-    return None if y is None else y.iloc[rows]
+def _some(samples: Samples, rows: Indices) -> Samples:
+    return None if samples is None else take(samples, rows)
 
 
-def _mention_filled(model: TableModel, X: Any) -> None:
+def _mention_filled(model: TableModel, table: TypedTable) -> None:
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
-    mention_filled({name: int(X[name].isna().sum()) for name in filling})
+    mention_filled({name: int(np.isnan(table.numbers[name]).sum()) for name in filling})
 
 
 def _announce(step: str) -> None:

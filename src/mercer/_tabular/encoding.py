@@ -1,5 +1,6 @@
 """Apply the learnt preprocessing to rows."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices, Samples
-from mercer._tabular.cells import CellReader
+from mercer._arrays import Floats, Indices, Mask, Samples
+from mercer._tabular.blocks import NumberBlocks
+from mercer._tabular.cells import CellReader, Distinct
 from mercer._tabular.columns import (
     KIND_OF,
     CategoryColumn,
@@ -24,6 +26,7 @@ from mercer._tabular.columns import (
 from mercer._tabular.labels import loose_key
 from mercer._tabular.messages import DataError, counted, listed, notice, place
 from mercer._tabular.names import find_columns
+from mercer._tabular.typed_table import TypedTable
 
 WIDEST_DENSE = 512  # features made from categories; beyond that the matrix is sparse
 _EXAMPLES = 3
@@ -69,6 +72,7 @@ class Encoder:
 
     def __init__(self, columns: Sequence[Column], input_kind: str, reader: CellReader) -> None:
         self._columns, self._input_kind, self.reader = columns, input_kind, reader
+        self._kinds = {column.name: KIND_OF[type(column)] for column in columns}
         self._shared_mark = shared_mark(columns)
         self._lookups = {
             column.name: Lookup(column.categories)
@@ -79,11 +83,13 @@ class Encoder:
         self._examples: dict[str, dict[str, None]] = {}
 
     def encode(self, table: Any) -> Samples:
-        names = find_columns((column.name for column in self._columns), table)
-        cells = [table[names[column.name]] for column in self._columns]
-        for column, each in zip(self._columns, cells, strict=True):
-            self.reader.survey(each, KIND_OF[type(column)])
-        parts = [self._read(*pair) for pair in zip(self._columns, cells, strict=True)]
+        """Read a DataFrame's cells as those of training were read, and return their features."""
+        return self.features(self._read(table))
+
+    def features(self, table: TypedTable, seen: Indices | None = None) -> Samples:
+        """`seen` gives the training rows of a split. A category that they lack matches none."""
+        with np.errstate(over="ignore"):
+            parts = [self._part(column, table, seen) for column in self._columns]
         if self._input_kind == "strings":
             return parts[0].tolist()
         if self._input_kind == "objects":
@@ -100,36 +106,67 @@ class Encoder:
     def report_filled(self) -> None:
         mention_filled(self.filled)
 
-    def _read(self, column: Column, cells: Any) -> Any:
-        if isinstance(column, CategoryColumn):
-            return self._positions(column.name, cells)
-        if isinstance(column, NumberColumn):
-            mark = column.decimal or self._shared_mark
-            return self._scaled(column, cells, self.reader.numbers(cells, column.unit, mark))
-        if isinstance(column, DateColumn):
-            return self._scaled(column, cells, self.reader.dates(cells, column.order or None))
-        return self.reader.texts(cells)
+    def _read(self, table: Any) -> TypedTable:
+        names = find_columns(self._kinds, table)
+        reader = self.reader
+        bare = (c.name for c in self._columns if isinstance(c, NumberColumn) and not c.unit)
+        blocks = NumberBlocks(table, (names[name] for name in bare), reader)
+        cells = functools.cache(lambda name: table[names[name]])
+        for name, kind in self._kinds.items():
+            if names[name] not in blocks:
+                reader.survey(cells(name), kind)
+        numbers, texts = {}, {}
+        for column in self._columns:
+            name = column.name
+            if isinstance(column, NumberColumn):
+                if (values := blocks.numbers(names[name])) is None:
+                    mark = column.decimal or self._shared_mark
+                    values = reader.numbers(cells(name), column.unit, mark)
+                numbers[name] = values
+            elif isinstance(column, DateColumn):
+                numbers[name] = reader.dates(cells(name), column.order or None)
+            else:
+                texts[name] = reader.distinct(cells(name))
+        return TypedTable(table, self._kinds, numbers, texts)
 
-    def _scaled(self, column: NumberColumn | DateColumn, cells: Any, values: Floats) -> Floats:
-        if (empty := np.isnan(values)).any():
+    def _part(self, column: Column, table: TypedTable, seen: Indices | None) -> Any:
+        if isinstance(column, NumberColumn | DateColumn):
+            return self._scaled(column, table)
+        if not isinstance(column, CategoryColumn):
+            return table.strings(column.name)
+        positions = self._positions(column.name, table.texts[column.name])
+        if seen is None:
+            return positions
+        known = np.bincount(positions[seen] + 1, minlength=len(column.categories) + 1) > 0
+        return np.where(known[positions + 1], positions, -1)
+
+    def _scaled(self, column: NumberColumn | DateColumn, table: TypedTable) -> Floats:
+        def where(rows: Mask) -> str:
+            name = find_columns([column.name], table.cells)[column.name]
+            return place(table.cells[name], int(rows.argmax()))
+
+        values = table.numbers[column.name]
+        if empties := int(np.count_nonzero(empty := np.isnan(values))):
             if math.isnan(column.fill):
-                where = place(cells, int(empty.argmax()))
-                raise DataError(f"{where} is empty, and this model has no value to fill it with.")
-            self.filled[column.name] += int(empty.sum())
-        with np.errstate(over="ignore"):
-            scaled = (np.where(empty, column.fill, values) - column.mean) / column.scale
-        if (huge := np.abs(scaled) > 1e150).any():  # its square would overflow
-            row = int(huge.argmax())
-            raise DataError(f"{place(cells, row)}: {values[row]:g} is too large to compute with.")
+                raise DataError(
+                    f"{where(empty)} is empty, and this model has no value to fill it with."
+                )
+            self.filled[column.name] += empties
+            values = np.where(empty, column.fill, values)
+        scaled = (values - column.mean) / column.scale
+        if np.count_nonzero(huge := np.abs(scaled) > 1e150):  # its square would overflow
+            raise DataError(f"{where(huge)}: {values[huge][0]:g} is too large to compute with.")
         return scaled
 
-    def _positions(self, name: str, cells: Any) -> Indices:
-        distinct = self.reader.distinct(cells)
-        positions = np.array([self._lookups[name].find(text) for text in distinct.texts], np.intp)
-        for at in np.flatnonzero((positions < 0) & distinct.present & ((n := distinct.counts) > 0)):
-            self.unseen[name] += int(n[at])
-            if len(examples := self._examples.setdefault(name, {})) < _EXAMPLES:
-                examples[distinct.texts[at]] = None
+    def _positions(self, name: str, distinct: Distinct) -> Indices:
+        lookup, positions = self._lookups[name], np.full(len(distinct.texts), -1, np.intp)
+        for at, count in enumerate(distinct.counts.tolist()):
+            text = distinct.texts[at]
+            positions[at] = found = lookup.find(text) if count else -1
+            if found < 0 and text and count:
+                self.unseen[name] += count
+                if len(examples := self._examples.setdefault(name, {})) < _EXAMPLES:
+                    examples[text] = None
         return positions[distinct.codes]
 
     def _matrix(self, parts: list[Any]) -> Any:

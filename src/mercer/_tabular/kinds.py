@@ -1,5 +1,6 @@
 """Tell what a column holds: numbers, dates, categories or text, or only identifiers."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from mercer._arrays import Floats, Mask
 from mercer._checks import refuse
+from mercer._tabular.blocks import NumberBlocks
 from mercer._tabular.cells import (
     TRUTH,
     CellReader,
@@ -18,9 +20,10 @@ from mercer._tabular.cells import (
     numbers_in,
     text_of,
 )
-from mercer._tabular.dates import read_dates, stamps_of
+from mercer._tabular.dates import read_dates
 from mercer._tabular.messages import kind_option, notice, place, quoted
 from mercer._tabular.names import find_columns
+from mercer._tabular.typed_table import TypedTable
 
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values
@@ -94,28 +97,39 @@ def given_kinds(kinds: Mapping[str, str] | None, table: Any) -> dict[str, str]:
     return {own: kinds[name] for name, own in find_columns(kinds, table).items()}
 
 
-def typed(table: Any, reader: CellReader, given: Mapping[str, str]) -> Any:
-    """Return the table with floats, dates and trimmed text, each column as given or as it looks."""
-    kinds = {name: given.get(name) or kind_of(table[name], reader) for name in table}
+def read_columns(table: Any, reader: CellReader, given: Mapping[str, str]) -> TypedTable:
+    """Read each column as given, or else as it looks."""
+    names = table.columns.tolist()
+    blocks = NumberBlocks(table, (n for n in names if given.get(n, "number") == "number"), reader)
+
+    @functools.cache
+    def column(name: str) -> Any:
+        cells = table[name]
+        cells.attrs = table.attrs | {"kind_is_guessed": name not in given}
+        return cells
+
+    kinds = {
+        name: "number" if name in blocks else given.get(name) or kind_of(column(name), reader)
+        for name in names
+    }
+    for name in names:
+        if name not in blocks:
+            reader.survey(column(name), kinds[name])
+    numbers, texts = {}, {}
     for name, kind in kinds.items():
-        reader.survey(table[name], kind)
-    columns = {}
-    for name, kind in kinds.items():
-        column = table[name]
-        column.attrs = table.attrs | {"kind_is_guessed": name not in given}
         if kind == "number":
-            columns[name] = reader.numbers(column)
+            values = blocks.numbers(name)
+            numbers[name] = reader.numbers(column(name)) if values is None else values
         elif kind == "date":
-            columns[name] = stamps_of(reader.dates(column))
-        elif kind == "ignore":
-            columns[name] = column.array
-        else:
-            texts = reader.texts(column)
-            texts[texts == ""] = None
-            columns[name] = pd.Categorical(texts)
-    result = pd.DataFrame(columns, index=table.index)
-    result.attrs = table.attrs
-    return result
+            numbers[name] = reader.dates(column(name))
+        elif kind != "ignore":
+            texts[name] = reader.distinct(column(name))
+    return TypedTable(table, kinds, numbers, texts)
+
+
+def typed(table: Any, reader: CellReader, given: Mapping[str, str]) -> Any:
+    """Return a DataFrame of floats, dates and trimmed text, each column as given or as it looks."""
+    return read_columns(table, reader, given).to_frame()
 
 
 def numbers_identify(name: str, values: Floats) -> bool:

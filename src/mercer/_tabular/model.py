@@ -13,23 +13,26 @@ from sklearn.utils import Tags, column_or_1d, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Samples
+from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
 from mercer._search.base import machine_of
 from mercer._tabular.cells import CellReader, is_numeric, text_of
 from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
 from mercer._tabular.encoding import Encoder
-from mercer._tabular.kinds import given_kinds, typed
+from mercer._tabular.frames import as_pandas
+from mercer._tabular.kinds import given_kinds, read_columns
 from mercer._tabular.learning import (
-    TARGET,
     Scaling,
     centre_and_scale,
-    learn_columns,
-    report_ignored,
+    describe_columns,
+    with_marks_as_categories,
+    with_statistics,
 )
 from mercer._tabular.messages import DataError, place
 from mercer._tabular.names import as_table
+from mercer._tabular.selection import TARGET, Selection, for_kernel, report_ignored, select_columns
+from mercer._tabular.typed_table import TypedTable
 from mercer._training.certificate import Certificate
 from mercer.kernels import Chi2, Intersection, Precomputed, Tanimoto
 
@@ -41,11 +44,12 @@ def _inner_has(method: str) -> Callable[[Any], bool]:
 
 
 class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """An estimator that fits and predicts on a raw DataFrame, finding the columns by name.
+    """An estimator that fits and predicts on a raw data frame, finding the columns by name.
 
-    Numbers and dates are standardised and their empty cells filled with the median, categories
-    are one-hot encoded, text goes to a string kernel, and identifiers are set aside. A regression
-    target is standardised too, so `C` and `epsilon` count in its standard deviations.
+    The frame may be pandas', polars' or pyarrow's. Numbers and dates are standardised and their
+    empty cells filled with the median, categories are one-hot encoded, text goes to a string
+    kernel, and identifiers are set aside. A regression target is standardised too, so `C` and
+    `epsilon` count in its standard deviations.
 
     Parameters
     ----------
@@ -100,12 +104,33 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         self.decimal = decimal
         self.date_order = date_order
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn the preprocessing and fit. A sparse matrix reaches the estimator as it is."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
+        """Learn the preprocessing and fit. A sparse matrix reaches the estimator as it is.
+
+        `fit_params`, such as `groups` or `checkpoint`, go to the estimator's `fit`, which gets
+        every row in its order.
+        """
         self._check_parameters()
-        draft = copy.copy(self)
-        features, target = draft._prepare(X, y, sample_weight, self._reader())
-        draft.estimator_ = clone(self.estimator).fit(features, target, sample_weight=sample_weight)
+        draft, reader, y = copy.copy(self), self._reader(), as_pandas(y)
+        X = X if sparse.issparse(X) else as_table(X)
+        if X.shape[0] == 0:
+            raise DataError("The table has no rows.")
+        weights = checked_weights(sample_weight, X.shape[0])
+        rows = np.flatnonzero(weights)
+        if sparse.issparse(X):
+            draft._choose_matrix(X)
+        else:
+            given = given_kinds(self.kinds, X)
+            leaked = _copies_of(y, X)
+            given |= dict.fromkeys(leaked, "ignore")
+            X = read_columns(X, reader, given)
+            selection = select_columns(X.take(rows), given).ignoring(leaked, TARGET)
+            X = draft._choose_columns(X, rows, selection, given, reader)
+        y = draft._choose_target(y, weights.size, reader)
+        features, target = draft._learn(X, y, rows, weights[rows])
+        draft.estimator_ = clone(self.estimator).fit(
+            features, target, sample_weight=sample_weight, **fit_params
+        )
         self.__dict__ = draft.__dict__
         return self
 
@@ -115,7 +140,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(self.columns_[0], SparseColumns):
             return X
         encoder = self._encoder(self._reader())
-        features = encoder.encode(as_table(X, self.feature_names_in_.tolist()))
+        features = encoder.encode(as_table(X, self._names_in))
         encoder.report_unseen()
         return features
 
@@ -171,44 +196,53 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         """The machine's certificate, on the scaled features and target."""
         return machine_of(self.estimator_).certificate_  # type: ignore[no-any-return]
 
-    def _prepare(self, X: Any, y: Any, weights: Any, reader: CellReader) -> tuple[Samples, Any]:
-        """Set all fitted attributes but `estimator_`, and return what that is to be fitted on."""
-        X = X if sparse.issparse(X) else as_table(X)
-        if X.shape[0] == 0:
-            raise DataError("The table has no rows.")
-        weights = checked_weights(weights, X.shape[0])
-        self.target_ = Target(name := "" if getattr(y, "name", None) is None else text_of(y.name))
+    def _choose_matrix(self, X: Any, first_index: int = 1) -> None:
+        self.columns_: tuple[Column, ...] = (SparseColumns("feature", X.shape[1], first_index),)
+        self.ignored_: dict[str, str] = {}
         self.n_features_in_ = X.shape[1]
-        self.columns_: tuple[Column, ...]
-        self.ignored_: dict[str, str]
-        if sparse.issparse(X):
-            self.columns_, self.ignored_ = (SparseColumns("feature", X.shape[1]),), {}
-            self.__dict__.pop("feature_names_in_", None)
-        else:
-            self.feature_names_in_ = np.array(X.columns, object)
-            X = self._learn(X, y, weights, reader)
-        if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
-            return X, None
-        y = self._read_target(_as_column(y, weights.size), reader)
-        if is_regressor(self.estimator) and self.scale:
-            self.target_ = Target(name, *centre_and_scale(y, weights))
-            return X, (y - self.target_.mean) / self.target_.scale
-        if is_classifier(self.estimator):
-            check_class_count(len(pd.unique(y)))
-        return X, y
+        for name in ("feature_names_in_", "_names_in"):
+            self.__dict__.pop(name, None)
 
-    def _learn(self, table: Any, y: Any, weights: Floats, reader: CellReader) -> Samples:
-        given, name = given_kinds(self.kinds, table), self.target_.name
-        leaked = name in table and np.array_equal(table[name].astype(str), y.astype(str))
-        given |= {name: "ignore"} if leaked else {}
-        table = typed(table, reader, given)
-        used = weights > 0
-        self.columns_, self.ignored_ = learn_columns(
-            table[used], weights[used], reader, given, self._input_kind, self._scaling
-        )
-        self.ignored_ |= {name: TARGET} if leaked else {}
-        report_ignored(table, self.ignored_)
-        return self._encoder(reader).encode(table)
+    def _choose_columns(
+        self,
+        table: TypedTable,
+        rows: Indices,
+        selection: Selection,
+        given: Mapping[str, str],
+        reader: CellReader,
+    ) -> TypedTable:
+        """Decide the columns and their categories by these rows. Return the table for `_learn`."""
+        selection = for_kernel(table.take(rows), selection, given, self._input_kind)
+        table = with_marks_as_categories(table, selection.used, reader)
+        self.columns_ = describe_columns(table.take(rows), selection.used, given, reader)
+        self.ignored_, self.n_features_in_ = dict(selection.ignored), len(table.kinds)
+        self._set_names(list(table.kinds))
+        report_ignored(table, selection)
+        return table
+
+    def _set_names(self, names: list[str]) -> None:
+        # shap sets the public attribute to None and then passes arrays, which need the order.
+        self.feature_names_in_, self._names_in = np.array(names, object), names
+
+    def _choose_target(self, y: Any, size: int, reader: CellReader) -> Array | None:
+        """Name the target, and return its values if the estimator needs one."""
+        self.target_ = Target(_name_of(y))
+        if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
+            return None
+        values = self._read_target(_as_column(y, size), reader)
+        if is_classifier(self.estimator):
+            check_class_count(len(pd.unique(values)))
+        return values
+
+    def _learn(self, X: Any, y: Any, rows: Indices, weights: Floats) -> tuple[Samples, Any]:
+        """Learn the medians, means and scales from these rows, and apply them to all rows."""
+        if isinstance(X, TypedTable):
+            self.columns_ = with_statistics(self.columns_, X, rows, weights, self._scaling)
+            X = self._encoder(self._reader()).features(X, seen=rows)
+        if is_regressor(self.estimator) and self.scale:
+            mean, scale = map(float, centre_and_scale(y[rows], weights))
+            self.target_, y = Target(self.target_.name, mean, scale), (y - mean) / scale
+        return X, y
 
     def _read_target(self, column: Any, reader: CellReader) -> Array:
         values: Array
@@ -255,6 +289,11 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
         check_flag(self, "scale")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "feature_names_in_" in state and "_names_in" not in state:  # a pickle of 0.1.0
+            self._set_names(state["feature_names_in_"].tolist())
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
 
@@ -269,9 +308,21 @@ def check_class_count(classes: int) -> None:
         raise DataError(f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
 
 
+def _name_of(y: Any) -> str:
+    return "" if getattr(y, "name", None) is None else text_of(y.name)
+
+
+def _copies_of(y: Any, table: Any) -> list[str]:
+    """Return the name of the column that is the target itself, if the table has it."""
+    name = _name_of(y)
+    found = name and name in table and np.array_equal(table[name].astype(str), y.astype(str))
+    return [name] if found else []
+
+
 def _as_column(y: Any, size: int) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    y = as_pandas(y)
     column = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
     if len(column) != size:
         raise ValueError(f"X has {size} rows, and y has {len(column)}.")

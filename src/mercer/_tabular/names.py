@@ -12,16 +12,19 @@ import pandas as pd
 from scipy import sparse
 
 from mercer._tabular.cells import text_of
+from mercer._tabular.frames import as_pandas
 from mercer._tabular.messages import DataError, listed
+
+_GAPS = re.compile(r"[\s_-]+")
 
 
 def loose(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", text_of(name).casefold())
+    return _GAPS.sub(" ", text_of(name).casefold())
 
 
 def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
     """Return the table's own name for each wanted one."""
-    names, wanted = list(table.columns), list(wanted)
+    names, wanted = table.columns.tolist(), list(wanted)
     exact, taken = set(names), set(wanted)
     alike: dict[str, list[str]] = {}
     for name in names if not taken <= exact else ():
@@ -41,11 +44,11 @@ def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
 
 def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
     """Return a DataFrame whose names are distinct strings. Columns with no names go by position."""
-    if not isinstance(X, pd.DataFrame):
+    if not isinstance(X := as_pandas(X), pd.DataFrame):
         X = X.toarray() if sparse.issparse(X) else X
         if isinstance(X, str | bytes) or np.isscalar(X) or X is None:
             raise TypeError(f"Expected a DataFrame or rows of values, got {type(X).__name__}.")
-        X = pd.DataFrame(X)
+        X = pd.DataFrame(X).infer_objects()
     names = [text_of(name) for name in X.columns]
     unnamed = all(isinstance(name, Integral) for name in X.columns)
     if unnamed and len(trained_names) and not set(names) >= set(trained_names):

@@ -4,8 +4,6 @@ import dataclasses
 import math
 from typing import Any
 
-import numpy as np
-
 from mercer._tabular import columns
 from mercer.io._fitted import require
 from mercer.io._stored_values import Node
@@ -40,7 +38,7 @@ def restore_table(model: Any, record: Node) -> None:
     if not matrices:
         names = list(record["feature_names"])
         require(all(isinstance(name, str) for name in names), "each column needs a name")
-        model.feature_names_in_ = np.array(names, object)
+        model._set_names(names)
 
 
 def _checked(kind: Any, fields: Node) -> Any:

@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from sklearn.utils.extmath import randomized_svd
 
 from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, is_table, take
+from mercer._samples import as_numbers, column_names, take
 from mercer._tabular.columns import CategoryColumn
 from mercer.kernels import Precomputed
 from mercer.plot._slices import section
@@ -59,11 +59,11 @@ def _principal_plane(subject: Subject, matrix: Floats) -> View:
     centred = matrix - (mean := matrix.mean(axis=0))
     padded = np.vstack([centred, np.zeros_like(mean)])  # so that one row still gives two axes
     _, sizes, directions = randomized_svd(padded, 2, random_state=0)
-    features = subject.features
+    names = column_names(subject.features)
 
     def rows_at(points: Floats) -> Samples:
         rows = mean + points @ directions
-        return pd.DataFrame(rows, columns=features.columns) if is_table(features) else rows
+        return rows if names is None else pd.DataFrame(rows, columns=names)
 
     axes = _components("principal component", sizes**2, float(np.vdot(centred, centred)))
     note = f"Projected from {matrix.shape[1]:,} features onto their principal plane."

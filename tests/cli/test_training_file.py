@@ -1,0 +1,151 @@
+"""The model that `train` scores is the one that it saves, and that reads its own training file."""
+
+import csv
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import mercer
+from mercer import SVC
+from mercer._cli.train import _split
+from mercer.io import DataWarning, TableModel
+from mercer.kernels import Normalized, Spectrum
+
+WORDS = {"ham": "see you at the station bring milk", "spam": "claim your free prize cash now call"}
+
+
+def messages(size=80, nameless=3, strays=()):
+    """Rows like those of Kaggle's SMS file, where commas have split a few texts."""
+    random = np.random.default_rng(0)
+    rows = [
+        [kind, " ".join(random.choice(WORDS[kind].split(), 8)), *[""] * nameless]
+        for kind in ["ham", "spam"] * (size // 2)
+    ]
+    for at in strays:
+        rows[at][2:] = [f"and so on and on {at}", "ok", "7"][-nameless:]
+    return rows
+
+
+def write(rows, header=None, delimiter=","):
+    with open("a.csv", "w", newline="") as file:
+        csv.writer(file, delimiter=delimiter).writerows([header, *rows] if header else rows)
+
+
+def assert_reads_its_file(run, labels, options=""):
+    assert run(f"predict a.mercer a.csv {options}").out.split()[1:] == list(labels)
+    scores = run(f"evaluate a.mercer a.csv --json {options}").json
+    assert (scores["rows"], scores["accuracy"]) == (len(labels), 1)
+    assert "Wrote" in run(f"plot a.mercer a.csv -o a.svg {options}").err
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    """The kernel and the width of the input of each fit."""
+    seen, fit = [], SVC.fit
+
+    def spy(self, X, *args, **options):
+        seen.append((repr(self.kernel), np.shape(X)[1:]))
+        return fit(self, X, *args, **options)
+
+    monkeypatch.setattr(SVC, "fit", spy)
+    return seen
+
+
+HELD = _split(80, pd.Series(["ham", "spam"] * 40), 0.2, 0)[1]
+
+
+@pytest.mark.parametrize("options", ["", "--tune", "--holdout 0", "-k spectrum"])
+@pytest.mark.parametrize(("nameless", "strays"), [(1, HELD[:1]), (2, [1, 2, 9]), (3, HELD[:8])])
+def test_stray_cells_do_not_displace_the_text(run, nameless, strays, options):
+    write(rows := messages(80, nameless, strays), ["v1", "v2", *[""] * nameless])
+    result = run(f"train a.csv -t v1 --json {options}").json
+    assert result["columns"] == [{"kind": "text", "name": "v2"}]
+    assert result["holdout"] is None or result["holdout"]["accuracy"] == 1
+    assert_reads_its_file(run, [row[0] for row in rows])
+    new = b"v2\nfree cash prize now\n"
+    assert run("predict a.mercer -", stdin=new).out == "prediction\nspam\n"
+
+
+def test_python_chooses_the_same_text(run):
+    write(messages(200, strays=range(100, 110)), ["v1", "v2", "a", "b", "c"])
+    assert "almost empty or constant. --category a keeps it" in run("train a.csv -t v1").err
+    table = pd.read_csv("a.csv")
+    for model in (clone(mercer.load("a.mercer")), TableModel(SVC(kernel=Normalized(Spectrum())))):
+        with pytest.warns(DataWarning, match="Set aside"):
+            assert [column.name for column in model.fit(table, table.v1).columns_] == ["v2"]
+
+
+def test_a_column_that_is_named_or_well_filled_is_not_stray(run):
+    write(messages(80, 1, [3]), ["v1", "v2", "flag"])
+    assert run("train a.csv -t v1 --category flag --json").json["columns"][0]["name"] == "flag"
+    write(messages(80, 1, range(0, 80, 2)), ["v1", "v2", "flag"])
+    assert run("train a.csv -t v1 --json").json["columns"][0]["name"] == "flag"
+
+
+@pytest.mark.parametrize("options", ["-k laplacian", "-k laplacian --tune", "--text note"])
+def test_columns_that_only_held_out_rows_fill_are_in_both_fits(run, fits, options):
+    table = pd.DataFrame([row[:2] for row in messages()], columns=["y", "note"])
+    table = table.assign(x=np.arange(80) % 2 + 0.5, empty=np.nan, constant=1, town="Aix")
+    table.loc[HELD[:2], ["empty", "constant"]] = [[1.5, 2], [2.5, 3]]
+    table.loc[HELD[0], "town"] = "Pau"
+    table.to_csv("a.csv", index=False)
+    result = run(f"train a.csv -t y --json {options}").json
+    assert {"x", "empty", "constant", "town"} <= {column["name"] for column in result["columns"]}
+    assert len(fits) == 2
+    assert fits[0] == fits[1]
+
+
+def test_a_category_of_held_out_rows_is_scored_as_unseen(run):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"x": random.normal(size=80), "town": random.choice(["Aix", "Pau"], 80)})
+    kept, held = _split(80, None, 0.2, 0)
+    X.loc[held[:6], "town"] = "Nice"
+    X.assign(y=X.x).to_csv("a.csv", index=False)
+    model = TableModel(mercer.SVR(gamma=0.5)).fit(X.iloc[kept], X.x[kept].to_numpy())
+    with pytest.warns(DataWarning, match="not seen in training"):
+        expected = model.score(X.iloc[held], X.x[held])
+    scores = run("train a.csv -t y --gamma 0.5 --json").json["holdout"]
+    assert scores["r2"] == pytest.approx(expected)
+
+
+KINDS = ["ham", "spam"] * 20
+COLUMNS = {
+    "y": KINDS,
+    "id": range(40),
+    "number": [at % 2 * 9 + at % 3 / 4 for at in range(40)],
+    "word": ["left", "right"] * 20,
+    "mark": ["$5", ""] * 20,
+    "tick": ["1", "-"] * 20,
+    "text": [row[1] for row in messages(40)],
+}
+
+
+@pytest.mark.parametrize(
+    ("columns", "header", "options"),
+    [
+        ("word y", ["", "y"], "-t y"),
+        ("y text word", ["y", "text", ""], "-t y"),
+        ("id text y", ["", "text", "y"], "-t y"),
+        ("mark y", ["a", "y"], "-t y"),
+        ("tick y", ["a", "y"], "-t y"),
+        ("number word y", ["a", "a", "y"], "-t y --ignore a"),
+        ("y text", None, "-t 1"),
+        ("id y number word", None, "-t 2 --ignore 3"),
+    ],
+)
+def test_a_model_reads_its_training_file(run, columns, header, options):
+    write(list(zip(*map(COLUMNS.get, columns.split()), strict=True)), header)
+    run(f"train a.csv {options}")
+    assert "not seen" not in run("predict a.mercer a.csv").err
+    assert_reads_its_file(run, KINDS)
+
+
+def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
+    X = np.random.default_rng(0).normal(3, 2, (40, 2000)).round(3)
+    pd.DataFrame(X).add_prefix("gene").assign(y=KINDS).to_csv("a.csv", index=False)
+    run("train a.csv -t y")
+    scaled = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = SVC().fit(scaled, KINDS).decision_function(scaled)
+    np.testing.assert_allclose(run("predict a.mercer a.csv --scores").table.score, expected, 1e-6)
