@@ -1,6 +1,6 @@
 """The model that `train` scores is the one that it saves, and that reads its own training file."""
 
-import csv
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ def messages(size=80, nameless=3, strays=()):
 
 
 def write(rows, header=None, delimiter=","):
-    with open("a.csv", "w", newline="") as file:
-        csv.writer(file, delimiter=delimiter).writerows([header, *rows] if header else rows)
+    lines = [header, *rows] if header else rows
+    Path("a.csv").write_text("".join(delimiter.join(map(str, line)) + "\n" for line in lines))
 
 
 def assert_reads_its_file(run, labels, options=""):
@@ -66,6 +66,16 @@ def test_stray_cells_do_not_displace_the_text(run, nameless, strays, options):
     assert_reads_its_file(run, [row[0] for row in rows])
     new = b"v2\nfree cash prize now\n"
     assert run("predict a.mercer -", stdin=new).out == "prediction\nspam\n"
+
+
+@pytest.mark.parametrize("header", [["v1", "v2", "", "", ""], None])
+@pytest.mark.parametrize("strays", [[7, 370], [370], [0]])
+def test_stray_cells_may_come_early_or_late(run, header, strays):
+    write(rows := messages(400, 3, strays), header)
+    result = run("train a.csv -t 1 --json")
+    assert (result.json["rows"], result.json["holdout"]["accuracy"]) == (400, 1)
+    assert ("skipped text beyond column 2" in result.err) == (strays == [370])
+    assert_reads_its_file(run, [row[0] for row in rows])
 
 
 def test_python_chooses_the_same_text(run):
@@ -131,12 +141,18 @@ COLUMNS = {
         ("mark y", ["a", "y"], "-t y"),
         ("tick y", ["a", "y"], "-t y"),
         ("number word y", ["a", "a", "y"], "-t y --ignore a"),
+        ("y text", ["", "text"], "-t 1"),
+        ("number number y", ["0", "1", "y"], "-t y"),
+        ("number number y", ["400.5", "410.5", "7"], "-t -1 --header"),
+        ("number y", None, "-t 2"),
+        ("word y", None, "-t 2 --no-header"),
         ("y text", None, "-t 1"),
         ("id y number word", None, "-t 2 --ignore 3"),
     ],
 )
-def test_a_model_reads_its_training_file(run, columns, header, options):
-    write(list(zip(*map(COLUMNS.get, columns.split()), strict=True)), header)
+@pytest.mark.parametrize("delimiter", [",", ", ", "\t"])
+def test_a_model_reads_its_training_file(run, columns, header, options, delimiter):
+    write(list(zip(*map(COLUMNS.get, columns.split()), strict=True)), header, delimiter)
     run(f"train a.csv {options}")
     assert "not seen" not in run("predict a.mercer a.csv").err
     assert_reads_its_file(run, KINDS)

@@ -62,20 +62,14 @@ class Feed:
             return [column.name for column in self._model.columns_]
         return self._names
 
-    @property
-    def _header(self) -> list[str]:
-        """The names to find a header by. Made-up ones alone say that training had no header."""
-        trained = [*self._names, *filter(None, [self.target])]
-        for names in (self.known, trained):
-            if written := [name for name in names if not are_made_up([name])]:
-                return written
-        return self.known
-
     def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
         columns = self._model.columns_ if self._is_table else ()
         words = [word for column in columns for word in getattr(column, "categories", ())]
         words += map(str, getattr(self.estimator, "classes_", ()))
-        return opened(path, self._reading, Expected(self._header, words, self._knows_libsvm))
+        # Made-up names alone say that training had no header, so the written ones come first.
+        header = _written([*self._names, *filter(None, [self.target])])
+        names = _written(self.known) or header or self.known
+        return opened(path, self._reading, Expected(names, words, self._knows_libsvm, header))
 
     @property
     def _knows_libsvm(self) -> bool:
@@ -204,6 +198,10 @@ class Feed:
                 notice(f"{source} is read as zero-based, as in training. If not, use --one-based.")
                 return 0
         return first
+
+
+def _written(names: list[str]) -> list[str]:
+    return [name for name in names if not are_made_up([name])]
 
 
 def target_column(

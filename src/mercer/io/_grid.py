@@ -50,7 +50,12 @@ class Grid:
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
     def start(
-        self, header: bool | None, at_top: bool, all_rows: bool, known: Collection[str]
+        self,
+        header: bool | None,
+        at_top: bool,
+        all_rows: bool,
+        known: Collection[str],
+        trained: Collection[str],
     ) -> None:
         """Read far enough to set `names` and `has_header`. `all_rows` keeps units and totals."""
         head, filled, size = list[Record](), list[Record](), 0
@@ -69,7 +74,7 @@ class Grid:
                     break
         if not filled:
             raise DataError(f"{self._source} is empty.")
-        start = find_start([cells for _, cells in filled], header, at_top, known)
+        start = find_start([cells for _, cells in filled], header, at_top, known, trained)
         if all_rows:
             start = start._replace(data=start.data - start.units, units=False)
         top = start.data if start.header is None else start.header
@@ -150,6 +155,8 @@ class Grid:
         if given and len(given[0]) > 2:
             given[0] = given[0].removeprefix("# ")  # as numpy.savetxt writes a header
         width = max(used, _last_filled(given), 1)
+        # Every line may end in delimiters, after which only a few lines have anything.
+        self._padded_width = min(usual, len(given) or usual) if self._unit == "line" else width
         names: dict[str, None] = {}
         for at, name in enumerate((given + [""] * width)[:width], 1):
             if name in names:
@@ -203,7 +210,9 @@ class Grid:
 
     def _fitted(self, number: int, cells: list[str]) -> Record:
         width = len(self.names)
-        if _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
+        if _last_filled(cells) > width and len(cells) == self._padded_width:
+            self._skip(f"text beyond column {width}, where the first rows have none", number)
+        elif _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
             if self._delimiter == "\t" and len(" ".join(cells).split()) == width:
                 advice = (

@@ -45,16 +45,25 @@ def _is_word(cell: str) -> bool:
 
 
 def find_start(
-    records: list[list[str]], header: bool | None, at_top: bool, known: Collection[str]
+    records: list[list[str]],
+    header: bool | None,
+    at_top: bool,
+    known: Collection[str],
+    trained: Collection[str],
 ) -> Start:
-    """`at_top` says that there is no title, and `known` has names that the header should hold."""
+    """`at_top` says that there is no title, and `known` has names that the header should hold.
+
+    `trained` has all the names of a model's training file, which may be numbers.
+    """
     rows = [[text_of(cell) for cell in record] for record in records]
     candidates = rows[: 1 if at_top else _TITLE_ROWS]
-    used = Counter(at for row in rows[len(rows) // 2 :] for at, cell in enumerate(row) if cell)
-    at = None if header is False else _row_with_names(candidates, known, len(used))
+    used, at = _used_columns(rows[len(rows) // 2 :]), None
+    if header is not False:
+        at = _row_with_all(candidates, trained)
+        at = _row_with_names(candidates, known, len(used)) if at is None else at
     if at is None:
         # Only the first name may be blank, as it is above the index of a saved DataFrame.
-        needed = sorted(used)[1:] or sorted(used)
+        needed = used[1:] or used
         full = (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed))
         wide = (i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used))
         first = next(wide, 0)
@@ -98,6 +107,21 @@ def signs_of_header(records: list[list[str]]) -> list[str]:
 def _number(cell: str) -> float:
     point, comma, _ = read_number(cell)
     return comma if math.isnan(point) else point
+
+
+def _used_columns(rows: list[list[str]]) -> list[int]:
+    """Return the columns that hold data, less any at the end that hold only stray cells."""
+    counts = Counter(at for row in rows for at, cell in enumerate(row) if cell)
+    used = sorted(counts)
+    while len(used) > 2 and 10 * counts[used[-1]] <= len(rows):
+        used.pop()
+    return used
+
+
+def _row_with_all(rows: list[list[str]], names: Collection[str]) -> int | None:
+    """Return the first row that is wide enough for these names, if it holds just them."""
+    at = next((at for at, row in enumerate(rows) if _filled(row) >= len(names)), None)
+    return at if at is not None and sorted(filter(None, rows[at])) == sorted(names) else None
 
 
 def _cell(row: list[str], at: int) -> str:

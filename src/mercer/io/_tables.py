@@ -18,7 +18,7 @@ from mercer._tabular.names import loose
 from mercer.io._arff import Arff, is_comment, looks_like_arff
 from mercer.io._delimited import Splitter, delimiter_named, measure, question_tabs, sniff
 from mercer.io._grid import HEAD_ROWS, Grid, sounds_like_total
-from mercer.io._header import are_made_up
+from mercer.io._header import are_made_up, is_value
 from mercer.io._libsvm_text import Rows, looks_like_libsvm, parse_chunks, parse_lines
 from mercer.io._parquet import Parquet, Part, parts_in
 from mercer.io._source import Opened, Source, open_source
@@ -63,6 +63,7 @@ class Expected(NamedTuple):
     names: Collection[str] = ()  # of columns; they help to find the header
     words: Collection[str] = ()  # categories; with one such as "Average", no row is a total
     libsvm: bool = False  # then a line of one number is a label
+    header: Collection[str] = ()  # all the names of the training file, in any order
 
 
 def does_not_apply(given: str, name: str, kind: str) -> DataError:
@@ -157,9 +158,9 @@ def open_data(
                 yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
                 return
             layout.check(opened.name, "text")
-            grid = _delimited(opened.name, head, lines, layout, known)
+            grid = _delimited(opened.name, head, lines, layout, expected)
         all_rows = layout.all_rows or any(map(sounds_like_total, expected.words))
-        grid.start(layout.header, layout.skip_lines is not None, all_rows, known)
+        grid.start(layout.header, layout.skip_lines is not None, all_rows, known, expected.header)
         yield TableFile(opened.name, opened.format, grid, opened.share_read)
 
 
@@ -206,7 +207,7 @@ def _has_only_labels(head: list[str]) -> bool:
 
 
 def _delimited(
-    name: str, head: list[str], lines: Iterator[str], layout: Layout, known: Collection[str]
+    name: str, head: list[str], lines: Iterator[str], layout: Layout, expected: Expected
 ) -> Grid:
     first = head[0].strip() if head else ""
     if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>', first):
@@ -220,7 +221,7 @@ def _delimited(
         width = measure(head, delimiter, layout.quotes)[0]
     else:
         delimiter, width = sniff(head, layout.quotes)
-        if delimiter and len(known) == 1 and _is_one_column(head, delimiter, known):
+        if delimiter and len(expected.names) == 1 and _is_one_column(head, delimiter, expected):
             delimiter, width = "", 1
         if delimiter == "\t":
             question_tabs(name, head, layout.quotes)
@@ -229,10 +230,16 @@ def _delimited(
     return Grid(records, name, "line", delimiter)
 
 
-def _is_one_column(head: list[str], delimiter: str, known: Collection[str]) -> bool:
+def _is_one_column(head: list[str], delimiter: str, expected: Expected) -> bool:
     """Whether a file that needs only one column has just that, with commas of its own."""
-    if not are_made_up(known):
-        return [loose(name) for name in known] == [loose(head[0])]
+    (name,) = expected.names
+    if not are_made_up([name]):
+        return loose(name) == loose(head[0]) and head[0].count(delimiter) <= name.count(delimiter)
+    # A first or last field of the model's labels, or else of numbers, is a column of its own.
+    fits = set(expected.words).__contains__ if expected.words else is_value
+    for at in (0, -1):
+        if sum(fits(line.split(delimiter)[at].strip()) for line in head) > 0.9 * len(head):
+            return False
     prose = delimiter == "," and not any(re.search(r",\S", line) for line in head)
     return prose or measure(head, delimiter, quotes=True)[1] < 0.9
 
