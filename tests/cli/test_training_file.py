@@ -165,3 +165,14 @@ def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
     scaled = (X - X.mean(axis=0)) / X.std(axis=0)
     expected = SVC().fit(scaled, KINDS).decision_function(scaled)
     np.testing.assert_allclose(run("predict a.mercer a.csv --scores").table.score, expected, 1e-6)
+
+
+def test_a_row_with_no_target_is_not_read_by_evaluate_or_plot_either(run, monkeypatch):
+    monkeypatch.setattr("mercer.io._grid.CHUNK_CELLS", 10)
+    notes = [[f"Measured in {year}", "", ""] for year in range(2000, 2040)]
+    write([*zip(*map(COLUMNS.get, ("number", "word", "y")), strict=True), *notes], ["a", "b", "y"])
+    assert run("train a.csv -t y --json").json["rows"] == 40
+    result = run("evaluate a.mercer a.csv --json")
+    assert (result.json["rows"], result.json["accuracy"]) == (40, 1)
+    assert "left out 40 rows with no target" in result.err
+    assert "left out 40 rows with no target" in run("plot a.mercer a.csv").err

@@ -25,13 +25,9 @@ def run(model_path: str, path: str, target: str | None, as_json: bool, reading: 
     with feed.open(path) as file:
         name = target_column(feed, file, target, needed=supervised)
         answers = Answers(feed) if supervised or target is not None else None
-        predictions = []
-        for batch in feed.batches(file, name, "Evaluating"):
-            predicted = feed.predict(batch.features)
-            predictions.append(
-                predicted if answers is None else predicted[answers.add(batch.truth)]
-            )
-    if not sum(map(len, predictions)):
+        batches = feed.batches(file, name, "Evaluating", answered=answers.add if answers else None)
+        predictions = [feed.predict(batch.features) for batch in batches]
+    if not predictions:
         raise DataError(f"{file.name} has no rows{' with a target' * (answers is not None)}.")
     truth = None if answers is None else answers.all()
     show(score(feed.estimator, truth, np.concatenate(predictions)), as_json)

@@ -2,11 +2,13 @@
 
 import math
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from mercer._arrays import Samples
+import numpy as np
+
+from mercer._arrays import Mask, Samples
 from mercer._cli.files import (
     FEATURE,
     LABEL,
@@ -21,6 +23,7 @@ from mercer._cli.files import (
 )
 from mercer._cli.options import Reading
 from mercer._cli.summary import inner
+from mercer._samples import count, take
 from mercer._search.base import machine_of
 from mercer._tabular.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tabular.encoding import Encoder, shared_mark
@@ -37,7 +40,6 @@ class Batch(NamedTuple):
     features: Samples  # as the estimator takes them
     cells: Any  # as the file has them, with the model's names: a DataFrame or a sparse matrix
     chunk: Any  # all of a table's columns, with the file's names
-    truth: Any  # the target's cells, if it was asked for
 
 
 class Feed:
@@ -84,15 +86,25 @@ class Feed:
         return self._model._unscaled(predicted) if self._is_table else predicted
 
     def batches(
-        self, file: TableFile | LibsvmFile, target: str | None, title: str, shown: bool = True
+        self,
+        file: TableFile | LibsvmFile,
+        target: str | None,
+        title: str,
+        shown: bool = True,
+        answered: Callable[[Any], Mask] | None = None,
     ) -> Generator[Batch]:
-        """`target` is the file's own name for a column that is not a feature."""
+        """`target` is the file's own name for a column that is not a feature.
+
+        `answered` takes the target's cells and chooses the rows. As in training, the other rows
+        are not read, since they may be notes.
+        """
         chunks = chunks_with_progress(file, title, shown)
         try:
             if isinstance(file, LibsvmFile):
-                yield from self._from_libsvm(file.name, chunks)
+                batches = self._from_libsvm(file.name, chunks, answered)
             else:
-                yield from self._from_table(file, target, chunks)
+                batches = self._from_table(file, target, chunks, answered)
+            yield from (batch for batch in batches if count(batch.features))
         finally:
             chunks.close()
 
@@ -110,13 +122,20 @@ class Feed:
         framed = not self._is_table and self._names and kind != "strings"
         return Encoder(self._columns(names), "objects" if framed else kind, self.reader)
 
-    def _from_table(self, file: TableFile, target: str | None, chunks: Any) -> Iterator[Batch]:
+    def _from_table(
+        self,
+        file: TableFile,
+        target: str | None,
+        chunks: Any,
+        answered: Callable[[Any], Mask] | None,
+    ) -> Iterator[Batch]:
         names, renaming = self._match(file, [name for name in file.names if name != target])
         encoder = self._encoder(names)
         for chunk in chunks:
+            if answered is not None:
+                chunk = chunk[answered(chunk[target])]
             cells = chunk[list(renaming)].set_axis(names, axis="columns") if renaming else chunk
-            truth = None if target is None else chunk[target]
-            yield Batch(encoder.encode(cells), cells, chunk, truth)
+            yield Batch(encoder.encode(cells), cells, chunk)
         encoder.report_unseen()
         encoder.report_filled()
 
@@ -160,7 +179,9 @@ class Feed:
             notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")
         return names or present, present
 
-    def _from_libsvm(self, source: str, chunks: Any) -> Iterator[Batch]:
+    def _from_libsvm(
+        self, source: str, chunks: Any, answered: Callable[[Any], Mask] | None
+    ) -> Iterator[Batch]:
         names, first, beyond = self._names, None, 0
         width = len(names) or getattr(self._model, "n_features_in_", 0)
         numeric = width and all(isinstance(c, NumberColumn) for c in self._columns(names or ["x"]))
@@ -175,7 +196,10 @@ class Feed:
             cells = features = with_width(rows.features, width, first)
             if encoder is not None:
                 features = encoder.encode(cells := libsvm_table(cells, names, rows, source))
-            yield Batch(features, cells, None, libsvm_column(rows.labels, rows, source))
+            if answered is not None:
+                kept = np.flatnonzero(answered(libsvm_column(rows.labels, rows, source)))
+                features, cells = take(features, kept), take(cells, kept)
+            yield Batch(features, cells, None)
         if beyond:
             notice(
                 f"{source}: left out {counted(beyond, 'value')} of features not seen in training."

@@ -12,7 +12,6 @@ import mercer
 from mercer._atomic import atomic_write
 from mercer._cli.evaluate import Answers
 from mercer._cli.feed import Feed, target_column
-from mercer._cli.files import rows_of
 from mercer._cli.options import Reading
 from mercer._cli.output import check_output
 from mercer._cli.summary import inner
@@ -23,6 +22,7 @@ from mercer._tabular.columns import KIND_OF
 from mercer._tabular.kinds import typed
 from mercer._tabular.messages import DataError, listed
 from mercer._tabular.names import find_columns
+from mercer.io._tables import LibsvmFile
 
 _FORMATS = ("png", "svg", "pdf")
 
@@ -95,9 +95,12 @@ def _rows(
     supervised = is_classifier(model) or is_regressor(model)
     with feed.open(path) as file:
         name = target_column(feed, file, target, supervised and needs_target)
-        batches = list(feed.batches(file, name, f"Reading {file.name}"))
+        has_target = supervised and (name is not None or isinstance(file, LibsvmFile))
+        answers = Answers(feed) if has_target else None
+        title = f"Reading {file.name}"
+        batches = list(feed.batches(file, name, title, answered=answers.add if answers else None))
     if not batches:
-        raise DataError(f"{file.name} has no rows of data.")
+        raise DataError(f"{file.name} has no rows {'with a target' if answers else 'of data'}.")
     if feed.is_by_column:
         table = pd.concat([batch.cells for batch in batches])
         kinds = {column.name: KIND_OF[type(column)] for column in model.columns_}
@@ -105,11 +108,7 @@ def _rows(
         X = typed(table, feed.reader, kinds)
     else:
         X = _joined([batch.features for batch in batches])
-    if not supervised or batches[0].truth is None:
-        return X, None
-    answers = Answers(feed)
-    known = np.concatenate([answers.add(batch.truth) for batch in batches])
-    return rows_of(X, np.flatnonzero(known)), pd.Series(answers.all().tolist(), name=name)
+    return X, pd.Series(answers.all().tolist(), name=name) if answers else None
 
 
 def _joined(parts: list[Any]) -> Any:
