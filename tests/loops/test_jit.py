@@ -115,4 +115,19 @@ sys.stderr = Terminal()
         NORM + "print(sys.stderr.getvalue().count('compiling'), clock() < time.monotonic() - 1e-3)"
     )
     assert run(code, NUMBA_CACHE_DIR=str(tmp_path))[2:] == ["1", "True"]
-    assert run(code, NUMBA_CACHE_DIR=str(tmp_path))[2:] == ["0", "False"]
+    assert run(code, NUMBA_CACHE_DIR=str(tmp_path))[2:] == ["0", "True"]  # loading
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_damaged_cache_is_compiled_again(tmp_path, suffix, kept):
+    run(NORM, NUMBA_CACHE_DIR=str(tmp_path))
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    os.truncate(file, int(kept * file.stat().st_size))
+    assert run(NORM, NUMBA_CACHE_DIR=str(tmp_path)) == ["25.0", "0"]
+    assert run(NORM, NUMBA_CACHE_DIR=str(tmp_path)) == ["25.0", "1"]
+
+
+def test_without_the_compiler_the_error_names_the_variable():
+    with pytest.raises(AssertionError, match="ImportError: .* NUMBA_DISABLE_JIT"):
+        run("from mercer import SVC", NUMBA_DISABLE_JIT="1")

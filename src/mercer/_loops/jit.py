@@ -2,14 +2,22 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba.core.caching import FunctionCache
 
 from mercer._loops.notice import watch_compilations
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "mercer cannot run with NUMBA_DISABLE_JIT set: its loops are written in vector "
+        "instructions, which exist only compiled. Unset the variable."
+    )
 watch_compilations()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,14 +45,30 @@ _FINGERPRINT = _fingerprint()
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, except that a damaged file is compiled again."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # noqa: BLE001 - unpickling damaged bytes can raise anything
+            with suppress(OSError):
+                self.flush()  # an empty index
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError, EOFError, UnpicklingError):  # a full disk must not fail the fit
+            super().save_overload(signature, result)
+
+
 def _entry(function: Function, **options: Any) -> Function:
     # Numba names cache files after the function and watches only its own file. With all of this
     # package in the name, editing a callee elsewhere cannot leave stale code running.
     function.__qualname__ += f"_{_FINGERPRINT}"
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS, **options)(function))
-    except RuntimeError:  # no writable cache folder
-        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    dispatcher = numba.njit(**_OPTIONS, **options)(function)
+    with suppress(RuntimeError):  # no writable cache folder
+        dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
 
 
 def compiled(function: Function) -> Function:

@@ -1,6 +1,7 @@
 """Say why the first fit is waiting, and keep that wait off its clock."""
 
 import sys
+import threading
 import time
 from typing import Any
 
@@ -11,36 +12,48 @@ MESSAGE = (
 )
 
 
-class _Compilations(event.Listener):  # type: ignore[misc]
-    """Numba compiles under one lock, so these calls never overlap."""
-
-    def __init__(self) -> None:
-        self.announced, self.depth = False, 0
-        self.record: tuple[float, float | None] = 0.0, None  # seconds so far, and the current start
+class _Announcer(event.Listener):  # type: ignore[misc]
+    announced = False
 
     def on_start(self, compilation: Any) -> None:
-        self.depth += 1
-        if self.depth == 1:
-            self.record = self.record[0], time.monotonic()
         ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("mercer.")
         if ours and not self.announced and sys.stderr is not None and sys.stderr.isatty():
             self.announced = True
             print(MESSAGE, file=sys.stderr, flush=True)
 
     def on_end(self, compilation: Any) -> None:
-        self.depth -= 1
-        if self.depth == 0:
-            self.record = time.monotonic() - clock(), None
+        pass
 
 
-_COMPILATIONS = _Compilations()
+class _Stopwatch(event.Listener):  # type: ignore[misc]
+    """Times the spells in which any thread holds or awaits Numba's lock, to compile or to load."""
+
+    def __init__(self) -> None:
+        self.lock, self.depth = threading.Lock(), 0
+        self.record: tuple[float, float | None] = 0.0, None  # seconds so far, and the current start
+
+    def on_start(self, _: Any) -> None:
+        with self.lock:
+            self.depth += 1
+            if self.depth == 1:
+                self.record = self.record[0], time.monotonic()
+
+    def on_end(self, _: Any) -> None:
+        with self.lock:
+            self.depth = max(self.depth - 1, 0)  # the import may be inside another's compilation
+            if self.depth == 0:
+                self.record = time.monotonic() - clock(), None
+
+
+_STOPWATCH = _Stopwatch()
 
 
 def watch_compilations() -> None:
-    event.register("numba:compile", _COMPILATIONS)
+    event.register("numba:compile", _Announcer())
+    event.register("numba:compiler_lock", _STOPWATCH)
 
 
 def clock() -> float:
-    """Return seconds on a clock that stands still during compilation, for `max_time`."""
-    spent, began = _COMPILATIONS.record
+    """Return seconds on a clock that stands still while loops are compiled or loaded, for `max_time`."""
+    spent, began = _STOPWATCH.record
     return (time.monotonic() if began is None else began) - spent
