@@ -1,12 +1,14 @@
 import logging
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
+from mercer._loops import notice
 from mercer._solver import solve
 
 settings.register_profile(
@@ -53,4 +55,17 @@ def either_solver(request, monkeypatch):
     """Run a test on the small problems' solver, and again on the one that large problems get."""
     if request.param == "decomposition":
         monkeypatch.setattr(solve, "LARGEST_SMALL", 0)
-        monkeypatch.setattr("mercer._training.schedule.FINISHED_EXACTLY", 0)
+        monkeypatch.setattr(solve, "LARGEST_STORED", 0)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The clock of `max_time`, which stands at `now` and moves by `step` each time it is read."""
+
+    def monotonic():
+        fake.now += fake.step
+        return fake.now
+
+    fake = SimpleNamespace(now=0.0, step=1e-8, monotonic=monotonic)
+    monkeypatch.setattr(notice, "time", fake)
+    return fake

@@ -1,8 +1,10 @@
 """Collections of samples: arrays, sparse matrices, tables and plain lists."""
 
 import sys
+from collections import Counter
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array  # both are in its public API reference
@@ -29,7 +31,39 @@ def is_table(X: Samples) -> bool:
 
 
 def column_names(X: Samples) -> list[Any] | None:
-    return list(X.columns) if is_table(X) else None
+    if not is_table(X):
+        return None
+    return list(nw.from_native(X).columns if _is_foreign(X) else X.columns)
+
+
+def _is_foreign(X: Samples) -> bool:
+    """Whether it is a data frame of another library than pandas, such as polars or Arrow."""
+    return not hasattr(X, "iloc") and nw.dependencies.is_into_dataframe(X)
+
+
+def as_pandas(X: Samples) -> Samples:
+    """Return another library's data frame or series as one of pandas, and anything else as it is."""
+    if hasattr(X, "iloc") or not (_is_foreign(X) or nw.dependencies.is_into_series(X)):
+        return X
+    import pandas as pd  # noqa: PLC0415 - only those with data frames pay for the import
+
+    # By way of NumPy, since polars' own conversion needs pyarrow.
+    frame = nw.from_native(X, allow_series=True)
+    if isinstance(frame, nw.Series):
+        return pd.Series(frame.to_numpy(), name=frame.name)
+    return pd.DataFrame({column.name: column.to_numpy() for column in frame.iter_columns()})
+
+
+def in_order(X: Samples, names: list[Any] | None) -> Samples:
+    """Return a table with these same columns in this order, and anything else as it is."""
+    given = column_names(X)
+    if not given or not names or given == names or Counter(given) != Counter(set(names)):
+        return X
+    return _named_columns(X, names)
+
+
+def _named_columns(X: Samples, names: list[Any]) -> Samples:
+    return nw.from_native(X)[:, names].to_native() if _is_foreign(X) else X[names]
 
 
 def check_same_columns(first: list[Any] | None, second: list[Any] | None, kernel: Any) -> None:
@@ -45,6 +79,7 @@ def joined(first: Samples, second: Samples) -> Samples:
     """Return one collection after the other."""
     if sparse.issparse(first) or sparse.issparse(second):
         return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], "csr")
+    first, second = as_pandas(first), as_pandas(second)
     if hasattr(first, "iloc") and hasattr(second, "iloc"):
         return sys.modules["pandas"].concat([first, second], ignore_index=True)
     if any(len(getattr(X, "shape", ())) == 2 for X in (first, second)):
@@ -55,13 +90,13 @@ def joined(first: Samples, second: Samples) -> Samples:
 def columns_of(X: Samples, columns: list[Any], owner: object) -> Samples:
     """Return the columns with these names, or at these positions, as a table of the same kind."""
     if isinstance(columns[0], str):
-        if not is_table(X):
+        if (names := column_names(X)) is None:
             raise ValueError(
                 f"{owner} chooses columns by name, so it takes a DataFrame; got {type(X).__name__}."
             )
-        if missing := [name for name in columns if name not in X.columns]:
-            raise ValueError(f"{owner} finds no column {missing[0]!r} among {list(X.columns)}.")
-        return X[columns]
+        if missing := [name for name in columns if name not in names]:
+            raise ValueError(f"{owner} finds no column {missing[0]!r} among {names}.")
+        return _named_columns(X, columns)
     if isinstance(X, list | tuple):
         X = np.array(X, object) if X else np.empty((0, max(map(abs, columns)) + 1))
     shape: tuple[int, ...] = getattr(X, "shape", ())
@@ -79,6 +114,7 @@ def as_strings(X: Samples, owner: object) -> list[str]:
         raise ValueError(f"{expected}, not one string: wrap it in a list.")
     if sparse.issparse(X) or not hasattr(X, "__len__"):
         raise ValueError(f"{expected}; got {type(X).__name__}.")
+    X = as_pandas(X)
     if len(getattr(X, "shape", ())) == 2:
         if X.shape[1] != 1:
             raise ValueError(

@@ -1,10 +1,13 @@
 """The threads of one fit or prediction. They start when first needed and end with the call."""
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -21,12 +24,17 @@ class _CancelledError(BaseException):
     """Another thread has failed, or the user has interrupted."""
 
 
+class OutOfTimeError(Exception):
+    """The call's time limit has passed. The pool stays usable, to put a result together."""
+
+
 class _Job(Generic[Item, Result]):
     def __init__(self, function: Callable[[Item], Result], items: Sequence[Item], limit: int):
         self.function, self.items = function, items
         self.results: list[Any] = [None] * len(items)
         self.waiting = deque(range(len(items)))
         self.unfinished, self.vacancies = len(items), limit
+        self.timed_out = False
 
 
 class Threads:
@@ -37,6 +45,7 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.seconds_left: Callable[[], float] = lambda: math.inf
         self._changed = threading.Condition()
         self._jobs: list[_Job[Any, Any]] = []
         self._workers: list[threading.Thread] = []
@@ -44,9 +53,12 @@ class Threads:
         self._closed = False
 
     def __enter__(self) -> "Threads":
+        self._outer, self._opener = current_threads(), threading.get_ident()
+        _CURRENT.set(self)
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        _CURRENT.set(self._outer)
         with self._changed:
             self._closed = True
             self._changed.notify_all()
@@ -54,7 +66,27 @@ class Threads:
             worker.join(_FAREWELL / len(self._workers) if failure else None)
 
     def check(self) -> None:
-        """Raise if the call has been given up. Long work calls this between its steps."""
+        """Raise if the call has been given up or is out of time. Long work calls this often."""
+        self._check_open()
+        if self.seconds_left() < 0:
+            raise OutOfTimeError
+
+    def interruptibly(self, function: Callable[[], Result]) -> Result:
+        """Run a long step that releases the GIL on a thread of its own, which can be left behind."""
+        future: Future[Result] = Future()
+
+        def run() -> None:
+            try:
+                future.set_result(function())
+            except BaseException as failure:  # noqa: BLE001 - the caller raises it
+                future.set_exception(failure)
+
+        threading.Thread(target=copy_context().run, args=[run], name="mercer", daemon=True).start()
+        while not wait([future], timeout=0.05).done:
+            self.check()
+        return future.result()
+
+    def _check_open(self) -> None:
         if self._failure is not None:
             raise self._failure
         if self._closed:
@@ -68,7 +100,7 @@ class Threads:
         if limit <= 1:
             results = []
             for item in items:
-                self.check()
+                self._check_open()
                 results.append(function(item))
             return results
         job = _Job(function, items, limit)
@@ -80,9 +112,12 @@ class Threads:
                 self._workers.append(worker)
             self._changed.notify_all()
         self._work(job)
+        if job.timed_out:
+            raise OutOfTimeError
         return job.results
 
     def _serve(self) -> None:
+        _CURRENT.set(self)
         try:
             self._work(None)
         except BaseException as failure:  # noqa: BLE001 - the caller of map raises it
@@ -100,15 +135,21 @@ class Threads:
                     self._changed.wait(0.2)  # on Windows an endless wait would ignore Ctrl-C
                 position = job.waiting.popleft()
                 job.vacancies -= 1
-            job.results[position] = job.function(job.items[position])
+            try:
+                job.results[position] = job.function(job.items[position])
+            except OutOfTimeError:
+                job.timed_out = True
             with self._changed:
+                if job.timed_out:
+                    job.unfinished -= len(job.waiting)
+                    job.waiting.clear()
                 job.unfinished -= 1
                 job.vacancies += 1
                 if job.unfinished == 0:
                     self._changed.notify_all()
 
     def _next_job(self, own: _Job[Any, Any] | None) -> _Job[Any, Any] | None:
-        self.check()
+        self._check_open()
         jobs = self._jobs
         if own is not None:
             # Only the outermost caller helps: any other would hold up the work it stands inside.
@@ -117,6 +158,15 @@ class Threads:
 
 
 ALONE = Threads(1)  # for work too small to be worth a pool
+_CURRENT = ContextVar("threads", default=ALONE)
+
+
+def current_threads() -> Threads:
+    """Return the pool of the running call, for kernels whose own steps can be long."""
+    threads = _CURRENT.get()
+    while threads._closed and threads._opener == threading.get_ident():  # closed out of turn
+        threads = threads._outer
+    return threads
 
 
 @cache

@@ -102,3 +102,23 @@ def test_log_loss_against_libsvm(shared_data, name, C, gamma):
         y_test, theirs.predict_proba(X_test)
     )
     np.testing.assert_allclose(np.median(ours.probA_ / theirs.probA_), 1, atol=0.1)
+
+
+@pytest.mark.parametrize("method", ["ovo", "ovr"])
+@pytest.mark.parametrize("light", [0.05, 1e-3])
+def test_a_class_that_never_reaches_its_margin_is_still_likely_on_its_own_rows(method, light):
+    X, y = np.array([0, 1, 2, 10, 11, 12, 20, 21, 22.0])[:, None], np.repeat([0, 1, 2], 3)
+    model = calibrated(SVC(multi_class=method, class_weight={0: light, 1: 20, 2: 0.6}))
+    p = model.fit(X, y).predict_proba(X)
+    assert p[:3].argmax(axis=1).tolist() == [0, 0, 0]
+    if method == "ovo":
+        np.testing.assert_array_equal(p.argmax(axis=1), y)
+        assert p[0, 0] > 0.6
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tiny_c_does_not_flatten_the_probabilities(method):
+    X, y = blobs(30, 3, spread=0.1)
+    p = calibrated(SVC(multi_class=method, C=1e-3)).fit(X, y).predict_proba(X)
+    np.testing.assert_array_equal(p.argmax(axis=1), y)
+    assert p.max(axis=1).mean() > 0.6

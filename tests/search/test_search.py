@@ -234,7 +234,7 @@ def test_a_failing_point_is_recorded():
 
 @pytest.mark.parametrize("cv", [3, LeaveOneOut()])
 @pytest.mark.parametrize("grid", [{}, {"Cs": [1, 10], "gammas": ["scale", 1]}])
-def test_max_time_returns_the_best_so_far(cv, grid):
+def test_max_time_returns_the_best_so_far(cv, grid, clock):
     with pytest.warns(ConvergenceWarning) as caught:
         search = SVCCV(cv=cv, max_time=1e-9, **grid).fit(X[::3], y[::3])
     assert "chose among the 1 grid points" in str(caught[0].message)

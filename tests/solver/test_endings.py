@@ -11,10 +11,11 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mercer import SVC, SVR
+from mercer import SVC, SVR, NuSVC
+from mercer.kernels import Intersection, Tanimoto
 
 from reference import assert_optimal, judge
-from samples import blobs, wave
+from samples import blobs, mostly_zero, wave
 
 
 def assert_honest(model, X, y):
@@ -36,7 +37,7 @@ def test_max_iter(either_solver, max_iter):
 
 
 @pytest.mark.parametrize("seed", [0, 3, 4, 5])  # too noisy to be solved in a first round
-def test_max_time_leaves_every_pair_a_function(either_solver, seed):
+def test_max_time_leaves_every_pair_a_function(either_solver, seed, clock):
     X, y = blobs(3000, 3, seed=seed)
     with pytest.warns(ConvergenceWarning, match="max_time=1e-09"):
         model = SVC(max_time=1e-9).fit(X, y)
@@ -153,3 +154,53 @@ def test_verbose_shows_the_gap_and_the_subproblems(capsys):
     shown = capsys.readouterr()
     assert "3/3 subproblems  gap " in shown.err
     assert shown.out == ""
+
+
+def test_a_collapsing_margin_gets_a_limited_effort():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 2))
+    with pytest.warns(ConvergenceWarning, match="margin has collapsed"):
+        model = NuSVC().fit(X, X[:, 0] + 2 * rng.normal(size=1000) > 0)
+    assert model.n_iter_[0] < 50_000
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_outliers_that_move_at_no_cost_do_not_stall_the_others(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(2561, 20)), rng.normal(size=2561)
+    X[:2] *= 1e6
+    model = SVR(kernel="poly", degree=5, gamma=5e-11, C=1e3, epsilon=0.01, shrinking=False)
+    assert_optimal(model.fit(X, y), X, y)
+
+
+def test_a_refit_in_the_middle_of_a_prediction_does_not_show():
+    class Refitting:
+        """Refits the model when it is converted to an array, as another thread might."""
+
+        def __array__(self, dtype=None, copy=None):
+            model.fit(X, np.array(["a", "b", "c"])[::-1][y])
+            return X
+
+    X, y = blobs(60, 3)
+    for method in ("predict", "decision_function", "predict_proba"):
+        model = SVC(probability=True).fit(X, y > 0)
+        expected = getattr(model, method)(X)
+        np.testing.assert_array_equal(getattr(model, method)(Refitting()), expected)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", Intersection(), Tanimoto()], ids=str)
+@pytest.mark.parametrize("classes", [2, 12])
+def test_empty_columns_cost_nothing_and_still_count_in_queries(kernel, classes):
+    X = mostly_zero(700, 400)[0]
+    X[:600, 300:], y = 0, np.arange(600) % classes
+    narrow = sparse.csr_array(X)
+    columns = np.sort(np.random.default_rng(0).choice(2**31 - 1, 400, replace=False))
+    wide = sparse.csr_array((narrow.data, columns[narrow.indices], narrow.indptr), (700, 2**31 - 1))
+    model = SVC(kernel=kernel, tol=1e-9, **({"gamma": 0.1} if kernel == "rbf" else {}))
+    expected = model.fit(X[:600], y).decision_function(X[600:])
+    tracemalloc.start()
+    values = model.fit(wide[:600], y).decision_function(wide[600:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(values, expected, atol=1e-6)
+    assert peak < 2**28

@@ -1,6 +1,7 @@
 """Points under a kernel that is Python code."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from scipy import sparse
 from mercer._arrays import Array, Floats, Indices, Samples, spans
 from mercer._embedding.base import TILE, Embedding
 from mercer._embedding.compiled import LARGEST_VALUE
+from mercer._loops.notice import clock
 from mercer._samples import count, take
+from mercer._threads import current_threads
 
 
 class CallbackEmbedding(Embedding):
@@ -31,13 +34,41 @@ class CallbackEmbedding(Embedding):
                 tile = self._tile(X, take(other.samples, cols[part]))
                 out[part, at + band.start : at + band.stop] = tile.T
 
+    def square(self, rows: Indices) -> Floats:
+        """Return K[rows, rows] from one call with one object twice, as scikit-learn makes it."""
+        X = take(self.samples, rows)
+        return self._tile(X, X)
+
     def _diagonal(self) -> Floats:
         # Small blocks: all but their diagonals is wasted.
-        step = 32 if self.cost < 100 else 1
-        parts = (take(self.samples, np.arange(p.start, p.stop)) for p in spans(self.size, step))
-        return np.concatenate([np.zeros(0), *(self._tile(X, X).diagonal() for X in parts)])
+        parts = spans(self.size, 32 if self.cost < 100 else 1)
+        squares = (self.square(np.arange(part.start, part.stop)) for part in parts)
+        return np.concatenate([np.zeros(0), *(square.diagonal() for square in squares)])
 
     def _tile(self, X: Samples, Y: Samples) -> Floats:
+        """A call cannot be interrupted, so halve one that would run past the time limit."""
+        threads, height, width = current_threads(), count(X), count(Y)
+        threads.check()
+        seconds = threads.seconds_left()
+        if seconds == np.inf or height * width <= 4:
+            return self._call(X, Y)
+        if height * width * self._seconds_per_value < seconds:
+            return self._call(X, Y)
+        if height > width:
+            halves = np.array_split(np.arange(height), 2)
+            return np.vstack([self._tile(take(X, half), Y) for half in halves])
+        return np.hstack([self._tile(X, take(Y, h)) for h in np.array_split(np.arange(width), 2)])
+
+    @cached_property
+    def _seconds_per_value(self) -> float:
+        for side in (2, 4, 8, 16, 32, 64):  # until the cost of the call itself no longer shows
+            X, began = take(self.samples, np.arange(min(side, self.size))), clock()
+            self._call(X, X)
+            if (seconds := clock() - began) > 0.02 or side > self.size // 8:
+                break
+        return seconds / count(X) ** 2
+
+    def _call(self, X: Samples, Y: Samples) -> Floats:
         values = self.owner.block(X, Y)
         tile = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
         if tile.shape != (expected := (count(X), count(Y))):

@@ -1,6 +1,6 @@
 """Numeric points under a kernel that the tile loops compute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ from mercer._loops.tiles import (
 from mercer._samples import as_numbers
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
+WIDE = 256  # columns, beyond which it can pay to drop those that are empty
+MANY_FUNCTIONS = 2**15  # beyond, a vector of sums for each would take megabytes
 LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
 _SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
 _NO_WEIGHTS = Weights(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
@@ -44,6 +46,8 @@ class Recipe:
     shift: float = 0.0
     norm_factor: float = 0.0
     centre: Floats | None = None
+    used: Indices | None = None  # the only columns that sparse points keep, if most are empty
+    width: int = 0  # of the samples as given
 
 
 def sample_of(X: Floats) -> Floats:
@@ -75,6 +79,17 @@ def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Float
     return starts, features[: starts[-1]].copy(), values[: starts[-1]].copy()
 
 
+def _without_unused(X: Any, used: Indices) -> Any:
+    """Renumber a CSR matrix's columns, with one more for all the entries outside `used`.
+
+    That one meets only zeros, so its entries count in K(x, x) and nowhere else.
+    """
+    X = sparse.csr_array(X)
+    places = np.searchsorted(used, X.indices)
+    places[np.append(used, -1)[places] != X.indices] = used.size
+    return sparse.csr_array((X.data, places, X.indptr), (X.shape[0], used.size + 1))
+
+
 class CompiledEmbedding(Embedding):
     def __init__(self, recipe: Recipe, points: Points, norms: Floats) -> None:
         self.recipe, self.points, self.norms = recipe, points, norms
@@ -97,10 +112,16 @@ class CompiledEmbedding(Embedding):
         if X.shape[1] >= 2**32:
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {2**32 - 1:,}.")
         if dense is None:
-            dense = not sparse.issparse(X)
+            dense, recipe = not sparse.issparse(X), replace(recipe, width=X.shape[1])
+            if not dense and recipe.formula.term in _SKIP_ZEROS and X.shape[1] > WIDE:
+                used = np.unique(X.indices) if X.shape[1] > X.nnz / 4 else None
+                if used is not None and used.size < X.shape[1] / 2:
+                    recipe = replace(recipe, used=used)
             if dense and recipe.formula.term in _SKIP_ZEROS:
                 centre = 0 if recipe.centre is None else recipe.centre
                 dense = not is_mostly_zero(sample_of(X) - centre)
+        if recipe.used is not None:
+            X = _without_unused(X, recipe.used)
         starts, features, values = (_dense_points if dense else _sparse_points)(X, recipe.centre)
         norms, values = np.empty(X.shape[0]), frozen(values)
         squared_norms(starts, values, norms)
@@ -117,10 +138,10 @@ class CompiledEmbedding(Embedding):
 
     def like(self, X: Samples) -> "CompiledEmbedding":
         X = as_numbers(X, self.recipe.owner)
-        if X.shape[1] != self.points.width:
+        if X.shape[1] != self.recipe.width:
             raise ValueError(
                 f"{self.recipe.owner} was given samples of {X.shape[1]} and of "
-                f"{self.points.width} columns; they must have the same number."
+                f"{self.recipe.width} columns; they must have the same number."
             )
         return self.of(self.recipe, X, self.points.dense)
 
@@ -129,6 +150,8 @@ class CompiledEmbedding(Embedding):
 
     def apply(self, rows: Indices, other: Embedding, cols: Indices, weights: Weights) -> Floats:
         assert isinstance(other, CompiledEmbedding)
+        if weights.total > MANY_FUNCTIONS and not self.folds(weights):
+            return super().apply(rows, other, cols, weights)
         out = np.empty((weights.total, rows.size))
         if self.folds(weights):
             normals = np.zeros((weights.total, self.points.width))
@@ -139,7 +162,8 @@ class CompiledEmbedding(Embedding):
         return out
 
     def folds(self, weights: Weights) -> bool:
-        return self.has_normal and weights.total * self.points.width <= 2**24
+        few = weights.total <= min(max(2**22 // self.points.width, 1), MANY_FUNCTIONS)
+        return self.has_normal and few and self.points.width <= 2**24
 
     def _evaluate(self, rows: Indices, other: Embedding, cols: Indices, *target: Any) -> None:
         assert isinstance(other, CompiledEmbedding)

@@ -1,5 +1,6 @@
 """Strings as counts of k-mers, and under the subsequence kernel."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from mercer._embedding.base import Embedding
 from mercer._embedding.tiling import LONGEST_TASK
 from mercer._loops.strings import Strings, subsequences
 from mercer._samples import as_strings
+from mercer._threads import current_threads
+
+LONG_TEXT = 2**19  # letters, whose k-mers take about a tenth of a second to sort
 
 
 def encode(texts: list[str]) -> Strings:
@@ -20,6 +24,12 @@ def encode(texts: list[str]) -> Strings:
 
 def count_kmers(texts: list[str], k: int) -> tuple[Array, Any]:
     """Return the distinct k-mers as sorted bytes, and the CSR matrix of how often each text has each."""
+    if sum(map(len, texts)) > LONG_TEXT:
+        return current_threads().interruptibly(partial(_count_kmers, texts, k))
+    return _count_kmers(texts, k)
+
+
+def _count_kmers(texts: list[str], k: int) -> tuple[Array, Any]:
     starts, codes = encode(texts)
     numbers = np.maximum(np.diff(starts) - (k - 1), 0)
     if not numbers.any():
@@ -29,6 +39,7 @@ def count_kmers(texts: list[str], k: int) -> tuple[Array, Any]:
     # Integers sort many times faster than bytes, so each k-mer is read as a number.
     keys, base = np.zeros(places.size, np.int64), int(codes.max()) + 1
     for letter in range(k):
+        current_threads().check()
         if (int(keys.max()) + 1) * base >= 2**63:
             keys = np.unique(keys, return_inverse=True)[1]  # ranks keep the order
         keys = keys * base + codes[places + letter]
@@ -71,21 +82,35 @@ class SubsequenceEmbedding(Embedding):
 
     def fill(self, rows: Indices, other: Embedding, cols: Indices, out: Array, at: int) -> None:
         assert isinstance(other, SubsequenceEmbedding)
-        # Every lane waits for the longest string, so like lengths go together.
-        order = np.argsort(self.lengths[rows], kind="stable")
-        for band in spans(rows.size, PADDING):
-            members = rows[order[band]]
-            work = PADDING * self._work(self.lengths[members[-1]], other.width)
+        for places in self._bands(rows):
+            work = PADDING * self._work(self.lengths[rows[places[-1]]], other.width)
             for part in spans(cols.size, int(LONGEST_TASK / work) + 1):
-                out[part, at + order[band]] = self._tile(members, other, cols[part])
+                out[part, at + places] = self._tile(rows[places], other, cols[part])
 
     def _diagonal(self) -> Floats:
-        singles = np.arange(self.size)[:, None]
-        return np.array([self._tile(row, self, row)[0, 0] for row in singles])
+        diagonal = np.empty(self.size)
+        for rows in self._bands(np.arange(self.size)):
+            diagonal[rows] = self._tile(rows, self, rows[:0])[0]
+        return diagonal
+
+    def _bands(self, rows: Indices) -> list[Indices]:
+        """Every lane waits for the longest string, so like lengths go together."""
+        order = np.argsort(self.lengths[rows], kind="stable")
+        return [order[band] for band in spans(rows.size, PADDING)]
 
     def _tile(self, rows: Indices, other: "SubsequenceEmbedding", cols: Indices) -> Floats:
-        tile = np.zeros((cols.size, PADDING))
-        subsequences(self.length, self.decay, self.strings, rows, other.strings, cols, tile)
+        """Return K[cols, rows], or with no columns the rows' diagonal."""
+        tile, threads = np.zeros((max(cols.size, 1), PADDING)), current_threads()
+        compute = partial(
+            subsequences, self.length, self.decay, self.strings, rows, other.strings, cols, tile
+        )
+        longest = self.lengths[rows[-1]]
+        work = PADDING * self._work(longest, other.lengths[cols].sum() if cols.size else longest)
+        threads.check()
+        if work > 4 * LONGEST_TASK:
+            threads.interruptibly(compute)
+        else:
+            compute()
         return tile[:, : rows.size]
 
     def _work(self, letters: float, others: float) -> float:

@@ -45,6 +45,24 @@ def whole_block(left: Embedding, right: Embedding, threads: Threads) -> Floats:
     return out[:, : left.size]
 
 
+def symmetric_block(embedding: Embedding, points: Indices, threads: Threads) -> Floats:
+    """Return K[points, points] with padded rows, from one triangle."""
+    size = points.size
+    out = aligned_empty((size, padded(size)), np.float64)
+
+    def fill(strip: slice) -> None:
+        for first in range(strip.start, size, _stretch(embedding)):
+            threads.check()
+            part = slice(first, first + _stretch(embedding))
+            embedding.fill(points[strip], embedding, points[part], out[part], strip.start)
+        out[strip, strip.stop : size] = out[strip.stop :, strip].T
+
+    quick = size * size * embedding.cost < 4 * SHORTEST_TASK
+    threads.map(fill, spans(size, STRIP), 1 if quick else None)
+    out[:, size:] = 0
+    return out
+
+
 def product(
     left: Embedding,
     rows: Indices,

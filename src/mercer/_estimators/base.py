@@ -45,6 +45,8 @@ FilePath = str | os.PathLike[str]
 
 # With the kernel, these say what the optimum is. The others may change between a checkpoint's fits.
 _DEFINING = ("C", "nu", "epsilon", "class_weight", "multi_class")
+ASSEMBLY = 3e-7  # seconds that each function takes once it is solved, which matter for millions
+GRACE = 0.4  # seconds, with a tenth of max_time, for a first round and a certificate after it
 
 
 class Machine(BaseEstimator, ABC):  # type: ignore[misc]
@@ -110,7 +112,9 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         X, y, weights = self._checked_data(kernel, X, y, sample_weight)
         formulation = self._formulation(y, weights, weights > 0)
         kernel = kernel or named_kernel(self, X, weights)
+        began -= ASSEMBLY * formulation.sizes.size
         with self._running(began, checkpoint, kernel, (X, y, weights)) as (budget, memory, threads):
+            threads.seconds_left = budget.seconds_to_cutoff
             trainer = make_trainer(kernel, X, budget, memory, threads, self.device)
             guess = self._guess(formulation, budget)
             calibrator = self._calibrator(formulation, y, weights)
@@ -179,7 +183,10 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     def _budget(self, began: float, listener: Listener) -> Budget:
         max_steps = math.inf if self.max_iter == -1 else float(self.max_iter)
         deadline = began + (self.max_time or math.inf)
-        return Budget(float(self.tol), max_steps, deadline, bool(self.shrinking), listener=listener)
+        grace = GRACE + (self.max_time or math.inf) / 10
+        return Budget(
+            float(self.tol), max_steps, deadline, bool(self.shrinking), grace, listener=listener
+        )
 
     @abstractmethod
     def _checked_targets(self, y: Any, weights: Floats) -> Array: ...
@@ -234,25 +241,28 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def coef_(self) -> Any:
         """The weight of each feature in each function. Only a linear kernel has them."""
-        check_is_fitted(self)
-        if not isinstance(self.kernel_, Linear):
+        fitted = self._fitted()
+        if not isinstance(fitted.kernel_, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
-        coef = self._function_matrix() @ self.support_vectors_
+        coef = fitted._function_matrix() @ fitted.support_vectors_
         if sparse.issparse(coef):
-            coef = type(self.support_vectors_)(coef)
+            coef = type(fitted.support_vectors_)(coef)
         (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
         return coef
 
     @property
     def functions_(self) -> list[RKHSFunction]:
         """The fitted functions without their intercepts: one for each entry of `intercept_`."""
-        check_is_fitted(self)
-        matrix, points = self._function_matrix().tocsr(), self._expansion.points
+        fitted = self._fitted()
+        matrix, points = fitted._function_matrix().tocsr(), fitted._expansion.points
         parts = (slice(*ends) for ends in pairwise(matrix.indptr))
-        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        names = fitted.feature_names_in_.tolist() if hasattr(fitted, "feature_names_in_") else None
         return [
             RKHSFunction._named(
-                self.kernel_, take(points, matrix.indices[p].astype(np.intp)), matrix.data[p], names
+                fitted.kernel_,
+                take(points, matrix.indices[p].astype(np.intp)),
+                matrix.data[p],
+                names,
             )
             for p in parts
         ]
@@ -262,12 +272,15 @@ class Machine(BaseEstimator, ABC):  # type: ignore[misc]
         starts, functions, values, total = self._expansion.weights
         return sparse.csc_array((values, functions, starts), (total, starts.size - 1))
 
-    def _check_fitted(self) -> None:
-        if not self.__sklearn_is_fitted__():  # the quick test first
+    def _fitted(self) -> Self:
+        """Return the fitted state as it is now, which a refit on another thread leaves alone."""
+        fitted = object.__new__(type(self))
+        fitted.__dict__ = self.__dict__
+        if not fitted.__sklearn_is_fitted__():  # the quick test first
             check_is_fitted(self)
+        return fitted
 
     def _query(self, X: Samples) -> Samples:
-        self._check_fitted()
         return checked_samples(self, self.kernel_, X, fitting=False)
 
     def _values(self, X: Samples, finish: Callable[[Floats], Array]) -> Array:

@@ -1,5 +1,6 @@
 """What the classifiers share: labels, class weights, votes and the layout of their coefficients."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from mercer._training.calibration import Calibrator
 from mercer._training.formulations.base import Formulation
 from mercer._training.trainer import Fit
 
+MOST_PAIRS = 2**24  # of 5,793 classes, whose fit takes several gigabytes with one row in each
+
 
 def wants_probabilities(classifier: Any) -> bool:
     # "deprecated" is how scikit-learn's get_params spells False.
@@ -46,22 +49,23 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
         With two classes that is one value a row, positive for `classes_[1]`. With more it is a
         column for each class, or for each pair if `decision_function_shape="ovo"`.
         """
-        return self._values(X, self._arrange)
+        fitted = self._fitted()
+        return fitted._values(X, fitted._arrange)
 
     def predict(self, X: Samples) -> Array:
         """Return each row's class."""
-        self._check_fitted()
-        return self.classes_[self._decide(X, self._rule())]
+        fitted = self._fitted()
+        return fitted.classes_[fitted._decide(X, fitted._rule())]
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Samples) -> Floats:
         """Return each class's probability, calibrated on out-of-fold decision values."""
-        self._check_fitted()
-        if self._calibration is None:
+        fitted = self._fitted()
+        if fitted._calibration is None:
             raise NotFittedError(
                 "predict_proba is not available when fitted with probability=False"
             )
-        return self._values(X, self._calibration.probabilities)
+        return fitted._values(X, fitted._calibration.probabilities)
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Samples) -> Floats:
@@ -112,6 +116,12 @@ class Classifier(ClassifierMixin, Machine):  # type: ignore[misc]
             raise ValueError(
                 "The number of classes has to be greater than one; got 1 class "
                 f"({self.classes_.tolist()[0]!r})."
+            )
+        pairs = math.comb(len(self.classes_), 2)
+        if self._method == "ovo" and pairs > MOST_PAIRS:
+            raise ValueError(
+                f"y has {len(self.classes_):,} distinct labels, which make {pairs:,} pairs of "
+                f"classes; the limit is {MOST_PAIRS:,}. If y is a quantity, use SVR."
             )
         return labels
 

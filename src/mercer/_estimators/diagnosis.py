@@ -14,18 +14,24 @@ UNEVEN = 1000  # ratio of two columns' ranges
 
 def explain_stop(estimator: Any, reports: Floats, X: Samples | None) -> str:
     """Return the text of the ConvergenceWarning. X is given where its columns are features."""
-    short = reports[reports[:, OUTCOME] != Outcome.CONVERGED]
-    worst = short[short[:, GAP].argmax()]
+    short = reports[:, OUTCOME] != Outcome.CONVERGED
+    worst = reports[np.where(short, reports[:, GAP], -np.inf).argmax()]
     cause, advice = {
         Outcome.MAX_ITER: (f"it reached max_iter={estimator.max_iter}", "Raise max_iter or tol."),
         Outcome.MAX_TIME: (f"it reached max_time={estimator.max_time}", "Raise max_time or tol."),
         Outcome.STALLED: ("float64 precision ran out", "Raise tol, or choose smaller parameters."),
         Outcome.NO_MARGIN: (
-            "the margin has collapsed to zero",
-            "Its predictions rest on rounding errors: raise nu, or use a more flexible kernel.",
+            "the margin has collapsed to almost zero",
+            "Its predictions may rest on rounding errors: raise nu, or use a more flexible kernel.",
         ),
     }[Outcome(worst[OUTCOME])]
-    where = f" in {len(short)} of {len(reports)} subproblems" if len(reports) > 1 else ""
+    where = f" in {short.sum()} of {len(reports)} subproblems" if len(reports) > 1 else ""
+    if worst[GAP] == np.inf and worst[OUTCOME] == Outcome.MAX_TIME:
+        return (
+            f"{type(estimator).__name__} stopped{where} because {cause}, with no time to compute a "
+            "certificate: kkt_gap is infinite, and the model may be far from the optimum. "
+            "Raise max_time, or fit on fewer rows."
+        )
     return (
         f"{type(estimator).__name__} stopped{where} with a KKT gap of {worst[GAP]:.3g}, short of "
         f"tol={estimator.tol:g}, because {cause}. certificate_ says how close the "

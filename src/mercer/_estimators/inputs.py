@@ -8,7 +8,7 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from mercer._arrays import Array, Floats, Samples
-from mercer._samples import as_numbers, count
+from mercer._samples import as_numbers, count, in_order
 from mercer.kernels import Kernel, Precomputed
 
 
@@ -35,6 +35,7 @@ def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: 
     if count(X) == 0:
         raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
     if len(getattr(X, "shape", ())) == 2:
+        X = X if fitting else in_order(X, list(getattr(estimator, "feature_names_in_", ())))
         validate_data(estimator, X, skip_check_array=True, reset=fitting)
     if sparse.issparse(X):
         X = X.tocsr()

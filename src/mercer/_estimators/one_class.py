@@ -70,15 +70,16 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
 
     def decision_function(self, X: Samples) -> Floats:
         """Return each row's score less the threshold: zero or more for an inlier."""
-        return self._values(X, lambda values: values[0])
+        return self._fitted()._values(X, lambda values: values[0])
 
     def score_samples(self, X: Samples) -> Floats:
         """Return sum_i dual_coef_i K(x_i, x) for each row x."""
-        return self.decision_function(X) + self.offset_
+        fitted = self._fitted()
+        return fitted.decision_function(X) + fitted.offset_
 
     def predict(self, X: Samples) -> Indices:
         """Return 1 for an inlier and -1 for an outlier."""
-        return 2 * self._decide(X, is_inside) - 1
+        return 2 * self._fitted()._decide(X, is_inside) - 1
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -18,7 +18,7 @@ from mercer._training.formulations.regression import NuTube, Tube
 class Regressor(RegressorMixin, Machine):  # type: ignore[misc]
     def predict(self, X: Samples) -> Floats:
         """Return sum_i dual_coef_i K(x_i, x) + intercept for each row x."""
-        return self._values(X, lambda values: values[0])
+        return self._fitted()._values(X, lambda values: values[0])
 
     def _checked_targets(self, y: Any, weights: Floats) -> Array:
         y = checked_column(self, y, weights.size)

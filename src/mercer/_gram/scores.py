@@ -29,7 +29,9 @@ class Scores:
         self._anchor_values = np.zeros_like(coef)
         self._travel = np.abs(coef).sum(axis=0)  # how far each variable has moved in all
         self._activate_all()
-        self.values = self.view.product(self.active, coef)
+        # Where two variables share each sample, a cold start gives them opposite coefficients.
+        cancels = len(coef) == 1 and not np.bincount(samples, coef[0]).any()
+        self.values = np.zeros_like(coef) if cancels else self.view.product(self.active, coef)
 
     @property
     def is_rough(self) -> bool:
@@ -43,9 +45,9 @@ class Scores:
     def support(self) -> Mask:
         return np.asarray(self.coef.any(axis=0))
 
-    def square(self, block: Indices) -> Array:
-        """Return the kernel values among these positions in `active`."""
-        return self.view.square(block)
+    def square(self, block: Indices, whole_rows: bool) -> Array:
+        """Return the kernel values among these positions in `active`, if so from cached rows."""
+        return self.view.square(block) if whole_rows else View.square(self.view, block)
 
     def move(self, block: Indices, coef: Floats) -> None:
         """Give new coefficients to these positions in `active`."""

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from mercer._arrays import Array, Floats, Indices, aligned_empty, padded
 from mercer._embedding.base import Embedding
+from mercer._embedding.stored import StoredEmbedding
 from mercer._embedding.tiling import STRIP, fill_block, product, symmetric_product, weights_of
 from mercer._threads import Threads
 
@@ -21,6 +22,7 @@ class Workspace:
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
         self.kept: object = None  # whatever has kernel rows in the buffer "rows"
+        self.stored: StoredEmbedding | None = None  # the Gram matrix of a batch of small problems
 
     def array(self, name: str, shape: tuple[int, int], dtype: DTypeLike) -> Array:
         """Return an uninitialised array, in the place of the last one of that name."""
@@ -52,7 +54,7 @@ class Gram:
         except IndexError:
             workspace = Workspace()
         yield workspace
-        workspace.kept = None  # which task gets it next is chance, and must not matter
+        workspace.kept = workspace.stored = None  # which task is next must not matter
         self._idle.append(workspace)
 
     def square(self, embedding: Embedding, samples: Indices, workspace: Workspace) -> Array:

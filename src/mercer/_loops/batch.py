@@ -36,6 +36,7 @@ class Batch(NamedTuple):
     samples: Indices
     linear: Floats
     tols: Floats
+    max_steps: Floats
     scores: Floats
     reports: Floats
 
@@ -152,7 +153,7 @@ def _solve(
 
 @lean
 def solve_batch(
-    source: RowSource, batch: Batch, chosen: Indices, max_steps: float, finish: bool, kept: KeptRows
+    source: RowSource, batch: Batch, chosen: Indices, finish: bool, kept: KeptRows
 ) -> int:
     """Work through the chosen problems for a while, and return how many were tried.
 
@@ -181,7 +182,7 @@ def solve_batch(
             block.diagonal[i] = source.diagonal[samples[i]]
         reset(block)
         aim = max(AIM * batch.tols[problem], rounding(coef, linear, block.diagonal) / 10)
-        allowed = max_steps - report[STEPS]
+        allowed = batch.max_steps[problem] - report[STEPS]
         if _solve(source, rows, block, aim, allowed, False) and finish and size <= FINISHED_EXACTLY:
             for i in range(size):
                 vectors[VECTORS, i] = coef[i]

@@ -164,7 +164,7 @@ def solve_rows(
         for i in range(free.size):
             violation = _violation(rows, scores, i)[0]
             gap = max(gap, violation)
-            if violation > threshold and steps < max_steps:
+            if violation > threshold and steps < max_steps and work < max_work:
                 work += (
                     8 * classes + _step_row(rows, scores, matrix, i, violation, room) * width / 6
                 )

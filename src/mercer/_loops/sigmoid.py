@@ -51,25 +51,29 @@ def _minimise(data: Floats, shift: float, moments: Floats) -> tuple[float, float
 
 @compiled
 def fit_sigmoids(
-    bounds: Indices, values: Floats, signs: Floats, weights: Floats, out: Floats
+    bounds: Indices, values: Floats, in_sample: Floats, signs: Floats, weights: Floats, out: Floats
 ) -> None:
-    """Write each problem's (slope, shift), with the slope never negative."""
+    """Write each problem's (slope, shift) for its out-of-fold values. No slope is negative."""
     moments = np.empty(5)
     for problem in range(bounds.size - 1):
         first, size = bounds[problem], bounds[problem + 1] - bounds[problem]
-        positives = negatives = 0.0
+        positives, negatives, highest, lowest = 0.0, 0.0, -np.inf, np.inf
         for i in range(first, first + size):
-            positives += weights[i] * (signs[i] > 0)
-            negatives += weights[i] * (signs[i] < 0)
+            if weights[i] > 0 and signs[i] > 0:
+                positives, highest = positives + weights[i], max(highest, in_sample[i])
+            elif weights[i] > 0:
+                negatives, lowest = negatives + weights[i], min(lowest, in_sample[i])
         if positives == 0 or negatives == 0:
             out[problem, 0], out[problem, 1] = 0.0, 30 * np.sign(positives - negatives)
             continue
-        # Platt's targets stop short of 0 and 1. Half a row on each margin steadies a tiny sample.
+        # Platt's targets stop short of 0 and 1. Half a row on each margin steadies a tiny sample;
+        # where a class never reaches its margin, the half row stands at the class's best value.
         high, low = (positives + 1) / (positives + 2), 1 / (negatives + 2)
         data, mean = np.empty((size + 2, 3)), 0.0
         for row in range(size + 2):
             real, sign = row < size, signs[first + row] if row < size else 2.0 * (row - size) - 1
-            data[row, 0] = values[first + row] if real else sign
+            margin = min(highest, 1.0) if sign > 0 else max(lowest, -1.0)
+            data[row, 0] = values[first + row] if real else margin
             data[row, 1] = high if sign > 0 else low
             data[row, 2] = weights[first + row] if real else 0.5
             mean += data[row, 1] * data[row, 2] / (positives + negatives + 1)

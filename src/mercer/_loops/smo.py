@@ -74,11 +74,13 @@ def _move_and_find_first(
 
 
 @inlined
-def _find_second(block: Block, group: int, i: int, most: float, flat: float) -> tuple[float, int]:
+def _find_second(block: Block, group: int, i: int, most: float) -> tuple[float, int]:
     """Return the group's gap, and the partner of i that promises the largest gain."""
     gradient, width = block.gradient, block.gradient.size
     row = block.slots[i] * block.matrix.shape[1]
     best = gap = chunk = filled(gradient, 0)
+    # A curvature is lost in rounding only where K_jj is near K_ii, so other rows have no say.
+    flat = block.precision * max(abs(block.diagonal[i]), 1e-15)
     for at in range(0, width, lane_count(gradient)):
         drop = maximum(most - (load(gradient, at) + load(block.down, group * width + at)), 0)
         diagonals = load(block.diagonal, at) + block.diagonal[i]
@@ -110,10 +112,6 @@ def _step(block: Block, group: int, i: int, j: int, most: float) -> float:
 def run_smo(block: Block, tol: float, until: float) -> int:
     """Take steps, the groups in turn, until the gap is within tol or the tally reaches `until`."""
     groups, stride, tally = block.up.shape[0], block.matrix.shape[1], block.tally
-    tallest = filled(block.diagonal, 1e-30)
-    for at in range(0, block.diagonal.size, lane_count(block.diagonal)):
-        tallest = maximum(load(block.diagonal, at), tallest)
-    flat = block.precision * largest(tallest)
     row_i, row_j, step = 0, 0, 0.0
     while True:
         group = int(tally[TURN])
@@ -122,7 +120,7 @@ def run_smo(block: Block, tol: float, until: float) -> int:
         if most > -np.inf:
             if block.slots[i] < 0:
                 return i
-            gap, j = _find_second(block, group, i, most, flat)
+            gap, j = _find_second(block, group, i, most)
         if gap <= tol:
             tally[CALM] += 1
             if tally[CALM] >= groups:

@@ -50,22 +50,32 @@ def _pack(strings: Strings, rows: Indices, panel: Floats) -> int:
 
 
 @inlined
-def _if_match(panel: Floats, at: int, code: float, value: Lanes) -> Lanes:
+def _if_match(panel: Floats, at: int, code: Lanes, value: Lanes) -> Lanes:
     return if_greater(magnitude(load(panel, at) - code), 0, 0, value)
 
 
 @inlined
 def _against(
-    length: int, decay: float, panel: Floats, longest: int, codes: Array, table: Floats
+    length: int,
+    decay: float,
+    panel: Floats,
+    longest: int,
+    codes: Array,
+    itself: bool,
+    table: Floats,
 ) -> Lanes:
-    """Return K_n / decay^(2n) of the panel's strings and one other. `table` holds P_i(a, .)."""
+    """Return K_n / decay^(2n) of each string of the panel and `codes`, or else itself.
+
+    `table` holds P_i(a, .).
+    """
     lanes = lane_count(panel)
     end, level = longest * lanes, (longest + 1) * lanes
     for at in range(0, length * level, lanes):
         store(table, at, filled(table, at < level))
     total = filled(table, 0)
-    for letter in codes:
-        code = float(letter)
+    for a in range(longest if itself else codes.size):
+        code = load(panel, a * lanes) if itself else filled(panel, codes[a])
+        code = if_greater(0, code, -2, code)  # padding must not match padding
         for at in range(0, end, lanes):
             total = total + _if_match(panel, at, code, load(table, (length - 1) * level + at))
         for i in range(length - 1, 0, -1):  # downwards, so that level i - 1 still stands at a - 1
@@ -88,7 +98,10 @@ def subsequences(
     cols: Indices,
     out: Floats,
 ) -> None:
-    """Set out[c, r] = K(left[rows[r]], right[cols[c]]), in a padded array of zeros."""
+    """Set out[c, r] = K(left[rows[r]], right[cols[c]]), in a padded array of zeros.
+
+    With no columns, set out[0, r] to the diagonal.
+    """
     lanes, longest = lane_count(out), 0
     for row in rows:
         longest = max(longest, left.starts[row + 1] - left.starts[row])
@@ -99,7 +112,8 @@ def subsequences(
     matched = decay ** (2.0 * length)
     for top in range(0, rows.size, lanes):
         height = _pack(left, rows[top : top + lanes], panel)
-        for c in range(cols.size):
-            codes = right.codes[right.starts[cols[c]] : right.starts[cols[c] + 1]]
-            total = _against(length, decay, panel, height, codes, table)
+        for c in range(out.shape[0]):
+            col = cols[c] if cols.size else 0
+            codes = right.codes[right.starts[col] : right.starts[col + 1]]
+            total = _against(length, decay, panel, height, codes, cols.size == 0, table)
             store(out, c * out.shape[1] + top, total * matched)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mercer._arrays import PADDING, Array, Floats, Indices, Samples, padded, spans, sums_by
 from mercer._embedding.base import Embedding
+from mercer._embedding.compiled import MANY_FUNCTIONS
 from mercer._embedding.device import placed
 from mercer._embedding.tiling import product
 from mercer._loops.points import Weights
@@ -17,6 +18,7 @@ from mercer._threads import ALONE, Threads, threads_for
 from mercer.kernels import Kernel
 
 CHUNK_BYTES = 2**22  # of the samples and the values that one task holds
+LARGEST_CHUNK = 2**24  # bytes of values, even where that leaves less than a vector of rows
 CHUNK_WORK = 2e6  # nanoseconds, at the least, so that a chunk's own overhead does not show
 ROUGH_FROM = 2e5  # nanoseconds; less work than this is not worth a second pass
 LARGEST_DOUBT = 0.3  # beside a margin of 1; beyond, most rows would be computed twice
@@ -79,16 +81,23 @@ class Expansion:
         So the points go in short runs, scattered by the golden ratio.
         """
         starts, functions, values, total = self.weights
+        if self._has_short_sums:
+            return np.arange(starts.size - 1), self.weights
         cols = np.argsort(np.arange(starts.size - 1) // 8 * 0.6180339887 % 1, kind="stable")
         lengths = np.diff(starts)[cols]
         ends = np.concatenate([[0], np.cumsum(lengths)])
         entries = np.arange(values.size) + np.repeat(starts[cols] - ends[:-1], lengths)
         return cols, Weights(ends, functions[entries], values[entries], total)
 
+    @property
+    def _has_short_sums(self) -> bool:
+        """Whether there are very many functions with few terms each, as with hundreds of classes."""
+        return self.weights.total > MANY_FUNCTIONS
+
     @cached_property
     def _error_terms(self) -> tuple[Floats, Floats] | None:
         """Return (a, b): function f is within a[f] * error(x) + b[f] of its float32 value."""
-        if (rough := self._embedding.rough) is None:
+        if self._has_short_sums or (rough := self._embedding.rough) is None:
             return None
         starts, functions, values, total = self.weights
         sizes = sums_by(functions, np.abs(values), total)
@@ -104,7 +113,8 @@ class Expansion:
         width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else embedding.width
         held = CHUNK_BYTES // (8 * (width + 2 * self.weights.total))
         worth = CHUNK_WORK / (self._row_work + 1)
-        parts = spans(size, padded(int(max(min(held, max(size / 8, worth)), 1))))
+        rows = padded(int(max(min(held, max(size / 8, worth)), 1)))
+        parts = spans(size, min(rows, max(LARGEST_CHUNK // (8 * self.weights.total), 1)))
         with threads_for(n_jobs) as threads:
             results = threads.map(
                 lambda part: evaluate(embedding.like(take(X, part)), threads), parts
@@ -114,7 +124,7 @@ class Expansion:
     @cached_property
     def _row_work(self) -> float:
         columns = 8 if self._embedding.folds(self.weights) else self._embedding.size
-        return columns * self._embedding.cost
+        return columns * self._embedding.cost + self.weights.total
 
     def _exact(self, query: Embedding, rows: Indices, threads: Threads) -> Floats:
         values = product(query, rows, self._embedding, *self._terms, threads)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from mercer._arrays import Floats
+from mercer._arrays import Floats, spans
 from mercer._model.voting import class_pairs
 
 CLOSEST_TO_CERTAIN = 1e-7  # LIBSVM's limit on a pair's probability
+COUPLED_AT_ONCE = 2**17  # pairs, over all rows; each row takes several square matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,10 @@ class PairwiseSigmoids:
     def probabilities(self, values: Floats) -> Floats:
         chances = special.expit(self.slopes[:, None] * values + self.shifts[:, None]).T
         chances = chances.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
-        return np.hstack([chances, 1 - chances]) if len(values) == 1 else _couple(chances)
+        if len(values) == 1:
+            return np.hstack([chances, 1 - chances])
+        parts = spans(len(chances), COUPLED_AT_ONCE // len(values) + 1)
+        return np.concatenate([_couple(chances[part]) for part in parts])
 
 
 def _couple(chances: Floats) -> Floats:

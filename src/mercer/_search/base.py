@@ -1,7 +1,9 @@
 """What SVCCV and SVRCV share."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -31,6 +33,7 @@ from mercer._threads import Threads, threads_for
 from mercer.kernels import Kernel
 
 SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
+SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of one grid point.
 
 
 def machine_of(model: Any) -> Any:
@@ -68,22 +71,30 @@ class Search(BaseEstimator):  # type: ignore[misc]
         refit: Callable[..., object],
     ) -> None:
         began, task = clock(), self._task(X, y, sample_weight, groups)
-        axes, given = self._plan(task)
         with (
             threads_for(self.n_jobs) as threads,
             progress_bar(type(self).__name__, bool(self.verbose), "fits") as listener,
         ):
-            runner = make_runner(
-                task.template._budget(began, listener), int(self.cache_size * 2**20), threads
+            budget = task.template._budget(began, listener)
+            budget = replace(
+                budget,
+                deadline=began + SEARCH_SHARE * (self.max_time or math.inf),
+                grace=budget.grace / 2,
             )
+            threads.seconds_left = budget.seconds_to_cutoff
+            axes, given = self._plan(task)
+            runner = make_runner(budget, int(self.cache_size * 2**20), threads)
             self._explore(task, axes, given, runner)
         trials = self._finished_trials(runner, axes)
         index = best_of(trials)
         best = trials[index]
         model = clone(task.template).set_params(**clone(best.params, safe=False))
-        began = clock()
+        searched = clock()
+        if self.max_time is not None:
+            model.max_time = max(round(self.max_time - (searched - began), 3), 1e-9)
         refit(model, X, y, sample_weight=sample_weight)
-        self.refit_time_, self.best_estimator_ = clock() - began, model
+        model.max_time = self.max_time
+        self.refit_time_, self.best_estimator_ = clock() - searched, model
         self.best_index_ = index
         self.best_params_ = best.params
         self.best_score_ = best.mean
@@ -218,6 +229,13 @@ class Search(BaseEstimator):  # type: ignore[misc]
         kept = [trial for trial in trials if not trial.late]
         if all(np.isnan(trial.mean) for trial in kept):  # then a rough score is better than none
             kept += [trial for trial in trials if trial.late and not np.isnan(trial.mean)]
+        if not kept:
+            message = (
+                f"{name} reached max_time={self.max_time} before any grid point was scored, and "
+                f"took the first, {trials[0].params}. Raise max_time, or tune on fewer rows."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            return trials[:1]
         failed = [trial for trial in kept if np.isnan(trial.mean)]
         if failed:
             cause = f"At {failed[0].params}: {failed[0].error or 'the score is NaN.'}"

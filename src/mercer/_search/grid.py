@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._samples import take
 from mercer._search.results import Trial, best_of
 from mercer._search.task import Params, Task
+from mercer._threads import OutOfTimeError
 from mercer.kernels import Precomputed
 
 SAMPLE = 400  # rows, for distances and for the size of kernel values
@@ -55,9 +57,9 @@ def automatic_axis(name: str, task: Task, params: Params) -> Axis:
     if name == "epsilon":
         return _around(name, exponent_of(task.spread), [-3], 9, 0)
     kernel = task.kernel(task.machine(params), 0)
-    sizes = (
-        task.X.diagonal() if isinstance(kernel, Precomputed) else kernel.diag(take(task.X, rows))
-    )
+    stored, sizes = isinstance(kernel, Precomputed), np.ones(1)
+    with suppress(OutOfTimeError):
+        sizes = task.X.diagonal() if stored else kernel.diag(take(task.X, rows))
     centre = exponent_of(task.spread / (np.abs(sizes).mean() or 1))
     return _around(name, centre, [-1, 1, 3, 5], 9, 15)
 

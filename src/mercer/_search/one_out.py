@@ -78,6 +78,7 @@ class OneOutPath:
         def solve_without(item: tuple[Indices, Solved, Indices], solver: Solver) -> None:
             (number, whole, rows), functions = item, item[1].functions[:, 0]
             for row in rows:
+                trainer.threads.check()
                 trial.late |= solver.budget.seconds_left() < 0
                 if trial.late and not protected:
                     return

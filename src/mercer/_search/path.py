@@ -17,6 +17,7 @@ from mercer._search.results import Trial
 from mercer._search.task import Split, Task
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver
+from mercer._threads import OutOfTimeError
 from mercer._training.calibration import Calibrator
 from mercer._training.formulations.base import Formulation, Guess, cold, guessing
 from mercer._training.trainer import Fit, Part, Trainer
@@ -76,6 +77,7 @@ class Path:
 
     def _case(self, trial: Trial, fold: int) -> _Case | None:
         task = self.task
+        self.trainer.threads.check()
         machine, weights = task.machine(trial.params), task.training_weights(fold)
         try:
             formulation = machine._formulation(task.y, weights, task.variables)
@@ -110,6 +112,7 @@ class Path:
         began, task, split = time.perf_counter(), self.task, self.task.split(cases[0].fold)
         predicted = self._held_out(cases, split.test) if task.scoring.direct else None
         for place, case in enumerate(cases):
+            self.trainer.threads.check()
             outcomes = np.concatenate([part.reports[:, OUTCOME] for part in case.parts])
             case.trial.late |= bool((outcomes == Outcome.MAX_TIME).any())
             case.trial.unconverged += bool(outcomes.any())
@@ -121,6 +124,8 @@ class Path:
                         task.y[split.test], predicted[place], split.test
                     )
                 case.trial.scores[case.fold] = score
+            except OutOfTimeError:
+                raise
             except Exception as error:  # noqa: BLE001 - a scorer is the user's code
                 case.trial.error = error
         for case in cases:

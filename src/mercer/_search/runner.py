@@ -11,7 +11,7 @@ from mercer._search.path import Path
 from mercer._search.results import Trial, best_of
 from mercer._search.task import PATH_NAMES, Params, Task
 from mercer._solver.budget import Budget, Listener
-from mercer._threads import Threads
+from mercer._threads import OutOfTimeError, Threads
 from mercer._training.schedule import SHARES
 from mercer._training.trainer import Trainer
 from mercer.kernels._base import same_value
@@ -91,9 +91,9 @@ class Runner:
                 self.threads,
                 machine.device,
             )
-        except ValueError:  # the trial itself will meet this again, and record it
+            return formulation.sizes.size == 1 and not trainer.caches_rows(formulation)
+        except (ValueError, OutOfTimeError):  # the trial itself will meet this again, and record it
             return False
-        return formulation.sizes.size == 1 and not trainer.caches_rows(formulation)
 
     def fold_groups(self, task: Task, trial: Trial, side_by_side: bool) -> list[range]:
         folds = range(len(task.splits))
@@ -109,6 +109,7 @@ class Runner:
     ) -> None:
         machine = task.machine(line[0].params)
         try:
+            self.threads.check()
             trainer = Trainer(
                 task.kernel(machine, folds[0]),
                 task.X,
@@ -130,6 +131,9 @@ class Runner:
         except ValueError as error:  # the kernel fails on this data
             for trial in line:
                 trial.error = trial.error or error
+        except OutOfTimeError:
+            for trial in line:
+                trial.late |= bool(np.isnan(trial.scores[folds]).any())
 
     def show_best(self) -> None:
         if not np.isnan((best := self.trials[best_of(self.trials)]).mean):

@@ -47,6 +47,8 @@ class Budget:
     max_steps: float = math.inf  # for each problem
     deadline: float = math.inf  # on `clock`
     shrinking: bool = True
+    grace: float = math.inf  # seconds after the deadline, at which even a certificate is given up
+    patience: float = math.inf  # rounds in which the gap must fall, whatever the objective does
     exact: bool = True  # False where the solution is only a means, and need not be certified
     held_out_values: bool = False  # whether variables with no room must get exact scores too
     listener: Listener = field(default_factory=Listener)
@@ -54,3 +56,6 @@ class Budget:
 
     def seconds_left(self) -> float:
         return self.deadline - clock()
+
+    def seconds_to_cutoff(self) -> float:
+        return self.seconds_left() + self.grace

@@ -72,6 +72,7 @@ def decompose(iterate: Iterate, budget: Budget, report: Floats) -> None:
             iterate.shrink()
         block, whole = iterate.select()
         step = iterate.solve_block(block, watch.block_tol(block.size, whole), watch.steps_left)
+        report[STEPS] += step.steps
         watch.record(step, gain=iterate.move(block, step.coef))
     watch.certify(report)
 
@@ -86,6 +87,7 @@ class _Watch:
         self._settled = self._woke_early = False
         self._confirmed_gap = self._best_gap = math.inf
         self._gained = self._best_gain = 0.0
+        self._level_rounds = 0
         self._idle_rounds = self._unsolved_blocks = self._failed_confirmations = 0
 
     @property
@@ -144,7 +146,10 @@ class _Watch:
         if self._gained > (1 + 1e-12) * self._best_gain:
             self._best_gain, self._idle_rounds = self._gained, 0
         if 0 < self._standing.gap < 0.9 * self._best_gap:
-            self._best_gap, self._idle_rounds = self._standing.gap, 0
+            self._best_gap, self._idle_rounds, self._level_rounds = self._standing.gap, 0, 0
+        self._level_rounds += 1
+        if self._level_rounds > self.budget.patience:
+            self.outcome = Outcome.STALLED
         # Float32 allows Newton only a coarse ridge, and SMO then crawls.
         self._unsolved_blocks += not step.solved and self.iterate.is_rough
         if self._idle_rounds >= PATIENCE or self._unsolved_blocks >= 2:
@@ -157,7 +162,6 @@ class _Watch:
         self.iterate.certify(report)
         converged = report[GAP] <= self.budget.tol
         report[OUTCOME] = Outcome.CONVERGED if converged else self.outcome or Outcome.STALLED
-        report[STEPS] = self.steps
 
     def _within_tol(self) -> bool:
         return self._standing.gap + self._standing.rounding <= self.budget.tol

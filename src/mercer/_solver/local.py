@@ -1,5 +1,7 @@
 """A problem whose rows are all in this process."""
 
+import math
+
 import numpy as np
 
 from mercer._arrays import EPSILON32, Floats, Indices
@@ -44,23 +46,32 @@ class LocalIterate:
 
     def select(self) -> tuple[Indices, bool]:
         active, support = self.scores.active, int(np.count_nonzero(self.scores.support))
-        limit = block_limit(self.scores.gram.memory)
+        limit = int(min(block_limit(self.scores.gram.memory), max(math.sqrt(self._affordable), 16)))
         block = select(self._survey, support, limit, self._previous[active], self._greed)
         self._previous[:] = False
         self._previous[active[block]] = True
         return block, block.size == active.size
 
     def solve_block(self, block: Indices, tol: float, max_steps: float) -> Step:
-        return self.dual.solve_block(self.scores, block, self.scores.square(block), tol, max_steps)
+        whole_rows = block.size * self.scores.active.size <= self._affordable
+        square = self.scores.square(block, whole_rows)
+        return self.dual.solve_block(self.scores, block, square, tol, max_steps)
+
+    @property
+    def _affordable(self) -> float:
+        """The number of kernel values that would take half of the time that is left."""
+        seconds = max(self.scores.gram.threads.seconds_left(), 0)
+        return 0.5e9 * seconds / self.scores.embedding.cost
 
     def move(self, block: Indices, coef: Floats) -> float:
         scores, rows = self.scores, self.scores.active[block]
         old, before = scores.coef[:, rows], scores.values[:, rows]
         scores.move(block, coef)
-        entered = (coef != old).any(axis=0)[~self._survey.free[block]]
+        moved = (coef != old).any(axis=0)
+        entered = moved[~self._survey.free[block]]
         if entered.size:  # go on taking the worst violators for as long as they do move
             self._greed = 1.0 if entered.mean() > 0.4 else 0.25
-        self._work += block.size * scores.active.size * scores.embedding.cost
+        self._work += (block.size**2 + moved.sum() * scores.active.size) * scores.embedding.cost
         quadratic = np.vdot(coef - old, before + scores.values[:, rows]) / 2
         return float(self.dual.linear_gain(rows, old, coef) - quadratic)
 

@@ -34,6 +34,8 @@ def select(survey: Survey, support: int, limit: int, previous: Mask, greed: floa
         level = way[free & (way > -np.inf)]
         floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
         eligible = (way > floor) & ~chosen
+        if not eligible.any():  # the other way's violators need partners that can move far
+            eligible = (way > 0) & ~chosen
         chosen[entrants_among(way, eligible, entrants // len(urge) - 1, greed)] = True
         chosen[way.argmax()] = True
     return np.flatnonzero(chosen)

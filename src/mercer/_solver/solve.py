@@ -7,24 +7,33 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Mask, padded
+from mercer._embedding.stored import StoredEmbedding
+from mercer._embedding.tiling import symmetric_block
 from mercer._gram.scores import Scores
 from mercer._gram.source import Gram, Workspace
-from mercer._loops.batch import Batch, KeptRows, RowSource, solve_batch
-from mercer._loops.optimality import GAP, OUTCOME, STEPS
+from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
+from mercer._loops.optimality import GAP, OFFSET, OUTCOME, STEPS
 from mercer._solver.budget import Budget
 from mercer._solver.decomposition import decompose
 from mercer._solver.dual import BoxDual, Dual
 from mercer._solver.local import LocalIterate
 from mercer._solver.problem import Outcome, Problems, Solutions
+from mercer._solver.unfinished import primal_offset, sampled_scores, uncertified
+from mercer._threads import OutOfTimeError
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
 PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
+LARGEST_STORED = FINISHED_EXACTLY  # variables; failing that, their Gram matrix is computed whole
 
 
 def is_small(sizes: Indices, source: RowSource | None) -> Mask:
     if source is None:
         return np.zeros(sizes.size, bool)
     return sizes <= min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
+
+
+def is_stored(sizes: Indices, source: RowSource | None) -> Mask:
+    return (sizes <= LARGEST_STORED) & ~is_small(sizes, source)
 
 
 def _steps_when_late(size: int) -> int:
@@ -49,38 +58,14 @@ class Solver:
         solutions: Solutions,
         strictness: Floats | float = 1.0,
         chosen: Indices | None = None,
+        max_steps: Floats | float = math.inf,
     ) -> None:
         """Improve the chosen solutions until each gap is within its strictness times tol."""
         chosen = np.arange(len(problems)) if chosen is None else chosen
         tols, reports = np.full(len(problems), self.budget.tol * strictness), solutions.reports
+        limits = np.full(len(problems), np.minimum(max_steps, self.budget.max_steps))
         reports[chosen, GAP], reports[chosen, OUTCOME] = np.inf, Outcome.CONVERGED
-        source = self.gram.exact.row_source()
-        small = chosen[is_small(np.diff(problems.bounds)[chosen], source)]
-        if source is not None and small.size:
-            self._solve_small(problems, solutions, tols, small, source)
-        # What the quick way left unfinished goes on here, where every kind of trouble is handled.
-        unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
-        for problem in chosen[unfinished[chosen]].tolist():
-            span, groups = problems.span(problem), problems.totals.shape[1]
-            dual = BoxDual(problems.variables(solutions.coef, span), groups, problems.linear[span])
-            solutions.scores[:, span] = self.spending(tol=tols[problem]).solve_large(
-                dual, problems.samples[span], solutions.coef[:, span], reports[problem]
-            )
-
-    def solve_large(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
-        """Improve the coefficients in place, fill in the report, and return their scores."""
-        scores = Scores(self.gram, samples, coef, self.workspace)
-        decompose(LocalIterate(dual, scores, self.budget.held_out_values), self.budget, report)
-        return scores.values
-
-    def _solve_small(
-        self,
-        problems: Problems,
-        solutions: Solutions,
-        tols: Floats,
-        chosen: Indices,
-        source: RowSource,
-    ) -> None:
+        source, sizes = self.gram.exact.row_source(), np.diff(problems.bounds)
         batch = Batch(
             problems.variables(solutions.coef),
             problems.totals.shape[1],
@@ -88,23 +73,67 @@ class Solver:
             problems.samples,
             problems.linear,
             tols,
+            limits,
             solutions.scores[0],
-            solutions.reports,
+            reports,
         )
-        largest = int(np.diff(problems.bounds)[chosen].max())
+        if source is not None and (small := chosen[is_small(sizes[chosen], source)]).size:
+            self._solve_small(batch, small, source)
+        if (stored := chosen[is_stored(sizes[chosen], source)]).size:
+            self._solve_stored(batch, stored)
+        # What the quick way left unfinished goes on here, where every kind of trouble is handled.
+        unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
+        for problem in chosen[unfinished[chosen]].tolist():
+            span, groups = problems.span(problem), problems.totals.shape[1]
+            dual = BoxDual(problems.variables(solutions.coef, span), groups, problems.linear[span])
+            solver = self.spending(tol=tols[problem], max_steps=limits[problem])
+            solutions.scores[:, span] = solver.solve_large(
+                dual, problems.samples[span], solutions.coef[:, span], reports[problem]
+            )
+            for group in range(groups if reports[problem, GAP] == np.inf else 0):
+                reports[problem, OFFSET + group] = primal_offset(
+                    dual.variables, group, dual.linear, solutions.scores[0, span]
+                )
+
+    def solve_large(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
+        """Improve the coefficients in place, fill in the report, and return their scores.
+
+        Past the cutoff the gap is infinite, and all but a sample of the scores are NaN.
+        """
+        try:
+            scores = Scores(self.gram, samples, coef, self.workspace)
+            decompose(LocalIterate(dual, scores, self.budget.held_out_values), self.budget, report)
+        except OutOfTimeError:
+            self.workspace.kept = None  # it may hold rows that are half computed
+            report[:], report[STEPS] = uncertified(1), report[STEPS]
+            return sampled_scores(self.gram, samples, coef, self.budget)
+        return scores.values
+
+    def _solve_stored(self, batch: Batch, chosen: Indices) -> None:
+        """Solve from the Gram matrix of all the batch's samples, which later solves use again."""
+        samples, places = np.unique(batch.samples, return_inverse=True)
+        workspace = self.workspace
+        if workspace.stored is None or not np.array_equal(workspace.stored.columns, samples):
+            matrix = symmetric_block(self.gram.exact, samples, self.gram.threads)
+            workspace.stored, workspace.kept = StoredEmbedding(matrix, samples), None
+        self._solve_small(batch._replace(samples=places), chosen, workspace.stored.row_source())
+
+    def _solve_small(self, batch: Batch, chosen: Indices, source: RowSource) -> None:
+        largest = int(np.diff(batch.bounds)[chosen].max())
         kept, budget = self._kept_rows(source, largest), self.budget
         while chosen.size:
             self.gram.threads.check()
             late = budget.seconds_left() < 0
-            max_steps = float(
-                min(budget.max_steps, _steps_when_late(largest) if late else math.inf)
+            limits = np.minimum(batch.max_steps, _steps_when_late(largest) if late else math.inf)
+            tried = solve_batch(
+                source, batch._replace(max_steps=limits), chosen, budget.exact, kept
             )
-            tried = solve_batch(source, batch, chosen, max_steps, budget.exact, kept)
             done, chosen = chosen[:tried], chosen[tried:]
-            gaps, steps = solutions.reports[done, GAP], solutions.reports[done, STEPS]
-            cut_short = (steps >= max_steps) & (gaps > tols[done]) & (gaps < np.inf)
-            cause = Outcome.MAX_ITER if max_steps == budget.max_steps else Outcome.MAX_TIME
-            solutions.reports[done[cut_short], OUTCOME] = cause
+            gaps, steps = batch.reports[done, GAP], batch.reports[done, STEPS]
+            short = done[(steps >= limits[done]) & (gaps > batch.tols[done]) & (gaps < np.inf)]
+            batch.reports[short, OUTCOME] = np.where(
+                limits[short] == batch.max_steps[short], Outcome.MAX_ITER, Outcome.MAX_TIME
+            )
             budget.listener.gap(gaps.max())
             budget.recorder.tick()
 

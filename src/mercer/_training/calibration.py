@@ -1,5 +1,7 @@
 """Fit probabilities to the values that rows get from models that have not seen them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,15 @@ from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
 from mercer._solver.budget import Recorder
 from mercer._solver.solve import Solver
+from mercer._threads import OutOfTimeError, current_threads
 from mercer._training.formulations.base import Formulation, Solved, guessing
 from mercer._training.formulations.classification import TwoSided
 from mercer._training.sides import Pairs
 
 FOLDS = 5
-FOLD_TOL = 0.02  # of the margin: far below the noise of a sigmoid's fit
+FOLD_TOL = (
+    0.02  # of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit
+)
 
 
 class Calibrator:
@@ -24,7 +29,7 @@ class Calibrator:
     def __init__(
         self, formulation: Formulation, labels: Indices, weights: Floats, random: Any
     ) -> None:
-        self._labels = labels
+        self._labels, self._classes = labels, int(labels.max()) + 1
         weights = np.where(formulation.weights > 0, weights, 0)
         # The smoothing counts rows, so small weights must not make the sample look tiny.
         self._weights = weights / min(weights[weights > 0].mean(), 1)
@@ -35,26 +40,64 @@ class Calibrator:
         self._rows = formulation.rows
 
     def observe(self, numbers: Indices, full: Solved, solver: Solver) -> Floats:
-        """Return a row for each of the batch's functions: its sigmoid, or its out-of-fold values."""
-        values = full.values.copy()
-        solver = solver.spending(tol=FOLD_TOL, exact=False, recorder=Recorder())
-        for held_out, formulation in self._folds:
-            if (unseen := held_out[full.samples]).any():
-                values[:, unseen] = formulation.solve(numbers, guessing(full.coef), solver).values[
-                    :, unseen
-                ]
+        """Return a row for each of the batch's functions: its sigmoid, or its values.
+
+        The values are those out of fold, and then each class's best value in the full fit.
+        """
+        values = self._out_of_fold(numbers, full, solver)
         if self._pairs is None:
-            return values.reshape(-1, self._rows.size)
+            values, fitted = (v.reshape(-1, self._rows.size) for v in (values, full.values))
+            return np.hstack([values, self._margins(np.unique(full.functions), fitted)])
         bounds, samples, signs = self._pairs.members(numbers)
+        weights = np.where(np.isnan(values[0]), 0, self._weights[samples])
         sigmoids = np.empty((numbers.size, 2))
-        fit_sigmoids(bounds, values[0], signs, self._weights[samples], sigmoids)
+        fit_sigmoids(bounds, np.nan_to_num(values[0]), full.values[0], signs, weights, sigmoids)
         return sigmoids
 
-    def calibration(self, findings: Floats) -> Calibration:
-        """Take what `observe` returned, for all functions in order."""
-        if self._pairs is None:
-            return _fit_softmax(findings, self._labels[self._rows], self._weights[self._rows])
-        return PairwiseSigmoids(*np.ascontiguousarray(findings.T))
+    def calibration(self, findings: Sequence[tuple[Indices, Floats]]) -> Calibration:
+        """Take each batch's numbers and what `observe` returned. Batches may be missing."""
+        if self._pairs is not None:
+            sigmoids = np.zeros((self._pairs.sizes.size, 2))
+            for numbers, found in findings:
+                sigmoids[numbers] = found
+            return PairwiseSigmoids(*np.ascontiguousarray(sigmoids.T))
+        labels, weights = self._labels[self._rows], self._weights[self._rows]
+        totals = sums_by(labels, weights, self._classes)
+        if sum(len(found) for _, found in findings) == self._classes:
+            order = np.argsort(np.concatenate([numbers for numbers, _ in findings]))
+            table = np.concatenate([found for _, found in findings])
+            values, margins = np.hsplit(table[order] if order.size > 1 else table, [labels.size])
+            weights = np.where(np.isnan(values).any(axis=0), 0, weights)
+            if np.array_equal(sums_by(labels, weights, self._classes) > 0, totals > 0):
+                with suppress(OutOfTimeError):
+                    return _fit_softmax(values, margins, labels, weights)
+        return Softmax(0.0, np.log(np.maximum(totals, 1e-300)))  # out of time
+
+    def _out_of_fold(self, numbers: Indices, full: Solved, solver: Solver) -> Floats:
+        """Rows whose fold there is no time for keep the values of the full fit."""
+        values = full.values.copy()
+        ranges = np.ptp(np.nan_to_num(values), axis=1)
+        if self._pairs is not None:  # each pair has a range of its own
+            starts = np.flatnonzero(np.diff(full.functions[0], prepend=-1))
+            ranges = np.fmax.reduceat(values[0], starts) - np.fmin.reduceat(values[0], starts)
+        tol = FOLD_TOL * np.clip(np.min(ranges, where=ranges > 0, initial=1), 1e-6, 1)
+        solver = solver.spending(tol=tol, exact=False, recorder=Recorder())
+        with suppress(OutOfTimeError):
+            for held_out, formulation in self._folds:
+                solver.gram.threads.check()
+                if (unseen := held_out[full.samples]).any():
+                    found = formulation.solve(numbers, guessing(full.coef), solver).values
+                    np.copyto(values, found, where=unseen & ~np.isnan(found))
+        return values
+
+    def _margins(self, functions: Indices, values: Floats) -> Floats:
+        """Return each function's value on each class's margin: +-1, if the class gets that far."""
+        classes, starts = np.unique(self._labels[self._rows], return_index=True)
+        margins = np.full((functions.size, self._classes), -1.0)
+        lowest, highest = (ends.reduceat(values, starts, axis=1) for ends in (np.fmin, np.fmax))
+        own = functions[:, None] == classes
+        margins[:, classes] = np.where(own, np.fmin(highest, 1), np.fmax(lowest, -1))
+        return margins
 
 
 def _stratified_folds(labels: Indices, rows: Indices, random: Any) -> Indices:
@@ -65,21 +108,22 @@ def _stratified_folds(labels: Indices, rows: Indices, random: Any) -> Indices:
     return fold
 
 
-def _fit_softmax(values: Floats, labels: Indices, weights: Floats) -> Softmax:
+def _fit_softmax(values: Floats, margins: Floats, labels: Indices, weights: Floats) -> Softmax:
     """Minimise the cross-entropy of softmax(slope * values + shifts), with Platt's smoothing."""
     totals = sums_by(labels, weights, len(values))
     live, rows = np.flatnonzero(totals), np.flatnonzero(weights)
     classes = live.size
     # As for the sigmoid, half a row of each class on its margin steadies a tiny sample.
-    values = np.hstack([values[np.ix_(live, rows)], 2 * np.eye(classes) - 1])
+    values = np.hstack([values[np.ix_(live, rows)], margins[np.ix_(live, live)]])
     labels = np.concatenate([np.searchsorted(live, labels[rows]), np.arange(classes)])
     shares = np.concatenate([weights[rows], np.full(classes, 0.5)])
     shares /= shares.sum()
     doubt = 1 / (totals[live] + 2)[labels]
     targets = np.where(labels == np.arange(classes)[:, None], 1 - doubt, doubt / (classes - 1))
-    unit = np.sqrt(values.var(axis=0) @ shares)
+    unit = np.sqrt(values.var(axis=0) @ shares) or 1.0
 
     def loss(point: Floats) -> tuple[float, Floats]:
+        current_threads().check()
         logs = special.log_softmax(point[0] / unit * values + point[1:, None], axis=0)
         errors = (np.exp(logs) - targets) * shares
         gradient = np.concatenate([[np.vdot(errors, values) / unit], errors.sum(axis=1)])

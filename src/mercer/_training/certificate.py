@@ -20,7 +20,8 @@ class Certificate:
         Whether `kkt_gap` is within the tolerance.
     kkt_gap : float
         The largest violation of the optimality conditions, over all subproblems. It includes an
-        allowance for the rounding error of computing it.
+        allowance for the rounding error of computing it. It is infinite, and so are the
+        objectives, where `max_time` left no time to compute them.
     dual_objective, primal_objective : float
         Summed over the subproblems. The optimum lies between the two.
     duality_gap : float
@@ -86,7 +87,7 @@ def _summarise(reports: Floats, convex: bool) -> Certificate:
         converged=bool((reports[:, OUTCOME] == Outcome.CONVERGED).all()),
         kkt_gap=float(reports[:, GAP].max()),
         dual_objective=dual,
-        primal_objective=dual + excess,
+        primal_objective=math.inf if dual == -math.inf else dual + excess,
         duality_gap=excess,
         convex=convex,
     )

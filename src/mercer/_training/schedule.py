@@ -1,20 +1,19 @@
 """Share the Gram source, the memory and the threads among the problems of one fit."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 
-from mercer._arrays import Indices, Mask, padded
+from mercer._arrays import Indices, padded
 from mercer._embedding.base import Embedding
-from mercer._embedding.stored import StoredEmbedding
-from mercer._embedding.tiling import whole_block
 from mercer._gram.source import Gram
 from mercer._gram.views import is_worth_caching
 from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.budget import Budget
-from mercer._solver.solve import Solver, is_small
+from mercer._solver.solve import Solver, is_small, is_stored
 from mercer._threads import Threads
 from mercer._training.formulations.base import Formulation
 
@@ -24,12 +23,15 @@ Result = TypeVar("Result")
 SHARES = 4  # of the memory. A constant, because the model must not depend on the number of threads.
 ALONE_VARIABLES = 20_000  # of tiny problems: milliseconds, for which no thread is started
 BATCH_VARIABLES = 2**16
+TOGETHER_VARIABLES = 2**20  # of problems that share one cache of rows
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
+STORED_ROWS = 512  # on each side of the class pairs that share a Gram matrix
 
 
 def caches_rows(gram: Gram, sizes: Indices) -> bool:
     """Whether problems of these sizes keep costly kernel rows, which others on the same rows can use."""
-    large = not is_small(sizes, gram.exact.row_source()).all()
+    source = gram.exact.row_source()
+    large = not (is_small(sizes, source) | is_stored(sizes, source)).all()
     return large and is_worth_caching(gram, gram.rough or gram.exact, int(sizes.max()))
 
 
@@ -48,15 +50,9 @@ class Schedule:
         tasks: int = 1,
     ) -> None:
         sizes = self._sizes = formulation.sizes
-        self._memory, self._small = memory, is_small(sizes, embedding.row_source())
-        if (
-            not self._small.all()
-            and sizes.max() <= FINISHED_EXACTLY
-            and 8 * embedding.size**2 <= memory
-        ):
-            matrix = np.ascontiguousarray(whole_block(embedding, embedding, threads))
-            embedding = StoredEmbedding(matrix, np.arange(embedding.size))
-            self._small = is_small(sizes, embedding.row_source())
+        self._formulation, self._memory = formulation, memory
+        self._small = is_small(sizes, embedding.row_source())
+        self._stored = is_stored(sizes, embedding.row_source())
         self.gram = Gram(embedding, threads, memory)
         self._together = formulation.shares_rows and caches_rows(self.gram, sizes)
         if not self._together:
@@ -70,7 +66,8 @@ class Schedule:
     def batches(self, repeated: bool = False) -> list[Indices]:
         """Return the problems' numbers, by batch. `repeated` says each will be solved many times."""
         if self._together:
-            return [np.arange(self._sizes.size)]
+            most = max(TOGETHER_VARIABLES // int(self._sizes.max()), 16)
+            return np.array_split(np.arange(self._sizes.size), -(-self._sizes.size // most))
         # A solver keeps the rows of its last problem only, so one that is repeated goes alone.
         grouped = self._small & (self._sizes <= FINISHED_EXACTLY) if repeated else self._small
         if (
@@ -79,7 +76,18 @@ class Schedule:
             and self._sizes.sum() <= ALONE_VARIABLES
         ):
             return [np.arange(self._sizes.size)]
-        return _batches(self._sizes, grouped)
+        order = np.argsort(-self._sizes, kind="stable")  # so that the threads end together
+        alone = order[~(grouped | self._stored)[order]]
+        return [*alone[:, None], *self._stored_batches(), *_cut(order[grouped[order]], self._sizes)]
+
+    def _stored_batches(self) -> list[Indices]:
+        """Put together problems with rows in common, so that one Gram matrix serves them."""
+        if not (numbers := np.flatnonzero(self._stored)).size:
+            return []
+        rows = min(int(math.sqrt(self.gram.memory / 8) / 4), STORED_ROWS)
+        keys = self._formulation.neighbourhoods(rows)[numbers]
+        order = np.argsort(keys, kind="stable")
+        return np.split(numbers[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
     def run(
         self, task: Callable[[Item, Solver], Result], items: Sequence[Item], budget: Budget
@@ -94,13 +102,11 @@ class Schedule:
         return self.gram.threads.map(run_one, items, max(self._memory // max(need, 1), 1))
 
 
-def _batches(sizes: Indices, grouped: Mask) -> list[Indices]:
-    """Put the largest problems first, so that the threads end together."""
-    order = np.argsort(-sizes, kind="stable")
-    batches = [order[i : i + 1] for i in np.flatnonzero(~grouped[order])]
-    if (rest := order[grouped[order]]).size:
-        work = np.cumsum(sizes[rest] * (sizes[rest] + 200.0))
-        count = max(min(work[-1] // BATCH_WORK, 32), sizes[rest].sum() // BATCH_VARIABLES, 1)
-        cuts = np.unique(np.searchsorted(work, work[-1] * np.arange(1, count) / count))
-        batches += np.split(rest, cuts[cuts > 0])
-    return batches
+def _cut(numbers: Indices, sizes: Indices) -> list[Indices]:
+    """Cut a list of small problems into batches of equal work."""
+    if not numbers.size:
+        return []
+    work = np.cumsum(sizes[numbers] * (sizes[numbers] + 200.0))
+    count = max(min(work[-1] // BATCH_WORK, 32), sizes[numbers].sum() // BATCH_VARIABLES, 1)
+    cuts = np.unique(np.searchsorted(work, work[-1] * np.arange(1, count) / count))
+    return np.split(numbers, cuts[cuts > 0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Mask
+from mercer._arrays import Floats, Indices, Mask, sums_by
 from mercer._model.voting import class_pairs
 
 
@@ -21,6 +21,18 @@ class Pairs:
         self.first, self.second = class_pairs(classes)
         self.sizes: Indices = self._counts[self.first] + self._counts[self.second]
 
+    def neighbourhoods(self, rows: int) -> Indices:
+        """Cut the classes into runs of about so many rows, and number the pairs of runs."""
+        counts = np.minimum(self._counts, rows + 1)
+        runs = np.cumsum(counts) // min(rows + 1, 128 * max(int(counts.mean()), 1))
+        return np.asarray(runs[self.first] * (runs[-1] + 1) + runs[self.second])
+
+    def balance(self, weights: Floats) -> Floats:
+        """Return each problem's weight on the positive side, less that on the other."""
+        classes = np.repeat(np.arange(self._counts.size), self._counts)
+        totals = sums_by(classes, weights[self._rows], self._counts.size)
+        return np.asarray(totals[self.first] - totals[self.second])
+
     def members(self, numbers: Indices) -> tuple[Indices, Indices, Floats]:
         """Return these problems' bounds, rows and signs, laid end to end."""
         sides = np.empty(2 * numbers.size, np.intp)
@@ -37,6 +49,13 @@ class Rest:
 
     def __init__(self, labels: Indices, classes: int, rows: Indices) -> None:
         self.labels, self._rows, self.sizes = labels, rows, np.full(classes, rows.size)
+
+    def neighbourhoods(self, rows: int) -> Indices:
+        return np.zeros(self.sizes.size, np.intp)
+
+    def balance(self, weights: Floats) -> Floats:
+        totals = sums_by(self.labels, weights, self.sizes.size)
+        return np.asarray(2 * totals - totals.sum())
 
     def members(self, numbers: Indices) -> tuple[Indices, Indices, Floats]:
         signs = np.where(self.labels[self._rows] == numbers[:, None], 1.0, -1.0).ravel()

@@ -1,26 +1,33 @@
 """Run a formulation's problems, and gather their solutions into functions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples, sums_by
+from mercer._embedding.base import Embedding
 from mercer._embedding.device import placed
 from mercer._gram.source import Gram
-from mercer._loops.optimality import REPORT_WIDTH
+from mercer._loops.optimality import OFFSET
 from mercer._loops.points import Weights
 from mercer._model.expansion import Expansion
 from mercer._model.probability import Calibration
+from mercer._samples import count
 from mercer._solver.budget import Budget
 from mercer._solver.solve import Solver
-from mercer._threads import Threads
+from mercer._solver.unfinished import uncertified
+from mercer._threads import OutOfTimeError, Threads
 from mercer._training.calibration import Calibrator
-from mercer._training.convexity import looks_convex
 from mercer._training.formulations.base import Formulation, Guess, Solved, Terms
+from mercer._training.kernel_checks import vetted
 from mercer._training.schedule import Schedule, caches_rows
 from mercer.kernels import Kernel
+
+PATIENCE = 300  # rounds
 
 
 @dataclass(frozen=True)
@@ -60,15 +67,22 @@ class Trainer:
     ) -> None:
         self.kernel, self.X, self.budget, self.device = kernel, X, budget, device
         self.memory, self.threads = memory, threads
-        self.embedding = placed(kernel._embed(X), device, kernel)
         self.convex = kernel.is_psd
         self._schedule: Schedule | None = None
 
+    @cached_property
+    def embedding(self) -> Embedding:
+        return placed(self.kernel._embed(self.X), self.device, self.kernel)
+
     def schedule(self, formulation: Formulation, tasks: int = 1) -> Schedule:
         """Return the schedule, which all of a trainer's formulations share with their layout."""
-        if self.convex is None:
-            self.convex = looks_convex(self.embedding, formulation.rows, self.kernel, self.threads)
         if self._schedule is None:
+            gram = Gram(self.embedding, self.threads, self.memory)
+            self.embedding, self.convex, consistent = vetted(
+                self.kernel, self.X, gram, formulation.rows, self.convex
+            )
+            if not consistent:  # every round would seem to gain, for ever
+                self.budget = replace(self.budget, patience=PATIENCE)
             self._schedule = Schedule(self.embedding, formulation, self.memory, self.threads, tasks)
         return self._schedule
 
@@ -77,8 +91,10 @@ class Trainer:
 
     def fit(self, formulation: Formulation, guess: Guess, calibrator: Calibrator | None) -> Fit:
         self.budget.listener.expect(formulation.sizes.size)
-        batches = self.schedule(formulation).batches(repeated=calibrator is not None)
-        parts = self.solve_batches(formulation, guess, calibrator, batches)
+        parts: list[Part] = []
+        with suppress(OutOfTimeError):
+            batches = self.schedule(formulation).batches(repeated=calibrator is not None)
+            parts = self.solve_batches(formulation, guess, calibrator, batches)
         return self.assemble(formulation, parts, calibrator)
 
     def solve_batches(
@@ -88,15 +104,21 @@ class Trainer:
         calibrator: Calibrator | None,
         batches: Sequence[Indices],
     ) -> list[Part]:
-        def task(numbers: Indices, solver: Solver) -> Part:
-            solved = formulation.solve(numbers, guess, solver)
+        """Return the parts that there was time to begin."""
+
+        def task(numbers: Indices, solver: Solver) -> Part | None:
+            try:
+                self.threads.check()
+                solved = formulation.solve(numbers, guess, solver)
+            except OutOfTimeError:
+                return None
             part = Part.of(
                 numbers, solved, calibrator.observe(numbers, solved, solver) if calibrator else None
             )
             self.note(part)
             return part
 
-        return self.schedule(formulation).run(task, batches, self.budget)
+        return list(filter(None, self.schedule(formulation).run(task, batches, self.budget)))
 
     def note(self, part: Part) -> None:
         self.budget.listener.finished(part.numbers.size)
@@ -108,15 +130,13 @@ class Trainer:
     ) -> Fit:
         reports, terms = _joined(formulation, parts)
         offsets, calibration = formulation.offsets(reports), None
-        support, weights = by_point(terms, formulation.rows, self.embedding.size, offsets.size)
+        support, weights = by_point(terms, formulation.rows, count(self.X), offsets.size)
         points = self.kernel._support(self.X, support)
         norms = squared_norms(terms, offsets.size, bool(self.convex))
         if calibrator is not None:
-            findings = np.concatenate(
-                [part.findings for part in parts if part.findings is not None]
+            calibration = calibrator.calibration(
+                [(part.numbers, part.findings) for part in parts if part.findings is not None]
             )
-            order = np.argsort(np.concatenate([part.numbers for part in parts]))
-            calibration = calibrator.calibration(findings[order] if order.size > 1 else findings)
         expansion = Expansion(self.kernel, points, weights, offsets, self.device)
         return Fit(expansion, support, reports, bool(self.convex), norms, calibration)
 
@@ -139,14 +159,17 @@ def squared_norms(terms: Terms, functions: int, convex: bool) -> Floats:
 
 
 def _joined(formulation: Formulation, parts: Sequence[Part]) -> tuple[Floats, Terms]:
-    reports = np.empty((formulation.sizes.size, REPORT_WIDTH))
+    reports = uncertified(formulation.sizes.size)
+    if sum(part.numbers.size for part in parts) < len(reports):
+        reports[:, OFFSET] = formulation.baseline()
     for part in parts:
         reports[part.numbers] = part.reports
     return reports, concatenated([part.terms for part in parts])
 
 
 def concatenated(terms: Sequence[Terms]) -> Terms:
-    return Terms(*map(np.concatenate, zip(*terms, strict=True)))
+    none = Terms(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0), np.zeros(0))
+    return Terms(*map(np.concatenate, zip(none, *terms, strict=True)))
 
 
 def by_point(terms: Terms, order: Indices, size: int, functions: int) -> tuple[Indices, Weights]:

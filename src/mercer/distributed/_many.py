@@ -47,7 +47,7 @@ class _Problems:
     @cached_property
     def trainer(self) -> Trainer:
         trainer = Trainer(self.kernel, self.X, self.budget, self.memory, Threads(1), self.device)
-        trainer.convex = self.convex
+        trainer.convex, _ = self.convex, trainer.embedding
         return trainer
 
     def __getstate__(self) -> dict[str, Any]:
@@ -58,6 +58,7 @@ def _solve(problems: _Problems, batches: Sequence[Indices]) -> list[Part]:
     trainer = copy.copy(problems.trainer)  # its points are shared, its threads and schedule not
     with threads_for(1) as trainer.threads:  # Dask gives each of a worker's threads its own task
         trainer.budget = _unpacked(problems.budget)
+        trainer.threads.seconds_left = trainer.budget.seconds_to_cutoff
         return trainer.solve_batches(*problems.plan, batches)
 
 
@@ -112,6 +113,7 @@ def _run_line(
     with threads_for(1) as threads:
         runner = Runner(_unpacked(budget), memory, threads)
         runner.budget, runner.trials = _unpacked(budget), line
+        threads.seconds_left = runner.budget.seconds_to_cutoff
         runner.run_line(task, line, folds, memory, line[0] if protected else None)
     return line
 

@@ -20,9 +20,9 @@ from mercer._model.voting import class_pairs
 from mercer._samples import count, take
 from mercer._solver.decomposition import decompose
 from mercer._threads import Threads
-from mercer._training.convexity import looks_convex
 from mercer._training.formulations.base import Terms, one_group
 from mercer._training.formulations.classification import NEVER
+from mercer._training.kernel_checks import looks_convex
 from mercer._training.trainer import Fit, by_point, concatenated, squared_norms
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._iterate import ShardedIterate, chosen, stacked

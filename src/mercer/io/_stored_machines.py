@@ -9,7 +9,7 @@ from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME, REPORT_WID
 from mercer._loops.points import Weights
 from mercer._model.expansion import Expansion
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
-from mercer._samples import count, take
+from mercer._samples import as_pandas, count, take
 from mercer._solver.problem import Outcome
 from mercer.io._fitted import Classes, Fitted, fitted_of, floats, indices, install, require
 from mercer.io._stored_objects import KernelNeededError, code_in
@@ -26,7 +26,7 @@ def machine_record(machine: Any) -> Node:
     starts, functions, values, _ = expansion.weights
     record = {
         "kernel": expansion.kernel,
-        "points": expansion.points,
+        "points": as_pandas(expansion.points),
         "coefficients": {"starts": starts, "functions": functions, "values": values},
         "offsets": expansion.offsets,
         "support": fitted.support,

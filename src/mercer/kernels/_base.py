@@ -8,13 +8,22 @@ from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
+from sklearn.gaussian_process.kernels import Kernel as SklearnKernel
 
 from mercer import kernels  # what is built on Kernel, looked up only when called
 from mercer._arrays import Floats, Indices, Samples
 from mercer._embedding.base import Embedding
 from mercer._embedding.callback import CallbackEmbedding
 from mercer._embedding.tiling import whole_block
-from mercer._samples import as_numbers, as_strings, check_same_columns, column_names, count, take
+from mercer._samples import (
+    as_numbers,
+    as_strings,
+    check_same_columns,
+    column_names,
+    count,
+    in_order,
+    take,
+)
 from mercer._threads import threads_for
 from mercer.kernels import _maps
 from mercer.kernels._maps import Features, NoFeatureMapError
@@ -69,6 +78,7 @@ class Kernel:
     def __call__(self, X: Samples, Y: Samples = None) -> Floats:
         """Return the block K(X, Y), or the Gram matrix of X."""
         check_same_columns(column_names(X), column_names(Y), self)
+        X = in_order(X, column_names(Y))
         right = self._embed(X if Y is None else Y)
         with threads_for(None) as threads:
             block = whole_block(right if Y is None else right.like(X), right, threads).T
@@ -185,6 +195,14 @@ class Kernel:
         return as_numbers(X, self) if self.input_kind == "numbers" else X
 
     @property
+    def _has_user_code(self) -> bool:
+        """Whether any part of it is Python code that is not ours."""
+        parts = self.get_params(deep=False).values()
+        return not type(self).__module__.startswith("mercer.") or any(
+            part._has_user_code if isinstance(part, Kernel) else callable(part) for part in parts
+        )
+
+    @property
     def _kinds(self) -> set[InputKind]:
         """The kinds of input that it needs inside an expression."""
         return {self.input_kind}
@@ -205,6 +223,10 @@ class Kernel:
     def _support(self, X: Samples, rows: Indices) -> Samples:
         """Return what a model must keep of these training rows."""
         return take(X, rows)
+
+
+# KernelPCA, KernelRidge and the like call any other callable on each pair of rows, not on blocks.
+SklearnKernel.register(Kernel)
 
 
 def snapshot(kernel: Kernel) -> Kernel:

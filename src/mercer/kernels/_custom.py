@@ -13,7 +13,7 @@ from mercer._embedding.callback import CallbackEmbedding
 from mercer._embedding.composite import ConstantEmbedding
 from mercer._embedding.converted import ConvertedEmbedding
 from mercer._embedding.stored import StoredEmbedding
-from mercer._samples import as_numbers, count
+from mercer._samples import as_numbers, as_pandas, count
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._dot_product import linear_embedding
@@ -72,7 +72,7 @@ class PairFunction(_Function):
         return CallbackEmbedding(self, self._convert, X, cost=1000.0)
 
     def _convert(self, X: Samples) -> Samples:
-        if hasattr(X, "iterrows"):
+        if hasattr(X := as_pandas(X), "iterrows"):
             return [row for _, row in X.iterrows()]
         return list(X.tocsr() if sparse.issparse(X) else X)
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse, special
 
 from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, is_table
+from mercer._samples import as_numbers, column_names
 
 Labels = Callable[[int], str]  # the name of the input column at a position
 _COPIES = 4  # of a map that may be alive while it is built
@@ -39,8 +39,8 @@ class Features(NamedTuple):
 
 
 def labels_of(X: Samples) -> Labels:
-    if is_table(X) and all(isinstance(name, str) for name in X.columns):
-        return list(X.columns).__getitem__
+    if (names := column_names(X)) and all(isinstance(name, str) for name in names):
+        return names.__getitem__
     return lambda position: f"x{position + 1}"
 
 

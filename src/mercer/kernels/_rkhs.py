@@ -14,7 +14,15 @@ from mercer._arrays import Floats, Samples
 from mercer._checks import refuse
 from mercer._embedding.base import Embedding
 from mercer._embedding.tiling import product, weights_of
-from mercer._samples import as_numbers, check_same_columns, column_names, count, is_table, joined
+from mercer._samples import (
+    as_numbers,
+    check_same_columns,
+    column_names,
+    count,
+    in_order,
+    is_table,
+    joined,
+)
 from mercer._threads import threads_for
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import Precomputed
@@ -138,7 +146,7 @@ class RKHSFunction:
         check_same_columns(self._names, column_names(X), self.kernel)
         if self.coef.size == 0:
             return np.zeros(count(X))
-        query = self._embedding.like(X)
+        query = self._embedding.like(in_order(X, self._names))
         cols, weights = weights_of(self.coef[None])
         with threads_for(None) as threads:
             values = product(query, np.arange(query.size), self._embedding, cols, weights, threads)

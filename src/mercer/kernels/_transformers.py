@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer._arrays import Array, Floats, Samples, spans
 from mercer._checks import check_integer, refuse
-from mercer._samples import count, take
+from mercer._samples import count, in_order, take
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
@@ -31,6 +31,7 @@ class _KernelTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if kernel.input_kind == "numbers":
             return validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=fitting)
         if len(getattr(X, "shape", ())) == 2:
+            X = X if fitting else in_order(X, list(getattr(self, "feature_names_in_", ())))
             validate_data(self, X, skip_check_array=True, reset=fitting)
         return X.tocsr() if sparse.issparse(X) else Kernel._convert(kernel, X)
 

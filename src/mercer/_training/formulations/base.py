@@ -69,6 +69,14 @@ class Formulation(ABC):
         """Whether all its problems are on the same samples."""
         return False
 
+    def neighbourhoods(self, rows: int) -> Indices:
+        """Number the problems so that those with one number have about 2 * rows samples in all."""
+        return np.zeros(self.sizes.size, np.intp)
+
+    def baseline(self) -> Floats:
+        """Return the constant that stands for each problem that there is no time to begin."""
+        return np.zeros(self.sizes.size)
+
     @abstractmethod
     def solve(self, numbers: Indices, guess: Guess, solver: Solver) -> Solved: ...
 

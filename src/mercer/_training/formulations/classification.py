@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer._arrays import Floats, Indices, sums_by
-from mercer._loops.optimality import GAP, OFFSET, OUTCOME, SECOND_OFFSET
+from mercer._loops.optimality import GAP, OFFSET, OUTCOME, SECOND_OFFSET, STEPS
 from mercer._solver.problem import Outcome, Problems, Solutions
 from mercer._solver.solve import Solver
 from mercer._training.formulations.base import (
@@ -26,6 +26,8 @@ NOT_SEPARABLE = (
     "C=inf asks for a hard margin, but the classes are not separable with this kernel, or only by a "
     "margin too thin for float64. Use a finite C."
 )
+# The steps that NuSVC may spend on its margin, in multiples of those that it took to reach tol.
+COLLAPSED_EFFORT, NARROW_EFFORT, FEWEST_STEPS = 2.5, 30, 10_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class TwoSided(Formulation):
     @property
     def shares_rows(self) -> bool:
         return isinstance(self.sides, Rest)
+
+    def neighbourhoods(self, rows: int) -> Indices:
+        return self.sides.neighbourhoods(rows)
+
+    def baseline(self) -> Floats:
+        return self.sides.balance(self.weights) / float(self.weights.sum())
 
 
 @dataclass(frozen=True)
@@ -113,28 +121,35 @@ class NuMargin(TwoSided):
 
 
 def _solve_to_margin(problems: Problems, solutions: Solutions, solver: Solver) -> Floats:
-    """Tighten the tolerance until it also holds at margin 1, and return the margins."""
+    """Tighten the tolerance until it also holds at margin 1, and return the margins.
+
+    That is a C-SVC with C = 1 / margin, so as the margin collapses the work must have a limit.
+    """
     reports, tol = solutions.reports, solver.budget.tol
-    strictness, chosen = np.full(len(problems), 0.5), np.arange(len(problems))
-    while chosen.size:
-        solver.solve(problems, solutions, strictness, chosen)
+    strictness = np.full(len(problems), 0.5)
+    solver.solve(problems, solutions, strictness)
+    usual_steps = np.maximum(reports[:, STEPS], FEWEST_STEPS)
+    while True:
         margins = (reports[:, SECOND_OFFSET] - reports[:, OFFSET]) / 2
-        margins[problems.totals[:, 0] == 0] = 1
-        collapsed = margins <= reports[:, GAP]
-        margins = np.maximum(margins, np.maximum(reports[:, GAP], 1e-150))
+        certified = reports[:, GAP] < np.inf
+        margins[(problems.totals[:, 0] == 0) | (~certified & (margins <= 0))] = 1
+        collapsed = certified & (margins <= reports[:, GAP])
+        margins = np.maximum(np.where(collapsed, reports[:, GAP], margins), 1e-150)
         # At margin 1 the two sides share one offset, so their gaps may add up.
         gaps = reports[:, GAP] * np.maximum(2 / margins, 1)
         short = (gaps > tol) | collapsed
-        chosen = np.flatnonzero(
-            short & (reports[:, OUTCOME] == Outcome.CONVERGED) & (strictness > 1e-30)
-        )
+        limits = usual_steps * np.where(collapsed, COLLAPSED_EFFORT, NARROW_EFFORT)
+        resumable = np.isin(reports[:, OUTCOME], (Outcome.CONVERGED, Outcome.MAX_ITER))
+        resumable &= reports[:, STEPS] < np.minimum(limits, solver.budget.max_steps)
+        if not (chosen := np.flatnonzero(short & resumable & (strictness > 1e-30))).size:
+            break
         strictness = np.minimum(
             strictness / 2, np.where(collapsed, strictness / 1000, 0.4 * margins)
         )
-    cut_short = np.isin(reports[:, OUTCOME], (Outcome.MAX_ITER, Outcome.MAX_TIME))
+        solver.solve(problems, solutions, strictness, chosen, limits)
     reports[:, GAP] = np.where(collapsed, np.maximum(gaps, 2), gaps)
-    reports[short & ~cut_short, OUTCOME] = np.where(
-        gaps > 1e-3, Outcome.NO_MARGIN, Outcome.STALLED
-    )[short & ~cut_short]
-    reports[~short, OUTCOME] = Outcome.CONVERGED
+    causes = np.where(gaps > 1e-3, Outcome.NO_MARGIN, Outcome.STALLED)
+    causes[reports[:, STEPS] >= solver.budget.max_steps] = Outcome.MAX_ITER
+    causes[reports[:, OUTCOME] == Outcome.MAX_TIME] = Outcome.MAX_TIME
+    reports[:, OUTCOME] = np.where(short, causes, Outcome.CONVERGED)
     return margins

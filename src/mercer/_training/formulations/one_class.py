@@ -32,6 +32,8 @@ class OneClass(Formulation):
         solutions = started(problems, functions, guess(self.rows, functions), solver)
         unit = min(total, 1.0)  # the scores shrink with the total, and the tolerance with them
         solver.solve(problems, solutions, unit)
+        if solutions.reports[0, GAP] == np.inf:  # out of time, with an offset from a sample
+            return solved(problems, functions, solutions)
         # Only rows at their bound may be rejected, and those hold at most a share nu of the weight.
         (coef,), (scores,), (report,) = solutions.coef, solutions.scores, solutions.reports
         inliers = scores[coef < upper]

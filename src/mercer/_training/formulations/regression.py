@@ -21,11 +21,18 @@ from mercer._training.formulations.hard_margin import solve_uncapped
 
 
 @dataclass(frozen=True)
-class Tube(Formulation):
-    """Maximise y.b - epsilon |b| - b.K.b / 2 with |b| <= C weight and sum(b) = 0."""
-
+class Regression(Formulation):
     y: Floats
     C: float
+
+    def baseline(self) -> Floats:
+        return np.array([np.average(self.y, weights=self.weights)])
+
+
+@dataclass(frozen=True)
+class Tube(Regression):
+    """Maximise y.b - epsilon |b| - b.K.b / 2 with |b| <= C weight and sum(b) = 0."""
+
     epsilon: float
 
     def solve(self, numbers: Indices, guess: Guess, solver: Solver) -> Solved:
@@ -50,14 +57,12 @@ class Tube(Formulation):
 
 
 @dataclass(frozen=True)
-class NuTube(Formulation):
+class NuTube(Regression):
     """Maximise y.b - b.K.b / 2 for b = p - q, with 0 <= p, q <= C weight, each summing to C nu W / 2.
 
     W is the total weight. The two sums' multipliers are the edges of the tube.
     """
 
-    y: Floats
-    C: float
     nu: float
 
     def solve(self, numbers: Indices, guess: Guess, solver: Solver) -> Solved:

@@ -1,0 +1,57 @@
+"""What can still be said of a problem when there is no time left to compute its scores."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from mercer._arrays import PADDING, Floats, Indices, spans
+from mercer._gram.source import Gram
+from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME, REPORT_WIDTH, Variables
+from mercer._solver.budget import Budget
+from mercer._solver.problem import Outcome
+from mercer._threads import OutOfTimeError, Threads
+
+SAMPLE = 2048  # variables, from whose scores the offset is estimated
+OVERTIME = 0.3  # of the grace, which that may take
+
+
+def uncertified(problems: int) -> Floats:
+    """Return reports that bound nothing."""
+    report = np.zeros(REPORT_WIDTH)
+    report[[GAP, DUAL, DUALITY_GAP, OUTCOME]] = np.inf, -np.inf, np.inf, Outcome.MAX_TIME
+    return np.tile(report, (problems, 1))
+
+
+def sampled_scores(gram: Gram, samples: Indices, coef: Floats, budget: Budget) -> Floats:
+    """Return coef @ K for a random sample of the variables, and NaN for the rest."""
+    scores = np.full(coef.shape, np.nan)
+    chosen = np.random.default_rng(0).choice(samples.size, min(samples.size, SAMPLE), replace=False)
+    with Threads(1) as threads, suppress(OutOfTimeError):
+        threads.seconds_left = lambda: budget.seconds_to_cutoff() + OVERTIME * budget.grace
+        alone = Gram(gram.exact, threads, gram.memory)
+        for part in spans(chosen.size, PADDING):
+            threads.check()
+            rows = samples[chosen[part]]
+            scores[:, chosen[part]] = alone.product(gram.exact, rows, samples, coef)
+    return scores
+
+
+def primal_offset(variables: Variables, group: int, linear: Floats, scores: Floats) -> float:
+    """Return the offset that minimises the primal objective over the rows whose scores are known.
+
+    There the variables, each at the bound that its slope favours, add up to the group's total. That
+    makes it a weighted quantile of the gradient.
+    """
+    coef, lower, upper, groups, epsilon = variables
+    member = groups == group
+    room = (upper - lower)[member].sum()
+    known = member & (upper > lower) & ~np.isnan(scores)
+    if not known.any():
+        known, scores = member & (upper > lower), np.zeros(scores.size)
+    if not known.any():
+        return 0.0
+    gradient = linear[known] - scores[known]
+    kinks = np.concatenate([gradient - epsilon, gradient + epsilon])
+    weights = np.concatenate([upper[known], -lower[known]])
+    share = np.clip((upper - coef)[member].sum() / room, 0, 1)
+    return float(np.quantile(kinks, share, weights=weights, method="inverted_cdf"))

@@ -1,0 +1,176 @@
+"""Look for the defects of a kernel that nobody has vouched for."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
+from mercer._embedding.base import TILE, Embedding
+from mercer._embedding.callback import CallbackEmbedding
+from mercer._embedding.stored import StoredEmbedding
+from mercer._embedding.tiling import fill_block
+from mercer._gram.source import Gram
+from mercer._samples import take
+from mercer._threads import Threads
+from mercer.kernels import Kernel
+
+SAMPLE = 192
+PROBED = 3  # pairs of rows, on which Python code is tried in other blocks
+TOLERANCE = 1e-5  # relative; a matrix that was computed in float32 must pass
+
+
+class Vetted(NamedTuple):
+    embedding: Embedding
+    convex: bool
+    consistent: bool = True  # whether a value is the same wherever the solver asks for it
+
+
+def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool | None) -> Vetted:
+    """Return the embedding to train on, and whether it looks convex if `convex` does not say.
+
+    Python code that is not a function of two samples is called once, and its matrix is kept.
+    """
+    embedding, threads, size = gram.exact, gram.threads, gram.exact.size
+    if not kernel._has_user_code:
+        convex = looks_convex(embedding, rows, kernel, threads) if convex is None else convex
+        return Vetted(embedding, convex)
+    sample = np.arange(size) if size <= TILE else _sample(rows)
+    square = _square(embedding, sample, threads)
+    probe = _probe(square)
+    repeats, is_pairwise = _behaviour(
+        kernel, X, embedding, sample[probe], square[np.ix_(probe, probe)], threads
+    )
+    fits = size <= TILE or 8 * size**2 <= gram.memory
+    if not (repeats and is_pairwise):
+        _report(kernel, repeats, fits, size)
+        if fits and sample.size < size:
+            square = _square(embedding, sample := np.arange(size), threads)
+        if not repeats:
+            square = (square + square.T) / 2
+    if sample.size == size:
+        embedding = StoredEmbedding(np.ascontiguousarray(square), sample)
+    if convex is None and sample.size == size:
+        convex = looks_convex(embedding, rows, kernel, threads)
+    elif convex is None:
+        convex = _is_semidefinite(square, sample, kernel)
+    return Vetted(embedding, convex, is_pairwise or fits)
+
+
+def looks_convex(embedding: Embedding, rows: Indices, name: object, threads: Threads) -> bool:
+    """Refuse a kernel that is not symmetric, and warn of one that is not semidefinite on a sample."""
+    rows = _sample(rows)
+    square = _square(embedding, rows, threads)
+    if isinstance(embedding, StoredEmbedding):
+        _check_all_symmetric(embedding.matrix, np.abs(square).max(), name, threads)
+    return _is_semidefinite(square, rows, name)
+
+
+def _sample(rows: Indices) -> Indices:
+    return rows[:: rows.size // SAMPLE + 1]
+
+
+def _square(embedding: Embedding, rows: Indices, threads: Threads) -> Floats:
+    if isinstance(embedding, CallbackEmbedding):
+        return embedding.square(rows)
+    return _block(embedding, rows, embedding, rows, threads)
+
+
+def _block(
+    left: Embedding, rows: Indices, right: Embedding, cols: Indices, threads: Threads
+) -> Floats:
+    out = aligned_empty((cols.size, padded(rows.size)), np.float64)
+    fill_block(left, rows, right, cols, out, threads)
+    return out[:, : rows.size].T
+
+
+def _probe(square: Floats) -> Indices:
+    """Choose a few rows with middling values between them: noise may vanish at either extreme."""
+    distance = np.abs(square - (square.min() + square.max()) / 2)
+    np.fill_diagonal(distance, np.inf)
+    partners = distance.argmin(axis=1)
+    rows = np.argsort(distance.min(axis=1), kind="stable")[: 2 * PROBED : 2]
+    return np.unique([*rows, *partners[rows]])
+
+
+def _behaviour(
+    kernel: Kernel,
+    X: Samples,
+    embedding: Embedding,
+    rows: Indices,
+    expected: Floats,
+    threads: Threads,
+) -> tuple[bool, bool]:
+    """Return whether these rows' values repeat, and whether they are alike in other blocks."""
+
+    def agree(first: Floats, second: Floats) -> bool:
+        return bool(np.abs(first - second).max() <= TOLERANCE * np.abs(expected).max())
+
+    if not agree(*(_block(embedding, rows, embedding, rows, threads) for _ in range(2))):
+        return False, False
+    query = embedding.like(take(X, rows[::-1].copy()))  # as a prediction would see them
+    block = _block(query, np.arange(rows.size), embedding, rows, threads)[::-1]
+    diagonal = query.diagonal[::-1]
+    return True, agree(block, expected) and agree(diagonal, expected.diagonal())
+
+
+def _report(kernel: Kernel, repeats: bool, fits: bool, size: int) -> None:
+    if repeats:
+        fault = "gives two samples a value that depends on the other samples in the call"
+    else:
+        fault = "gives two samples another value each time that it is called"
+    remedy = 'Compute the matrices yourself, and pass them with kernel="precomputed"'
+    if not (repeats or fits):
+        raise ValueError(
+            f"The kernel {kernel} {fault}, so the fit would never converge. {remedy}, or raise "
+            f"cache_size to {8 * size**2 // 2**20 + 1} so that each value is computed once."
+        )
+    effect = "Its Gram matrix is computed once, but predictions" if fits else "Fits and predictions"
+    warnings.warn(
+        f"The kernel {kernel} {fault}. {effect} call it on blocks of rows, and depend on how those "
+        f"are cut. {remedy}.",
+        stacklevel=2,
+    )
+
+
+def _is_semidefinite(square: Floats, rows: Indices, name: object) -> bool:
+    scale = np.abs(square).max()
+    _check_symmetry(square, square.T, (rows, rows), scale, name)
+    # The coefficients' sum is fixed, so only directions that sum to zero count.
+    centred = square - square.mean(axis=0)
+    centred -= centred.mean(axis=1)[:, None]
+    lowest = np.linalg.eigvalsh(centred)[0]
+    if lowest >= -TOLERANCE * scale:
+        return True
+    warnings.warn(
+        f"The kernel {name} is not positive semidefinite: on {rows.size} training rows its centred "
+        f"Gram matrix has the eigenvalue {lowest:.3g}. The fit ends at a stationary point, which "
+        "may be a poor one. Check that the kernel is a similarity and not a distance.",
+        stacklevel=2,
+    )
+    return False
+
+
+def _check_all_symmetric(matrix: Floats, scale: float, name: object, threads: Threads) -> None:
+    rows = np.arange(len(matrix))
+
+    def check(band: slice) -> None:
+        threads.check()
+        for part in spans(band.stop, TILE // 2):
+            places = rows[band], rows[part]
+            _check_symmetry(matrix[band, part], matrix[part, band].T, places, scale, name)
+
+    threads.map(check, spans(len(matrix), TILE // 2))
+
+
+def _check_symmetry(
+    tile: Floats, mirror: Floats, places: tuple[Indices, Indices], scale: float, name: object
+) -> None:
+    difference = np.abs(tile - mirror)
+    if difference.max() > TOLERANCE * max(scale, np.abs(tile).max()):
+        a, b = np.unravel_index(difference.argmax(), difference.shape)
+        i, j = places[0][a], places[1][b]
+        raise ValueError(
+            f"The kernel {name} is not symmetric: between rows {i} and {j} it gives {tile[a, b]:.6g} "
+            f"one way and {mirror[a, b]:.6g} the other. (K + K.T) / 2 is symmetric."
+        )
