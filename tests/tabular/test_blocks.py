@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mercer._tabular.blocks import NumberBlocks
-from mercer._tabular.cells import CellReader
+from mercer._tabular.cells import CellReader, numbers_in
 from mercer._tabular.kinds import kind_of, read_columns
+from mercer._tabular.numbers import read_number
 from mercer.io import DataError
 
 CELLS = ["1", " 20", "-999", "0.5", "1.250", "1,250", "2,5", "", "NA", "-", "$3", "inf", "x", None]
@@ -52,3 +53,10 @@ def test_ordinary_numbers_are_read_in_blocks():
     blocks = NumberBlocks(pd.DataFrame(cells), cells, CellReader())
     found = [blocks.numbers(name) for name in cells]
     np.testing.assert_equal(found, [[1, 2], [np.nan, 0.5], [1.5, np.nan], None])
+
+
+@settings(max_examples=500, deadline=None, derandomize=True)
+@given(st.lists(st.from_regex(r"[-+]?[019]{0,4}(,[05]{0,4}){0,2}-?", fullmatch=True), max_size=2))
+def test_many_decimal_commas_are_read_as_each_is_alone(texts):
+    texts = [*texts, "1,250"]
+    np.testing.assert_equal(list(zip(*numbers_in(texts), strict=True)), [*map(read_number, texts)])

@@ -27,6 +27,7 @@ NO_VALUE = re.compile(
 )
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\u200b]+$")
 _PLAIN = re.compile(r"[-+.0-9eE]*")
+_PLAIN_WITH_COMMAS = re.compile(r"[-+,0-9]*")
 _POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
 TRUTH = {"true": 1.0, "false": 0.0}
@@ -113,7 +114,11 @@ class Numbers(NamedTuple):
 
 
 def numbers_in(texts: list[str]) -> Numbers:
-    if _PLAIN.fullmatch("".join(texts)):
+    joined = "".join(texts)
+    if "," in joined and _PLAIN_WITH_COMMAS.fullmatch(joined):  # the two marks are symmetric
+        comma, point, units = numbers_in([text.replace(",", ".") for text in texts])
+        return Numbers(point, comma, units)
+    if _PLAIN.fullmatch(joined):
         try:
             point = np.array([float(text) if text else math.nan for text in texts])
         except ValueError:
