@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from xml.dom import minidom
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,8 @@ def test_no_command_sends_the_users_escape_codes_to_a_terminal(run, monkeypatch)
         said = "".join(run(line, status=status)[1:])
         assert "]0;title" in said
         assert not any(part in said for part in ("\x1b]", "\x07", "\x9b"))
+    run("plot a.mercer a.parquet -o a.svg")
+    assert f"b{shown}"[:12] in minidom.parse("a.svg").toxml()
 
 
 def test_a_closed_pipe_ends_it_quietly(run, fruit):

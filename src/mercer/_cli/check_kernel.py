@@ -11,11 +11,10 @@ from mercer._cli.fitting import make_plan
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import KernelOptions, Preparing, Reading
 from mercer._cli.report import print_json
-from mercer._cli.terminal import visible
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._tabular.cells import CellReader
 from mercer._tabular.kinds import kind_of, typed
-from mercer._tabular.messages import DataError, place
+from mercer._tabular.messages import DataError, place, visible
 from mercer.kernels import check_mercer
 
 REFUTED = 3

@@ -21,11 +21,10 @@ from mercer._cli.feed import Batch, Feed
 from mercer._cli.files import column_called
 from mercer._cli.options import Reading
 from mercer._cli.output import check_output
-from mercer._cli.terminal import visible
 from mercer._samples import count, take
 from mercer._search.base import machine_of
 from mercer._tabular.cells import text_of
-from mercer._tabular.messages import counted, notice, quoted
+from mercer._tabular.messages import counted, notice, quoted, visible
 from mercer._tabular.numbers import read_number
 from mercer.io._tables import LibsvmFile
 

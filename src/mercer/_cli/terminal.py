@@ -9,14 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mercer._cli.advice import reworded
-from mercer._tabular.messages import IN_COMMAND, DataWarning
-
-# A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def visible(text: object) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+from mercer._tabular.messages import IN_COMMAND, DataWarning, visible
 
 
 def tell(message: str, level: str = "note") -> None:

@@ -1,5 +1,6 @@
 """Errors and notices about data, which name options as their reader would type them."""
 
+import re
 import shlex
 import warnings
 from collections.abc import Iterable
@@ -8,6 +9,8 @@ from typing import Any
 
 # Set by the command, whose user types `--decimal ,` where Python has `decimal=','`.
 IN_COMMAND = ContextVar("IN_COMMAND", default=False)
+# A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class DataError(ValueError):
@@ -50,6 +53,10 @@ def place(column: Any, position: int) -> str:
     unit = unit if source and unit in ("line", "row") else "row"
     where = f"{unit} {column.index[position]}, column {str(column.name)!r}"
     return f"{source}, {where}" if source else where
+
+
+def visible(text: object) -> str:
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def quoted(text: object) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mercer._arrays import Floats
 from mercer._extras import require
+from mercer._tabular.messages import visible
 
 # Six of Okabe and Ito's colours, then three of Paul Tol's and a grey. With nine markers, the pairs
 # do not repeat before 90 classes.
@@ -58,7 +59,9 @@ def tint(index: int, strength: float = 0.25) -> Floats:
 
 
 def short(name: object, length: int = LONGEST_NAME) -> str:
-    text = " ".join(str(name).split())
+    text = visible(
+        " ".join(str(name).split())
+    )  # no font has control characters, nor may an SVG file
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
