@@ -20,6 +20,8 @@ from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM
 from mercer._cli import main
 from mercer._solver.budget import Listener
 from mercer.distributed import fit, predict
+from mercer.io import TableModel
+from mercer.kernels import Spectrum
 
 from reference import assert_converged, assert_optimal, judge
 from samples import blobs, wave
@@ -89,6 +91,98 @@ def test_regression_on_a_table(client):
     pd.testing.assert_series_equal(
         predicted, pd.Series(model.predict(table[["u", "v"]]), table.index)
     )
+
+
+COLUMNS = list("abcd")
+TABLE = pd.DataFrame(X[::5], columns=COLUMNS).assign(
+    label=np.array(["no", "yes"])[y[::5]], weight=1.0 + np.arange(400) % 3, key=np.arange(400) % 37
+)
+
+
+def reordered(table):
+    return table.map_partitions(lambda part: part.sample(frac=1))
+
+
+def assert_same_optimum(model):
+    """As a local fit on TABLE, whatever the order of its rows."""
+    local = clone(model).fit(X[::5], y[::5], TABLE["weight"])
+    assert model.certificate_.converged
+    assert model.certificate_.dual_objective == pytest.approx(
+        local.certificate_.dual_objective, rel=1e-5
+    )
+
+
+STEPS = {
+    "random order": reordered,
+    "merge": lambda table: table.merge(dd.from_dict({"key": range(37)}, 3), on="key"),
+    "shuffle": lambda table: table.shuffle("key"),
+    "set_index": lambda table: table.set_index("key"),
+    "drop_duplicates": lambda table: dd.concat([table, table]).drop_duplicates(),
+    "several": lambda table: reordered(table.shuffle("key")).repartition(npartitions=2).dropna(),
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_the_columns_of_a_table_keep_their_rows_together(client, step):
+    table = STEPS[step](dd.from_pandas(TABLE, npartitions=4))
+    model = fit(SVC(), table[COLUMNS], table["label"], client=client, sample_weight=table["weight"])
+    assert_same_optimum(model)
+    rows = client.compute(table.assign(predicted=predict(model, table[COLUMNS]))).result()
+    assert rows["predicted"].tolist() == model.predict(rows[COLUMNS]).tolist()
+
+
+@pytest.mark.parametrize("step", ["random order", "unknown sizes", "other partitions"])
+def test_the_slices_of_an_array_keep_their_rows_together(client, step):
+    whole = da.from_array(np.column_stack([X[::5], y[::5], TABLE["weight"]]), (100, -1))
+    whole = whole.map_blocks(lambda rows: np.random.default_rng().permutation(rows), dtype=float)
+    whole = whole[whole[:, 5] > 0] if step == "unknown sizes" else whole
+    labels = whole[:, 4].rechunk(170) if step == "other partitions" else whole[:, 4]
+    assert_same_optimum(fit(SVC(), whole[:, :4], labels, client=client, sample_weight=whole[:, 5]))
+
+
+def test_a_random_step_that_dask_has_already_copied_is_warned_of(client):
+    table = reordered(dd.from_pandas(TABLE, npartitions=4))
+    with pytest.warns(UserWarning, match="y has a random step that X does not share") as caught:
+        fit(SVR(), table[COLUMNS].values, table["weight"].values, client=client)
+    assert caught[0].filename == __file__
+    table = client.persist(table)
+    rows, weights = table[COLUMNS].values, table["weight"].values
+    assert_same_optimum(fit(SVC(), rows, table["label"], client=client, sample_weight=weights))
+
+
+@pytest.mark.parametrize("machine", [SVC(), NuSVC()], ids=str)
+def test_lazy_labels_beside_rows_in_memory(client, machine):
+    table = dd.from_pandas(TABLE, npartitions=3)
+    labels, weights = table["label"], table["weight"]
+    assert_same_optimum(fit(machine, X[::5], labels, client=client, sample_weight=weights))
+
+
+def test_partitions_with_their_columns_in_another_order_are_refused(client):
+    def turned(part):
+        return part[COLUMNS[::-1]] if part.index[0] else part
+
+    table = dd.from_pandas(TABLE[COLUMNS], npartitions=2)
+    table = table.map_partitions(turned, meta=TABLE[COLUMNS], enforce_metadata=False)
+    with pytest.raises(ValueError, match="partitions of X differ in their columns"):
+        fit(SVC(), table, TABLE["label"], client=client)
+
+
+def test_lazy_prediction_goes_by_the_columns_names(client):
+    raw = TABLE[["a", "b"]].assign(
+        mass=TABLE["c"].map("{:.2f} kg".format), side=np.where(TABLE["d"] > 0, "up", "down")
+    )
+    model = TableModel(SVC()).fit(raw, TABLE["label"])
+    lazy = predict(model, dd.from_pandas(raw[raw.columns[::-1]], 3), method="decision_function")
+    np.testing.assert_allclose(client.compute(lazy).result(), model.decision_function(raw))
+    plain = SVC().fit(TABLE[COLUMNS], TABLE["label"])
+    with pytest.raises(ValueError, match="feature names"):
+        predict(plain, dd.from_pandas(TABLE[COLUMNS[::-1]], 3))
+
+
+def test_lazy_prediction_on_an_array_of_texts(client):
+    texts, labels = np.array(["abab", "baba", "cdcd", "dcdc"], object), [0, 0, 1, 1]
+    lazy = predict(SVC(kernel=Spectrum(2)).fit(texts, labels), da.from_array(texts, 3))
+    assert client.compute(lazy).result().tolist() == labels
 
 
 @pytest.mark.parametrize("method", ["ovo", "ovr"])
@@ -170,6 +264,14 @@ def test_a_worker_killed_in_the_middle(client, monkeypatch, form):
     assert_as_local(model, data, labels)
     client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_a_lost_partition_that_comes_back_in_another_order_stops_the_fit(client, monkeypatch):
+    client.wait_for_workers(2, timeout=60)
+    table = reordered(dd.from_pandas(pd.DataFrame(X, columns=COLUMNS).assign(label=y), 8))
+    at_round(monkeypatch, 2, lambda: client.restart_workers(list(client.nthreads())))
+    with pytest.raises(RuntimeError, match="same in another order"):
+        fit(SVC(), table[COLUMNS], table["label"], client=client)
 
 
 def test_an_interrupted_fit_goes_on_from_its_checkpoint(client, monkeypatch, tmp_path):

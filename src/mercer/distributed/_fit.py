@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from mercer._estimators.base import Machine
 from mercer._search.base import Search
 from mercer.distributed._cluster import Cluster, is_collection
+from mercer.distributed._collections import in_memory
 from mercer.distributed._many import ClusterRunner, ClusterTrainer
 from mercer.distributed._sharded import fit_sharded, is_one_problem
 
@@ -42,10 +43,12 @@ def fit(
     if isinstance(estimator, Machine) and groups is not None:
         raise ValueError(f"groups are for a search's folds; {type(estimator).__name__} has none.")
     with Cluster(client) as cluster:
+        if not is_collection(X):
+            y, sample_weight, groups = in_memory(
+                cluster, y=y, sample_weight=sample_weight, groups=groups
+            )
         if is_collection(X) or is_one_problem(estimator, X, y):
             fit_sharded(estimator, X, y, sample_weight, checkpoint, cluster)
-        elif is_collection(y) or is_collection(sample_weight):
-            raise ValueError("X is in memory, so y and sample_weight must be too: compute them.")
         elif isinstance(estimator, Search):
             refit = partial(fit, client=client)
             estimator._fit(X, y, sample_weight, groups, partial(ClusterRunner, cluster), refit)

@@ -1,5 +1,6 @@
 """Prediction on a Dask collection, a partition at a time."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._samples import count
+from mercer._tabular.messages import DataWarning
+from mercer._tabular.model import TableModel
 from mercer.distributed._cluster import dask, is_collection
-from mercer.distributed._partitions import whole_rows
+from mercer.distributed._collections import whole_rows
 
 METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples")
 
@@ -29,11 +32,10 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
             f"X must be a Dask array or DataFrame; for a {type(X).__name__} use model.{method}."
         )
     X, shared = whole_rows(X), dask.delayed(model, traverse=False)  # one copy in the graph
-    is_table = hasattr(X, "map_partitions")
     # One made-up row gives the output's type and width, and any complaint about the columns at once.
-    row = X._meta_nonempty.iloc[:1].fillna(0) if is_table else np.ones((1, *X.shape[1:]), X.dtype)
-    empty = np.asarray(getattr(model, method)(row))[:0]
-    if is_table:
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        empty = np.asarray(getattr(model, method)(_made_up_row(model, X)))[:0]
+    if hasattr(X, "map_partitions"):
         return X.map_partitions(_on_table, shared, method, empty, meta=_table(empty, X._meta.index))
     chunks = (X.chunks[0], *((width,) for width in empty.shape[1:]))
     axes = (
@@ -42,6 +44,15 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     return X.map_blocks(
         _on_rows, shared, method, empty, chunks=chunks, dtype=empty.dtype, meta=empty, **axes
     )
+
+
+def _made_up_row(model: Any, X: Any) -> Any:
+    if not hasattr(X, "map_partitions"):
+        takes_text = getattr(getattr(model, "kernel_", None), "input_kind", "") == "strings"
+        return np.ones((1, *X.shape[1:]), str if takes_text else X.dtype)
+    if isinstance(model, TableModel) and X.ndim == 2:  # any text might be a bad number or date
+        return pd.DataFrame(None, [0], X.columns)
+    return X._meta_nonempty.iloc[:1].fillna(0)
 
 
 def _on_rows(rows: Any, model: Any, method: str, empty: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from operator import methodcaller
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,37 +10,54 @@ import numpy as np
 from mercer._arrays import Samples, spans
 from mercer._estimators.base import Machine
 from mercer._samples import count, take
-from mercer.distributed._cluster import Cluster, dask, is_collection
+from mercer.distributed._cluster import Cluster, is_collection
+from mercer.distributed._collections import Partitions
+from mercer.distributed._points import stacked_points
 from mercer.distributed._shard import Order, Reply, Shard
 
 
-def whole_rows(X: Any) -> Any:
-    """Return a Dask collection whose partitions each have all the columns."""
-    return X.rechunk({1: -1}) if hasattr(X, "rechunk") and X.ndim == 2 else X
+def _check_shape(name: str, shape: tuple[int, ...], rows: int) -> None:
+    if shape[:1] != (rows,):
+        raise ValueError(f"X has {rows} rows, but {name} has the shape {shape}.")
 
 
-def _column(values: Any, size: int, name: str) -> Any:
-    """Return y or the weights as something that can be sliced by row."""
-    if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array(lengths=True)
-    elif is_collection(values) and np.isnan(values.shape[0]):
-        values = values.copy().compute_chunk_sizes()
-    elif not is_collection(values):
-        values = np.asarray(values)
-    if values.shape[:1] != (size,):
-        raise ValueError(f"X has {size} rows, but {name} has the shape {values.shape}.")
+def _column(values: Any, name: str, rows: int) -> Any:
+    """Return y or the weights, given in memory, as an array."""
+    is_uniform = name == "sample_weight" and np.isscalar(values)
+    values = np.full(rows, values) if is_uniform else np.asarray(values)
+    _check_shape(name, values.shape, rows)
     return values
-
-
-def _weights(weights: Any, size: int) -> Any:
-    return _column(
-        np.full(size, weights) if np.isscalar(weights) else weights, size, "sample_weight"
-    )
 
 
 def _from_slice(machine: Machine, data: tuple[Samples, Any, Any], part: slice) -> Shard:
     X, y, weights = data
     return Shard(machine, part.start, take(X, part), y[part], weights[part])
+
+
+def _piece(bundle: dict[str, Any], name: str, rows: slice) -> Any:
+    return take(bundle[name], rows)
+
+
+def _from_partition(
+    machine: Machine, first: int, bundle: dict[str, Any], pieces: dict[str, list[Any]]
+) -> Shard:
+    """A piece of y or the weights is values, or a slice of those that were computed with this X."""
+    columns = {
+        name: stacked_points(
+            [_piece(bundle, name, p) if isinstance(p, slice) else p for p in parts]
+        )
+        for name, parts in pieces.items()
+    }
+    return Shard(machine, first, bundle["X"], columns["y"], columns.get("sample_weight"))
+
+
+def _call(shard: Shard, digest: str, method: str, *args: Any) -> Any:
+    if shard.digest != digest:
+        raise RuntimeError(
+            "A worker was lost, and Dask computed other rows for one of its partitions, or the same "
+            "in another order. Seed the collection's random steps, or store it and read it back."
+        )
+    return getattr(shard, method)(*args)
 
 
 class Shards:
@@ -52,13 +69,18 @@ class Shards:
             machine, X, y, weights
         )
         self._homes: list[str | None] = [None] * len(self._futures)
+        self.digests: list[str] = cluster.gather(
+            [cluster.submit(attrgetter("digest"), shard) for shard in self._futures]
+        )
 
     def call(self, method: str, *args: Any) -> list[Any]:
         """Return what each shard answers to a call that changes nothing."""
-        cluster = self._cluster
-        return cluster.gather(
-            [cluster.submit(methodcaller(method, *args), shard) for shard in self._futures]
-        )
+        places = range(len(self._futures))
+        return self._cluster.gather([self._submit(place, method, *args) for place in places])
+
+    def _submit(self, place: int, method: str, *args: Any) -> Any:
+        shard, digest = self._futures[place], self.digests[place]
+        return self._cluster.submit(_call, shard, digest, method, *args, near=self._homes[place])
 
     def obey(self, order: Order, rebuilding: Callable[[], Order]) -> list[Reply]:
         """Return each shard's reply. One that has lost its state, with its worker, is rebuilt."""
@@ -67,11 +89,7 @@ class Shards:
         for attempt in range(2):  # a rebuild needs no state, so it cannot be missed
             sent = cluster.share(replace(rebuilding() if attempt else order, number=self._number))
             places = [place for place in range(len(self._futures)) if place not in replies]
-            futures = [
-                cluster.submit(Shard.obey, self._futures[p], sent, near=self._homes[p])
-                for p in places
-            ]
-            answers = cluster.gather(futures)
+            answers = cluster.gather([self._submit(place, "obey", sent) for place in places])
             cluster.release([sent])
             replies |= {place: reply for place, reply in zip(places, answers, strict=True) if reply}
             if len(replies) == len(self._futures):
@@ -80,32 +98,43 @@ class Shards:
         return [replies[place] for place in range(len(replies))]
 
     def _of_collection(self, machine: Machine, X: Any, y: Any, weights: Any) -> list[Any]:
-        cluster = self._cluster
-        parts = cluster.hold(
-            cluster.client.compute(list(np.ravel(np.array(whole_rows(X).to_delayed(), object))))
-        )
-        sizes = cluster.gather([cluster.submit(count, part) for part in parts])
-        self.rows, firsts = sum(sizes), np.cumsum([0, *sizes]).tolist()
+        """Make a shard of each partition of X. Those of y and the weights may end elsewhere."""
+        columns = {"y": y} | ({} if weights is None else {"sample_weight": weights})
+        lazy = {name: values for name, values in columns.items() if is_collection(values)}
+        partitions = Partitions(self._cluster, {"X": X} | lazy)
+        self.rows = sum(partitions.sizes["X"])
         if not self.rows:
             raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
-        y = _column(y, self.rows, "y")
-        weights = None if weights is None else _weights(weights, self.rows)
-        shards = [
-            dask.delayed(Shard, pure=False)(
-                machine, first, part, y[rows], None if weights is None else weights[rows]
+        for name in lazy:
+            _check_shape(name, (sum(partitions.sizes[name]),), self.rows)
+        local = {name: _column(columns[name], name, self.rows) for name in columns.keys() - lazy}
+        shards, first = [], 0
+        for place, size in enumerate(partitions.sizes["X"]):
+            if size:
+                rows, bundle = slice(first, first + size), partitions.futures[place]
+                pieces = {name: [values[rows]] for name, values in local.items()}
+                pieces |= {name: self._pieces(partitions, name, place, rows) for name in lazy}
+                shards.append(self._cluster.submit(_from_partition, machine, first, bundle, pieces))
+            first += size
+        return shards
+
+    def _pieces(self, partitions: Partitions, name: str, home: int, rows: slice) -> list[Any]:
+        bounds, pieces = np.cumsum([0, *partitions.sizes[name]]), []
+        starts, stops = bounds[:-1].clip(min=rows.start), bounds[1:].clip(max=rows.stop)
+        for place in np.flatnonzero(starts < stops):
+            part = slice(int(starts[place] - bounds[place]), int(stops[place] - bounds[place]))
+            bundle = partitions.futures[place]
+            pieces.append(
+                part if place == home else self._cluster.submit(_piece, bundle, name, part)
             )
-            for part, first, size in zip(parts, firsts, sizes, strict=False)
-            for rows in [slice(first, first + size)]
-            if size
-        ]
-        return list(cluster.hold(cluster.client.compute(shards)))
+        return pieces
 
     def _of_memory(self, machine: Machine, X: Any, y: Any, weights: Any) -> list[Any]:
         """Give each of the cluster's threads a shard."""
         cluster, self.rows = self._cluster, count(X)
         X = X.tocsr() if hasattr(X, "tocsr") else X
-        weights = _weights(1.0 if weights is None else weights, self.rows)
-        data = cluster.share((X, _column(y, self.rows, "y"), weights))
+        weights = _column(1.0 if weights is None else weights, "sample_weight", self.rows)
+        data = cluster.share((X, _column(y, "y", self.rows), weights))
         cluster.workers()
         slots = [
             worker for worker, threads in cluster.client.nthreads().items() for _ in range(threads)

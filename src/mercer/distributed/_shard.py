@@ -28,7 +28,6 @@ class Summary(NamedTuple):
     labels: Array  # the classes here, or the mean target
     totals: Floats  # their weights
     moments: Moments | None
-    digest: str
 
 
 class Problem(NamedTuple):
@@ -90,6 +89,7 @@ class Shard:
             if is_classifier(machine)
             else machine._checked_targets(y, self.weights)
         )
+        self.digest = fingerprint(self.X, self.y, self.weights)
         self.state: _State | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Shard:
         """Tell Dask how costly it is to move, so that it stays on its worker."""
         return int(dask.sizeof.sizeof(self.X)) + 8 * sys.getsizeof(self.weights)
 
-    def summary(self, with_digest: bool) -> Summary:
+    def summary(self) -> Summary:
         machine, weights = self.machine, self.weights
         columns = {
             k: v for k, v in vars(machine).items() if k in ("n_features_in_", "feature_names_in_")
@@ -110,10 +110,7 @@ class Shard:
         else:
             labels, totals = np.array([self.y.mean()]), weights.sum(keepdims=True)
         scaled = isinstance(machine.kernel, str) and machine.gamma == "scale" and weights.any()
-        digest = fingerprint(self.X, self.y, weights) if with_digest else ""
-        return Summary(
-            columns, labels, totals, moments_of(self.X, weights) if scaled else None, digest
-        )
+        return Summary(columns, labels, totals, moments_of(self.X, weights) if scaled else None)
 
     def fetch(self, problem: Problem, ids: Indices) -> tuple[Candidates, Samples]:
         """Return those of these variables that are here, and their points."""

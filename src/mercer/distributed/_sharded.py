@@ -69,14 +69,13 @@ def fit_sharded(
     with estimator._draft() as machine:
         machine._check_parameters()
         shards = Shards(cluster, clone(machine), X, y, weights)
-        with_digests = checkpoint is not None and is_collection(X)
-        summaries: list[Summary] = shards.call("summary", with_digests)
-        vars(machine).update(summaries[0].columns)
+        summaries: list[Summary] = shards.call("summary")
+        vars(machine).update(_common_columns(summaries))
         totals = _learn_targets(machine, summaries)
         moments = [summary.moments for summary in summaries if summary.moments]
         width = getattr(machine, "n_features_in_", 0)
         kernel = given_kernel(machine.kernel) or kernel_for(machine, width, moments)
-        data: Any = [summary.digest for summary in summaries]
+        data: Any = shards.digests
         if checkpoint is not None and not is_collection(X):  # as a local fit knows it
             data = clone(machine)._checked_data(kernel, X, y, weights)
         with machine._running(began, checkpoint, kernel, data) as (budget, memory, threads):
@@ -107,6 +106,21 @@ def fit_sharded(
                 threads,
             )
         machine._warn_if_short(reports, None)
+
+
+def _common_columns(summaries: list[Summary]) -> dict[str, Any]:
+    """Dask does not always hold a partition to the columns that its collection declares."""
+    first, *others = (
+        list(summary.columns.get("feature_names_in_", [])) or summary.columns.get("n_features_in_")
+        for summary in summaries
+    )
+    for other in others:
+        if other != first:
+            raise ValueError(
+                f"The partitions of X differ in their columns: one has {first!s:.200}, and another "
+                f"{other!s:.200}. They must be the same, in the same order."
+            )
+    return summaries[0].columns
 
 
 def _learn_targets(machine: Machine, summaries: list[Summary]) -> Floats:
