@@ -1,12 +1,19 @@
 """Write a file so that a crash or a full disk leaves the old one whole."""
 
 import os
+import re
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
+
+if sys.platform != "win32":
+    import fcntl
+
+_ENDING = re.compile(r"[0-9a-f]{8}\.(tmp|lock)")
 
 
 @contextmanager
@@ -15,7 +22,8 @@ def atomic_write(
 ) -> Iterator[IO[Any]]:
     """Yield a file that takes the place of `path` if the block ends without an error.
 
-    Text is written as UTF-8, with its line ends as they are.
+    Text is written as UTF-8, with its line ends as they are. The temporary files of earlier
+    writers that were killed are removed.
     """
     text: dict[str, Any] = {"encoding": "utf-8", "newline": ""} if mode == "w" else {}
     if os.path.exists(path) and not os.path.isfile(path):
@@ -24,19 +32,67 @@ def atomic_write(
             yield file
         return
     target = Path(os.path.realpath(path))  # a link stays a link
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    prefix = f".{target.name[:50]}."
+    _remove_abandoned(target.parent, prefix)
     try:
-        with open(draft, mode.replace("w", "x"), **text) as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with _reserved(target.parent, prefix) as draft:
+            with open(draft, mode.replace("w", "x"), **text) as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
     except OSError as error:
-        if error.errno is not None and error.filename in (None, str(draft)):
+        is_ours = error.filename is None or _is_temporary(Path(str(error.filename)).name, prefix)
+        if error.errno is not None and is_ours:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
-    finally:
-        if os.path.lexists(draft):
-            draft.unlink()
+
+
+def _is_temporary(name: str, prefix: str) -> bool:
+    return name.startswith(prefix) and bool(_ENDING.fullmatch(name, len(prefix)))
+
+
+@contextmanager
+def _reserved(folder: Path, prefix: str) -> Iterator[Path]:
+    """Yield a name for a draft, and hold a lock file beside it to show that its writer is alive.
+
+    The draft cannot be its own lock, since Windows renames only closed files.
+    """
+    while True:
+        lock = folder / f"{prefix}{secrets.token_hex(4)}.lock"
+        draft = lock.with_suffix(".tmp")
+        held = open(lock, "xb")  # noqa: SIM115 - closed before it is removed, for Windows
+        try:
+            if sys.platform != "win32":
+                with suppress(OSError):  # where the file system has no locks, nothing is swept
+                    fcntl.flock(held, fcntl.LOCK_EX)
+            if lock.exists():  # or another writer took it for abandoned before it was locked
+                yield draft
+                return
+        finally:
+            held.close()
+            draft.unlink(missing_ok=True)
+            lock.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """Remove what killed writers left. A file that is in use, or not ours to remove, stays."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if _is_temporary(name, prefix):
+                with suppress(OSError):
+                    _remove_lock((folder / name).with_suffix(".lock"))
+                    (folder / name).with_suffix(".tmp").unlink()
+
+
+def _remove_lock(lock: Path) -> None:
+    """Raise OSError if its writer is alive. The system drops the locks of a process that dies."""
+    with suppress(FileNotFoundError):
+        if sys.platform == "win32":
+            lock.unlink()  # refused while any process has it open
+        else:
+            with open(lock, "r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock.unlink()

@@ -1,7 +1,11 @@
 """A file is replaced whole, or not at all."""
 
 import errno
+import fcntl
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -20,6 +24,67 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
         file.write(b"new")
     assert path.read_bytes() == b"old"
     assert os.listdir(tmp_path) == ["model"]
+
+
+def write(path, content):
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
+    script = (
+        "import sys; from mercer._atomic import atomic_write\n"
+        "with atomic_write(sys.argv[1]): print(flush=True); input()"
+    )
+    path = tmp_path / "model[1].mercer"
+    command = [sys.executable, "-c", script, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        theirs = os.listdir(tmp_path)
+        write(path, b"while it lives")
+        assert sorted(os.listdir(tmp_path)) == sorted([*theirs, path.name])
+        writer.kill()
+        writer.wait()
+    assert len(os.listdir(tmp_path)) > 1
+    write(path, b"new")
+    assert os.listdir(tmp_path) == [path.name]
+
+
+def test_only_this_name_s_temporary_files_are_removed(tmp_path):
+    others = [".model.v2.0123abcd.tmp", ".models.0123abcd.tmp", ".model.notes.tmp", ".model.lock"]
+    for name in [*others, ".model.0123abcd.tmp", ".model.4567abcd.lock"]:
+        (tmp_path / name).touch()
+    write(tmp_path / "model", b"new")
+    assert sorted(os.listdir(tmp_path)) == sorted([*others, "model"])
+
+
+@pytest.mark.parametrize("second", ["x" * 60, "x" * 60 + "y"], ids=["same name", "same prefix"])
+def test_a_live_writer_is_left_alone(tmp_path, second):
+    first = tmp_path / ("x" * 60)
+    with atomic_write(first) as file:
+        write(tmp_path / second, b"second")
+        file.write(b"first")
+    assert first.read_bytes() == b"first"
+    assert set(os.listdir(tmp_path)) == {first.name, second}
+
+
+def test_many_writers_at_once_all_succeed(tmp_path):
+    contents = [b"%d" % number for number in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, [tmp_path / "model"] * 200, contents))
+    assert (tmp_path / "model").read_bytes() in contents
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_a_file_system_without_locks_is_written_to_and_not_swept(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with atomic_write(tmp_path / "model") as file:
+        write(tmp_path / "model", b"second")
+        file.write(b"first")
+    assert (tmp_path / "model").read_bytes() == b"first"
 
 
 def test_links_and_permissions_survive(tmp_path):
