@@ -1,9 +1,12 @@
 """The three commands beside LIBSVM's own programs, and beside its library for one-class probabilities."""
 
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,7 @@ from hypothesis import strategies as st
 from libsvm import svmutil
 
 from mercer._cli import main
-from mercer.io import write_libsvm
+from mercer.io import load_libsvm_model, read_libsvm, write_libsvm
 
 from samples import blobs, mostly_zero, wave
 
@@ -76,6 +79,9 @@ def test_either_program_predicts_with_either_model(svm_type, b, kernel, run, the
         (0, "-c 4", (7, -2, 3, 0)),
         (0, "-w-2 3 -w7 0.5 -w-2 2 -h 0 -m 1", (7, -2, 3)),
         (0, "-g 2", (-1, 1)),
+        (0, "-m inf", (7, -2, 3)),
+        (0, "-w7 inf -g 2", (7, -2, 3)),
+        (0, "-n nan -p inf -r inf -d -1", (2, 1)),
         (0, "-g 2", (2, 1)),
         (1, "-n 0.7 -g 3 -w7 5", (7, -2, 3)),
         (2, "-n 0.2 -g 1", (1,)),
@@ -102,12 +108,27 @@ def test_cross_validation_gives_the_same_figures(flags, run, theirs):
     assert not Path("train.model").exists()
 
 
+def test_the_label_of_a_weight_may_be_written_as_a_float(run):
+    write_data(0)
+    assert run("svm-train -w7.0 2 -w-2. 0.5 train") == run("svm-train -w7 2 -w-2 0.5 train")
+
+
 def test_a_class_without_weight_is_never_predicted(run, theirs):
     write_data(0, (3, 1, 2))
     assert "-w9 has no effect" in run("svm-train -w1 0 -w9 2 -b 1 train ours").err
     assert_same_predictions(run, theirs, "ours", 1)
     assert_same_predictions(run, theirs, "ours", 0)
     assert set(np.loadtxt("ours.out")) == {2, 3}
+
+
+@pytest.mark.parametrize("flags", ["-s 2 -n 1", "-w1 0", "-w2 0", "-w1 0 -w3 0"])
+def test_a_model_with_an_infinite_rho(flags, run, theirs):
+    write_data(0, (3, 1, 2))
+    theirs(f"svm-train {flags} train theirs")
+    assert re.search("rho .*inf", Path("theirs").read_text())
+    assert_same_predictions(run, theirs, "theirs", 0)
+    model = load_libsvm_model("theirs", n_features=4)
+    assert model.predict(read_libsvm("test")[0]).tolist() == np.loadtxt("theirs.out").tolist()
 
 
 def test_cross_validation_with_probabilities_takes_the_most_probable_class(run):
@@ -193,6 +214,9 @@ def test_a_precomputed_kernel_goes_by_serial_numbers(svm_type, run, theirs):
         ("", "1 0:1 1:1\n2 0:-1\n1 0:2\n2\n"),
         ("-g 1", "1 90000000:1\n2 5:1\n"),
         ("-s 3 -p 9", "1 1:1\n2 1:2\n"),
+        ("-c inf -g 0.1 -e 1e-9", "1 1:1\n2 1:2\n1 1:3\n3 1:5\n"),
+        ("-s 3 -c inf -e 1e-9", "1 1:1\n2 1:2\n"),
+        ("", "1 1: 0.5 2:\t 3\n2 +1:2\n"),
     ],
     ids=[
         "one class",
@@ -201,6 +225,9 @@ def test_a_precomputed_kernel_goes_by_serial_numbers(svm_type, run, theirs):
         "index 0",
         "a huge index",
         "no support vectors",
+        "a hard margin",
+        "a hard tube",
+        "spaces and signs",
     ],
 )
 def test_odd_data(flags, data, run, theirs):
@@ -211,6 +238,61 @@ def test_odd_data(flags, data, run, theirs):
     run("svm-predict test theirs ours.out")
     theirs("svm-predict test theirs theirs.out")
     assert Path("ours.out").read_text() == Path("theirs.out").read_text()
+
+
+@pytest.mark.parametrize("data", ["", "nan 1:2\n1 1:1\n-1 1:-3\n"], ids=["empty", "a nan label"])
+def test_a_test_file_that_cannot_be_scored_in_full(data, run, theirs):
+    Path("train").write_text("1 1:1\n-1 1:-1\n")
+    Path("test").write_text(data)
+    run("svm-train train model")
+    result = run("svm-predict test model ours.out")
+    theirs("svm-predict test model theirs.out")
+    assert Path("ours.out").read_text() == Path("theirs.out").read_text()
+    assert result.out == ("Accuracy = 100% (2/2) (classification)\n" if data else "")
+    assert ("1 row with no label" if data else "no rows of data") in result.err
+    assert run("svm-scale -s ours test").out == theirs("svm-scale -s theirs test")
+    assert Path("ours").read_text() == Path("theirs").read_text()
+    assert run("svm-scale -y 0 1 test").out == theirs("svm-scale -y 0 1 test")
+
+
+def test_only_one_class_training_needs_no_labels(run):
+    Path("known").write_text("1 1:1\n1 1:2\n")
+    Path("unknown").write_text("NaN 1:1\n1:2\n")
+    assert run("svm-train -s 2 unknown").out == run("svm-train -s 2 known").out
+    for flags in ("-s 0", "-s 3", "-s 2 -v 2"):
+        assert "line 1 has no label" in run(f"svm-train {flags} unknown", status=1).err
+
+
+def test_an_asymmetric_precomputed_kernel_trains_on_its_symmetric_part(run, theirs):
+    X, y = blobs(30)
+    gram = np.exp(-((X[:, None] - X) ** 2).sum(axis=2)) + np.eye(30)
+    skew = 0.003 * (np.tri(30) - np.tri(30).T)
+    skew[[4, 1], [1, 4]] *= 2
+    for name, matrix in {"symmetric": gram, "skewed": gram + skew}.items():
+        lines = (
+            f"{y[i]} " + " ".join(f"{j}:{value!r}" for j, value in enumerate([i + 1, *row])) + "\n"
+            for i, row in enumerate(matrix.tolist())
+        )
+        Path(name).write_text("".join(lines))
+    result = run("svm-train -t 4 -e 1e-9 skewed")
+    assert "not symmetric: lines 5 and 2" in result.err
+    assert_alike(results(result.out), results(theirs("svm-train -t 4 -e 1e-9 symmetric")), 1e-4)
+    assert run("svm-train -t 4 -v 3 skewed").err.count("not symmetric") == 1
+    assert run("svm-train -t 4 symmetric").err == ""
+
+
+def test_each_command_is_also_a_script_of_its_own(run, monkeypatch, capsys):
+    def script(line):
+        monkeypatch.setattr(sys, "argv", line.split())
+        assert pkgutil.resolve_name(scripts[sys.argv[0]])() == 0
+        return capsys.readouterr().out
+
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+    scripts = project["project"]["scripts"]
+    Path("data").write_text("1 1:4\n-1 1:2\n")
+    assert script("mercer-svm-scale data") == "1 1:1 \n-1 1:-1 \n"
+    assert script("mercer-svm-train -q -h 0 data") == ""
+    assert script("mercer-svm-predict data data.model out").startswith("Accuracy = 100%")
 
 
 @pytest.mark.parametrize("flags", ["", "-l 0", "-l 2 -u 7.5 -y -1 3"])
@@ -269,7 +351,19 @@ def test_quiet_standard_input_and_rows_without_labels(run):
     [
         ("svm-train -x 1 data", "no option -x"),
         ("svm-train -c", "-c must be followed by COST"),
-        ("svm-train -c 2^3 data", "-c takes a finite number, not '2^3'"),
+        ("svm-train -c 2^3 data", "-c takes a number, not '2^3'"),
+        ("svm-train -c nan data", "-c must be above 0, not nan"),
+        ("svm-train -s 4 -c inf data", "-c must be finite with -s 4"),
+        ("svm-train -g inf data", "-g must be finite"),
+        ("svm-train -t 1 -d -1 data", "-d must be at least 0"),
+        ("svm-train -t 3 -r nan data", "-r must be finite"),
+        ("svm-train -s 3 -p inf data", "-p must be finite"),
+        ("svm-train -e inf data", "-e must be finite"),
+        ("svm-train -v inf data", "-v takes a whole number"),
+        ("svm-train -w5.5 2 data", "must carry a class's label"),
+        ("svm-train -w5 nan data", "-w5 must be at least 0"),
+        ("svm-train -w5 inf -w8 inf data", "Only one class may have the weight inf"),
+        ("svm-scale -u inf data", "must be finite"),
         ("svm-train -c 0 data", "-c must be above 0"),
         ("svm-train -s 5 data", "from 0 to 4"),
         ("svm-train -v 1 data", "-v takes a whole number from 2"),

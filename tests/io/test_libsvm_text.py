@@ -86,6 +86,8 @@ def test_labels_and_features_may_be_absent():
         (b"1,2 1:1", "several labels"),
         (b"1 1:1 2:x", "line 2, column 3: '2:x' is not index:value"),
         (b"1 1:nan", "not index:value"),
+        (b"1 1: 2:3", "column 2: '1:' is not index:value"),
+        (b"nan 1: 2 x", "column 3: 'x' is not index:value"),
         (b"1 1:1,5", "not index:value"),
         (b"1 -1:1", "not index:value"),
         (b"1 1:1 7", "column 3: '7'"),

@@ -34,6 +34,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return FAILED
 
 
+def svm_train_script() -> int:
+    """`mercer-svm-train`. LIBSVM's grid.py and easy.py take each command as one executable."""
+    return main(["svm-train", *sys.argv[1:]])
+
+
+def svm_predict_script() -> int:
+    return main(["svm-predict", *sys.argv[1:]])
+
+
+def svm_scale_script() -> int:
+    return main(["svm-scale", *sys.argv[1:]])
+
+
 def _run(arguments: list[str]) -> int:
     import typer
 

@@ -1,6 +1,5 @@
 """LIBSVM's flags. Typer cannot read them: -w-1 carries a label, and -h is not help."""
 
-import math
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -85,9 +84,7 @@ def _number(word: str, text: str, choices: range | None) -> float:
     try:
         value = float(text)
     except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise UsageError(f"{word} takes a finite number, not {text!r}.")
+        raise UsageError(f"{word} takes a number, not {text!r}.") from None
     if choices is not None and (value % 1 or int(value) not in choices):
         raise UsageError(
             f"{word} takes a whole number from {choices[0]} to {choices[-1]:,}, not {text!r}."
@@ -96,11 +93,11 @@ def _number(word: str, text: str, choices: range | None) -> float:
 
 
 def _weigh(arguments: Arguments, word: str, weight: float) -> None:
-    if not re.fullmatch(r"-w[-+]?[0-9]{1,10}", word):
+    if not (match := re.fullmatch(r"-w([-+]?[0-9]{1,10})(\.0*)?", word)):
         raise UsageError(f"{word} must carry a class's label, as in -w1 5 or -w-1 0.5.")
-    if weight < 0:
+    if not weight >= 0:
         raise UsageError(f"{word} must be at least 0, not {weight:g}.")
-    label = int(word[2:])
+    label = int(match[1])
     arguments.weights[label] = arguments.weights.get(label, 1.0) * weight
 
 
@@ -115,10 +112,10 @@ TRAIN = Command(
         "t": Flag(
             "KERNEL", 2, "0 linear, 1 polynomial, 2 RBF, 3 sigmoid, 4 precomputed.", range(5)
         ),
-        "d": Flag("DEGREE", 3, "Of the polynomial kernel.", range(2**31)),
+        "d": Flag("DEGREE", 3, "Of the polynomial kernel.", range(-(2**31), 2**31)),
         "g": Flag("GAMMA", None, "The kernel's scale. Default 1 / the largest index."),
         "r": Flag("COEF0", 0.0, "The constant in the polynomial and sigmoid kernels."),
-        "c": Flag("COST", 1.0, "C, for types 0, 3 and 4."),
+        "c": Flag("COST", 1.0, "C, for types 0, 3 and 4. inf is the hard margin, for 0 and 3."),
         "n": Flag("NU", 0.5, "For types 1, 2 and 4."),
         "p": Flag("EPSILON", 0.1, "Half the tube's width, for type 3."),
         "m": Flag("MEGABYTES", 100.0, "For cached kernel values."),

@@ -156,8 +156,8 @@ def predict_command(arguments: Arguments) -> None:
             table = np.column_stack([predicted] if chances is None else [predicted, chances])
             layout = "%.17g" + " %g" * (table.shape[1] - 1) + "\n"
             file.writelines(layout % tuple(row) for row in table.tolist())
-        if not tally.rows + tally.unlabelled:
-            raise DataError(f"{opened.name} has no rows of data.")
+    if not tally.rows + tally.unlabelled:
+        notice(f"{opened.name} has no rows of data, so there are no predictions.")
     if tally.unlabelled:
         notice(
             f"{opened.name}: {counted(tally.unlabelled, 'row')} with no label, predicted but not scored."

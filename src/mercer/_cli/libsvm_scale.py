@@ -21,14 +21,16 @@ from mercer.io._libsvm_ranges import (
     read_ranges,
     write_ranges,
 )
-from mercer.io._libsvm_rows import chosen_columns, labelled_rows
-from mercer.io._libsvm_text import Rows
+from mercer.io._libsvm_rows import chosen_columns
+from mercer.io._libsvm_text import Rows, read_rows
 
 _CHUNK = 2**18  # values written at a time
 
 
 def scale_command(arguments: Arguments) -> None:
     limits, target = Interval(arguments["l"], arguments["u"]), arguments["y"]
+    if not np.isfinite([*limits, *(target or ())]).all():
+        raise UsageError("The limits of -l, -u and -y must be finite.")
     arguments.require("u", limits.high > limits.low, f"above -l, which is {limits.low:g}")
     if target and target[0] >= target[1]:
         raise UsageError("-y takes the lower limit, and then a greater one.")
@@ -36,7 +38,7 @@ def scale_command(arguments: Arguments) -> None:
         raise UsageError("-s saves new ranges and -r uses old ones: give only one of them.")
     if arguments["s"]:
         check_output(arguments["s"], arguments.files[0])
-    rows, name = labelled_rows(arguments.files[0])
+    rows, name = read_rows(arguments.files[0], may_be_empty=True)
     ranges = measured = feature_ranges(rows.features, limits)
     if arguments["r"]:
         ranges = read_ranges(arguments["r"])
@@ -45,8 +47,8 @@ def scale_command(arguments: Arguments) -> None:
                 f"{arguments['r']} has no range for {counted(unseen.size, 'feature')} of {name}, "
                 f"scaled to 0: {listed(unseen.tolist())}."
             )
-    if target and not ranges.target:
-        spread = Interval(rows.labels.min(), rows.labels.max())
+    if target and not ranges.target and (known := rows.labels[~np.isnan(rows.labels)]).size:
+        spread = Interval(known.min(), known.max())
         ranges = replace(ranges, target=(Interval(*target), spread))
     if arguments["s"]:
         write_ranges(ranges, arguments["s"])
@@ -66,7 +68,7 @@ def _scaled(rows: Rows, ranges: Ranges, name: str) -> Iterator[Rows]:
     indices, lows, highs = ranges.indices, ranges.lows, ranges.highs
     moves = mapped(np.zeros(indices.size), lows, highs, ranges.limits) != 0
     filled, size = np.flatnonzero(moves), rows.lines.size
-    for part in spans(size, _CHUNK // (filled.size + rows.features.nnz // size + 1) + 1):
+    for part in spans(size, _CHUNK // (filled.size + rows.features.nnz // max(size, 1) + 1) + 1):
         given = chosen_columns(rows.features[part], indices)
         block, entries = given[:, filled].toarray(), given.tocoo()
         kept = ~moves[entries.col]
@@ -77,7 +79,8 @@ def _scaled(rows: Rows, ranges: Ranges, name: str) -> Iterator[Rows]:
         labels, lines = rows.labels[part], rows.lines[part]
         if ranges.target:
             labels = mapped(labels, *ranges.target[1], ranges.target[0])
-        lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[~np.isfinite(labels)]])
+        overflows = ~np.isfinite(labels) & ~np.isnan(rows.labels[part])
+        lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[overflows]])
         if lost.size:
             raise DataError(
                 f"{name}, line {lost.min()}: scaling gives no finite value. Check the ranges."

@@ -1,5 +1,6 @@
 """`mercer svm-train`: fit an estimator to LIBSVM data, and write it in LIBSVM's order and signs."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._cli.libsvm_flags import Arguments
+from mercer._arrays import Floats, Indices
+from mercer._cli.libsvm_flags import Arguments, UsageError
 from mercer._cli.libsvm_predict import Predictor, Tally
 from mercer._cli.libsvm_report import training_report
 from mercer._cli.output import check_output
@@ -24,10 +26,13 @@ from mercer.io._libsvm_format import (
     write_model,
 )
 from mercer.io._libsvm_model import dense_if_cheap, libsvm_model_of, unfitted
-from mercer.io._libsvm_rows import chosen_columns, labelled_rows
-from mercer.io._libsvm_text import Rows
+from mercer.io._libsvm_rows import chosen_columns
+from mercer.io._libsvm_text import Rows, read_rows
 from mercer.io._pairwise import PairwiseModel
 from mercer.kernels import Precomputed
+
+_ROUNDING = 1e-5  # relative; kernel values are often written with six digits
+_UNLIMITED_CACHE = 2.0**30  # megabytes
 
 
 class Recipe:
@@ -40,6 +45,7 @@ class Recipe:
         values = {"degree": arguments["d"], "gamma": gamma, "coef0": arguments["r"]}
         kind, keys = list(KERNELS.values())[arguments["t"]]
         self.kernel = kind(*(values[key] for key in keys))
+        self._noted_asymmetry = False
 
     def train(self, rows: Rows, with_chances: bool, shown: bool = False) -> tuple[LibsvmModel, Any]:
         """Return the model, and the estimator that it came from; a single class needs none."""
@@ -49,11 +55,11 @@ class Recipe:
             return self._constant(order, with_chances), None
         if isinstance(self.kernel, Precomputed):
             indices = serial_numbers(rows, self.name, self.largest)
-            X = rows.features[:, indices].toarray()
+            X = self._symmetric_part(rows.features[:, indices].toarray(), rows.lines)
         else:
             indices = np.unique(rows.features.indices) if rows.features.nnz else np.ones(1, np.intp)
             X = dense_if_cheap(chosen_columns(rows.features, indices))
-        machine = self._estimator(order, with_chances, shown).fit(X, y).set_params(verbose=False)
+        machine = self._estimator(y, with_chances, shown).fit(X, y).set_params(verbose=False)
         model = libsvm_model_of(machine, X if with_chances else None, y, indices)
         if order is not None:
             model = replace(
@@ -61,17 +67,39 @@ class Recipe:
             )
         return model, machine
 
-    def _estimator(self, labels: Any, with_chances: bool, shown: bool) -> Any:
+    def _symmetric_part(self, gram: Floats, lines: Indices) -> Floats:
+        """The dual objective depends on nothing else, and the estimators take nothing else."""
+        excess = gram - gram.T
+        i, j = np.unravel_index(excess.argmax(), excess.shape)
+        if excess[i, j] > _ROUNDING * max(gram.max(), -gram.min()) and not self._noted_asymmetry:
+            self._noted_asymmetry = True
+            notice(
+                f"The kernel in {self.name} is not symmetric: lines {lines[i]} and {lines[j]} give "
+                f"{gram[i, j]:g} and {gram[j, i]:g} for each other. Training uses the mean of each "
+                "such pair."
+            )
+        return np.divide(np.add(gram, gram.T, out=excess), 2, out=excess)
+
+    def _class_weights(self, y: Indices) -> dict[int, float]:
+        weights = {label: self.arguments.weights.get(label, 1.0) for label in np.unique(y).tolist()}
+        unbounded = [label for label, weight in weights.items() if weight == math.inf]
+        if len(unbounded) > 1:
+            raise UsageError("Only one class may have the weight inf. For all of them, use -c inf.")
+        # A class's coefficients sum to those of its rival, so this bound is never reached.
+        bound = 2 * y.size * max(weight for weight in weights.values() if weight < math.inf)
+        return weights | dict.fromkeys(unbounded, bound)
+
+    def _estimator(self, y: Any, with_chances: bool, shown: bool) -> Any:
         flags, weights = self.arguments, None
         if self.svm_type == "c_svc" and flags.weights:
-            weights = {label: flags.weights.get(label, 1.0) for label in labels.tolist()}
+            weights = self._class_weights(y)
         return unfitted(
             self.svm_type,
             self.kernel,
             C=flags["c"],
             nu=flags["n"],
             epsilon=flags["p"],
-            cache_size=flags["m"],
+            cache_size=min(flags["m"], _UNLIMITED_CACHE),
             tol=flags["e"],
             shrinking=bool(flags["h"]),
             class_weight=weights,
@@ -94,8 +122,11 @@ def train_command(arguments: Arguments) -> None:
     output = given[0] if given else f"{'stdin' if data == '-' else Path(data).name}.model"
     if not arguments["v"]:
         check_output(output, data)
-    rows, name = labelled_rows(data)
+    rows, name = read_rows(data)
     recipe = Recipe(arguments, rows, name)
+    needs_labels = recipe.svm_type != "one_class" or arguments["v"]
+    if needs_labels and (bare := np.isnan(rows.labels)).any():
+        raise DataError(f"{name}, line {rows.lines[bare.argmax()]} has no label, or the label nan.")
     if recipe.classifies:
         _check_labels(rows, name, arguments.weights)
     if arguments.weights and recipe.svm_type != "c_svc":
@@ -130,12 +161,16 @@ def _cross_validate(recipe: Recipe, rows: Rows, folds: int) -> None:
 
 def _check_flags(flags: Arguments) -> None:
     """As in LIBSVM, a value that the chosen type does not use may be anything."""
-    flags.require("g", flags["t"] in (0, 4) or (flags["g"] or 0) >= 0, "at least 0")
-    flags.require("c", flags["s"] in (1, 2) or flags["c"] > 0, "above 0")
-    flags.require("n", flags["s"] in (0, 3) or 0 < flags["n"] <= 1, "above 0 and at most 1")
-    flags.require("p", flags["s"] != 3 or flags["p"] >= 0, "at least 0")
+    kind, kernel, finite = flags["s"], flags["t"], "finite and at least 0"
+    flags.require("d", kernel != 1 or flags["d"] >= 0, "at least 0")
+    flags.require("g", kernel in (0, 4) or 0 <= (flags["g"] or 0) < math.inf, finite)
+    flags.require("r", kernel not in (1, 3) or math.isfinite(flags["r"]), "finite")
+    flags.require("c", kind in (1, 2) or flags["c"] > 0, "above 0")
+    flags.require("c", kind != 4 or flags["c"] < math.inf, "finite with -s 4")
+    flags.require("n", kind in (0, 3) or 0 < flags["n"] <= 1, "above 0 and at most 1")
+    flags.require("p", kind != 3 or 0 <= flags["p"] < math.inf, finite)
     flags.require("m", flags["m"] > 0, "above 0")
-    flags.require("e", flags["e"] > 0, "above 0")
+    flags.require("e", 0 < flags["e"] < math.inf, "finite and above 0")
 
 
 def _check_labels(rows: Rows, name: str, weights: dict[int, float]) -> None:

@@ -36,6 +36,8 @@ KERNELS: dict[str, tuple[Any, tuple[str, ...]]] = {
 }
 MARKS = 10
 LARGEST_INTEGER = 2**31 - 1  # LIBSVM holds labels and counts as C's int
+# LIBSVM writes an infinite rho where a class has no weight, and for one class at nu = 1.
+_INFINITE_RHO = {"inf": "1e30", "-inf": "-1e30"}
 _KEYS = (
     *("svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho"),
     *("label", "probA", "probB", "prob_density_marks", "nr_sv"),
@@ -179,7 +181,9 @@ def read_model(source: Source) -> LibsvmModel:
         size = header.integers("total_sv", 1).item()
         if classes != 2 and not svm_type.endswith("svc"):
             raise DataError(f"{header.fields['nr_class'][0]}: {svm_type} needs nr_class 2.")
-        rho = header.numbers("rho", classes * (classes - 1) // 2)
+        where, words = header.words("rho", classes * (classes - 1) // 2)
+        stand_ins = {} if svm_type.endswith("svr") else _INFINITE_RHO
+        rho = finite_numbers([stand_ins.get(word, word) for word in words], where)
         rows = _read_points(lines, header, classes - 1, size)
     points = serial_numbers(rows, name) if isinstance(kernel, Precomputed) else rows.features
     parts = kernel, points, np.ascontiguousarray(rows.labels.T), rho

@@ -8,17 +8,6 @@ from scipy import sparse
 
 from mercer._arrays import Array, Floats
 from mercer._tabular.messages import DataError, quoted
-from mercer.io._libsvm_text import Rows, read_rows
-
-
-def labelled_rows(path: str) -> tuple[Rows, str]:
-    """Read a data file in which every row has a label. Also return its name for messages."""
-    rows, name = read_rows(path)
-    if (bare := np.isnan(rows.labels)).any():
-        raise DataError(
-            f"{name}, line {rows.lines[bare.argmax()]} has no label before its features."
-        )
-    return rows, name
 
 
 def chosen_columns(features: Any, indices: Array) -> Any:

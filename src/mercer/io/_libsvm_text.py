@@ -20,7 +20,8 @@ MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million
 CHUNK = 8192  # lines
 
 _NUMBER = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
-_PAIR = rf"[0-9]{{1,18}}+:{_NUMBER}"
+_LABEL = rf"(?:{_NUMBER}|[-+]?+(?i:nan))"
+_PAIR = rf"\+?+[0-9]{{1,18}}+:\s*+{_NUMBER}"
 _QID = r"qid:[0-9]++"
 
 
@@ -40,7 +41,8 @@ def parse_lines(
     Each starts with `leading` numbers, as in a model file. With None it starts with one label,
     which may be absent, and is then NaN.
     """
-    head = rf"(?:{_NUMBER}(?!\S)\s*+){{{'0,1' if leading is None else leading}}}+"
+    word, times = (_LABEL, "0,1") if leading is None else (_NUMBER, leading)
+    head = rf"(?:{word}(?!\S)\s*+){{{times}}}+"
     grammar = re.compile(rf"({head})(?:{_QID}(?!\S)\s*+)?+((?:{_PAIR}(?!\S)\s*+)*+)")
     heads, bodies, numbers = [], [], []
     for number, line in enumerate(lines, first_line):
@@ -98,12 +100,14 @@ def joined(chunks: Iterable[Rows], name: str) -> Rows:
     )
 
 
-def read_rows(source: Source) -> tuple[Rows, str]:
+def read_rows(source: Source, may_be_empty: bool = False) -> tuple[Rows, str]:
     """Read a whole data file, with its indices as written. Also return its name for messages."""
     with open_source(source) as opened:
         if opened.format != "text":
             raise DataError(f"{opened.name} is an {opened.format} table, not LIBSVM text.")
-        return joined(parse_chunks(opened.lines(), opened.name), opened.name), opened.name
+        chunks = [parse_lines([], opened.name)] if may_be_empty else []
+        chunks += parse_chunks(opened.lines(), opened.name)
+        return joined(chunks, opened.name), opened.name
 
 
 def with_width(features: Any, width: int, first_index: int = 0) -> Any:
@@ -233,12 +237,12 @@ def _floats(text: str) -> Floats:
 
 def _fault(line: str, leading: int | None) -> str:
     """Name the first word that breaks the grammar."""
-    words = line.split()
+    words, first = re.findall(r"[^\s:]+:\s+[^\s:]+(?!\S)|\S+", line), _NUMBER
     if leading is None:
-        leading = int(":" not in words[0])
+        leading, first = int(":" not in words[0]), _LABEL
     for at, word in enumerate(words):
         where = f", column {at + 1}: {quoted(word)}"
-        if at < leading and not re.fullmatch(_NUMBER, word):
+        if at < leading and not re.fullmatch(first, word):
             several = re.fullmatch(r"[0-9]+(,[0-9]+)+", word)
             return f"{where} is {'several labels, not one' if several else 'not a finite number'}."
         if at >= leading and not re.fullmatch(f"{_PAIR}|{_QID}" if at == leading else _PAIR, word):
