@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 
-def as_pandas(data: Any) -> Any:
-    """Return a frame or a series as pandas' own, and anything else as it is."""
+def as_typed_pandas(data: Any) -> Any:
+    """Return a frame or a series as pandas' own, with its dtypes, and anything else as it is."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return data
     found = nw.from_native(data, pass_through=True, allow_series=True)
@@ -19,7 +19,7 @@ def as_pandas(data: Any) -> Any:
     if isinstance(found, nw.DataFrame):
         return pd.DataFrame({name: _values(found[name]) for name in found.columns})
     if hasattr(data, "__arrow_c_stream__"):  # such as pyarrow's RecordBatch
-        return as_pandas(nw.from_arrow(data, backend="pyarrow"))
+        return as_typed_pandas(nw.from_arrow(data, backend="pyarrow"))
     return data
 
 
