@@ -91,7 +91,7 @@ def sizes():
     for estimator, limit in product(estimators, (512, 1280, 2560, 5120)):
         yield case(estimator, shape={"rows": below(limit)})
     kernels = ("linear", "poly", "sigmoid", *CALLABLES)
-    for kernel, limit in product(kernels, (512, 2560, 5120)):
+    for kernel, limit in product(kernels, (512, 1414, 2560, 5120)):
         yield case(shape={"rows": below(limit)}, kernel=kernel)
 
 
@@ -99,7 +99,7 @@ def classes():
     """The limits on each pair's size, and on the whole Gram matrix's."""
     for kernel, (number, limit) in product(
         ("rbf", "linear", "rbf_kernel"),
-        [(4, 1024), (4, 5120), (10, 2560), (20, 5120), (50, 5120), (300, 3000)],
+        [(4, 1024), (4, 5120), (8, 5656), (10, 2560), (20, 5120), (50, 5120), (300, 3000)],
     ):
         yield case(shape={"rows": below(limit), "classes": number, "noise": 0.3}, kernel=kernel)
     for kernel, width in [("rbf", 20), ("rbf_kernel", 20), ("rbf", 1500)]:
@@ -113,19 +113,20 @@ def classes():
 def widths():
     """The limit on the points that a small problem may hold, and that on caching rows."""
     for kernel, (width, limit) in product(
-        ("rbf", "linear"), [(2, 2560), (250, 2088), (1000, 523), (4000, 131), (20_000, 512)]
+        ("rbf", "linear"), [(2, 2560), (250, 2088), (1000, 1000), (4000, 131), (10_000, 512)]
     ):
         yield case(shape={"rows": below(limit), "width": width}, kernel=kernel)
-    for number, limit in [(10, 2560), (40, 2000)]:
+    for number, limit in [(6, 2150), (40, 2000)]:
         yield case(shape={"rows": below(limit), "classes": number, "width": 2000, "noise": 0.1})
 
 
 def sparsity():
     for kernel, width, (number, limit) in product(
-        ("linear", "rbf"), (500, 20_000, 2**20, 2**26), [(2, 2560), (10, 2560), (40, 5120)]
+        ("linear", "rbf"), (500, 2**20), [(2, 1810), (5, 4525), (40, 5120)]
     ):
         shape = {"rows": below(limit), "classes": number, "width": width, "stored": 40}
         yield case(shape=shape, kernel=kernel)
+    yield case(shape={"classes": 10, "width": 2**26, "stored": 40}, kernel="linear")
     for estimator, stored in product(("SVC", "SVR"), (2, 400)):
         yield case(estimator, shape={"width": 2**20, "stored": stored}, kernel="linear")
 

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array  # both are in its public API reference
 
 from mercer._arrays import EPSILON, Floats, Indices, Samples
+from mercer._frames import as_pandas
 
 
 def count(X: Samples) -> int:
@@ -39,19 +40,6 @@ def column_names(X: Samples) -> list[Any] | None:
 def _is_foreign(X: Samples) -> bool:
     """Whether it is a data frame of another library than pandas, such as polars or Arrow."""
     return not hasattr(X, "iloc") and nw.dependencies.is_into_dataframe(X)
-
-
-def as_pandas(X: Samples) -> Samples:
-    """Return another library's data frame or series as one of pandas, and anything else as it is."""
-    if hasattr(X, "iloc") or not (_is_foreign(X) or nw.dependencies.is_into_series(X)):
-        return X
-    import pandas as pd  # noqa: PLC0415 - only those with data frames pay for the import
-
-    # By way of NumPy, since polars' own conversion needs pyarrow.
-    frame = nw.from_native(X, allow_series=True)
-    if isinstance(frame, nw.Series):
-        return pd.Series(frame.to_numpy(), name=frame.name)
-    return pd.DataFrame({column.name: column.to_numpy() for column in frame.iter_columns()})
 
 
 def in_order(X: Samples, names: list[Any] | None) -> Samples:

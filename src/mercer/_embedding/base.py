@@ -19,6 +19,7 @@ class Embedding(ABC):
     size: int
     width = 0  # numbers that it holds for a typical point
     cost: float  # estimated nanoseconds per kernel value, for sizing tasks and caches
+    overhead = 0.0  # estimated nanoseconds per tile, whatever its size
     dtype: type = np.float64
     has_normal = False  # whether a sum of its functions is one weight vector
     repeatable = True  # whether its rough twin gives a value alike each time it is computed

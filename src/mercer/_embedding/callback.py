@@ -18,6 +18,8 @@ from mercer._threads import current_threads
 class CallbackEmbedding(Embedding):
     """Calls `owner.block` a tile at a time, on samples that `convert` has checked."""
 
+    overhead = 3e5  # as where the function validates its input
+
     def __init__(self, owner: Any, convert: Callable[[Samples], Samples], X: Samples, cost: float):
         self.owner, self.convert, self.cost = owner, convert, cost
         self.samples = convert(X)
@@ -28,11 +30,12 @@ class CallbackEmbedding(Embedding):
 
     def fill(self, rows: Indices, other: Embedding, cols: Indices, out: Array, at: int) -> None:
         assert isinstance(other, CallbackEmbedding)
-        for band in spans(rows.size, TILE):
+        for band in spans(rows.size, TILE * TILE // min(max(cols.size, 1), TILE)):
             X = take(self.samples, rows[band])
             for part in spans(cols.size, TILE):
-                tile = self._tile(X, take(other.samples, cols[part]))
-                out[part, at + band.start : at + band.stop] = tile.T
+                Y = take(other.samples, cols[part])
+                tile = self._tile(Y, X) if other is self else self._tile(X, Y).T
+                out[part, at + band.start : at + band.stop] = tile
 
     def square(self, rows: Indices) -> Floats:
         """Return K[rows, rows] from one call with one object twice, as scikit-learn makes it."""
@@ -41,7 +44,7 @@ class CallbackEmbedding(Embedding):
 
     def _diagonal(self) -> Floats:
         # Small blocks: all but their diagonals is wasted.
-        parts = spans(self.size, 32 if self.cost < 100 else 1)
+        parts = spans(self.size, min(max(self.size // 16, 32), 128) if self.cost < 100 else 1)
         squares = (self.square(np.arange(part.start, part.stop)) for part in parts)
         return np.concatenate([np.zeros(0), *(square.diagonal() for square in squares)])
 

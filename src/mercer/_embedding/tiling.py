@@ -12,9 +12,9 @@ TASKS = 16
 STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
 
 
-def bands(rows: int, work_per_row: float) -> list[slice]:
+def bands(rows: int, work_per_row: float, overhead: float = 0) -> list[slice]:
     """Cut the rows into tasks of whole vectors."""
-    work = min(max(rows * work_per_row / TASKS, SHORTEST_TASK), LONGEST_TASK)
+    work = min(max(rows * work_per_row / TASKS, SHORTEST_TASK, 15 * overhead), LONGEST_TASK)
     tasks = max(int(rows * work_per_row / work), 1)
     return spans(rows, padded(max(-(-rows // tasks), 1)))
 
@@ -22,6 +22,10 @@ def bands(rows: int, work_per_row: float) -> list[slice]:
 def _stretch(embedding: Embedding) -> int:
     """Return a number of columns against which one vector of rows is soon done."""
     return max(int(LONGEST_TASK / (PADDING * embedding.cost)), TILE // 16)
+
+
+def _strip(embedding: Embedding) -> int:
+    return 2 * STRIP if embedding.overhead > 1000 * embedding.cost else STRIP
 
 
 def fill_block(
@@ -34,7 +38,7 @@ def fill_block(
             threads.check()
             left.fill(rows[band], right, cols[part], out[part], band.start)
 
-    threads.map(fill, bands(rows.size, cols.size * left.cost))
+    threads.map(fill, bands(rows.size, cols.size * left.cost, left.overhead))
     out[:, rows.size :] = 0
 
 
@@ -45,10 +49,9 @@ def whole_block(left: Embedding, right: Embedding, threads: Threads) -> Floats:
     return out[:, : left.size]
 
 
-def symmetric_block(embedding: Embedding, points: Indices, threads: Threads) -> Floats:
-    """Return K[points, points] with padded rows, from one triangle."""
+def fill_symmetric(embedding: Embedding, points: Indices, out: Floats, threads: Threads) -> None:
+    """Set out = K[points, points] from one triangle, and the padding to zero."""
     size = points.size
-    out = aligned_empty((size, padded(size)), np.float64)
 
     def fill(strip: slice) -> None:
         for first in range(strip.start, size, _stretch(embedding)):
@@ -58,9 +61,8 @@ def symmetric_block(embedding: Embedding, points: Indices, threads: Threads) -> 
         out[strip, strip.stop : size] = out[strip.stop :, strip].T
 
     quick = size * size * embedding.cost < 4 * SHORTEST_TASK
-    threads.map(fill, spans(size, STRIP), 1 if quick else None)
+    threads.map(fill, spans(size, _strip(embedding)), 1 if quick else None)
     out[:, size:] = 0
-    return out
 
 
 def product(
@@ -85,7 +87,7 @@ def product(
             share = weights._replace(starts=weights.starts[part.start : part.stop + 1])
             out[:, band] += left.apply(rows[band], right, cols[part], share)
 
-    threads.map(apply, bands(rows.size, work))
+    threads.map(apply, bands(rows.size, work, left.overhead))
     return out
 
 
@@ -93,10 +95,11 @@ def symmetric_product(
     embedding: Embedding, points: Indices, coef: Floats, threads: Threads
 ) -> Floats:
     """Return coef @ K[points, points] for one function, from one triangle of K."""
-    strips, stretch = spans(points.size, STRIP), min(_stretch(embedding), STRETCH)
+    width, stretch = _strip(embedding), min(_stretch(embedding), STRETCH)
+    strips = spans(points.size, width)
 
     def apply(share: list[slice]) -> Floats:
-        out, room = np.zeros(points.size), aligned_empty((stretch, STRIP), embedding.dtype)
+        out, room = np.zeros(points.size), aligned_empty((stretch, width), embedding.dtype)
         for strip in share:
             for first in range(strip.start, points.size, stretch):
                 threads.check()

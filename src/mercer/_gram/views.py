@@ -9,6 +9,7 @@ from mercer._gram.source import Gram, Workspace
 from mercer._loops.rows import combine_rows, gather
 
 WORTH_CACHING = 1.5  # nanoseconds per value; a cheaper one is as soon computed as fetched
+WORTH_COPYING = 12.0  # the same, for a value that must be gathered from down a column
 
 
 class View:
@@ -113,7 +114,7 @@ class CachedView(View):
         places = np.arange(self._taken, min(self._taken + missing.size, len(self._rows)))
         if places.size:
             fresh = self._rows[places[0] : places[-1] + 1]
-            self._compute(self.samples, self.samples[missing[: places.size]], fresh)
+            self._compute_rows(missing[: places.size], fresh)
             self._enter(missing[: places.size], places)
         if (missing := missing[places.size :]).size:
             places = np.argsort(self._last_use, kind="stable")[: missing.size]
@@ -122,6 +123,23 @@ class CachedView(View):
             spare = self.workspace.array("square", shape, self._rows.dtype)
             self._rows[places] = self._compute(self.samples, self.samples[missing], spare)
             self._enter(missing, places)
+
+    def _compute_rows(self, missing: Indices, out: Array) -> None:
+        """By symmetry, the rows that are held already have some of the new rows' values."""
+        known = self._slot >= 0
+        if self.embedding.cost < WORTH_COPYING or np.count_nonzero(known) < known.size / 8:
+            self._compute(self.samples, self.samples[missing], out)
+            return
+        others = np.flatnonzero(~known)
+        held = self._owner[: self._taken]
+        values = np.empty((missing.size, known.size), out.dtype)
+        values[:, : others.size] = self._compute(self.samples[others], self.samples[missing])[
+            :, : others.size
+        ]
+        values[:, others.size :] = self._rows[: self._taken].take(missing, axis=1).T
+        order = np.argsort(np.concatenate([others, held]))
+        gather(frozen(values), np.arange(missing.size), order, out, 0)
+        out[:, known.size :] = 0
 
     def _enter(self, owners: Indices, places: Indices) -> None:
         self._slot[owners], self._owner[places] = places, owners
@@ -143,7 +161,8 @@ def _capacity(gram: Gram, embedding: Embedding, size: int) -> int:
 
 def is_worth_caching(gram: Gram, embedding: Embedding, size: int) -> bool:
     per_byte = embedding.cost * 4 / np.dtype(embedding.dtype).itemsize
-    costly = per_byte > WORTH_CACHING and not embedding.has_normal
+    # Weight vectors make products cheap, but not the blocks, which wide data has the most of.
+    costly = per_byte > WORTH_CACHING and (not embedding.has_normal or 4 * embedding.width > size)
     return costly and _capacity(gram, embedding, size) >= min(256, size)
 
 

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Mask, padded
+from mercer._arrays import Floats, Indices, padded
+from mercer._embedding.base import Embedding
 from mercer._embedding.stored import StoredEmbedding
-from mercer._embedding.tiling import symmetric_block
+from mercer._embedding.tiling import fill_symmetric
 from mercer._gram.scores import Scores
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
@@ -23,17 +24,24 @@ from mercer._threads import OutOfTimeError
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
 PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
-LARGEST_STORED = FINISHED_EXACTLY  # variables; failing that, their Gram matrix is computed whole
+LARGEST_STORED = FINISHED_EXACTLY  # variables, whatever their Gram matrix costs
+STORED_WORK = 1e7  # nanoseconds: a Gram matrix that costs about as much as some rounds' overhead
+SHARED_WIDTH = 128  # columns, beyond which many problems had better share their kernel values
 
 
-def is_small(sizes: Indices, source: RowSource | None) -> Mask:
-    if source is None:
-        return np.zeros(sizes.size, bool)
-    return sizes <= min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
+class SizeLimits(NamedTuple):
+    """The most variables of a problem that is solved whole, in one compiled call."""
 
+    on_demand: int  # with kernel rows made as they are needed
+    stored: int  # failing that, with its Gram matrix computed first
 
-def is_stored(sizes: Indices, source: RowSource | None) -> Mask:
-    return (sizes <= LARGEST_STORED) & ~is_small(sizes, source)
+    @classmethod
+    def of(cls, embedding: Embedding, problems: int, memory: int) -> "SizeLimits":
+        source, on_demand = embedding.row_source(), 0
+        if source is not None and (problems < 10 or source.points.width <= SHARED_WIDTH):
+            on_demand = min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
+        cheap = math.sqrt(min(2 * STORED_WORK / embedding.cost, memory / 16))
+        return cls(on_demand, max(LARGEST_STORED, min(int(cheap), LARGEST_SMALL)))
 
 
 def _steps_when_late(size: int) -> int:
@@ -48,6 +56,7 @@ class Solver:
     gram: Gram
     budget: Budget
     workspace: Workspace
+    limits: SizeLimits
 
     def spending(self, **changes: Any) -> "Solver":
         return replace(self, budget=replace(self.budget, **changes))
@@ -77,9 +86,10 @@ class Solver:
             solutions.scores[0],
             reports,
         )
-        if source is not None and (small := chosen[is_small(sizes[chosen], source)]).size:
-            self._solve_small(batch, small, source)
-        if (stored := chosen[is_stored(sizes[chosen], source)]).size:
+        small = sizes[chosen] <= self.limits.on_demand
+        if source is not None and small.any():
+            self._solve_small(batch, chosen[small], source)
+        if (stored := chosen[~small & (sizes[chosen] <= self.limits.stored)]).size:
             self._solve_stored(batch, stored)
         # What the quick way left unfinished goes on here, where every kind of trouble is handled.
         unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
@@ -114,8 +124,10 @@ class Solver:
         samples, places = np.unique(batch.samples, return_inverse=True)
         workspace = self.workspace
         if workspace.stored is None or not np.array_equal(workspace.stored.columns, samples):
-            matrix = symmetric_block(self.gram.exact, samples, self.gram.threads)
-            workspace.stored, workspace.kept = StoredEmbedding(matrix, samples), None
+            workspace.stored = workspace.kept = None
+            matrix = workspace.array("stored", (samples.size, padded(samples.size)), np.float64)
+            fill_symmetric(self.gram.exact, samples, matrix, self.gram.threads)
+            workspace.stored = StoredEmbedding(matrix, samples)
         self._solve_small(batch._replace(samples=places), chosen, workspace.stored.row_source())
 
     def _solve_small(self, batch: Batch, chosen: Indices, source: RowSource) -> None:

@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
+from mercer._frames import as_pandas
 from mercer._search.base import machine_of
 from mercer._tabular.cells import CellReader, is_numeric, text_of
 from mercer._tabular.columns import Column, SparseColumns, Target, feature_names
 from mercer._tabular.encoding import Encoder
-from mercer._tabular.frames import as_typed_pandas
 from mercer._tabular.kinds import given_kinds, read_columns
 from mercer._tabular.learning import (
     Scaling,
@@ -111,7 +111,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         every row in its order.
         """
         self._check_parameters()
-        draft, reader, y = copy.copy(self), self._reader(), as_typed_pandas(y)
+        draft, reader, y = copy.copy(self), self._reader(), as_pandas(y)
         X = X if sparse.issparse(X) else as_table(X)
         if X.shape[0] == 0:
             raise DataError("The table has no rows.")
@@ -322,7 +322,7 @@ def _copies_of(y: Any, table: Any) -> list[str]:
 def _as_column(y: Any, size: int) -> Any:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = as_typed_pandas(y)
+    y = as_pandas(y)
     column = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
     if len(column) != size:
         raise ValueError(f"X has {size} rows, and y has {len(column)}.")

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mercer._frames import as_pandas
 from mercer._tabular.cells import text_of
-from mercer._tabular.frames import as_typed_pandas
 from mercer._tabular.messages import DataError, listed
 
 _GAPS = re.compile(r"[\s_-]+")
@@ -44,7 +44,7 @@ def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
 
 def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
     """Return a DataFrame whose names are distinct strings. Columns with no names go by position."""
-    if not isinstance(X := as_typed_pandas(X), pd.DataFrame):
+    if not isinstance(X := as_pandas(X), pd.DataFrame):
         X = X.toarray() if sparse.issparse(X) else X
         if isinstance(X, str | bytes) or np.isscalar(X) or X is None:
             raise TypeError(f"Expected a DataFrame or rows of values, got {type(X).__name__}.")

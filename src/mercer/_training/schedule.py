@@ -13,7 +13,7 @@ from mercer._gram.source import Gram
 from mercer._gram.views import is_worth_caching
 from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.budget import Budget
-from mercer._solver.solve import Solver, is_small, is_stored
+from mercer._solver.solve import SizeLimits, Solver
 from mercer._threads import Threads
 from mercer._training.formulations.base import Formulation
 
@@ -25,13 +25,12 @@ ALONE_VARIABLES = 20_000  # of tiny problems: milliseconds, for which no thread 
 BATCH_VARIABLES = 2**16
 TOGETHER_VARIABLES = 2**20  # of problems that share one cache of rows
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
-STORED_ROWS = 512  # on each side of the class pairs that share a Gram matrix
+STORED_ROWS = 768  # on each side of the class pairs that share a Gram matrix
 
 
 def caches_rows(gram: Gram, sizes: Indices) -> bool:
     """Whether problems of these sizes keep costly kernel rows, which others on the same rows can use."""
-    source = gram.exact.row_source()
-    large = not (is_small(sizes, source) | is_stored(sizes, source)).all()
+    large = int(sizes.max()) > max(SizeLimits.of(gram.exact, sizes.size, gram.memory // SHARES))
     return large and is_worth_caching(gram, gram.rough or gram.exact, int(sizes.max()))
 
 
@@ -51,8 +50,9 @@ class Schedule:
     ) -> None:
         sizes = self._sizes = formulation.sizes
         self._formulation, self._memory = formulation, memory
-        self._small = is_small(sizes, embedding.row_source())
-        self._stored = is_stored(sizes, embedding.row_source())
+        self._limits = SizeLimits.of(embedding, sizes.size, memory // SHARES)
+        self._small = sizes <= self._limits.on_demand
+        self._stored = ~self._small & (sizes <= self._limits.stored)
         self.gram = Gram(embedding, threads, memory)
         self._together = formulation.shares_rows and caches_rows(self.gram, sizes)
         if not self._together:
@@ -84,7 +84,7 @@ class Schedule:
         """Put together problems with rows in common, so that one Gram matrix serves them."""
         if not (numbers := np.flatnonzero(self._stored)).size:
             return []
-        rows = min(int(math.sqrt(self.gram.memory / 8) / 4), STORED_ROWS)
+        rows = min(int(math.sqrt(self.gram.memory / 8) / 3), STORED_ROWS)
         keys = self._formulation.neighbourhoods(rows)[numbers]
         order = np.argsort(keys, kind="stable")
         return np.split(numbers[order], np.flatnonzero(np.diff(keys[order])) + 1)
@@ -96,7 +96,7 @@ class Schedule:
 
         def run_one(item: Item) -> Result:
             with self.gram.workspace() as workspace:
-                return task(item, Solver(self.gram, budget, workspace))
+                return task(item, Solver(self.gram, budget, workspace, self._limits))
 
         need = min(self.gram.memory, 8 * padded(int(self._sizes.max()) + 1) ** 2)
         return self.gram.threads.map(run_one, items, max(self._memory // max(need, 1), 1))

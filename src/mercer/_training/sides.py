@@ -25,7 +25,11 @@ class Pairs:
         """Cut the classes into runs of about so many rows, and number the pairs of runs."""
         counts = np.minimum(self._counts, rows + 1)
         runs = np.cumsum(counts) // min(rows + 1, 128 * max(int(counts.mean()), 1))
-        return np.asarray(runs[self.first] * (runs[-1] + 1) + runs[self.second])
+        runs = np.unique(runs, return_inverse=True)[1]
+        first, second, last = runs[self.first], runs[self.second], max(runs[-1], 1)
+        # The pairs within one run go with those of two, whose matrix has their values anyway.
+        first = np.minimum(first, last - 1)
+        return np.asarray(first * (last + 1) + np.maximum(second, first + 1))
 
     def balance(self, weights: Floats) -> Floats:
         """Return each problem's weight on the positive side, less that on the other."""

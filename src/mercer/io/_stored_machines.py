@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Floats
+from mercer._frames import as_pandas
 from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME, REPORT_WIDTH, STEPS
 from mercer._loops.points import Weights
 from mercer._model.expansion import Expansion
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
-from mercer._samples import as_pandas, count, take
+from mercer._samples import count, take
 from mercer._solver.problem import Outcome
 from mercer.io._fitted import Classes, Fitted, fitted_of, floats, indices, install, require
 from mercer.io._stored_objects import KernelNeededError, code_in

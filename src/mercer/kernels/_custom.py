@@ -13,7 +13,8 @@ from mercer._embedding.callback import CallbackEmbedding
 from mercer._embedding.composite import ConstantEmbedding
 from mercer._embedding.converted import ConvertedEmbedding
 from mercer._embedding.stored import StoredEmbedding
-from mercer._samples import as_numbers, as_pandas, count
+from mercer._frames import as_pandas
+from mercer._samples import as_numbers, count
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._dot_product import linear_embedding

@@ -10,10 +10,10 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._frames import as_pandas
 from mercer._model.voting import is_inside
 from mercer._samples import count, take
 from mercer._tabular.columns import Target
-from mercer._tabular.frames import as_typed_pandas
 from mercer._tabular.wrappers import unwrap
 from mercer.kernels import Chi2, Intersection, Precomputed
 
@@ -78,7 +78,7 @@ class Subject:
         """Return the targets as the model reads them, in their own units."""
         if y is None:
             raise ValueError(f"y is needed to draw the rows of a {type(self.machine).__name__}.")
-        values = checked_length(y := as_typed_pandas(y), self.size)
+        values = checked_length(y := as_pandas(y), self.size)
         if self.table is None:
             return values
         column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
