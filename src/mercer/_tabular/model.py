@@ -151,32 +151,27 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, or its value in the target's own units."""
-        features = self.preprocess(X)
-        return self._unscaled(self.estimator_.predict(features))
+        return self._apply("predict", X)
 
     @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
         """Return the estimator's decision values."""
-        features = self.preprocess(X)
-        return self.estimator_.decision_function(features)
+        return self._apply("decision_function", X)
 
     @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         """Return each class's probability."""
-        features = self.preprocess(X)
-        return self.estimator_.predict_proba(features)
+        return self._apply("predict_proba", X)
 
     @available_if(_inner_has("predict_log_proba"))  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:
         """Return the logarithm of each class's probability."""
-        features = self.preprocess(X)
-        return self.estimator_.predict_log_proba(features)
+        return self._apply("predict_log_proba", X)
 
     @available_if(_inner_has("score_samples"))  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Any:
         """Return a one-class estimator's decision values before their offset."""
-        features = self.preprocess(X)
-        return self.estimator_.score_samples(features)
+        return self._apply("score_samples", X)
 
     @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -195,6 +190,12 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def certificate_(self) -> Certificate:
         """The machine's certificate, on the scaled features and target."""
         return machine_of(self.estimator_).certificate_  # type: ignore[no-any-return]
+
+    def _apply(self, method: str, X: Any) -> Array:
+        fitted = copy.copy(self)  # which a refit on another thread leaves alone
+        features = fitted.preprocess(X)
+        values: Array = getattr(fitted.estimator_, method)(features)
+        return fitted._unscaled(values) if method == "predict" else values
 
     def _choose_matrix(self, X: Any, first_index: int = 1) -> None:
         self.columns_: tuple[Column, ...] = (SparseColumns("feature", X.shape[1], first_index),)
