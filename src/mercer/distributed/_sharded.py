@@ -1,5 +1,6 @@
 """Fit an SVC or an SVR to rows that stay in their shards."""
 
+import copy
 import math
 import os
 from collections.abc import Iterator
@@ -77,7 +78,7 @@ def fit_sharded(
         kernel = given_kernel(machine.kernel) or kernel_for(machine, width, moments)
         data: Any = shards.digests
         if checkpoint is not None and not is_collection(X):  # as a local fit knows it
-            data = clone(machine)._checked_data(kernel, X, y, weights)
+            data = copy.copy(machine)._checked_data(kernel, X, y, weights)
         with machine._running(began, checkpoint, kernel, data) as (budget, memory, threads):
             problems = list(_problems(machine, kernel, totals))
             budget.listener.expect(len(problems))
