@@ -22,7 +22,7 @@ from sklearn.metrics import pairwise
 from workloads import adult
 
 from mercer import SVC
-from mercer._embedding.compiled import CompiledEmbedding
+from mercer._evaluators.compiled import CompiledEvaluator
 from mercer.kernels import (
     RBF,
     Chi2,
@@ -38,13 +38,13 @@ from mercer.kernels import (
 @contextmanager
 def counted_values():
     """Collect the number of values in each tile that the compiled loops make."""
-    tiles, evaluate = [], CompiledEmbedding._evaluate
+    tiles, evaluate = [], CompiledEvaluator._evaluate
 
     def counting(self, rows, other, cols, *target):
         tiles.append(rows.size * cols.size)
         evaluate(self, rows, other, cols, *target)
 
-    with mock.patch.object(CompiledEmbedding, "_evaluate", counting):
+    with mock.patch.object(CompiledEvaluator, "_evaluate", counting):
         yield tiles
 
 

@@ -12,8 +12,8 @@ from scipy import sparse
 from workloads import RACE
 
 import mercer
-from mercer._embedding import compiled
-from mercer._gram import views
+from mercer._evaluators import compiled
+from mercer._gram import cache as views
 from mercer._loops import optimality
 from mercer._solver import dual, solve
 
@@ -59,7 +59,7 @@ def profile(fit):
                 for name in ("sum_points", "project_points", "compress")
             ),
             *(watched(views, name, "other") for name in ("gather", "combine_rows")),
-            watched(optimality, "survey", "other"),
+            watched(optimality, "kkt_violations", "other"),
         ):
             stack.enter_context(patch)
         tally["total"], model = best_time(fit, repeat=1)

@@ -8,7 +8,7 @@ import pytest
 from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
-from mercer._loops import notice
+from mercer._loops import compile_clock
 from mercer._solver import solve
 
 settings.register_profile(
@@ -67,5 +67,5 @@ def clock(monkeypatch):
         return fake.now
 
     fake = SimpleNamespace(now=0.0, step=1e-8, monotonic=monotonic)
-    monkeypatch.setattr(notice, "time", fake)
+    monkeypatch.setattr(compile_clock, "time", fake)
     return fake

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import mercer
 from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
-from mercer._embedding.device import DeviceEmbedding, placed
+from mercer._evaluators.device import DeviceEvaluator, placed
 from mercer.kernels import RBF, Chi2, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 
 from reference import assert_converged, assert_optimal, decision_values, labels_by_formula
@@ -44,7 +44,7 @@ def device(request):
 )
 def test_the_local_optimum(device, machine, monkeypatch):
     expected = clone(machine).set_params(tol=1e-5).fit(X, y).certificate_.dual_objective
-    monkeypatch.setattr("mercer._embedding.compiled.evaluate", None)  # no tile may run on the host
+    monkeypatch.setattr("mercer._evaluators.compiled.evaluate", None)  # no tile may run on the host
     model = clone(machine).set_params(device=device, tol=1e-5).fit(X, y)
     assert model.predict(X).shape == y.shape
     assert model.certificate_.dual_objective == pytest.approx(expected, rel=1e-6)
@@ -68,16 +68,16 @@ def test_the_local_optimum(device, machine, monkeypatch):
 )
 def test_tiles_match_the_host_and_keep_their_bound(device, kernel, form):
     data = form(mostly_zero(150, 300, 0.1 if form is sparse.csr_array else 1)[0] / 5)
-    exact = placed(kernel._embed(data), device, kernel)
+    exact = placed(kernel._make_evaluator(data), device, kernel)
     rows = np.arange(150)
     expected = kernel(data)
-    for embedding in filter(None, [exact, exact.rough]):
-        tile = np.empty((150, 192), embedding.dtype)
-        embedding.fill(rows, embedding, rows, tile, 0)
+    for evaluator in filter(None, [exact, exact.float32]):
+        tile = np.empty((150, 192), evaluator.dtype)
+        evaluator.fill(rows, evaluator, rows, tile, 0)
         bound = (
             1e-11 * np.abs(expected).max()
-            if embedding is exact
-            else embedding.error + embedding.error[:, None]
+            if evaluator is exact
+            else evaluator.error + evaluator.error[:, None]
         )
         assert np.all(np.abs(tile[:, :150] - expected) <= bound)
 
@@ -114,7 +114,7 @@ def test_a_search(device):
 def test_a_stored_model_needs_no_pytorch(device, tmp_path):
     model = SVC(device=device).fit(X, y)
     expected = model.predict(X[:50])
-    assert isinstance(model._expansion._embedding, DeviceEmbedding)
+    assert isinstance(model._model.expansion._evaluator, DeviceEvaluator)
     mercer.save(model, tmp_path / "model")
     (tmp_path / "pickle").write_bytes(pickle.dumps((model, X[:50], expected)))
     code = """
@@ -126,7 +126,7 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     np.testing.assert_array_equal(model.set_params(device="cpu").predict(X[:50]), expected)
-    assert not isinstance(model._expansion._embedding, DeviceEmbedding)
+    assert not isinstance(model._model.expansion._evaluator, DeviceEvaluator)
 
 
 def test_nothing_falls_back_in_silence(device, monkeypatch):

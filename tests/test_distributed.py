@@ -18,7 +18,7 @@ from sklearn.model_selection import LeaveOneOut
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM
 from mercer._cli import main
-from mercer._solver.budget import Listener
+from mercer._solver.options import ProgressCallback
 from mercer.distributed import fit, predict
 from mercer.io import TableModel
 from mercer.kernels import Spectrum
@@ -248,8 +248,8 @@ def at_round(monkeypatch, number, action):
         if len(rounds) == number:
             action()
 
-    monkeypatch.setattr(Listener, "gap", report)
-    monkeypatch.setattr(Listener, "finished", report)
+    monkeypatch.setattr(ProgressCallback, "gap", report)
+    monkeypatch.setattr(ProgressCallback, "finished", report)
     return rounds
 
 

@@ -3,51 +3,33 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mercer import _names, _pickles
+
 if TYPE_CHECKING:
-    from mercer._estimators.one_class import OneClassSVM
-    from mercer._estimators.svc import SVC, NuSVC
-    from mercer._estimators.svr import SVR, NuSVR
-    from mercer._search.estimators import SVCCV, SVRCV
-    from mercer._training.certificate import Certificate
-    from mercer.io._model_file import load, save
+    from mercer._estimators.one_class import OneClassSVM as OneClassSVM
+    from mercer._estimators.svc import SVC as SVC
+    from mercer._estimators.svc import NuSVC as NuSVC
+    from mercer._estimators.svr import SVR as SVR
+    from mercer._estimators.svr import NuSVR as NuSVR
+    from mercer._estimators.svr import QuantileSVR as QuantileSVR
+    from mercer._model.certificate import Certificate as Certificate
+    from mercer._search.estimators import SVCCV as SVCCV
+    from mercer._search.estimators import SVRCV as SVRCV
+    from mercer._search.estimators import SearchCV as SearchCV
+    from mercer.io._native.model_file import load as load
+    from mercer.io._native.model_file import save as save
+else:
+    __all__ = [*_names.by_name(_names.IN_ROOT)]  # noqa: PLE0604
 
 __version__ = "0.1.0"
-__all__ = [
-    "SVC",
-    "SVCCV",
-    "SVR",
-    "SVRCV",
-    "Certificate",
-    "NuSVC",
-    "NuSVR",
-    "OneClassSVM",
-    "load",
-    "save",
-]
-
-# Loaded on first use, so that importing the package brings in neither scikit-learn nor Numba.
-_HOMES = {
-    "SVC": "_estimators.svc",
-    "SVR": "_estimators.svr",
-    "NuSVC": "_estimators.svc",
-    "NuSVR": "_estimators.svr",
-    "OneClassSVM": "_estimators.one_class",
-    "SVCCV": "_search.estimators",
-    "SVRCV": "_search.estimators",
-    "Certificate": "_training.certificate",
-    "load": "io._model_file",
-    "save": "io._model_file",
-}
+_pickles.register_moved_modules()
 
 
 def __getattr__(name: str) -> Any:
     if name in ("kernels", "io", "plot", "distributed"):
         return import_module(f"mercer.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'mercer' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"mercer.{_HOMES[name]}"), name)
-    return globals()[name]
+    return _names.look_up(name, _names.IN_ROOT, globals())
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_names.by_name(_names.IN_ROOT)})

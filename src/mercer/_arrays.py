@@ -33,7 +33,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def frozen(array: AnyArray) -> AnyArray:
+def readonly(array: AnyArray) -> AnyArray:
     """Return a read-only view, so that writable and read-only input share one compiled loop."""
     view = array.view()
     view.flags.writeable = False
@@ -43,6 +43,12 @@ def frozen(array: AnyArray) -> AnyArray:
 def spans(length: int, step: int) -> list[slice]:
     """Cut range(length) into slices of at most `step`."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def class_pairs(classes: int) -> tuple[Indices, Indices]:
+    """Return the first and second classes of (0, 1), (0, 2), ..., (k - 2, k - 1)."""
+    first, second = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
+    return first, second
 
 
 def sums_by(keys: Indices, values: Floats, size: int) -> Floats:

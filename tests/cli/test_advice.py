@@ -11,7 +11,7 @@ import pytest
 import mercer
 from mercer._cli.advice import reworded
 from mercer._estimators.diagnosis import explain_stop
-from mercer._loops.optimality import GAP, OUTCOME, REPORT_WIDTH
+from mercer._estimators.fitting import model_of
 from mercer._solver.problem import Outcome
 from mercer.io import save_libsvm_model, write_libsvm
 from mercer.kernels import PairFunction
@@ -91,9 +91,9 @@ def test_a_device_is_named_as_an_option(run, files):
 )
 @pytest.mark.parametrize("stretch", [1, 1e6])
 def test_a_fit_that_stops_short_names_flags(command, outcome, stretch):
-    reports = np.zeros((1, REPORT_WIDTH))
-    reports[0, [GAP, OUTCOME]] = 1, outcome
-    said = reworded(explain_stop(mercer.NuSVC(max_time=1), reports, X * [stretch, 1]), [command])
+    model = model_of(mercer.SVC().fit(X, y == 1))
+    model.reports.gap[0], model.reports.outcome[0] = 1, outcome
+    said = reworded(explain_stop(mercer.NuSVC(max_time=1), model, X * [stretch, 1]), [command])
     assert not PYTHON.search(said)
     assert not re.search(r" (tol|nu)\b|Column 0", said)
     assert ("--" in said) == (command == "train")

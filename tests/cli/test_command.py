@@ -24,7 +24,7 @@ def test_help_and_imports_load_nothing_heavy():
 
 
 def test_svm_scale_loads_no_pandas():
-    script = "import sys, mercer._cli.libsvm_scale; sys.exit('pandas' in sys.modules)"
+    script = "import sys, mercer._cli.libsvm.scale; sys.exit('pandas' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

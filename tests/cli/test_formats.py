@@ -45,7 +45,7 @@ def test_the_first_accent_may_come_late(run, monkeypatch, capsys, source):
 
 def test_predict_does_not_wait_for_the_end_of_a_pipe(run, monkeypatch):
     run("train - -t y -o m", stdin=b"x,y\n" + b"1,a\n2,b\n" * 5)
-    monkeypatch.setattr("mercer.io._grid.CHUNK_CELLS", 100)
+    monkeypatch.setattr("mercer._tables.read.grid.CHUNK_CELLS", 100)
     pipe, positions = piped(monkeypatch, b"x\n" + b"1.0000000000000000000\n" * 30_000), []
     monkeypatch.setattr(sys.stdout, "write", lambda text: positions.append(pipe.data.tell()))
     assert main(["predict", "m", "-"]) == 0

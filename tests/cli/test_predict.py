@@ -10,8 +10,9 @@ import pytest
 
 import mercer
 from mercer import SVC, SVR
-from mercer._cli.predict import is_formula
-from mercer.io import _grid, write_libsvm
+from mercer._cli.commands.predict import is_formula
+from mercer._tables.read import grid as _grid
+from mercer.io import write_libsvm
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from sklearn.metrics import confusion_matrix, r2_score
 
 import mercer
 from mercer import SVC, SVR
-from mercer._cli.train import _split
+from mercer._cli.commands.train import _split
 from mercer.io import TableModel, write_libsvm
 from mercer.kernels import RBF, Polynomial
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import mercer
 from mercer import SVC
-from mercer._cli.train import _split
+from mercer._cli.commands.train import _split
 from mercer.io import DataWarning, TableModel
 from mercer.kernels import Normalized, Spectrum
 
@@ -168,7 +168,7 @@ def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
 
 
 def test_a_row_with_no_target_is_not_read_by_evaluate_or_plot_either(run, monkeypatch):
-    monkeypatch.setattr("mercer.io._grid.CHUNK_CELLS", 10)
+    monkeypatch.setattr("mercer._tables.read.grid.CHUNK_CELLS", 10)
     notes = [[f"Measured in {year}", "", ""] for year in range(2000, 2040)]
     write([*zip(*map(COLUMNS.get, ("number", "word", "y")), strict=True), *notes], ["a", "b", "y"])
     assert run("train a.csv -t y --json").json["rows"] == 40

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import mercer
 from mercer import SVC, SVCCV
-from mercer._cli.train import _split
+from mercer._cli.commands.train import _split
 from mercer.io import TableModel, write_libsvm
 
 
@@ -44,8 +44,25 @@ def test_the_search_covers_what_the_options_leave_open(run, fruit, options, sear
     assert len(run("predict fruit.mercer fruit.csv").table) == 90
 
 
-def test_machines_without_a_search_refuse_to_tune(run, fruit):
-    assert "svc and svr only" in run("train fruit.csv -t kind --tune --nu 0.1", status=1).err
+def test_one_class_has_nothing_to_tune_by(run, fruit):
+    assert "needs a target" in run("train fruit.csv -e one-class --tune", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("options", "estimator", "searched"),
+    [
+        ("-t kind -e nu-svc", "NuSVC", {"nu", "gamma"}),
+        ("-t kind --nu 0.2", "NuSVC", {"nu", "gamma"}),
+        ("-t mass -e nu-svr", "NuSVR", {"nu", "C", "gamma"}),
+        ("-t mass -e quantile-svr -k linear", "QuantileSVR", {"C"}),
+        ("-t mass --quantile 0.8 -k laplacian", "QuantileSVR", {"C", "kernel__gamma"}),
+    ],
+)
+def test_every_estimator_with_a_target_is_tuned(run, fruit, options, estimator, searched):
+    result = run(f"train fruit.csv {options} --tune --json").json
+    assert (result["estimator"], set(result["search"]["best_params"])) == (estimator, searched)
+    assert result["search"] == run("inspect fruit.mercer --json").json["search"]
+    assert ("--nu" in options) == (result["parameters"].get("nu") == 0.2)
 
 
 @pytest.mark.parametrize(

@@ -45,12 +45,12 @@ def test_after_kill_9(tmp_path):
     code = """
 import os, sys, numpy as np, mercer
 from mercer._training import checkpoint
-from mercer._solver.budget import Listener
+from mercer._solver.options import ProgressCallback
 checkpoint.SHORTEST_WAIT = checkpoint.LONGEST_WAIT = 0
 def die_near_the_end(self, gap):
     if gap < 0.1 and os.path.exists("fit"):
         os.kill(os.getpid(), 9)
-checkpoint.Checkpoint.tick, Listener.gap = checkpoint.Checkpoint.write, die_near_the_end
+checkpoint.FileCheckpointer.tick, ProgressCallback.gap = checkpoint.FileCheckpointer.write, die_near_the_end
 mercer.SVC(C=3).fit(np.load("X.npy"), np.load("y.npy"), checkpoint="fit")
 """
     data, labels = blobs(6000, spread=2)

@@ -6,7 +6,8 @@ from datetime import datetime
 
 import pytest
 
-from mercer.io import DataError, _arff, read_table
+from mercer._tables.read import arff as _arff
+from mercer.io import DataError, read_table
 
 WEKA = """% Where these rows came from, and who's to thank
 

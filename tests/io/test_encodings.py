@@ -7,7 +7,8 @@ import warnings
 
 import pytest
 
-from mercer.io import DataError, DataWarning, _decoding, read_table
+from mercer._tables.read import decoding as _decoding
+from mercer.io import DataError, DataWarning, read_table
 
 LATE_ACCENT = ("size,town\n" + "1,Pau\n2,Aix\n" * 50_000 + "3,Évry\n").encode("cp1252")
 

@@ -15,8 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mercer
-from mercer.io import DataError, _container
-from mercer.io._container import read_arrays, write_arrays
+from mercer.io import DataError
+from mercer.io._native import container as _container
+from mercer.io._native.container import read_arrays, write_arrays
 
 FOLDER = Path(__file__).parent / "fixtures" / "version-1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
@@ -78,10 +79,10 @@ def test_any_change_to_the_bytes_is_noticed(path, data):
 
 def test_a_newer_format_says_to_upgrade(path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(_container, "FORMAT", 2)
+        future.setattr("mercer.io._native.model_file._format_of", lambda _: 99)
         future.setattr(_container, "__version__", "9.0")
         mercer.save(opened("nusvr"), path)
-    with pytest.raises(DataError, match=r"format 2, from the newer mercer 9\.0.*upgrade"):
+    with pytest.raises(DataError, match=r"format 99, from the newer mercer 9\.0.*upgrade"):
         mercer.load(path)
 
 
@@ -104,7 +105,7 @@ def rewrite(name, path, change):
     arrays = {key: np.array(array) for key, array in read_arrays(FOLDER / f"{name}.mercer").items()}
     record = json.loads(arrays["model"].tobytes())
     change(record, arrays)
-    write_arrays(arrays | {"model": np.frombuffer(json.dumps(record).encode(), np.uint8)}, path)
+    write_arrays(arrays | {"model": np.frombuffer(json.dumps(record).encode(), np.uint8)}, path, 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mercer.io import DataError, _parquet, read_table
+from mercer._tables.read import parquet as _parquet
+from mercer.io import DataError, read_table
 
 
 @pytest.fixture

@@ -17,7 +17,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mercer.io import DataError, DataWarning, _grid, _source, read_table
+from mercer._tables.read import grid as _grid
+from mercer._tables.read import source as _source
+from mercer.io import DataError, DataWarning, read_table
 
 from damage import damaged
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import svm
 from sklearn.decomposition import KernelPCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -62,7 +63,10 @@ def test_a_value_that_depends_on_its_block_gives_scikit_learns_model_and_a_warni
     ids=["inside a sum", "centred features", "random features"],
 )
 def test_other_code_is_probed_too(kernel):
-    with pytest.warns(UserWarning, match="depends on the other samples"):
+    with (
+        pytest.warns(ConvergenceWarning, match="values vary"),
+        pytest.warns(UserWarning, match="depends on the other samples"),
+    ):
         SVR(kernel=kernel, cache_size=1).fit(*wave(600))
 
 

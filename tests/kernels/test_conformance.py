@@ -185,9 +185,9 @@ def test_string_expressions(pair, X):
 )
 def test_expressions_have_rough_twins_that_keep_their_bounds(kernel):
     X = np.random.default_rng(0).normal(size=(200, 5))
-    columns = kernel._embed(X[1::2])
-    assert 0 < columns.rough.error.max() < 1e-3 * np.abs(columns.diagonal).max()
-    assert columns.like(X).rough is not None
+    columns = kernel._make_evaluator(X[1::2])
+    assert 0 < columns.float32.error.max() < 1e-3 * np.abs(columns.diagonal).max()
+    assert columns.for_queries(X).float32 is not None
     check_kernel(kernel, X)
 
 

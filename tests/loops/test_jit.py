@@ -106,7 +106,7 @@ print(model.certificate_.converged)
 def test_compiling_is_announced_on_a_terminal_and_stops_the_clock(tmp_path):
     code = """
 import io, sys, time
-from mercer._loops.notice import clock
+from mercer._loops.compile_clock import clock
 class Terminal(io.StringIO):
     isatty = lambda self: True
 sys.stderr = Terminal()

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from mercer._embedding.tiling import product, weights_of, whole_block
+from mercer._evaluators.tiling import dual_coef_of, product, whole_block
 from mercer._threads import Threads
 from mercer.kernels import RBF, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 
@@ -45,22 +45,22 @@ def test_blocks_and_products_follow_the_formula(kernel, formula, points, left, r
     np.testing.assert_allclose(kernel(left(X), right(Y)), expected, **close)
     np.testing.assert_allclose(kernel.diag(left(X)), formula(X, X).diagonal(), 1e-12, 1e-20)
     coef = np.random.default_rng(0).integers(-1, 2, (3, len(Y))) / len(Y)
-    columns = kernel._embed(right(Y))
-    rows = columns.like(left(X))
-    values = product(rows, np.arange(len(X)), columns, *weights_of(coef), Threads(1))
+    columns = kernel._make_evaluator(right(Y))
+    rows = columns.for_queries(left(X))
+    values = product(rows, np.arange(len(X)), columns, *dual_coef_of(coef), Threads(1))
     np.testing.assert_allclose(values, coef @ expected.T, **close)
 
 
 @pytest.mark.parametrize("kernel", [kernel for kernel, _ in FORMULAS], ids=str)
 @given(points=point_sets(), form=forms, scale=st.sampled_from([1e-3, 1, 10]))
 def test_float32_stays_within_its_bound(kernel, points, form, scale):
-    exact = kernel._embed(form(scale * points[0]))
-    rough = exact.rough or exact
-    values = np.empty((exact.size, 192), rough.dtype)
+    exact = kernel._make_evaluator(form(scale * points[0]))
+    float32 = exact.float32 or exact
+    values = np.empty((exact.size, 192), float32.dtype)
     everything = np.arange(exact.size)
-    rough.fill(everything, rough, everything, values, 0)
+    float32.fill(everything, float32, everything, values, 0)
     error = np.abs(values[:, : exact.size] - whole_block(exact, exact, Threads(1)))
-    assert np.all(error <= (0 if rough is exact else rough.error[:, None] + rough.error))
+    assert np.all(error <= (0 if float32 is exact else float32.error[:, None] + float32.error))
 
 
 def test_exp_and_tanh_are_good_to_the_last_digits():

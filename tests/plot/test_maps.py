@@ -241,7 +241,7 @@ def people():
 )
 def test_a_raw_table_is_sliced_in_its_own_units(model, ax, monkeypatch):
     if model == "sparse":
-        monkeypatch.setattr("mercer._tabular.encoding.WIDEST_DENSE", 0)
+        monkeypatch.setattr("mercer._tables.preprocess.encoding.WIDEST_DENSE", 0)
         model = TableModel(SVC())
     table, y = people()
     plot.boundary(model.fit(table, y), table, y, columns=["age", 2], ax=ax)

@@ -6,8 +6,8 @@ from typing import get_args
 
 import typer
 
-from mercer._cli import libsvm_flags
 from mercer._cli.app import app
+from mercer._cli.libsvm import flags as libsvm_flags
 
 MODULES = ("mercer", "mercer.kernels", "mercer.io", "mercer.plot", "mercer.distributed")
 _OPERATORS = "call add radd sub mul rmul truediv neg pow bool"

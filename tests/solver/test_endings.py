@@ -204,3 +204,13 @@ def test_empty_columns_cost_nothing_and_still_count_in_queries(kernel, classes):
     tracemalloc.stop()
     np.testing.assert_allclose(values, expected, atol=1e-6)
     assert peak < 2**28
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_tol_below_rounding_ends(either_solver, seed):
+    X = [[1, 0.5], [2, 0], [-1, 1], [-2, 0]] + seed * np.random.default_rng(seed).normal(
+        size=(4, 2)
+    ) / 20
+    with pytest.warns(ConvergenceWarning, match="precision ran out"):
+        model = SVC(tol=1e-300, gamma=0.5).fit(X, [1, 1, -1, -1])
+    assert model.certificate_.kkt_gap < 1e-13

@@ -7,10 +7,10 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mercer._tabular.blocks import NumberBlocks
-from mercer._tabular.cells import CellReader, numbers_in
-from mercer._tabular.kinds import kind_of, read_columns
-from mercer._tabular.numbers import read_number
+from mercer._tables.cells.blocks import NumberBlocks
+from mercer._tables.cells.kinds import kind_of, read_columns
+from mercer._tables.cells.numbers import read_number
+from mercer._tables.cells.reader import CellReader, numbers_in
 from mercer.io import DataError
 
 CELLS = ["1", " 20", "-999", "0.5", "1.250", "1,250", "2,5", "", "NA", "-", "$3", "inf", "x", None]

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mercer._tabular.cells import CellReader
-from mercer._tabular.kinds import kind_of, typed
+from mercer._tables.cells.kinds import kind_of, typed
+from mercer._tables.cells.reader import CellReader
 from mercer.io import DataError, DataWarning
 
 

@@ -102,7 +102,7 @@ def test_polars_needs_no_pyarrow():
     script = """
 import sys; sys.modules["pyarrow"] = None
 import datetime, polars as pl
-from mercer._tabular.names import as_table
+from mercer._tables.cells.names import as_table
 frame = pl.DataFrame({"a": ["x", None], "b": [1, None], "c": [datetime.date.min, None]})
 print(*(dtype.name for dtype in as_table(frame.cast({"a": pl.Categorical})).dtypes))
 """

@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM
-from mercer._tabular import learning
+from mercer._tables.preprocess import learning
 from mercer.io import DataError, DataWarning, TableModel
 from mercer.kernels import RBF, Chi2, Columns, Normalized, Spectrum
 

@@ -10,13 +10,13 @@ from mercer._cli import libsvm
 from mercer._cli.options import (
     Command,
     Data,
+    EstimatorOptions,
     Json,
     KernelOptions,
-    MachineOptions,
     Model,
     Names,
     Preparing,
-    Reading,
+    ReadOptions,
     grouped,
     plain,
 )
@@ -72,15 +72,15 @@ def train(
     ] = None,
     seed: Seed = 0,
     json: Json = False,
-    machine: MachineOptions,
+    machine: EstimatorOptions,
     kernel: KernelOptions,
     preparing: Preparing,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Score a model on held-out rows, refit on all, and save it."""
-    from mercer._cli.train import Recipe, run
+    from mercer._cli.commands.train import TrainOptions, run
 
-    recipe = Recipe(machine, kernel, preparing, tune, seed, checkpoint, scheduler)
+    recipe = TrainOptions(machine, kernel, preparing, tune, seed, checkpoint, scheduler)
     run(data, target, output, holdout, json, reading, recipe)
 
 
@@ -100,23 +100,27 @@ def predict(
         bool, plain("--no-escape", None, "Write text such as =A1 without a leading '.")
     ] = False,
     json: Annotated[bool, plain("--json", None, "Write a JSON object a line, not CSV.")] = False,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Write a prediction for each row, as CSV."""
-    from mercer._cli.predict import Wanted, run
+    from mercer._cli.commands.predict import OutputOptions, run
 
     run(
-        model, data, output, Wanted(probabilities, scores, keep or [], not no_escape, json), reading
+        model,
+        data,
+        output,
+        OutputOptions(probabilities, scores, keep or [], not no_escape, json),
+        reading,
     )
 
 
 @app.command(cls=Command)
 @grouped
 def evaluate(
-    *, model: Model, data: Data, target: Target = None, json: Json = False, reading: Reading
+    *, model: Model, data: Data, target: Target = None, json: Json = False, reading: ReadOptions
 ) -> None:
     """Score a model on rows whose answers are known."""
-    from mercer._cli.evaluate import run
+    from mercer._cli.commands.evaluate import run
 
     run(model, data, target, json, reading)
 
@@ -155,10 +159,10 @@ def plot(
         Names, plain("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
     ] = None,
     target: Target = None,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> None:
     """Draw a model, its search or its Gram matrix."""
-    from mercer._cli.plot import run
+    from mercer._cli.commands.plot import run
 
     run(model, data, output, kind, column or [], target, reading)
 
@@ -174,7 +178,7 @@ def export(
     ] = "onnx",
 ) -> None:
     """Write a model as an ONNX graph, or for LIBSVM."""
-    from mercer._cli.export import run
+    from mercer._cli.commands.export import run
 
     run(model, output, form)
 
@@ -193,10 +197,10 @@ def check_kernel(
     json: Json = False,
     kernel: KernelOptions,
     preparing: Preparing,
-    reading: Reading,
+    reading: ReadOptions,
 ) -> int:
     """Test Mercer's condition; the exit status is 3 if it fails."""
-    from mercer._cli.check_kernel import run
+    from mercer._cli.commands.check_kernel import run
 
     return run(data, gram, target, rows, seed, json, kernel, preparing, reading)
 

@@ -21,31 +21,31 @@ from mercer._cli.files import (
     opened,
     takes_header_options,
 )
-from mercer._cli.options import Reading
+from mercer._cli.options import ReadOptions
 from mercer._cli.summary import inner
+from mercer._estimators.wrappers import unwrap
+from mercer._messages import DataError, counted, listed, notice
 from mercer._samples import count, take
-from mercer._search.base import machine_of
-from mercer._tabular.columns import Column, NumberColumn, SparseColumns, TextColumn
-from mercer._tabular.encoding import Encoder, shared_mark
-from mercer._tabular.messages import DataError, counted, listed, notice
-from mercer._tabular.model import TableModel
-from mercer._tabular.names import find_columns
-from mercer.io._header import are_made_up
-from mercer.io._libsvm_text import Rows, with_width
-from mercer.io._tables import Expected, LibsvmFile, TableFile
+from mercer._tables.cells.names import find_columns
+from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
+from mercer._tables.preprocess.encoding import Encoder, shared_mark
+from mercer._tables.preprocess.model import TableModel
+from mercer._tables.read.header import are_made_up
+from mercer._tables.read.libsvm import LibsvmRows, with_width
+from mercer._tables.read.tables import Expected, LibsvmFile, TableFile
 from mercer.kernels import Precomputed
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     features: Samples  # as the estimator takes them
     cells: Any  # as the file has them, with the model's names: a DataFrame or a sparse matrix
     chunk: Any  # all of a table's columns, with the file's names
 
 
-class Feed:
+class BatchReader:
     """Works for a table model, and for a bare estimator, whose numbers are taken as they are."""
 
-    def __init__(self, model: Any, reading: Reading) -> None:
+    def __init__(self, model: Any, reading: ReadOptions) -> None:
         self._model, self._reading, self.estimator = model, reading, inner(model)
         self._is_table = isinstance(model, TableModel)
         self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
@@ -53,7 +53,7 @@ class Feed:
         self.target = (model.target_.name or None) if self._is_table else None
         self.reader = cell_reader(reading, model if self._is_table else None)
         self.trained_mark = shared_mark(model.columns_) if self._is_table else None
-        self._kernel = machine_of(model).kernel_
+        self._kernel = unwrap(model).estimator.kernel_
         if isinstance(self._kernel, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
 
@@ -92,7 +92,7 @@ class Feed:
         title: str,
         shown: bool = True,
         answered: Callable[[Any], Mask] | None = None,
-    ) -> Generator[Batch]:
+    ) -> Generator[RowBatch]:
         """`target` is the file's own name for a column that is not a feature.
 
         `answered` takes the target's cells and chooses the rows. As in training, the other rows
@@ -113,7 +113,7 @@ class Feed:
             return self._model.columns_  # type: ignore[no-any-return]
         if self._kernel.input_kind == "strings":
             return [TextColumn(names[0])]
-        points = machine_of(self._model).support_vectors_
+        points = unwrap(self._model).estimator.support_vectors_
         worded = set(points.select_dtypes(exclude="number")) if hasattr(points, "iloc") else ()
         return [TextColumn(n) if n in worded else NumberColumn(n, math.nan, 0, 1) for n in names]
 
@@ -128,14 +128,14 @@ class Feed:
         target: str | None,
         chunks: Any,
         answered: Callable[[Any], Mask] | None,
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         names, renaming = self._match(file, [name for name in file.names if name != target])
         encoder = self._encoder(names)
         for chunk in chunks:
             if answered is not None:
                 chunk = chunk[answered(chunk[target])]
             cells = chunk[list(renaming)].set_axis(names, axis="columns") if renaming else chunk
-            yield Batch(encoder.encode(cells), cells, chunk)
+            yield RowBatch(encoder.encode(cells), cells, chunk)
         encoder.report_unseen()
         encoder.report_filled()
 
@@ -181,7 +181,7 @@ class Feed:
 
     def _from_libsvm(
         self, source: str, chunks: Any, answered: Callable[[Any], Mask] | None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         names, first, beyond = self._names, None, 0
         width = len(names) or getattr(self._model, "n_features_in_", 0)
         numeric = width and all(isinstance(c, NumberColumn) for c in self._columns(names or ["x"]))
@@ -199,13 +199,13 @@ class Feed:
             if answered is not None:
                 kept = np.flatnonzero(answered(libsvm_column(rows.labels, rows, source)))
                 features, cells = take(features, kept), take(cells, kept)
-            yield Batch(features, cells, None)
+            yield RowBatch(features, cells, None)
         if beyond:
             notice(
                 f"{source}: left out {counted(beyond, 'value')} of features not seen in training."
             )
 
-    def _first_index(self, rows: Rows, source: str, width: int) -> int:
+    def _first_index(self, rows: LibsvmRows, source: str, width: int) -> int:
         column = self._model.columns_[0] if self._is_table else None
         trained = column.first_index if isinstance(column, SparseColumns) else 1
         trained = 0 if self._names[:1] == [f"{FEATURE}0"] else trained
@@ -229,7 +229,7 @@ def _written(names: list[str]) -> list[str]:
 
 
 def target_column(
-    feed: Feed, file: TableFile | LibsvmFile, asked: str | None, needed: bool
+    feed: BatchReader, file: TableFile | LibsvmFile, asked: str | None, needed: bool
 ) -> str | None:
     """Return a table's own name for the target."""
     if isinstance(file, LibsvmFile):

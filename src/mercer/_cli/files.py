@@ -7,20 +7,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._cli.options import Preparing, Reading
+from mercer._cli.options import Preparing, ReadOptions
 from mercer._cli.terminal import progress
-from mercer._tabular.cells import CellReader
-from mercer._tabular.messages import DataError, counted, notice, option
-from mercer._tabular.names import find_columns
-from mercer.io._libsvm_text import Rows, joined, line_of_index_zero, with_width
-from mercer.io._tables import Expected, Layout, LibsvmFile, TableFile, does_not_apply, open_data
+from mercer._messages import DataError, counted, notice, option
+from mercer._tables.cells.names import find_columns
+from mercer._tables.cells.reader import CellReader
+from mercer._tables.read.libsvm import LibsvmRows, joined, line_of_index_zero, with_width
+from mercer._tables.read.tables import (
+    Expected,
+    Layout,
+    LibsvmFile,
+    TableFile,
+    does_not_apply,
+    open_data,
+)
 
 LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
 
 
 @contextmanager
-def opened(path: str, how: Reading, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
+def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
     layout = Layout(
         how.delimiter,
         how.encoding,
@@ -45,7 +52,7 @@ def takes_header_options(file: TableFile | LibsvmFile) -> bool:
     return isinstance(file, TableFile) and file.takes_header
 
 
-def cell_reader(how: Reading, model: Any = None) -> CellReader:
+def cell_reader(how: ReadOptions, model: Any = None) -> CellReader:
     """What the options leave open comes from the table model, if there is one."""
     names = ("decimal", "date_order", "missing")
     return CellReader(**{name: getattr(how, name) or getattr(model, name, None) for name in names})
@@ -56,7 +63,7 @@ def chunks_with_progress(file: TableFile | LibsvmFile, title: str, shown: bool =
         rows = 0
         for chunk in file.chunks():
             yield chunk
-            rows += len(chunk.lines if isinstance(chunk, Rows) else chunk)
+            rows += len(chunk.lines if isinstance(chunk, LibsvmRows) else chunk)
             update(rows, file.share_read())
 
 
@@ -80,20 +87,20 @@ def column_called(name: str, file: TableFile) -> str:
         ) from error
 
 
-def first_index(rows: Rows, name: str, zero_based: bool | None) -> int:
+def first_index(rows: LibsvmRows, name: str, zero_based: bool | None) -> int:
     line = line_of_index_zero(rows)
     if line is not None and zero_based is False:
         raise DataError(f"{name}, line {line} has an index 0. Read it with --zero-based.")
     return 0 if zero_based or line is not None else 1
 
 
-def libsvm_column(values: Any, rows: Rows, source: str) -> Any:
+def libsvm_column(values: Any, rows: LibsvmRows, source: str) -> Any:
     column = pd.Series(values, pd.Index(rows.lines, name="line"), name=LABEL)
     column.attrs = {"source": source}
     return column
 
 
-def libsvm_table(features: Any, names: list[str], rows: Rows, source: str) -> Any:
+def libsvm_table(features: Any, names: list[str], rows: LibsvmRows, source: str) -> Any:
     table = pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
     table.attrs = {"source": source}
     return table
@@ -102,7 +109,9 @@ def libsvm_table(features: Any, names: list[str], rows: Rows, source: str) -> An
 class Dataset:
     """A whole file. `X` is a table of its cells, or a sparse matrix for wide LIBSVM data."""
 
-    def __init__(self, path: str, target: str | None, preparing: Preparing, how: Reading) -> None:
+    def __init__(
+        self, path: str, target: str | None, preparing: Preparing, how: ReadOptions
+    ) -> None:
         known = [name for name, _ in preparing.named] + ([] if target is None else [target])
         self.y: Any = None
         self.first_index, self.given = 1, dict[str, str]()
@@ -128,7 +137,7 @@ class Dataset:
             self.y, self.X = self.X[target], self.X.drop(columns=target)
 
     def _read_libsvm(
-        self, file: LibsvmFile, target: str | None, preparing: Preparing, how: Reading
+        self, file: LibsvmFile, target: str | None, preparing: Preparing, how: ReadOptions
     ) -> None:
         if target not in (None, LABEL, "1"):
             notice(f"{file.name} is LIBSVM text, whose target is the first number on each line.")

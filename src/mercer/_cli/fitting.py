@@ -5,21 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import mercer
 from mercer._arrays import Indices, Samples
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.options import MachineOptions
+from mercer._cli.options import EstimatorOptions
 from mercer._cli.terminal import on_terminal
 from mercer._extras import require
-from mercer._tabular.cells import CellReader
-from mercer._tabular.kinds import read_columns
-from mercer._tabular.messages import DataError
-from mercer._tabular.model import TableModel
-from mercer._tabular.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
+from mercer._messages import DataError
+from mercer._search.estimators import search_over
+from mercer._tables.cells.kinds import read_columns
+from mercer._tables.cells.reader import CellReader
+from mercer._tables.preprocess.model import TableModel
+from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
 
 FOLDS = 5
 
@@ -75,15 +76,13 @@ class Fitter:
         self,
         machine: Any,
         kernel: KernelChoice,
-        options: MachineOptions,
+        options: EstimatorOptions,
         tune: bool,
         seed: int,
         scheduler: str | None,
     ) -> None:
-        if tune and type(machine) not in (mercer.SVC, mercer.SVR):
-            raise ValueError(
-                "--tune searches for svc and svr only. Leave out --nu and --estimator."
-            )
+        if tune and not (is_classifier(machine) or is_regressor(machine)):
+            raise ValueError("--tune needs a target to score by, and one-class has none.")
         self._kernel, self._options = kernel, options
         self._tune, self._seed, self._scheduler = tune, seed % 2**32, scheduler
         self._search: Any = None
@@ -105,13 +104,10 @@ class Fitter:
     def _new_search(self, machine: Any, target: Any) -> Any:
         """Search for whatever the options have left open."""
         classes, options = is_classifier(machine), self._options
-        search = mercer.SVCCV() if classes else mercer.SVRCV()
-        shared = search.get_params().keys() & machine.get_params(deep=False).keys()
-        search.set_params(**{name: getattr(machine, name) for name in shared})
-        fixed = {"Cs": options.C, "epsilons": options.epsilon}
+        given = {"C": options.C, "nu": options.nu, "epsilon": options.epsilon}
         if isinstance(machine.kernel, str) and machine.gamma != "scale":
-            fixed["gammas"] = machine.gamma
-        search.set_params(**{name: [value] for name, value in fixed.items() if value is not None})
+            given["gamma"] = machine.gamma
+        fixed = {name: [value] for name, value in given.items() if value is not None}
         # Each fold needs two rows for R^2, or rows of two classes to fit on.
         room = (
             np.sort(np.unique(target, return_counts=True)[1])[-2] if classes else len(target) // 2
@@ -119,9 +115,10 @@ class Fitter:
         if room < 2:
             raise DataError(f"{len(target)} rows are too few for --tune to cross-validate on.")
         splitter = StratifiedKFold if classes else KFold
-        return search.set_params(
+        return search_over(
+            machine,
+            fixed | self._kernel.grid(machine.kernel),
             cv=splitter(int(min(FOLDS, room)), shuffle=True, random_state=self._seed),
-            kernel_grid=self._kernel.grid(machine.kernel) or None,
             scoring="balanced_accuracy" if options.balanced else None,
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from mercer import kernels
 from mercer._cli.options import KernelOptions
-from mercer._tabular.columns import TextColumn, feature_names, width_of
+from mercer._tables.preprocess.columns import TextColumn, feature_names, width_of
 from mercer.kernels import Columns, Kernel, Normalized
 
 _PARAMETERS = {

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
+from mercer._names import ESTIMATORS
+
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
 
@@ -89,7 +91,7 @@ Names = list[str] | None
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     delimiter: Annotated[
         str | None, _file("--delimiter", "CHAR", "Also tab, space, or none for one column.")
     ] = None
@@ -159,14 +161,13 @@ class KernelOptions:
 
 
 @dataclass(frozen=True)
-class MachineOptions:
+class EstimatorOptions:
     estimator: Annotated[
-        Literal["svc", "nu-svc", "svr", "nu-svr", "one-class"] | None,
+        Literal[*ESTIMATORS] | None,  # type: ignore[valid-type]
         _machine(
             "--estimator -e",
             "NAME",
-            "svc or nu-svc for classes, svr or nu-svr for numbers, or one-class. By default the "
-            "target decides.",
+            f"{', '.join(ESTIMATORS)}. By default svc for classes and svr for numbers.",
         ),
     ] = None
     C: Annotated[float | None, _machine("--cost -C", "X", "The price of errors. Default 1.")] = None
@@ -176,6 +177,9 @@ class MachineOptions:
     epsilon: Annotated[
         float | None,
         _machine("--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."),
+    ] = None
+    quantile: Annotated[
+        float | None, _machine("--quantile", "X", "The share of targets below the prediction.")
     ] = None
     multi_class: Annotated[
         Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None,

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mercer._tabular.messages import counted, visible
+from mercer._messages import counted, visible
 
 _LARGEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed
 _MOST_NAMES = 12

@@ -5,11 +5,11 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
-from mercer._search.base import machine_of
-from mercer._tabular.columns import KIND_OF
-from mercer._tabular.model import TableModel
+from mercer._estimators.wrappers import unwrap
+from mercer._tables.preprocess.columns import KIND_OF
+from mercer._tables.preprocess.model import TableModel
 
-_SHOWN = ("C", "nu", "epsilon", "multi_class", "class_weight", "probability", "tol")
+_SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
 
 
 def inner(model: Any) -> Any:
@@ -24,7 +24,7 @@ def task_of(model: Any) -> str:
 
 
 def describe(model: Any) -> dict[str, Any]:
-    machine, is_table = machine_of(model), isinstance(model, TableModel)
+    machine, is_table = unwrap(model).estimator, isinstance(model, TableModel)
     parameters, certificate = machine.get_params(deep=False), machine.certificate_
     names = getattr(machine, "feature_names_in_", ())
     columns = [{"name": name, "kind": "number"} for name in names]

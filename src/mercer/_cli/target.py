@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Array, Mask
-from mercer._tabular.cells import TRUTH, CellReader, are_whole, text_of
-from mercer._tabular.kinds import FEW, kind_of, texts_identify
-from mercer._tabular.labels import respelled
-from mercer._tabular.messages import DataError, counted, notice, place, quoted
+from mercer._messages import DataError, counted, notice, place, quoted
+from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
+from mercer._tables.cells.labels import merge_spellings
+from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, text_of
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*)?")  # not 007, which must come back as it is
 
@@ -52,7 +52,7 @@ def _read(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[
     if all(_WHOLE.fullmatch(text) for text in cells.texts if text):
         labels = np.array([int(float(text or 0)) for text in cells.texts], np.int64)
     elif not exact:
-        labels = np.array(respelled(str(column.name), cells))
+        labels = np.array(merge_spellings(str(column.name), cells))
     return labels[cells.codes], cells.present[cells.codes]
 
 

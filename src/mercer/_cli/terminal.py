@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from mercer._cli.advice import reworded
-from mercer._tabular.messages import IN_COMMAND, DataWarning, visible
+from mercer._messages import IN_COMMAND, DataWarning, visible
 
 
 def tell(message: str, level: str = "note") -> None:

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Samples
-from mercer._loops.optimality import GAP, OUTCOME
+from mercer._arrays import Samples
+from mercer._model.model import Model
 from mercer._solver.problem import Outcome
 
 UNEVEN = 1000  # ratio of two columns' ranges
 
 
-def explain_stop(estimator: Any, reports: Floats, X: Samples | None) -> str:
+def explain_stop(estimator: Any, model: Model, X: Samples | None) -> str:
     """Return the text of the ConvergenceWarning. X is given where its columns are features."""
-    short = reports[:, OUTCOME] != Outcome.CONVERGED
-    worst = reports[np.where(short, reports[:, GAP], -np.inf).argmax()]
+    reports = model.reports
+    short = reports.outcome != Outcome.CONVERGED
+    worst = np.where(short, reports.gap, -np.inf).argmax()
+    gap, outcome = reports.gap[worst], Outcome(reports.outcome[worst])
     cause, advice = {
         Outcome.MAX_ITER: (f"it reached max_iter={estimator.max_iter}", "Raise max_iter or tol."),
         Outcome.MAX_TIME: (f"it reached max_time={estimator.max_time}", "Raise max_time or tol."),
@@ -24,22 +26,23 @@ def explain_stop(estimator: Any, reports: Floats, X: Samples | None) -> str:
             "the margin has collapsed to almost zero",
             "Its predictions may rest on rounding errors: raise nu, or use a more flexible kernel.",
         ),
-    }[Outcome(worst[OUTCOME])]
-    where = f" in {short.sum()} of {len(reports)} subproblems" if len(reports) > 1 else ""
-    if worst[GAP] == np.inf and worst[OUTCOME] == Outcome.MAX_TIME:
+        Outcome.NOT_A_KERNEL: ("the kernel's values vary from call to call", "Raise cache_size."),
+    }[outcome]
+    where = f" in {short.sum()} of {short.size} subproblems" if short.size > 1 else ""
+    if gap == np.inf and outcome == Outcome.MAX_TIME:
         return (
             f"{type(estimator).__name__} stopped{where} because {cause}, with no time to compute a "
             "certificate: kkt_gap is infinite, and the model may be far from the optimum. "
             "Raise max_time, or fit on fewer rows."
         )
     return (
-        f"{type(estimator).__name__} stopped{where} with a KKT gap of {worst[GAP]:.3g}, short of "
+        f"{type(estimator).__name__} stopped{where} with a KKT gap of {gap:.3g}, short of "
         f"tol={estimator.tol:g}, because {cause}. certificate_ says how close the "
-        f"model is. {advice} {_scaling_advice(estimator, X)}"
+        f"model is. {advice} {_scaling_advice(model.feature_names, X)}"
     ).strip()
 
 
-def _scaling_advice(estimator: Any, X: Samples | None) -> str:
+def _scaling_advice(names: Any, X: Samples | None) -> str:
     if X is None:
         return ""
     ranges = X.max(axis=0) - X.min(axis=0)
@@ -47,7 +50,7 @@ def _scaling_advice(estimator: Any, X: Samples | None) -> str:
     varying = np.flatnonzero(ranges)
     if not varying.size or ranges.max() < UNEVEN * ranges[varying].min():
         return "Scaled data (StandardScaler) converges sooner."
-    names = getattr(estimator, "feature_names_in_", range(ranges.size))
+    names = range(ranges.size) if names is None else names
     wide, narrow = ranges.argmax(), varying[ranges[varying].argmin()]
     return (
         f"Column {names[wide]!r} spans {ranges[wide]:.3g} and column {names[narrow]!r} only "

@@ -1,18 +1,61 @@
 """Check and convert what `fit` and `predict` are given."""
 
+import copy
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from mercer._arrays import Array, Floats, Samples
+from mercer._formulations.layout import Targets
 from mercer._samples import as_numbers, count, in_order
 from mercer.kernels import Kernel, Precomputed
 
+_COLUMNS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
 
-def checked_samples(estimator: Any, kernel: Kernel | None, X: Samples, fitting: bool) -> Samples:
+
+def checked_data(
+    estimator: BaseEstimator, kernel: Kernel | None, X: Samples, y: Any, sample_weight: Any
+) -> tuple[Samples, Targets, dict[str, Any]]:
+    """Return the samples, their targets, and the fields of a `Model` that describe the columns."""
+    X, columns = checked_training_samples(estimator, kernel, X)
+    return X, checked_targets(estimator, y, checked_weights(sample_weight, count(X))), columns
+
+
+def checked_training_samples(
+    estimator: BaseEstimator, kernel: Kernel | None, X: Samples
+) -> tuple[Samples, dict[str, Any]]:
+    draft = copy.copy(estimator)  # on which scikit-learn notes the columns
+    for name in _COLUMNS.values():
+        vars(draft).pop(name, None)
+    X = checked_samples(draft, kernel, X, fitting=True)
+    return X, {field: vars(draft).get(name) for field, name in _COLUMNS.items()}
+
+
+def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Targets:
+    if not isinstance(estimator, ClassifierMixin | RegressorMixin):
+        return Targets.of(np.ones(weights.size), weights, np.zeros(0))
+    y = checked_column(estimator, y, weights.size)
+    if isinstance(estimator, RegressorMixin):
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        return Targets.of(y, weights, np.zeros(0))
+    check_classification_targets(y)
+    classes, y = np.unique(y, return_inverse=True)
+    if classes.size < 2:
+        raise ValueError(
+            "The number of classes has to be greater than one; got 1 class "
+            f"({classes.tolist()[0]!r})."
+        )
+    return Targets.of(y, weights, classes)
+
+
+def checked_samples(
+    estimator: BaseEstimator, kernel: Kernel | None, X: Samples, fitting: bool
+) -> Samples:
     """Return X in the form that the kernel takes; None stands for one that takes numbers."""
     if not fitting and _is_plainly_right(estimator, X):
         return X
@@ -49,7 +92,7 @@ def _holds_texts(X: Samples) -> bool:
     return flat and isinstance(next(iter(X), None), str)
 
 
-def _is_plainly_right(estimator: Any, X: Samples) -> bool:
+def _is_plainly_right(estimator: BaseEstimator, X: Samples) -> bool:
     """scikit-learn's validation would cost more than predicting a row."""
     fitted = vars(estimator)
     return (
@@ -62,7 +105,7 @@ def _is_plainly_right(estimator: Any, X: Samples) -> bool:
     )
 
 
-def checked_column(estimator: Any, y: Any, size: int) -> Array:
+def checked_column(estimator: BaseEstimator, y: Any, size: int) -> Array:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(

@@ -2,19 +2,17 @@
 
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import OutlierMixin
 
-from mercer._arrays import Array, Floats, Indices, Mask, Samples
+from mercer._arrays import Floats, Indices, Samples
 from mercer._checks import check_number
-from mercer._estimators.base import FilePath, KernelChoice, Machine
-from mercer._model.voting import is_inside
-from mercer._training.formulations.base import Formulation
-from mercer._training.formulations.one_class import OneClass
-from mercer._training.trainer import Fit
+from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.fitting import FilePath
+from mercer._formulations.base import Formulation
+from mercer._formulations.one_class import OneClassFormulation
 
 
-class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
+class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     """The one-class machine, with the parameters and attributes of `sklearn.svm.OneClassSVM`.
 
     Minimises sum_ij a_i a_j K(x_i, x_j) with 0 <= a_i <= 1 and sum(a) = nu n. At most a share nu of
@@ -27,7 +25,7 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
     def __init__(
         self,
         *,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -70,27 +68,22 @@ class OneClassSVM(OutlierMixin, Machine):  # type: ignore[misc]
 
     def decision_function(self, X: Samples) -> Floats:
         """Return each row's score less the threshold: zero or more for an inlier."""
-        return self._fitted()._values(X, lambda values: values[0])
+        model, X = self._query(X)
+        return model.decision_function(X, self.n_jobs)
 
     def score_samples(self, X: Samples) -> Floats:
         """Return sum_i dual_coef_i K(x_i, x) for each row x."""
-        fitted = self._fitted()
-        return fitted.decision_function(X) + fitted.offset_
+        model, X = self._query(X)
+        return model.decision_function(X, self.n_jobs) - model.expansion.intercepts
 
     def predict(self, X: Samples) -> Indices:
         """Return 1 for an inlier and -1 for an outlier."""
-        return 2 * self._fitted()._decide(X, is_inside) - 1
+        model, X = self._query(X)
+        return model.predict(X, self.n_jobs)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_number(self, "nu", above=0, at_most=1)
 
-    def _checked_targets(self, y: Any, weights: Floats) -> Array:
-        return np.ones(weights.size)
-
-    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
-        return OneClass(weights, np.flatnonzero(included), float(self.nu))
-
-    def _publish_functions(self, fit: Fit, y: Array) -> None:
-        super()._publish_functions(fit, y)
-        self.offset_: Floats = -self.intercept_
+    def _formulation(self) -> Formulation:
+        return OneClassFormulation(nu=float(self.nu))

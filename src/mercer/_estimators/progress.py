@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from mercer._solver.budget import Listener
+from mercer._solver.options import ProgressCallback
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
-class _Bar(Listener):
+class _Bar(ProgressCallback):
     def __init__(self, progress: "Progress", title: str) -> None:
         self._progress, self._total = progress, 0
         self._task = progress.add_task(title, total=0, status="")
@@ -30,9 +30,9 @@ class _Bar(Listener):
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool, unit: str = "subproblems") -> Iterator[Listener]:
+def progress_bar(title: str, shown: bool, unit: str = "subproblems") -> Iterator[ProgressCallback]:
     if not shown:
-        yield Listener()
+        yield ProgressCallback()
         return
     from rich import progress  # noqa: PLC0415 - only a verbose fit pays for the import
     from rich.console import Console  # noqa: PLC0415

@@ -3,16 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from mercer._arrays import Array, Floats, Mask, sums_by
 from mercer._checks import check_choice, check_number, refuse
-from mercer._estimators.base import KernelChoice
+from mercer._estimators.base import KernelLike
 from mercer._estimators.classifier import Classifier
-from mercer._training.formulations.base import Formulation
-from mercer._training.formulations.classification import NuMargin, SoftMargin
-from mercer._training.formulations.crammer_singer import CrammerSinger
-from mercer._training.sides import Pairs, Rest, by_class
+from mercer._formulations.base import Formulation
+from mercer._formulations.classification import CSVCFormulation, NuSVCFormulation
+from mercer._formulations.crammer_singer import CrammerSingerFormulation
 
 
 class SVC(Classifier):
@@ -31,7 +27,7 @@ class SVC(Classifier):
         self,
         *,
         C: float = 1.0,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -80,13 +76,9 @@ class SVC(Classifier):
             allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
             raise refuse(self, "decision_function_shape", allowed, "ovo")
 
-    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
-        weights, classes = self._row_weights(y, weights), len(self.classes_)
-        rows = by_class(y, included & (self.class_weight_[y] > 0))
-        if self.multi_class == "crammer_singer":
-            return CrammerSinger(weights, rows, y, classes, self._C)
-        sides = (Pairs if self._in_pairs else Rest)(y, classes, rows)
-        return SoftMargin(weights, rows, sides, self._C)
+    def _formulation(self) -> Formulation:
+        kind = CrammerSingerFormulation if self.multi_class == "crammer_singer" else CSVCFormulation
+        return kind(C=float(self.C), class_weight=self.class_weight, method=self.multi_class)
 
 
 class NuSVC(Classifier):
@@ -104,7 +96,7 @@ class NuSVC(Classifier):
         self,
         *,
         nu: float = 0.5,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -147,21 +139,5 @@ class NuSVC(Classifier):
         super()._check_parameters()
         check_number(self, "nu", above=0, at_most=1)
 
-    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
-        weights, classes = self._row_weights(y, weights), len(self.classes_)
-        self._check_feasible(y, weights)
-        rows = by_class(y, included & (self.class_weight_[y] > 0))
-        return NuMargin(weights, rows, Pairs(y, classes, rows), float(self.nu))
-
-    def _check_feasible(self, y: Array, weights: Floats) -> None:
-        totals = sums_by(y, weights, len(self.classes_))
-        most, least = totals.argmax(), np.where(totals > 0, totals, np.inf).argmin()
-        limit = 2 * totals[least] / (totals[least] + totals[most])
-        if self.nu > limit * (1 + 1e-12):
-            names, unit = self.classes_.tolist(), 10.0 ** (math.floor(math.log10(limit)) - 1)
-            size = "{:g} rows" if np.all(weights == 1) else "weight {:g}"
-            raise ValueError(
-                f"nu={self.nu:g} is infeasible for classes {names[most]!r} "
-                f"({size.format(totals[most])}) and {names[least]!r} ({size.format(totals[least])}): "
-                f"use nu <= {math.floor(limit / unit + 1e-11) * unit:g}, or SVC with class_weight."
-            )
+    def _formulation(self) -> Formulation:
+        return NuSVCFormulation(nu=float(self.nu), class_weight=self.class_weight)

@@ -1,28 +1,25 @@
 """Support vector regression."""
 
 import math
-from typing import Any
 
-import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 
-from mercer._arrays import Array, Floats, Mask, Samples
-from mercer._checks import check_number
-from mercer._estimators.base import KernelChoice, Machine
-from mercer._estimators.inputs import checked_column
-from mercer._training.formulations.base import Formulation
-from mercer._training.formulations.regression import NuTube, Tube
+from mercer._arrays import Floats, Samples
+from mercer._checks import check_number, is_number, refuse
+from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._formulations.base import Formulation
+from mercer._formulations.regression import (
+    EpsilonSVRFormulation,
+    NuSVRFormulation,
+    QuantileFormulation,
+)
 
 
-class Regressor(RegressorMixin, Machine):  # type: ignore[misc]
+class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
     def predict(self, X: Samples) -> Floats:
         """Return sum_i dual_coef_i K(x_i, x) + intercept for each row x."""
-        return self._fitted()._values(X, lambda values: values[0])
-
-    def _checked_targets(self, y: Any, weights: Floats) -> Array:
-        y = checked_column(self, y, weights.size)
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")  # type: ignore[no-any-return]
+        model, X = self._query(X)
+        return model.predict(X, self.n_jobs)
 
 
 class SVR(Regressor):
@@ -38,7 +35,7 @@ class SVR(Regressor):
     def __init__(
         self,
         *,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -75,8 +72,8 @@ class SVR(Regressor):
         check_number(self, "C", above=0, at_most=math.inf)
         check_number(self, "epsilon", at_least=0)
 
-    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
-        return Tube(weights, np.flatnonzero(included), y, self._C, float(self.epsilon))
+    def _formulation(self) -> Formulation:
+        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))
 
 
 class NuSVR(Regressor):
@@ -94,7 +91,7 @@ class NuSVR(Regressor):
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -129,5 +126,60 @@ class NuSVR(Regressor):
         check_number(self, "C", above=0)
         check_number(self, "nu", above=0, at_most=1)
 
-    def _formulation(self, y: Array, weights: Floats, included: Mask) -> Formulation:
-        return NuTube(weights, np.flatnonzero(included), y, self._C, float(self.nu))
+    def _formulation(self) -> Formulation:
+        return NuSVRFormulation(C=float(self.C), nu=float(self.nu))
+
+
+class QuantileSVR(Regressor):
+    """Quantile regression: about a share `quantile` of the targets lies below the prediction.
+
+    Minimises |f|^2 / 2 + C sum_i max(q r_i, (q - 1) r_i), the pinball loss of the residuals
+    r = y - f(x) at the quantile q. The other parameters and the attributes are those of `SVR`.
+
+    >>> QuantileSVR(quantile=0.7, kernel="linear").fit([[0.0]] * 5, [1, 2, 3, 4, 5]).predict([[0.0]])
+    array([4.])
+    """
+
+    def __init__(
+        self,
+        *,
+        quantile: float = 0.5,
+        C: float = 1.0,
+        kernel: KernelLike = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.quantile = quantile
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+        self.device = device
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_number(self, "C", above=0)
+        if not (is_number(self.quantile) and 0 < self.quantile < 1):
+            raise refuse(self, "quantile", "a number above 0 and below 1", self.quantile)
+
+    def _formulation(self) -> Formulation:
+        return QuantileFormulation(C=float(self.C), quantile=float(self.quantile))

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer._arrays import Array, Floats, Indices, aligned_empty, padded
-from mercer._embedding.base import Embedding
-from mercer._embedding.stored import StoredEmbedding
-from mercer._embedding.tiling import STRIP, fill_block, product, symmetric_product, weights_of
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.stored import StoredEvaluator
+from mercer._evaluators.tiling import STRIP, dual_coef_of, fill_block, product, symmetric_product
 from mercer._threads import Threads
 
-WORTH_MIRRORING = 0.8  # nanoseconds per value; a cheaper one is as soon computed as read again
+WORTH_MIRRORING = (
+    0.8  # nanoseconds per value; a cheaper one is computed as fast as it is read again
+)
 
 
 class Workspace:
@@ -22,7 +24,7 @@ class Workspace:
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
         self.kept: object = None  # whatever has kernel rows in the buffer "rows"
-        self.stored: StoredEmbedding | None = None  # the Gram matrix of a batch of small problems
+        self.stored: StoredEvaluator | None = None  # the Gram matrix of a batch of small problems
 
     def array(self, name: str, shape: tuple[int, int], dtype: DTypeLike) -> Array:
         """Return an uninitialised array, in the place of the last one of that name."""
@@ -36,16 +38,16 @@ class Workspace:
 
 @dataclass
 class Gram:
-    """Kernel values in float64 (`exact`) and, where that is worth having, in float32 (`rough`)."""
+    """Kernel values in float64 (`exact`) and, where that is worth having, in float32 (`float32`)."""
 
-    exact: Embedding
+    exact: KernelEvaluator
     threads: Threads
     memory: int  # bytes that each solver may hold
     _idle: list[Workspace] = field(default_factory=list)
 
     @property
-    def rough(self) -> Embedding | None:
-        return self.exact.rough
+    def float32(self) -> KernelEvaluator | None:
+        return self.exact.float32
 
     @contextmanager
     def workspace(self) -> Iterator[Workspace]:
@@ -57,16 +59,18 @@ class Gram:
         workspace.kept = workspace.stored = None  # which task is next must not matter
         self._idle.append(workspace)
 
-    def square(self, embedding: Embedding, samples: Indices, workspace: Workspace) -> Array:
+    def square(self, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace) -> Array:
         """Return K[samples, samples], with padded rows."""
-        out = workspace.array("square", (samples.size, padded(samples.size)), embedding.dtype)
-        fill_block(embedding, samples, embedding, samples, out, self.threads)
+        out = workspace.array("square", (samples.size, padded(samples.size)), evaluator.dtype)
+        fill_block(evaluator, samples, evaluator, samples, out, self.threads)
         return out
 
-    def product(self, embedding: Embedding, rows: Indices, cols: Indices, coef: Floats) -> Floats:
+    def product(
+        self, evaluator: KernelEvaluator, rows: Indices, cols: Indices, coef: Floats
+    ) -> Floats:
         """Return coef @ K[cols, rows], at the cost of the columns whose coefficients are not zero."""
-        used, weights = weights_of(coef)
-        costly = embedding.cost > WORTH_MIRRORING and not embedding.has_normal
+        used, dual_coef = dual_coef_of(coef)
+        costly = evaluator.cost > WORTH_MIRRORING and not evaluator.is_linear
         if costly and len(coef) == 1 and used.size > 2 * STRIP and np.array_equal(rows, cols[used]):
-            return symmetric_product(embedding, rows, weights.values, self.threads)[None]
-        return product(embedding, rows, embedding, cols[used], weights, self.threads)
+            return symmetric_product(evaluator, rows, dual_coef.values, self.threads)[None]
+        return product(evaluator, rows, evaluator, cols[used], dual_coef, self.threads)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._arrays import PADDING, Floats, Indices, aligned_empty
 from mercer._loops.block import VECTORS, advance, block_of, reset, work_done
-from mercer._loops.jit import helper, lean
+from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load, store
 from mercer._loops.optimality import STEPS, Variables, certify, rounding
 from mercer._loops.points import Points
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
 
     variables: Variables
     groups: int
-    bounds: Indices
+    indptr: Indices
     samples: Indices
     linear: Floats
     tols: Floats
@@ -75,7 +75,7 @@ class _Rows(NamedTuple):
     used: Indices
 
 
-@helper
+@inner_no_alloc
 def _take_samples(source: RowSource, samples: Indices, kept: KeptRows, width: int) -> None:
     same = kept.counts[1] == samples.size
     for i in range(samples.size):
@@ -99,7 +99,7 @@ def _take_samples(source: RowSource, samples: Indices, kept: KeptRows, width: in
             panels.bias[i] = points.bias[samples[i]] if i < samples.size else 0.0
 
 
-@helper
+@inner_no_alloc
 def _make_row(source: RowSource, rows: _Rows, i: int) -> bool:
     """Give variable i its kernel row, and return whether there was room."""
     slot, (capacity, width), sample = rows.used[0], rows.matrix.shape, rows.samples[i]
@@ -122,7 +122,7 @@ def _make_row(source: RowSource, rows: _Rows, i: int) -> bool:
     return True
 
 
-@helper
+@inner_no_alloc
 def _rebuild_gradient(
     source: RowSource, rows: _Rows, coef: Floats, linear: Floats, gradient: Floats
 ) -> bool:
@@ -140,7 +140,7 @@ def _rebuild_gradient(
     return True
 
 
-@helper
+@inner_no_alloc
 def _solve(
     source: RowSource, rows: _Rows, block: Block, tol: float, max_steps: float, eager: bool
 ) -> bool:
@@ -151,7 +151,7 @@ def _solve(
             return outcome == SOLVED
 
 
-@lean
+@entry_no_alloc
 def solve_batch(
     source: RowSource, batch: Batch, chosen: Indices, finish: bool, kept: KeptRows
 ) -> int:
@@ -160,13 +160,14 @@ def solve_batch(
     A problem that outgrows the scratch space or its share of work keeps its coefficients as they
     stand, and an infinite gap if it could not be certified.
     """
-    work, tally, (everyone, lower, upper, group, epsilon) = 0.0, kept.tally, batch.variables
+    all_coef, lower, upper, group, epsilon = batch.variables
+    work, tally = 0.0, kept.tally
     for tried, problem in enumerate(chosen):
         if work > WORK_PER_CALL:
             return tried
-        span = slice(batch.bounds[problem], batch.bounds[problem + 1])
+        span = slice(batch.indptr[problem], batch.indptr[problem + 1])
         report = batch.reports[problem]
-        coef, linear, samples = everyone[span], batch.linear[span], batch.samples[span]
+        coef, linear, samples = all_coef[span], batch.linear[span], batch.samples[span]
         size, made = coef.size, kept.counts[2]
         width = max(-(-size // PADDING), 1) * PADDING
         _take_samples(source, samples, kept, width)

@@ -6,7 +6,7 @@ Work is counted in estimated nanoseconds and never read from a clock, so results
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, aligned_empty
-from mercer._loops.jit import allocating, helper, inlined, lean
+from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 from mercer._loops.optimality import Variables, extremes, is_free, next_stop
@@ -37,7 +37,7 @@ def block_of(
     return Block(variables, matrix, slots, vectors[1], vectors[0], up, down, precision, tally)
 
 
-@helper
+@inner_no_alloc
 def reset(block: Block) -> None:
     for i in range(block.gradient.size):
         for group in range(block.up.shape[0]):
@@ -50,12 +50,12 @@ def reset(block: Block) -> None:
         block.tally[place] = 0
 
 
-@helper
+@inner_no_alloc
 def work_done(block: Block) -> float:
     return float(block.tally[TAKEN] * _step_work(block) + block.tally[NEWTON_WORK])
 
 
-@helper
+@inner_no_alloc
 def _step_work(block: Block) -> float:
     row = block.gradient.size * block.gradient.itemsize  # bytes
     rate = 20 if row * block.slots.size < 2**23 else 8  # a large block leaves the cache
@@ -92,7 +92,7 @@ def _newton(block: Block, size: int, allowance: float) -> float:
     return work
 
 
-@helper
+@inner_no_alloc
 def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: bool) -> int:
     """Go on until the block is solved, a limit is reached or a row is missing.
 
@@ -117,7 +117,7 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
         tally[NEXT_CHECK] = tally[TAKEN] + (4 if eager else 32) + free // 4
 
 
-@lean
+@entry_no_alloc
 def _solve_block(
     variables: Variables,
     groups: int,

@@ -3,11 +3,11 @@
 import numpy as np
 
 from mercer._arrays import EPSILON, Floats, Indices
-from mercer._loops.jit import helper, lean
+from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.optimality import Variables, advanced, is_free
 
 
-@helper
+@inner_no_alloc
 def _shift(variables: Variables, span: range, group: int, need: float, slack: float) -> None:
     """Add `need` to a group's sum, leaving as many variables as possible where they are."""
     coef = variables.coef
@@ -34,12 +34,12 @@ def _shift(variables: Variables, span: range, group: int, need: float, slack: fl
             need = left if left * need > 0 else 0.0
 
 
-@lean
-def make_feasible(variables: Variables, bounds: Indices, totals: Floats) -> None:
+@entry_no_alloc
+def make_feasible(variables: Variables, indptr: Indices, totals: Floats) -> None:
     """Clip to the box, and bring each problem's groups to their totals."""
     coef = variables.coef
     for problem in range(totals.shape[0]):
-        span = range(bounds[problem], bounds[problem + 1])
+        span = range(indptr[problem], indptr[problem + 1])
         for group in range(totals.shape[1]):
             need = totals[problem, group]
             size = abs(need)

@@ -11,7 +11,7 @@ import numba
 from llvmlite import binding
 from numba.core.caching import FunctionCache
 
-from mercer._loops.notice import watch_compilations
+from mercer._loops.compile_clock import watch_compilations
 
 if numba.config.DISABLE_JIT:
     raise ImportError(
@@ -76,8 +76,8 @@ def compiled(function: Function) -> Function:
     return _entry(function, _nrt=True)
 
 
-def lean(function: Function) -> Function:
-    """As `compiled`, for a loop that makes no arrays; see `helper`. It also compiles sooner."""
+def entry_no_alloc(function: Function) -> Function:
+    """As `compiled`, for a loop that makes no arrays; see `inner_no_alloc`. It also compiles faster."""
     return _entry(function, _nrt=False)
 
 
@@ -96,7 +96,7 @@ def allocating(function: Function) -> Function:
     return _inner(function, _nrt=True)  # it would otherwise inherit its caller's choice
 
 
-def helper(function: Function) -> Function:
+def inner_no_alloc(function: Function) -> Function:
     """Compile a function that only other loops call, and that makes no arrays.
 
     Without Numba's runtime it does not count references to the arrays it is given: atomic

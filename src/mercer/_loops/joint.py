@@ -9,26 +9,26 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
-from mercer._loops.jit import allocating, compiled, helper, inlined
+from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 
 PART_OF_FACE = 1024  # variables
 
 
-class Rows(NamedTuple):
+class JointVariables(NamedTuple):
     coef: Floats  # (classes, rows)
     labels: Indices
     costs: Floats
 
 
 @inlined
-def _ceiling(rows: Rows, m: int, i: int) -> float:
+def _ceiling(rows: JointVariables, m: int, i: int) -> float:
     return float(rows.costs[i]) if m == rows.labels[i] else 0.0
 
 
-@helper
-def _violation(rows: Rows, scores: Floats, i: int) -> tuple[float, int]:
+@inner_no_alloc
+def _violation(rows: JointVariables, scores: Floats, i: int) -> tuple[float, int]:
     """Return the best slope from one class to another, and how many classes can rise."""
     most, least, runner_up, rising = -np.inf, np.inf, np.inf, 0
     for m in range(scores.shape[0]):
@@ -40,16 +40,16 @@ def _violation(rows: Rows, scores: Floats, i: int) -> tuple[float, int]:
 
 
 @compiled
-def survey_rows(
-    rows: Rows, scores: Floats, chosen: Indices, violations: Floats, free: Mask
+def row_violations(
+    rows: JointVariables, scores: Floats, chosen: Indices, violations: Floats, free: Mask
 ) -> None:
     for position, i in enumerate(chosen):
         violations[position], rising = _violation(rows, scores, i)
         free[position] = rising > 1
 
 
-@helper
-def _set(rows: Rows, scores: Floats, matrix: Array, m: int, i: int, value: float) -> int:
+@inner_no_alloc
+def _set(rows: JointVariables, scores: Floats, matrix: Array, m: int, i: int, value: float) -> int:
     """Change one coefficient and the block's scores. Return whether it did change."""
     change, width = value - rows.coef[m, i], matrix.shape[1]
     if change == 0:
@@ -60,8 +60,8 @@ def _set(rows: Rows, scores: Floats, matrix: Array, m: int, i: int, value: float
     return 1
 
 
-@helper
-def _close_row(rows: Rows, scores: Floats, matrix: Array, last: int, i: int) -> int:
+@inner_no_alloc
+def _close_row(rows: JointVariables, scores: Floats, matrix: Array, last: int, i: int) -> int:
     """Give class `last` the coefficient that makes the row sum to zero."""
     total = 0.0
     for m in range(scores.shape[0]):
@@ -71,8 +71,10 @@ def _close_row(rows: Rows, scores: Floats, matrix: Array, last: int, i: int) -> 
     return _set(rows, scores, matrix, last, i, ceiling if reached else -total)
 
 
-@helper
-def _step_row(rows: Rows, scores: Floats, matrix: Array, i: int, gap: float, room: Floats) -> int:
+@inner_no_alloc
+def _step_row(
+    rows: JointVariables, scores: Floats, matrix: Array, i: int, gap: float, room: Floats
+) -> int:
     """Solve for row i alone, and return how many of its coefficients moved.
 
     The answer is ceiling - max(room + level, 0), at the level that makes it sum to zero.
@@ -103,8 +105,10 @@ def _step_row(rows: Rows, scores: Floats, matrix: Array, i: int, gap: float, roo
     return moved + _close_row(rows, scores, matrix, widest, i)
 
 
-@helper
-def _free_rows(rows: Rows, scores: Floats, first: int, limit: int, out: Indices) -> tuple[int, int]:
+@inner_no_alloc
+def _free_rows(
+    rows: JointVariables, scores: Floats, first: int, limit: int, out: Indices
+) -> tuple[int, int]:
     """List free rows from `first` on, round the end. Return their number, and that of their variables."""
     groups = size = 0
     for offset in range(out.size):
@@ -117,7 +121,7 @@ def _free_rows(rows: Rows, scores: Floats, first: int, limit: int, out: Indices)
 
 @allocating
 def _newton(
-    rows: Rows, scores: Floats, matrix: Array, free: Indices, size: int, allowance: float
+    rows: JointVariables, scores: Floats, matrix: Array, free: Indices, size: int, allowance: float
 ) -> float:
     """In each row the class with the most room gives what the others take, so the sums need no more."""
     face, reach, a = empty_face(size), np.empty(size), 0
@@ -150,7 +154,12 @@ def _newton(
 
 @compiled
 def solve_rows(
-    rows: Rows, scores: Floats, matrix: Array, tol: float, max_steps: float, max_work: float
+    rows: JointVariables,
+    scores: Floats,
+    matrix: Array,
+    tol: float,
+    max_steps: float,
+    max_work: float,
 ) -> tuple[int, bool]:
     """Sweep over the rows that violate most. Return the steps taken, and whether all is within tol.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
-from mercer._loops.jit import allocating, helper, inlined
+from mercer._loops.jit import allocating, inlined, inner_no_alloc
 from mercer._loops.lapack import cholesky, solve_triangle
 from mercer._loops.optimality import advanced
 from mercer._loops.rows import dot
@@ -39,7 +39,7 @@ def empty_face(size: int) -> Face:
     return Face(i[0], i[1], i[2], i[3], i[4], x[0], x[1], x[2], x[3])
 
 
-@helper
+@inner_no_alloc
 def newton_work(size: int, width: int) -> float:
     """Estimate the nanoseconds of one step, before any variable meets a bound."""
     return 2000 + size * (size * (size / 150 + 1.5) + width / 4)
@@ -76,7 +76,7 @@ def _factorise(matrix: Array, face: Face, groups: int, factor: Floats) -> bool:
     return False
 
 
-@helper
+@inner_no_alloc
 def _project_out(basis: Floats, count: int, vector: Floats) -> float:
     """Make the vector orthogonal to the first rows of the basis, and return its length."""
     for row in range(count):
@@ -100,7 +100,7 @@ def _constrain(factor: Floats, basis: Floats, count: int, first: int) -> int:
     return count + 1
 
 
-@helper
+@inner_no_alloc
 def _balance(group: Indices, moving: Mask, sums: Floats, vector: Floats) -> None:
     """Zero the entries that have stopped, and make the others sum to zero in each group."""
     for g in range(sums.shape[0]):
@@ -115,7 +115,7 @@ def _balance(group: Indices, moving: Mask, sums: Floats, vector: Floats) -> None
             vector[a] -= sums[group[a], 0] / sums[group[a], 1]
 
 
-@helper
+@inner_no_alloc
 def _walk(face: Face, direction: Floats, coef: Floats) -> tuple[float, int]:
     """Move along the direction until a variable stops. Return the share walked and which, or -1."""
     share, stopped = 1.0, -1
@@ -129,7 +129,7 @@ def _walk(face: Face, direction: Floats, coef: Floats) -> tuple[float, int]:
     return share, stopped
 
 
-@helper
+@inner_no_alloc
 def _accept_if_better(matrix: Array, face: Face, coef: Floats, change: Floats) -> None:
     gain = 0.0
     for a in range(coef.size):

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
-from mercer._loops.jit import helper, inlined, lean
+from mercer._loops.jit import entry_no_alloc, inlined, inner_no_alloc
 
-# The columns of a report on one problem. Each group has its own offset.
-OFFSET, SECOND_OFFSET, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)
+# The columns of a report on one problem. Each group has its own intercept.
+INTERCEPT, SECOND_INTERCEPT, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)
 REPORT_WIDTH = 7
 
 
@@ -53,7 +53,7 @@ def advanced(coef: float, step: float, stop: float) -> float:
     return stop if abs(step) >= abs(stop - coef) * (1 - 256 * EPSILON) else coef + step
 
 
-@helper
+@inner_no_alloc
 def extremes(
     variables: Variables, gradient: Floats, rows: Indices, group: int
 ) -> tuple[float, float]:
@@ -69,14 +69,19 @@ def extremes(
     return most, least if least < np.inf else most
 
 
-@lean
-def survey(
-    variables: Variables, groups: int, gradient: Floats, rows: Indices, urge: Floats, free: Mask
+@entry_no_alloc
+def kkt_violations(
+    variables: Variables,
+    groups: int,
+    gradient: Floats,
+    rows: Indices,
+    violation: Floats,
+    free: Mask,
 ) -> float:
     """Return the KKT gap over the rows.
 
-    `urge[0]` and `urge[1]` get how far each row violates upwards and downwards. A row with both
-    negative is that far from having a say in the gap or the offset.
+    `violation` gets how far each row violates upwards, and downwards. A row with both negative
+    is that far from affecting the gap or the intercept.
     """
     gap = -np.inf
     for group in range(groups):
@@ -86,13 +91,13 @@ def survey(
             i = np.uint64(rows[position])
             if variables.group[i] == group:
                 up, down = slope_shifts(variables, i)
-                urge[0, position] = gradient[i] + up - low
-                urge[1, position] = high - (gradient[i] + down)
+                violation[0, position] = gradient[i] + up - low
+                violation[1, position] = high - (gradient[i] + down)
                 free[position] = up == down
     return gap
 
 
-@lean
+@entry_no_alloc
 def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
     """Estimate the rounding error of a float64 gradient, below which a gap means nothing."""
     running = partials = squares = tallest = target = count = 0.0
@@ -110,7 +115,7 @@ def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
     )
 
 
-@lean
+@entry_no_alloc
 def certify(
     variables: Variables,
     groups: int,
@@ -120,7 +125,7 @@ def certify(
     diagonal: Floats,
     report: Floats,
 ) -> None:
-    """Write the offsets, the KKT gap, the dual objective and the duality gap into the report.
+    """Write the intercepts, the KKT gap, the dual objective and the duality gap into the report.
 
     `rows` numbers all the variables.
     """
@@ -133,13 +138,13 @@ def certify(
             if variables.group[i] == group and is_free(variables, i):
                 total += gradient[i] + slope_shifts(variables, i)[0] - middle
                 count += 1
-        report[OFFSET + group] = middle + total / max(count, 1)
+        report[INTERCEPT + group] = middle + total / max(count, 1)
         report[GAP] = max(report[GAP], most - least)
     report[GAP] += rounding(coef, linear, diagonal)
     dual = excess = 0.0
     for i in range(coef.size):
-        # The primal loss of a row is the most that its variable could earn at this offset.
-        slope = gradient[i] - report[OFFSET + variables.group[i]]
+        # The primal loss of a row is the most that its variable could earn at this intercept.
+        slope = gradient[i] - report[INTERCEPT + variables.group[i]]
         best = variables.upper[i] if slope > 0 else variables.lower[i]
         loss = abs(best) * max(abs(slope) - epsilon, 0.0)
         excess += max(loss - (slope * coef[i] - epsilon * abs(coef[i])), 0.0)

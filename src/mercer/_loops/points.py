@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import inlined, lean
+from mercer._loops.jit import entry_no_alloc, inlined
 
 
 class Points(NamedTuple):
@@ -19,7 +19,7 @@ class Points(NamedTuple):
     dense: bool
 
 
-class Weights(NamedTuple):
+class DualCoef(NamedTuple):
     """Coefficients in CSR form: for each point, the functions that it enters and by how much."""
 
     starts: Indices
@@ -34,7 +34,7 @@ def entries(points: Points, row: int) -> range:
     return range(np.uint64(points.starts[row]), np.uint64(points.starts[row + 1]))
 
 
-@lean
+@entry_no_alloc
 def compress(X: Floats, centre: Floats, starts: Indices, features: Array, values: Floats) -> None:
     """Write X - centre in CSR form, into arrays with room for one more than its entries."""
     size = np.uint64(0)
@@ -47,7 +47,7 @@ def compress(X: Floats, centre: Floats, starts: Indices, features: Array, values
     starts[X.shape[0]] = size
 
 
-@lean
+@entry_no_alloc
 def squared_norms(starts: Indices, values: Floats, out: Floats) -> None:
     for row in range(out.size):
         total = 0.0

@@ -3,12 +3,12 @@
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import helper, lean
+from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
-from mercer._loops.points import Points, Weights, entries
+from mercer._loops.points import DualCoef, Points, entries
 
 
-@helper
+@inner_no_alloc
 def dot(left: Floats, right: Floats) -> float:
     lanes, total = lane_count(left), 0.0
     whole = left.size - left.size % lanes
@@ -20,7 +20,7 @@ def dot(left: Floats, right: Floats) -> float:
     return float(total + lane_sum(sums))
 
 
-@lean
+@entry_no_alloc
 def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int) -> None:
     """Copy matrix[rows][:, cols] into `out`, from column `offset` on."""
     for r in range(rows.size):
@@ -29,39 +29,41 @@ def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int)
             target[c] = source[np.uint64(cols[c])]
 
 
-@lean
-def combine_rows(matrix: Array, rows: Indices, first: int, weights: Weights, out: Floats) -> None:
+@entry_no_alloc
+def combine_rows(
+    matrix: Array, rows: Indices, first: int, dual_coef: DualCoef, out: Floats
+) -> None:
     """Add the weighted rows of the matrix, from column `first` on, to each function's row of out."""
     for r in range(rows.size):
         source = matrix[rows[r], first:]
-        for e in range(weights.starts[r], weights.starts[r + 1]):
-            target, weight = out[weights.functions[e]], weights.values[e]
+        for e in range(dual_coef.starts[r], dual_coef.starts[r + 1]):
+            target, weight = out[dual_coef.functions[e]], dual_coef.values[e]
             for c in range(target.size):
                 target[c] += weight * source[c]
 
 
-@lean
-def sum_points(points: Points, cols: Indices, weights: Weights, normals: Floats) -> None:
-    """Add the weighted points to each function's row of `normals`."""
+@entry_no_alloc
+def sum_points(points: Points, cols: Indices, dual_coef: DualCoef, primal_weights: Floats) -> None:
+    """Add the weighted points to each function's row of `primal_weights`."""
     for c in range(cols.size):
         first = np.uint64(points.starts[cols[c]])
-        for e in range(weights.starts[c], weights.starts[c + 1]):
-            normal, weight = normals[weights.functions[e]], weights.values[e]
+        for e in range(dual_coef.starts[c], dual_coef.starts[c + 1]):
+            primal, weight = primal_weights[dual_coef.functions[e]], dual_coef.values[e]
             for entry in entries(points, cols[c]):
                 feature = entry - first if points.dense else np.uint64(points.features[entry])
-                normal[feature] += weight * points.values[entry]
+                primal[feature] += weight * points.values[entry]
 
 
-@lean
-def project_points(points: Points, rows: Indices, normals: Floats, out: Floats) -> None:
+@entry_no_alloc
+def project_points(points: Points, rows: Indices, primal_weights: Floats, out: Floats) -> None:
     """Write each point's dot product with each normal."""
     for r in range(rows.size):
         start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
-        for function in range(normals.shape[0]):
-            normal, total = normals[function], 0.0
+        for function in range(primal_weights.shape[0]):
+            primal, total = primal_weights[function], 0.0
             if points.dense:
-                total = dot(points.values[start:stop], normal)
+                total = dot(points.values[start:stop], primal)
             else:
                 for entry in entries(points, rows[r]):
-                    total += points.values[entry] * normal[points.features[entry]]
+                    total += points.values[entry] * primal[points.features[entry]]
             out[function, r] = total

@@ -3,10 +3,10 @@
 import numpy as np
 
 from mercer._arrays import Floats, Indices
-from mercer._loops.jit import compiled, helper
+from mercer._loops.jit import compiled, inner_no_alloc
 
 
-@helper
+@inner_no_alloc
 def _loss(data: Floats, slope: float, shift: float, moments: Floats) -> float:
     """Return the cross-entropy over (value, target, weight) rows; write its two derivatives."""
     loss = 0.0
@@ -26,7 +26,7 @@ def _loss(data: Floats, slope: float, shift: float, moments: Floats) -> float:
     return loss
 
 
-@helper
+@inner_no_alloc
 def _minimise(data: Floats, shift: float, moments: Floats) -> tuple[float, float]:
     """Newton's method, halving a step until it lowers the loss."""
     slope = 0.0
@@ -51,12 +51,12 @@ def _minimise(data: Floats, shift: float, moments: Floats) -> tuple[float, float
 
 @compiled
 def fit_sigmoids(
-    bounds: Indices, values: Floats, in_sample: Floats, signs: Floats, weights: Floats, out: Floats
+    indptr: Indices, values: Floats, in_sample: Floats, signs: Floats, weights: Floats, out: Floats
 ) -> None:
     """Write each problem's (slope, shift) for its out-of-fold values. No slope is negative."""
     moments = np.empty(5)
-    for problem in range(bounds.size - 1):
-        first, size = bounds[problem], bounds[problem + 1] - bounds[problem]
+    for problem in range(indptr.size - 1):
+        first, size = indptr[problem], indptr[problem + 1] - indptr[problem]
         positives, negatives, highest, lowest = 0.0, 0.0, -np.inf, np.inf
         for i in range(first, first + size):
             if weights[i] > 0 and signs[i] > 0:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import helper, inlined
+from mercer._loops.jit import inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     filled,
@@ -24,7 +24,7 @@ from mercer._loops.lanes import (
 from mercer._loops.optimality import Variables, advanced, next_stop, slope_shifts
 
 SOLVED, PAUSED = -1, -2  # any other result is the number of a row that the block lacks
-TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, CALM = range(6)  # the places in a tally
+TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, GROUPS_SOLVED = range(6)  # the places in a tally
 TALLY_WIDTH = 6
 
 
@@ -79,7 +79,7 @@ def _find_second(block: Block, group: int, i: int, most: float) -> tuple[float, 
     gradient, width = block.gradient, block.gradient.size
     row = block.slots[i] * block.matrix.shape[1]
     best = gap = chunk = filled(gradient, 0)
-    # A curvature is lost in rounding only where K_jj is near K_ii, so other rows have no say.
+    # A curvature is lost in rounding only where K_jj is near K_ii, so other rows do not matter.
     flat = block.precision * max(abs(block.diagonal[i]), 1e-15)
     for at in range(0, width, lane_count(gradient)):
         drop = maximum(most - (load(gradient, at) + load(block.down, group * width + at)), 0)
@@ -108,7 +108,7 @@ def _step(block: Block, group: int, i: int, j: int, most: float) -> float:
     return float(step)
 
 
-@helper
+@inner_no_alloc
 def run_smo(block: Block, tol: float, until: float) -> int:
     """Take steps, the groups in turn, until the gap is within tol or the tally reaches `until`."""
     groups, stride, tally = block.up.shape[0], block.matrix.shape[1], block.tally
@@ -122,12 +122,12 @@ def run_smo(block: Block, tol: float, until: float) -> int:
                 return i
             gap, j = _find_second(block, group, i, most)
         if gap <= tol:
-            tally[CALM] += 1
-            if tally[CALM] >= groups:
-                tally[CALM] = 0
+            tally[GROUPS_SOLVED] += 1
+            if tally[GROUPS_SOLVED] >= groups:
+                tally[GROUPS_SOLVED] = 0
                 return SOLVED
         else:
-            tally[CALM] = 0
+            tally[GROUPS_SOLVED] = 0
             if tally[TAKEN] >= until:
                 return PAUSED
             if block.slots[j] < 0:

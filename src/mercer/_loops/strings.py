@@ -13,7 +13,7 @@ which is the recursion of Lodhi et al. (2002) with the matched letters' own deca
 from typing import NamedTuple
 
 from mercer._arrays import Array, Floats, Indices
-from mercer._loops.jit import compiled, helper, inlined
+from mercer._loops.jit import compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     filled,
@@ -34,7 +34,7 @@ class Strings(NamedTuple):
     codes: Array  # uint32 code points
 
 
-@helper
+@inner_no_alloc
 def _pack(strings: Strings, rows: Indices, panel: Floats) -> int:
     """Put one string in each lane, padded with a code that matches nothing. Return the longest."""
     lanes, longest = lane_count(panel), 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from mercer._arrays import CACHE_LINE, Array, Floats, Indices
 from mercer._loops.elementary import exp2, tanh
-from mercer._loops.jit import LANE_BYTES, allocating, compiled, helper, inlined
+from mercer._loops.jit import LANE_BYTES, allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     accumulate,
@@ -25,7 +25,7 @@ from mercer._loops.lanes import (
     multiply_add,
     store,
 )
-from mercer._loops.points import Points, Weights, entries
+from mercer._loops.points import DualCoef, Points, entries
 
 PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
@@ -57,7 +57,7 @@ def aligned(size: int, like: Array) -> Array:
     return raw[start : start + size]
 
 
-@helper
+@inner_no_alloc
 def _pack_dense(points: Points, rows: Indices, values: Array, start: int) -> None:
     """Take a few rows at a time: each is read in order, and a cache line is written whole."""
     for first in range(0, rows.size, PACKED_AT_ONCE):
@@ -69,7 +69,7 @@ def _pack_dense(points: Points, rows: Indices, values: Array, start: int) -> Non
             position += np.uint64(lane_count(values))
 
 
-@helper
+@inner_no_alloc
 def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -> int:
     """Transpose the rows into the panel from `start` on, and return the lines now in use."""
     values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
@@ -192,7 +192,7 @@ def _add_to_strip(strip: Array, place: int, total: Lanes, is_first: bool) -> Non
     store(strip, at, total if is_first else total + load(strip, at))
 
 
-@helper
+@inner_no_alloc
 def _fill_strip(
     formula: Formula, panel: Panel, height: int, points: Points, cols: Indices, strip: Array
 ) -> None:
@@ -209,7 +209,7 @@ def _fill_strip(
         store(strip, c * lanes, apply_link(formula, load(strip, c * lanes), bias))
 
 
-@helper
+@inner_no_alloc
 def _tallest_panel(points: Points, rows: Indices) -> int:
     lanes, tallest, size = lane_count(points.values), 0, 0
     for r in range(rows.size):
@@ -228,7 +228,7 @@ def evaluate(
     lines: Array,
     block: Array,
     offset: int,
-    weights: Weights,
+    dual_coef: DualCoef,
     product: Floats,
 ) -> None:
     """Compute K(left[rows], right[cols]) and either store it or apply it, whichever has room.
@@ -257,8 +257,8 @@ def evaluate(
                 if block.size:
                     store(block, c * block.shape[1] + offset + top, values)
                     continue
-                for e in range(weights.starts[c], weights.starts[c + 1]):
-                    accumulate(sums, weights.functions[e] * lanes, values, weights.values[e])
+                for e in range(dual_coef.starts[c], dual_coef.starts[c + 1]):
+                    accumulate(sums, dual_coef.functions[e] * lanes, values, dual_coef.values[e])
         for function in range(product.shape[0]):
             for lane in range(members.size):
                 product[function, top + lane] = sums[function * lanes + lane]

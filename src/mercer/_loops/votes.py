@@ -1,20 +1,22 @@
 """Count the votes of one-against-one functions."""
 
 from mercer._arrays import Floats
-from mercer._loops.jit import lean
+from mercer._loops.jit import entry_no_alloc
 
 
-@lean
-def count_votes(values: Floats, doubt: Floats, wins: Floats, losses: Floats, sums: Floats) -> None:
-    """Add up each class's wins and losses by more than the doubt, and its margins.
+@entry_no_alloc
+def count_votes(
+    values: Floats, error_bound: Floats, wins: Floats, losses: Floats, sums: Floats
+) -> None:
+    """Add up each class's wins and losses by more than the error bound, and its margins.
 
-    `values` and `doubt` are (pairs, rows). A value is positive for the pair's first class, and an
+    `values` and `error_bound` are (pairs, rows). A value is positive for the pair's first class, and an
     exact zero goes to the second.
     """
     pair = 0
     for first in range(wins.shape[0]):
         for second in range(first + 1, wins.shape[0]):
-            value, limit = values[pair], doubt[min(pair, doubt.shape[0] - 1)]
+            value, limit = values[pair], error_bound[min(pair, error_bound.shape[0] - 1)]
             for row in range(value.size):
                 wins[first, row] += value[row] > limit[row]
                 losses[second, row] += value[row] > limit[row]

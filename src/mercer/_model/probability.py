@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from mercer._arrays import Floats, spans
-from mercer._model.voting import class_pairs
+from mercer._arrays import Floats, class_pairs, spans
 
 CLOSEST_TO_CERTAIN = 1e-7  # LIBSVM's limit on a pair's probability
 COUPLED_AT_ONCE = 2**17  # pairs, over all rows; each row takes several square matrices
@@ -21,20 +20,20 @@ class PairwiseSigmoids:
     shifts: Floats
 
     def probabilities(self, values: Floats) -> Floats:
-        chances = special.expit(self.slopes[:, None] * values + self.shifts[:, None]).T
-        chances = chances.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
+        pairwise = special.expit(self.slopes[:, None] * values + self.shifts[:, None]).T
+        pairwise = pairwise.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
         if len(values) == 1:
-            return np.hstack([chances, 1 - chances])
-        parts = spans(len(chances), COUPLED_AT_ONCE // len(values) + 1)
-        return np.concatenate([_couple(chances[part]) for part in parts])
+            return np.hstack([pairwise, 1 - pairwise])
+        parts = spans(len(pairwise), COUPLED_AT_ONCE // len(values) + 1)
+        return np.concatenate([_couple(pairwise[part]) for part in parts])
 
 
-def _couple(chances: Floats) -> Floats:
+def _couple(pairwise: Floats) -> Floats:
     """Minimise sum_ij (r_ji p_i - r_ij p_j)^2 with sum(p) = 1, after Wu, Lin and Weng (2004)."""
-    classes = math.isqrt(2 * chances.shape[1]) + 1
+    classes = math.isqrt(2 * pairwise.shape[1]) + 1
     (first, second), diagonal = class_pairs(classes), np.arange(classes)
-    r = np.zeros((len(chances), classes, classes))
-    r[:, first, second], r[:, second, first] = chances, 1 - chances
+    r = np.zeros((len(pairwise), classes, classes))
+    r[:, first, second], r[:, second, first] = pairwise, 1 - pairwise
     quadratic = -r * r.transpose(0, 2, 1)
     quadratic[:, diagonal, diagonal] = (r * r).sum(axis=1)
     # Adding 1 1' changes nothing where sum(p) is fixed, and makes the matrix definite.

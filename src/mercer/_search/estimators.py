@@ -3,21 +3,139 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 
-from mercer._arrays import Array, Samples
-from mercer._estimators.base import KernelChoice
-from mercer._estimators.classifier import wants_probabilities
+from mercer._checks import ParameterError, refuse
+from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.fitting import formulation_of
 from mercer._estimators.svc import SVC
 from mercer._estimators.svr import SVR
-from mercer._search.base import Search
+from mercer._search.base import BaseSearch, Grid
+from mercer._search.task import KERNELS_WITH_GAMMA
+from mercer.kernels import Kernel
 
-Grid = Sequence[Any] | Array | int | None
+
+def default_grid(estimator: BaseSVM) -> dict[str, Grid]:
+    gamma = ["gamma"] if estimator.kernel in KERNELS_WITH_GAMMA else []
+    return dict.fromkeys([*gamma, *formulation_of(estimator).path])
 
 
-class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
+class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
+    """Choose any mercer estimator's parameters by cross-validation, and refit it on all rows.
+
+    It predicts as `best_estimator_` does, and has the attributes of `GridSearchCV`.
+
+    Parameters
+    ----------
+    estimator : a mercer estimator
+        Its `max_time`, `n_jobs` and `cache_size` are for the whole search.
+    param_grid : dict, optional
+        From a parameter's name to a list of values. For C, gamma, nu and epsilon it may also be how
+        many values to choose from the data, or None to search for the best. By default it searches
+        for each of these four that the estimator has.
+    cv, scoring
+        As in `GridSearchCV`. The score is by default accuracy, R^2 or a quantile's pinball loss.
+    verbose : bool
+        Whether to show a progress bar.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mercer import NuSVC
+    >>> SearchCV(NuSVC(), {"nu": [0.3, 0.99]}).fit(*load_iris(return_X_y=True)).best_params_
+    {'nu': 0.3}
+    """
+
+    def __init__(
+        self,
+        estimator: BaseSVM,
+        param_grid: Mapping[str, Grid] | None = None,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.cv = cv
+        self.scoring = scoring
+        self.verbose = verbose
+
+    @property
+    def kernel(self) -> KernelLike:
+        """The estimator's kernel."""
+        return self.estimator.kernel
+
+    def _template(self) -> BaseSVM:
+        if not isinstance(self.estimator, BaseSVM):
+            raise refuse(self, "estimator", "one of mercer's, such as NuSVC()", self.estimator)
+        return clone(self.estimator)  # type: ignore[no-any-return]
+
+    def _grid(self) -> dict[str, tuple[str, Grid]]:
+        grid = default_grid(self.estimator) if self.param_grid is None else self.param_grid
+        if not (isinstance(grid, Mapping) and grid):
+            raise refuse(self, "param_grid", "a dict from parameter names to lists", grid)
+        if unknown := grid.keys() - self.estimator.get_params().keys():
+            name = type(self.estimator).__name__
+            raise ParameterError(f"param_grid names {sorted(unknown)}, which {name} does not have.")
+        if "gamma" in grid and "kernel" not in grid and self.kernel not in KERNELS_WITH_GAMMA:
+            raise ParameterError(
+                f"gamma in param_grid would have no effect with kernel={self.kernel!r}."
+            )
+        return {name: (f"param_grid[{name!r}]", values) for name, values in grid.items()}
+
+
+class _FlatSearch(BaseSearch):
+    """A search that takes its estimator's parameters as its own."""
+
+    _estimator_class: ClassVar[type[BaseSVM]]
+    kernel: Any
+    kernel_grid: Mapping[str, Sequence[Any]] | None
+
+    def _template(self) -> BaseSVM:
+        shared = self._estimator_class().get_params().keys() & vars(self).keys() - {"verbose"}
+        return self._estimator_class(**{name: getattr(self, name) for name in shared})
+
+    def _grid(self) -> dict[str, tuple[str, Grid]]:
+        names = default_grid(self._template())
+        if "gamma" not in names and self.gammas is not None:
+            raise ParameterError(
+                f"gammas would have no effect with kernel={self.kernel!r}. For a kernel "
+                "object use kernel_grid={'kernel__gamma': [...]}."
+            )
+        grid = {name: ("kernel_grid", values) for name, values in self._kernel_values().items()}
+        return grid | {name: (f"{name}s", getattr(self, f"{name}s")) for name in names}
+
+    def _kernel_values(self) -> dict[str, Grid]:
+        if not isinstance(grid := self.kernel_grid or {}, Mapping):
+            raise refuse(self, "kernel_grid", "a dict from parameter names to lists", grid)
+        prefix = ""
+        known = {"poly": ["degree", "coef0"], "sigmoid": ["coef0"]}.get(str(self.kernel), [])
+        if isinstance(self.kernel, Kernel):
+            prefix, known = "kernel__", [f"kernel__{name}" for name in self.kernel.get_params()]
+        named: dict[str, Grid] = {n if n in known else f"{prefix}{n}": v for n, v in grid.items()}
+        if unknown := named.keys() - set(known):
+            raise ParameterError(
+                f"kernel_grid names {sorted(unknown)}, but with kernel={self.kernel!r} it can tune {known}."
+            )
+        return named
+
+
+def search_over(
+    estimator: BaseSVM, fixed: Mapping[str, Sequence[Any]], **options: Any
+) -> BaseSearch:
+    """Return the search for what `fixed` leaves open: an `SVCCV` or `SVRCV`, where that will do."""
+    grid = default_grid(estimator)
+    if (flat := {SVC: SVCCV, SVR: SVRCV}.get(type(estimator))) is None:
+        return SearchCV(estimator, grid | dict(fixed), **options)
+    shared = flat().get_params().keys() & vars(estimator).keys()
+    params = {name: getattr(estimator, name) for name in shared}
+    params |= {f"{name}s": values for name, values in fixed.items() if name in grid}
+    kernel_grid = {name: values for name, values in fixed.items() if name not in grid}
+    return flat(**params | options, kernel_grid=kernel_grid or None)  # type: ignore[no-any-return]
+
+
+class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     """An `SVC` whose C and gamma are chosen by cross-validation. docs/tuning.md explains how.
 
     `Cs` and `gammas` are lists of values, or how many to choose from the data; None lets the search
@@ -29,15 +147,14 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
     {'C': 1, 'gamma': 0.5}
     """
 
-    _machine = SVC
-    _grids: ClassVar = {"gamma": "gammas", "C": "Cs"}
+    _estimator_class = SVC
 
     def __init__(
         self,
         *,
         Cs: Grid = None,
         gammas: Grid = None,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         kernel_grid: Mapping[str, Sequence[Any]] | None = None,
         cv: Any = None,
         scoring: Any = None,
@@ -81,28 +198,11 @@ class SVCCV(ClassifierMixin, Search):  # type: ignore[misc]
         self.max_time = max_time
         self.device = device
 
-    score = Search.score
+    score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
 
-    def decision_function(self, X: Samples) -> Any:
-        """Return the best estimator's decision values."""
-        check_is_fitted(self)
-        return self.best_estimator_.decision_function(X)
 
-    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Samples) -> Any:
-        """Return the best estimator's probabilities."""
-        check_is_fitted(self)
-        return self.best_estimator_.predict_proba(X)
-
-    @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
-    def predict_log_proba(self, X: Samples) -> Any:
-        """Return the logarithm of `predict_proba`."""
-        check_is_fitted(self)
-        return self.best_estimator_.predict_log_proba(X)
-
-
-class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
+class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
     """An `SVR` whose C, gamma and epsilon are chosen by cross-validation, as `SVCCV` does it.
 
     The score is R^2 by default, and the negated squared error under `cv=LeaveOneOut()`.
@@ -112,8 +212,7 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
     {'C': 1, 'epsilon': 0}
     """
 
-    _machine = SVR
-    _grids: ClassVar = {"gamma": "gammas", "C": "Cs", "epsilon": "epsilons"}
+    _estimator_class = SVR
 
     def __init__(
         self,
@@ -121,7 +220,7 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
         Cs: Grid = None,
         gammas: Grid = None,
         epsilons: Grid = None,
-        kernel: KernelChoice = "rbf",
+        kernel: KernelLike = "rbf",
         kernel_grid: Mapping[str, Sequence[Any]] | None = None,
         cv: Any = None,
         scoring: Any = None,
@@ -154,5 +253,5 @@ class SVRCV(RegressorMixin, Search):  # type: ignore[misc]
         self.max_time = max_time
         self.device = device
 
-    score = Search.score
+    score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""

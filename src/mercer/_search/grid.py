@@ -4,39 +4,48 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import ParameterGrid
 
+from mercer._estimators.fitting import formulation_of
 from mercer._estimators.kernel_choice import moments_of, scale_gamma
+from mercer._formulations.classification import NuSVCFormulation
 from mercer._samples import take
 from mercer._search.results import Trial, best_of
 from mercer._search.task import Params, Task
 from mercer._threads import OutOfTimeError
 from mercer.kernels import Precomputed
 
+AUTOMATIC = ("gamma", "C", "nu", "epsilon")  # that have an axis; C's depends on the kernel
 SAMPLE = 400  # rows, for distances and for the size of kernel values
 NEGLIGIBLE = 1e-4  # a relative gain in the score that is not worth another round
 Point = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Axis:
-    """A parameter's values are 2^e, for whole e within the limits."""
+class GridAxis:
+    """A parameter's values are unit * base^e, for whole e within the limits."""
 
     name: str
     start: Sequence[int]
     lowest: int
     highest: int
+    unit: float = 1.0
+    base: float = 2.0
+    alone: bool = False  # whether it moves by itself; the others trade off along a diagonal ridge
+
+    def value(self, exponent: float) -> float:
+        return float(self.unit * self.base**exponent)
 
     def spread(self, count: int) -> list[float]:
         """Return values evenly spaced in the exponent, a step beyond each end of the start."""
-        ends = self.start[0] - 2, self.start[-1] + 2
+        ends = self.start[0] - 2, min(self.start[-1] + 2, self.highest)
         return [
-            2 ** float(e) for e in (np.linspace(*ends, count) if count > 1 else [np.mean(ends)])
+            *map(self.value, np.linspace(*ends, count).tolist() if count > 1 else [sum(ends) / 2])
         ]
 
 
@@ -44,19 +53,21 @@ def exponent_of(value: float) -> int:
     return round(math.log2(value)) if 1e-280 < value < 1e280 else 0
 
 
-def _around(name: str, centre: int, start: Iterable[int], below: int, above: int) -> Axis:
-    return Axis(name, [centre + e for e in start], centre - below, centre + above)
+def _around(name: str, centre: int, start: Iterable[int], below: int, above: int) -> GridAxis:
+    return GridAxis(name, [centre + e for e in start], centre - below, centre + above)
 
 
-def automatic_axis(name: str, task: Task, params: Params) -> Axis:
-    """Return the axis of C, gamma or epsilon. `params` has a value for each kernel parameter so far."""
-    rows = np.flatnonzero(task.variables)
+def automatic_axis(name: str, task: Task, params: Params) -> GridAxis:
+    """Return the axis of one of AUTOMATIC. `params` has a value for each kernel parameter so far."""
+    rows = np.flatnonzero(task.targets.weights)
     rows = rows[:: rows.size // SAMPLE + 1]
     if name == "gamma":
         return _gamma_axis(task, take(task.X, rows))
     if name == "epsilon":
-        return _around(name, exponent_of(task.spread), [-3], 9, 0)
-    kernel = task.kernel(task.machine(params), 0)
+        return replace(_around(name, exponent_of(task.spread), [-3], 9, 0), alone=True)
+    if name == "nu":
+        return _nu_axis(task)
+    kernel = task.kernel(task.estimator(params), 0)
     stored, sizes = isinstance(kernel, Precomputed), np.ones(1)
     with suppress(OutOfTimeError):
         sizes = task.X.diagonal() if stored else kernel.diag(take(task.X, rows))
@@ -64,11 +75,18 @@ def automatic_axis(name: str, task: Task, params: Params) -> Axis:
     return _around(name, centre, [-1, 1, 3, 5], 9, 15)
 
 
-def _gamma_axis(task: Task, sample: Any) -> Axis:
+def _nu_axis(task: Task) -> GridAxis:
+    if not isinstance(formulation := formulation_of(task.template), NuSVCFormulation):
+        return GridAxis("nu", [-2], -12, 0, base=math.sqrt(2), alone="C" in formulation.path)
+    largest = 0.9 * formulation.largest_nu(task.targets)  # a fold's classes may be less even
+    return GridAxis("nu", [-4, -2, 0], -18, 0, largest, math.sqrt(2))
+
+
+def _gamma_axis(task: Task, sample: Any) -> GridAxis:
     if task.template.kernel != "rbf":
         return _around(
             "gamma",
-            exponent_of(scale_gamma(sample.shape[1], [moments_of(task.X, task.weights)])),
+            exponent_of(scale_gamma(sample.shape[1], [moments_of(task.X, task.targets.weights)])),
             [-2, 0],
             8,
             4,
@@ -81,11 +99,11 @@ def _gamma_axis(task: Task, sample: Any) -> Axis:
     # From where even far points look alike, to where only near ones do.
     first = exponent_of(0.25 / far)
     last = min(max(exponent_of(2 / near), first + 2), first + 10)
-    return Axis("gamma", range(first, last + 1, 2), first - 10, last + 8)
+    return GridAxis("gamma", range(first, last + 1, 2), first - 10, last + 8)
 
 
-def climb(
-    axes: Sequence[Axis],
+def local_search(
+    axes: Sequence[GridAxis],
     given: dict[str, Sequence[Any]],
     evaluate: Callable[[list[Params]], list[Trial]],
     origin: Point | None,
@@ -94,7 +112,7 @@ def climb(
     """Try the neighbours of the best point, at each step in turn, until none is new; return it.
 
     The first round is round the origin, or else the axes' starts. Each point is tried with all the
-    given values. An evaluation that returns nothing ends the climb.
+    given values. An evaluation that returns nothing ends the search.
     """
     tried: list[tuple[Point, Trial]] = []
     best, score = origin, -math.inf
@@ -120,21 +138,20 @@ def climb(
 
 
 def _candidates(
-    axes: Sequence[Axis], given: dict[str, Sequence[Any]], point: Point
+    axes: Sequence[GridAxis], given: dict[str, Sequence[Any]], point: Point
 ) -> list[Params]:
-    chosen = {axis.name: [2.0**exponent] for axis, exponent in zip(axes, point, strict=True)}
+    chosen = {axis.name: [axis.value(exponent)] for axis, exponent in zip(axes, point, strict=True)}
     return list(ParameterGrid(given | chosen))
 
 
-def _neighbours(axes: Sequence[Axis], centre: Point, step: int) -> list[Point]:
-    """C and gamma trade off along a diagonal ridge, so they move together; epsilon moves alone."""
-    # Beside gamma the score is flat in the others, and a step finer than 4 would only follow noise.
+def _neighbours(axes: Sequence[GridAxis], centre: Point, step: int) -> list[Point]:
+    # Beside gamma the score is flat in C and epsilon, and a step finer than 4 would only follow noise.
     with_gamma, points = any(axis.name == "gamma" for axis in axes), []
-    strides = [2 if with_gamma and axis.name != "gamma" else step for axis in axes]
+    strides = [2 if with_gamma and axis.name in ("C", "epsilon") else step for axis in axes]
     for moves in itertools.product(*((-stride, 0, stride) for stride in strides)):
         point = tuple(exponent + move for exponent, move in zip(centre, moves, strict=True))
-        moved = [axis.name for axis, move in zip(axes, moves, strict=True) if move]
+        moved = [axis for axis, move in zip(axes, moves, strict=True) if move]
         inside = all(a.lowest <= e <= a.highest for a, e in zip(axes, point, strict=True))
-        if inside and ("epsilon" not in moved or len(moved) == 1):
+        if inside and (len(moved) == 1 or not any(axis.alone for axis in moved)):
             points.append(point)
     return points

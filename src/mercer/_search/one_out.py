@@ -7,109 +7,119 @@ from dataclasses import replace
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Mask, spans
-from mercer._embedding.tiling import product
-from mercer._estimators.base import Machine
-from mercer._loops.optimality import OUTCOME
-from mercer._search.path import predictions
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import formulation_of, output_under
+from mercer._formulations.base import Formulation, Solution
+from mercer._formulations.layout import Layout
+from mercer._model.output import Classification, Output
 from mercer._search.results import Trial
 from mercer._search.scoring import ROW_SCORES
-from mercer._search.task import OneOut, Task
-from mercer._solver.problem import Outcome
+from mercer._search.task import OneOut, Task, kernel_varies
+from mercer._solver.problem import Outcome, Problems
 from mercer._solver.solve import Solver
-from mercer._training.formulations.base import Formulation, Guess, Solved, cold, guessing
-from mercer._training.trainer import Part, Trainer
-from mercer._training.warm_start import stretched
+from mercer._training.assembly import Part
+from mercer._training.executor import Executor
+from mercer._training.solving import solve
+from mercer._training.trainer import PreparedData, Trainer
+from mercer._training.warm_start import given, rescale_for_C, zeros
 from mercer.kernels import RBF
 
 ROWS_PER_TASK = 128
 
 
-def has_shortcut(task: Task, machine: Machine) -> bool:
+def has_shortcut(task: Task, estimator: BaseSVM) -> bool:
     """Whether every fold is the full problem less one row, and is scored by that row's value."""
-    same_problem = (
-        not task.kernel_varies(machine) and getattr(machine, "class_weight", None) != "balanced"
-    )
+    # The totals of a nu formulation, and balanced weights, depend on the number of rows.
+    counts_rows = hasattr(estimator, "nu") or getattr(estimator, "class_weight", None) == "balanced"
+    same_problem = not (kernel_varies(estimator) or counts_rows)
     return isinstance(task.splits, OneOut) and task.scoring.direct in ROW_SCORES and same_problem
 
 
 class OneOutPath:
-    def __init__(self, task: Task, trainer: Trainer) -> None:
-        self.task, self.trainer = task, trainer
+    def __init__(self, task: Task, data: PreparedData, on: Executor) -> None:
+        self.task, self.data, self.executor = task, data, on
         self._last: dict[int, tuple[float, Floats]] = {}  # by problem: C, coef
 
-    def run(self, trials: Sequence[Trial], folds: Sequence[int], protected: Trial | None) -> None:
+    def run(self, trials: Sequence[Trial], folds: Sequence[int]) -> None:
         for trial in trials:
             began = time.perf_counter()
-            trial.late = self.trainer.budget.seconds_left() < 0 and trial is not protected
             try:
-                if not trial.late:
-                    self._score(trial, trial is protected)
+                if not trial.is_dropped(self.executor.options.seconds_left()):
+                    self._score(trial)
             except ValueError as error:
                 trial.error = error
             trial.fit_times[:] = (time.perf_counter() - began) / trial.folds
 
-    def _score(self, trial: Trial, protected: bool) -> None:
-        task, trainer, machine = self.task, self.trainer, self.task.machine(trial.params)
-        formulation = machine._formulation(task.y, task.weights, task.variables)
-        schedule, embedding = trainer.schedule(formulation, tasks=4), trainer.embedding
-        problems = list(np.arange(formulation.sizes.size)[:, None])
+    def _score(self, trial: Trial) -> None:
+        task, estimator = self.task, self.task.estimator(trial.params)
+        formulation = formulation_of(estimator)
+        layout, everyone = formulation.layout(task.targets), np.arange(task.targets.y.size)
+        trainer = Trainer(self.data, layout, self.executor, tasks=4)
+        output = output_under(estimator, formulation.output(layout))
+        problems = list(np.arange(layout.sizes.size)[:, None])
 
-        def solve_whole(number: Indices, solver: Solver) -> Solved:
-            guess: Guess = cold
-            if last := self._last.get(int(number[0])):
-                guess = stretched(guessing(last[1]), formulation.weights, last[0], machine._C)
-            solved = formulation.solve(number, guess, solver)
-            self._last[int(number[0])] = machine._C, solved.coef
-            return solved
+        def solve_whole(ids: Indices, solver: Solver) -> Solution:
+            last, C = self._last.get(int(ids[0])), formulation.C
+            initial = rescale_for_C(given(last[1]), layout.weights, last[0], C) if last else zeros
+            solution = solve(formulation, layout, ids, initial, solver)
+            self._last[int(ids[0])] = C, solution.coef
+            return solution
 
-        wholes = schedule.run(solve_whole, problems, trainer.budget)
-        parts = [Part.of(*pair) for pair in zip(problems, wholes, strict=True)]
-        support, weights, offsets = trainer.stack([(formulation, parts)])
-        everyone = np.arange(task.y.size)
-        values = product(embedding, everyone, embedding, support, weights, trainer.threads)
-        values += offsets[:, None]
-        work = [
-            (number, whole, rows[part])
-            for number, whole in zip(problems, wholes, strict=True)
-            for rows in [whole.samples[self._in_doubt(machine, formulation, whole)]]
-            for part in spans(rows.size, ROWS_PER_TASK)
-        ]
-
-        def solve_without(item: tuple[Indices, Solved, Indices], solver: Solver) -> None:
-            (number, whole, rows), functions = item, item[1].functions[:, 0]
-            for row in rows:
-                trainer.threads.check()
-                trial.late |= solver.budget.seconds_left() < 0
-                if trial.late and not protected:
-                    return
-                fold = formulation.without(everyone == row)
-                solved = fold.solve(number, guessing(whole.coef), solver)
-                trial.unconverged += bool(solved.reports[0, OUTCOME])
-                values[functions, row] = solved.values[:, whole.samples == row][:, 0]
-            solver.budget.listener.finished(trial.folds / len(work))
-
-        schedule.run(solve_without, work, replace(trainer.budget, held_out_values=True))
-        trial.late |= any(whole.reports[0, OUTCOME] == Outcome.MAX_TIME for whole in wholes)
-        if protected or not trial.late:
-            trial.scores[:] = ROW_SCORES[str(task.scoring.direct)](
-                task.y, predictions(machine, values)
+        wholes = [
+            *zip(
+                problems, trainer.schedule.run(solve_whole, problems, trainer.options), strict=True
             )
-
-    def _in_doubt(self, machine: Machine, formulation: Formulation, whole: Solved) -> Mask:
-        """Mark the rows whose own prediction might change without them."""
-        sizes = np.abs(whole.coef).max(axis=0)
-        bounds = machine._C * formulation.weights[whole.samples]
-        if len(whole.coef) == 1 and not np.any((sizes > 0) & (sizes < bounds)):
-            return np.ones(sizes.size, bool)  # any row may be what holds the offset in place
-        votes = getattr(machine, "_in_pairs", False) and not machine.break_ties
-        if not (votes and self.trainer.kernel.is_psd):
-            return np.asarray(sizes > 0)
-        # Only the sign counts. A row's margin can only fall without it, so a wrong one stays wrong;
-        # and by Joachims (2000) a right one stays right if 2 a R^2 + slack < 1, R^2 >= K_ii - K_ij.
-        margins = np.sign(whole.coef[0]) * whole.values[0]
-        diagonal = self.trainer.embedding.diagonal
-        reach = diagonal.max() * (1 if isinstance(self.trainer.kernel, RBF) else 2)
-        safety = 10 * self.trainer.budget.tol
-        return np.asarray(
-            (sizes > 0) & (margins > -safety) & (2 * sizes * reach + safety > margins)
+        ]
+        parts = [Part(ids, whole.reports, whole.terms()) for ids, whole in wholes]
+        values = np.hstack(
+            [own for (own,) in trainer.held_out([(formulation, layout, parts)], everyone)]
         )
+        work = []
+        for ids, whole in wholes:
+            rows = whole.samples[_in_doubt(formulation, layout, output, whole, trainer)]
+            work += [(ids, whole, rows[part]) for part in spans(rows.size, ROWS_PER_TASK)]
+
+        def solve_without(item: tuple[Indices, Solution, Indices], solver: Solver) -> None:
+            ids, whole, rows = item
+            for row in rows:
+                self.executor.threads.check()
+                if trial.is_dropped(solver.options.seconds_left()):
+                    return
+                fold = solve(
+                    formulation, layout.without(everyone == row), ids, given(whole.coef), solver
+                )
+                trial.unconverged += bool(fold.reports.outcome[0])
+                trial.timed_out |= bool(fold.reports.outcome[0] == Outcome.MAX_TIME)
+                values[whole.functions[:, 0], row] = fold.decision_values[:, whole.samples == row][
+                    :, 0
+                ]
+            solver.options.progress.finished(trial.folds / len(work))
+
+        trainer.schedule.run(solve_without, work, replace(trainer.options, held_out_values=True))
+        trial.timed_out |= any(part.reports.outcome[0] == Outcome.MAX_TIME for part in parts)
+        if trial.must_finish or not trial.timed_out:
+            row_score = ROW_SCORES[str(task.scoring.direct)]
+            trial.scores[:] = row_score(task.targets.y, output.decide(values))
+
+
+def _in_doubt(
+    formulation: Formulation, layout: Layout, output: Output, whole: Solution, trainer: Trainer
+) -> Mask:
+    """Mark the rows whose own prediction might change without them."""
+    sizes, kernel = np.abs(whole.coef).max(axis=0), trainer.data.kernel
+    box, coef = formulation.state(layout, whole.functions[0, :1]), whole.coef[0]
+    if isinstance(box, Problems) and np.all(
+        (coef == 0) | (coef == box.lower) | (coef == box.upper)
+    ):
+        return np.ones(sizes.size, bool)  # any row may be what holds the intercept in place
+    by_votes = isinstance(output, Classification) and output.in_pairs and not output.break_ties
+    if not (by_votes and kernel.is_psd):
+        return np.asarray(sizes > 0)
+    # Only the sign counts. A row's margin can only fall without it, so a wrong one stays wrong;
+    # and by Joachims (2000) a right one stays right if 2 a R^2 + slack < 1, R^2 >= K_ii - K_ij.
+    margins = np.sign(whole.coef[0]) * whole.decision_values[0]
+    squared_radius = trainer.evaluator.diagonal.max() * (1 if isinstance(kernel, RBF) else 2)
+    safety = 10 * trainer.options.tol
+    return np.asarray(
+        (sizes > 0) & (margins > -safety) & (2 * sizes * squared_radius + safety > margins)
+    )

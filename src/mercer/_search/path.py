@@ -1,166 +1,152 @@
-"""Cross-validate values of C and epsilon under one kernel, each starting from the last."""
+"""Cross-validate a path of C, nu or epsilon under one kernel, each fit starting from the last."""
 
-import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from mercer._arrays import Array, Floats, Indices, spans
-from mercer._embedding.tiling import product
-from mercer._estimators.base import Machine
-from mercer._loops.optimality import OUTCOME
+from mercer._arrays import Array, Floats, Indices
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import calibrator_of, formulation_of, output_under, with_model
+from mercer._model.output import Output
 from mercer._samples import take
 from mercer._search.results import Trial
-from mercer._search.task import Split, Task
+from mercer._search.task import Task
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver
 from mercer._threads import OutOfTimeError
-from mercer._training.calibration import Calibrator
-from mercer._training.formulations.base import Formulation, Guess, cold, guessing
-from mercer._training.trainer import Fit, Part, Trainer
-from mercer._training.warm_start import stretched
+from mercer._training.assembly import Part
+from mercer._training.executor import Executor
+from mercer._training.trainer import Fit, PreparedData, Trainer
+from mercer._training.warm_start import given, rescale_for_C, zeros
 from mercer.kernels import Precomputed
-
-HELD_OUT_VALUES = 2**21  # that are computed at a time
 
 
 @dataclass
-class _Case:
+class _FoldFit:
     """One grid point on one fold."""
 
     trial: Trial
     fold: int
-    machine: Machine
-    formulation: Formulation
-    calibrator: Calibrator | None
+    estimator: BaseSVM
+    fit: Fit
     parts: list[Part] = field(default_factory=list)
 
-
-def predictions(machine: Machine, values: Floats) -> Array:
-    """Return what the formulations would take as y, from (functions, rows) values."""
-    return machine._rule()(values, None) if is_classifier(machine) else values[0]  # type: ignore[no-any-return]
+    @property
+    def output(self) -> Output:
+        return output_under(self.estimator, self.fit.formulation.output(self.fit.layout))
 
 
 class Path:
-    """Some folds under one kernel. A batch of problems runs through all cases on one solver, which
-    keeps its kernel rows, since a held-out row only has its bounds set to zero.
+    """Some folds under one kernel.
+
+    A batch of problems runs through all folds and grid points on one solver, which keeps its
+    kernel rows, since a held-out row only has its bounds set to zero.
     """
 
-    def __init__(self, task: Task, trainer: Trainer) -> None:
-        self.task, self.trainer = task, trainer
+    def __init__(self, task: Task, data: PreparedData, on: Executor) -> None:
+        self.task, self.data, self.executor = task, data, on
         self._last: dict[tuple[int, int], tuple[float, Floats]] = {}  # by batch and fold: C, coef
 
-    def run(self, trials: Sequence[Trial], folds: Sequence[int], protected: Trial | None) -> None:
-        """Fill in the trials' scores. After the deadline only the protected trial is begun."""
-        cases = [case for trial in trials for fold in folds if (case := self._case(trial, fold))]
-        if not cases:
+    def run(self, trials: Sequence[Trial], folds: Sequence[int]) -> None:
+        """Fill in the trials' scores on these folds."""
+        fits = [fit for trial in trials for fold in folds if (fit := self._fold_fit(trial, fold))]
+        if not fits:
             return
-        schedule = self.trainer.schedule(cases[0].formulation)
-        batches, problems = schedule.batches(repeated=True), cases[0].formulation.sizes.size
+        trainer = Trainer(self.data, layout := fits[0].fit.layout, self.executor)
+        batches = trainer.schedule.batches(repeated=True)
 
-        def run_batch(numbers: Indices, solver: Solver) -> None:
-            for case in cases:
-                case.trial.late |= solver.budget.seconds_left() < 0 and case.trial is not protected
-                if not (case.trial.late and case.trial is not protected) and not case.trial.error:
-                    self._solve(case, numbers, solver)
-                solver.budget.listener.finished(numbers.size / problems)
+        def run_batch(ids: Indices, solver: Solver) -> None:
+            for each in fits:
+                if not (each.trial.is_dropped(solver.options.seconds_left()) or each.trial.error):
+                    self._solve(each, ids, solver)
+                solver.options.progress.finished(ids.size / layout.sizes.size)
 
-        schedule.run(run_batch, batches, self.trainer.budget)
-        whole = [case for case in cases if len(case.parts) == len(batches)]
-        self.trainer.threads.map(
-            self._score, [[c for c in whole if c.fold == fold] for fold in folds]
-        )
+        trainer.schedule.run(run_batch, batches, trainer.options)
+        whole = [each for each in fits if len(each.parts) == len(batches)]
+        by_fold = [[each for each in whole if each.fold == fold] for fold in folds]
+        self.executor.threads.map(lambda some: self._score(some, trainer), [*filter(None, by_fold)])
         self._last = {key: last for key, last in self._last.items() if key[1] in folds}
 
-    def _case(self, trial: Trial, fold: int) -> _Case | None:
-        task = self.task
-        self.trainer.threads.check()
-        machine, weights = task.machine(trial.params), task.training_weights(fold)
+    def _fold_fit(self, trial: Trial, fold: int) -> _FoldFit | None:
+        self.executor.threads.check()
+        task, estimator = self.task, self.task.estimator(trial.params)
+        formulation = formulation_of(estimator)
         try:
-            formulation = machine._formulation(task.y, weights, task.variables)
+            layout = formulation.layout(task.targets.reweighted(task.training_weights(fold)))
         except ValueError as error:
             trial.error = error
             return None
-        calibrator = (
-            None if task.scoring.direct else machine._calibrator(formulation, task.y, weights)
+        calibrator = None if task.scoring.direct else calibrator_of(estimator, formulation, layout)
+        return _FoldFit(
+            trial, fold, estimator, Fit(self.data, formulation, layout, zeros, calibrator)
         )
-        return _Case(trial, fold, machine, formulation, calibrator)
 
-    def _solve(self, case: _Case, numbers: Indices, solver: Solver) -> None:
-        began, batch, C = time.perf_counter(), int(numbers[0]), case.machine._C
-        guess: Guess = cold
-        # The same fold at the last C is the nearer start; failing that, the fold before.
-        if last := self._last.get((batch, case.fold)) or self._last.get((batch, case.fold - 1)):
-            guess = stretched(guessing(last[1]), case.formulation.weights, last[0], C)
+    def _solve(self, each: _FoldFit, ids: Indices, solver: Solver) -> None:
+        began, batch, fit, C = time.perf_counter(), int(ids[0]), each.fit, each.fit.formulation.C
+        # The same fold at the last grid point is the nearer start; failing that, the fold before.
+        if last := self._last.get((batch, each.fold)) or self._last.get((batch, each.fold - 1)):
+            fit = fit._replace(
+                initial=rescale_for_C(given(last[1]), fit.layout.weights, last[0], C)
+            )
         try:
-            solved = case.formulation.solve(numbers, guess, solver)
-            findings = case.calibrator.observe(numbers, solved, solver) if case.calibrator else None
+            part, coef = fit.solve(ids, solver)
         except ValueError as error:
-            case.trial.error = error
+            each.trial.error = error
             return
-        self._last[batch, case.fold] = C, solved.coef
-        case.parts.append(Part.of(numbers, solved, findings))
-        case.trial.fit_times[case.fold] += time.perf_counter() - began
+        self._last[batch, each.fold] = C, coef
+        each.parts.append(part)
+        each.trial.fit_times[each.fold] += time.perf_counter() - began
 
-    def _score(self, cases: list[_Case]) -> None:
-        """Score the cases of one fold."""
-        if not cases:
-            return
-        began, task, split = time.perf_counter(), self.task, self.task.split(cases[0].fold)
-        predicted = self._held_out(cases, split.test) if task.scoring.direct else None
-        for place, case in enumerate(cases):
-            self.trainer.threads.check()
-            outcomes = np.concatenate([part.reports[:, OUTCOME] for part in case.parts])
-            case.trial.late |= bool((outcomes == Outcome.MAX_TIME).any())
-            case.trial.unconverged += bool(outcomes.any())
+    def _score(self, fits: list[_FoldFit], trainer: Trainer) -> None:
+        """Score the fits of one fold."""
+        began, task, test = time.perf_counter(), self.task, self.task.splits[fits[0].fold].test
+        predicted = _predictions(fits, test, trainer) if task.scoring.direct else None
+        for position, each in enumerate(fits):
+            self.executor.threads.check()
+            outcomes = np.concatenate([part.reports.outcome for part in each.parts])
+            each.trial.timed_out |= bool((outcomes == Outcome.MAX_TIME).any())
+            each.trial.unconverged += bool(outcomes.any())
             try:
-                if predicted is None:
-                    score = self._score_model(case, split)
-                else:
-                    score = task.scoring.of_predictions(
-                        task.y[split.test], predicted[place], split.test
+                each.trial.scores[each.fold] = (
+                    self._score_model(each)
+                    if predicted is None
+                    else task.scoring.of_predictions(
+                        task.targets.y[test], predicted[position], test
                     )
-                case.trial.scores[case.fold] = score
+                )
             except OutOfTimeError:
                 raise
             except Exception as error:  # noqa: BLE001 - a scorer is the user's code
-                case.trial.error = error
-        for case in cases:
-            case.trial.score_times[case.fold] = (time.perf_counter() - began) / len(cases)
+                each.trial.error = error
+        for each in fits:
+            each.trial.score_times[each.fold] = (time.perf_counter() - began) / len(fits)
 
-    def _held_out(self, cases: list[_Case], rows: Indices) -> Array:
-        """Return each case's predictions, with each kernel value computed once for all of them."""
-        embedding, threads = self.trainer.embedding, self.trainer.threads
-        support, weights, offsets = self.trainer.stack([(c.formulation, c.parts) for c in cases])
-        chunks = []
-        for part in spans(rows.size, max(HELD_OUT_VALUES // offsets.size, 64)):
-            values = product(embedding, rows[part], embedding, support, weights, threads)
-            by_case = zip(cases, np.split(values + offsets[:, None], len(cases)), strict=True)
-            chunks.append([predictions(case.machine, own) for case, own in by_case])
-        return np.concatenate(chunks, axis=1)
-
-    def _score_model(self, case: _Case, split: Split) -> float:
+    def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""
-        task, model = self.task, copy.copy(case.machine)
-        fit = _renumbered(
-            self.trainer.assemble(case.formulation, case.parts, case.calibrator), split.train
+        task, (train, test) = self.task, self.task.splits[each.fold]
+        model, order = (
+            replace(each.fit.model(each.parts), **task.columns),
+            np.argsort(train, kind="stable"),
         )
-        X_train, X_test = take(task.X, split.train), take(task.scoring.X, split.test)
-        if isinstance(fit.expansion.kernel, Precomputed):
-            X_train, X_test = X_train[:, split.train], task.X[np.ix_(split.test, split.train)]
-            model.n_features_in_ = split.train.size
-            model.__dict__.pop("feature_names_in_", None)
-        model._publish(fit, X_train, task.y[split.train])
-        return task.scoring.of_model(model, X_test, split.test)
+        assert model.training is not None
+        model = model.renumbered(
+            order[np.searchsorted(train[order], model.training.support)], train.size
+        )
+        stored = isinstance(self.data.kernel, Precomputed)
+        X = task.X[np.ix_(test, train)] if stored else take(task.scoring.X, test)
+        return task.scoring.of_model(
+            with_model(each.estimator, model.on(self.executor.device)), X, test
+        )
 
 
-def _renumbered(fit: Fit, train: Indices) -> Fit:
-    """Number the support vectors by their places among the training rows."""
-    order = np.argsort(train, kind="stable")
-    support = order[np.searchsorted(train[order], fit.support)]
-    if isinstance(fit.expansion.kernel, Precomputed):
-        fit = replace(fit, expansion=replace(fit.expansion, points=support))
-    return replace(fit, support=support)
+def _predictions(fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array:
+    """Return each fit's predictions, with each kernel value computed once for all of them."""
+    outputs = [each.output for each in fits]
+    chunks = trainer.held_out(
+        [(each.fit.formulation, each.fit.layout, each.parts) for each in fits], rows
+    )
+    return np.hstack(
+        [[o.decide(v) for o, v in zip(outputs, values, strict=True)] for values in chunks]
+    )

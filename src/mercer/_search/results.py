@@ -16,11 +16,13 @@ from mercer._search.task import Params
 class Trial:
     """One grid point, over all folds."""
 
+    index: int  # among the search's trials
     params: Params
     samples: int
     folds: int
+    must_finish: bool = False  # whatever the deadline, so that the search has an answer
     error: Exception | None = None
-    late: bool = False  # whether the deadline cut it short
+    timed_out: bool = False  # whether the deadline cut it short
     unconverged: int = 0
     scores: Floats = field(init=False)
     fit_times: Floats = field(init=False)
@@ -34,8 +36,13 @@ class Trial:
         """Take in what a copy of this trial has found on some folds."""
         for name in ("scores", "fit_times", "score_times"):
             getattr(self, name)[folds] = getattr(other, name)[folds]
-        self.error, self.late = self.error or other.error, self.late or other.late
+        self.error, self.timed_out = self.error or other.error, self.timed_out or other.timed_out
         self.unconverged += other.unconverged
+
+    def is_dropped(self, seconds_left: float) -> bool:
+        """Note whether the deadline has passed, and return whether that ends this trial."""
+        self.timed_out |= seconds_left < 0 and not self.must_finish
+        return self.timed_out and not self.must_finish
 
     @property
     def mean(self) -> float:
@@ -43,7 +50,7 @@ class Trial:
 
 
 def best_of(trials: Sequence[Trial]) -> int:
-    """Return the place of the first of the best."""
+    """Return the position of the first of the best."""
     return int(ranks(trials).argmin())
 
 

@@ -1,145 +1,174 @@
-"""Evaluate grid points: group them by kernel, and share the memory and threads among the groups."""
+"""Evaluate grid points: group them into paths, and hand those to an executor."""
 
-from collections.abc import Sequence
+import math
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mercer._arrays import spans
+from mercer._estimators.fitting import formulation_of, stopping_rule_of
 from mercer._search.one_out import OneOutPath, has_shortcut
 from mercer._search.path import Path
 from mercer._search.results import Trial, best_of
-from mercer._search.task import PATH_NAMES, Params, Task
-from mercer._solver.budget import Budget, Listener
-from mercer._threads import OutOfTimeError, Threads
+from mercer._search.task import Params, Task, kernel_varies
+from mercer._solver.options import ProgressCallback
+from mercer._threads import OutOfTimeError
+from mercer._training.executor import Executor
 from mercer._training.schedule import SHARES
-from mercer._training.trainer import Trainer
+from mercer._training.trainer import PreparedData, Trainer
+from mercer.kernels import Kernel
 from mercer.kernels._base import same_value
 
-CASES_AT_ONCE = 64  # grid points times folds, whose coefficients are held until they are scored
+FITS_AT_ONCE = 64  # grid points times folds, whose coefficients are held until they are scored
+KEPT_KERNELS = 2  # each holds a copy of the data
 
 
-class _Counter(Listener):
+class PathTrials(NamedTuple):
+    """Some folds of trials that differ only in the formulation's path, in its order."""
+
+    trials: list[Trial]
+    folds: range
+    at_once: int = 1  # how many such items share the memory
+
+
+class CrossValidation:
+    """A task as a job. Paths under one kernel share its prepared data."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self._prepared, self._lock = task, list[PreparedData](), threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CrossValidation, (self.task,)
+
+    def prepared(self, kernel: Kernel) -> PreparedData:
+        with self._lock:
+            if not (found := [data for data in self._prepared if same_value(data.kernel, kernel)]):
+                found = [PreparedData(kernel, self.task.X)]
+                self._prepared = (self._prepared + found)[-KEPT_KERNELS:]
+            return found[0]
+
+    def run(
+        self, items: Sequence[PathTrials], on: Executor, emit: Callable[[PathTrials], None]
+    ) -> None:
+        on = replace(on, memory=on.memory // items[0].at_once)
+        on.threads.map(lambda item: self._run_path(item, on, emit), items, items[0].at_once)
+
+    def _run_path(self, item: PathTrials, on: Executor, emit: Callable[[PathTrials], None]) -> None:
+        trials, folds = [replace(trial) for trial in item.trials], item.folds
+        task, estimator = self.task, self.task.estimator(trials[0].params)
+        on = replace(on, options=replace(on.options, **stopping_rule_of(estimator)))
+        one_out = has_shortcut(task, estimator)
+        fold_step = len(folds) if one_out else min(len(folds), FITS_AT_ONCE)
+        step = 1 if one_out or on.options.deadline < math.inf else FITS_AT_ONCE // fold_step
+        try:
+            on.threads.check()
+            data = self.prepared(task.kernel(estimator, folds[0]))
+            path = (OneOutPath if one_out else Path)(task, data, on)
+            while trials:
+                for part in spans(len(folds), fold_step):
+                    path.run(trials[:step], folds[part])
+                emit(PathTrials(trials[:step], folds))
+                del trials[:step]
+        except ValueError as error:  # the kernel fails on this data
+            for trial in trials:
+                trial.error = trial.error or error
+        except OutOfTimeError:
+            for trial in trials:
+                trial.timed_out |= bool(np.isnan(trial.scores[folds]).any())
+        emit(PathTrials(trials, folds))
+
+
+class _FitCounter(ProgressCallback):
     """Passes on only the count of finished fits: one fold's gap says nothing of a search."""
 
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
+    def __init__(self, progress: ProgressCallback) -> None:
+        self._progress = progress
 
     def finished(self, problems: float) -> None:
-        self._listener.finished(problems)
+        self._progress.finished(problems)
 
 
 class Runner:
-    def __init__(self, budget: Budget, memory: int, threads: Threads) -> None:
-        self.listener, self.memory, self.threads = budget.listener, memory, threads
-        self.budget = replace(budget, listener=_Counter(budget.listener))
+    def __init__(self, executor: Executor) -> None:
+        self._progress, self._lock = executor.options.progress, threading.Lock()
+        options = replace(executor.options, progress=_FitCounter(self._progress))
+        self._executor = replace(executor, options=options)
         self.trials: list[Trial] = []
         self.cut_short = False
 
-    def evaluate(self, task: Task, candidates: Sequence[Params]) -> list[Trial]:
+    def evaluate(self, job: CrossValidation, candidates: Sequence[Params]) -> list[Trial]:
         """Return a trial for each candidate, in order; or none, once the deadline has passed."""
-        self.cut_short |= bool(self.trials) and self.budget.seconds_left() < 0
+        self.cut_short |= bool(self.trials) and self._executor.options.seconds_left() < 0
         if self.cut_short:
             return []
-        size, folds = int(np.count_nonzero(task.included)), len(task.splits)
-        trials, lines = [Trial(params, size, folds) for params in candidates], list[list[Trial]]()
-        for trial in trials:
-            try:
-                task.machine(trial.params)
-            except ValueError as error:
-                trial.error = error
-                continue
-            line = next((line for line in lines if _same_kernel(line[0], trial)), None)
-            if line is None:
-                lines.append(line := [])
-            line.append(trial)
-        self.listener.expect(sum(map(len, lines)) * folds)
-        first_round = not self.trials
+        task, first = job.task, len(self.trials)
+        size, folds = task.targets.y.size, len(task.splits)
+        trials = [Trial(i, params, size, folds) for i, params in enumerate(candidates, first)]
         self.trials += trials
-        for line in lines:
-            line.sort(key=lambda trial: (-trial.params.get("epsilon", 0), trial.params["C"]))
-        protected = lines[0][0] if lines and first_round else None  # so that there is an answer
-        if lines:
-            self.run_lines(task, lines, protected)
-        self.cut_short = any(trial.late for trial in trials)
+        if paths := _paths(task, trials):
+            paths[0][0].must_finish = first == 0
+            self._progress.expect(sum(map(len, paths)) * folds)
+            self._executor.run(job, self._items(job, paths), self._merge)
+        self.cut_short = any(trial.timed_out for trial in trials)
         return trials
 
-    def run_lines(self, task: Task, lines: list[list[Trial]], protected: Trial | None) -> None:
-        """Fill in the trials. Those of a line have one kernel, and are in the order of their path."""
-        side_by_side = self._is_one_cheap_problem(task, lines[0][0])
-        work = [
-            (line, group)
-            for line in lines
-            for group in self.fold_groups(task, line[0], side_by_side)
-        ]
-        at_once = min(len(work), SHARES) if side_by_side else 1
-        memory = self.memory // at_once
-        self.threads.map(lambda item: self.run_line(task, *item, memory, protected), work, at_once)
+    def _items(self, job: CrossValidation, paths: list[list[Trial]]) -> list[PathTrials]:
+        task, on, folds = job.task, self._executor, range(len(job.task.splits))
+        in_parallel = not on.is_local or self._is_one_cheap_problem(job, paths[0][0])
+        # Under a deadline, whole grid points are worth more than one fold of many.
+        by_fold = in_parallel and len(folds) <= 10 and on.options.deadline == math.inf
+        work = []
+        for trials in paths:
+            estimator = task.estimator(trials[0].params)
+            apart = (by_fold or kernel_varies(estimator)) and not has_shortcut(task, estimator)
+            work += [
+                (trials, folds[part]) for part in spans(len(folds), 1 if apart else len(folds))
+            ]
+        at_once = min(len(work), SHARES) if in_parallel and on.is_local else 1
+        return [PathTrials(*item, at_once) for item in work]
 
-    def _is_one_cheap_problem(self, task: Task, trial: Trial) -> bool:
+    def _is_one_cheap_problem(self, job: CrossValidation, trial: Trial) -> bool:
         """Whether a fit leaves threads idle, and has no costly kernel rows to share among folds."""
-        machine = task.machine(trial.params)
-        if has_shortcut(task, machine):
-            return False
+        task, estimator = job.task, job.task.estimator(trial.params)
         try:
-            formulation = machine._formulation(task.y, task.weights, task.variables)
-            trainer = Trainer(
-                task.kernel(machine, 0),
-                task.X,
-                self.budget,
-                self.memory,
-                self.threads,
-                machine.device,
-            )
-            return formulation.sizes.size == 1 and not trainer.caches_rows(formulation)
+            layout = formulation_of(estimator).layout(task.targets)
+            if has_shortcut(task, estimator) or layout.sizes.size > 1:
+                return False
+            data = job.prepared(task.kernel(estimator, 0))
+            return not Trainer(data, layout, self._executor).schedule.caches_rows
         except (ValueError, OutOfTimeError):  # the trial itself will meet this again, and record it
             return False
 
-    def fold_groups(self, task: Task, trial: Trial, side_by_side: bool) -> list[range]:
-        folds = range(len(task.splits))
-        if has_shortcut(task, task.machine(trial.params)):
-            return [folds]
-        apart = task.kernel_varies(task.machine(trial.params))
-        # Under a deadline, whole grid points are worth more than one fold of many.
-        apart |= side_by_side and len(folds) <= 10 and self.budget.deadline == np.inf
-        return [folds[part] for part in spans(len(folds), 1 if apart else len(folds))]
+    def _merge(self, done: PathTrials) -> None:
+        with self._lock:
+            for trial in done.trials:
+                self.trials[trial.index].take(trial, done.folds)
+            if not self._executor.is_local:
+                self._progress.finished(len(done.trials) * len(done.folds))
+            if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
+                self._progress.status(f"best {best.mean:.4g}")
 
-    def run_line(
-        self, task: Task, line: list[Trial], folds: range, memory: int, protected: Trial | None
-    ) -> None:
-        machine = task.machine(line[0].params)
+
+def _paths(task: Task, trials: list[Trial]) -> list[list[Trial]]:
+    """Group the valid trials, each group from the most regularised to the least."""
+    paths, order = list[list[Trial]](), dict[int, list[float]]()
+    for trial in trials:
         try:
-            self.threads.check()
-            trainer = Trainer(
-                task.kernel(machine, folds[0]),
-                task.X,
-                self.budget,
-                memory,
-                self.threads,
-                machine.device,
-            )
-            path: Path | OneOutPath
-            if has_shortcut(task, machine):
-                path, fold_step, step = OneOutPath(task, trainer), len(folds), 1
-            else:
-                path, fold_step = Path(task, trainer), min(len(folds), CASES_AT_ONCE)
-                step = 1 if self.budget.deadline < np.inf else CASES_AT_ONCE // fold_step
-            for points in spans(len(line), step):
-                for part in spans(len(folds), fold_step):
-                    path.run(line[points], folds[part], protected)
-                self.show_best()
-        except ValueError as error:  # the kernel fails on this data
-            for trial in line:
-                trial.error = trial.error or error
-        except OutOfTimeError:
-            for trial in line:
-                trial.late |= bool(np.isnan(trial.scores[folds]).any())
-
-    def show_best(self) -> None:
-        if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
-            self.listener.status(f"best {best.mean:.4g}")
-
-
-def _same_kernel(left: Trial, right: Trial) -> bool:
-    names = left.params.keys() - set(PATH_NAMES)
-    return all(same_value(left.params[name], right.params[name]) for name in names)
+            formulation = formulation_of(task.estimator(trial.params))
+        except ValueError as error:
+            trial.error = error
+            continue
+        order[trial.index] = [
+            getattr(formulation, n) * (1 if n == "C" else -1) for n in formulation.path
+        ]
+        fixed = trial.params.keys() - set(formulation.path)
+        for path in paths:
+            if all(same_value(trial.params[name], path[0].params[name]) for name in fixed):
+                path.append(trial)
+                break
+        else:
+            paths.append([trial])
+    return [sorted(path, key=lambda trial: order[trial.index]) for path in paths]

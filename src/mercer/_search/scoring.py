@@ -3,16 +3,18 @@
 import copy
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import check_scoring
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import refuse
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import formulation_of
 from mercer._samples import take
 
 # The metrics that are a mean over rows, by each row's score.
@@ -31,6 +33,10 @@ class Scoring:
     y: Any
     weights: Floats | None
 
+    def on(self, rows: Indices) -> "Scoring":
+        y, weights = (None if each is None else take(each, rows) for each in (self.y, self.weights))
+        return replace(self, X=None if self.direct else take(self.X, rows), y=y, weights=weights)
+
     def of_predictions(self, truth: Array, predicted: Array, rows: Indices) -> float:
         weights = None if self.weights is None else self.weights[rows]
         if self.direct in ROW_SCORES:
@@ -42,8 +48,8 @@ class Scoring:
         return float(1 - error / spread if spread else error == 0)
 
     def of_model(self, model: Any, X: Samples, rows: Indices) -> float:
-        weights = None if self.weights is None else self.weights[rows]
-        return score_with(self.scorer, model, X, take(self.y, rows), weights)
+        y, weights = (None if each is None else take(each, rows) for each in (self.y, self.weights))
+        return score_with(self.scorer, model, X, y, weights)
 
 
 def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> float:
@@ -58,17 +64,26 @@ def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> flo
     return float(scorer(model, X, y, sample_weight=weights))
 
 
-def metric_of(search: Any, one_out: bool) -> Any:
-    """Return the search's `scoring`, with None settled."""
-    if search.scoring is None:
-        regression = "neg_mean_squared_error" if one_out else "r2"
-        return "accuracy" if is_classifier(search) else regression
-    if not (isinstance(search.scoring, str) or callable(search.scoring)):
+def metric_of(search: Any, estimator: BaseSVM, one_out: bool) -> Any:
+    """Return the search's `scoring`, or the estimator's default."""
+    if isinstance(search.scoring, str) or callable(search.scoring):
+        return search.scoring
+    if search.scoring is not None:
         raise refuse(search, "scoring", "None, the name of a metric or a scorer", search.scoring)
-    return search.scoring
+    if is_classifier(estimator):
+        return "accuracy"
+    if not is_regressor(estimator):
+        raise refuse(
+            search, "scoring", f"given for {type(estimator).__name__}, which has no score", None
+        )
+    return formulation_of(estimator).scorer() or ("neg_mean_squared_error" if one_out else "r2")
 
 
-def make_scoring(machine: Any, metric: Any, X: Samples, y: Any, weights: Floats | None) -> Scoring:
-    names = {"accuracy"} if is_classifier(machine) else {"r2", *ROW_SCORES} - {"accuracy"}
-    direct = metric if isinstance(metric, str) and metric in names else None
-    return Scoring(direct, check_scoring(machine, metric), X, y, weights)
+def make_scoring(
+    estimator: BaseSVM, metric: Any, X: Samples, y: Any, weights: Floats | None
+) -> Scoring:
+    names = {"r2", *ROW_SCORES} - {"accuracy"} if is_regressor(estimator) else set()
+    direct = isinstance(metric, str) and metric in (
+        {"accuracy"} if is_classifier(estimator) else names
+    )
+    return Scoring(metric if direct else None, check_scoring(estimator, metric), X, y, weights)

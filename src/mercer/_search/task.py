@@ -4,21 +4,21 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.model_selection import LeaveOneOut, StratifiedKFold, check_cv
 
-from mercer._arrays import Array, Floats, Indices, Mask, Samples
-from mercer._estimators.base import Machine
+from mercer._arrays import Floats, Indices, Samples
+from mercer._estimators.base import BaseSVM
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._formulations.layout import Targets
+from mercer._samples import take
 from mercer._search.scoring import Scoring
-from mercer.kernels import Kernel
+from mercer.kernels import Kernel, Precomputed
 
 Params = dict[str, Any]
-PATH_NAMES = ("C", "epsilon")  # the parameters that leave the kernel as it is
+KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
 
 
 class Split(NamedTuple):
@@ -39,17 +39,15 @@ class OneOut(Sequence[Split]):
         return Split(np.delete(self._rows, row), self._rows[[row]])
 
 
-def make_splits(
-    cv: Any, machine: Machine, X: Samples, y: Any, groups: Any, labels: Array
-) -> Sequence[Split]:
+def make_splits(cv: Any, X: Samples, y: Any, groups: Any, targets: Targets) -> Sequence[Split]:
     if type(cv) is LeaveOneOut:
-        return OneOut(labels.size)
-    splitter = check_cv(cv, y, classifier=is_classifier(machine))
-    if isinstance(splitter, StratifiedKFold):
-        _check_class_sizes(machine.classes_.tolist(), np.bincount(labels), splitter.n_splits)
+        return OneOut(targets.y.size)
+    splitter = check_cv(cv, y, classifier=bool(targets.classes.size))
+    if isinstance(splitter, StratifiedKFold) and targets.classes.size:
+        _check_class_sizes(targets.classes.tolist(), np.bincount(targets.y), splitter.n_splits)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The least populated class")  # said above, with its name
-        rows = np.arange(labels.size)
+        rows = np.arange(targets.y.size)
         splits = [Split(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
     if not splits or not all(split.train.size and split.test.size for split in splits):
         raise ValueError(f"cv={cv!r} must give at least one split, with rows on both its sides.")
@@ -72,49 +70,45 @@ def _check_class_sizes(names: list[Any], sizes: Indices, folds: int) -> None:
 
 @dataclass(frozen=True)
 class Task:
-    template: Machine  # has the fixed parameters, and has seen the data's columns and classes
+    template: BaseSVM  # unfitted, with the parameters that are not searched
     X: Samples
-    y: Array  # as the formulations take it
-    weights: Floats
+    targets: Targets
+    columns: dict[str, Any]  # the fields of a `Model` that describe X
     spread: float  # the target's standard deviation, or for classes the margin of 1
     splits: Sequence[Split]
     scoring: Scoring
-    included: Mask  # the rows in use: all, or a subsample
 
-    def machine(self, params: Params) -> Machine:
-        machine = copy.copy(self.template)
-        machine.kernel = copy.copy(machine.kernel)  # set_params changes a kernel in place
-        machine.set_params(**params)._check_parameters()
-        return machine
-
-    def split(self, fold: int) -> Split:
-        train, test = self.splits[fold]
-        return Split(train[self.included[train]], test[self.included[test]])
+    def estimator(self, params: Params) -> BaseSVM:
+        estimator = copy.copy(self.template)
+        estimator.kernel = copy.copy(estimator.kernel)  # set_params changes a kernel in place
+        return estimator.set_params(**copy.deepcopy(params) if "kernel" in params else params)
 
     def training_weights(self, fold: int) -> Floats:
-        return self.weights * np.bincount(self.split(fold).train, minlength=self.weights.size)
+        weights = self.targets.weights
+        return weights * np.bincount(self.splits[fold].train, minlength=weights.size)
 
-    @cached_property
-    def variables(self) -> Mask:
-        return self.included & (self.weights > 0)
+    def kernel(self, estimator: BaseSVM, fold: int) -> Kernel:
+        given = given_kernel(estimator.kernel)
+        return given or named_kernel(estimator, self.X, self.training_weights(fold))
 
-    def kernel(self, machine: Machine, fold: int) -> Kernel:
-        given = given_kernel(machine.kernel)
-        return given or named_kernel(machine, self.X, self.training_weights(fold))
-
-    @staticmethod
-    def kernel_varies(machine: Machine) -> bool:
-        """Whether each fold has a kernel of its own."""
-        return machine.kernel in ("rbf", "poly", "sigmoid") and machine.gamma == "scale"
-
-    def subsample(self, size: int, random: Any) -> "Task | None":
+    def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""
-        rows = random.permutation(np.flatnonzero(self.variables))
-        strata = self.y[rows] if is_classifier(self.template) else np.zeros(rows.size, np.intp)
-        included = np.zeros(self.weights.size, bool)
-        for stratum in np.unique(strata):
-            members = rows[strata == stratum]
-            included[members[: max(members.size * size // rows.size, 10)]] = True
-        smaller = replace(self, included=included)
-        sides = (side.size for fold in range(len(self.splits)) for side in smaller.split(fold))
-        return smaller if all(side >= 10 for side in sides) else None
+        y, weights, classes = self.targets.y, self.targets.weights, self.targets.classes
+        order = random.permutation(np.flatnonzero(weights))
+        strata = [order[y[order] == label] for label in range(classes.size)] or [order]
+        rows = np.sort(np.concatenate([s[: max(s.size * size // order.size, 10)] for s in strata]))
+        positions, splits = np.full(y.size, -1), []
+        positions[rows] = np.arange(rows.size)
+        for fold in range(len(self.splits)):
+            train, test = (kept[kept >= 0] for kept in map(positions.take, self.splits[fold]))
+            if min(train.size, test.size) < 10:
+                return None
+            splits.append(Split(train, test))
+        X, targets = take(self.X, rows), Targets.of(y[rows], weights[rows], classes)
+        X = X[:, rows] if isinstance(given_kernel(self.template.kernel), Precomputed) else X
+        return replace(self, X=X, targets=targets, splits=splits, scoring=self.scoring.on(rows))
+
+
+def kernel_varies(estimator: BaseSVM) -> bool:
+    """Whether each fold has a kernel of its own."""
+    return estimator.kernel in KERNELS_WITH_GAMMA and estimator.gamma == "scale"

@@ -11,27 +11,27 @@ from mercer._loops.block import solve_block
 from mercer._loops.optimality import Variables
 
 
-class Survey(NamedTuple):
+class Violations(NamedTuple):
     """The state of the active variables."""
 
     gap: float
-    urge: Floats  # (ways to move, variables): the violation, or minus the distance from one
+    amounts: Floats  # (directions, variables); negative for a variable that is clear of the margin
     free: Mask
 
 
 class Step(NamedTuple):
-    coef: Floats  # (functions, block)
+    coef: Floats  # (functions, working set)
     steps: int
     solved: bool
 
 
 class Dual(Protocol):
-    kink: float  # what a block adds to its gradient, in the precision of its kernel values
+    kink: float  # what a working set adds to its gradient, in the precision of its kernel values
 
-    def survey(self, scores: Scores) -> Survey: ...
+    def kkt_violations(self, scores: Scores) -> Violations: ...
 
     def solve_block(
-        self, scores: Scores, block: Indices, square: Array, tol: float, max_steps: float
+        self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
     ) -> Step: ...
 
     def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
@@ -49,19 +49,23 @@ class BoxDual:
         self.variables, self.groups, self.linear = variables, groups, linear
         self.kink = variables.epsilon
 
-    def survey(self, scores: Scores) -> Survey:
+    def kkt_violations(self, scores: Scores) -> Violations:
         rows, gradient = scores.active, self.linear - scores.values[0]
-        urge, free = np.empty((2, rows.size)), np.empty(rows.size, bool)
-        gap = optimality.survey(self.variables, self.groups, gradient, rows, urge, free)
+        violation, free = np.empty((2, rows.size)), np.empty(rows.size, bool)
+        gap = optimality.kkt_violations(
+            self.variables, self.groups, gradient, rows, violation, free
+        )
         if self.groups > 1:  # each group must send its own worst variables
             member = self.variables.group[rows] == 0
-            urge = np.vstack([np.where(member, urge, -np.inf), np.where(member, -np.inf, urge)])
-        return Survey(gap, urge, free)
+            violation = np.vstack(
+                [np.where(member, violation, -np.inf), np.where(member, -np.inf, violation)]
+            )
+        return Violations(gap, violation, free)
 
     def solve_block(
-        self, scores: Scores, block: Indices, square: Array, tol: float, max_steps: float
+        self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
     ) -> Step:
-        rows, (coef, lower, upper, group, epsilon) = scores.active[block], self.variables
+        rows, (coef, lower, upper, group, epsilon) = scores.active[working_set], self.variables
         variables = Variables(coef[rows], lower[rows], upper[rows], group[rows], epsilon)
         steps, solved = solve_block(
             variables,

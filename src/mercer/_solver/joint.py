@@ -6,41 +6,30 @@ from mercer._arrays import Array, Floats, Indices, aligned_empty
 from mercer._gram.scores import Scores
 from mercer._loops import optimality
 from mercer._loops.block import WORK_PER_BLOCK
-from mercer._loops.joint import Rows, solve_rows, survey_rows
+from mercer._loops.joint import JointVariables, row_violations, solve_rows
 from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP
-from mercer._solver.dual import Step, Survey
-
-
-def feasible_rows(guess: Floats, labels: Indices, costs: Floats) -> Floats:
-    """Return coefficients near the guess: its negative ones, scaled down to fit each row's cost."""
-    own, coef = (labels, np.arange(labels.size)), np.ascontiguousarray(np.minimum(guess, 0))
-    coef[own] = 0
-    total = -coef.sum(axis=0)
-    full = total >= costs * (1 - 1e-13)
-    coef[:, full] *= costs[full] / np.maximum(total[full], 1e-300)
-    coef[own] = np.where(full, costs, total)
-    return coef
+from mercer._solver.dual import Step, Violations
 
 
 class JointDual:
     kink = 0.0
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: JointVariables) -> None:
         self.rows = rows
 
-    def survey(self, scores: Scores) -> Survey:
+    def kkt_violations(self, scores: Scores) -> Violations:
         violations, free = np.empty(scores.active.size), np.empty(scores.active.size, bool)
-        survey_rows(self.rows, scores.values, scores.active, violations, free)
+        row_violations(self.rows, scores.values, scores.active, violations, free)
         gap = float(violations.max(initial=0))
-        return Survey(gap, violations[None] + gap, free)  # a row within the gap may yet violate
+        return Violations(gap, violations[None] + gap, free)  # a row within the gap may yet violate
 
     def solve_block(
-        self, scores: Scores, block: Indices, square: Array, tol: float, max_steps: float
+        self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
     ) -> Step:
-        chosen, (coef, labels, costs) = scores.active[block], self.rows
-        rows = Rows(coef.take(chosen, axis=1), labels[chosen], costs[chosen])
+        chosen, (coef, labels, costs) = scores.active[working_set], self.rows
+        rows = JointVariables(coef.take(chosen, axis=1), labels[chosen], costs[chosen])
         values = aligned_empty((len(coef), square.shape[1]), np.float64)
-        values[:, : block.size], values[:, block.size :] = scores.values[:, chosen], 0
+        values[:, : working_set.size], values[:, working_set.size :] = scores.values[:, chosen], 0
         return Step(rows.coef, *solve_rows(rows, values, square, tol, max_steps, WORK_PER_BLOCK))
 
     def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
@@ -55,6 +44,6 @@ class JointDual:
         own, gradient = (labels, np.arange(labels.size)), -scores.values
         gradient[own] += 1
         gradient -= gradient.min(axis=0)
-        report[GAP] = self.survey(scores).gap + self.rounding(scores)
+        report[GAP] = self.kkt_violations(scores).gap + self.rounding(scores)
         report[DUAL] = coef[own].sum() - np.vdot(coef, scores.values) / 2
         report[DUALITY_GAP] = max(float(costs @ gradient[own] - np.vdot(coef, gradient)), 0)

@@ -6,56 +6,16 @@
 Coefficients are signed (y * alpha in a classifier), and lower <= 0 <= upper.
 """
 
+import math
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Array, Floats, Indices, sums_by
 from mercer._loops.feasibility import make_feasible
 from mercer._loops.optimality import REPORT_WIDTH, Variables
-
-
-@dataclass(frozen=True)
-class Solutions:
-    coef: Floats  # (channels, variables); only Crammer-Singer has more than one channel
-    scores: Floats  # coef @ K, exact wherever it has a say in the certificate
-    reports: Floats  # a row for each problem; `mercer._loops.optimality` names the columns
-
-
-@dataclass(frozen=True)
-class Problems:
-    """Several problems laid end to end, so that thousands of small ones cost no object each."""
-
-    bounds: Indices  # problem p has the variables bounds[p] to bounds[p + 1]
-    samples: Indices  # each variable's row of the Gram matrix
-    linear: Floats
-    lower: Floats
-    upper: Floats
-    group: Array  # uint8
-    totals: Floats  # (problems, groups), with one or two groups
-    epsilon: float = 0.0
-
-    def __len__(self) -> int:
-        return self.bounds.size - 1
-
-    def span(self, problem: int) -> slice:
-        return slice(self.bounds[problem], self.bounds[problem + 1])
-
-    def owners(self) -> Indices:
-        """Return the problem of each variable."""
-        return np.repeat(np.arange(len(self)), np.diff(self.bounds))
-
-    def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
-        return Variables(
-            coef[0, span], self.lower[span], self.upper[span], self.group[span], self.epsilon
-        )
-
-    def start_near(self, guess: Floats) -> Solutions:
-        """Return a feasible point near the guess, for the solver to improve in place."""
-        coef = np.array(guess, order="C")
-        make_feasible(self.variables(coef), self.bounds, self.totals)
-        return Solutions(coef, np.zeros_like(coef), np.zeros((len(self), REPORT_WIDTH)))
 
 
 class Outcome(IntEnum):
@@ -64,3 +24,113 @@ class Outcome(IntEnum):
     MAX_TIME = 2
     STALLED = 3
     NO_MARGIN = 4
+    NOT_A_KERNEL = 5
+
+
+class Reports(NamedTuple):
+    """How each problem ended: the columns of the table that the loops write, by name."""
+
+    intercept: Floats
+    second_intercept: Floats  # of the second group
+    gap: Floats
+    dual: Floats
+    duality_gap: Floats
+    steps: Floats
+    outcome: Floats
+
+    @classmethod
+    def uncertified(cls, problems: int, outcome: Outcome) -> "Reports":
+        """Return reports that bound nothing."""
+        row = 0, 0, np.inf, -np.inf, np.inf, 0, outcome
+        return cls(*(np.full(problems, float(value)) for value in row))
+
+
+class Solutions(NamedTuple):
+    coef: Floats  # (channels, variables); only Crammer-Singer has more than one channel
+    scores: Floats  # coef @ K, exact wherever it affects the certificate
+    table: Floats  # a row for each problem
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], problems: int) -> "Solutions":
+        return cls(np.zeros(shape), np.zeros(shape), np.zeros((problems, REPORT_WIDTH)))
+
+    @property
+    def reports(self) -> Reports:
+        return Reports(*self.table.T)
+
+
+class Request(NamedTuple):
+    """Improve the chosen problems, or all, until each gap is within its strictness times tol."""
+
+    strictness: Floats | float = 1.0
+    chosen: Indices | None = None
+    max_steps: Floats | float = math.inf
+
+
+@dataclass(frozen=True)
+class Problems:
+    """Several problems laid end to end, so that thousands of small ones cost no object each."""
+
+    indptr: Indices  # problem p has the variables indptr[p] to indptr[p + 1]
+    samples: Indices  # each variable's row of the Gram matrix
+    linear: Floats
+    lower: Floats
+    upper: Floats
+    group: Array  # uint8
+    totals: Floats  # (problems, groups), with one or two groups
+    epsilon: float = 0.0
+
+    @classmethod
+    def in_box(
+        cls, indptr: Indices, samples: Indices, *box: Floats, total: float = 0, epsilon: float = 0
+    ) -> "Problems":
+        """Take the linear term and the lower and upper bounds of problems with one group each."""
+        (linear, lower, upper), group = box, np.zeros(samples.size, np.uint8)
+        totals = np.full((indptr.size - 1, 1), float(total))
+        return cls(indptr, samples, linear, lower, upper, group, totals, float(epsilon))
+
+    def problem_index(self) -> Indices:
+        return np.repeat(np.arange(len(self.totals)), np.diff(self.indptr))
+
+    def functions(self, ids: Indices) -> Indices:
+        """Return the function that each coefficient belongs to, given the problems' own."""
+        return ids[self.problem_index()][None]
+
+    def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
+        box = self.lower[span], self.upper[span]
+        return Variables(coef[0, span], *box, self.group[span], self.epsilon)
+
+    def make_feasible(self, coef: Floats) -> None:
+        make_feasible(self.variables(coef), self.indptr, self.totals)
+
+    def linear_terms(self, coef: Floats) -> Floats:
+        """Return each problem's objective without its quadratic term."""
+        terms = self.linear * coef[0] - self.epsilon * np.abs(coef[0])
+        return sums_by(self.problem_index(), terms, len(self.totals))
+
+
+class JointProblem(NamedTuple):
+    """The exception: Crammer and Singer's problem, which `mercer._loops.joint` states."""
+
+    samples: Indices
+    classes: Indices  # the function of each channel
+    labels: Indices  # each sample's channel
+    costs: Floats
+
+    def functions(self, ids: Indices) -> Indices:
+        return np.broadcast_to(self.classes[:, None], (self.classes.size, self.samples.size))
+
+    def make_feasible(self, coef: Floats) -> None:
+        """Keep the negative coefficients, scaled down to fit each row's cost."""
+        own = self.labels, np.arange(self.labels.size)
+        np.minimum(coef, 0, out=coef)[own] = 0
+        total = -coef.sum(axis=0)
+        full = total >= self.costs * (1 - 1e-13)
+        coef[:, full] *= self.costs[full] / np.maximum(total[full], 1e-300)
+        coef[own] = np.where(full, self.costs, total)
+
+    def linear_terms(self, coef: Floats) -> Floats:
+        return np.array([np.abs(coef).sum() / 2])
+
+
+AnyProblems = Problems | JointProblem

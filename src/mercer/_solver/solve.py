@@ -7,19 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._arrays import Floats, Indices, padded
-from mercer._embedding.base import Embedding
-from mercer._embedding.stored import StoredEmbedding
-from mercer._embedding.tiling import fill_symmetric
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.stored import StoredEvaluator
+from mercer._evaluators.tiling import fill_symmetric
 from mercer._gram.scores import Scores
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
-from mercer._loops.optimality import GAP, OFFSET, OUTCOME, STEPS
-from mercer._solver.budget import Budget
+from mercer._loops.joint import JointVariables
+from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS
 from mercer._solver.decomposition import decompose
 from mercer._solver.dual import BoxDual, Dual
+from mercer._solver.joint import JointDual
 from mercer._solver.local import LocalIterate
-from mercer._solver.problem import Outcome, Problems, Solutions
-from mercer._solver.unfinished import primal_offset, sampled_scores, uncertified
+from mercer._solver.options import SolverOptions
+from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, Request, Solutions
+from mercer._solver.unfinished import primal_intercept, sampled_scores
 from mercer._threads import OutOfTimeError
 
 LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
@@ -36,17 +38,12 @@ class SizeLimits(NamedTuple):
     stored: int  # failing that, with its Gram matrix computed first
 
     @classmethod
-    def of(cls, embedding: Embedding, problems: int, memory: int) -> "SizeLimits":
-        source, on_demand = embedding.row_source(), 0
+    def of(cls, evaluator: KernelEvaluator, problems: int, memory: int) -> "SizeLimits":
+        source, on_demand = evaluator.row_source(), 0
         if source is not None and (problems < 10 or source.points.width <= SHARED_WIDTH):
             on_demand = min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
-        cheap = math.sqrt(min(2 * STORED_WORK / embedding.cost, memory / 16))
+        cheap = math.sqrt(min(2 * STORED_WORK / evaluator.cost, memory / 16))
         return cls(on_demand, max(LARGEST_STORED, min(int(cheap), LARGEST_SMALL)))
-
-
-def _steps_when_late(size: int) -> int:
-    """SMO takes the outliers first, so a function is of no use until it has got past them."""
-    return max(100, size // 5)
 
 
 @dataclass(frozen=True)
@@ -54,69 +51,66 @@ class Solver:
     """Solves one problem after another. Those on the same samples share their kernel rows."""
 
     gram: Gram
-    budget: Budget
+    options: SolverOptions
     workspace: Workspace
     limits: SizeLimits
 
-    def spending(self, **changes: Any) -> "Solver":
-        return replace(self, budget=replace(self.budget, **changes))
+    def with_options(self, **changes: Any) -> "Solver":
+        return replace(self, options=replace(self.options, **changes))
 
-    def solve(
-        self,
-        problems: Problems,
-        solutions: Solutions,
-        strictness: Floats | float = 1.0,
-        chosen: Indices | None = None,
-        max_steps: Floats | float = math.inf,
-    ) -> None:
-        """Improve the chosen solutions until each gap is within its strictness times tol."""
-        chosen = np.arange(len(problems)) if chosen is None else chosen
-        tols, reports = np.full(len(problems), self.budget.tol * strictness), solutions.reports
-        limits = np.full(len(problems), np.minimum(max_steps, self.budget.max_steps))
+    def solve(self, problems: AnyProblems, solutions: Solutions, request: Request) -> None:
+        """Improve the solutions in place, and fill in their reports."""
+        reports, size = solutions.table, len(solutions.table)
+        chosen = np.arange(size) if request.chosen is None else request.chosen
+        tols = np.full(size, self.options.tol * request.strictness)
+        limits = np.full(size, np.minimum(request.max_steps, self.options.max_steps))
         reports[chosen, GAP], reports[chosen, OUTCOME] = np.inf, Outcome.CONVERGED
-        source, sizes = self.gram.exact.row_source(), np.diff(problems.bounds)
-        batch = Batch(
-            problems.variables(solutions.coef),
-            problems.totals.shape[1],
-            problems.bounds,
-            problems.samples,
-            problems.linear,
-            tols,
-            limits,
-            solutions.scores[0],
-            reports,
-        )
+        if isinstance(problems, JointProblem):
+            joint = JointDual(JointVariables(solutions.coef, problems.labels, problems.costs))
+            solver = self.with_options(tol=tols[0], max_steps=limits[0])
+            solutions.scores[:] = solver.decompose(
+                joint, problems.samples, solutions.coef, reports[0]
+            )
+            return
+        source, sizes = self.gram.exact.row_source(), np.diff(problems.indptr)
+        variables, groups = problems.variables(solutions.coef), problems.totals.shape[1]
+        arrays = problems.indptr, problems.samples, problems.linear, tols, limits
+        batch = Batch(variables, groups, *arrays, solutions.scores[0], reports)
         small = sizes[chosen] <= self.limits.on_demand
         if source is not None and small.any():
             self._solve_small(batch, chosen[small], source)
         if (stored := chosen[~small & (sizes[chosen] <= self.limits.stored)]).size:
             self._solve_stored(batch, stored)
-        # What the quick way left unfinished goes on here, where every kind of trouble is handled.
+        # The decomposition takes the large problems, and any that the compiled call left unfinished.
         unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
         for problem in chosen[unfinished[chosen]].tolist():
-            span, groups = problems.span(problem), problems.totals.shape[1]
+            span = slice(*problems.indptr[problem : problem + 2])
             dual = BoxDual(problems.variables(solutions.coef, span), groups, problems.linear[span])
-            solver = self.spending(tol=tols[problem], max_steps=limits[problem])
-            solutions.scores[:, span] = solver.solve_large(
+            solver = self.with_options(tol=tols[problem], max_steps=limits[problem])
+            solutions.scores[:, span] = solver.decompose(
                 dual, problems.samples[span], solutions.coef[:, span], reports[problem]
             )
             for group in range(groups if reports[problem, GAP] == np.inf else 0):
-                reports[problem, OFFSET + group] = primal_offset(
+                reports[problem, INTERCEPT + group] = primal_intercept(
                     dual.variables, group, dual.linear, solutions.scores[0, span]
                 )
 
-    def solve_large(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
+    def decompose(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
         """Improve the coefficients in place, fill in the report, and return their scores.
 
         Past the cutoff the gap is infinite, and all but a sample of the scores are NaN.
         """
         try:
             scores = Scores(self.gram, samples, coef, self.workspace)
-            decompose(LocalIterate(dual, scores, self.budget.held_out_values), self.budget, report)
+            iterate = LocalIterate(dual, scores, self.options.held_out_values)
+            decompose(iterate, self.options, report)
         except OutOfTimeError:
             self.workspace.kept = None  # it may hold rows that are half computed
-            report[:], report[STEPS] = uncertified(1), report[STEPS]
-            return sampled_scores(self.gram, samples, coef, self.budget)
+            report[:], report[STEPS] = (
+                np.ravel(Reports.uncertified(1, Outcome.MAX_TIME)),
+                report[STEPS],
+            )
+            return sampled_scores(self.gram, samples, coef, self.options)
         return scores.values
 
     def _solve_stored(self, batch: Batch, chosen: Indices) -> None:
@@ -127,27 +121,26 @@ class Solver:
             workspace.stored = workspace.kept = None
             matrix = workspace.array("stored", (samples.size, padded(samples.size)), np.float64)
             fill_symmetric(self.gram.exact, samples, matrix, self.gram.threads)
-            workspace.stored = StoredEmbedding(matrix, samples)
+            workspace.stored = StoredEvaluator(matrix, samples)
         self._solve_small(batch._replace(samples=places), chosen, workspace.stored.row_source())
 
     def _solve_small(self, batch: Batch, chosen: Indices, source: RowSource) -> None:
-        largest = int(np.diff(batch.bounds)[chosen].max())
-        kept, budget = self._kept_rows(source, largest), self.budget
+        largest = int(np.diff(batch.indptr)[chosen].max())
+        kept, options = self._kept_rows(source, largest), self.options
         while chosen.size:
             self.gram.threads.check()
-            late = budget.seconds_left() < 0
-            limits = np.minimum(batch.max_steps, _steps_when_late(largest) if late else math.inf)
-            tried = solve_batch(
-                source, batch._replace(max_steps=limits), chosen, budget.exact, kept
-            )
+            # SMO takes the outliers first, so a function is of no use until it is past them.
+            most = max(100, largest // 5) if options.seconds_left() < 0 else math.inf
+            limited = batch._replace(max_steps=(limits := np.minimum(batch.max_steps, most)))
+            tried = solve_batch(source, limited, chosen, options.exact, kept)
             done, chosen = chosen[:tried], chosen[tried:]
             gaps, steps = batch.reports[done, GAP], batch.reports[done, STEPS]
             short = done[(steps >= limits[done]) & (gaps > batch.tols[done]) & (gaps < np.inf)]
             batch.reports[short, OUTCOME] = np.where(
                 limits[short] == batch.max_steps[short], Outcome.MAX_ITER, Outcome.MAX_TIME
             )
-            budget.listener.gap(gaps.max())
-            budget.recorder.tick()
+            options.progress.gap(gaps.max())
+            options.checkpointer.tick()
 
     def _kept_rows(self, source: RowSource, size: int) -> KeptRows:
         kept, widest = self.workspace.kept, padded(max(size, 1))

@@ -6,28 +6,20 @@ import numpy as np
 
 from mercer._arrays import PADDING, Floats, Indices, spans
 from mercer._gram.source import Gram
-from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, OUTCOME, REPORT_WIDTH, Variables
-from mercer._solver.budget import Budget
-from mercer._solver.problem import Outcome
+from mercer._loops.optimality import Variables
+from mercer._solver.options import SolverOptions
 from mercer._threads import OutOfTimeError, Threads
 
-SAMPLE = 2048  # variables, from whose scores the offset is estimated
+SAMPLE = 2048  # variables, from whose scores the intercept is estimated
 OVERTIME = 0.3  # of the grace, which that may take
 
 
-def uncertified(problems: int) -> Floats:
-    """Return reports that bound nothing."""
-    report = np.zeros(REPORT_WIDTH)
-    report[[GAP, DUAL, DUALITY_GAP, OUTCOME]] = np.inf, -np.inf, np.inf, Outcome.MAX_TIME
-    return np.tile(report, (problems, 1))
-
-
-def sampled_scores(gram: Gram, samples: Indices, coef: Floats, budget: Budget) -> Floats:
+def sampled_scores(gram: Gram, samples: Indices, coef: Floats, options: SolverOptions) -> Floats:
     """Return coef @ K for a random sample of the variables, and NaN for the rest."""
     scores = np.full(coef.shape, np.nan)
     chosen = np.random.default_rng(0).choice(samples.size, min(samples.size, SAMPLE), replace=False)
     with Threads(1) as threads, suppress(OutOfTimeError):
-        threads.seconds_left = lambda: budget.seconds_to_cutoff() + OVERTIME * budget.grace
+        threads.seconds_left = lambda: options.seconds_to_cutoff() + OVERTIME * options.grace
         alone = Gram(gram.exact, threads, gram.memory)
         for part in spans(chosen.size, PADDING):
             threads.check()
@@ -36,8 +28,8 @@ def sampled_scores(gram: Gram, samples: Indices, coef: Floats, budget: Budget) -
     return scores
 
 
-def primal_offset(variables: Variables, group: int, linear: Floats, scores: Floats) -> float:
-    """Return the offset that minimises the primal objective over the rows whose scores are known.
+def primal_intercept(variables: Variables, group: int, linear: Floats, scores: Floats) -> float:
+    """Return the intercept that minimises the primal objective over the rows whose scores are known.
 
     There the variables, each at the bound that its slope favours, add up to the group's total. That
     makes it a weighted quantile of the gradient.

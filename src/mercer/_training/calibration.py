@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy import optimize, special
+from sklearn.utils import check_random_state
 
 from mercer._arrays import Floats, Indices, sums_by
+from mercer._formulations.base import Formulation, Solution
+from mercer._formulations.layout import Layout, OneVsOne
 from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
-from mercer._solver.budget import Recorder
+from mercer._solver.options import Checkpointer
 from mercer._solver.solve import Solver
 from mercer._threads import OutOfTimeError, current_threads
-from mercer._training.formulations.base import Formulation, Solved, guessing
-from mercer._training.formulations.classification import TwoSided
-from mercer._training.sides import Pairs
+from mercer._training.solving import solve
+from mercer._training.warm_start import given
 
 FOLDS = 5
 FOLD_TOL = (
@@ -26,46 +28,49 @@ FOLD_TOL = (
 class Calibrator:
     """Solves each batch's folds from its full solution, while its kernel rows are at hand."""
 
-    def __init__(
-        self, formulation: Formulation, labels: Indices, weights: Floats, random: Any
-    ) -> None:
-        self._labels, self._classes = labels, int(labels.max()) + 1
-        weights = np.where(formulation.weights > 0, weights, 0)
+    def __init__(self, formulation: Formulation, layout: Layout, random_state: Any) -> None:
+        self._formulation, self._labels, self._rows = formulation, layout.y, layout.rows
+        self._classes = layout.targets.classes.size
+        self._pairs = layout if isinstance(layout, OneVsOne) else None
+        weights = np.where(layout.weights > 0, layout.targets.weights, 0)
         # The smoothing counts rows, so small weights must not make the sample look tiny.
         self._weights = weights / min(weights[weights > 0].mean(), 1)
-        fold = _stratified_folds(labels, np.flatnonzero(weights), random)
-        self._folds = [(fold == f, formulation.without(fold == f)) for f in range(fold.max() + 1)]
-        sides = formulation.sides if isinstance(formulation, TwoSided) else None
-        self._pairs = sides if isinstance(sides, Pairs) else None
-        self._rows = formulation.rows
+        fold = _stratified_folds(
+            layout.y, np.flatnonzero(weights), check_random_state(random_state)
+        )
+        self._folds = [(fold == f, layout.without(fold == f)) for f in range(fold.max() + 1)]
 
-    def observe(self, numbers: Indices, full: Solved, solver: Solver) -> Floats:
+    def observe(self, ids: Indices, full: Solution, solver: Solver) -> Floats:
         """Return a row for each of the batch's functions: its sigmoid, or its values.
 
         The values are those out of fold, and then each class's best value in the full fit.
         """
-        values = self._out_of_fold(numbers, full, solver)
+        values = self._out_of_fold(ids, full, solver)
         if self._pairs is None:
-            values, fitted = (v.reshape(-1, self._rows.size) for v in (values, full.values))
+            values, fitted = (
+                v.reshape(-1, self._rows.size) for v in (values, full.decision_values)
+            )
             return np.hstack([values, self._margins(np.unique(full.functions), fitted)])
-        bounds, samples, signs = self._pairs.members(numbers)
+        indptr, samples, signs = self._pairs.members(ids)
         weights = np.where(np.isnan(values[0]), 0, self._weights[samples])
-        sigmoids = np.empty((numbers.size, 2))
-        fit_sigmoids(bounds, np.nan_to_num(values[0]), full.values[0], signs, weights, sigmoids)
+        sigmoids = np.empty((ids.size, 2))
+        fit_sigmoids(
+            indptr, np.nan_to_num(values[0]), full.decision_values[0], signs, weights, sigmoids
+        )
         return sigmoids
 
-    def calibration(self, findings: Sequence[tuple[Indices, Floats]]) -> Calibration:
-        """Take each batch's numbers and what `observe` returned. Batches may be missing."""
+    def calibration(self, observed: Sequence[tuple[Indices, Floats]]) -> Calibration:
+        """Take each batch's ids and what `observe` returned. Batches may be missing."""
         if self._pairs is not None:
             sigmoids = np.zeros((self._pairs.sizes.size, 2))
-            for numbers, found in findings:
-                sigmoids[numbers] = found
+            for ids, found in observed:
+                sigmoids[ids] = found
             return PairwiseSigmoids(*np.ascontiguousarray(sigmoids.T))
         labels, weights = self._labels[self._rows], self._weights[self._rows]
         totals = sums_by(labels, weights, self._classes)
-        if sum(len(found) for _, found in findings) == self._classes:
-            order = np.argsort(np.concatenate([numbers for numbers, _ in findings]))
-            table = np.concatenate([found for _, found in findings])
+        if sum(len(found) for _, found in observed) == self._classes:
+            order = np.argsort(np.concatenate([ids for ids, _ in observed]))
+            table = np.concatenate([found for _, found in observed])
             values, margins = np.hsplit(table[order] if order.size > 1 else table, [labels.size])
             weights = np.where(np.isnan(values).any(axis=0), 0, weights)
             if np.array_equal(sums_by(labels, weights, self._classes) > 0, totals > 0):
@@ -73,20 +78,21 @@ class Calibrator:
                     return _fit_softmax(values, margins, labels, weights)
         return Softmax(0.0, np.log(np.maximum(totals, 1e-300)))  # out of time
 
-    def _out_of_fold(self, numbers: Indices, full: Solved, solver: Solver) -> Floats:
+    def _out_of_fold(self, ids: Indices, full: Solution, solver: Solver) -> Floats:
         """Rows whose fold there is no time for keep the values of the full fit."""
-        values = full.values.copy()
+        values = full.decision_values.copy()
         ranges = np.ptp(np.nan_to_num(values), axis=1)
         if self._pairs is not None:  # each pair has a range of its own
             starts = np.flatnonzero(np.diff(full.functions[0], prepend=-1))
             ranges = np.fmax.reduceat(values[0], starts) - np.fmin.reduceat(values[0], starts)
         tol = FOLD_TOL * np.clip(np.min(ranges, where=ranges > 0, initial=1), 1e-6, 1)
-        solver = solver.spending(tol=tol, exact=False, recorder=Recorder())
+        solver = solver.with_options(tol=tol, exact=False, checkpointer=Checkpointer())
         with suppress(OutOfTimeError):
-            for held_out, formulation in self._folds:
+            for held_out, layout in self._folds:
                 solver.gram.threads.check()
                 if (unseen := held_out[full.samples]).any():
-                    found = formulation.solve(numbers, guessing(full.coef), solver).values
+                    fold = solve(self._formulation, layout, ids, given(full.coef), solver)
+                    found = fold.decision_values
                     np.copyto(values, found, where=unseen & ~np.isnan(found))
         return values
 
@@ -118,8 +124,10 @@ def _fit_softmax(values: Floats, margins: Floats, labels: Indices, weights: Floa
     labels = np.concatenate([np.searchsorted(live, labels[rows]), np.arange(classes)])
     shares = np.concatenate([weights[rows], np.full(classes, 0.5)])
     shares /= shares.sum()
-    doubt = 1 / (totals[live] + 2)[labels]
-    targets = np.where(labels == np.arange(classes)[:, None], 1 - doubt, doubt / (classes - 1))
+    smoothing = 1 / (totals[live] + 2)[labels]
+    targets = np.where(
+        labels == np.arange(classes)[:, None], 1 - smoothing, smoothing / (classes - 1)
+    )
     unit = np.sqrt(values.var(axis=0) @ shares) or 1.0
 
     def loss(point: Floats) -> tuple[float, Floats]:

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
-from mercer._solver.budget import Recorder
+from mercer._solver.options import Checkpointer
 from mercer.kernels import Kernel
 
 FORMAT, VERSION = "mercer-checkpoint", "1"
@@ -54,7 +54,7 @@ def fingerprint(*things: Any) -> str:
     return digest.hexdigest()
 
 
-class Checkpoint(Recorder):
+class FileCheckpointer(Checkpointer):
     """Reads the file if it is there, and refuses one that is not of this fit."""
 
     def __init__(self, path: str | os.PathLike[str], identity: str) -> None:

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
-from mercer._embedding.base import TILE, Embedding
-from mercer._embedding.callback import CallbackEmbedding
-from mercer._embedding.stored import StoredEmbedding
-from mercer._embedding.tiling import fill_block
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._evaluators.callback import CallbackEvaluator
+from mercer._evaluators.stored import StoredEvaluator
+from mercer._evaluators.tiling import fill_block
 from mercer._gram.source import Gram
 from mercer._samples import take
 from mercer._threads import Threads
 from mercer.kernels import Kernel
+from mercer.kernels._base import has_user_code
 
 SAMPLE = 192
 PROBED = 3  # pairs of rows, on which Python code is tried in other blocks
@@ -21,48 +22,48 @@ TOLERANCE = 1e-5  # relative; a matrix that was computed in float32 must pass
 
 
 class Vetted(NamedTuple):
-    embedding: Embedding
+    evaluator: KernelEvaluator
     convex: bool
     consistent: bool = True  # whether a value is the same wherever the solver asks for it
 
 
 def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool | None) -> Vetted:
-    """Return the embedding to train on, and whether it looks convex if `convex` does not say.
+    """Return the evaluator to train on, and whether it looks convex if `convex` does not say.
 
     Python code that is not a function of two samples is called once, and its matrix is kept.
     """
-    embedding, threads, size = gram.exact, gram.threads, gram.exact.size
-    if not kernel._has_user_code:
-        convex = looks_convex(embedding, rows, kernel, threads) if convex is None else convex
-        return Vetted(embedding, convex)
+    evaluator, threads, size = gram.exact, gram.threads, gram.exact.size
+    if not has_user_code(kernel):
+        convex = looks_convex(evaluator, rows, kernel, threads) if convex is None else convex
+        return Vetted(evaluator, convex)
     sample = np.arange(size) if size <= TILE else _sample(rows)
-    square = _square(embedding, sample, threads)
+    square = _square(evaluator, sample, threads)
     probe = _probe(square)
     repeats, is_pairwise = _behaviour(
-        kernel, X, embedding, sample[probe], square[np.ix_(probe, probe)], threads
+        kernel, X, evaluator, sample[probe], square[np.ix_(probe, probe)], threads
     )
     fits = size <= TILE or 8 * size**2 <= gram.memory
     if not (repeats and is_pairwise):
         _report(kernel, repeats, fits, size)
         if fits and sample.size < size:
-            square = _square(embedding, sample := np.arange(size), threads)
+            square = _square(evaluator, sample := np.arange(size), threads)
         if not repeats:
             square = (square + square.T) / 2
     if sample.size == size:
-        embedding = StoredEmbedding(np.ascontiguousarray(square), sample)
+        evaluator = StoredEvaluator(np.ascontiguousarray(square), sample)
     if convex is None and sample.size == size:
-        convex = looks_convex(embedding, rows, kernel, threads)
+        convex = looks_convex(evaluator, rows, kernel, threads)
     elif convex is None:
         convex = _is_semidefinite(square, sample, kernel)
-    return Vetted(embedding, convex, is_pairwise or fits)
+    return Vetted(evaluator, convex, is_pairwise or fits)
 
 
-def looks_convex(embedding: Embedding, rows: Indices, name: object, threads: Threads) -> bool:
+def looks_convex(evaluator: KernelEvaluator, rows: Indices, name: object, threads: Threads) -> bool:
     """Refuse a kernel that is not symmetric, and warn of one that is not semidefinite on a sample."""
     rows = _sample(rows)
-    square = _square(embedding, rows, threads)
-    if isinstance(embedding, StoredEmbedding):
-        _check_all_symmetric(embedding.matrix, np.abs(square).max(), name, threads)
+    square = _square(evaluator, rows, threads)
+    if isinstance(evaluator, StoredEvaluator):
+        _check_all_symmetric(evaluator.matrix, np.abs(square).max(), name, threads)
     return _is_semidefinite(square, rows, name)
 
 
@@ -70,14 +71,14 @@ def _sample(rows: Indices) -> Indices:
     return rows[:: rows.size // SAMPLE + 1]
 
 
-def _square(embedding: Embedding, rows: Indices, threads: Threads) -> Floats:
-    if isinstance(embedding, CallbackEmbedding):
-        return embedding.square(rows)
-    return _block(embedding, rows, embedding, rows, threads)
+def _square(evaluator: KernelEvaluator, rows: Indices, threads: Threads) -> Floats:
+    if isinstance(evaluator, CallbackEvaluator):
+        return evaluator.square(rows)
+    return _block(evaluator, rows, evaluator, rows, threads)
 
 
 def _block(
-    left: Embedding, rows: Indices, right: Embedding, cols: Indices, threads: Threads
+    left: KernelEvaluator, rows: Indices, right: KernelEvaluator, cols: Indices, threads: Threads
 ) -> Floats:
     out = aligned_empty((cols.size, padded(rows.size)), np.float64)
     fill_block(left, rows, right, cols, out, threads)
@@ -96,7 +97,7 @@ def _probe(square: Floats) -> Indices:
 def _behaviour(
     kernel: Kernel,
     X: Samples,
-    embedding: Embedding,
+    evaluator: KernelEvaluator,
     rows: Indices,
     expected: Floats,
     threads: Threads,
@@ -106,10 +107,10 @@ def _behaviour(
     def agree(first: Floats, second: Floats) -> bool:
         return bool(np.abs(first - second).max() <= TOLERANCE * np.abs(expected).max())
 
-    if not agree(*(_block(embedding, rows, embedding, rows, threads) for _ in range(2))):
+    if not agree(*(_block(evaluator, rows, evaluator, rows, threads) for _ in range(2))):
         return False, False
-    query = embedding.like(take(X, rows[::-1].copy()))  # as a prediction would see them
-    block = _block(query, np.arange(rows.size), embedding, rows, threads)[::-1]
+    query = evaluator.for_queries(take(X, rows[::-1].copy()))  # as a prediction would see them
+    block = _block(query, np.arange(rows.size), evaluator, rows, threads)[::-1]
     diagonal = query.diagonal[::-1]
     return True, agree(block, expected) and agree(diagonal, expected.diagonal())
 

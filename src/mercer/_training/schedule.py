@@ -8,14 +8,14 @@ from typing import TypeVar
 import numpy as np
 
 from mercer._arrays import Indices, padded
-from mercer._embedding.base import Embedding
+from mercer._evaluators.base import KernelEvaluator
+from mercer._formulations.layout import Layout
+from mercer._gram.cache import is_worth_caching
 from mercer._gram.source import Gram
-from mercer._gram.views import is_worth_caching
 from mercer._loops.batch import FINISHED_EXACTLY
-from mercer._solver.budget import Budget
+from mercer._solver.options import SolverOptions
 from mercer._solver.solve import SizeLimits, Solver
 from mercer._threads import Threads
-from mercer._training.formulations.base import Formulation
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -28,45 +28,36 @@ BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
 STORED_ROWS = 768  # on each side of the class pairs that share a Gram matrix
 
 
-def caches_rows(gram: Gram, sizes: Indices) -> bool:
-    """Whether problems of these sizes keep costly kernel rows, which others on the same rows can use."""
-    large = int(sizes.max()) > max(SizeLimits.of(gram.exact, sizes.size, gram.memory // SHARES))
-    return large and is_worth_caching(gram, gram.rough or gram.exact, int(sizes.max()))
-
-
 class Schedule:
-    """Cuts a formulation's problems into batches, each of which gets one solver.
+    """Cuts a layout's problems into batches, each of which gets one solver.
 
     `tasks` is how many solvers may work on one problem at a time.
     """
 
     def __init__(
-        self,
-        embedding: Embedding,
-        formulation: Formulation,
-        memory: int,
-        threads: Threads,
-        tasks: int = 1,
+        self, evaluator: KernelEvaluator, layout: Layout, memory: int, threads: Threads, tasks: int
     ) -> None:
-        sizes = self._sizes = formulation.sizes
-        self._formulation, self._memory = formulation, memory
-        self._limits = SizeLimits.of(embedding, sizes.size, memory // SHARES)
+        sizes = self._sizes = layout.sizes
+        self._layout, self._memory = layout, memory
+        self._limits = SizeLimits.of(evaluator, sizes.size, memory // SHARES)
         self._small = sizes <= self._limits.on_demand
         self._stored = ~self._small & (sizes <= self._limits.stored)
-        self.gram = Gram(embedding, threads, memory)
-        self._together = formulation.shares_rows and caches_rows(self.gram, sizes)
+        self.gram = Gram(evaluator, threads, memory)
+        largest = int(sizes.max())
+        # Whether a solver keeps costly kernel rows, which other problems on the same rows can use.
+        self.caches_rows = largest > max(self._limits) and is_worth_caching(
+            self.gram, evaluator.float32 or evaluator, largest
+        )
+        self._together = layout.shares_rows and self.caches_rows
+        # Halve the number of solvers where each could cache under a quarter of its rows.
+        shares = SHARES // 2 if self.caches_rows and SHARES * largest**2 > memory else SHARES
         if not self._together:
-            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, self._shares()))
+            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, shares))
 
-    def _shares(self) -> int:
-        """Fewer solvers get more each, where a share would hold under a quarter of the costly rows."""
-        cramped = SHARES * int(self._sizes.max()) ** 2 > self._memory
-        return SHARES // 2 if cramped and caches_rows(self.gram, self._sizes) else SHARES
-
-    def batches(self, repeated: bool = False) -> list[Indices]:
-        """Return the problems' numbers, by batch. `repeated` says each will be solved many times."""
+    def batches(self, repeated: bool, one_process: bool = True) -> list[Indices]:
+        """Return the problems' ids, by batch. `repeated` says each will be solved many times."""
         if self._together:
-            most = max(TOGETHER_VARIABLES // int(self._sizes.max()), 16)
+            most = max(TOGETHER_VARIABLES // int(self._sizes.max()), 16) if one_process else 1
             return np.array_split(np.arange(self._sizes.size), -(-self._sizes.size // most))
         # A solver keeps the rows of its last problem only, so one that is repeated goes alone.
         grouped = self._small & (self._sizes <= FINISHED_EXACTLY) if repeated else self._small
@@ -82,31 +73,31 @@ class Schedule:
 
     def _stored_batches(self) -> list[Indices]:
         """Put together problems with rows in common, so that one Gram matrix serves them."""
-        if not (numbers := np.flatnonzero(self._stored)).size:
+        if not (ids := np.flatnonzero(self._stored)).size:
             return []
         rows = min(int(math.sqrt(self.gram.memory / 8) / 3), STORED_ROWS)
-        keys = self._formulation.neighbourhoods(rows)[numbers]
+        keys = self._layout.neighbourhoods(rows)[ids]
         order = np.argsort(keys, kind="stable")
-        return np.split(numbers[order], np.flatnonzero(np.diff(keys[order])) + 1)
+        return np.split(ids[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
     def run(
-        self, task: Callable[[Item, Solver], Result], items: Sequence[Item], budget: Budget
+        self, task: Callable[[Item, Solver], Result], items: Sequence[Item], options: SolverOptions
     ) -> list[Result]:
         """Run the task on each item with a solver of its own, as many at once as memory allows."""
 
         def run_one(item: Item) -> Result:
             with self.gram.workspace() as workspace:
-                return task(item, Solver(self.gram, budget, workspace, self._limits))
+                return task(item, Solver(self.gram, options, workspace, self._limits))
 
         need = min(self.gram.memory, 8 * padded(int(self._sizes.max()) + 1) ** 2)
         return self.gram.threads.map(run_one, items, max(self._memory // max(need, 1), 1))
 
 
-def _cut(numbers: Indices, sizes: Indices) -> list[Indices]:
+def _cut(ids: Indices, sizes: Indices) -> list[Indices]:
     """Cut a list of small problems into batches of equal work."""
-    if not numbers.size:
+    if not ids.size:
         return []
-    work = np.cumsum(sizes[numbers] * (sizes[numbers] + 200.0))
-    count = max(min(work[-1] // BATCH_WORK, 32), sizes[numbers].sum() // BATCH_VARIABLES, 1)
+    work = np.cumsum(sizes[ids] * (sizes[ids] + 200.0))
+    count = max(min(work[-1] // BATCH_WORK, 32), sizes[ids].sum() // BATCH_VARIABLES, 1)
     cuts = np.unique(np.searchsorted(work, work[-1] * np.arange(1, count) / count))
-    return np.split(numbers, cuts[cuts > 0])
+    return np.split(ids, cuts[cuts > 0])

@@ -1,36 +1,45 @@
-"""Start a fit from an earlier one."""
+"""The dual coefficients that a fit starts near. Any are valid, since they are made feasible."""
 
 import math
 
 import numpy as np
 
 from mercer._arrays import Floats, Indices, sums_by
-from mercer._training.formulations.base import Guess, cold
+from mercer._formulations.base import InitialCoef
 
 
-def stretched(guess: Guess, weights: Floats, old_C: float, new_C: float) -> Guess:
+def zeros(samples: Indices, functions: Indices) -> Floats:
+    return np.zeros(functions.shape)
+
+
+def given(coef: Floats) -> InitialCoef:
+    """Start from a solution of the same problems in the same layout."""
+    return lambda *_: coef
+
+
+def rescale_for_C(initial: InitialCoef, weights: Floats, old_C: float, new_C: float) -> InitialCoef:
     """Keep at their bounds the rows that were there before C changed, and leave the free ones."""
     if old_C == new_C or not (math.isfinite(old_C) and math.isfinite(new_C)):
-        return guess
+        return initial
 
-    def stretch(samples: Indices, functions: Indices) -> Floats:
-        coef = guess(samples, functions)
+    def rescaled(samples: Indices, functions: Indices) -> Floats:
+        coef = initial(samples, functions)
         bounded = np.abs(coef).max(axis=0) >= old_C * weights[samples] * (1 - 1e-12)
         return np.where(bounded, coef * (new_C / old_C), coef)
 
-    return stretch
+    return rescaled
 
 
-def guess_at(samples: Indices, functions: Indices, values: Floats) -> Guess:
-    """Give each row and function the coefficient that had its numbers. Any guess is a valid one."""
-    if not values.size:
-        return cold
-    keys, places = np.unique(functions << 32 | samples, return_inverse=True)
-    values = sums_by(places, values, keys.size)  # a row of NuSVR has two variables
+def looked_up(samples: Indices, functions: Indices, coef: Floats) -> InitialCoef:
+    """Give each sample and function the coefficient that is listed for them, or zero."""
+    if not coef.size:
+        return zeros
+    keys, positions = np.unique(functions << 32 | samples, return_inverse=True)
+    coef = sums_by(positions, coef, keys.size)  # a row of NuSVR has two variables
 
-    def guess(samples: Indices, functions: Indices) -> Floats:
+    def look_up(samples: Indices, functions: Indices) -> Floats:
         wanted = functions << 32 | samples
-        places = np.searchsorted(keys, wanted).clip(max=keys.size - 1)
-        return np.where(keys[places] == wanted, values[places], 0.0)
+        positions = np.searchsorted(keys, wanted).clip(max=keys.size - 1)
+        return np.where(keys[positions] == wanted, coef[positions], 0.0)
 
-    return guess
+    return look_up

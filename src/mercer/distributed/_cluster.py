@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from mercer._extras import require
-from mercer._solver.budget import Listener
+from mercer._solver.options import ProgressCallback
 
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
@@ -94,7 +94,7 @@ class _Parcel:
         return self.thing
 
 
-class StopIfCancelled(Listener):
+class StopIfCancelled(ProgressCallback):
     """On a worker: ends a long task soon after the client has let go of it."""
 
     def __init__(self) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from mercer._messages import DataWarning
 from mercer._samples import count
-from mercer._tabular.messages import DataWarning
-from mercer._tabular.model import TableModel
+from mercer._tables.preprocess.model import TableModel
 from mercer.distributed._cluster import dask, is_collection
 from mercer.distributed._collections import whole_rows
 
@@ -36,7 +36,8 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         empty = np.asarray(getattr(model, method)(_made_up_row(model, X)))[:0]
     if hasattr(X, "map_partitions"):
-        return X.map_partitions(_on_table, shared, method, empty, meta=_table(empty, X._meta.index))
+        meta = _table(empty, dask.dataframe.utils.make_meta(X).index)
+        return X.map_partitions(_on_table, shared, method, empty, meta=meta)
     chunks = (X.chunks[0], *((width,) for width in empty.shape[1:]))
     axes = (
         {"drop_axis": 1} if empty.ndim < X.ndim else {"new_axis": 1} if empty.ndim > X.ndim else {}
@@ -52,7 +53,7 @@ def _made_up_row(model: Any, X: Any) -> Any:
         return np.ones((1, *X.shape[1:]), str if takes_text else X.dtype)
     if isinstance(model, TableModel) and X.ndim == 2:  # any text might be a bad number or date
         return pd.DataFrame(None, [0], X.columns)
-    return X._meta_nonempty.iloc[:1].fillna(0)
+    return dask.dataframe.utils.meta_nonempty(dask.dataframe.utils.make_meta(X)).iloc[:1].fillna(0)
 
 
 def _on_rows(rows: Any, model: Any, method: str, empty: Any) -> Any:

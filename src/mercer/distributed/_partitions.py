@@ -1,4 +1,4 @@
-"""Turn data into shards on the workers, and carry orders to them."""
+"""Turn data into shards on the workers, and carry updates to them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Samples, spans
-from mercer._estimators.base import Machine
+from mercer._estimators.base import BaseSVM
 from mercer._samples import count, take
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._collections import Partitions
 from mercer.distributed._points import stacked_points
-from mercer.distributed._shard import Order, Reply, Shard
+from mercer.distributed._shard import Reply, Shard, Update
 
 
 def _check_shape(name: str, shape: tuple[int, ...], rows: int) -> None:
@@ -29,9 +29,9 @@ def _column(values: Any, name: str, rows: int) -> Any:
     return values
 
 
-def _from_slice(machine: Machine, data: tuple[Samples, Any, Any], part: slice) -> Shard:
+def _from_slice(estimator: BaseSVM, data: tuple[Samples, Any, Any], part: slice) -> Shard:
     X, y, weights = data
-    return Shard(machine, part.start, take(X, part), y[part], weights[part])
+    return Shard(estimator, part.start, take(X, part), y[part], weights[part])
 
 
 def _piece(bundle: dict[str, Any], name: str, rows: slice) -> Any:
@@ -39,7 +39,7 @@ def _piece(bundle: dict[str, Any], name: str, rows: slice) -> Any:
 
 
 def _from_partition(
-    machine: Machine, first: int, bundle: dict[str, Any], pieces: dict[str, list[Any]]
+    estimator: BaseSVM, first: int, bundle: dict[str, Any], pieces: dict[str, list[Any]]
 ) -> Shard:
     """A piece of y or the weights is values, or a slice of those that were computed with this X."""
     columns = {
@@ -48,7 +48,7 @@ def _from_partition(
         )
         for name, parts in pieces.items()
     }
-    return Shard(machine, first, bundle["X"], columns["y"], columns.get("sample_weight"))
+    return Shard(estimator, first, bundle["X"], columns["y"], columns.get("sample_weight"))
 
 
 def _call(shard: Shard, digest: str, method: str, *args: Any) -> Any:
@@ -61,12 +61,12 @@ def _call(shard: Shard, digest: str, method: str, *args: Any) -> Any:
 
 
 class Shards:
-    def __init__(self, cluster: Cluster, machine: Machine, X: Any, y: Any, weights: Any) -> None:
+    def __init__(self, cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> None:
         self._cluster, self._number = cluster, 0
         if y is None:
-            raise ValueError(f"{type(machine).__name__} requires y to be passed, but it is None.")
+            raise ValueError(f"{type(estimator).__name__} requires y to be passed, but it is None.")
         self._futures = (self._of_collection if is_collection(X) else self._of_memory)(
-            machine, X, y, weights
+            estimator, X, y, weights
         )
         self._homes: list[str | None] = [None] * len(self._futures)
         self.digests: list[str] = cluster.gather(
@@ -82,14 +82,16 @@ class Shards:
         shard, digest = self._futures[place], self.digests[place]
         return self._cluster.submit(_call, shard, digest, method, *args, near=self._homes[place])
 
-    def obey(self, order: Order, rebuilding: Callable[[], Order]) -> list[Reply]:
+    def apply_update(self, update: Update, rebuilding: Callable[[], Update]) -> list[Reply]:
         """Return each shard's reply. One that has lost its state, with its worker, is rebuilt."""
         cluster, replies = self._cluster, dict[int, Reply]()
         self._number += 1
         for attempt in range(2):  # a rebuild needs no state, so it cannot be missed
-            sent = cluster.share(replace(rebuilding() if attempt else order, number=self._number))
+            sent = cluster.share(replace(rebuilding() if attempt else update, number=self._number))
             places = [place for place in range(len(self._futures)) if place not in replies]
-            answers = cluster.gather([self._submit(place, "obey", sent) for place in places])
+            answers = cluster.gather(
+                [self._submit(place, "apply_update", sent) for place in places]
+            )
             cluster.release([sent])
             replies |= {place: reply for place, reply in zip(places, answers, strict=True) if reply}
             if len(replies) == len(self._futures):
@@ -97,7 +99,7 @@ class Shards:
         self._homes = [replies[place].worker for place in range(len(replies))]
         return [replies[place] for place in range(len(replies))]
 
-    def _of_collection(self, machine: Machine, X: Any, y: Any, weights: Any) -> list[Any]:
+    def _of_collection(self, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
         """Make a shard of each partition of X. Those of y and the weights may end elsewhere."""
         columns = {"y": y} | ({} if weights is None else {"sample_weight": weights})
         lazy = {name: values for name, values in columns.items() if is_collection(values)}
@@ -114,7 +116,9 @@ class Shards:
                 rows, bundle = slice(first, first + size), partitions.futures[place]
                 pieces = {name: [values[rows]] for name, values in local.items()}
                 pieces |= {name: self._pieces(partitions, name, place, rows) for name in lazy}
-                shards.append(self._cluster.submit(_from_partition, machine, first, bundle, pieces))
+                shards.append(
+                    self._cluster.submit(_from_partition, estimator, first, bundle, pieces)
+                )
             first += size
         return shards
 
@@ -129,7 +133,7 @@ class Shards:
             )
         return pieces
 
-    def _of_memory(self, machine: Machine, X: Any, y: Any, weights: Any) -> list[Any]:
+    def _of_memory(self, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
         """Give each of the cluster's threads a shard."""
         cluster, self.rows = self._cluster, count(X)
         X = X.tocsr() if hasattr(X, "tocsr") else X
@@ -141,6 +145,6 @@ class Shards:
         ]
         parts = spans(self.rows, -(-self.rows // len(slots)))
         return [
-            cluster.submit(_from_slice, machine, data, part, near=w)
+            cluster.submit(_from_slice, estimator, data, part, near=w)
             for part, w in zip(parts, slots, strict=False)
         ]

@@ -1,4 +1,4 @@
-"""What a worker does with its rows of one large problem: keep their scores, and nominate violators."""
+"""What a worker does with its rows of one large problem: keep their scores, and propose violators."""
 
 import sys
 from dataclasses import dataclass
@@ -8,53 +8,67 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans, sums_by
-from mercer._embedding.device import placed
-from mercer._embedding.tiling import product, weights_of
-from mercer._estimators.base import Machine
-from mercer._estimators.inputs import checked_column, checked_samples, checked_weights
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.inputs import (
+    checked_column,
+    checked_targets,
+    checked_training_samples,
+    checked_weights,
+)
 from mercer._estimators.kernel_choice import Moments, given_kernel, moments_of
+from mercer._evaluators.tiling import dual_coef_of, product
+from mercer._formulations.base import Formulation
+from mercer._formulations.layout import Targets
 from mercer._samples import count, take
-from mercer._solver.selection import entrants_among
+from mercer._solver.problem import Problems
+from mercer._solver.selection import choose_violators
 from mercer._threads import threads_for
 from mercer._training.checkpoint import fingerprint
 from mercer.distributed._cluster import dask, distributed
 from mercer.kernels import Kernel
+from mercer.kernels._base import evaluator_for
 
 CHUNK_NUMBERS = 2**21  # of the rows that are prepared at a time
 
 
 class Summary(NamedTuple):
-    columns: dict[str, Any]  # the estimator's attributes that describe them
+    columns: dict[str, Any]  # the fields of a `Model` that describe them
     labels: Array  # the classes here, or the mean target
     totals: Floats  # their weights
     moments: Moments | None
 
 
-class Problem(NamedTuple):
-    """One function's problem. For a classifier, each class has a sign and a cost; 0 leaves it out."""
+class ShardedProblem(NamedTuple):
+    """One function's problem, which each shard states for its own rows."""
 
+    formulation: Formulation
+    targets: Targets  # for the classes and their totals over all shards
+    ids: Indices  # the one problem
+    epsilon: float
     kernel: Kernel
     device: str
-    classes: Array | None
-    signs: Floats
-    costs: Floats
-    epsilon: float
+
+    def targets_of(self, y: Array, weights: Floats) -> Targets:
+        classes = self.targets.classes
+        return self.targets._replace(
+            y=np.searchsorted(classes, y) if classes.size else y, weights=weights
+        )
 
 
 @dataclass(frozen=True)
-class Order:
+class Update:
     """Coefficients that moved; or all that are not zero, from which the scores are rebuilt."""
 
-    problem: Problem
-    number: int  # counts the fit's orders, so that a shard knows if it has missed one
+    problem: ShardedProblem
+    number: int  # counts the fit's updates, so that a shard knows if it has missed one
     ids: Indices
     points: Samples
     coef: Floats
     change: Floats | None  # None to rebuild
-    rough: bool
-    offset: float
-    wanted: float  # nominees each way, for each row
-    clear: tuple[float, float] | None = None  # rows whose slopes lie outside these may sleep
+    float32: bool
+    intercept: float
+    wanted: float  # candidates each way, for each row
+    clear: tuple[float, float] | None = None  # rows whose slopes lie outside these may be shrunk
     with_support: bool = False
 
 
@@ -72,22 +86,24 @@ class Candidates(NamedTuple):
 class Reply(NamedTuple):
     candidates: Candidates
     points: Samples  # of those whose coefficient is zero, since the driver has the others
-    awake: int
-    asleep: int
+    active: int
+    shrunk: int
     loss: float  # of the rows at zero that are not among the candidates
     worker: str
 
 
 class Shard:
-    def __init__(self, machine: Machine, first: int, X: Samples, y: Any, weights: Any) -> None:
-        self.machine, self.first = machine, first
-        self.X = checked_samples(machine, given_kernel(machine.kernel), X, fitting=True)
+    def __init__(self, estimator: BaseSVM, first: int, X: Samples, y: Any, weights: Any) -> None:
+        self.estimator, self.first = estimator, first
+        self.X, self.columns = checked_training_samples(
+            estimator, given_kernel(estimator.kernel), X
+        )
         size = count(self.X)
         self.weights = checked_weights(weights, size, may_be_zero=True)
         self.y = (
-            checked_column(machine, y, size)
-            if is_classifier(machine)
-            else machine._checked_targets(y, self.weights)
+            checked_column(estimator, y, size)
+            if is_classifier(estimator)
+            else checked_targets(estimator, y, self.weights).y
         )
         self.digest = fingerprint(self.X, self.y, self.weights)
         self.state: _State | None = None
@@ -100,98 +116,101 @@ class Shard:
         return int(dask.sizeof.sizeof(self.X)) + 8 * sys.getsizeof(self.weights)
 
     def summary(self) -> Summary:
-        machine, weights = self.machine, self.weights
-        columns = {
-            k: v for k, v in vars(machine).items() if k in ("n_features_in_", "feature_names_in_")
-        }
-        if is_classifier(machine):
-            labels, places = np.unique(self.y, return_inverse=True)
-            totals = sums_by(places, weights, labels.size)
+        estimator, weights = self.estimator, self.weights
+        if is_classifier(estimator):
+            labels, positions = np.unique(self.y, return_inverse=True)
+            totals = sums_by(positions, weights, labels.size)
         else:
             labels, totals = np.array([self.y.mean()]), weights.sum(keepdims=True)
-        scaled = isinstance(machine.kernel, str) and machine.gamma == "scale" and weights.any()
-        return Summary(columns, labels, totals, moments_of(self.X, weights) if scaled else None)
+        scaled = isinstance(estimator.kernel, str) and estimator.gamma == "scale" and weights.any()
+        return Summary(
+            self.columns, labels, totals, moments_of(self.X, weights) if scaled else None
+        )
 
-    def fetch(self, problem: Problem, ids: Indices) -> tuple[Candidates, Samples]:
+    def fetch(self, problem: ShardedProblem, ids: Indices) -> tuple[Candidates, Samples]:
         """Return those of these variables that are here, and their points."""
         state = _State(self, problem)
-        places = state.places_of(ids)[0]
-        return state.candidates(places), take(self.X, state.rows[places])
+        positions = state.positions_of(ids)[0]
+        return state.candidates(positions), take(self.X, state.rows[positions])
 
     def labels_of(self, ids: Indices) -> Array:
         return self.y[ids[(ids >= self.first) & (ids < self.first + self.y.size)] - self.first]
 
-    def obey(self, order: Order) -> Reply | None:
-        """Carry out the order. Return None if an earlier one was missed: then it takes a rebuild."""
+    def apply_update(self, update: Update) -> Reply | None:
+        """Carry out the update. Return None if an earlier one was missed: then it takes a rebuild."""
         state, self.state = self.state, None  # a failure half way must leave nothing to trust
-        if order.change is None:
-            state = _State(self, order.problem)
-        elif state is None or state.number != order.number - 1:
+        if update.change is None:
+            state = _State(self, update.problem)
+        elif state is None or state.number != update.number - 1:
             return None
-        state.follow(order)
+        state.apply(update)
         self.state = state
-        return state.reply(order)
+        return state.reply(update)
 
 
 class _State:
-    def __init__(self, shard: Shard, problem: Problem) -> None:
+    def __init__(self, shard: Shard, problem: ShardedProblem) -> None:
         self.X, self.first, self.problem, self.number = shard.X, shard.first, problem, -1
-        labels = 0 if problem.classes is None else np.searchsorted(problem.classes, shard.y)
-        costs = shard.weights * problem.costs[labels]
-        self.rows = np.flatnonzero(costs)
-        costs = costs[self.rows]
-        if problem.classes is None:
-            self.linear, self.lower, self.upper = shard.y[self.rows], -costs, costs
-        else:
-            self.linear = problem.signs[labels][self.rows]
-            self.lower = np.minimum(self.linear * costs, 0)
-            self.upper = np.maximum(self.linear * costs, 0)
+        layout = problem.formulation.layout(problem.targets_of(shard.y, shard.weights))
+        box = problem.formulation.state(layout, problem.ids)
+        assert isinstance(box, Problems)
+        order = np.argsort(box.samples)
+        self.rows, self.linear = box.samples[order], box.linear[order]
+        self.lower, self.upper = box.lower[order], box.upper[order]
         self.coef, self.gradient = np.zeros(self.rows.size), self.linear.copy()
         self.active = np.arange(self.rows.size)
 
-    def places_of(self, ids: Indices) -> tuple[Indices, Indices]:
+    def positions_of(self, ids: Indices) -> tuple[Indices, Indices]:
         """Return the variables that have these ids, and where among the ids each stands."""
-        _, places, among = np.intersect1d(self.first + self.rows, ids, True, return_indices=True)
-        return places, among
+        _, positions, among = np.intersect1d(self.first + self.rows, ids, True, return_indices=True)
+        return positions, among
 
-    def candidates(self, places: Indices) -> Candidates:
+    def candidates(self, positions: Indices) -> Candidates:
         columns = self.linear, self.lower, self.upper, self.coef, self.gradient
-        return Candidates(self.first + self.rows[places], *(column[places] for column in columns))
+        return Candidates(
+            self.first + self.rows[positions], *(column[positions] for column in columns)
+        )
 
-    def follow(self, order: Order) -> None:
-        places, among = self.places_of(order.ids)
-        if order.clear is not None:
+    def apply(self, update: Update) -> None:
+        positions, among = self.positions_of(update.ids)
+        if update.clear is not None:
             up, down = self._slopes()
-            keep = (up >= order.clear[0]) | (down <= order.clear[1]) | np.isin(self.active, places)
+            keep = (
+                (up >= update.clear[0])
+                | (down <= update.clear[1])
+                | np.isin(self.active, positions)
+            )
             if np.count_nonzero(keep) <= keep.size // 2:
                 self.active = self.active[keep]
-        self.coef[places], self.number = order.coef[among], order.number
-        cols, weights = weights_of((order.coef if order.change is None else order.change)[None])
+        self.coef[positions], self.number = update.coef[among], update.number
+        cols, weights = dual_coef_of(
+            (update.coef if update.change is None else update.change)[None]
+        )
         if not cols.size:
             return
         problem = self.problem
-        points = placed(problem.kernel._embed(order.points), problem.device, problem.kernel)
+        points = evaluator_for(problem.kernel, update.points, problem.device)
         with threads_for(1) as threads:
             for part in spans(self.active.size, max(CHUNK_NUMBERS // (points.width + 8), 256)):
-                left, right = points.like(take(self.X, self.rows[self.active[part]])), points
-                if order.rough and left.rough and right.rough:
-                    left, right = left.rough, right.rough
+                left, right = points.for_queries(take(self.X, self.rows[self.active[part]])), points
+                if update.float32 and left.float32 and right.float32:
+                    left, right = left.float32, right.float32
                 change = product(left, np.arange(left.size), right, cols, weights, threads)
                 self.gradient[self.active[part]] -= change[0]
 
-    def reply(self, order: Order) -> Reply:
+    def reply(self, update: Update) -> Reply:
         (up, down), coef = self._slopes(), self.coef[self.active]
-        chosen = (coef != 0) if order.with_support else (up == down)
-        wanted = max(int(order.wanted * self.rows.size), 2)
-        for urge in (up - order.offset, order.offset - down) if coef.size else ():
-            chosen[entrants_among(urge, (urge > 0) & (up != down), wanted)] = True
-            chosen[urge.argmax()] = True
+        chosen = (coef != 0) if update.with_support else (up == down)
+        wanted = max(int(update.wanted * self.rows.size), 2)
+        for violation in (up - update.intercept, update.intercept - down) if coef.size else ():
+            chosen[choose_violators(violation, (violation > 0) & (up != down), wanted)] = True
+            chosen[violation.argmax()] = True
         candidates, rest = self.candidates(self.active[chosen]), ~chosen & (coef == 0)
-        over, under = (up - order.offset)[rest].clip(0), (order.offset - down)[rest].clip(0)
+        over, under = (up - update.intercept)[rest].clip(0), (update.intercept - down)[rest].clip(0)
         loss = self.upper[self.active[rest]] @ over - self.lower[self.active[rest]] @ under
         points = take(self.X, candidates.ids[candidates.coef == 0] - self.first)
-        asleep, worker = self.rows.size - coef.size, distributed.get_worker().address
-        return Reply(candidates, points, coef.size, asleep, float(loss), worker)
+        shrunk, worker = self.rows.size - coef.size, distributed.get_worker().address
+        return Reply(candidates, points, coef.size, shrunk, float(loss), worker)
 
     def _slopes(self) -> tuple[Floats, Floats]:
         """Return the active variables' slopes upwards and downwards; infinite at a bound."""

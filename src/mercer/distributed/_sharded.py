@@ -1,46 +1,46 @@
-"""Fit an SVC or an SVR to rows that stay in their shards."""
+"""Fit an estimator to rows that stay in their shards."""
 
-import copy
 import math
-import os
-from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
-from mercer._arrays import Floats, Indices, Samples, sums_by
-from mercer._estimators.base import Machine
+from mercer._arrays import Floats, Indices, Samples
+from mercer._estimators import fitting
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.inputs import checked_data, checked_targets, checked_weights
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
-from mercer._estimators.svc import SVC
-from mercer._estimators.svr import SVR
-from mercer._loops.notice import clock
-from mercer._loops.optimality import OFFSET, REPORT_WIDTH
-from mercer._model.expansion import Expansion
-from mercer._model.voting import class_pairs
+from mercer._loops.compile_clock import clock
+from mercer._model.model import Model
 from mercer._samples import count, take
 from mercer._solver.decomposition import decompose
-from mercer._threads import Threads
-from mercer._training.formulations.base import Terms, one_group
-from mercer._training.formulations.classification import NEVER
+from mercer._solver.problem import Problems, Solutions
+from mercer._training.assembly import Part, assemble
+from mercer._training.executor import Executor
 from mercer._training.kernel_checks import looks_convex
-from mercer._training.trainer import Fit, by_point, concatenated, squared_norms
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._iterate import ShardedIterate, chosen, stacked
 from mercer.distributed._partitions import Shards
 from mercer.distributed._points import stacked_points
-from mercer.distributed._shard import Candidates, Problem, Summary
-from mercer.kernels import Kernel, Precomputed
+from mercer.distributed._shard import Candidates, ShardedProblem, Summary
+from mercer.kernels import Precomputed
+from mercer.kernels._base import evaluator_for
+
+EarlierTerms = tuple[Indices, Indices, Floats] | None
 
 
 def _obstacle(estimator: Any) -> str | None:
     """Name what keeps the estimator from working on shards."""
-    if not isinstance(estimator, SVC | SVR):
+    if not isinstance(estimator, BaseSVM):
         return type(estimator).__name__
+    formulation = fitting.formulation_of(estimator)
     reasons = {
         "multi_class='crammer_singer'": getattr(estimator, "multi_class", "") == "crammer_singer",
+        type(estimator).__name__: not formulation.shardable,
         "probability=True": hasattr(estimator, "predict_proba"),
-        "C=inf": math.inf == estimator.C,
+        "C=inf": math.isinf(formulation.C),
         "a precomputed kernel": isinstance(given_kernel(estimator.kernel), Precomputed),
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
@@ -50,7 +50,7 @@ def is_one_problem(estimator: Any, X: Samples, y: Any) -> bool:
     """Whether data in memory is best split by rows, there being no class pairs to share out."""
     if _obstacle(estimator) or y is None or not hasattr(X, "shape") or not count(X):
         return False
-    return isinstance(estimator, SVR) or np.unique(np.asarray(y)).size == 2
+    return not is_classifier(estimator) or np.unique(np.asarray(y)).size == 2
 
 
 def fit_sharded(
@@ -58,62 +58,58 @@ def fit_sharded(
     X: Any,
     y: Any,
     weights: Any,
-    checkpoint: str | os.PathLike[str] | None,
+    checkpoint: fitting.FilePath | None,
     cluster: Cluster,
 ) -> None:
     if obstacle := _obstacle(estimator):
         raise ValueError(
-            f"Rows in a Dask collection can train an SVC or an SVR, but not with {obstacle}. Pass "
-            "X.compute() to share that fit among the workers."
+            f"Rows in a Dask collection can train an SVC, an SVR or a QuantileSVR, but not with "
+            f"{obstacle}. Pass X.compute() to share that fit among the workers."
         )
-    began = clock()
-    with estimator._draft() as machine:
-        machine._check_parameters()
-        shards = Shards(cluster, clone(machine), X, y, weights)
-        summaries: list[Summary] = shards.call("summary")
-        vars(machine).update(_common_columns(summaries))
-        totals = _learn_targets(machine, summaries)
-        moments = [summary.moments for summary in summaries if summary.moments]
-        width = getattr(machine, "n_features_in_", 0)
-        kernel = given_kernel(machine.kernel) or kernel_for(machine, width, moments)
-        data: Any = shards.digests
-        if checkpoint is not None and not is_collection(X):  # as a local fit knows it
-            data = copy.copy(machine)._checked_data(kernel, X, y, weights)
-        with machine._running(began, checkpoint, kernel, data) as (budget, memory, threads):
-            problems = list(_problems(machine, kernel, totals))
-            budget.listener.expect(len(problems))
-            earlier = budget.recorder.found or machine._warm_terms()
-            middle = (
-                0.0 if isinstance(machine, SVC) else float(np.mean([s.labels for s in summaries]))
+    began, formulation = clock(), fitting.formulation_of(estimator)
+    shards = Shards(cluster, clone(estimator), X, y, weights)
+    summaries: list[Summary] = shards.call("summary")
+    columns = _common_columns(summaries)
+    # Each shard stands in as one row for each of its classes, or one row with its mean target.
+    labels, totals = (
+        np.concatenate([s.labels for s in summaries]),
+        np.concatenate([s.totals for s in summaries]),
+    )
+    targets = checked_targets(estimator, labels, checked_weights(totals, totals.size))
+    layout = formulation.layout(targets)
+    moments = [summary.moments for summary in summaries if summary.moments]
+    kernel = given_kernel(estimator.kernel) or kernel_for(estimator, columns["n_features"], moments)
+    data: Any = shards.digests
+    if checkpoint is not None and not is_collection(X):  # as a local fit knows it
+        samples, local, _ = checked_data(estimator, kernel, X, y, weights)
+        data = samples, local.y, local.weights
+    checkpointer = fitting.open_checkpoint(estimator, checkpoint, kernel, data)
+    earlier = fitting.earlier_terms(estimator, checkpointer)
+    intercept, solved = 0.0 if targets.classes.size else float(labels.mean()), []
+    with fitting.running(estimator, fitting.solver_options(estimator, began, checkpointer)) as on:
+        on.options.progress.expect(layout.sizes.size)
+        for ids in np.arange(layout.sizes.size)[:, None]:
+            box = formulation.state(layout, ids)
+            assert isinstance(box, Problems)
+            problem = ShardedProblem(formulation, targets, ids, box.epsilon, kernel, on.device)
+            iterate = ShardedIterate(
+                shards, problem, _start(shards, problem, earlier), intercept, on
             )
-            reports, terms, points = np.zeros((len(problems), REPORT_WIDTH)), [], []
-            for number, problem in enumerate(problems):
-                start = _start(shards, problem, number, earlier)
-                iterate = ShardedIterate(
-                    shards, problem, start, middle, number, budget.recorder, memory, threads
-                )
-                decompose(iterate, budget, reports[number])
-                terms.append(iterate.terms())
-                points.append(iterate.points)
-                budget.listener.finished(1)
-            _publish(
-                machine,
-                shards,
-                kernel,
-                concatenated(terms),
-                stacked_points(points),
-                reports,
-                totals,
-                threads,
-            )
-        machine._warn_if_short(reports, None)
+            solutions = Solutions.empty((0,), 1)
+            decompose(iterate, on.options, solutions.table[0])
+            solved.append((Part(ids, solutions.reports, iterate.terms()), iterate.points))
+            on.options.progress.finished(1)
+        model = _model(shards, problem, solved, on)
+    fitting.publish(estimator, replace(model, **columns), None)
 
 
 def _common_columns(summaries: list[Summary]) -> dict[str, Any]:
     """Dask does not always hold a partition to the columns that its collection declares."""
     first, *others = (
-        list(summary.columns.get("feature_names_in_", [])) or summary.columns.get("n_features_in_")
-        for summary in summaries
+        columns["n_features"]
+        if columns["feature_names"] is None
+        else list(columns["feature_names"])
+        for columns, *_ in summaries
     )
     for other in others:
         if other != first:
@@ -124,82 +120,44 @@ def _common_columns(summaries: list[Summary]) -> dict[str, Any]:
     return summaries[0].columns
 
 
-def _learn_targets(machine: Machine, summaries: list[Summary]) -> Floats:
-    """Set a classifier's classes and their weights, and return each class's total sample weight."""
-    labels, totals = (
-        np.concatenate([getattr(s, name) for s in summaries]) for name in ("labels", "totals")
-    )
-    if not totals.any():
-        raise ValueError(
-            "sample_weight is zero for every row; at least one weight must be positive."
-        )
-    if not isinstance(machine, SVC):
-        return totals
-    places = machine._checked_targets(labels, totals)
-    machine._row_weights(places, totals)
-    return sums_by(places, totals, len(machine.classes_))
-
-
-def _problems(machine: SVC | SVR, kernel: Kernel, totals: Floats) -> Iterator[Problem]:
-    if isinstance(machine, SVR):
-        yield Problem(
-            kernel, machine.device, None, np.ones(1), np.array([machine._C]), float(machine.epsilon)
-        )
-        return
-    own = np.eye(totals.size)
-    pairs = (
-        own[first] - own[second] for first, second in zip(*class_pairs(totals.size), strict=True)
-    )
-    for signs in pairs if machine._in_pairs else 2 * own - 1:
-        costs = machine._C * machine.class_weight_ * np.abs(signs)
-        yield Problem(kernel, machine.device, machine.classes_, signs, costs, 0.0)
-
-
 def _start(
-    shards: Shards, problem: Problem, function: int, earlier: tuple[Indices, Indices, Floats] | None
+    shards: Shards, problem: ShardedProblem, earlier: EarlierTerms
 ) -> tuple[Candidates, Samples]:
     """Return feasible support vectors near a checkpoint's or an earlier fit's, or none."""
-    ids, values = np.zeros(0, np.intp), np.zeros(0)
+    rows, values = np.zeros(0, np.intp), np.zeros(0)
     if earlier is not None:
-        own = np.flatnonzero(earlier[1] == function)
+        own = np.flatnonzero(earlier[1] == problem.ids[0])
         own = own[np.argsort(earlier[0][own])]
-        ids, values = earlier[0][own], earlier[2][own]
-    found, points = zip(*shards.call("fetch", problem, ids), strict=True)
+        rows, values = earlier[0][own], earlier[2][own]
+    found, points = zip(*shards.call("fetch", problem, rows), strict=True)
     support = stacked(found)
-    box = one_group(
-        np.array([0, support.ids.size]), support.ids, support.linear, support.lower, support.upper
-    )
-    coef = box.start_near(values[None, np.searchsorted(ids, support.ids)]).coef[0]
-    used = np.flatnonzero(coef)
-    return chosen(support._replace(coef=coef), used), take(stacked_points(points), used)
+    coef, indptr = values[None, np.searchsorted(rows, support.ids)], np.array([0, support.ids.size])
+    Problems.in_box(
+        indptr, support.ids, support.linear, support.lower, support.upper
+    ).make_feasible(coef)
+    used = np.flatnonzero(coef[0])
+    return chosen(support._replace(coef=coef[0]), used), take(stacked_points(points), used)
 
 
-def _publish(
-    machine: Machine,
-    shards: Shards,
-    kernel: Kernel,
-    terms: Terms,
-    points: Samples,
-    reports: Floats,
-    totals: Floats,
-    threads: Threads,
-) -> None:
-    """`points` has a row for each term. The fit is put together on the support vectors alone."""
-    ids, firsts, numbers = np.unique(terms.samples, return_index=True, return_inverse=True)
-    offsets, labels = reports[:, OFFSET].copy(), np.zeros(ids.size, np.intp)
-    if isinstance(machine, SVC):
-        labels = np.searchsorted(machine.classes_, np.concatenate(shards.call("labels_of", ids)))
-        if not machine._in_pairs:
-            offsets[totals * machine.class_weight_ == 0] = NEVER
-    order = np.argsort(labels, kind="stable")
-    support, weights = by_point(terms._replace(samples=numbers), order, ids.size, len(reports))
-    expansion = Expansion(kernel, take(points, firsts[support]), weights, offsets)
-    convex = kernel.is_psd
-    if convex is None:
-        convex = not ids.size or looks_convex(
-            kernel._embed(expansion.points), np.arange(ids.size), kernel, threads
+def _model(
+    shards: Shards, problem: ShardedProblem, solved: list[tuple[Part, Samples]], on: Executor
+) -> Model:
+    """Assemble the model as one trained on its support vectors alone, and then renumber them."""
+    parts, points = zip(*solved, strict=True)
+    rows, firsts = np.unique(np.concatenate([p.terms.samples for p in parts]), return_index=True)
+    X, kernel = take(stacked_points(points), firsts), problem.kernel
+    targets = problem.targets_of(np.concatenate(shards.call("labels_of", rows)), np.ones(rows.size))
+    local = [
+        p._replace(terms=p.terms._replace(samples=np.searchsorted(rows, p.terms.samples)))
+        for p in parts
+    ]
+    if (convex := kernel.is_psd) is None:
+        everyone = np.arange(rows.size)
+        convex = not rows.size or looks_convex(
+            evaluator_for(kernel, X), everyone, kernel, on.threads
         )
-    norms = squared_norms(terms, len(reports), convex)
-    machine._publish(Fit(expansion, support, reports, convex, norms), expansion.points, labels)
-    machine.support_ = ids[support].astype(np.int32 if shards.rows < 2**31 else np.int64)
-    machine.shape_fit_ = (shards.rows, *machine.shape_fit_[1:])
+    model = assemble(
+        problem.formulation, problem.formulation.layout(targets), local, kernel, X, convex
+    )
+    assert model.training is not None
+    return model.renumbered(rows[model.training.support], shards.rows)

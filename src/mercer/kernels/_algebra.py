@@ -6,18 +6,18 @@ import numpy as np
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_integer, check_number, refuse
-from mercer._embedding.base import Embedding
-from mercer._embedding.composite import (
-    ConstantEmbedding,
-    PowerEmbedding,
-    ProductEmbedding,
-    SumEmbedding,
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.composite import (
+    ConstantEvaluator,
+    PowerEvaluator,
+    ProductEvaluator,
+    SumEvaluator,
     within_limit,
 )
-from mercer._embedding.rescaled import RescaledEmbedding, Rule
+from mercer._evaluators.rescaled import RescaledEvaluator, Rule
 from mercer._samples import count
 from mercer.kernels import _maps
-from mercer.kernels._base import InputKind, Kernel, Tamed
+from mercer.kernels._base import Factored, InputKind, Kernel
 from mercer.kernels._custom import Precomputed
 from mercer.kernels._maps import Features, Labels
 
@@ -36,8 +36,8 @@ class Constant(Kernel):
     def _kinds(self) -> set[InputKind]:
         return set()
 
-    def _embed(self, X: Samples) -> Embedding:
-        return ConstantEmbedding(float(self.value), count(X))
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return ConstantEvaluator(float(self.value), count(X))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.scaled(_maps.ones(count(X)), float(self.value))
@@ -76,8 +76,8 @@ class _Pair(_Expression):
     def _kinds(self) -> set[InputKind]:
         return self.k1._kinds | self.k2._kinds
 
-    def _tamed_operands(self) -> tuple[Tamed, Tamed] | None:
-        first, second = self.k1._tamed(), self.k2._tamed()
+    def _factored_operands(self) -> tuple[Factored, Factored] | None:
+        first, second = self.k1._factor_out_exponent(), self.k2._factor_out_exponent()
         if first is None and second is None:
             return None
         return first or (self.k1, _no_growth), second or (self.k2, _no_growth)
@@ -112,14 +112,14 @@ class Sum(_Pair):
             left = _number(self.k1.value)
         return f"{left} + {right}"
 
-    def _embed(self, X: Samples) -> Embedding:
-        return SumEmbedding.of(self.k1._embed(X), self.k2._embed(X))
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return SumEvaluator.of(self.k1._make_evaluator(X), self.k2._make_evaluator(X))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.side_by_side(self.k1._features(X, labels), self.k2._features(X, labels))
 
-    def _tamed(self) -> Tamed | None:
-        if (operands := self._tamed_operands()) is None:
+    def _factor_out_exponent(self) -> Factored | None:
+        if (operands := self._factored_operands()) is None:
             return None
         (k1, g1), (k2, g2) = operands
 
@@ -138,14 +138,16 @@ class Product(_Pair):
     def __repr__(self) -> str:
         return f"{_operand(self.k1, 2)} * {_operand(self.k2, 3)}"
 
-    def _embed(self, X: Samples) -> Embedding:
-        return within_limit(ProductEmbedding([self.k1._embed(X), self.k2._embed(X)]), self)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return within_limit(
+            ProductEvaluator([self.k1._make_evaluator(X), self.k2._make_evaluator(X)]), self
+        )
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.pairwise(self.k1._features(X, labels), self.k2._features(X, labels))
 
-    def _tamed(self) -> Tamed | None:
-        if (operands := self._tamed_operands()) is None:
+    def _factor_out_exponent(self) -> Factored | None:
+        if (operands := self._factored_operands()) is None:
             return None
         (k1, g1), (k2, g2) = operands
         return k1 * k2, lambda X: g1(X) + g2(X)
@@ -164,15 +166,17 @@ class Scaled(Wrapper):
     def __repr__(self) -> str:
         return f"{_number(self.factor)} * {_operand(self.kernel, 3)}"
 
-    def _embed(self, X: Samples) -> Embedding:
-        return within_limit(SumEmbedding.of(self.kernel._embed(X), factor=float(self.factor)), self)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return within_limit(
+            SumEvaluator.of(self.kernel._make_evaluator(X), factor=float(self.factor)), self
+        )
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.scaled(self.kernel._features(X, labels), float(self.factor))
 
-    def _tamed(self) -> Tamed | None:
-        tamed = self.kernel._tamed()
-        return tamed and (self.factor * tamed[0], tamed[1])
+    def _factor_out_exponent(self) -> Factored | None:
+        factored = self.kernel._factor_out_exponent()
+        return factored and (self.factor * factored[0], factored[1])
 
 
 class Power(Wrapper):
@@ -194,29 +198,31 @@ class Power(Wrapper):
     def __repr__(self) -> str:
         return f"{_operand(self.kernel, 4)} ** {_number(self.exponent)}"
 
-    def _embed(self, X: Samples) -> Embedding:
-        return within_limit(PowerEmbedding(self.kernel._embed(X), int(self.exponent)), self)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return within_limit(
+            PowerEvaluator(self.kernel._make_evaluator(X), int(self.exponent)), self
+        )
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         if self.exponent == 0:
             return _maps.ones(count(X))
         return _maps.power(self.kernel._features(X, labels), int(self.exponent))
 
-    def _tamed(self) -> Tamed | None:
-        if (tamed := self.kernel._tamed()) is None:
+    def _factor_out_exponent(self) -> Factored | None:
+        if (factored := self.kernel._factor_out_exponent()) is None:
             return None
-        kernel, growth = tamed
+        kernel, growth = factored
         return kernel**self.exponent, lambda X: self.exponent * growth(X)
 
 
 class _Rescaled(Wrapper):
-    """s(x) kernel(x, z) s(z): a term of a tamed sum."""
+    """s(x) kernel(x, z) s(z): a term of a sum whose exponent is factored out."""
 
     def __init__(self, kernel: Kernel, rule: Rule) -> None:
         self.kernel, self.rule = kernel, rule
 
-    def _embed(self, X: Samples) -> Embedding:
-        return RescaledEmbedding.of(self.kernel._embed(X), X, self.rule)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return RescaledEvaluator.of(self.kernel._make_evaluator(X), X, self.rule)
 
 
 def _no_growth(X: Samples) -> Floats:

@@ -12,9 +12,11 @@ from sklearn.gaussian_process.kernels import Kernel as SklearnKernel
 
 from mercer import kernels  # what is built on Kernel, looked up only when called
 from mercer._arrays import Floats, Indices, Samples
-from mercer._embedding.base import Embedding
-from mercer._embedding.callback import CallbackEmbedding
-from mercer._embedding.tiling import whole_block
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.callback import CallbackEvaluator
+from mercer._evaluators.device import placed
+from mercer._evaluators.tiling import whole_block
+from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
     as_strings,
@@ -30,7 +32,7 @@ from mercer.kernels._maps import Features, NoFeatureMapError
 
 InputKind = Literal["numbers", "strings", "objects"]
 # (T, g) with K(x, z) = exp(g(x)) T(x, z) exp(g(z)), where T stays small however large K grows.
-Tamed = tuple["Kernel", Callable[[Samples], Any]]
+Factored = tuple["Kernel", Callable[[Samples], Any]]
 
 
 @cache
@@ -40,7 +42,7 @@ def _parameters(constructor: Any) -> dict[str, Any]:
     return {p.name: p.default for p in listed if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
 
-class Kernel:
+class Kernel(PickledByName):
     """A kernel K(x, z). To write one, store its parameters under their own names and add `block`.
 
     >>> import numpy as np
@@ -71,7 +73,7 @@ class Kernel:
 
     def block(self, X: Samples, Y: Samples) -> Floats:
         """Return the matrix of K(x, y) for each x in X and y in Y. It may run on several threads."""
-        if type(self)._embed is Kernel._embed:
+        if type(self)._make_evaluator is Kernel._make_evaluator:
             raise NotImplementedError(f"{type(self).__name__} must define block(X, Y).")
         return self(X, Y)
 
@@ -79,16 +81,16 @@ class Kernel:
         """Return the block K(X, Y), or the Gram matrix of X."""
         check_same_columns(column_names(X), column_names(Y), self)
         X = in_order(X, column_names(Y))
-        right = self._embed(X if Y is None else Y)
+        right = self._make_evaluator(X if Y is None else Y)
         with threads_for(None) as threads:
-            block = whole_block(right if Y is None else right.like(X), right, threads).T
+            block = whole_block(right if Y is None else right.for_queries(X), right, threads).T
         if not np.isfinite([block.min(initial=0), block.max(initial=0)]).all():
             raise ValueError(f"{self} overflows on these samples. Scale them.")
         return block
 
     def diag(self, X: Samples) -> Floats:
         """Return K(x, x) for each sample."""
-        return self._embed(X).diagonal
+        return self._make_evaluator(X).diagonal
 
     def feature_map(self, X: Samples) -> Floats:
         """Return the matrix Phi(X) with Phi(X) @ Phi(Y).T = K(X, Y), where it has finite width.
@@ -185,22 +187,14 @@ class Kernel:
         )
         return f"{type(self).__name__}({', '.join(shown)})"
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         """Prepare points for tiles. Built-in kernels replace this instead of `block`."""
-        return CallbackEmbedding(self, self._convert, X, cost=10.0)
+        return CallbackEvaluator(self, self._convert, X, cost=10.0)
 
     def _convert(self, X: Samples) -> Samples:
         if self.input_kind == "strings":
             return as_strings(X, self)
         return as_numbers(X, self) if self.input_kind == "numbers" else X
-
-    @property
-    def _has_user_code(self) -> bool:
-        """Whether any part of it is Python code that is not ours."""
-        parts = self.get_params(deep=False).values()
-        return not type(self).__module__.startswith("mercer.") or any(
-            part._has_user_code if isinstance(part, Kernel) else callable(part) for part in parts
-        )
 
     @property
     def _kinds(self) -> set[InputKind]:
@@ -216,7 +210,7 @@ class Kernel:
             "MercerExpansion(kernel, n_components) estimates the leading features from a sample."
         )
 
-    def _tamed(self) -> Tamed | None:
+    def _factor_out_exponent(self) -> Factored | None:
         """Split off what grows exponentially, if anything does, so that normalising cannot overflow."""
         return None
 
@@ -229,11 +223,29 @@ class Kernel:
 SklearnKernel.register(Kernel)
 
 
+def evaluator_for(kernel: Kernel, X: Samples, device: str = "cpu") -> KernelEvaluator:
+    return placed(kernel._make_evaluator(X), device, kernel)
+
+
+def support_of(kernel: Kernel, X: Samples, rows: Indices) -> Samples:
+    return kernel._support(X, rows)
+
+
+def has_user_code(kernel: Kernel) -> bool:
+    """Whether any part of it is Python code that is not ours."""
+    parts = kernel.get_params(deep=False).values()
+    return not type(kernel).__module__.startswith("mercer.") or any(
+        has_user_code(part) if isinstance(part, Kernel) else callable(part) for part in parts
+    )
+
+
 def snapshot(kernel: Kernel) -> Kernel:
     """Return an equal kernel that `set_params` on the original, or on its parts, leaves alone."""
-    twin = copy.copy(kernel)
-    vars(twin).update({k: snapshot(v) for k, v in vars(kernel).items() if isinstance(v, Kernel)})
-    return twin
+    duplicate = copy.copy(kernel)
+    vars(duplicate).update(
+        {k: snapshot(v) for k, v in vars(kernel).items() if isinstance(v, Kernel)}
+    )
+    return duplicate
 
 
 def same_value(left: Any, right: Any) -> bool:

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 from mercer._arrays import EPSILON, Floats, Samples, aligned_empty, padded
 from mercer._checks import refuse
-from mercer._embedding.tiling import fill_block, product, weights_of
+from mercer._evaluators.tiling import dual_coef_of, fill_block, product
 from mercer._samples import count, take
 from mercer._threads import Threads
 from mercer.kernels._base import Kernel
@@ -132,17 +132,17 @@ class _Case:
     def products(self) -> None:
         """Training and prediction sum over coefficients without making the block."""
         if self.cols.size:
-            columns = self.kernel._embed(take(self.X, self.cols))
-            rows, coef = columns.like(self.X), self._coef(self.cols.size)
-            values = product(rows, self.rows, columns, *weights_of(coef), Threads(1))
+            columns = self.kernel._make_evaluator(take(self.X, self.cols))
+            rows, coef = columns.for_queries(self.X), self._coef(self.cols.size)
+            values = product(rows, self.rows, columns, *dual_coef_of(coef), Threads(1))
             self.compare("a weighted sum", values, coef @ self.gram[np.ix_(self.cols, self.rows)])
 
     def float32(self) -> None:
-        """A rough twin must keep within its bound, and give the same values in blocks and in sums."""
+        """A float32 copy must keep within its bound, and give the same values in blocks and in sums."""
         if not self.cols.size:
             return
-        exact = self.kernel._embed(take(self.X, self.cols))
-        columns, rows = exact.rough, exact.like(self.X).rough
+        exact = self.kernel._make_evaluator(take(self.X, self.cols))
+        columns, rows = exact.float32, exact.for_queries(self.X).float32
         if columns is None or rows is None:
             return
         block = aligned_empty((columns.size, padded(rows.size)), rows.dtype)
@@ -151,7 +151,7 @@ class _Case:
         noise = 1000 * EPSILON * np.abs(self.gram).max()
         excess = np.abs(block - self.gram[self.cols]) - columns.error[:, None] - rows.error
         _require(excess.max() <= noise, f"a value is {excess.max():.3g} beyond its error bound")
-        sums = product(rows, np.arange(rows.size), columns, *weights_of(coef), Threads(1))
+        sums = product(rows, np.arange(rows.size), columns, *dual_coef_of(coef), Threads(1))
         _require(np.abs(sums - coef @ block).max() <= noise, "blocks and sums use different values")
 
     def clone(self) -> None:

@@ -8,16 +8,16 @@ from scipy import sparse
 
 from mercer._arrays import Floats, Indices, Samples
 from mercer._checks import refuse
-from mercer._embedding.base import Embedding
-from mercer._embedding.callback import CallbackEmbedding
-from mercer._embedding.composite import ConstantEmbedding
-from mercer._embedding.converted import ConvertedEmbedding
-from mercer._embedding.stored import StoredEmbedding
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.callback import CallbackEvaluator
+from mercer._evaluators.composite import ConstantEvaluator
+from mercer._evaluators.converted import ConvertedEvaluator
+from mercer._evaluators.stored import StoredEvaluator
 from mercer._frames import as_pandas
 from mercer._samples import as_numbers, count
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
-from mercer.kernels._dot_product import linear_embedding
+from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels
 
 
@@ -69,8 +69,8 @@ class PairFunction(_Function):
                 f"was {values[0]!r:.60}. BlockFunction takes one that returns a matrix."
             ) from error
 
-    def _embed(self, X: Samples) -> Embedding:
-        return CallbackEmbedding(self, self._convert, X, cost=1000.0)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return CallbackEvaluator(self, self._convert, X, cost=1000.0)
 
     def _convert(self, X: Samples) -> Samples:
         if hasattr(X := as_pandas(X), "iterrows"):
@@ -95,10 +95,10 @@ class FeatureFunction(Kernel):
         if not callable(function):
             raise refuse(self, "function", "callable", function)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         if count(X) == 0:  # a model without support vectors: there is nothing to call it on
-            return ConstantEmbedding(0.0, 0)
-        return ConvertedEmbedding(linear_embedding(self._convert(X), self), self._convert)
+            return ConstantEvaluator(0.0, 0)
+        return ConvertedEvaluator(linear_evaluator(self._convert(X), self), self._convert)
 
     def _convert(self, X: Samples) -> Samples:
         features = self.function(_as_batch(X))
@@ -139,16 +139,16 @@ class Precomputed(Kernel):
     ['b']
     """
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         if np.ndim(X) == 1:  # the column numbers that `_support` returned
-            return StoredEmbedding(np.zeros((0, 0)), X)
+            return StoredEvaluator(np.zeros((0, 0)), X)
         X = as_numbers(X.toarray() if sparse.issparse(X) else X, self)
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
                 "matrix."
             )
-        return StoredEmbedding(X, np.arange(len(X)))
+        return StoredEvaluator(X, np.arange(len(X)))
 
     def _support(self, X: Samples, rows: Indices) -> Samples:
         return rows

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import is_number, refuse
+from mercer._pickles import PickledByName
 from mercer._samples import count, take
 from mercer.kernels._base import Kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction
@@ -20,7 +21,7 @@ RTOL, RTOL_FLOAT32 = 1e-10, 1e-5
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class MercerReport:
+class MercerReport(PickledByName):
     """What `check_mercer` found. Print it for a summary; it is true if every check passed.
 
     Attributes

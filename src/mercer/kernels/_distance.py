@@ -8,8 +8,8 @@ from scipy import sparse
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import ParameterError, check_number
-from mercer._embedding.base import Embedding
-from mercer._embedding.compiled import CompiledEmbedding, Recipe, is_mostly_zero, sample_of
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula, is_mostly_zero, sample_of
 from mercer._loops.tiles import (
     ABSOLUTE_DIFFERENCE,
     CHI_SQUARED,
@@ -62,14 +62,16 @@ class RBF(Kernel):
             return 0.5 / float(self.sigma) / float(self.sigma)
         return 1.0 if self.gamma is None else float(self.gamma)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         X, rate = as_numbers(X, self), _in_base_two(self._gamma)
         formula = Formula(PRODUCT, EXP2, 2 * rate)
-        recipe = Recipe(self, formula, norm_factor=-rate, centre=_useful_centre(X))
-        embedding = CompiledEmbedding.of(recipe, X)
-        if self._gamma * float(embedding.norms.max(initial=0)) <= _CANCELLATION:
-            return embedding
-        return CompiledEmbedding.of(Recipe(self, Formula(SQUARED_DIFFERENCE, EXP2, -rate)), X)
+        definition = KernelFormula(self, formula, norm_factor=-rate, centre=_useful_centre(X))
+        evaluator = CompiledEvaluator.of(definition, X)
+        if self._gamma * float(evaluator.norms.max(initial=0)) <= _CANCELLATION:
+            return evaluator
+        return CompiledEvaluator.of(
+            KernelFormula(self, Formula(SQUARED_DIFFERENCE, EXP2, -rate)), X
+        )
 
 
 class _Decay(Kernel):
@@ -83,9 +85,9 @@ class _Decay(Kernel):
         self.gamma = gamma
         check_number(self, "gamma", at_least=0)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         formula = Formula(self._term, EXP2, -_in_base_two(self.gamma))
-        return CompiledEmbedding.of(Recipe(self, formula), as_numbers(X, self))
+        return CompiledEvaluator.of(KernelFormula(self, formula), as_numbers(X, self))
 
 
 class Laplacian(_Decay):

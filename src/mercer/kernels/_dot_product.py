@@ -4,12 +4,12 @@ import math
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_integer, check_number
-from mercer._embedding.base import Embedding
-from mercer._embedding.compiled import CompiledEmbedding, Recipe
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula
 from mercer._loops.tiles import GROWING_EXP2, POWER, PRODUCT, TANH, Formula
 from mercer._samples import as_numbers
 from mercer.kernels import _maps
-from mercer.kernels._base import Kernel, Tamed
+from mercer.kernels._base import Factored, Kernel
 from mercer.kernels._distance import RBF
 from mercer.kernels._maps import Features, Labels, NoFeatureMapError
 
@@ -19,16 +19,16 @@ class Linear(Kernel):
 
     is_psd = True
 
-    def _embed(self, X: Samples) -> Embedding:
-        return linear_embedding(X, self)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return linear_evaluator(X, self)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.inputs(X, labels, self)
 
 
-def linear_embedding(X: Samples, owner: Kernel) -> Embedding:
-    recipe = Recipe(owner, Formula(PRODUCT, POWER, 1.0))
-    return CompiledEmbedding.of(recipe, as_numbers(X, owner)).check_size()
+def linear_evaluator(X: Samples, owner: Kernel) -> KernelEvaluator:
+    definition = KernelFormula(owner, Formula(PRODUCT, POWER, 1.0))
+    return CompiledEvaluator.of(definition, as_numbers(X, owner)).check_size()
 
 
 class Polynomial(Kernel):
@@ -49,10 +49,10 @@ class Polynomial(Kernel):
         constant = self.gamma == 0 and self.degree % 2 == 0
         return bool(self.coef0 >= 0 or self.degree == 0 or constant)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         formula = Formula(PRODUCT, POWER, float(self.gamma), int(self.degree))
-        recipe = Recipe(self, formula, shift=float(self.coef0))
-        return CompiledEmbedding.of(recipe, as_numbers(X, self)).check_size()
+        definition = KernelFormula(self, formula, shift=float(self.coef0))
+        return CompiledEvaluator.of(definition, as_numbers(X, self)).check_size()
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         inputs = _maps.inputs(X, labels, self)
@@ -77,13 +77,13 @@ class Exponential(Kernel):
     def _rate(self) -> float:
         return 1 / float(self.sigma) / float(self.sigma)
 
-    def _embed(self, X: Samples) -> Embedding:
-        recipe = Recipe(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
-        return CompiledEmbedding.of(recipe, as_numbers(X, self)).check_size()
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        definition = KernelFormula(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
+        return CompiledEvaluator.of(definition, as_numbers(X, self)).check_size()
 
-    def _tamed(self) -> Tamed:
+    def _factor_out_exponent(self) -> Factored:
         def growth(X: Samples) -> Floats:
-            return self._rate / 2 * linear_embedding(X, self).diagonal
+            return self._rate / 2 * linear_evaluator(X, self).diagonal
 
         return RBF(sigma=self.sigma), growth
 
@@ -105,6 +105,8 @@ class Sigmoid(Kernel):
     def is_psd(self) -> bool:
         return bool(self.gamma == 0 and self.coef0 >= 0)
 
-    def _embed(self, X: Samples) -> Embedding:
-        recipe = Recipe(self, Formula(PRODUCT, TANH, float(self.gamma)), shift=float(self.coef0))
-        return CompiledEmbedding.of(recipe, as_numbers(X, self))
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        definition = KernelFormula(
+            self, Formula(PRODUCT, TANH, float(self.gamma)), shift=float(self.coef0)
+        )
+        return CompiledEvaluator.of(definition, as_numbers(X, self))

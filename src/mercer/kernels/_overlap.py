@@ -1,9 +1,9 @@
 """Kernels that measure how much two histograms or fingerprints have in common."""
 
 from mercer._arrays import Samples
-from mercer._embedding.base import Embedding
-from mercer._embedding.compiled import CompiledEmbedding, Recipe
-from mercer._embedding.composite import within_limit
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula
+from mercer._evaluators.composite import within_limit
 from mercer._loops.tiles import MINIMUM, POWER, PRODUCT, RATIO, Formula
 from mercer._samples import as_numbers
 from mercer.kernels._base import Kernel
@@ -14,9 +14,9 @@ class Intersection(Kernel):
 
     is_psd = True
 
-    def _embed(self, X: Samples) -> Embedding:
-        recipe = Recipe(self, Formula(MINIMUM, POWER, 1.0))
-        return within_limit(CompiledEmbedding.of(recipe, as_numbers(X, self)), self)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        definition = KernelFormula(self, Formula(MINIMUM, POWER, 1.0))
+        return within_limit(CompiledEvaluator.of(definition, as_numbers(X, self)), self)
 
 
 class Tanimoto(Kernel):
@@ -28,6 +28,6 @@ class Tanimoto(Kernel):
     is_psd = True
     _is_normalized = True
 
-    def _embed(self, X: Samples) -> Embedding:
-        recipe = Recipe(self, Formula(PRODUCT, RATIO, 1.0), norm_factor=1.0)
-        return CompiledEmbedding.of(recipe, as_numbers(X, self))
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        definition = KernelFormula(self, Formula(PRODUCT, RATIO, 1.0), norm_factor=1.0)
+        return CompiledEvaluator.of(definition, as_numbers(X, self))

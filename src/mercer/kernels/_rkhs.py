@@ -12,8 +12,9 @@ from scipy import sparse
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import refuse
-from mercer._embedding.base import Embedding
-from mercer._embedding.tiling import product, weights_of
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.tiling import dual_coef_of, product
+from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
     check_same_columns,
@@ -28,7 +29,7 @@ from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import Precomputed
 
 
-class RKHSFunction:
+class RKHSFunction(PickledByName):
     """h(x) = sum_i coef[i] kernel(points[i], x). Functions add, subtract and scale by a number.
 
     >>> from mercer.kernels import Polynomial
@@ -54,15 +55,6 @@ class RKHSFunction:
             )
         if not np.isfinite(self.coef).all():
             raise ValueError("coef contains NaN or infinity.")
-
-    @classmethod
-    def _named(
-        cls, kernel: Kernel, points: Samples, coef: ArrayLike, names: list[Any] | None
-    ) -> "RKHSFunction":
-        """For points that came from a table, but may have lost its column names since."""
-        function = cls(kernel, points, coef)
-        function._names = names or function._names
-        return function
 
     @classmethod
     def _section(cls, kernel: Kernel, x: Any) -> "RKHSFunction":
@@ -91,7 +83,7 @@ class RKHSFunction:
         """Return sqrt(<h, h>)."""
         square = self.inner(self)
         if square < 0 and not self.kernel.is_psd:
-            size = np.abs(self.coef) @ np.sqrt(np.abs(self._embedding.diagonal))
+            size = np.abs(self.coef) @ np.sqrt(np.abs(self._evaluator.diagonal))
             if square < -1e-10 * size**2:
                 raise ValueError(
                     f"This function has no norm: <h, h> = {square:.3g}, because {self.kernel} is "
@@ -107,7 +99,7 @@ class RKHSFunction:
             return self._with(self.coef + other.coef)
         coef = np.concatenate([self.coef, other.coef])
         points = joined(self.points, other.points)
-        return RKHSFunction._named(self.kernel, points, coef, self._names or other._names)
+        return named_function(self.kernel, points, coef, self._names or other._names)
 
     def __radd__(self, other: int) -> "RKHSFunction":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -136,26 +128,28 @@ class RKHSFunction:
         return f"<RKHSFunction of {self.kernel} on {self.coef.size} point{'s' * (self.coef.size != 1)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_embedding"}
+        return {name: value for name, value in vars(self).items() if name != "_evaluator"}
 
     @cached_property
-    def _embedding(self) -> Embedding:
-        return self.kernel._embed(self.points)
+    def _evaluator(self) -> KernelEvaluator:
+        return self.kernel._make_evaluator(self.points)
 
     def _values(self, X: Samples) -> Floats:
         check_same_columns(self._names, column_names(X), self.kernel)
         if self.coef.size == 0:
             return np.zeros(count(X))
-        query = self._embedding.like(in_order(X, self._names))
-        cols, weights = weights_of(self.coef[None])
+        query = self._evaluator.for_queries(in_order(X, self._names))
+        cols, dual_coef = dual_coef_of(self.coef[None])
         with threads_for(None) as threads:
-            values = product(query, np.arange(query.size), self._embedding, cols, weights, threads)
+            values = product(
+                query, np.arange(query.size), self._evaluator, cols, dual_coef, threads
+            )
         if not np.isfinite(values).all():
             raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
         return np.asarray(values[0])
 
     def _with(self, coef: Floats) -> "RKHSFunction":
-        function = RKHSFunction._named(self.kernel, self.points, coef, self._names)
+        function = named_function(self.kernel, self.points, coef, self._names)
         function.points = self.points  # the very same, so that sums need not repeat them
         return function
 
@@ -175,6 +169,15 @@ class RKHSFunction:
         if not (of_rows or isinstance(self.kernel, Precomputed)):
             return False
         return len(X.shape) == 1 if hasattr(X, "shape") else len(X) > 0 and np.isscalar(X[0])
+
+
+def named_function(
+    kernel: Kernel, points: Samples, coef: ArrayLike, names: list[Any] | None
+) -> RKHSFunction:
+    """For points that came from a table, but may have lost its column names since."""
+    function = RKHSFunction(kernel, points, coef)
+    function._names = names or function._names
+    return function
 
 
 def _alone(kernel: Kernel, x: Any) -> Samples:

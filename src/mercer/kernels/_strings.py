@@ -2,13 +2,13 @@
 
 from mercer._arrays import Samples
 from mercer._checks import check_integer, check_number
-from mercer._embedding.base import Embedding
-from mercer._embedding.composite import within_limit
-from mercer._embedding.converted import ConvertedEmbedding
-from mercer._embedding.strings import SubsequenceEmbedding, count_kmers, in_vocabulary
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.composite import within_limit
+from mercer._evaluators.converted import ConvertedEvaluator
+from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_vocabulary
 from mercer._samples import as_strings
 from mercer.kernels._base import Kernel
-from mercer.kernels._dot_product import linear_embedding
+from mercer.kernels._dot_product import linear_evaluator
 
 
 class Spectrum(Kernel):
@@ -25,7 +25,7 @@ class Spectrum(Kernel):
         self.k = k
         check_integer(self, "k", at_least=1)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         k = int(self.k)
         vocabulary, counts = count_kmers(as_strings(X, self), k)
 
@@ -33,7 +33,7 @@ class Spectrum(Kernel):
             return in_vocabulary(*count_kmers(as_strings(texts, self), k), vocabulary)
 
         counts.resize((counts.shape[0], vocabulary.size + 1))
-        return ConvertedEmbedding(linear_embedding(counts, self), convert)
+        return ConvertedEvaluator(linear_evaluator(counts, self), convert)
 
 
 class Subsequence(Kernel):
@@ -53,7 +53,7 @@ class Subsequence(Kernel):
         check_integer(self, "length", at_least=1)
         check_number(self, "decay", above=0, at_most=1)
 
-    def _embed(self, X: Samples) -> Embedding:
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         return within_limit(
-            SubsequenceEmbedding(self, int(self.length), float(self.decay), X), self
+            SubsequenceEvaluator(self, int(self.length), float(self.decay), X), self
         )

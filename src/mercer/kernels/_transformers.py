@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer._arrays import Array, Floats, Samples, spans
 from mercer._checks import check_integer, refuse
+from mercer._pickles import PickledByName
 from mercer._samples import count, in_order, take
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
@@ -17,7 +18,7 @@ from mercer.kernels._custom import BlockFunction, Precomputed
 from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, sample_rows
 
 
-class _KernelTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     kernel: Any
 
     def _fit_kernel(self, X: Samples) -> tuple[Kernel, Samples]:

@@ -7,13 +7,13 @@ import numpy as np
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import refuse
-from mercer._embedding.base import Embedding
-from mercer._embedding.converted import ConvertedEmbedding
-from mercer._embedding.rescaled import RescaledEmbedding
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.converted import ConvertedEvaluator
+from mercer._evaluators.rescaled import RescaledEvaluator
 from mercer._samples import columns_of
 from mercer.kernels import _maps
 from mercer.kernels._algebra import Wrapper
-from mercer.kernels._base import InputKind, Kernel, Tamed
+from mercer.kernels._base import Factored, InputKind, Kernel
 from mercer.kernels._maps import Features, Labels
 
 
@@ -27,13 +27,15 @@ class Normalized(Wrapper):
 
     _is_normalized = True
 
-    def _embed(self, X: Samples) -> Embedding:
-        tamed = self.kernel._tamed()  # a factor for each point cancels, so it is never computed
-        kernel = self.kernel if tamed is None else tamed[0]
-        inner = kernel._embed(X)
-        return inner if kernel._is_normalized else RescaledEmbedding.of(inner, X, self._scales)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        factored = (
+            self.kernel._factor_out_exponent()
+        )  # a factor for each point cancels, so it is never computed
+        kernel = self.kernel if factored is None else factored[0]
+        inner = kernel._make_evaluator(X)
+        return inner if kernel._is_normalized else RescaledEvaluator.of(inner, X, self._scales)
 
-    def _scales(self, inner: Embedding, X: Samples) -> Floats:
+    def _scales(self, inner: KernelEvaluator, X: Samples) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             diagonal = inner.diagonal
         if not np.isfinite(diagonal).all():
@@ -71,8 +73,8 @@ class Columns(Wrapper):
         numeric = self.kernel.input_kind == "numbers" and isinstance(self._listed[0], int)
         return {"numbers" if numeric else "objects"}
 
-    def _embed(self, X: Samples) -> Embedding:
-        return ConvertedEmbedding(self.kernel._embed(self._convert(X)), self._convert)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        return ConvertedEvaluator(self.kernel._make_evaluator(self._convert(X)), self._convert)
 
     def _convert(self, X: Samples) -> Samples:
         chosen = columns_of(X, self._listed, self)
@@ -86,10 +88,10 @@ class Columns(Wrapper):
         names = [c if isinstance(c, str) else labels(c % width) for c in self._listed]
         return self.kernel._features(chosen, names.__getitem__)
 
-    def _tamed(self) -> Tamed | None:
-        if (tamed := self.kernel._tamed()) is None:
+    def _factor_out_exponent(self) -> Factored | None:
+        if (factored := self.kernel._factor_out_exponent()) is None:
             return None
-        kernel, growth = tamed
+        kernel, growth = factored
         return Columns(kernel, self.columns), lambda X: growth(self._convert(X))
 
 

@@ -1,4 +1,4 @@
-"""The boundary of a machine with two classes, or with one."""
+"""The boundary of a model with two classes, or with one."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,13 +36,13 @@ def boundary(
     'SVC, C=10, RBF(gamma=1)'
     """
     subject = Subject(model, X)
-    machine = subject.machine
-    if isinstance(machine, Regressor):
-        raise TypeError(f"{type(machine).__name__} is a regressor. Draw it with tube().")
-    two_sided = isinstance(machine, Classifier)
-    if two_sided and len(machine.classes_) > 2:
+    estimator = subject.estimator
+    if isinstance(estimator, Regressor):
+        raise TypeError(f"{type(estimator).__name__} is a regressor. Draw it with tube().")
+    two_sided = isinstance(estimator, Classifier)
+    if two_sided and len(estimator.classes_) > 2:
         raise ValueError(
-            f"boundary() draws two classes, and this model has {len(machine.classes_)}. "
+            f"boundary() draws two classes, and this model has {len(estimator.classes_)}. "
             "Draw it with regions()."
         )
     labels = subject.labels(y) if two_sided else None
@@ -54,7 +54,7 @@ def boundary(
         entries = field.scatter(ax, outside, ["inlier", "outlier"])
         levels, shades = [0.0], [np.ones(3), tint(0)]
     else:
-        entries = field.scatter(ax, labels[subject.shown], machine.classes_)
+        entries = field.scatter(ax, labels[subject.shown], estimator.classes_)
         levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
     far = 2 + 2 * np.abs(values).max()
     ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
@@ -79,9 +79,13 @@ def boundary(
 
 def _limits(subject: Subject, labels: Indices, values: Floats) -> tuple[Floats, Floats]:
     """Return the shown rows' bounds, and how far each falls short of its margin."""
-    machine, coef = subject.machine, coefficients(subject)
-    weights = machine.class_weight_[labels]
-    # A nu machine is scaled after solving, from sum|coef| = nu sum(bounds).
-    cost = machine.C if hasattr(machine, "C") else np.abs(coef).sum() / machine.nu / weights.sum()
+    estimator, coef = subject.estimator, coefficients(subject)
+    weights = estimator.class_weight_[labels]
+    # A nu model is scaled after solving, from sum|coef| = nu sum(bounds).
+    cost = (
+        estimator.C
+        if hasattr(estimator, "C")
+        else np.abs(coef).sum() / estimator.nu / weights.sum()
+    )
     with np.errstate(invalid="ignore"):  # an infinite C beside a weight of zero
         return cost * weights[subject.shown], 1 - np.sign(coef[subject.shown]) * values

@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer._arrays import Floats
 from mercer._extras import require
-from mercer._tabular.messages import visible
+from mercer._messages import visible
 
 # Six of Okabe and Ito's colours, then three of Paul Tol's and a grey. With nine markers, the pairs
 # do not repeat before 90 classes.

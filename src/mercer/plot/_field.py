@@ -44,14 +44,14 @@ class Field:
         self.subject, view = subject, plane(subject, columns)
         self._spread = len(view.axes) == 1
         self.view = _spread_out(view) if self._spread else view
-        cost = self.view.cost + 100 * subject.machine.intercept_.size
+        cost = self.view.cost + 100 * subject.estimator.intercept_.size
         side = int(np.clip(np.sqrt(WORK / cost), COARSEST, FINEST))
         self.xs, self.ys = reach(self.view, side)
 
     def evaluate(self, finish: Callable[[Floats], Array]) -> Array:
         """Return `finish` of the (functions, points) values, with its last axis as (y, x)."""
         points = np.column_stack([each.ravel() for each in np.meshgrid(self.xs, self.ys)])
-        parts = spans(len(points), max(2**22 // self.subject.machine.intercept_.size, 1))
+        parts = spans(len(points), max(2**22 // self.subject.estimator.intercept_.size, 1))
         result = np.concatenate([finish(self.view.values(points[part])) for part in parts], axis=-1)
         return result.reshape(*result.shape[:-1], self.ys.size, self.xs.size)
 

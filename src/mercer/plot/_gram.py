@@ -69,7 +69,7 @@ def _kernel_and_rows(kernel: Any, X: Samples) -> tuple[Kernel, Samples]:
     if callable(kernel):
         return BlockFunction(kernel), X
     subject = Subject(kernel, X)
-    return subject.machine.kernel_, subject.features
+    return subject.estimator.kernel_, subject.features
 
 
 def _matrix(kernel: Kernel, X: Samples, rows: Array) -> Floats:

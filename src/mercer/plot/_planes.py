@@ -9,7 +9,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from mercer._arrays import Floats, Samples
 from mercer._samples import as_numbers, column_names, take
-from mercer._tabular.columns import CategoryColumn
+from mercer._tables.preprocess.columns import CategoryColumn
 from mercer.kernels import Precomputed
 from mercer.plot._slices import section
 from mercer.plot._subject import Subject, some_rows
@@ -43,7 +43,7 @@ def plain_width(subject: Subject) -> int:
 
 def _numbers(X: Samples, subject: Subject) -> Any:
     """Return the shown rows as a dense matrix, or None if they are not a modest one."""
-    kernel = subject.machine.kernel_
+    kernel = subject.estimator.kernel_
     if isinstance(kernel, Precomputed) or (kernel.input_kind == "strings"):
         return None
     try:
@@ -72,7 +72,7 @@ def _principal_plane(subject: Subject, matrix: Floats) -> View:
 
 def _kernel_plane(subject: Subject) -> View:
     """In the kernel's own space each function is linear, so a plane there needs no new samples."""
-    kernel, rows = subject.machine.kernel_, take(subject.features, subject.shown)
+    kernel, rows = subject.estimator.kernel_, take(subject.features, subject.shown)
     chosen = some_rows(subject.shown.size, LANDMARKS)
     if not isinstance(kernel, Precomputed):
         block = kernel(rows, take(rows, chosen))
@@ -90,7 +90,7 @@ def _kernel_plane(subject: Subject) -> View:
     directions = vectors[:, :2] / np.sqrt(np.where(real, sizes[:2], np.inf))
     coordinates = block @ directions
     axes = _components("kernel component", sizes[:2], float(sizes.sum()))
-    if len(getattr(subject.machine, "classes_", ())) <= 2:
+    if len(getattr(subject.estimator, "classes_", ())) <= 2:
         return _across_boundary(subject, coordinates[:, 0], axes[0])
     values = subject.shown_values[:, chosen]
     mean = values.mean(axis=1, keepdims=True)

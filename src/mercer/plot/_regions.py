@@ -54,7 +54,7 @@ def claims(
     >>> left, right = claims(model, X, y, ax=Figure().subplots(1, 2))
     """
     subject = _classifier(model, X)
-    classes, method = len(subject.machine.classes_), subject.machine._method
+    classes, method = len(subject.estimator.classes_), getattr(subject.model.output, "method", "")
     if method != "ovr":
         raise ValueError(
             f"claims() needs a model fitted with multi_class='ovr', and this one has {method!r}. "
@@ -77,7 +77,7 @@ def claims(
         )
     for at, own in enumerate(values):
         field.contour(left, own, 0, colors=canvas.colour(at), linewidths=1.2, linestyles="-")
-    field.scatter(left, labels, subject.machine.classes_)
+    field.scatter(left, labels, subject.estimator.classes_)
     _name_regions(left, field, owners)
     field.frame(left)
     several = canvas.patch_key(facecolor=shades[-2], edgecolor="#666666", hatch="////")
@@ -93,14 +93,14 @@ def claims(
 
 def _classifier(model: Any, X: Samples) -> Subject:
     subject = Subject(model, X)
-    if not isinstance(machine := subject.machine, Classifier):
-        picture = "tube" if isinstance(machine, Regressor) else "boundary"
-        raise TypeError(f"{type(machine).__name__} has no classes. Draw it with {picture}().")
+    if not isinstance(estimator := subject.estimator, Classifier):
+        picture = "tube" if isinstance(estimator, Regressor) else "boundary"
+        raise TypeError(f"{type(estimator).__name__} has no classes. Draw it with {picture}().")
     return subject
 
 
 def _draw_winners(ax: Any, field: Field, winners: Indices, labels: Indices) -> None:
-    names = field.subject.machine.classes_
+    names = field.subject.estimator.classes_
     _paint(ax, field, winners, [canvas.tint(at) for at in range(len(names))])
     for at in np.unique(winners):
         # Blurring by about a cell takes the steps out of the border.
@@ -129,7 +129,7 @@ def _paint(ax: Any, field: Field, codes: Indices, shades: list[Floats]) -> None:
 
 def _name_regions(ax: Any, field: Field, codes: Indices) -> None:
     """Write each class's name deep inside its region, unless it would cover another name."""
-    names = field.subject.machine.classes_
+    names = field.subject.estimator.classes_
     if len(names) < NAMED_FROM:
         return
     cell, taken = canvas.width_of(ax) / field.xs.size, np.zeros(codes.shape, bool)

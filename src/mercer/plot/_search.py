@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Floats
 from mercer._checks import is_number
-from mercer._tabular.model import TableModel
+from mercer._tables.preprocess.model import TableModel
 from mercer.plot import _canvas as canvas
 from mercer.plot._subject import rounded
 

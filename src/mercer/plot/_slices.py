@@ -12,8 +12,8 @@ from scipy import sparse
 from mercer._arrays import Floats, Samples
 from mercer._frames import as_pandas
 from mercer._samples import is_table, take
-from mercer._tabular.columns import CategoryColumn, DateColumn, feature_names, width_of
-from mercer._tabular.names import loose
+from mercer._tables.cells.names import loose
+from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, feature_names, width_of
 from mercer.kernels import Precomputed
 from mercer.plot._subject import Subject, rounded
 from mercer.plot._view import Axis, View, view_of_rows
@@ -21,7 +21,7 @@ from mercer.plot._view import Axis, View, view_of_rows
 
 def section(subject: Subject, chosen: Sequence[Any]) -> View:
     """Return the slice along these columns, in the units that the caller's table has."""
-    rows, kernel = as_pandas(take(subject.inputs, subject.shown)), subject.machine.kernel_
+    rows, kernel = as_pandas(take(subject.inputs, subject.shown)), subject.estimator.kernel_
     if isinstance(kernel, Precomputed) or np.ndim(rows) != 2:
         raise ValueError(f"The input of {rounded(kernel)} has no columns to slice along.")
     width = np.shape(rows)[1]

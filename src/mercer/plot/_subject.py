@@ -10,11 +10,12 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._estimators.fitting import model_of
+from mercer._estimators.inputs import checked_samples
+from mercer._estimators.wrappers import unwrap
 from mercer._frames import as_pandas
-from mercer._model.voting import is_inside
 from mercer._samples import count, take
-from mercer._tabular.columns import Target
-from mercer._tabular.wrappers import unwrap
+from mercer._tables.preprocess.columns import Target
 from mercer.kernels import Chi2, Intersection, Precomputed
 
 MOST_ROWS = 2000  # more marks than this hide the picture
@@ -39,13 +40,14 @@ def checked_length(y: Any, size: int) -> Array:
 
 
 class Subject:
-    """`inputs` are the rows before a pipeline's steps, and `features` what the machine takes."""
+    """`inputs` are the rows before a pipeline's steps, and `features` what the estimator takes."""
 
     def __init__(self, model: Any, X: Samples) -> None:
-        self.table, self.steps, self.machine = unwrap(model, REFUSAL, pipelines=True)
+        self.table, self.steps, self.estimator = unwrap(model, REFUSAL, pipelines=True)
         self.inputs = X if self.table is None else self.table.preprocess(X)
         self.features = self.prepared(self.inputs)
-        self.machine._query(self.features)
+        self.model = model_of(self.estimator)
+        self._checked(self.features)
         self.size = count(self.features)
         self.shown = some_rows(self.size, MOST_ROWS)
         self.target: Target = Target("") if self.table is None else self.table.target_
@@ -56,19 +58,19 @@ class Subject:
         return inputs
 
     def values(self, features: Samples) -> Floats:
-        """Return the (functions, rows) values, as the machine's decision rule takes them."""
-        return np.asarray(self.machine._values(features, np.transpose).T)
+        """Return the (functions, rows) values, as the estimator's decision rule takes them."""
+        return self.model.values(self._checked(features), self.estimator.n_jobs)
 
     def classes_of(self, values: Floats) -> Indices:
         """Return each row's position in `classes_`; for one class, 1 inside and 0 outside."""
-        if hasattr(self.machine, "classes_"):
-            return np.asarray(self.machine._rule()(np.ascontiguousarray(values), None))
-        return is_inside(values, None)
+        return self.model.output.decide(np.ascontiguousarray(values))
 
     def signed(self, values: Floats) -> Floats:
-        """Return the decision values of a machine with at most two classes."""
-        two_sided = hasattr(self.machine, "classes_")
-        return np.asarray(self.machine._arrange(values) if two_sided else values[0])
+        """Return the decision values of a model with at most two classes."""
+        return self.model.output.decision_values(values)
+
+    def _checked(self, features: Samples) -> Samples:
+        return checked_samples(self.estimator, self.model.expansion.kernel, features, fitting=False)
 
     @cached_property
     def shown_values(self) -> Floats:
@@ -77,7 +79,7 @@ class Subject:
     def read(self, y: Any) -> Array:
         """Return the targets as the model reads them, in their own units."""
         if y is None:
-            raise ValueError(f"y is needed to draw the rows of a {type(self.machine).__name__}.")
+            raise ValueError(f"y is needed to draw the rows of a {type(self.estimator).__name__}.")
         values = checked_length(y := as_pandas(y), self.size)
         if self.table is None:
             return values
@@ -86,7 +88,7 @@ class Subject:
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""
-        classes, values = self.machine.classes_, self.read(y)
+        classes, values = self.estimator.classes_, self.read(y)
         found: Indices = pd.Index(classes, dtype=object).get_indexer(pd.Index(values, dtype=object))
         if (found < 0).any():
             raise ValueError(
@@ -98,13 +100,13 @@ class Subject:
     @cached_property
     def is_training_data(self) -> bool:
         """Whether `support_` points at the support vectors among these rows."""
-        machine = self.machine
-        if self.size != machine.shape_fit_[0]:
+        estimator = self.estimator
+        if self.size != estimator.shape_fit_[0]:
             return False
-        if isinstance(machine.kernel_, Precomputed) or machine.support_.size == 0:
+        if isinstance(estimator.kernel_, Precomputed) or estimator.support_.size == 0:
             return True
-        ours, theirs = take(self.features, machine.support_), machine.support_vectors_
-        if machine.kernel_.input_kind != "numbers":
+        ours, theirs = take(self.features, estimator.support_), estimator.support_vectors_
+        if estimator.kernel_.input_kind != "numbers":
             pairs = [np.asarray(each, object).ravel() for each in (ours, theirs)]
             return bool(pd.Series(pairs[0]).astype(str).equals(pd.Series(pairs[1]).astype(str)))
         # A pipeline's fit_transform and transform may differ by rounding.
@@ -117,20 +119,26 @@ class Subject:
     @property
     def needs_positive(self) -> bool:
         """Whether the kernel refuses negative values."""
-        parts = (kernel := self.machine.kernel_), *kernel.get_params().values()
+        parts = (kernel := self.estimator.kernel_), *kernel.get_params().values()
         return any(isinstance(part, Chi2 | Intersection) for part in parts)
 
     @property
     def knows_settings(self) -> bool:
         """Whether C, nu and epsilon are those of the fit. A LIBSVM model file has none of them."""
-        return bool(np.isfinite(self.machine.certificate_.kkt_gap) or np.any(self.machine.n_iter_))
+        return bool(
+            np.isfinite(self.estimator.certificate_.kkt_gap) or np.any(self.estimator.n_iter_)
+        )
 
     def describe(self) -> str:
         """Return a title, such as "SVC, C=10, RBF(gamma=0.5)"."""
-        machine = self.machine
-        names = [name for name in ("nu", "C") if name in machine.get_params(deep=False)]
-        settings = (f"{name}={getattr(machine, name):.3g}" for name in names if self.knows_settings)
-        return ", ".join([type(machine).__name__, *settings, rounded(machine.kernel_)])
+        estimator = self.estimator
+        names = [
+            name for name in ("quantile", "nu", "C") if name in estimator.get_params(deep=False)
+        ]
+        settings = (
+            f"{name}={getattr(estimator, name):.3g}" for name in names if self.knows_settings
+        )
+        return ", ".join([type(estimator).__name__, *settings, rounded(estimator.kernel_)])
 
     def notes(self) -> list[str]:
         if self.shown.size == self.size:

@@ -16,8 +16,8 @@ NOT_TRAINING = (
 
 def coefficients(subject: Subject) -> Floats:
     """Return each row's dual coefficient, which for two classes is positive in the second."""
-    coef, spread = subject.machine.dual_coef_, np.zeros(subject.size)
-    spread[subject.machine.support_] = (coef.toarray() if sparse.issparse(coef) else coef)[-1]
+    coef, spread = subject.estimator.dual_coef_, np.zeros(subject.size)
+    spread[subject.estimator.support_] = (coef.toarray() if sparse.issparse(coef) else coef)[-1]
     return spread
 
 
@@ -29,10 +29,10 @@ def mark_support(
     `bounds` are the limits on their coefficients, and `shortfall` is how far each row lies on the
     wrong side of its margin.
     """
-    machine, sizes = subject.machine, np.abs(coefficients(subject))[subject.shown]
+    estimator, sizes = subject.estimator, np.abs(coefficients(subject))[subject.shown]
     # A model keeps no sample weights, which scale the bounds. But only a row at its bound can
     # miss the margin by more than the solver's gap.
-    slack = 2 * max(machine.tol, machine.certificate_.kkt_gap)
+    slack = 2 * max(estimator.tol, estimator.certificate_.kkt_gap)
     at_bound: Mask = np.isclose(sizes, bounds, rtol=1e-9, atol=0) | (shortfall > slack)
     entries = []
     for name, chosen, style in (

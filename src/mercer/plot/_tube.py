@@ -6,8 +6,11 @@ import numpy as np
 from sklearn.utils import check_array
 
 from mercer._arrays import Floats, Samples
+from mercer._estimators.fitting import formulation_of
 from mercer._estimators.svr import Regressor
+from mercer._formulations.layout import Targets
 from mercer._samples import take
+from mercer._solver.problem import Problems
 from mercer.plot import _canvas as canvas
 from mercer.plot._field import mark_size, reach
 from mercer.plot._planes import plain_width
@@ -33,10 +36,10 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     'column 0'
     """
     subject = Subject(model, X)
-    machine, target = subject.machine, subject.target
-    if not isinstance(machine, Regressor):
-        picture = "regions" if hasattr(machine, "classes_") else "boundary"
-        raise TypeError(f"{type(machine).__name__} is not a regressor. Draw it with {picture}().")
+    estimator, target = subject.estimator, subject.target
+    if not isinstance(estimator, Regressor):
+        picture = "regions" if hasattr(estimator, "classes_") else "boundary"
+        raise TypeError(f"{type(estimator).__name__} is not a regressor. Draw it with {picture}().")
     truth = check_array(subject.read(y), ensure_2d=False, dtype=np.float64, input_name="y")
     scaled = (truth - target.mean) / target.scale
     name = str(target.name or getattr(y, "name", None) or "y")
@@ -63,7 +66,7 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     notes = [*filter(None, [view.note]), *subject.notes()]
     if epsilon is not None and subject.is_training_data:
         shortfall = np.abs(scaled[subject.shown] - subject.shown_values[0]) - epsilon
-        entries += mark_support(ax, subject, places, machine._C, shortfall, size)
+        entries += mark_support(ax, subject, places, _bounds(subject, scaled), shortfall, size)
     elif not subject.knows_settings:
         notes.append("A LIBSVM model file records neither the tube's width nor the training rows.")
     else:
@@ -88,16 +91,28 @@ def _along_predictions(subject: Subject, name: str) -> View:
     )
 
 
+def _bounds(subject: Subject, y: Floats) -> Floats:
+    """Return the limit on each shown row's coefficient, on the side where that lies."""
+    formulation, targets = (
+        formulation_of(subject.estimator),
+        Targets.of(y[:1], np.ones(1), np.zeros(0)),
+    )
+    box = formulation.state(formulation.layout(targets), np.zeros(1, np.intp))
+    assert isinstance(box, Problems)
+    above = coefficients(subject)[subject.shown] > 0
+    return np.where(above, float(box.upper.max()), -float(box.lower.min()))
+
+
 def _epsilon(subject: Subject, y: Floats) -> float | None:
-    """Return the tube's half width. A nu machine keeps none, but its support vectors show it."""
-    machine = subject.machine
+    """Return the tube's half width. A nu model keeps none, but its support vectors show it."""
+    estimator = subject.estimator
     if not subject.knows_settings:
         return None
-    if hasattr(machine, "epsilon"):
-        return float(machine.epsilon)
+    if not hasattr(estimator, "nu"):
+        return float(getattr(estimator, "epsilon", 0))
     if not subject.is_training_data:
         return None
-    rows = machine.support_
+    rows = estimator.support_
     errors = y[rows] - subject.values(take(subject.features, rows))[0]
     outward = np.sign(coefficients(subject)[rows]) * errors
     return max(float(outward.min()), 0.0) if rows.size else 0.0

@@ -47,4 +47,4 @@ def view_of_rows(
         parts = spans(len(points), max(2**22 // width, 1))
         return np.hstack([subject.values(rows_at(points[part])) for part in parts])
 
-    return View(coordinates, axes, values, note, subject.machine.support_.size * (width + 20))
+    return View(coordinates, axes, values, note, subject.estimator.support_.size * (width + 20))

@@ -1,7 +1,10 @@
 """Put a model's preprocessing, functions and decision rule together in one graph."""
 
 import json
+import math
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,12 @@ from scipy import constants, sparse
 
 from mercer._arrays import Array
 from mercer._atomic import atomic_write
-from mercer._estimators.base import Machine
-from mercer._estimators.classifier import Classifier
-from mercer._estimators.svr import Regressor
+from mercer._estimators.fitting import model_of
+from mercer._estimators.wrappers import unwrap
+from mercer._model.expansion import Expansion
+from mercer._model.output import Classification, Output, Regression
 from mercer._samples import as_numbers
-from mercer._tabular.columns import SparseColumns
-from mercer._tabular.wrappers import unwrap
+from mercer._tables.preprocess.columns import SparseColumns
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
 from mercer.io._onnx.rules import classify, probabilities
@@ -43,56 +46,64 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     ['no', 'yes']
     """
     graph = Graph(OUTPUTS)
-    table, _, machine = unwrap(model, REFUSAL, pipelines=False)
-    check_exportable(machine.kernel_)
+    table, _, estimator = unwrap(model, REFUSAL)
+    model = model_of(estimator)
+    expansion, output = model.expansion, model.output
+    check_exportable(expansion.kernel)
     by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
     if by_column:
         x = read_columns(graph, table)
     else:
-        x = graph.input("X", np.float64, _points(machine).shape[1:])
+        x = graph.input("X", np.float64, _points(expansion).shape[1:])
 
     def functions(rows: Value) -> Value:
-        return _functions(machine, one_hot(table, rows) if by_column else rows)
+        return _functions(expansion, one_hot(table, rows) if by_column else rows)
 
-    properties = {"kernel": str(machine.kernel_)}
-    if isinstance(machine, Classifier):
-        labels = _labels(machine.classes_)
+    properties = {"kernel": str(expansion.kernel)}
+    if isinstance(output, Classification):
+        labels = _labels(output.labels)
         properties["classes"] = json.dumps(labels.tolist())
-        _classifier_outputs(machine, labels, x, functions)
+        output = (
+            output if hasattr(estimator, "predict_proba") else replace(output, calibration=None)
+        )
+        _classifier_outputs(output, labels, x, functions)
     else:
-        _one_function_outputs(machine, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
-    if not by_column and hasattr(machine, "feature_names_in_"):
-        properties["features"] = json.dumps(machine.feature_names_in_.tolist())
-    exported = graph.finish(f"A fitted mercer {type(machine).__name__}.", properties)
+        _one_function_outputs(output, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
+    if not by_column and model.feature_names is not None:
+        properties["features"] = json.dumps(model.feature_names.tolist())
+    exported = graph.finish(f"A fitted mercer {type(estimator).__name__}.", properties)
     if path is not None:
         with atomic_write(path) as file:
             file.write(exported.SerializeToString())
     return exported
 
 
-def _points(machine: Any) -> Any:
+def _points(expansion: Expansion) -> Any:
     try:
-        return as_numbers(machine._expansion.points, machine.kernel_)
+        return as_numbers(expansion.points, expansion.kernel)
     except ValueError as error:
         raise ValueError(
             f"This model cannot be exported to ONNX: its input is not all numbers. {error}"
         ) from None
 
 
-def _functions(machine: Any, x: Value) -> Value:
+def _functions(expansion: Expansion, x: Value) -> Value:
     """Return the (rows, functions) values, with the signs that the decision rules take."""
-    graph, offsets = x.graph, np.asarray(machine._expansion.offsets)
-    matrix, points = Machine._function_matrix(machine).T, _points(machine)
-    graph.holds(max(offsets.size, points.shape[1]))
-    if type(machine.kernel_) is Linear or points.shape[0] == 0:
-        graph.afford((points.shape[1], offsets.size))
-        return x @ _dense(points.T @ matrix) + offsets
-    graph.afford((points.shape[0], points.shape[1] + offsets.size))
-    names = list(getattr(machine._expansion.points, "columns", range(points.shape[1])))
+    graph, intercepts = x.graph, np.asarray(expansion.intercepts)
+    matrix, points = expansion.matrix().T, _points(expansion)
+    graph.holds(max(intercepts.size, points.shape[1]))
+    if type(expansion.kernel) is Linear or points.shape[0] == 0:
+        graph.afford((points.shape[1], intercepts.size))
+        return x @ _dense(points.T @ matrix) + intercepts
+    graph.afford((points.shape[0], points.shape[1] + intercepts.size))
+    names = list(getattr(expansion.points, "columns", range(points.shape[1])))
     # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
     # Steps of the golden ratio mix the classes evenly.
     order = np.argsort(np.arange(points.shape[0]) * constants.golden % 1)
-    return block(machine.kernel_, x, _dense(points)[order], names) @ _dense(matrix)[order] + offsets
+    return (
+        block(expansion.kernel, x, _dense(points)[order], names) @ _dense(matrix)[order]
+        + intercepts
+    )
 
 
 def _dense(matrix: Any) -> Array:
@@ -108,31 +119,33 @@ def _labels(classes: Array) -> Array:
     return labels.astype(object) if labels.dtype.kind == "U" else labels
 
 
-def _classifier_outputs(machine: Any, labels: Array, x: Value, functions: Any) -> None:
-    machine._rule()  # refuses the settings that `predict` refuses
+def _classifier_outputs(
+    output: Classification, labels: Array, x: Value, functions: Callable[[Value], Value]
+) -> None:
+    output.check()
     graph, classes = x.graph, len(labels)
-    calibration = machine._calibration if hasattr(machine, "predict_proba") else None
+    calibration = output.calibration
 
     def body(rows: Value) -> list[Value]:
-        results = list(classify(machine, values := functions(rows)))
+        results = list(classify(output, values := functions(rows)))
         return [*results, probabilities(calibration, values, classes)] if calibration else results
 
-    merits, scores, *chances = graph.in_chunks(x, body)
+    merits, scores, *calibrated = graph.in_chunks(x, body)
     winners = merits.op("ArgMax", axis=1, keepdims=0)
     graph.output("predict", graph.constant(labels).take(winners, axis=0), labels.dtype)
     if classes == 2:
         graph.output("decision_function", scores.take(0), np.float64)
     else:
-        by_pair = machine.decision_function_shape == "ovo"
-        width = machine.intercept_.size if by_pair else classes
+        by_pair = output.decision_function_shape == "ovo" and output.in_pairs
+        width = math.comb(classes, 2) if by_pair else classes
         graph.output("decision_function", scores, np.float64, [width])
-    if chances:
-        graph.output("predict_proba", chances[0], np.float64, [classes])
+    if calibrated:
+        graph.output("predict_proba", calibrated[0], np.float64, [classes])
 
 
-def _one_function_outputs(machine: Any, table: Any, values: Value) -> None:
+def _one_function_outputs(output: Output, table: Any, values: Value) -> None:
     graph = values.graph
-    if isinstance(machine, Regressor):
+    if isinstance(output, Regression):
         if table is not None:
             values = values * table.target_.scale + float(table.target_.mean)
         graph.output("predict", values.take(0), np.float64)

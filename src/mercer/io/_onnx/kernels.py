@@ -26,7 +26,7 @@ def check_exportable(kernel: Any) -> None:
         check_exportable(kernel.k2)
     elif type(kernel) in _WRAPPERS:
         check_exportable(kernel.kernel)
-        if type(kernel) is k.Normalized and not _is_plain(_tamed(kernel)):
+        if type(kernel) is k.Normalized and not _is_plain(_factor_out_exponent(kernel)):
             raise _refusal(kernel, "a sum with Exponential would overflow before it is normalised")
     elif type(kernel) is k.Precomputed:
         raise _refusal(kernel, "the model holds no formula for it")
@@ -56,7 +56,7 @@ def block(kernel: Any, x: Value, points: Floats, names: list[Any]) -> Value:
     if isinstance(kernel, k.Constant):
         return _ones(x) * np.full(len(points), float(kernel.value))
     if isinstance(kernel, k.Normalized):
-        inner = _tamed(kernel)
+        inner = _factor_out_exponent(kernel)
         scales = _ratio(_ones(x), _diagonal(inner, x, names).op("Sqrt"))
         own = _diagonal(inner, x.graph.constant(points), names).op("Sqrt").op("Transpose")
         return _ratio(block(inner, x, points, names) * scales, own)
@@ -79,7 +79,7 @@ def _diagonal(kernel: Any, x: Value, names: list[Any]) -> Value:
     if isinstance(kernel, k.Constant):
         return _ones(x) * float(kernel.value)
     if isinstance(kernel, k.Normalized):
-        return _diagonal(_tamed(kernel), x, names).op("Sign")
+        return _diagonal(_factor_out_exponent(kernel), x, names).op("Sign")
     if isinstance(kernel, k.Columns):
         chosen = _positions(kernel, names)
         return _diagonal(kernel.kernel, x.take(chosen), [names[at] for at in chosen])
@@ -147,10 +147,10 @@ def _positions(kernel: k.Columns, names: list[Any]) -> list[int]:
     return [names.index(c) if isinstance(c, str) else c % len(names) for c in kernel._listed]
 
 
-def _tamed(kernel: k.Normalized) -> k.Kernel:
+def _factor_out_exponent(kernel: k.Normalized) -> k.Kernel:
     """Return a kernel that normalises to the same values and does not overflow."""
-    tamed = kernel.kernel._tamed()
-    return kernel.kernel if tamed is None else tamed[0]
+    factored = kernel.kernel._factor_out_exponent()
+    return kernel.kernel if factored is None else factored[0]
 
 
 def _is_plain(kernel: k.Kernel) -> bool:

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Indices
+from mercer._arrays import Indices, class_pairs
+from mercer._model.output import Classification
 from mercer._model.probability import CLOSEST_TO_CERTAIN, Calibration, Softmax
-from mercer._model.voting import class_pairs
 from mercer.io._onnx.graph import Value
 
 
-def classify(machine: Any, values: Value) -> tuple[Value, Value]:
+def classify(output: Classification, values: Value) -> tuple[Value, Value]:
     """Return a merit for each class, whose first maximum wins, and the decision function."""
-    classes = len(machine.classes_)
-    if not machine._in_pairs:
+    classes = output.labels.size
+    if not output.in_pairs:
         return values, values.take([1]) - values.take([0]) if classes == 2 else values
     pairs, is_first = _opponents(classes)
     values.graph.holds(pairs.size)
@@ -22,11 +22,11 @@ def classify(machine: Any, values: Value) -> tuple[Value, Value]:
     wins = each.op("Greater", 0.0).op("Equal", is_first).cast(np.float64).sum(2)
     if classes == 2:
         return wins, -values
-    if machine.decision_function_shape == "ovo":
+    if output.decision_function_shape == "ovo":
         return wins, values
     sums = (each * np.where(is_first, 1.0, -1.0)).sum(2)
     scores = wins + sums / ((sums.op("Abs") + 1.0) * 3.0)
-    return scores if machine.break_ties else wins, scores
+    return scores if output.break_ties else wins, scores
 
 
 def probabilities(calibration: Calibration, values: Value, classes: int) -> Value:
@@ -35,9 +35,9 @@ def probabilities(calibration: Calibration, values: Value, classes: int) -> Valu
         return logits.op("Softmax", axis=1).op("Max", 1e-300)
     # onnxruntime's Sigmoid subtracts from 1, which loses the digits of a small probability.
     odds = (values * -calibration.slopes - calibration.shifts).op("Min", 700.0).op("Exp")
-    chances = (odds + 1.0).op("Reciprocal")
-    chances = chances.op("Max", CLOSEST_TO_CERTAIN).op("Min", 1 - CLOSEST_TO_CERTAIN)
-    both = chances.op("Concat", 1.0 - chances, axis=1)
+    p = (odds + 1.0).op("Reciprocal")
+    p = p.op("Max", CLOSEST_TO_CERTAIN).op("Min", 1 - CLOSEST_TO_CERTAIN)
+    both = p.op("Concat", 1.0 - p, axis=1)
     return both if classes == 2 else _couple(both, classes)
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._tabular.cells import MISSING, CellReader
-from mercer._tabular.columns import CategoryColumn, DateColumn, NumberColumn, width_of
-from mercer._tabular.encoding import Lookup
-from mercer._tabular.numbers import read_number
+from mercer._tables.cells.numbers import read_number
+from mercer._tables.cells.reader import MISSING, CellReader
+from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, NumberColumn, width_of
+from mercer._tables.preprocess.encoding import Lookup
 from mercer.io._onnx.graph import Graph, Value
 
 _ABOUT = {

@@ -1,0 +1,109 @@
+"""`mercer check-kernel`: Mercer's condition on the rows of a file, or on a Gram matrix."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer import OneClassSVM
+from mercer._cli.files import Dataset, cell_reader
+from mercer._cli.fitting import make_plan
+from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.options import KernelOptions, Preparing, ReadOptions
+from mercer._cli.report import print_json
+from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._messages import DataError, place, visible
+from mercer._tables.cells.kinds import kind_of, typed
+from mercer._tables.cells.reader import CellReader
+from mercer.kernels import check_mercer
+
+REFUTED = 3
+
+
+def run(
+    path: str,
+    is_gram: bool,
+    target: str | None,
+    rows: int,
+    seed: int,
+    as_json: bool,
+    options: KernelOptions,
+    preparing: Preparing,
+    reading: ReadOptions,
+) -> int:
+    if is_gram and options != KernelOptions():
+        raise ValueError(
+            "With --gram the file is the kernel, so --kernel and its options do not apply."
+        )
+    choice = KernelChoice(options, bool(preparing.text))
+    data, reader = Dataset(path, target, preparing, reading), cell_reader(reading)
+    if is_gram:
+        kernel = None
+        report = check_mercer(_matrix(data, reader), max_samples=rows, random_state=seed)
+    else:
+        plan = make_plan(data, data.X, None, reader, OneClassSVM(), choice, not preparing.no_scale)
+        model, X, _ = plan.learn(np.arange(data.X.shape[0]))
+        machine = model.estimator
+        kernel = given_kernel(machine.kernel) or named_kernel(machine, X, np.ones(X.shape[0]))
+        report = check_mercer(kernel, X, max_samples=rows, random_state=seed)
+    lines = np.asarray((data.X if data.y is None else data.y).index)
+    witness = None
+    if report.witness is not None:
+        witness = {"lines": lines[report.rows], "coefficients": report.witness[report.rows]}
+    result = {
+        "kernel": None if kernel is None else repr(kernel),
+        "rows": report.n_samples,
+        "rows_checked": report.rows.size,
+        "is_psd": report.is_psd,
+        "is_symmetric": report.is_symmetric,
+        "min_eigenvalue": report.min_eigenvalue,
+        "tolerance": report.tolerance,
+        "violations": len(report.violations),
+        "worst_violation": lines[report.violations[0]] if len(report.violations) else None,
+        "witness": witness,
+    }
+    if as_json:
+        print_json(result)
+    else:
+        print(_in_words(result))
+    return 0 if report.is_psd else REFUTED
+
+
+def _in_words(result: dict[str, Any]) -> str:
+    verdict = "is" if result["is_psd"] else "is NOT"
+    pairs = f"{result['violations']:,}"
+    if result["violations"]:
+        pairs += ", the worst on lines {} and {}".format(*result["worst_violation"])
+    lines = [
+        f"{visible(result['kernel'] or 'The matrix')} {verdict} positive semidefinite on "
+        f"{result['rows_checked']:,} of {result['rows']:,} rows.",
+        f"  symmetric: {'yes' if result['is_symmetric'] else 'no'}",
+        f"  smallest eigenvalue: {result['min_eigenvalue']:.3g} (tolerance {result['tolerance']:.2g})",
+        f"  pairs with K(u,v)^2 > K(u,u) K(v,v): {pairs}",
+    ]
+    if result["witness"]:
+        lines.append("  --json gives a witness c with c'Kc < 0")
+    if result["is_psd"] and result["kernel"]:
+        lines.append("A sample can refute Mercer's condition, but never prove it.")
+    return "\n".join(lines)
+
+
+def _matrix(data: Dataset, reader: CellReader) -> Any:
+    if sparse.issparse(data.X):
+        return data.X.toarray() if data.X.shape[0] == data.X.shape[1] else data.X
+    table = data.X.drop(columns=[name for name, kind in data.given.items() if kind == "ignore"])
+    first = table.columns[:1]
+    if table.shape[1] == len(table) + 1 and (
+        kind_of(table[first[0]], reader) != "number" or (data.has_header and first[0] == "column1")
+    ):
+        table = table.drop(columns=first)  # the names of the rows
+    if table.shape[0] != table.shape[1]:
+        advice = " If its first row was misread, use --header or --no-header."
+        raise DataError(
+            f"A Gram matrix is square, but {data.name} has {len(table)} rows and {table.shape[1]} "
+            f"columns of data.{advice * data.takes_header_options}"
+        )
+    table = typed(table, reader, dict.fromkeys(table, "number"))
+    for name in table.columns[table.isna().any()]:
+        raise DataError(f"{place(table[name], int(table[name].isna().argmax()))} is empty.")
+    return table.to_numpy()

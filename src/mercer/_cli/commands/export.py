@@ -1,0 +1,51 @@
+"""`mercer export`: a model for ONNX runtimes, or for LIBSVM."""
+
+from pathlib import Path
+from typing import Any
+
+import mercer
+import mercer.io
+from mercer._cli.files import FEATURE
+from mercer._cli.output import check_output
+from mercer._cli.terminal import tell
+from mercer._estimators.wrappers import unwrap
+from mercer._messages import listed
+from mercer._tables.preprocess.columns import NumberColumn, SparseColumns
+from mercer._tables.preprocess.model import TableModel
+
+_SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
+
+
+def run(path: str, output: str | None, form: str) -> None:
+    if output == "-":
+        raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
+    check_output(output := output or f"{Path(path).stem}.{_SUFFIXES[form]}", path)
+    model = mercer.load(path)
+    if form == "onnx":
+        graph = mercer.io.to_onnx(model, output).graph
+        inputs, outputs = (
+            listed(each.name for each in side) for side in (graph.input, graph.output)
+        )
+        tell(f"Wrote {output}, which takes {inputs} and gives {outputs}.")
+        return
+    if isinstance(model, TableModel) and (step := _preprocessing(model)):
+        raise ValueError(
+            f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
+            "with --no-scale and a --number for each column that is set aside, or use svm-train."
+        )
+    mercer.io.save_libsvm_model(unwrap(model).estimator, output)
+    tell(f"Wrote {output}, for svm-predict.")
+
+
+def _preprocessing(model: Any) -> str | None:
+    """Name a step between a row of LIBSVM data and the estimator, if there is one."""
+    if (model.target_.mean, model.target_.scale) != (0, 1):
+        return "scales its target"
+    for column in model.columns_:
+        if column.name == f"{FEATURE}0" or getattr(column, "first_index", 1) == 0:
+            return "numbers its features from 0"
+        if isinstance(column, NumberColumn) and (column.mean, column.scale) != (0, 1):
+            return f"scales {column.name!r}"
+        if not isinstance(column, NumberColumn | SparseColumns):
+            return f"encodes {column.name!r}"
+    return f"sets aside {listed(model.ignored_)}" if model.ignored_ else None

@@ -1,0 +1,132 @@
+"""`mercer plot`: one of `mercer.plot`'s pictures, written to a file."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
+
+import mercer
+from mercer._atomic import atomic_write
+from mercer._cli.commands.evaluate import TrueLabels
+from mercer._cli.feed import BatchReader, target_column
+from mercer._cli.options import ReadOptions
+from mercer._cli.output import check_output
+from mercer._cli.summary import inner
+from mercer._cli.terminal import tell
+from mercer._estimators.wrappers import unwrap
+from mercer._extras import require
+from mercer._messages import DataError, listed
+from mercer._tables.cells.kinds import typed
+from mercer._tables.cells.names import find_columns
+from mercer._tables.preprocess.columns import KIND_OF
+from mercer._tables.read.tables import LibsvmFile
+
+_FORMATS = ("png", "svg", "pdf")
+
+
+def run(
+    model_path: str,
+    path: str | None,
+    output: str | None,
+    kind: str | None,
+    columns: list[str],
+    target: str | None,
+    reading: ReadOptions,
+) -> None:
+    figures = require("matplotlib.figure", "plot", "Drawing a picture")
+    check_output(output := output or f"{Path(model_path).stem}.png", model_path, path)
+    if (form := Path(output).suffix[1:].lower()) not in _FORMATS:
+        raise ValueError(f"The name {output} must end in .png, .svg or .pdf.")
+    model = mercer.load(model_path)
+    kind = _chosen_kind(model, kind, path is not None)
+    wanted = {"tube": 1, "search": 0, "gram": 0}.get(kind, 2)
+    if columns and len(columns) != wanted:
+        raise ValueError(
+            f"The {kind} picture takes --column {wanted} times. Got {listed(columns)}."
+        )
+    from mercer import plot
+
+    pair = kind in ("claims", "gram")
+    figure = figures.Figure((12.5 if pair else 8, 5.5), dpi=150, layout="constrained")
+    ax = figure.subplots(1, 1 + pair)
+    if kind == "search" or path is None:
+        plot.search(model, ax=ax)
+    else:
+        X, y = _rows(model, path, target, reading, needs_target=kind != "gram")
+        chosen = [_column(name, X) for name in columns]
+        along = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen} if chosen else {}
+        getattr(plot, kind)(
+            model, X, None if kind == "gram" and is_regressor(model) else y, ax=ax, **along
+        )
+    with atomic_write(output) as file:
+        figure.savefig(file, format=form)
+    tell(f"Wrote the {kind} picture to {output}.")
+
+
+def _chosen_kind(model: Any, asked: str | None, has_data: bool) -> str:
+    """Return the picture asked for, if it suits the model, or else the one that suits it best."""
+    machine, suitable = unwrap(model).estimator, ["boundary"]
+    if is_regressor(machine):
+        suitable = ["tube"]
+    elif is_classifier(machine) and len(machine.classes_) == 2:
+        suitable = ["boundary", "regions"]
+    elif is_classifier(machine):
+        suitable = ["claims"] * (getattr(machine, "multi_class", "") == "ovr") + ["regions"]
+    suitable += ["gram"] + ["search"] * hasattr(inner(model), "cv_results_")
+    kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
+    if kind not in suitable:
+        need = {"search": " That needs --tune.", "claims": " That needs --multi-class ovr."}
+        raise ValueError(
+            f"This model has no {kind} picture.{need.get(kind, '')} It has: {', '.join(suitable)}."
+        )
+    if kind != "search" and not has_data:
+        raise ValueError(f"The {kind} picture needs rows: mercer plot MODEL DATA.")
+    return kind
+
+
+def _rows(
+    model: Any, path: str, target: str | None, reading: ReadOptions, needs_target: bool
+) -> tuple[Any, Any]:
+    """Return the rows as the model takes them, and their targets."""
+    feed = BatchReader(model, reading)
+    supervised = is_classifier(model) or is_regressor(model)
+    with feed.open(path) as file:
+        name = target_column(feed, file, target, supervised and needs_target)
+        has_target = supervised and (name is not None or isinstance(file, LibsvmFile))
+        answers = TrueLabels(feed) if has_target else None
+        title = f"Reading {file.name}"
+        batches = list(feed.batches(file, name, title, answered=answers.add if answers else None))
+    if not batches:
+        raise DataError(f"{file.name} has no rows {'with a target' if answers else 'of data'}.")
+    if feed.is_by_column:
+        table = pd.concat([batch.cells for batch in batches])
+        kinds = {column.name: KIND_OF[type(column)] for column in model.columns_}
+        table = table[list(find_columns(kinds, table).values())].set_axis(list(kinds), axis=1)
+        X = typed(table, feed.reader, kinds)
+    else:
+        X = _joined([batch.features for batch in batches])
+    return X, pd.Series(answers.all().tolist(), name=name) if answers else None
+
+
+def _joined(parts: list[Any]) -> Any:
+    if sparse.issparse(parts[0]):
+        return sparse.vstack(parts, format="csr")
+    if isinstance(parts[0], pd.DataFrame):
+        return pd.concat(parts)
+    return np.concatenate(
+        [np.array(part, object) if isinstance(part, list) else part for part in parts]
+    )
+
+
+def _column(name: str, X: Any) -> str | int:
+    if isinstance(X, pd.DataFrame):
+        X.attrs = {"source": "The model"}
+        return find_columns([name], X)[name]
+    if not name.isdecimal() or not 0 < int(name) <= X.shape[-1]:
+        raise ValueError(
+            f"The model's columns have no names. Give numbers from 1 to {X.shape[-1]}."
+        )
+    return int(name) - 1

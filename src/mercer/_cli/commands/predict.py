@@ -1,0 +1,175 @@
+"""`mercer predict`: one row out for each row in, in constant memory."""
+
+import csv
+import io
+import json
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from itertools import combinations
+from typing import IO, Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+
+import mercer
+from mercer._arrays import spans
+from mercer._atomic import atomic_write
+from mercer._cli.feed import BatchReader, RowBatch
+from mercer._cli.files import column_called
+from mercer._cli.options import ReadOptions
+from mercer._cli.output import check_output
+from mercer._estimators.wrappers import unwrap
+from mercer._messages import counted, notice, quoted, visible
+from mercer._samples import count, take
+from mercer._tables.cells.numbers import read_number
+from mercer._tables.cells.reader import text_of
+from mercer._tables.read.tables import LibsvmFile
+
+_CELLS_OUT = 400_000  # at a time
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    probabilities: bool
+    scores: bool
+    keep: list[str]
+    escape: bool
+    as_json: bool
+
+
+def run(
+    model_path: str, path: str, output: str, wanted: OutputOptions, reading: ReadOptions
+) -> None:
+    if output.lower().endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")):
+        raise ValueError(f"The output is plain CSV or JSON, which the name {output} would hide.")
+    if output != "-":
+        check_output(output, model_path, path)
+    feed = BatchReader(mercer.load(model_path), reading)
+    made = _names(unwrap(feed.estimator).estimator, wanted)
+    with feed.open(path) as file:
+        if wanted.keep and isinstance(file, LibsvmFile):
+            raise ValueError(f"{file.name} is LIBSVM text, which has no columns to --keep.")
+        asked = (column_called(n, file) for n in wanted.keep if not isinstance(file, LibsvmFile))
+        kept = list(dict.fromkeys(asked))
+        if clash := set(kept) & set(made):
+            raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
+        # On a terminal, or through a pipe that ends there, a bar would run into the rows.
+        shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
+        batches = feed.batches(file, None, "Predicting", shown)
+        with _destination(output) as stream, closing(batches):
+            writer = (_JsonLines if wanted.as_json else _Csv)(stream, kept + made, wanted.escape)
+            for batch in batches:
+                for part in spans(count(batch.features), _CELLS_OUT // len(made) + 1):
+                    writer.write(_columns(feed, batch, part, kept, wanted))
+            writer.finish()
+
+
+def _names(machine: Any, wanted: OutputOptions) -> list[str]:
+    names, classes = ["prediction"], machine.classes_.tolist() if is_classifier(machine) else []
+    if wanted.probabilities:
+        if not hasattr(machine, "predict_proba"):
+            advice = "Train it with --probability." if classes else "Only classifiers have them."
+            raise ValueError(f"The model has no probabilities. {advice}")
+        names += [f"probability_{label}" for label in classes]
+    if wanted.scores:
+        if not hasattr(machine, "decision_function"):
+            raise ValueError("A regression model has no --scores besides its prediction.")
+        if len(classes) > 2 and machine.decision_function_shape == "ovo":
+            classes = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
+        names += [f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]
+    return names
+
+
+def _columns(
+    feed: BatchReader, batch: RowBatch, part: slice, kept: list[str], wanted: OutputOptions
+) -> list[list[Any]]:
+    features = take(batch.features, part)
+    columns = [[_copied(cell) for cell in batch.chunk[name].iloc[part].tolist()] for name in kept]
+    columns.append(feed.predict(features).tolist())
+    if wanted.probabilities:
+        columns += feed.estimator.predict_proba(features).T.tolist()
+    if wanted.scores:
+        values = feed.estimator.decision_function(features)
+        columns += values.reshape(len(values), -1).T.tolist()
+    return columns
+
+
+def _copied(cell: Any) -> str:
+    return cell if isinstance(cell, str) else "" if pd.isna(cell) is True else text_of(cell)
+
+
+@contextmanager
+def _destination(output: str) -> Iterator[IO[str]]:
+    if output != "-":
+        with atomic_write(output, "w") as file:
+            yield file
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as in a file
+    yield sys.stdout
+
+
+def is_formula(text: str) -> bool:
+    """Whether a spreadsheet would run this cell. It runs neither a number nor a lone sign."""
+    if len(text) < 2 or text.lstrip(" ")[:1] not in ("=", "+", "-", "@", "\t", "\r"):
+        return False
+    point, comma, unit = read_number(text.strip(" "))
+    return not (math.isfinite(point) or math.isfinite(comma)) or unit not in ("", "%")
+
+
+class _Csv:
+    """The header waits for the first rows, so that a file that cannot be read gives no output."""
+
+    def __init__(self, stream: IO[str], names: list[str], escape: bool) -> None:
+        self._stream, self._escape, self._escaped, self._example = stream, escape, 0, ""
+        self._on_terminal = stream.isatty()
+        self._header: list[list[str]] = [self._safe(names)]
+
+    def write(self, columns: list[list[Any]]) -> None:
+        columns = [self._safe(c) if isinstance(c[0], str) else c for c in columns]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            [*self._header, *zip(*columns, strict=True)]
+        )
+        if "\r" in text.getvalue():  # which the csv module quotes only if it ends lines
+            text = io.StringIO()
+            writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerows([*self._header, *zip(*columns, strict=True)])
+        self._header = []
+        self._stream.write(text.getvalue())
+        self._stream.flush()
+
+    def finish(self) -> None:
+        self.write([])
+        if self._escaped:
+            notice(
+                f"Put a ' before {counted(self._escaped, 'cell')} that a spreadsheet would run as a "
+                f"formula, such as {quoted(self._example)}. --no-escape turns that off."
+            )
+
+    def _safe(self, texts: list[str]) -> list[str]:
+        texts = self._without_formulas(texts)
+        return list(map(visible, texts)) if self._on_terminal else texts
+
+    def _without_formulas(self, texts: list[str]) -> list[str]:
+        risky = {text for text in set(texts) if is_formula(text)} if self._escape else set()
+        if not risky:
+            return texts
+        self._escaped += sum(text in risky for text in texts)
+        self._example = self._example or min(risky)
+        return [f"'{text}" if text in risky else text for text in texts]
+
+
+class _JsonLines:
+    def __init__(self, stream: IO[str], names: list[str], escape: bool) -> None:
+        self._stream, self._names = stream, names
+
+    def write(self, columns: list[list[Any]]) -> None:
+        rows = (dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True))
+        self._stream.write("".join(json.dumps(row) + "\n" for row in rows))
+
+    def finish(self) -> None:
+        self._stream.flush()

@@ -1,0 +1,185 @@
+"""`mercer svm-predict`: a LIBSVM model on rows with their indices as written."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import IO, Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Floats, spans, sums_by
+from mercer._atomic import atomic_write
+from mercer._cli.libsvm.flags import Arguments
+from mercer._cli.output import check_output
+from mercer._messages import DataError, counted, notice
+from mercer._samples import as_numbers
+from mercer._tables.read.libsvm import parse_chunks
+from mercer._tables.read.source import open_source
+from mercer.io._libsvm.format import LibsvmModel, read_model
+from mercer.io._libsvm.model import dense_if_cheap, model_with
+from mercer.io._libsvm.probability import class_probabilities, inlier_probabilities
+from mercer.io._libsvm.rows import chosen_columns
+from mercer.kernels import RBF, Precomputed
+
+# Scripts read these lines, so they keep LIBSVM's words.
+LAPLACE_LINES = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
+)
+# Where standard output is redirected, /dev/stdout is a file that must not be replaced.
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
+_COUPLED = 2**21  # entries of the classes' square matrices held at a time
+
+
+class Predictor:
+    """The fitted model has a column for each index that the model uses, and one for all the others."""
+
+    def __init__(self, model: LibsvmModel) -> None:
+        self.model, pairs = model, model.pairs
+        self._stored = isinstance(pairs.kernel, Precomputed)
+        if self._stored:
+            self._indices, points = np.unique(pairs.points, return_inverse=True)
+        else:
+            self._indices = np.unique(pairs.points.indices)
+            points = dense_if_cheap(self._columns(pairs.points))
+        if len(pairs.coef):
+            width = self._indices.size + 1
+            self._fitted = model_with(model, replace(pairs, points=points), width)
+
+    def predict(
+        self, features: Any, with_probabilities: bool = False
+    ) -> tuple[Floats, Floats | None]:
+        """Return the predictions, and the probabilities if they are wanted and the type has them."""
+        labels, size = self.model.pairs.labels, features.shape[0]
+        if labels is not None and labels.size == 1:
+            return np.full(size, float(labels[0])), np.ones(
+                (size, 1)
+            ) if with_probabilities else None
+        X, marks = self._samples(features), self.model.density_marks
+        if self.model.svm_type == "one_class":
+            values = self._fitted.decision_function(X)
+            sides = np.where(values > 0, 1.0, -1.0)  # for LIBSVM the boundary itself is outside
+            if not with_probabilities or marks is None:
+                return sides, None
+            inside = inlier_probabilities(marks, values)
+            return sides, np.column_stack([inside, 1 - inside])
+        if (
+            not with_probabilities
+            or labels is None
+            or (sigmoids := self.model.pairs.sigmoids) is None
+        ):
+            return self._fitted.predict(X).astype(np.float64), None
+        parts = [
+            class_probabilities(sigmoids, self._fitted.values(X[part]).T, labels.size)
+            for part in spans(size, _COUPLED // labels.size**2 + 1)
+        ]
+        probabilities = np.concatenate(parts)
+        return labels[probabilities.argmax(axis=1)].astype(np.float64), probabilities
+
+    def _samples(self, features: Any) -> Any:
+        if not self._stored:
+            return as_numbers(self._columns(features), self.model.pairs.kernel)
+        if features.shape[1] <= (needed := self._indices.max(initial=0)):
+            raise DataError(
+                f"The model's kernel is precomputed, so each row needs its values against the "
+                f"training rows up to {needed:,}. These rows stop at {features.shape[1] - 1:,}."
+            )
+        return self._columns(features).toarray()
+
+    def _columns(self, features: Any) -> Any:
+        rest = np.zeros(features.shape[0])
+        if isinstance(self.model.pairs.kernel, RBF):  # an unseen feature still adds to a distance
+            owners = np.repeat(np.arange(rest.size), np.diff(features.indptr))
+            unseen = ~np.isin(features.indices, self._indices)
+            squares = features.data[unseen].clip(-1e140, 1e140) ** 2
+            rest = np.sqrt(sums_by(owners[unseen], squares, rest.size))
+        parts = chosen_columns(features, self._indices), sparse.csr_array(rest[:, None])
+        return sparse.hstack(parts, "csr")
+
+
+class Tally:
+    """Sums over the rows that have a label, from which LIBSVM's measures follow."""
+
+    def __init__(self) -> None:
+        self.rows = self.correct = self.unlabelled = 0
+        self._squared_error, self._moments = 0.0, np.zeros((3, 3))
+        self._origin: Floats | None = None
+
+    def add(self, predicted: Floats, truth: Floats) -> None:
+        known = ~np.isnan(truth)
+        self.unlabelled += int((~known).sum())
+        if not (both := np.column_stack([predicted, truth])[known]).size:
+            return
+        self.rows += len(both)
+        self.correct += int((both[:, 0] == both[:, 1]).sum())
+        # Measured from the first row, so that a large mean does not cancel.
+        self._origin = both[0] if self._origin is None else self._origin
+        with np.errstate(all="ignore"):
+            self._squared_error += float(((both[:, 0] - both[:, 1]) ** 2).sum())
+            terms = np.column_stack([both - self._origin, np.ones(len(both))])
+            self._moments += terms.T @ terms
+
+    @property
+    def percent_correct(self) -> float:
+        return 100 * self.correct / self.rows
+
+    @property
+    def mean_squared_error(self) -> float:
+        return self._squared_error / self.rows
+
+    @property
+    def squared_correlation(self) -> float:
+        sums = self._moments[2, :2]
+        with np.errstate(all="ignore"):
+            spread = self._moments[:2, :2] - np.outer(sums, sums) / self.rows
+            return float(spread[0, 1] ** 2 / spread[0, 0] / spread[1, 1])
+
+
+def _opened_output(path: str) -> AbstractContextManager[IO[str]]:
+    return nullcontext(sys.stdout) if path in _STANDARD_OUTPUT else atomic_write(path, "w")
+
+
+def predict_command(arguments: Arguments) -> None:
+    (data, model_path, output), with_probabilities = arguments.files, bool(arguments["b"])
+    if output not in _STANDARD_OUTPUT:
+        check_output(output, data, model_path)
+    model, tally, results = read_model(model_path), Tally(), []
+    if with_probabilities and not model.has_probabilities:
+        raise DataError(
+            f"{model_path} has no probabilities. Train it with -b 1, or predict with -b 0."
+        )
+    if model.has_probabilities and not with_probabilities:
+        results.append("Model supports probability estimates, but disabled in prediction.")
+    elif model.laplace_scale is not None:
+        results.append(f"{LAPLACE_LINES}{model.laplace_scale:g}")
+    predictor = Predictor(model)
+    with open_source(data) as opened, _opened_output(output) as file:
+        if with_probabilities and model.pairs.labels is not None:
+            print("labels", *model.pairs.labels.tolist(), file=file)
+        elif with_probabilities and model.density_marks is not None:
+            print("label normal outlier", file=file)
+        for rows in parse_chunks(opened.lines(), opened.name):
+            predicted, probabilities = predictor.predict(rows.features, with_probabilities)
+            tally.add(predicted, rows.labels)
+            table = np.column_stack(
+                [predicted] if probabilities is None else [predicted, probabilities]
+            )
+            layout = "%.17g" + " %g" * (table.shape[1] - 1) + "\n"
+            file.writelines(layout % tuple(row) for row in table.tolist())
+    if not tally.rows + tally.unlabelled:
+        notice(f"{opened.name} has no rows of data, so there are no predictions.")
+    if tally.unlabelled:
+        notice(
+            f"{opened.name}: {counted(tally.unlabelled, 'row')} with no label, predicted but not scored."
+        )
+    if tally.rows and model.svm_type.endswith("svr"):
+        results.append(f"Mean squared error = {tally.mean_squared_error:g} (regression)")
+        results.append(
+            f"Squared correlation coefficient = {tally.squared_correlation:g} (regression)"
+        )
+    elif tally.rows:
+        share = f"{tally.percent_correct:g}% ({tally.correct}/{tally.rows})"
+        results.append(f"Accuracy = {share} (classification)")
+    if results and not arguments["q"]:
+        print(*results, sep="\n")

@@ -1,0 +1,89 @@
+"""Points under a kernel that is Python code."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Array, Floats, Indices, Samples, spans
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._evaluators.compiled import LARGEST_VALUE
+from mercer._loops.compile_clock import clock
+from mercer._samples import count, take
+from mercer._threads import current_threads
+
+
+class CallbackEvaluator(KernelEvaluator):
+    """Calls `owner.block` a tile at a time, on samples that `convert` has checked."""
+
+    overhead = 3e5  # as where the function validates its input
+
+    def __init__(self, owner: Any, convert: Callable[[Samples], Samples], X: Samples, cost: float):
+        self.owner, self.convert, self.cost = owner, convert, cost
+        self.samples = convert(X)
+        self.size = count(self.samples)
+
+    def for_queries(self, X: Samples) -> "CallbackEvaluator":
+        return CallbackEvaluator(self.owner, self.convert, X, self.cost)
+
+    def fill(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
+    ) -> None:
+        assert isinstance(other, CallbackEvaluator)
+        for band in spans(rows.size, TILE * TILE // min(max(cols.size, 1), TILE)):
+            X = take(self.samples, rows[band])
+            for part in spans(cols.size, TILE):
+                Y = take(other.samples, cols[part])
+                tile = self._tile(Y, X) if other is self else self._tile(X, Y).T
+                out[part, at + band.start : at + band.stop] = tile
+
+    def square(self, rows: Indices) -> Floats:
+        """Return K[rows, rows] from one call with one object twice, as scikit-learn makes it."""
+        X = take(self.samples, rows)
+        return self._tile(X, X)
+
+    def _diagonal(self) -> Floats:
+        # Small blocks: all but their diagonals is wasted.
+        parts = spans(self.size, min(max(self.size // 16, 32), 128) if self.cost < 100 else 1)
+        squares = (self.square(np.arange(part.start, part.stop)) for part in parts)
+        return np.concatenate([np.zeros(0), *(square.diagonal() for square in squares)])
+
+    def _tile(self, X: Samples, Y: Samples) -> Floats:
+        """A call cannot be interrupted, so halve one that would run past the time limit."""
+        threads, height, width = current_threads(), count(X), count(Y)
+        threads.check()
+        seconds = threads.seconds_left()
+        if seconds == np.inf or height * width <= 4:
+            return self._call(X, Y)
+        if height * width * self._seconds_per_value < seconds:
+            return self._call(X, Y)
+        if height > width:
+            halves = np.array_split(np.arange(height), 2)
+            return np.vstack([self._tile(take(X, half), Y) for half in halves])
+        return np.hstack([self._tile(X, take(Y, h)) for h in np.array_split(np.arange(width), 2)])
+
+    @cached_property
+    def _seconds_per_value(self) -> float:
+        for side in (2, 4, 8, 16, 32, 64):  # until the cost of the call itself no longer shows
+            X, began = take(self.samples, np.arange(min(side, self.size))), clock()
+            self._call(X, X)
+            if (seconds := clock() - began) > 0.02 or side > self.size // 8:
+                break
+        return seconds / count(X) ** 2
+
+    def _call(self, X: Samples, Y: Samples) -> Floats:
+        values = self.owner.block(X, Y)
+        tile = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
+        if tile.shape != (expected := (count(X), count(Y))):
+            raise ValueError(
+                f"The kernel {self.owner} returned shape {tile.shape} for {expected[0]} and "
+                f"{expected[1]} samples; expected {expected}."
+            )
+        if not -LARGEST_VALUE <= tile.min() <= tile.max() <= LARGEST_VALUE:
+            raise ValueError(
+                f"The kernel {self.owner} returned NaN, infinity or a value beyond "
+                f"{LARGEST_VALUE:g}. Check its input for missing values, and its scale."
+            )
+        return tile

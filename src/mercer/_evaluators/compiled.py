@@ -1,0 +1,254 @@
+"""Numeric points under a kernel that the tile loops compute."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, readonly, sums_by
+from mercer._evaluators.base import KernelEvaluator
+from mercer._loops.batch import RowSource
+from mercer._loops.points import DualCoef, Points, compress, squared_norms
+from mercer._loops.rows import project_points, sum_points
+from mercer._loops.tiles import (
+    CHI_SQUARED,
+    EXP2,
+    MINIMUM,
+    POWER,
+    PRODUCT,
+    RATIO,
+    RUN,
+    TANH,
+    Formula,
+    evaluate,
+)
+from mercer._samples import as_numbers
+
+SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
+WIDE = 256  # columns, beyond which it can pay to drop those that are empty
+MANY_FUNCTIONS = 2**15  # beyond, a vector of sums for each would take megabytes
+LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
+_SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
+_NO_COEF = DualCoef(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
+_NO_PRODUCT = np.zeros((0, 0))
+
+
+@dataclass(frozen=True)
+class KernelFormula:
+    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after centring the points.
+
+    The bias of a point is `shift / 2 + norm_factor * |x|^2`.
+    """
+
+    owner: Any  # the kernel, for messages
+    formula: Formula
+    shift: float = 0.0
+    norm_factor: float = 0.0
+    centre: Floats | None = None
+    used: Indices | None = None  # the only columns that sparse points keep, if most are empty
+    width: int = 0  # of the samples as given
+
+
+def sample_of(X: Floats) -> Floats:
+    """Return up to 256 evenly spaced rows; fewer of wide ones, which are costly to study."""
+    wanted = min(max(2**18 // max(X.shape[1], 1), 16), 256)
+    return X[:: len(X) // wanted + 1]
+
+
+def is_mostly_zero(sample: Floats) -> bool:
+    return bool(sample.shape[1] >= 8 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size)
+
+
+def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
+    X = X.toarray() if sparse.issparse(X) else X
+    starts = np.arange(len(X) + 1) * X.shape[1]
+    return starts, np.zeros(0, np.uint32), (X if centre is None else X - centre).reshape(-1)
+
+
+def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
+    if sparse.issparse(X) and centre is None:
+        return X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data)
+    X = X.toarray() if sparse.issparse(X) else X
+    # Room for every entry costs nothing: pages that are never written are never given.
+    starts = np.empty(len(X) + 1, np.intp)
+    features, values = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)
+    compress(
+        readonly(X), np.zeros(X.shape[1]) if centre is None else centre, starts, features, values
+    )
+    return starts, features[: starts[-1]].copy(), values[: starts[-1]].copy()
+
+
+def _without_unused(X: Any, used: Indices) -> Any:
+    """Renumber a CSR matrix's columns, with one more for all the entries outside `used`.
+
+    That one meets only zeros, so its entries count in K(x, x) and nowhere else.
+    """
+    X = sparse.csr_array(X)
+    places = np.searchsorted(used, X.indices)
+    places[np.append(used, -1)[places] != X.indices] = used.size
+    return sparse.csr_array((X.data, places, X.indptr), (X.shape[0], used.size + 1))
+
+
+class CompiledEvaluator(KernelEvaluator):
+    def __init__(self, definition: KernelFormula, points: Points, norms: Floats) -> None:
+        self.definition, self.points, self.norms = definition, points, norms
+        self.size, self.dtype = norms.size, points.values.dtype.type
+        formula, entries = definition.formula, points.values.size / max(self.size, 1)
+        self.width = int(entries)
+        per_entry = 0.0012 if points.dense and formula.term == PRODUCT else 0.0033
+        if formula.term == CHI_SQUARED:  # it divides
+            per_entry *= 2
+        if not points.dense and formula.term not in _SKIP_ZEROS:
+            entries = min(points.width, 30 * entries)
+        self.cost = (0.1 + per_entry * 2 * entries) * points.values.itemsize
+        self.is_linear = formula == (PRODUCT, POWER, 1.0, 1) and definition.shift == 0
+        if formula.link in (EXP2, TANH, RATIO):
+            self.max_abs_value = 1.0
+
+    @classmethod
+    def of(
+        cls, definition: KernelFormula, X: Any, dense: bool | None = None
+    ) -> "CompiledEvaluator":
+        """Lay out a float64 array or CSR matrix, in the faster of the two forms unless told."""
+        if X.shape[1] >= 2**32:
+            raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {2**32 - 1:,}.")
+        if dense is None:
+            dense, definition = not sparse.issparse(X), replace(definition, width=X.shape[1])
+            if not dense and definition.formula.term in _SKIP_ZEROS and X.shape[1] > WIDE:
+                used = np.unique(X.indices) if X.shape[1] > X.nnz / 4 else None
+                if used is not None and used.size < X.shape[1] / 2:
+                    definition = replace(definition, used=used)
+            if dense and definition.formula.term in _SKIP_ZEROS:
+                centre = 0 if definition.centre is None else definition.centre
+                dense = not is_mostly_zero(sample_of(X) - centre)
+        if definition.used is not None:
+            X = _without_unused(X, definition.used)
+        starts, features, values = (_dense_points if dense else _sparse_points)(
+            X, definition.centre
+        )
+        norms, values = np.empty(X.shape[0]), readonly(values)
+        squared_norms(starts, values, norms)
+        if not np.isfinite(norms).all():
+            raise _unusable(definition.owner, values)
+        if definition.formula.term in (CHI_SQUARED, MINIMUM) and values.min(initial=0) < 0:
+            raise ValueError(
+                f"{definition.owner} takes no negative values, but its input has {values.min():g}. "
+                "It is meant for counts and histograms; MinMaxScaler(clip=True) fits other data to it."
+            )
+        with np.errstate(over="ignore"):
+            bias = definition.shift / 2 + definition.norm_factor * norms
+        return cls(definition, Points(starts, features, values, bias, X.shape[1], dense), norms)
+
+    def for_queries(self, X: Samples) -> "CompiledEvaluator":
+        X = as_numbers(X, self.definition.owner)
+        if X.shape[1] != self.definition.width:
+            raise ValueError(
+                f"{self.definition.owner} was given samples of {X.shape[1]} and of "
+                f"{self.definition.width} columns; they must have the same number."
+            )
+        return self.of(self.definition, X, self.points.dense)
+
+    def fill(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
+    ) -> None:
+        self._evaluate(rows, other, cols, out, at, _NO_COEF, _NO_PRODUCT)
+
+    def apply(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
+    ) -> Floats:
+        assert isinstance(other, CompiledEvaluator)
+        if dual_coef.total > MANY_FUNCTIONS and not self.uses_primal_weights(dual_coef):
+            return super().apply(rows, other, cols, dual_coef)
+        out = np.empty((dual_coef.total, rows.size))
+        if self.uses_primal_weights(dual_coef):
+            primal_weights = np.zeros((dual_coef.total, self.points.width))
+            sum_points(other.points, cols, dual_coef, primal_weights)
+            project_points(self.points, rows, primal_weights, out)
+        else:
+            self._evaluate(rows, other, cols, np.empty((0, 0), self.dtype), 0, dual_coef, out)
+        return out
+
+    def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
+        few = dual_coef.total <= min(max(2**22 // self.points.width, 1), MANY_FUNCTIONS)
+        return self.is_linear and few and self.points.width <= 2**24
+
+    def _evaluate(self, rows: Indices, other: KernelEvaluator, cols: Indices, *target: Any) -> None:
+        assert isinstance(other, CompiledEvaluator)
+        lines = np.zeros(0 if self.points.dense else self.points.width, np.uint32)
+        evaluate(self.definition.formula, self.points, rows, other.points, cols, lines, *target)
+
+    def row_source(self) -> RowSource:
+        return RowSource(readonly(_NO_PRODUCT), self.definition.formula, self.points, self.diagonal)
+
+    def _diagonal(self) -> Floats:
+        formula = self.definition.formula
+        if formula.link == RATIO:
+            return (self.norms > 0).astype(np.float64)
+        if formula.term == MINIMUM:
+            owners = np.repeat(np.arange(self.size), np.diff(self.points.starts))
+            return sums_by(owners, self.points.values, self.size)
+        total = self.norms if formula.term == PRODUCT else np.zeros(self.size)
+        t: Floats = formula.scale * total + 2 * self.points.bias
+        with np.errstate(over="ignore"):  # a query may overflow; whoever uses it says so
+            if formula.link == POWER:
+                return t**formula.degree
+            return np.tanh(t) if formula.link == TANH else np.exp2(t)
+
+    def _reach(self) -> Floats:
+        """Return a with |t| <= a[i] + a[j], for the argument t of the link."""
+        return abs(self.definition.formula.scale) * self.norms / 2 + np.abs(self.points.bias)
+
+    def check_size(self) -> "CompiledEvaluator":
+        """Refuse points whose kernel values would overflow the solver."""
+        formula, reach = self.definition.formula, 2 * self._reach().max(initial=1e-300)
+        digits = formula.degree * np.log10(reach) if formula.link == POWER else reach * np.log10(2)
+        if digits > np.log10(LARGEST_VALUE):
+            raise too_large(self.definition.owner, digits)
+        return self
+
+    def _make_float32(self) -> "CompiledEvaluator | None":
+        formula, points = self.definition.formula, self.points
+        if formula.term != PRODUCT or self.is_linear or self.dtype != np.float64 or not self.size:
+            return None
+        # A sum of L products is within L roundings of |x||z|; casts and the bias add six more.
+        length = (
+            min(points.width, RUN) + points.width // RUN if points.dense else np.diff(points.starts)
+        )
+        rounding, reach = EPSILON32 / 2, self._reach()
+        sizes = [self.norms.max(), abs(formula.scale), reach.max()]
+        if formula.link == POWER:
+            sizes.append(((2 * reach) ** formula.degree).max())
+        if not all(1e-12 < size < 1e12 for size in sizes):  # well inside float32's range
+            return None
+        slack = (length + 6) * rounding * reach
+        if formula.link == POWER:
+            steps = formula.degree * (np.max(length) + 8)
+            error = np.expm1(steps * rounding) * (2 * reach) ** formula.degree / 2 + 1e-30
+        elif formula.link == TANH:
+            error = slack + 8 * rounding
+        elif self.definition.norm_factor < 0 and slack.max() < 1:  # a Gaussian, so at most 1
+            error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding
+        else:
+            return None
+        values, bias = readonly(points.values.astype(np.float32)), points.bias.astype(np.float32)
+        single = CompiledEvaluator(
+            self.definition, points._replace(values=values, bias=bias), self.norms
+        )
+        single.error = 1.01 * error
+        return single
+
+
+def too_large(owner: object, digits: float) -> ValueError:
+    size = f"of about 1e{digits:.0f}" if np.isfinite(digits) else "beyond 1e308"
+    return ValueError(
+        f"{owner} reaches kernel values {size} on this data; the limit is {LARGEST_VALUE:g}. "
+        "Scale the data (StandardScaler), or choose parameters that give smaller values."
+    )
+
+
+def _unusable(owner: object, values: Floats) -> ValueError:
+    if np.isfinite(values).all():
+        size = np.abs(values).max()
+        return ValueError(f"{owner} cannot square values as large as {size:.3g}. Scale the data.")
+    return ValueError(f"The input of {owner} contains NaN or infinity.")

@@ -1,0 +1,236 @@
+"""Sums, products and powers of kernels.
+
+Their float32 copies combine float32 parts in float64. Rounding the result to float32 would make a value
+in a block differ from the same value in `apply`, and the solver's bound needs them to be equal.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from mercer._arrays import (
+    EPSILON,
+    Array,
+    Floats,
+    Indices,
+    Samples,
+    aligned_empty,
+    padded,
+    spans,
+    sums_by,
+)
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._evaluators.compiled import LARGEST_VALUE, too_large
+from mercer._loops.merging import ADD, MULTIPLY, REPLACE, merge
+from mercer._loops.points import DualCoef
+from mercer._samples import count
+
+PASS = 0.3  # nanoseconds per value, for one pass over a tile
+
+
+def within_limit(evaluator: KernelEvaluator, owner: object) -> KernelEvaluator:
+    """Refuse points whose kernel values would overflow the solver."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = np.abs(evaluator.diagonal).max(initial=0)
+    if not largest <= LARGEST_VALUE:
+        raise too_large(owner, np.log10(largest))
+    return evaluator
+
+
+class ConstantEvaluator(KernelEvaluator):
+    cost, is_linear = 0.1, True
+
+    def __init__(self, value: float, size: int) -> None:
+        self.value, self.max_abs_value, self.size = value, value, size
+
+    def for_queries(self, X: Samples) -> "ConstantEvaluator":
+        return ConstantEvaluator(self.value, count(X))
+
+    def fill(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
+    ) -> None:
+        out[: cols.size, at : at + rows.size] = self.value
+
+    def apply(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
+    ) -> Floats:
+        used = slice(dual_coef.starts[0], dual_coef.starts[-1])
+        totals = sums_by(dual_coef.functions[used], dual_coef.values[used], dual_coef.total)
+        return np.repeat(self.value * totals[:, None], rows.size, axis=1)
+
+    def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
+        return True
+
+    def _diagonal(self) -> Floats:
+        return np.full(self.size, self.value)
+
+
+class _Composite(KernelEvaluator):
+    """Several evaluators of the same points, whose tiles are merged."""
+
+    _how: int
+
+    def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
+        self.parts, self.factors = list(parts), list(factors)
+        self.models = self.parts  # the parts of the columns' evaluator
+        self.size, self.width = parts[0].size, sum(part.width for part in parts)
+        self.cost = sum(part.cost for part in parts)
+
+    def for_queries(self, X: Samples) -> Self:
+        return self._with([part.for_queries(X) for part in self.parts])
+
+    def fill(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
+    ) -> None:
+        assert isinstance(other, _Composite)
+        room = min(cols.size, TILE) * min(padded(rows.size), TILE // 4)
+        buffer = aligned_empty((room,), np.float64)  # small, so that it stays in the cache
+        for band in spans(rows.size, TILE // 4):
+            members = rows[band]
+            for span in spans(cols.size, TILE):
+                shape, how = (span.stop - span.start, padded(members.size)), REPLACE
+                for mine, theirs, factor in zip(self.parts, other.parts, self.factors, strict=True):
+                    tile = buffer.view(mine.dtype)[: math.prod(shape)].reshape(shape)
+                    mine.fill(members, theirs, cols[span], tile, 0)
+                    merge(how, factor, tile, members.size, out[span], at + band.start)
+                    how = self._how
+
+    def _with(self, parts: list[KernelEvaluator]) -> Self:
+        other = type(self)(parts, self.factors)
+        other.models = self.models
+        return other
+
+    def _float32_parts(self) -> tuple[Self, list[Floats]] | None:
+        """Return a copy with float32 parts wherever there are any, and the parts' errors."""
+        singles, errors = [], []
+        for part, model in zip(self.parts, self.models, strict=True):
+            # Rows and columns must agree on which parts are float32, and the columns decide.
+            if (single := part if model.float32 is None else part.float32) is None:
+                return None
+            singles.append(single)
+            errors.append(np.zeros(self.size) if single is part else single.error)
+        return None if singles == self.parts else (self._with(singles), errors)
+
+
+class SumEvaluator(_Composite):
+    """sum_p factor_p K_p(x, z)"""
+
+    _how = ADD
+
+    def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
+        super().__init__(parts, factors)
+        self.is_linear = all(part.is_linear for part in parts)
+        self.max_abs_value = sum(
+            factor * part.max_abs_value for part, factor in zip(parts, factors, strict=True)
+        )
+
+    @classmethod
+    def of(cls, *parts: KernelEvaluator, factor: float = 1.0) -> "SumEvaluator":
+        """Return factor * sum(parts), with sums inside it opened so that each tile is merged once."""
+        terms: list[tuple[KernelEvaluator, float]] = []
+        for part in parts:
+            inner = isinstance(part, SumEvaluator) and zip(part.parts, part.factors, strict=True)
+            terms += inner or [(part, 1.0)]
+        return cls([part for part, _ in terms], [factor * own for _, own in terms])
+
+    def apply(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
+    ) -> Floats:
+        assert isinstance(other, SumEvaluator)
+        out = np.zeros((dual_coef.total, rows.size))
+        for mine, theirs, factor in zip(self.parts, other.parts, self.factors, strict=True):
+            merge(ADD, factor, mine.apply(rows, theirs, cols, dual_coef), rows.size, out, 0)
+        return out
+
+    def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
+        return all(part.uses_primal_weights(dual_coef) for part in self.parts)
+
+    def _diagonal(self) -> Floats:
+        return np.asarray(np.dot(self.factors, [part.diagonal for part in self.parts]))
+
+    def _make_float32(self) -> KernelEvaluator | None:
+        if (float32 := self._float32_parts()) is None:
+            return None
+        single, errors = float32
+        single.error = np.dot(self.factors, errors) + 4 * EPSILON * np.abs(self.diagonal)
+        return single
+
+
+class ProductEvaluator(_Composite):
+    """K_1(x, z) K_2(x, z)"""
+
+    _how = MULTIPLY
+
+    def __init__(
+        self, parts: Sequence[KernelEvaluator], factors: Sequence[float] = (1.0, 1.0)
+    ) -> None:
+        super().__init__(parts, factors)
+        self.cost += 2 * PASS
+        self.max_abs_value = parts[0].max_abs_value * parts[1].max_abs_value
+
+    def _diagonal(self) -> Floats:
+        return self.parts[0].diagonal * self.parts[1].diagonal
+
+    def _make_float32(self) -> KernelEvaluator | None:
+        if not math.isfinite(self.max_abs_value) or (float32 := self._float32_parts()) is None:
+            return None
+        single, (first, second) = float32
+        # (a + d)(b + e) - ab = bd + ae + de, and (d_i + d_j)(e_i + e_j) <= the sum of four squares.
+        single.error = (
+            self.parts[1].max_abs_value * first
+            + self.parts[0].max_abs_value * second
+            + first**2
+            + second**2
+        )
+        return single
+
+
+class PowerEvaluator(KernelEvaluator):
+    """K(x, z)^exponent"""
+
+    def __init__(self, inner: KernelEvaluator, exponent: int) -> None:
+        self.inner, self.exponent = inner, exponent
+        self.size, self.width = inner.size, inner.width
+        self.cost = inner.cost + PASS * (1 + exponent.bit_length())
+        self.max_abs_value = 1.0 if inner.max_abs_value <= 1 else np.inf
+
+    def for_queries(self, X: Samples) -> "PowerEvaluator":
+        return PowerEvaluator(self.inner.for_queries(X), self.exponent)
+
+    def fill(
+        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
+    ) -> None:
+        assert isinstance(other, PowerEvaluator)
+        self.inner.fill(rows, other.inner, cols, out, at)
+        for span in spans(cols.size, TILE * TILE // 8 // rows.size + 1):
+            self._raise(out[span, at : at + rows.size])
+
+    def _diagonal(self) -> Floats:
+        return self._raise(self.inner.diagonal.copy())
+
+    def _make_float32(self) -> KernelEvaluator | None:
+        float32 = self.inner.float32
+        if (
+            float32 is None
+            or self.inner.max_abs_value > 1
+            or self.exponent * float32.error.max() > 1
+        ):
+            return None
+        single = PowerEvaluator(SumEvaluator.of(float32), self.exponent)  # float64 tiles
+        # For |a| <= 1 the error is at most (1 + e_i + e_j)^n - 1, which is convex in the sum.
+        single.error = np.expm1(2 * self.exponent * float32.error) / 2
+        return single
+
+    def _raise(self, values: Floats) -> Floats:
+        """Raise in place by repeated squaring, which is many times faster than pow."""
+        base = values.copy()
+        if self.exponent == 0:
+            values[:] = 1
+        with np.errstate(over="ignore"):
+            for bit in f"{self.exponent:b}"[1:]:
+                values *= values
+                if bit == "1":
+                    values *= base
+        return values

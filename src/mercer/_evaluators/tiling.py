@@ -1,0 +1,138 @@
+"""Spread an evaluator's tiles over threads, in tasks that do not depend on how many there are."""
+
+import numpy as np
+
+from mercer._arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._loops.points import DualCoef
+from mercer._threads import Threads
+
+SHORTEST_TASK, LONGEST_TASK = (
+    2e5,
+    3e7,
+)  # nanoseconds: worth another thread; short enough to interrupt
+TASKS = 16
+STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
+
+
+def bands(rows: int, work_per_row: float, overhead: float = 0) -> list[slice]:
+    """Cut the rows into tasks of whole vectors."""
+    work = min(max(rows * work_per_row / TASKS, SHORTEST_TASK, 15 * overhead), LONGEST_TASK)
+    tasks = max(int(rows * work_per_row / work), 1)
+    return spans(rows, padded(max(-(-rows // tasks), 1)))
+
+
+def _stretch(evaluator: KernelEvaluator) -> int:
+    """Return a number of columns against which one vector of rows is soon done."""
+    return max(int(LONGEST_TASK / (PADDING * evaluator.cost)), TILE // 16)
+
+
+def _strip(evaluator: KernelEvaluator) -> int:
+    return 2 * STRIP if evaluator.overhead > 1000 * evaluator.cost else STRIP
+
+
+def fill_block(
+    left: KernelEvaluator,
+    rows: Indices,
+    right: KernelEvaluator,
+    cols: Indices,
+    out: Array,
+    threads: Threads,
+) -> None:
+    """Set out[c, r] = K(left[rows[r]], right[cols[c]]), and the padding to zero."""
+
+    def fill(band: slice) -> None:
+        for part in spans(cols.size, _stretch(left)):
+            threads.check()
+            left.fill(rows[band], right, cols[part], out[part], band.start)
+
+    threads.map(fill, bands(rows.size, cols.size * left.cost, left.overhead))
+    out[:, rows.size :] = 0
+
+
+def whole_block(left: KernelEvaluator, right: KernelEvaluator, threads: Threads) -> Floats:
+    """Return the (right, left) block of every pair, without padding."""
+    out = aligned_empty((right.size, padded(left.size)), np.float64)
+    fill_block(left, np.arange(left.size), right, np.arange(right.size), out, threads)
+    return out[:, : left.size]
+
+
+def fill_symmetric(
+    evaluator: KernelEvaluator, points: Indices, out: Floats, threads: Threads
+) -> None:
+    """Set out = K[points, points] from one triangle, and the padding to zero."""
+    size = points.size
+
+    def fill(strip: slice) -> None:
+        for first in range(strip.start, size, _stretch(evaluator)):
+            threads.check()
+            part = slice(first, first + _stretch(evaluator))
+            evaluator.fill(points[strip], evaluator, points[part], out[part], strip.start)
+        out[strip, strip.stop : size] = out[strip.stop :, strip].T
+
+    quick = size * size * evaluator.cost < 4 * SHORTEST_TASK
+    threads.map(fill, spans(size, _strip(evaluator)), 1 if quick else None)
+    out[:, size:] = 0
+
+
+def product(
+    left: KernelEvaluator,
+    rows: Indices,
+    right: KernelEvaluator,
+    cols: Indices,
+    dual_coef: DualCoef,
+    threads: Threads,
+) -> Floats:
+    """Return the (functions, rows) values of sum_c weights[c] K(left[row], right[cols[c]])."""
+    if rows.size == 0 or cols.size == 0:
+        return np.zeros((dual_coef.total, rows.size))
+    work = (cols.size + 8) * left.cost + dual_coef.values.size / 10  # for each row
+    if left.uses_primal_weights(dual_coef) or rows.size * work < SHORTEST_TASK:
+        return left.apply(rows, right, cols, dual_coef)
+    out = np.zeros((dual_coef.total, rows.size))
+
+    def apply(band: slice) -> None:
+        for part in spans(cols.size, _stretch(left)):
+            threads.check()
+            share = dual_coef._replace(starts=dual_coef.starts[part.start : part.stop + 1])
+            out[:, band] += left.apply(rows[band], right, cols[part], share)
+
+    threads.map(apply, bands(rows.size, work, left.overhead))
+    return out
+
+
+def symmetric_product(
+    evaluator: KernelEvaluator, points: Indices, coef: Floats, threads: Threads
+) -> Floats:
+    """Return coef @ K[points, points] for one function, from one triangle of K."""
+    width, stretch = _strip(evaluator), min(_stretch(evaluator), STRETCH)
+    strips = spans(points.size, width)
+
+    def apply(share: list[slice]) -> Floats:
+        out, room = np.zeros(points.size), aligned_empty((stretch, width), evaluator.dtype)
+        for strip in share:
+            for first in range(strip.start, points.size, stretch):
+                threads.check()
+                part = slice(first, min(first + stretch, points.size))
+                tile = room[: part.stop - first]
+                evaluator.fill(points[strip], evaluator, points[part], tile, 0)
+                tile, mirrored = tile[:, : strip.stop - strip.start], max(first, strip.stop)
+                out[strip] += coef[part] @ tile
+                out[mirrored : part.stop] += tile[mirrored - first :] @ coef[strip]
+        return out
+
+    shares = [strips[task::TASKS] for task in range(min(TASKS, len(strips)))]
+    return sum(threads.map(apply, shares), np.zeros(points.size))
+
+
+def dual_coef_of(coef: Floats) -> tuple[Indices, DualCoef]:
+    """Return the columns of a (functions, points) array that are not all zero, and their weights."""
+    if len(coef) == 1:
+        cols = coef[0].nonzero()[0]
+        return cols, DualCoef(
+            np.arange(cols.size + 1), np.zeros(cols.size, np.intp), coef[0, cols], 1
+        )
+    points, functions = coef.T.nonzero()
+    cols, firsts = np.unique(points, return_index=True)
+    starts = np.append(firsts, points.size)
+    return cols, DualCoef(starts, functions.copy(), coef[functions, points], len(coef))

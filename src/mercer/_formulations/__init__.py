@@ -1,0 +1,1 @@
+"""Each estimator as a dual problem."""

@@ -1,0 +1,190 @@
+"""The Gram matrix among the rows that a solver is working on, with or without a cache."""
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly, spans
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._evaluators.tiling import bands, dual_coef_of, fill_block
+from mercer._gram.source import Gram, Workspace
+from mercer._loops.rows import combine_rows, gather
+
+WORTH_CACHING = 1.5  # nanoseconds per value; a cheaper one is computed as fast as it is fetched
+WORTH_COPYING = 12.0  # the same, for a value that must be gathered from down a column
+
+
+class KernelRows:
+    """K[samples, samples], computed afresh at each use. Arguments are positions in `samples`."""
+
+    def __init__(
+        self, gram: Gram, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace
+    ):
+        self.gram, self.evaluator = gram, evaluator
+        self.samples, self.workspace = samples, workspace
+
+    @property
+    def few_misses(self) -> bool:
+        """Whether rows are seldom computed twice, so that fewer samples would save nothing."""
+        return False
+
+    def count_misses(self, working_set: Indices) -> int:
+        """Return how many of these rows would have to be computed."""
+        return working_set.size
+
+    def shrunk_to(self, keep: Mask) -> "KernelRows":
+        """Return the rows of these samples only, in place of all."""
+        return open_rows(self.gram, self.evaluator, self.samples[keep], self.workspace)
+
+    def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
+        return self.gram.square(self.evaluator, self.samples[working_set], self.workspace)
+
+    def product(self, working_set: Indices, coef: Floats) -> Floats:
+        return self.gram.product(self.evaluator, self.samples, self.samples[working_set], coef)
+
+
+class KernelCache(KernelRows):
+    """Keeps whole rows, and gives up those that have gone unused the longest.
+
+    Of a working set that is too large for it, it keeps what fits, and the rest is computed at each use.
+    """
+
+    def __init__(
+        self, gram: Gram, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace
+    ):
+        super().__init__(gram, evaluator, samples, workspace)
+        capacity = _capacity(gram, evaluator, samples.size)
+        self._rows = workspace.array("rows", (capacity, padded(samples.size)), evaluator.dtype)
+        self._slot = np.full(samples.size, -1)
+        self._owner = np.full(capacity, -1)
+        self._last_use = np.zeros(capacity, np.intp)
+        self._was_computed = np.zeros(samples.size, bool)
+        self._clock = self._taken = self._repeats = 0
+
+    @property
+    def few_misses(self) -> bool:
+        return self._repeats <= len(self._rows) // 4
+
+    def count_misses(self, working_set: Indices) -> int:
+        return int(np.count_nonzero(self._slot[working_set] < 0))
+
+    def shrunk_to(self, keep: Mask) -> KernelRows:
+        rows_left = open_rows(self.gram, self.evaluator, self.samples[keep], self.workspace)
+        if isinstance(rows_left, KernelCache) and rows_left is not self:
+            slots, places = np.sort(self._slot[keep & (self._slot >= 0)]), np.cumsum(keep) - 1
+            # Both caches use the same memory, where each value moves towards the start.
+            gather(readonly(self._rows), slots, np.flatnonzero(keep), rows_left._rows, 0)
+            rows_left._enter(places[self._owner[slots]], np.arange(slots.size))
+        return rows_left
+
+    def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
+        if not whole_rows:  # there is no time for them
+            return super().square(working_set)
+        self._fetch(working_set)
+        slots, samples = self._slot[working_set], self.samples[working_set]
+        out = self.workspace.array(
+            "square", (working_set.size, padded(working_set.size)), self._rows.dtype
+        )
+        rows = readonly(self._rows)
+        self.gram.threads.map(
+            lambda band: gather(rows, slots[band].clip(0), working_set, out[band], 0),
+            bands(working_set.size, working_set.size),
+        )
+        absent = np.flatnonzero(slots < 0)
+        for part in spans(absent.size, TILE):
+            out[absent[part]] = self._compute(samples, samples[absent[part]])
+        out[:, working_set.size :] = 0
+        return out
+
+    def product(self, working_set: Indices, coef: Floats) -> Floats:
+        moved = coef.any(axis=0)
+        self._fetch(working_set[moved])
+        held = self._slot[working_set] >= 0
+        out = super().product(working_set, np.where(held, 0, coef))
+        used, dual_coef = dual_coef_of(np.where(held, coef, 0))
+        rows, slots = readonly(self._rows), self._slot[working_set[used]]
+
+        def add(band: slice) -> None:
+            part = np.zeros((len(coef), band.stop - band.start))
+            combine_rows(rows, slots, band.start, dual_coef, part)
+            out[:, band] += part
+
+        self.gram.threads.map(add, bands(self.samples.size, dual_coef.values.size / 8))
+        return out
+
+    def _fetch(self, working_set: Indices) -> None:
+        """Bring in as many of the working set's rows as fit."""
+        slots = self._slot[working_set]
+        self._clock += 1
+        self._last_use[slots[slots >= 0]] = self._clock
+        missing = working_set[slots < 0]
+        self._repeats += int(np.count_nonzero(self._was_computed[missing]))
+        self._was_computed[missing] = True
+        missing = missing[: len(self._rows) - np.count_nonzero(slots >= 0)]
+        places = np.arange(self._taken, min(self._taken + missing.size, len(self._rows)))
+        if places.size:
+            fresh = self._rows[places[0] : places[-1] + 1]
+            self._compute_rows(missing[: places.size], fresh)
+            self._enter(missing[: places.size], places)
+        if (missing := missing[places.size :]).size:
+            places = np.argsort(self._last_use, kind="stable")[: missing.size]
+            self._slot[self._owner[places]] = -1
+            shape = (missing.size, self._rows.shape[1])
+            spare = self.workspace.array("square", shape, self._rows.dtype)
+            self._rows[places] = self._compute(self.samples, self.samples[missing], spare)
+            self._enter(missing, places)
+
+    def _compute_rows(self, missing: Indices, out: Array) -> None:
+        """By symmetry, the rows that are held already have some of the new rows' values."""
+        known = self._slot >= 0
+        if self.evaluator.cost < WORTH_COPYING or np.count_nonzero(known) < known.size / 8:
+            self._compute(self.samples, self.samples[missing], out)
+            return
+        others = np.flatnonzero(~known)
+        held = self._owner[: self._taken]
+        values = np.empty((missing.size, known.size), out.dtype)
+        values[:, : others.size] = self._compute(self.samples[others], self.samples[missing])[
+            :, : others.size
+        ]
+        values[:, others.size :] = self._rows[: self._taken].take(missing, axis=1).T
+        order = np.argsort(np.concatenate([others, held]))
+        gather(readonly(values), np.arange(missing.size), order, out, 0)
+        out[:, known.size :] = 0
+
+    def _enter(self, owners: Indices, places: Indices) -> None:
+        self._slot[owners], self._owner[places] = places, owners
+        self._last_use[places], self._was_computed[owners] = self._clock, True
+        self._taken = min(self._taken + places.size, len(self._rows))
+
+    def _compute(self, along: Indices, samples: Indices, out: Array | None = None) -> Array:
+        """Return K[samples, along], with padded rows."""
+        if out is None:
+            out = aligned_empty((samples.size, padded(along.size)), self._rows.dtype)
+        fill_block(self.evaluator, along, self.evaluator, samples, out, self.gram.threads)
+        return out
+
+
+def _capacity(gram: Gram, evaluator: KernelEvaluator, size: int) -> int:
+    row = padded(size) * np.dtype(evaluator.dtype).itemsize
+    return min(size, int(0.75 * gram.memory) // row)
+
+
+def is_worth_caching(gram: Gram, evaluator: KernelEvaluator, size: int) -> bool:
+    per_byte = evaluator.cost * 4 / np.dtype(evaluator.dtype).itemsize
+    # Weight vectors make products cheap, but not the blocks, which wide data has the most of.
+    costly = per_byte > WORTH_CACHING and (not evaluator.is_linear or 4 * evaluator.width > size)
+    return costly and _capacity(gram, evaluator, size) >= min(256, size)
+
+
+def open_rows(
+    gram: Gram, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace
+) -> KernelRows:
+    """Return the rows of these samples, with the last cache if that was of the same ones."""
+    if not is_worth_caching(gram, evaluator, samples.size):
+        return KernelRows(gram, evaluator, samples, workspace)
+    kept = workspace.kept
+    if not (
+        isinstance(kept, KernelCache)
+        and kept.evaluator is evaluator
+        and np.array_equal(kept.samples, samples)
+    ):
+        kept = workspace.kept = KernelCache(gram, evaluator, samples, workspace)
+    return kept

@@ -1,0 +1,130 @@
+"""Check a model that was made elsewhere, because the compiled loops check no bounds."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Floats, Indices, Samples
+from mercer._loops.points import DualCoef
+from mercer._model.expansion import Expansion
+from mercer._model.model import Model, TrainingInfo
+from mercer._model.output import Classification, Novelty
+from mercer._model.probability import PairwiseSigmoids
+from mercer._samples import count
+from mercer.kernels import Kernel, Precomputed
+
+
+def require(holds: Any, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def floats(array: Any, what: str, size: int | None = None, finite: bool = True) -> Floats:
+    """Require a vector of float64."""
+    require(_is_vector(array, size) and array.dtype == np.float64, _expected(what, size, "numbers"))
+    require(not finite or np.isfinite(array).all(), f"{what} must be finite")
+    return np.ascontiguousarray(array)
+
+
+def indices(array: Any, what: str, size: int | None = None, below: int = 2**62) -> Indices:
+    """Require a vector of whole numbers in range(below)."""
+    require(_is_vector(array, size) and array.dtype.kind in "iu", _expected(what, size, "integers"))
+    require(((array >= 0) & (array < below)).all(), f"{what} must lie in 0 to {below - 1}")
+    return np.ascontiguousarray(array, np.intp)
+
+
+def bounds(array: Any, what: str, rows: int, entries: int) -> Indices:
+    """Require the row starts of a CSR layout."""
+    starts = indices(array, what, rows + 1)
+    rising = starts[0] == 0 and starts[-1] == entries and (np.diff(starts) >= 0).all()
+    require(rising, f"{what} must rise from 0 to {entries}")
+    return starts
+
+
+def checked(model: Model) -> Model:
+    """Return the model with its arrays as the loops take them, or say what does not add up."""
+    output, training, width = model.output, model.training, model.n_features
+    assert training is not None
+    sizes = (*training.shape, 1 if width is None else width)
+    whole = all(type(n) is int and 0 <= n < 2**62 for n in sizes)
+    require(whole and training.shape, "its sizes must be whole numbers")
+    require(training.C > 0, "C must be positive")
+    expansion = _checked_expansion(model.expansion, width)
+    functions, problems = expansion.intercepts.size, model.reports.gap.size
+    support = indices(training.support, "the support rows", count(expansion.points), 2**31)
+    if isinstance(output, Classification):
+        training = _checked_classes(output, training, functions)
+        expected = 1 if output.method == "crammer_singer" else functions
+        require(problems == expected, f"its certificate must have {expected} parts")
+    else:
+        require(functions == problems == 1, "it must have one function")
+    if isinstance(output, Novelty) and output.density_marks is not None:
+        floats(output.density_marks, "the density marks", 10)
+    if (names := model.feature_names) is not None:
+        named = _is_vector(names, width or 0) and all(isinstance(name, str) for name in names)
+        require(named, "each feature needs a name")
+    training = training._replace(support=support, C=float(training.C))
+    return replace(model, expansion=expansion, training=training)
+
+
+def _checked_expansion(expansion: Expansion, width: int | None) -> Expansion:
+    kernel, intercepts = expansion.kernel, floats(expansion.intercepts, "the offsets")
+    require(isinstance(kernel, Kernel), "it has no kernel")
+    points = _checked_points(kernel, expansion.points, width)
+    starts, functions, values, _ = expansion.dual_coef
+    values = floats(values, "the coefficients")
+    starts = bounds(starts, "the coefficients' starts", count(points), values.size)
+    functions = indices(functions, "the coefficients' functions", values.size, intercepts.size)
+    return Expansion(
+        kernel, points, DualCoef(starts, functions, values, intercepts.size), intercepts
+    )
+
+
+def _checked_points(kernel: Kernel, points: Samples, width: int | None) -> Samples:
+    if isinstance(kernel, Precomputed):
+        require(width, "a precomputed kernel needs the number of training rows")
+        return indices(points, "the support rows", below=width or 0)
+    listed = isinstance(points, list | tuple) or getattr(points, "ndim", 0) > 0
+    require(listed, "the support vectors must be a collection")
+    if kernel.input_kind == "numbers":
+        matrix = sparse.issparse(points) or type(points) is np.ndarray
+        matrix = matrix and points.shape[1:] == (width,) and points.dtype == np.float64
+        require(matrix and width, f"the support vectors must be rows of {width} numbers")
+        values = points.data if sparse.issparse(points) else points
+        require(np.isfinite(values).all(), "the support vectors must be finite")
+    return points
+
+
+def _checked_classes(
+    output: Classification, training: TrainingInfo, functions: int
+) -> TrainingInfo:
+    require(_is_vector(output.labels, None), "the classes must be a vector")
+    total, size, method = output.labels.size, training.support.size, output.method
+    require(len(set(output.labels.tolist())) == total > 1, "it needs two or more distinct classes")
+    require(method in ("ovo", "ovr", "crammer_singer"), f"it has the unknown method {method!r:.40}")
+    expected = total * (total - 1) // 2 if output.in_pairs else total
+    require(functions == expected, f"{total} classes need {expected} functions, not {functions}")
+    counts = indices(training.counts, "the classes' numbers of support vectors", total, size + 1)
+    require(counts.sum() == size, f"the classes have {counts.sum()} support vectors, not {size}")
+    floats(output.class_weights, "the class weights", total)
+    if training.margins is not None:
+        floats(training.margins, "the margins", total if method == "ovr" else functions, False)
+    if (calibration := output.calibration) is not None:
+        suits = isinstance(calibration, PairwiseSigmoids) == output.in_pairs
+        require(suits, f"its kind of calibration is not that of the method {method!r}")
+        floats(calibration.shifts, "the calibration's shifts", functions)
+        if isinstance(calibration, PairwiseSigmoids):
+            floats(calibration.slopes, "the calibration's slopes", functions)
+        else:
+            floats(np.array([calibration.slope]), "the calibration's slope", 1)
+    return training._replace(counts=counts)
+
+
+def _is_vector(array: Any, size: int | None) -> bool:
+    return type(array) is np.ndarray and array.ndim == 1 and size in (None, array.size)
+
+
+def _expected(what: str, size: int | None, kind: str) -> str:
+    return f"{what} must be a vector of {'' if size is None else f'{size} '}{kind}"

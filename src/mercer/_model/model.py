@@ -1,0 +1,70 @@
+"""A fitted model: all that prediction, files, ONNX and pictures read."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._model.certificate import Certificate, certificate_of
+from mercer._model.expansion import Expansion
+from mercer._model.output import Output
+from mercer._solver.problem import Reports
+from mercer.kernels import Precomputed
+
+
+class TrainingInfo(NamedTuple):
+    """How the points of an expansion came from the training rows."""
+
+    support: Indices  # the row of each point
+    counts: Indices  # of the points in each class, by which they are grouped
+    shape: tuple[int, ...]
+    C: float
+    margins: Floats | None = None  # 1 / |w| of a classifier's functions, where that is known
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    expansion: Expansion
+    output: Output
+    reports: Reports
+    convex: bool
+    training: TrainingInfo | None  # None where the points are not training rows
+    n_features: int | None = None  # None for samples that have no columns
+    feature_names: Array | None = None
+
+    @property
+    def certificate(self) -> Certificate:
+        return certificate_of(self.reports, self.convex)
+
+    def values(self, X: Samples, n_jobs: int | None = None) -> Floats:
+        """Return the (functions, rows) values, as the output rule takes them."""
+        return self.expansion.values(X, n_jobs, np.transpose).T
+
+    def decision_function(self, X: Samples, n_jobs: int | None = None) -> Floats:
+        return self.expansion.values(X, n_jobs, self.output.decision_values)
+
+    def predict(self, X: Samples, n_jobs: int | None = None) -> Array:
+        if (labels := self.output.labels) is None:
+            return self.decision_function(X, n_jobs)
+        return labels[self.expansion.decide(X, n_jobs, self.output.decide)]
+
+    def renumbered(self, rows: Indices, size: int) -> Self:
+        """Return the model as one fitted on `size` rows, among which its points are at `rows`."""
+        assert self.training is not None
+        training = self.training._replace(support=rows, shape=(size, *self.training.shape[1:]))
+        if not isinstance(self.expansion.kernel, Precomputed):
+            return replace(self, training=training)
+        expansion, training = (
+            replace(self.expansion, points=rows),
+            training._replace(shape=(size, size)),
+        )
+        return replace(
+            self, expansion=expansion, training=training, n_features=size, feature_names=None
+        )
+
+    def on(self, device: str) -> Self:
+        return replace(self, expansion=replace(self.expansion, device=device))
+
+    def with_output(self, **changes: Any) -> Self:
+        return replace(self, output=replace(self.output, **changes))

@@ -1,0 +1,107 @@
+"""The rules that turn (functions, rows) values into predictions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer._arrays import Array, Floats, Indices
+from mercer._loops.votes import count_votes
+from mercer._model.probability import Calibration
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    laplace_scale: float | None = None  # LIBSVM's estimate of the errors
+    labels = None
+
+    def decision_values(self, values: Floats) -> Floats:
+        return values[0] if len(values) == 1 else values.T
+
+    def decide(self, values: Floats, error_bound: Floats | None = None) -> Array:
+        return self.decision_values(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    density_marks: Floats | None = None  # LIBSVM's quantiles of the training rows' values
+
+    @property
+    def labels(self) -> Array:
+        return np.array([-1, 1])
+
+    def decision_values(self, values: Floats) -> Floats:
+        return np.asarray(values[0])
+
+    def decide(self, values: Floats, error_bound: Floats | None = None) -> Array:
+        """Return 1 where the function is at least zero, and 0 elsewhere."""
+        sides = (values[0] >= 0).astype(np.intp)
+        if error_bound is not None:
+            sides[np.abs(values[0]) <= error_bound[0]] = -1
+        return np.asarray(sides)
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    """A function for each pair, positive for its first class; or one for each class."""
+
+    labels: Array
+    class_weights: Floats
+    method: str = "ovo"
+    calibration: Calibration | None = None
+    break_ties: bool = False
+    decision_function_shape: str = "ovr"
+
+    @property
+    def in_pairs(self) -> bool:
+        return is_in_pairs(self.method, self.labels.size)
+
+    def decision_values(self, values: Floats) -> Floats:
+        if self.labels.size == 2:
+            return np.asarray(-values[0] if self.in_pairs else values[1] - values[0])
+        voted = self.in_pairs and self.decision_function_shape == "ovr"
+        return np.ascontiguousarray((_class_scores(values) if voted else values).T)
+
+    def decide(self, values: Floats, error_bound: Floats | None = None) -> Array:
+        """Return each row's position in `labels`, or -1 where the error could change it.
+
+        Of classes with equal votes the first wins, or under `break_ties` that with the best margins.
+        """
+        self.check()
+        if not self.in_pairs:
+            slack = 0 if error_bound is None else error_bound
+            least, most = values - slack, values + slack
+        elif error_bound is None and self.break_ties and len(values) > 1:
+            least = most = _class_scores(values)
+        else:
+            least, losses, _ = _tally(values, error_bound)
+            most = len(least) - 1 - losses
+        winners: Indices = least.argmax(axis=0)
+        if error_bound is not None:
+            winners[(most >= least.max(axis=0)).sum(axis=0) > 1] = -1
+        return winners
+
+    def check(self) -> None:
+        if self.in_pairs and self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+
+
+Output = Regression | Novelty | Classification
+
+
+def is_in_pairs(method: str, classes: int) -> bool:
+    return method == "ovo" or (method == "ovr" and classes == 2)
+
+
+def _tally(values: Floats, error_bound: Floats | None) -> tuple[Floats, Floats, Floats]:
+    classes = math.isqrt(2 * len(values)) + 1
+    wins, losses, sums = np.zeros((3, classes, values.shape[1]))
+    slack = np.zeros((1, values.shape[1])) if error_bound is None else error_bound
+    count_votes(np.ascontiguousarray(values), slack, wins, losses, sums)
+    return wins, losses, sums
+
+
+def _class_scores(values: Floats) -> Floats:
+    """Return (classes, rows) votes, plus the summed margins squeezed into (-1/3, 1/3)."""
+    wins, _, sums = _tally(values, None)
+    return np.asarray(wins + sums / (3 * (np.abs(sums) + 1)))

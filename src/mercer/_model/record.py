@@ -1,0 +1,121 @@
+"""A model as plain values: format 1 of model files and of pickles, given in docs/model-files.md."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer._loops.points import DualCoef
+from mercer._model.checks import floats, indices, require
+from mercer._model.expansion import Expansion
+from mercer._model.model import Model, TrainingInfo
+from mercer._model.output import Classification, Novelty, Output, Regression
+from mercer._model.probability import PairwiseSigmoids, Softmax
+from mercer._solver.problem import Outcome, Reports
+
+Record = dict[str, Any]
+_CALIBRATIONS: dict[str, Any] = {"sigmoids": PairwiseSigmoids, "softmax": Softmax}
+_FIGURES = {"kkt_gap": "gap", "dual_objective": "dual", "duality_gap": "duality_gap"}
+
+
+def record_of(model: Model) -> Record:
+    expansion, output, training = model.expansion, model.output, model.training
+    assert training is not None  # format 1 has no place for other points
+    starts, functions, values, _ = expansion.dual_coef
+    record = {
+        "kernel": expansion.kernel,
+        "points": expansion.points,
+        "coefficients": {"starts": starts, "functions": functions, "values": values},
+        "offsets": expansion.intercepts,
+        "support": training.support,
+        "training_shape": list(training.shape),
+        "n_features": model.n_features,
+        "feature_names": model.feature_names,
+        "C": training.C,
+        "certificate": {
+            "convex": model.convex,
+            "converged": model.reports.outcome == Outcome.CONVERGED,
+            "steps": model.reports.steps.astype(np.int64),
+            **{key: getattr(model.reports, name) for key, name in _FIGURES.items()},
+        },
+    }
+    if not isinstance(output, Classification):
+        return record | {name: value for name, value in vars(output).items() if value is not None}
+    kind = "softmax" if isinstance(output.calibration, Softmax) else "sigmoids"
+    published = 2 if output.method == "ovr" and output.in_pairs else expansion.intercepts.size
+    record["classes"] = {
+        "labels": output.labels,
+        "support_counts": training.counts,
+        "weights": output.class_weights,
+        "method": output.method,
+        "margins": np.resize(np.nan if training.margins is None else training.margins, published),
+        "calibration": output.calibration and {"kind": kind, **vars(output.calibration)},
+    }
+    return record
+
+
+def model_from(record: Record, is_regressor: bool) -> Model:
+    """Return the model unchecked: one from a file must pass `checks.checked`."""
+    terms, support, classes = record["coefficients"], record["support"], record.get("classes")
+    # Copies, since joblib may hand back read-only memory maps.
+    starts, functions, values = (np.array(terms[key]) for key in ("starts", "functions", "values"))
+    dual_coef = DualCoef(starts, functions, values, len(record["offsets"]))
+    counts, margins = np.array([len(support)]), None
+    output: Output
+    if classes is not None:
+        counts, margins = classes["support_counts"], classes["margins"]
+        calibration = classes["calibration"] and _calibration(**classes["calibration"])
+        output = Classification(
+            classes["labels"], classes["weights"], classes["method"], calibration
+        )
+    elif is_regressor:
+        output = Regression(float(record["laplace_scale"]) if "laplace_scale" in record else None)
+    else:
+        output = Novelty(record.get("density_marks"))
+    return Model(
+        Expansion(record["kernel"], record["points"], dual_coef, record["offsets"]),
+        output,
+        _reports(record["certificate"]),
+        record["certificate"]["convex"] is True,
+        TrainingInfo(support, counts, tuple(record["training_shape"]), record["C"], margins),
+        record["n_features"],
+        record["feature_names"],
+    )
+
+
+def model_from_old_pickle(state: Record, is_regressor: bool) -> Model:
+    """Release 0.1.0 pickled an estimator's attributes as they stood."""
+    output: Output = Novelty(state.get("density_marks_"))
+    if is_regressor:
+        output = Regression(state.get("laplace_scale_"))
+    elif "classes_" in state:
+        keys = "classes_", "class_weight_", "_method", "_calibration"
+        output = Classification(*(state[key] for key in keys))
+    support, counts = (np.array(state[key], np.intp) for key in ("support_", "n_support_"))
+    shape, certificate = tuple(state["shape_fit_"]), state["certificate_"]
+    training = TrainingInfo(support, counts, shape, state["_fitted_C"], state.get("margin_"))
+    reports, columns = (
+        Reports(**vars(certificate)["_reports"]),
+        ("n_features_in_", "feature_names_in_"),
+    )
+    return Model(
+        state["_expansion"], output, reports, certificate.convex, training, *map(state.get, columns)
+    )
+
+
+def _calibration(kind: str, **fields: Any) -> Any:
+    require(kind in _CALIBRATIONS, f"it has the unknown calibration {kind!r:.40}")
+    return _CALIBRATIONS[kind](**fields)
+
+
+def _reports(certificate: Record) -> Reports:
+    steps = indices(np.asarray(certificate["steps"]), "the certificate's steps")
+    converged, reports = certificate["converged"], Reports.uncertified(steps.size, Outcome.STALLED)
+    whole = converged.dtype == bool and converged.shape == steps.shape
+    require(whole, f"the certificate must say of {steps.size} problems whether they converged")
+    reports.steps[:], reports.outcome[converged] = steps, Outcome.CONVERGED
+    for key, name in _FIGURES.items():
+        figures = floats(
+            np.asarray(certificate[key]), f"the certificate's {key}", steps.size, False
+        )
+        getattr(reports, name)[:] = figures
+    return reports

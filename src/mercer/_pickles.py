@@ -1,0 +1,65 @@
+"""Pickles that outlive the names of private modules and attributes.
+
+A pickle names only `new` of this module, which therefore stays where it is.
+"""
+
+import sys
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any, Self, SupportsIndex
+
+from mercer._names import IN_IO, IN_ROOT, by_name, resolve
+
+FORMAT = 1  # of the record, which is that of a model file
+_PUBLIC = by_name(IN_ROOT + IN_IO)
+# The modules that release 0.1.0's pickles name, and that have moved since.
+_MOVED = {
+    "_tabular": "_tables",
+    "_tabular.columns": "_tables.preprocess.columns",
+    "_tabular.messages": "_messages",
+    "_tabular.model": "_tables.preprocess.model",
+    "_training.certificate": "_model.certificate",
+}
+
+
+def new(name: str) -> Any:
+    """Return an empty instance of the public class with this name."""
+    return object.__new__(resolve(_PUBLIC.get(name, f"kernels.{name}")))
+
+
+class PickledByName:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        kind, usual = type(self), super().__reduce_ex__(protocol)
+        is_public = kind.__module__.startswith("mercer.") and not kind.__name__.startswith("_")
+        return (new, (kind.__name__,), *usual[2:]) if is_public else usual
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+
+def with_record(state: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    return state | {"mercer": {"format": FORMAT, "record": record}}
+
+
+def pop_record(state: dict[str, Any]) -> dict[str, Any] | None:
+    stored = state.pop("mercer", {"format": FORMAT, "record": None})
+    if stored["format"] > FORMAT:
+        raise ValueError(
+            f"This pickle has format {stored['format']}, from a newer mercer: upgrade."
+        )
+    return stored["record"]  # type: ignore[no-any-return]
+
+
+def register_moved_modules() -> None:
+    for old, now in _MOVED.items():
+        alias = sys.modules[f"mercer.{old}"] = ModuleType(f"mercer.{old}")
+        vars(alias)["__getattr__"] = partial(_moved, now)
+
+
+def _moved(module: str, name: str) -> Any:
+    if name.startswith("__"):  # tools that walk sys.modules must not set off an import
+        raise AttributeError(name)
+    return getattr(import_module(f"mercer.{module}"), name)

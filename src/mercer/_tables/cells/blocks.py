@@ -1,0 +1,92 @@
+"""Read many columns of bare numbers at once. In a wide table, pandas' cost per column dominates."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from mercer._arrays import Array, Floats, spans
+from mercer._tables.cells.numbers import read_number
+from mercer._tables.cells.reader import MISSING, CellReader, is_numeric, numbers_in
+
+_BLOCK_CELLS = 2**15
+
+
+def column_blocks(width: int, height: int) -> list[slice]:
+    """Cut a table's columns into groups of a bounded number of cells."""
+    return spans(width, max(_BLOCK_CELLS // max(height, 1), 1))
+
+
+class NumberBlocks:
+    """Those of the named columns that hold only finite numbers with no unit, and empty cells.
+
+    Their values, and the decimal marks that the reader notes, are those of `CellReader.survey` and
+    `CellReader.numbers`. A column that may need a notice or an error is left to these.
+    """
+
+    def __init__(self, table: Any, names: Iterable[str], reader: CellReader) -> None:
+        self._reader = reader
+        # For each column, its values under each decimal mark that it allows, or under None if the
+        # mark makes no difference.
+        self._readings: dict[str, dict[str | None, Floats]] = {}
+        dtypes = dict(zip(table.columns.tolist(), table.dtypes.tolist(), strict=True))
+        names = [name for name in names if not reader.units.get(name)]
+        numeric = [name for name in names if is_numeric(dtypes[name])]
+        worded = [name for name in names if types.is_string_dtype(dtypes[name])]
+        if numeric and len(table):
+            values = table[numeric].to_numpy(np.float64, na_value=np.nan).T
+            self._add_floats(numeric, np.ascontiguousarray(values))
+        if worded and len(table):
+            cells = table[worded].to_numpy(object).T
+            likely = [at for at, cell in enumerate(cells[:, 0]) if _may_be_number(cell)]
+            for block in column_blocks(len(likely), len(table)):
+                self._add_texts([worded[at] for at in likely[block]], cells[likely[block]])
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._readings
+
+    def numbers(self, name: str) -> Floats | None:
+        """Return a column's values, NaN where empty, or None if the reader has to look at it."""
+        readings = self._readings.get(name, {})
+        values = readings.get(None if None in readings else self._reader.mark(name))
+        if values is None:
+            return None
+        for marker in self._reader.missing or ():
+            values = np.where(values == read_number(marker).point, np.nan, values)
+        return values
+
+    def _add_floats(self, names: list[str], values: Floats) -> None:
+        for at in np.flatnonzero(~np.isinf(values).any(axis=1)):
+            self._readings[names[at]] = {None: values[at]}
+
+    def _add_texts(self, names: list[str], block: Array) -> None:
+        if types.infer_dtype(block.ravel()) != "string":
+            return
+        cells = self._reader.distinct(pd.Series(block.ravel(), dtype=object), valued=True)
+        found, codes = numbers_in(cells.texts), cells.codes.reshape(block.shape)
+        point, comma, present = found.point[codes], found.comma[codes], cells.present[codes]
+        bare = found.fitting("")[codes]
+        fits_point, fits_comma = (
+            ((np.isfinite(values) & bare) == present).all(axis=1) for values in (point, comma)
+        )
+        same = ((point == comma) == present).all(axis=1)
+        for at in np.flatnonzero((fits_point | fits_comma) & present.any(axis=1)):
+            readings: dict[str | None, Floats]
+            if fits_point[at] and fits_comma[at]:
+                readings = {None: point[at]} if same[at] else {".": point[at], ",": comma[at]}
+            else:
+                mark, values = (".", point) if fits_point[at] else (",", comma)
+                self._reader.marks.setdefault(names[at], mark)
+                readings = {mark: values[at]}
+            self._readings[names[at]] = readings
+
+
+def _may_be_number(cell: Any) -> bool:
+    """Judge by the first cell, so that columns of words and dates are not parsed in vain."""
+    if not isinstance(cell, str):
+        return pd.isna(cell) is True
+    point, comma, unit = read_number(text := cell.strip())
+    return not text or text in MISSING or not (unit or (math.isnan(point) and math.isnan(comma)))

@@ -1,0 +1,65 @@
+"""Find columns by name, whatever their order, letter case or padding."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mercer._frames import as_pandas
+from mercer._messages import DataError, listed
+from mercer._tables.cells.reader import text_of
+
+_GAPS = re.compile(r"[\s_-]+")
+
+
+def loose(name: str) -> str:
+    return _GAPS.sub(" ", text_of(name).casefold())
+
+
+def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
+    """Return the table's own name for each wanted one."""
+    names, wanted = table.columns.tolist(), list(wanted)
+    exact, taken = set(names), set(wanted)
+    alike: dict[str, list[str]] = {}
+    for name in names if not taken <= exact else ():
+        if name not in taken:
+            alike.setdefault(loose(name), []).append(name)
+    found = {name: [name] if name in exact else alike.get(loose(name), []) for name in wanted}
+    source = table.attrs.get("source", "The table")
+    if absent := [name for name, matches in found.items() if not matches]:
+        close = difflib.get_close_matches(absent[0], [n for n in names if n not in taken], 1, 0.7)
+        hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(names, 20)}."
+        raise DataError(f"{source} has no column {listed(absent)}. {hint}")
+    for name, matches in found.items():
+        if len(matches) > 1:
+            raise DataError(f"{source}: {name!r} could be any of the columns {listed(matches)}.")
+    return {name: matches[0] for name, matches in found.items()}
+
+
+def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
+    """Return a DataFrame whose names are distinct strings. Columns with no names go by position."""
+    if not isinstance(X := as_pandas(X), pd.DataFrame):
+        X = X.toarray() if sparse.issparse(X) else X
+        if isinstance(X, str | bytes) or np.isscalar(X) or X is None:
+            raise TypeError(f"Expected a DataFrame or rows of values, got {type(X).__name__}.")
+        X = pd.DataFrame(X).infer_objects()
+    names = [text_of(name) for name in X.columns]
+    unnamed = all(isinstance(name, Integral) for name in X.columns)
+    if unnamed and len(trained_names) and not set(names) >= set(trained_names):
+        if len(names) != len(trained_names):
+            raise DataError(
+                f"X has {len(names)} columns with no names, but the model was trained on "
+                f"{len(trained_names)}: {listed(trained_names)}."
+            )
+        names = list(trained_names)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"More than one column is called {listed(repeated)}. Rename them.")
+    if names == list(X.columns):
+        return X
+    return X.set_axis(names, axis="columns")

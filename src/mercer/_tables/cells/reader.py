@@ -1,0 +1,352 @@
+"""Read a column's cells as numbers, dates or text, and refuse what is ambiguous."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from mercer._arrays import Array, Floats, Indices, Mask
+from mercer._checks import refuse
+from mercer._messages import DataError, kind_option, notice, option, place, quoted
+from mercer._tables.cells.dates import days_of, read_dates
+from mercer._tables.cells.numbers import is_currency, read_number
+
+MISSING = frozenset({"?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
+# These could be categories, so they stand for an empty cell only among numbers and dates.
+NO_VALUE = re.compile(
+    r"n[./]?a\.?|na[nt]|null|none|nil|missing|[-–—.?]+|#(n/a|div/0!|value!|ref!|num!|null!|name\?)",
+    re.IGNORECASE,
+)
+_PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\u200b]+$")
+_PLAIN = re.compile(r"[-+.0-9eE]*")
+_PLAIN_WITH_COMMAS = re.compile(r"[-+,0-9]*")
+_POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
+TRUTH = {"true": 1.0, "false": 0.0}
+
+
+@dataclass(frozen=True)
+class Percent:
+    """A number that a spreadsheet shows as a percentage. The value of 40% is 40."""
+
+    value: float
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __str__(self) -> str:
+        return f"{text_of(self.value)}%"
+
+
+_FRACTIONAL = (float, np.floating, Decimal, Percent)
+
+
+def text_of(cell: Any) -> str:
+    """Return a cell as trimmed text, so that 12, 12.0 and ' 12 ' from any format agree."""
+    if isinstance(cell, bytes):  # some writers of Parquet do not mark their text as such
+        cell = cell.decode(errors="backslashreplace")
+    if not isinstance(cell, str):
+        whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+        return str(int(cell)) if whole and abs(cell) < 1e16 else str(cell)
+    text = cell.strip()
+    if text.isascii() and "\0" not in text:
+        return text
+    return unicodedata.normalize("NFC", _PADDING.sub("", text))
+
+
+class Distinct(NamedTuple):
+    """A column as its distinct texts, each of which is read once. An empty cell is ''."""
+
+    texts: list[str]
+    codes: Indices
+    typed: Mapping[int, float] = {}  # the value of each cell that is a number already, by position
+
+    @property
+    def counts(self) -> Indices:
+        return np.bincount(self.codes, minlength=len(self.texts))
+
+    @property
+    def present(self) -> Mask:
+        return np.fromiter(map(bool, self.texts), bool, len(self.texts))
+
+    def first(self, chosen: Mask) -> int:
+        """Return the first row that holds one of the chosen texts."""
+        return int(chosen[self.codes].argmax())
+
+    def numbers(self) -> "Numbers":
+        """A typed number keeps its value under either decimal mark, and so proves neither."""
+        found, at = numbers_in(self.texts), list(self.typed)
+        found.point[at] = found.comma[at] = list(self.typed.values())
+        return found
+
+
+class Numbers(NamedTuple):
+    """Each distinct text's value under either decimal mark."""
+
+    point: Floats
+    comma: Floats
+    units: list[str]
+
+    @property
+    def readable(self) -> Mask:
+        return ~(np.isnan(self.point) & np.isnan(self.comma))
+
+    def usual_unit(self, counts: Indices) -> str:
+        votes = Counter[str]()
+        for unit, count in zip(self.units, counts * self.readable, strict=True):
+            votes[unit] += count * (1000 if is_currency(unit) else 1)
+        return votes.most_common(1)[0][0] if any(self.units) else ""
+
+    def fitting(self, unit: str) -> Mask:
+        """Which texts are numbers in this unit. A currency sign may be left off; '5k' is not 5."""
+        if not unit and not any(self.units):
+            return self.readable
+        allowed = (unit, "") if is_currency(unit) else (unit,)
+        return np.array([each in allowed for each in self.units], bool) & self.readable  # type: ignore[no-any-return]
+
+
+def numbers_in(texts: list[str]) -> Numbers:
+    joined = "".join(texts)
+    if "," in joined and _PLAIN_WITH_COMMAS.fullmatch(joined):  # the two marks are symmetric
+        comma, point, units = numbers_in([text.replace(",", ".") for text in texts])
+        return Numbers(point, comma, units)
+    if _PLAIN.fullmatch(joined):
+        try:
+            point = np.array([float(text) if text else math.nan for text in texts])
+        except ValueError:
+            pass
+        else:
+            comma = point.copy()
+            comma[["." in text for text in texts]] = math.nan
+            for at in np.flatnonzero([text[-4:-3] == "." for text in texts]):
+                if _POINT_IN_DOUBT.fullmatch(texts[at]):
+                    comma[at] = float(texts[at].replace(".", ""))
+            return Numbers(point, comma, [""] * len(texts))
+    readings = [read_number(text) for text in texts]
+    return Numbers(
+        np.array([each.point for each in readings]),
+        np.array([each.comma for each in readings]),
+        [each.unit for each in readings],
+    )
+
+
+class CellReader:
+    """Reads the columns of one file or table, and remembers the notation that each has shown.
+
+    1,200 and 01/02/2024 have two readings. An option settles that; failing one, the column's other
+    cells do, then the other columns.
+    """
+
+    def __init__(
+        self,
+        decimal: str | None = None,
+        date_order: str | None = None,
+        missing: Collection[str] | None = None,
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise refuse("a table", "decimal", "'.' or ','", decimal)
+        if date_order not in (None, "dmy", "mdy"):
+            raise refuse("a table", "date_order", "'dmy' or 'mdy'", date_order)
+        if missing is not None and (
+            isinstance(missing, str) or not isinstance(missing, Collection)
+        ):
+            raise refuse("a table", "missing", "a list of strings", missing)
+        self.decimal, self.date_order = decimal, date_order
+        self.missing = None if missing is None else frozenset(map(text_of, missing))
+        self.marks: dict[str, str] = {}
+        self.orders: dict[str, str] = {}
+        self.units: dict[str, str] = {}
+        self._has_typed_fractions = False
+
+    def distinct(self, column: Any, valued: bool = False) -> Distinct:
+        """`valued` says that the cells are meant as numbers or dates."""
+        try:
+            codes, cells = pd.factorize(column)
+        except TypeError:
+            raise DataError(
+                f"Column {str(column.name)!r} holds lists or other structures, not single values. "
+                f"Leave it out with {kind_option(str(column.name), 'ignore')}."
+            ) from None
+        cells = cells.tolist()
+        missing = MISSING if self.missing is None else self.missing
+        texts = ["" if text in missing else text for text in map(text_of, cells)]
+        if valued and self.missing is None and not _PLAIN.fullmatch("".join(texts)):
+            texts = ["" if NO_VALUE.fullmatch(text) else text for text in texts]
+        elif valued and self.missing is None:
+            texts = [text if text.strip("-.") else "" for text in texts]
+        typed = {
+            at: float(cell)
+            for at, cell in enumerate(cells if valued else ())
+            if isinstance(cell, _FRACTIONAL) and texts[at]
+        }
+        self._has_typed_fractions |= any(value % 1 for value in typed.values())
+        return Distinct([*texts, ""], np.where(codes < 0, len(texts), codes), typed)
+
+    def texts(self, column: Any) -> Array:
+        cells = self.distinct(column)
+        return np.array(cells.texts, object)[cells.codes]
+
+    def mark(self, name: str) -> str | None:
+        """Return a column's decimal mark, if the option or any cell so far has shown it."""
+        return self.decimal or _settled(self.marks, name)
+
+    def survey(self, column: Any, kind: str) -> None:
+        """Note the notation that a column proves, before a column in doubt needs it."""
+        name = str(column.name)
+        if kind == "number" and name not in self.marks and not is_numeric(column):
+            cells = self.distinct(column, valued=True)
+            self._vote(self.marks, name, ".,", cells.numbers()[:2], cells)
+        elif kind == "date" and name not in self.orders and not is_dated(column):
+            cells = self.distinct(column, valued=True)
+            self._vote(self.orders, name, ("dmy", "mdy"), read_dates(cells.texts), cells)
+
+    def numbers(
+        self, column: Any, unit: str | None = None, trained_mark: str | None = None
+    ) -> Floats:
+        """Return the values, NaN where empty. The unit and the mark are training's, if known."""
+        if is_numeric(column):
+            values = np.array(column.to_numpy(np.float64, na_value=np.nan))
+        else:
+            cells = self.distinct(column, valued=True)
+            values = self._numbers(column, cells, unit, trained_mark)[cells.codes]
+        for marker in self.missing or ():  # -999 stands for -999.0 too
+            values[values == read_number(marker).point] = np.nan
+        bare = unit == "%" and self.units.get(name := str(column.name)) != "%"
+        if bare and 0 < np.nan_to_num(np.abs(values)).max(initial=0) <= 1:
+            notice(f"Column {name!r} was in % in training, so 0.4 is read as 0.4%, and not as 40%.")
+        if np.isinf(values).any():
+            raise self._refusal(column, int(np.isinf(values).argmax()), "a finite number")
+        return values
+
+    def dates(self, column: Any, trained_order: str | None = None) -> Floats:
+        """Return the days since 1970, NaN where empty."""
+        if is_dated(column):
+            return days_of(column)
+        name, cells = str(column.name), self.distinct(column, valued=True)
+        if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
+            notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
+            return (cells.numbers().point - _SERIAL_OF_1970)[cells.codes]
+        dmy, mdy = readings = read_dates(cells.texts)
+        self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
+        order = self.date_order or _settled(self.orders, name)
+        if order is None and (doubt := _differ(dmy, mdy)).any():
+            if trained_order is None:
+                row = cells.first(doubt)
+                raise DataError(
+                    f"{place(column, row)}: {quoted(column.iloc[row])} may have the day or the "
+                    f"month first. Say {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
+                )
+            order = self.orders[name] = trained_order
+            notice(
+                f"Column {name!r} does not show whether the day or the month comes first, so it is "
+                f"read as in training: {option('date_order', order)}."
+            )
+        values = mdy if order == "mdy" else dmy
+        if (bad := np.isnan(values) & cells.present).any():
+            row = cells.first(bad)
+            swapped = not np.isnan((dmy if order == "mdy" else mdy)[cells.codes[row]])
+            wanted = f"a date in the order {order}" if swapped else "a date, such as 2024-01-31"
+            raise self._refusal(column, row, wanted)
+        return values[cells.codes]
+
+    def _numbers(
+        self, column: Any, cells: Distinct, unit: str | None, trained_mark: str | None
+    ) -> Floats:
+        if all(text.lower() in TRUTH for text in cells.texts if text):
+            return np.array([TRUTH.get(text.lower(), math.nan) for text in cells.texts])
+        name, found = str(column.name), cells.numbers()
+        usual = self.units.get(name) or found.usual_unit(cells.counts)
+        if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
+            usual = unit  # so that 12 lb, or the typo 1O, is refused even if it is the only row
+        if (bad := cells.present & ~found.fitting(usual)).any():
+            raise self._refusal(column, cells.first(bad), f"a number{usual and f' in {usual}'}")
+        self.units[name] = usual
+        self._vote(self.marks, name, ".,", found[:2], cells)
+        mark = self.mark(name)
+        if mark is None and (doubt := _differ(found.point, found.comma)).any():
+            row, typed = cells.first(doubt), self._has_typed_fractions
+            mark = _likely_mark(column, cells, found, row, trained_mark, typed)
+            self.marks[name] = mark
+        values = found.comma if mark == "," else found.point
+        if (bad := np.isnan(values) & cells.present).any():
+            wanted = f"a number with a decimal {'comma' if mark == ',' else 'point'}"
+            raise self._refusal(column, cells.first(bad), wanted)
+        return values
+
+    @staticmethod
+    def _vote(shown: dict[str, str], name: str, ways: Any, readings: Any, cells: Distinct) -> None:
+        """Record the way of reading that more of the cells allow, if there is one."""
+        first, second = np.isnan(readings[0]), np.isnan(readings[1])
+        votes = cells.counts @ (second & ~first), cells.counts @ (first & ~second)
+        if name not in shown and any(votes):
+            shown[name] = ways[int(votes[1] > votes[0])]
+
+    def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
+        cell, name = text_of(column.iloc[row]), str(column.name)
+        advice, markers = "Correct it", [*sorted(self.missing or ()), cell]
+        if column.attrs.get("presumed_data") == column.index[row]:
+            advice = (
+                f"If this row names the columns, use {option('header', True)}. If not, correct it"
+            )
+        if len(cell) <= 40:
+            advice += f", or use {option('missing', markers)} if it stands for no value"
+        if column.attrs.get("kind_is_guessed"):
+            advice += f", or {kind_option(name, 'category')} if the column holds categories"
+        return DataError(f"{place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")
+
+
+def is_numeric(column: Any) -> bool:
+    return bool(types.is_numeric_dtype(column) and not types.is_complex_dtype(column))
+
+
+def are_whole(values: Any) -> bool:
+    return bool(((values % 1 == 0) & (np.abs(values) < 2**53)).all())
+
+
+def is_dated(column: Any) -> bool:
+    return bool(types.is_datetime64_any_dtype(column))
+
+
+def _differ(first: Floats, second: Floats) -> Mask:
+    return (first < second) | (first > second)  # false where either is NaN
+
+
+def _settled(shown: dict[str, str], name: str) -> str | None:
+    if name in shown:
+        return shown[name]
+    others = set(shown.values())
+    return others.pop() if len(others) == 1 else None
+
+
+def _likely_mark(
+    column: Any, cells: Distinct, found: Numbers, row: int, trained: str | None, beside_typed: bool
+) -> str:
+    """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
+    code, delimiter = cells.codes[row], column.attrs.get("delimiter")
+    text, point, comma = cells.texts[code], found.point[code], found.comma[code]
+    if trained == ",":
+        notice(
+            f"{place(column, row)}: {quoted(text)} is read as {comma:g}, with a decimal comma as in "
+            f"training. If it means {point:g}, use {option('decimal', '.')}."
+        )
+        return ","
+    if "." in text and delimiter != ";":
+        return "."
+    if delimiter == "," or beside_typed:
+        notice(
+            f"{place(column, row)}: {quoted(text)} is read as {point:g}. "
+            f"If it means {comma:g}, use {option('decimal', ',')}."
+        )
+        return "."
+    raise DataError(
+        f"{place(column, row)}: {quoted(text)} may be {point:g} or {comma:g}. "
+        f"Say {option('decimal', '.')} or {option('decimal', ',')}."
+    )

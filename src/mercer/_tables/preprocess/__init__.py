@@ -1,0 +1,1 @@
+"""From a table to the input of a kernel machine."""

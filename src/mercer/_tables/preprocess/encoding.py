@@ -1,0 +1,196 @@
+"""Apply the learnt preprocessing to rows."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mercer._arrays import Floats, Indices, Mask, Samples
+from mercer._messages import DataError, counted, listed, notice, place
+from mercer._tables.cells.blocks import NumberBlocks
+from mercer._tables.cells.labels import loose_key
+from mercer._tables.cells.names import find_columns
+from mercer._tables.cells.reader import CellReader, Distinct
+from mercer._tables.cells.typed_table import TypedTable
+from mercer._tables.preprocess.columns import (
+    KIND_OF,
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    TextColumn,
+    feature_names,
+    width_of,
+)
+
+WIDEST_DENSE = 512  # features made from categories; beyond that the matrix is sparse
+_EXAMPLES = 3
+
+
+def mention_filled(counts: Mapping[str, int]) -> None:
+    if names := [name for name, count in counts.items() if count]:
+        cells = counted(sum(counts.values()), "empty cell")
+        notice(f"Filled {cells} in {listed(names)} with the median of the training rows.")
+
+
+class Lookup:
+    """Finds texts in a list: exactly, or failing that by a loose key that only one entry has."""
+
+    def __init__(self, entries: Sequence[str]) -> None:
+        self._exact = {entry: at for at, entry in enumerate(entries)}
+        self._loose: dict[str | float, int] | None = None
+
+    def find(self, text: str) -> int:
+        """Return the position, or -1."""
+        if text in self._exact:
+            return self._exact[text]
+        if self._loose is None:
+            self._loose = {}
+            for entry, at in self._exact.items():
+                key = loose_key(entry)
+                self._loose[key] = -1 if key in self._loose else at
+        return self._loose.get(loose_key(text), -1)
+
+
+def shared_mark(columns: Sequence[Column]) -> str | None:
+    """Return the decimal mark of training, if the columns that showed one agree."""
+    marks = {column.decimal for column in columns if isinstance(column, NumberColumn)} - {""}
+    return marks.pop() if len(marks) == 1 else None
+
+
+class Encoder:
+    """Turns one table, whole or in parts, into the estimator's input, and counts what it mends.
+
+    The input is a matrix with the features in the order of the columns. It is a list of strings
+    for a kernel that takes strings, and a DataFrame of named features for one that takes objects.
+    """
+
+    def __init__(self, columns: Sequence[Column], input_kind: str, reader: CellReader) -> None:
+        self._columns, self._input_kind, self.reader = columns, input_kind, reader
+        self._kinds = {column.name: KIND_OF[type(column)] for column in columns}
+        self._shared_mark = shared_mark(columns)
+        self._lookups = {
+            column.name: Lookup(column.categories)
+            for column in columns
+            if isinstance(column, CategoryColumn)
+        }
+        self.filled, self.unseen = Counter[str](), Counter[str]()
+        self._examples: dict[str, dict[str, None]] = {}
+
+    def encode(self, table: Any) -> Samples:
+        """Read a DataFrame's cells as those of training were read, and return their features."""
+        return self.features(self._read(table))
+
+    def features(self, table: TypedTable, seen: Indices | None = None) -> Samples:
+        """`seen` gives the training rows of a split. A category that they lack matches none."""
+        with np.errstate(over="ignore"):
+            parts = [self._part(column, table, seen) for column in self._columns]
+        if self._input_kind == "strings":
+            return parts[0].tolist()
+        if self._input_kind == "objects":
+            return self._frame(parts)
+        return self._matrix(parts)
+
+    def report_unseen(self) -> None:
+        for name, count in self.unseen.items():
+            notice(
+                f"Column {name!r} has {counted(count, 'cell')} with a category not seen in training, "
+                f"such as {listed(self._examples[name])}. These match none of the known ones."
+            )
+
+    def report_filled(self) -> None:
+        mention_filled(self.filled)
+
+    def _read(self, table: Any) -> TypedTable:
+        names = find_columns(self._kinds, table)
+        reader = self.reader
+        bare = (c.name for c in self._columns if isinstance(c, NumberColumn) and not c.unit)
+        blocks = NumberBlocks(table, (names[name] for name in bare), reader)
+        cells = functools.cache(lambda name: table[names[name]])
+        for name, kind in self._kinds.items():
+            if names[name] not in blocks:
+                reader.survey(cells(name), kind)
+        numbers, texts = {}, {}
+        for column in self._columns:
+            name = column.name
+            if isinstance(column, NumberColumn):
+                if (values := blocks.numbers(names[name])) is None:
+                    mark = column.decimal or self._shared_mark
+                    values = reader.numbers(cells(name), column.unit, mark)
+                numbers[name] = values
+            elif isinstance(column, DateColumn):
+                numbers[name] = reader.dates(cells(name), column.order or None)
+            else:
+                texts[name] = reader.distinct(cells(name))
+        return TypedTable(table, self._kinds, numbers, texts)
+
+    def _part(self, column: Column, table: TypedTable, seen: Indices | None) -> Any:
+        if isinstance(column, NumberColumn | DateColumn):
+            return self._scaled(column, table)
+        if not isinstance(column, CategoryColumn):
+            return table.strings(column.name)
+        positions = self._positions(column.name, table.texts[column.name])
+        if seen is None:
+            return positions
+        known = np.bincount(positions[seen] + 1, minlength=len(column.categories) + 1) > 0
+        return np.where(known[positions + 1], positions, -1)
+
+    def _scaled(self, column: NumberColumn | DateColumn, table: TypedTable) -> Floats:
+        def where(rows: Mask) -> str:
+            name = find_columns([column.name], table.cells)[column.name]
+            return place(table.cells[name], int(rows.argmax()))
+
+        values = table.numbers[column.name]
+        if empties := int(np.count_nonzero(empty := np.isnan(values))):
+            if math.isnan(column.fill):
+                raise DataError(
+                    f"{where(empty)} is empty, and this model has no value to fill it with."
+                )
+            self.filled[column.name] += empties
+            values = np.where(empty, column.fill, values)
+        scaled = (values - column.mean) / column.scale
+        if np.count_nonzero(huge := np.abs(scaled) > 1e150):  # its square would overflow
+            raise DataError(f"{where(huge)}: {values[huge][0]:g} is too large to compute with.")
+        return scaled
+
+    def _positions(self, name: str, distinct: Distinct) -> Indices:
+        lookup, positions = self._lookups[name], np.full(len(distinct.texts), -1, np.intp)
+        for at, count in enumerate(distinct.counts.tolist()):
+            text = distinct.texts[at]
+            positions[at] = found = lookup.find(text) if count else -1
+            if found < 0 and text and count:
+                self.unseen[name] += count
+                if len(examples := self._examples.setdefault(name, {})) < _EXAMPLES:
+                    examples[text] = None
+        return positions[distinct.codes]
+
+    def _matrix(self, parts: list[Any]) -> Any:
+        widths = [width_of(column) for column in self._columns]
+        starts, size = np.cumsum([0, *widths]), len(parts[0])
+        values, places = np.empty((size, len(parts))), np.empty((size, len(parts)), np.int32)
+        for at, (column, part) in enumerate(zip(self._columns, parts, strict=True)):
+            coded = isinstance(column, CategoryColumn)
+            values[:, at] = part >= 0 if coded else part
+            places[:, at] = starts[at] + (np.maximum(part, 0) if coded else 0)
+        if starts[-1] == len(parts):
+            return values
+        rows = np.arange(size + 1) * len(parts)
+        matrix = sparse.csr_array((values.ravel(), places.ravel(), rows), (size, starts[-1]))
+        matrix.eliminate_zeros()
+        return matrix.toarray() if starts[-1] - len(parts) <= WIDEST_DENSE else matrix
+
+    def _frame(self, parts: list[Any]) -> Any:
+        features = {}
+        for column, part in zip(self._columns, parts, strict=True):
+            if isinstance(column, CategoryColumn):
+                for at, name in enumerate(feature_names(column)):
+                    features[name] = (part == at).astype(np.float64)
+            else:
+                text = isinstance(column, TextColumn)
+                features[column.name] = pd.Series(part, dtype=object if text else np.float64)
+        return pd.DataFrame(features)

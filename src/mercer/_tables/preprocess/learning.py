@@ -1,0 +1,116 @@
+"""Learn each column's preprocessing from the training rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from mercer._arrays import Floats, Indices, Mask
+from mercer._messages import DataError, kind_option
+from mercer._samples import mean_and_deviation
+from mercer._tables.cells.blocks import column_blocks
+from mercer._tables.cells.labels import merge_spellings
+from mercer._tables.cells.reader import CellReader, Distinct
+from mercer._tables.cells.typed_table import TypedTable
+from mercer._tables.preprocess.columns import (
+    CategoryColumn,
+    Column,
+    DateColumn,
+    NumberColumn,
+    TextColumn,
+)
+from mercer._tables.preprocess.encoding import Lookup
+
+MAX_CATEGORIES = 100_000
+Scaling = Literal["standard", "largest", "none"]
+
+
+def with_marks_as_categories(
+    table: TypedTable, used: Mapping[str, str], reader: CellReader
+) -> TypedTable:
+    """Give texts to the columns that were read as numbers, and are used as categories."""
+    texts = dict(table.texts)
+    for name, kind in used.items():
+        if kind == "category" and name not in texts:
+            as_read = reader.distinct(pd.Series(table.numbers[name]))
+            as_written = reader.distinct(table.cells[name])
+            # Prediction looks up the cell as it is written, and "$5" would not find "5".
+            lookup = Lookup(as_read.texts)
+            found = all(lookup.find(text) >= 0 for text in as_written.texts)
+            texts[name] = as_read if found else as_written
+    return replace(table, texts=texts)
+
+
+def describe_columns(
+    table: TypedTable, used: Mapping[str, str], given: Mapping[str, str], reader: CellReader
+) -> tuple[Column, ...]:
+    """Return each column's categories or notation. `with_statistics` adds the rest."""
+
+    def describe(name: str, kind: str) -> Column:
+        if kind == "number":
+            return NumberColumn(name, 0, 0, 1, reader.units.get(name, ""), reader.mark(name) or "")
+        if kind == "date":
+            return DateColumn(name, 0, 0, 1, reader.date_order or reader.orders.get(name, ""))
+        if kind == "category":
+            return CategoryColumn(name, _categories(name, table.texts[name], exact=name in given))
+        return TextColumn(name)
+
+    return tuple(describe(name, kind) for name, kind in used.items())
+
+
+def with_statistics(
+    columns: Sequence[Column], table: TypedTable, rows: Indices, weights: Floats, scaling: Scaling
+) -> tuple[Column, ...]:
+    """Return the columns with the median, mean and scale of these rows, which have these weights."""
+    numeric = [column for column in columns if isinstance(column, NumberColumn | DateColumn)]
+    learnt: dict[str, Column] = {}
+    for block in column_blocks(len(numeric), rows.size):
+        values = np.array([table.numbers[column.name][rows] for column in numeric[block]])
+        dated = np.array([isinstance(column, DateColumn) for column in numeric[block]])
+        statistics = _statistics(values, weights, dated, scaling).tolist()
+        for column, (fill, mean, scale) in zip(numeric[block], statistics, strict=True):
+            learnt[column.name] = replace(column, fill=fill, mean=mean, scale=scale)
+    return tuple(learnt.get(column.name, column) for column in columns)
+
+
+def centre_and_scale(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return what standardises the values along the last axis. If nothing varies, the scale is 1."""
+    mean, deviation = mean_and_deviation(values, weights)
+    return mean, np.where(deviation > 0, deviation, 1.0)
+
+
+def _statistics(values: Floats, weights: Floats, dated: Mask, scaling: Scaling) -> Floats:
+    """Return the fill, mean and scale of each row of `values`, which is a column of the table."""
+    fills = _medians(values, weights)
+    values = np.where(np.isnan(values), fills[:, None], values)
+    means, scales = np.zeros(len(values)), np.ones(len(values))
+    # Scaling a rare 0-or-1 flag would let it outweigh every other column.
+    scaled = dated | ((values != 0) & (values != 1)).any(axis=1)
+    if scaling == "standard":
+        means[scaled], scales[scaled] = centre_and_scale(values[scaled], weights)
+    elif scaling == "largest":
+        largest = np.abs(values).max(axis=1)
+        scales = np.where(largest > 0, largest, 1.0)
+    return np.column_stack([fills, means, scales])
+
+
+def _medians(values: Floats, weights: Floats) -> Floats:
+    """Return each row's weighted lower median, leaving out NaN; 0 where there is nothing else."""
+    order = np.argsort(values, axis=1)
+    ordered = np.take_along_axis(values, order, axis=1)
+    below = np.cumsum(np.where(np.isnan(ordered), 0, weights[order]), axis=1)
+    middle = (2 * below >= below[:, -1:]).argmax(axis=1)
+    medians: Floats = np.nan_to_num(ordered[np.arange(len(values)), middle])
+    return medians
+
+
+def _categories(name: str, cells: Distinct, exact: bool) -> tuple[str, ...]:
+    if (size := len(set(cells.texts) - {""})) > MAX_CATEGORIES:
+        raise DataError(
+            f"Column {name!r} has {size:,} categories, and the limit is {MAX_CATEGORIES:,}. "
+            f"Leave it out with {kind_option(name, 'ignore')}."
+        )
+    texts = cells.texts if exact else merge_spellings(name, cells)
+    return tuple(sorted({texts[at] for at in np.flatnonzero(cells.counts)}))

@@ -1,0 +1,191 @@
+"""Split delimited text into records, each with the line on which it starts."""
+
+import csv
+import math
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from mercer._messages import DataError, notice, option, quoted
+from mercer._tables.cells.numbers import read_number
+from mercer._tables.read.header import is_value
+from mercer._tables.read.source import MAX_LINE
+
+Record = tuple[int, list[str]]
+
+DELIMITERS = "\t;|,"  # in order of preference: 1,5;2,5 splits evenly at either
+_NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_QUOTED_OR_BLANKS = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|\s+')
+_LONGEST_CELL = 10_000  # lines
+
+
+def delimiter_named(text: str) -> str:
+    if text.lower() == "none":
+        return ""
+    delimiter = _NAMED.get(text.lower(), text)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise DataError(f"The delimiter must be one character, tab, space or none. Got {text!r}.")
+    return delimiter
+
+
+def usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
+    """Return the commonest number of cells, and the share of the rows that have it."""
+    widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
+    if not widths:
+        return 0, 0.0
+    width = max(widths, key=lambda each: (widths[each], each))
+    return width, widths[width] / widths.total()
+
+
+def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
+    """Return the delimiter that splits these lines most evenly, and their width.
+
+    A file of one column has the delimiter "".
+    """
+    best, evenness = ("", 1), 0.0
+    for delimiter in DELIMITERS:
+        width, share = measure(head, delimiter, quotes)
+        if width > 1 and share > evenness:
+            best, evenness = (delimiter, width), share
+    first = next((line for line in head if line.strip()), "")
+    if evenness >= 0.7 or (best[0] and best[0] in first):
+        return best
+    width, share = measure(head, " ", quotes)
+    words = [word for line in head[-20:] for word in line.split()[:20]]
+    numbers = sum(not math.isnan(read_number(word).point) for word in words)
+    even = width > 1 and share >= 0.9 and len(first.split()) > 1
+    return (" ", width) if even and numbers >= len(words) / 4 else ("", 1)
+
+
+def question_tabs(name: str, head: list[str], quotes: bool) -> None:
+    """Speak up where a tab seems to be the delimiter, but spaces part numbers inside the cells."""
+    width, share = measure(head, " ", quotes)
+    lines = [line for line in head if line.strip()][-20:]
+    cells = [next(filter(_has_several_numbers, line.split("\t")), "").strip() for line in lines]
+    if (
+        share < 0.9
+        or width <= measure(head, "\t", quotes)[0]
+        or cells.count("") > 1
+        or not cells[-1]
+    ):
+        return
+    message = (
+        f"{name} has tabs between cells, but also spaces between numbers, as in {quoted(cells[-1])}. "
+        f"Say {option('delimiter', 'space')} if both part the cells, or "
+        f"{option('delimiter', 'tab')} if only tabs do."
+    )
+    if all("  " in cell for cell in cells if cell):  # aligned columns, and not a sequence
+        raise DataError(message)
+    notice(message)
+
+
+def _has_several_numbers(cell: str) -> bool:
+    words = cell.split()[:20]
+    return sum(map(is_value, words)) > max(len(words) / 2, 1) and not is_value(cell.strip())
+
+
+def measure(head: list[str], delimiter: str, quotes: bool) -> tuple[int, float]:
+    lines = [line for line in head if not line.startswith(("#", "```"))] or head
+    splitter = Splitter("", delimiter, quotes, width=None)
+    return usual_width(cells for _, cells in splitter.records(lines))
+
+
+class Splitter:
+    """Reads quotes as RFC 4180 does where that fits the table's width, and as text where not.
+
+    Hand-made files have cells such as `"Hi` that would otherwise swallow the rows below them.
+    """
+
+    def __init__(self, name: str, delimiter: str, quotes: bool, width: int | None) -> None:
+        """With no width, the lines are only being sized up, and nothing is reported."""
+        self._name, self._delimiter, self._quotes, self._width = name, delimiter, quotes, width
+        self._cut = delimiter or "\x1f"
+        self._padding = re.compile(rf'" +(?={re.escape(self._cut)}|\r?$)')
+        self._told = False
+        if csv.field_size_limit() < MAX_LINE:
+            csv.field_size_limit(MAX_LINE)
+
+    def records(self, lines: Iterable[str], first: int = 1) -> Iterator[Record]:
+        fresh, returned, number = iter(lines), deque[str](), first
+        while line := returned.popleft() if returned else next(fresh, ""):
+            if not self._quotes or '"' not in line:
+                yield number, self._plain(line)
+                number += 1
+                continue
+            taken = [line]
+            cells = self._quoted(taken, returned, fresh, number)
+            if cells is None:
+                returned.extendleft(reversed(taken[1:]))
+                del taken[1:]
+                cells = self._mended(line, number)
+            yield number, cells
+            number += len(taken)
+
+    def _plain(self, line: str) -> list[str]:
+        if self._delimiter == " ":
+            return line.split()
+        line = line.rstrip("\r\n")
+        if not self._delimiter:
+            return [line] if line.strip() else []
+        return line.split(self._delimiter) if line else []
+
+    def _spaced(self, line: str) -> str:
+        """The csv module takes one delimiter, so where that is a space, tabs become spaces."""
+        if self._delimiter != " ":
+            return line
+        return _QUOTED_OR_BLANKS.sub(lambda match: match[1] or " ", line.strip()) + "\n"
+
+    def _quoted(
+        self, taken: list[str], returned: deque[str], fresh: Iterator[str], number: int
+    ) -> list[str] | None:
+        """Parse a record strictly, adding to `taken` the further lines that it spans."""
+
+        def supply() -> Iterator[str]:
+            yield self._spaced(taken[0])
+            while len(taken) < _LONGEST_CELL and (
+                line := returned.popleft() if returned else next(fresh, "")
+            ):
+                taken.append(line)
+                yield line
+
+        try:
+            cells = self._parse(supply())
+        except csv.Error:
+            return None
+        if len(taken) == 1:
+            return cells
+        width = self._width or len(cells)
+        rows = all(len(self._plain(line)) == width for line in taken)
+        if (rows and self._delimiter == "\t") or (len(cells) < width == len(self._plain(taken[0]))):
+            return None
+        if rows:
+            self._tell(
+                f"line {number}: a quoted cell spans {len(taken)} lines that look like rows of their "
+                f"own. If they are, use {option('quotes', False)}."
+            )
+        return cells
+
+    def _mended(self, line: str, number: int) -> list[str]:
+        for text, escape in ((self._padding.sub('"', line), None), (line, "\\")):
+            with suppress(csv.Error):
+                return self._parse([text], escape)
+        cells = self._plain(line)
+        if self._width is not None and len(cells) > self._width:
+            raise DataError(
+                f"{self._name}, line {number}: a quotation mark is not closed, or is followed by "
+                'more text. Inside a quoted cell it is written "".'
+            )
+        self._tell(f"line {number}: a quotation mark encloses no cell, so it is kept as text.")
+        return cells
+
+    def _parse(self, lines: Iterable[str], escape: str | None = None) -> list[str]:
+        reader = csv.reader(
+            lines, delimiter=self._cut, skipinitialspace=True, strict=True, escapechar=escape
+        )
+        return next(reader)
+
+    def _tell(self, message: str) -> None:
+        if self._width is not None and not self._told:
+            self._told = True
+            notice(f"{self._name}, {message}")

@@ -1,0 +1,148 @@
+"""The batches of a Parquet file, or of a folder of Parquet parts."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mercer._extras import require
+from mercer._messages import DataError, listed
+from mercer._tables.cells.names import as_table
+from mercer._tables.read.grid import CHUNK_CELLS, MAX_COLUMNS
+from mercer._tables.read.source import damage_reported
+
+_INDEX = "__index_level_"  # pandas stores an unnamed index under this prefix
+_DASK_INDEX = "__null_dask_index__"
+
+
+class ParquetPart(NamedTuple):
+    name: str
+    source: Any  # a path, or a stream that can seek
+    keys: dict[str, Any]  # the columns that its folders name, as in year=2024/
+
+
+def _library(module: str = "") -> Any:
+    return require(f"pyarrow{module}", "parquet", "Reading a Parquet file")
+
+
+def parts_in(folder: str) -> list[ParquetPart]:
+    """Return the parts in the order of their numbers. Names that start with _ or . are not parts."""
+    datasets = _library(".dataset")
+    with damage_reported(folder, "a folder, but not a readable one of Parquet parts"):
+        dataset = datasets.dataset(os.path.abspath(folder), format="parquet", partitioning="hive")
+        parts = [
+            ParquetPart(
+                os.path.join(folder, os.path.relpath(each.path, folder)),
+                each.path,
+                datasets.get_partition_keys(each.partition_expression),
+            )
+            for each in dataset.get_fragments()
+        ]
+    if not parts:
+        raise DataError(f"{folder} is a folder with no Parquet files in it.")
+    # Dask does not pad its numbers, so part.10 would come before part.2.
+    return sorted(parts, key=lambda part: re.sub("[0-9]+", lambda n: n[0].zfill(20), part.name))
+
+
+class Parquet:
+    """A column of vectors of one length also gives the columns `name[0]`, `name[1]` and so on."""
+
+    has_header = True
+
+    def __init__(self, name: str, parts: list[ParquetPart], known: Collection[str]) -> None:
+        self._name, self._parts, self._rows, self._rows_read = name, parts, 0, 0
+        self._stored, lengths = list[str](), dict[str, set[int]]()
+        for part in parts:
+            with _opened(part) as file:
+                stored = [
+                    column
+                    for column in file.schema_arrow.names
+                    if not column.startswith(_INDEX) and (column != _DASK_INDEX or column in known)
+                ]
+                stored += [key for key in part.keys if key not in stored]
+                self._stored = self._stored or stored
+                if odd := sorted(set(stored) ^ set(self._stored)):
+                    raise DataError(
+                        f"{parts[0].name} and {part.name} are not parts of one table: only one of "
+                        f"them has {listed(odd)}."
+                    )
+                self._rows += file.metadata.num_rows
+                for column, found in _vector_lengths(file):
+                    lengths.setdefault(column, set()).update(found)
+        self.own_names = list(as_table(pd.DataFrame(columns=self._stored)).columns)
+        self.vectors: dict[str, list[str]] = {}
+        for column, own in zip(self._stored, self.own_names, strict=True):
+            if len(found := lengths.get(column, set())) == 1 and 0 < min(found) <= MAX_COLUMNS:
+                self.vectors[own] = [f"{own}[{at}]" for at in range(min(found))]
+        names = [each for own in self.own_names for each in self.vectors.get(own, [own])]
+        self.names = list(as_table(pd.DataFrame(columns=names)).columns)
+
+    def share_read(self) -> float | None:
+        return self._rows_read / self._rows if self._rows else None
+
+    def tables(self) -> Iterator[Any]:
+        size = max(CHUNK_CELLS // max(len(self.names), 1), 16)
+        for part in self._parts:
+            with _opened(part) as file:
+                inside = set(file.schema_arrow.names)
+                columns = [column for column in self._stored if column in inside]
+                for batch in file.iter_batches(size, columns=columns, use_threads=False):
+                    table = self._table(batch, part)
+                    first, self._rows_read = self._rows_read + 1, self._rows_read + len(table)
+                    table.index = pd.RangeIndex(first, first + len(table), name="row")
+                    table.attrs = {"source": self._name}
+                    yield table
+
+    def _table(self, batch: Any, part: ParquetPart) -> Any:
+        # With a null among them, integers would become floats and lose their last digits.
+        table = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        table = table.assign(**{key: part.keys[key] for key in part.keys if key not in table})
+        pieces = [table[self._stored].set_axis(self.own_names, axis="columns")]
+        for column, own in zip(self._stored, self.own_names, strict=True):
+            if names := self.vectors.get(own):
+                pieces.append(pd.DataFrame(_matrix(batch[column], len(names)), columns=names))
+        return pd.concat(pieces, axis="columns")
+
+
+@contextmanager
+def _opened(part: ParquetPart) -> Iterator[Any]:
+    parquet = _library(".parquet")
+    # By default an INT96 time is read in nanoseconds, which wrap round beyond the year 2262.
+    with (
+        damage_reported(part.name, "a damaged parquet file"),
+        parquet.ParquetFile(
+            part.source, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        ) as file,
+    ):
+        yield file
+
+
+def _vector_lengths(file: Any) -> Iterator[tuple[str, set[int]]]:
+    """Yield each column that holds lists of numbers, with the lengths that occur in it."""
+    types, compute = _library().types, _library(".compute")
+    numeric = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
+    for field in file.schema_arrow:
+        fixed = types.is_fixed_size_list(field.type)
+        if not (fixed or types.is_list(field.type) or types.is_large_list(field.type)):
+            continue
+        if not any(is_kind(field.type.value_type) for is_kind in numeric):
+            continue
+        if fixed:
+            yield field.name, {field.type.list_size}
+            continue
+        for batch in file.iter_batches(1024, columns=[field.name], use_threads=False):
+            lengths = compute.list_value_length(batch[0]).drop_null().unique()
+            yield field.name, set(lengths.to_pylist())
+
+
+def _matrix(vectors: Any, width: int) -> Any:
+    """Return a row for each vector, of NaN where that is null."""
+    present = vectors.is_valid().to_numpy(zero_copy_only=False)
+    values = vectors.flatten().cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    matrix = np.full((len(vectors), width), np.nan)
+    matrix[present] = values.reshape(-1, width)
+    return matrix

@@ -1,0 +1,148 @@
+"""Open a file, standard input or a stream, unpack it, and tell its format."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import IO, Any
+
+from mercer._messages import DataError, listed
+from mercer._tables.read.decoding import Decoder, blocks_of, stream_of
+
+Source = str | os.PathLike[str] | IO[bytes]
+
+MAX_LINE = 64 * 2**20  # characters
+_HEAD = 4096  # bytes
+_UNSUPPORTED = {
+    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with zstdcat",
+    b"7z\xbc\xaf": "a 7z archive. Unpack it first",
+    b"%PDF-": "a PDF, not a table",
+    b"\x93NUMPY": "a NumPy array, not a table",
+}
+
+
+class Opened:
+    """An unpacked stream. `head` is its first bytes, and `format` "xlsx", "parquet" or "text"."""
+
+    def __init__(self, name: str, stream: IO[bytes], stack: ExitStack) -> None:
+        self.name, self.format = name, "text"
+        self._stream = stream
+        self._size = stream.seek(0, os.SEEK_END) if stream.seekable() and not stream.tell() else 0
+        if self._size:
+            stream.seek(0)
+        self._file = stream
+        for _ in range(3):  # a gzip inside a zip is the most that people bring
+            self._peek()
+            if (inner := self._unpacked(stack)) is None:
+                break
+            self._stream = stack.enter_context(inner)
+        else:
+            raise DataError(f"{name} is packed too many times over. Unpack it first.")
+        if self.head.startswith(b"PAR1\x15"):
+            self.format = "parquet"
+        for mark, what in _UNSUPPORTED.items():
+            if self.head.startswith(mark):
+                raise DataError(f"{name} is {what}.")
+        if self.head[257:262] == b"ustar":
+            raise DataError(f"{name} is a tar archive. Unpack it first.")
+
+    def share_read(self) -> float | None:
+        return self._file.tell() / self._size if self._size else None
+
+    def seekable(self) -> IO[bytes]:
+        if not (self._stream is self._file and self._size) and not isinstance(
+            self._stream, io.BytesIO
+        ):
+            self._stream = io.BytesIO(self._stream.read())
+        self._stream.seek(0)
+        return self._stream
+
+    def lines(self, encoding: str | None = None) -> Iterator[str]:
+        """Return the lines with their ends."""
+        return Decoder(self.name, self._stream, encoding).lines(MAX_LINE)
+
+    def _peek(self) -> None:
+        self.head = self._stream.read(_HEAD)
+        if self._stream is self._file and self._size:
+            self._stream.seek(0)
+        else:  # a pipe cannot seek, so the head is put back
+            self._stream = stream_of(chain([self.head], blocks_of(self._stream)))
+
+    def _unpacked(self, stack: ExitStack) -> Any:
+        if self.head.startswith(b"\x1f\x8b"):
+            return gzip.open(self._stream)
+        if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", self.head):
+            return bz2.open(self._stream)
+        if self.head.startswith(b"\xfd7zXZ\0"):
+            return lzma.open(self._stream)
+        if not self.head.startswith(b"PK\x03\x04"):
+            return None
+        try:
+            return self._member(stack.enter_context(zipfile.ZipFile(self.seekable())))
+        except DataError:
+            raise
+        except (RuntimeError, ValueError, OSError) as error:  # a password, a rare method, or damage
+            raise DataError(f"{self.name} cannot be unpacked: {error}.") from error
+
+    def _member(self, archive: zipfile.ZipFile) -> IO[bytes] | None:
+        names = archive.namelist()
+        if "xl/workbook.xml" in names:
+            self.format = "xlsx"
+            return None
+        if "mimetype" in names and "content.xml" in names:
+            raise DataError(f"{self.name} is an OpenDocument file. Save it as xlsx or CSV.")
+        files = [n for n in names if not re.search(r"/$|^__MACOSX/|(^|/)\.DS_Store$", n)]
+        if len(files) != 1:
+            raise DataError(
+                f"{self.name} must hold one file, but it holds {listed(files) or 'none'}."
+            )
+        return archive.open(files[0])
+
+
+@contextmanager
+def open_source(source: Source) -> Iterator[Opened]:
+    """Open a path, "-" for standard input, or a binary stream. Formats go by content, not name."""
+    with ExitStack() as stack:
+        if isinstance(source, str) and source == "-":
+            name, stream = "standard input", sys.stdin.buffer
+        elif isinstance(source, str | os.PathLike):
+            name, stream = os.fspath(source), stack.enter_context(open(source, "rb"))
+        elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+            raise TypeError(f"Expected a path or a binary stream, got {type(source).__name__}.")
+        else:
+            name, stream = str(getattr(source, "name", "the stream")), source
+        try:
+            yield Opened(name, stream, stack)
+        except (
+            EOFError,
+            gzip.BadGzipFile,
+            zlib.error,
+            lzma.LZMAError,
+            zipfile.BadZipFile,
+        ) as error:
+            raise DataError(f"{name} is damaged or cut short: {error}.") from error
+        except OSError as error:
+            if str(error) != "Invalid data stream":  # bz2 has no error of its own
+                raise
+            raise DataError(f"{name} is damaged: {error}.") from error
+
+
+@contextmanager
+def damage_reported(name: str, what: str) -> Iterator[None]:
+    """On a damaged file, openpyxl and pyarrow raise almost anything."""
+    try:
+        yield
+    except (DataError, Warning, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200] or type(error).__name__
+        raise DataError(f"{name} is {what}: {cause}") from error

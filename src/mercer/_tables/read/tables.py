@@ -1,0 +1,282 @@
+"""Read a file of data in any format, whole or a few thousand rows at a time."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mercer._messages import DataError, notice, option
+from mercer._tables.cells.kinds import given_kinds, typed
+from mercer._tables.cells.names import loose
+from mercer._tables.cells.reader import CellReader, are_whole
+from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
+from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
+from mercer._tables.read.grid import HEAD_ROWS, Grid, sounds_like_total
+from mercer._tables.read.header import are_made_up, is_value
+from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks, parse_lines
+from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
+from mercer._tables.read.source import Opened, Source, open_source
+from mercer._tables.read.xlsx import sheet_records
+
+_HEAD_CHARACTERS = 2**20
+_LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
+# Each format's name, and the fields of a Layout that mean something for it.
+_FORMATS = {
+    "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
+    "xlsx": ("an xlsx file", "header skip_lines sheet all_rows"),
+    "parquet": ("a Parquet file", ""),
+    "arff": ("an ARFF file", "encoding skip_lines"),
+    "libsvm": ("LIBSVM text", "encoding skip_lines"),
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file is laid out. What is None is found from the file."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+    sheet: str | None = None
+    quotes: bool = True
+    all_rows: bool = False
+
+    def check(self, name: str, form: str) -> None:
+        """Refuse an option that would have no effect on a file of this format."""
+        kind, applying = _FORMATS[form]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value != field.default and field.name not in applying.split():
+                raise does_not_apply(option(field.name, value), name, kind)
+
+
+class Expected(NamedTuple):
+    """What the caller knows of the data, which settles what the file leaves open."""
+
+    names: Collection[str] = ()  # of columns; they help to find the header
+    words: Collection[str] = ()  # categories; with one such as "Average", no row is a total
+    libsvm: bool = False  # then a line of one number is a label
+    header: Collection[str] = ()  # all the names of the training file, in any order
+
+
+def does_not_apply(given: str, name: str, kind: str) -> DataError:
+    return DataError(f"{name} is {kind}, so {given} does not apply.")
+
+
+class TableFile:
+    """`names` are the columns to learn from, and `own_names` those that the file itself has.
+
+    They differ by `vectors`, which maps a column of vectors to the columns of its elements.
+    The chunks have both.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        form: str,
+        reader: Grid | Parquet | Arff,
+        share_read: Callable[[], float | None],
+    ) -> None:
+        self.name, self.names, self.has_header = name, reader.names, reader.has_header
+        self.own_names = reader.own_names if isinstance(reader, Parquet) else reader.names
+        self.vectors = reader.vectors if isinstance(reader, Parquet) else {}
+        self.kind, self.takes_header = _FORMATS[form][0], "header" in _FORMATS[form][1].split()
+        self._reader, self.share_read = reader, share_read
+
+    def chunks(self) -> Iterator[Any]:
+        return self._reader.tables()
+
+    def elements(self, name: str) -> list[str]:
+        """Return the columns that an option for this one applies to."""
+        return self.vectors.get(name, [name])
+
+    def empty(self) -> Any:
+        table = pd.DataFrame(columns=[*self.names, *self.vectors])
+        table.attrs = {"source": self.name}
+        return table
+
+    def whole(self, chunks: Iterable[Any]) -> Any:
+        if not (parts := list(chunks)):
+            raise DataError(f"{self.name} has a header, but no rows of data.")
+        table = pd.concat([part[self.names] for part in parts] if self.vectors else parts)
+        # pandas drops the categorical type where the parts do not have the same categories.
+        for name, dtype in parts[0].dtypes.items():
+            if isinstance(dtype, pd.CategoricalDtype):
+                table[name] = table[name].astype("category")
+        table.attrs = parts[0].attrs
+        return table
+
+
+class LibsvmFile:
+    kind = _FORMATS["libsvm"][0]
+
+    def __init__(self, opened: Opened, lines: Iterator[str]) -> None:
+        self.name, self.share_read, self._lines = opened.name, opened.share_read, lines
+
+    def chunks(self) -> Iterator[LibsvmRows]:
+        return parse_chunks(self._lines, self.name)
+
+
+@contextmanager
+def open_data(
+    source: Source, layout: Layout, expected: Expected
+) -> Iterator[TableFile | LibsvmFile]:
+    skip, known = layout.skip_lines or 0, expected.names
+    if skip < 0:
+        raise ValueError(f"The number of lines to skip cannot be negative. Got {skip}.")
+    if isinstance(source, str | os.PathLike) and source != "-" and os.path.isdir(source):
+        parts = parts_in(folder := os.fspath(source))
+        layout.check(folder, "parquet")
+        yield _parquet(folder, parts, known)
+        return
+    with open_source(source) as opened:
+        if opened.format != "text":
+            layout.check(opened.name, opened.format)
+        if opened.format == "parquet":
+            yield _parquet(opened.name, [ParquetPart(opened.name, opened.seekable(), {})], known)
+            return
+        if opened.format == "xlsx":
+            records = sheet_records(opened, layout.sheet, known)
+            grid = Grid(islice(records, skip, None), opened.name, "row", "")
+        else:
+            lines = islice(opened.lines(layout.encoding), skip, None)
+            head = _head(lines)
+            if layout.delimiter is None and looks_like_arff(head):
+                layout.check(opened.name, "arff")
+                arff = Arff(opened.name, chain(head, lines), 1 + skip)
+                yield TableFile(opened.name, "arff", arff, opened.share_read)
+                return
+            if _is_libsvm(opened.name, head, layout, expected):
+                layout.check(opened.name, "libsvm")
+                yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
+                return
+            layout.check(opened.name, "text")
+            grid = _delimited(opened.name, head, lines, layout, expected)
+        all_rows = layout.all_rows or any(map(sounds_like_total, expected.words))
+        grid.start(layout.header, layout.skip_lines is not None, all_rows, known, expected.header)
+        yield TableFile(opened.name, opened.format, grid, opened.share_read)
+
+
+def _parquet(name: str, parts: list[ParquetPart], known: Collection[str]) -> TableFile:
+    reader = Parquet(name, parts, known)
+    return TableFile(name, "parquet", reader, reader.share_read)
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    head, size = [], 0
+    for line in islice(lines, HEAD_ROWS):
+        head.append(line)
+        size += len(line)
+        if size > _HEAD_CHARACTERS and len(head) > 5:
+            break
+    if all(map(is_comment, head)):
+        for line in islice(lines, _LONGEST_PREAMBLE):
+            head.append(line)
+            if not is_comment(line):
+                break
+    return head
+
+
+def _is_libsvm(name: str, head: list[str], layout: Layout, expected: Expected) -> bool:
+    if layout.delimiter is not None:
+        # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
+        delimiter = delimiter_named(layout.delimiter)
+        return looks_like_libsvm(head) and not any(delimiter in line for line in head)
+    if expected.libsvm and layout.header is None and _has_only_labels(head):
+        notice(
+            f"{name} starts with one number a line, so it is read as LIBSVM labels with no "
+            f"features. If it is a column of values, use {option('delimiter', 'none')}."
+        )
+        return True
+    return looks_like_libsvm(head)
+
+
+def _has_only_labels(head: list[str]) -> bool:
+    try:
+        rows = parse_lines(head, "")
+    except DataError:
+        return False
+    return bool(rows.lines.size) and not rows.features.nnz
+
+
+def _delimited(
+    name: str, head: list[str], lines: Iterator[str], layout: Layout, expected: Expected
+) -> Grid:
+    first = head[0].strip() if head else ""
+    if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>', first):
+        kind = "HTML or XML" if first[0] == "<" else "JSON"
+        if layout.delimiter is None:
+            raise DataError(f"{name} looks like {kind}. Save it as CSV, xlsx or Parquet.")
+    delimiter = None if layout.delimiter is None else delimiter_named(layout.delimiter)
+    if hint := re.fullmatch(r'"?sep=([^"])"?[,;]*\r?\n?', head[0] if head else ""):  # for Excel
+        delimiter, head = delimiter or hint[1], ["\n", *head[1:]]
+    if delimiter is not None:
+        width = measure(head, delimiter, layout.quotes)[0]
+    else:
+        delimiter, width = sniff(head, layout.quotes)
+        if delimiter and len(expected.names) == 1 and _is_one_column(head, delimiter, expected):
+            delimiter, width = "", 1
+        if delimiter == "\t":
+            question_tabs(name, head, layout.quotes)
+    splitter = Splitter(name, delimiter, layout.quotes, width)
+    records = splitter.records(chain(head, lines), 1 + (layout.skip_lines or 0))
+    return Grid(records, name, "line", delimiter)
+
+
+def _is_one_column(head: list[str], delimiter: str, expected: Expected) -> bool:
+    """Whether a file that needs only one column has just that, with commas of its own."""
+    (name,) = expected.names
+    if not are_made_up([name]):
+        return loose(name) == loose(head[0]) and head[0].count(delimiter) <= name.count(delimiter)
+    # A first or last field of the model's labels, or else of numbers, is a column of its own.
+    fits = set(expected.words).__contains__ if expected.words else is_value
+    for at in (0, -1):
+        if sum(fits(line.split(delimiter)[at].strip()) for line in head) > 0.9 * len(head):
+            return False
+    prose = delimiter == "," and not any(re.search(r",\S", line) for line in head)
+    return prose or measure(head, delimiter, quotes=True)[1] < 0.9
+
+
+def read_table(
+    source: Source,
+    *,
+    kinds: Mapping[str, str] | None = None,
+    missing: Collection[str] | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    sheet: str | None = None,
+    quotes: bool = True,
+    all_rows: bool = False,
+) -> Any:
+    """Read CSV, TSV, xlsx, ARFF, or a file or folder of Parquet, as the command does.
+
+    The DataFrame's columns hold numbers, dates or categories, and its index is each row's line in
+    the file. The options are needed only where the file is ambiguous, and a `DataError` then names
+    the one that settles it. docs/tables.md lists them.
+
+    >>> from io import BytesIO
+    >>> read_table(BytesIO(b"price;sold\\n1.200,5;31.01.2024\\n?;01.02.2024\\n")).price.tolist()
+    [1200.5, nan]
+    """
+    reader = CellReader(decimal, date_order, missing)
+    layout = Layout(delimiter, encoding, header, skip_lines, sheet, quotes, all_rows)
+    with open_data(source, layout, Expected(list(kinds or ()))) as file:
+        if isinstance(file, LibsvmFile):
+            raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")
+        cells = file.whole(file.chunks())
+    named = given_kinds(kinds, file.empty())
+    given = {each: kind for name, kind in named.items() for each in file.elements(name)}
+    table = typed(cells, reader, given).drop(columns=[n for n in given if given[n] == "ignore"])
+    whole = [name for name in table if table[name].dtype == float and are_whole(table[name])]
+    return table.astype(dict.fromkeys(whole, np.int64))

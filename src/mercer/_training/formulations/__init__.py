@@ -1,1 +1,0 @@
-"""Each machine as a dual problem."""

@@ -1,0 +1,1 @@
+"""LIBSVM's files, and the layout of a model that scikit-learn shares with it."""

@@ -1,0 +1,201 @@
+"""Estimators to and from LIBSVM's model files."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import column_or_1d
+
+import mercer
+from mercer._arrays import Array, Indices, Samples
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import formulation_of, model_of, with_model
+from mercer._estimators.inputs import checked_samples
+from mercer._estimators.wrappers import unwrap
+from mercer._messages import DataError, quoted
+from mercer._model.model import Model
+from mercer._model.output import Classification, Novelty, Regression
+from mercer._samples import count
+from mercer._tables.read.libsvm import MAX_INDEX, check_indexing, with_width
+from mercer._tables.read.source import Source
+from mercer.io._libsvm.format import (
+    LARGEST_INTEGER,
+    TYPES,
+    LibsvmModel,
+    kernel_fields,
+    read_model,
+    write_model,
+)
+from mercer.io._libsvm.pairwise import PairwiseModel
+from mercer.io._libsvm.probability import density_marks, laplace_scale
+from mercer.kernels import Kernel, Precomputed
+
+_REFUSAL = (
+    f"is not for a LIBSVM model file, which holds a bare {', '.join(TYPES.values())} of mercer's."
+)
+_NARROW = 256  # columns, up to which a dense matrix is cheap however many zeros it has
+_LARGEST_DENSE = 2**26  # entries, for a matrix that is mostly zeros
+
+
+def save_libsvm_model(
+    model: Any, path: str | os.PathLike[str], *, X: Samples = None, y: Any = None
+) -> None:
+    """Write a fitted estimator as a model file that LIBSVM reads. Its column j is index j + 1.
+
+    It needs one of LIBSVM's five kernels; a classifier also needs whole numbers as labels, a
+    function for each pair of classes, and `break_ties=False`.
+
+    Parameters
+    ----------
+    model : SVC, NuSVC, SVR, NuSVR or OneClassSVM, or a search that has one as `best_estimator_`
+    path : str or path
+    X, y : the training set, optional
+        With it, a regressor or a one-class model gets the probabilities of `svm-train -b 1`.
+        A classifier has its own, if it was fitted with `probability=True`.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save_libsvm_model(model, "my.model")
+    """
+    table, _, estimator = unwrap(model, _REFUSAL)
+    if table is not None:
+        raise TypeError(f"mercer's TableModel {_REFUSAL}")
+    if X is None and y is not None:
+        raise ValueError("y was given without X. Probabilities need the whole training set.")
+    if X is not None and hasattr(estimator, "classes_"):
+        raise ValueError("A classifier takes no X. For probabilities, fit with probability=True.")
+    write_model(libsvm_model_of(estimator, X, y), path)
+
+
+def load_libsvm_model(
+    source: Source, *, n_features: int | None = None, zero_based: bool | None = None
+) -> Any:
+    """Read a LIBSVM model file as a fitted estimator, whose `certificate_` claims nothing.
+
+    Two classes are sorted. More keep the file's order in `classes_`, since that settles tied votes.
+
+    Parameters
+    ----------
+    source : path or binary stream
+    n_features : int, optional
+        The data's width, which the file does not record. By default, as far as its last index.
+        With a precomputed kernel it is the number of training rows.
+    zero_based : bool, optional
+        By default indices start at 1, unless the file has an index 0.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save_libsvm_model(model, "my.model")
+    >>> load_libsvm_model("my.model", n_features=1).predict([[1.5]])
+    array([1])
+    """
+    check_indexing("load_libsvm_model", n_features, zero_based)
+    model = read_model(source)
+    pairs = model.pairs
+    if pairs.labels is not None and pairs.labels.size == 1:
+        raise DataError(f"This model has only the class {pairs.labels[0]}; an estimator needs two.")
+    if pairs.labels is not None and pairs.labels.size == 2:
+        pairs = pairs.reordered(np.argsort(pairs.labels))
+    stored = isinstance(pairs.kernel, Precomputed)
+    used = pairs.points if stored else pairs.points.indices
+    if zero_based is not None and not zero_based and not used.all():
+        raise DataError("This model has an index 0. Use zero_based=True.")
+    first = 1 if stored or (used.all() and not zero_based) else 0
+    needed = max(int(used.max(initial=0)) + 1 - first, 1)
+    if n_features is not None and n_features < needed:
+        raise ValueError(
+            f"n_features must be between {needed:,}, which this model uses, and {MAX_INDEX + 1:,}. "
+            f"Got {n_features!r}."
+        )
+    width = int(n_features or needed)
+    points = used - 1 if stored else dense_if_cheap(with_width(pairs.points, width, first))
+    estimator = unfitted(model.svm_type, pairs.kernel, probability=pairs.sigmoids is not None)
+    formulation_of(estimator)
+    return with_model(estimator, model_with(model, replace(pairs, points=points), width))
+
+
+def unfitted(svm_type: str, kernel: Kernel, **options: Any) -> Any:
+    """Return the estimator for one of LIBSVM's types, with those of the options that it has."""
+    name, parameters = kernel_fields(kernel)
+    kind = getattr(mercer, TYPES[svm_type])
+    options = {key: options[key] for key in options.keys() & kind().get_params().keys()}
+    return kind(kernel="poly" if name == "polynomial" else name, **parameters, **options)
+
+
+def model_with(file: LibsvmModel, pairs: PairwiseModel, width: int) -> Model:
+    """Return the file's model, with the points and order of classes that `pairs` has."""
+    is_one_class = file.svm_type == "one_class"
+    return pairs.model(
+        width, Novelty(file.density_marks) if is_one_class else Regression(file.laplace_scale)
+    )
+
+
+def libsvm_model_of(
+    estimator: BaseSVM, X: Samples = None, y: Any = None, indices: Indices | None = None
+) -> LibsvmModel:
+    """`indices` gives the file's index for each column, if that is not one more than its number."""
+    types = [key for key, name in TYPES.items() if isinstance(estimator, getattr(mercer, name))]
+    if not types:
+        raise TypeError(f"mercer's {type(estimator).__name__} {_REFUSAL}")
+    kernel_fields(estimator.kernel_)
+    if isinstance(output := model_of(estimator).output, Classification) and not output.in_pairs:
+        raise ValueError(
+            f"LIBSVM has no multi_class={output.method!r}, only 'ovo'. Use mercer.save."
+        )
+    if getattr(estimator, "break_ties", False) and len(estimator.classes_) > 2:
+        raise ValueError(
+            "LIBSVM has no break_ties=True: it gives a tied vote to the first class. Accept that "
+            "with set_params(break_ties=False), or use mercer.save."
+        )
+    pairs = PairwiseModel.of(model_of(estimator))
+    if indices is None:
+        indices = np.arange(1, estimator.n_features_in_ + 1)
+    if isinstance(pairs.kernel, Precomputed):
+        points = indices[pairs.points]
+    else:
+        rows, width = sparse.csr_array(pairs.points), int(indices.max()) + 1
+        points = sparse.csr_array(
+            (rows.data, indices[rows.indices], rows.indptr), (count(rows), width)
+        )
+    labels = None if pairs.labels is None else _whole_labels(pairs.labels)
+    model = LibsvmModel(types[0], replace(pairs, points=points, labels=labels))
+    return model if labels is not None else _with_probabilities(model, estimator, X, y)
+
+
+def _with_probabilities(model: LibsvmModel, estimator: BaseSVM, X: Samples, y: Any) -> LibsvmModel:
+    if X is None:
+        scale, marks = (
+            getattr(estimator, name, None) for name in ("laplace_scale_", "density_marks_")
+        )
+        return replace(model, laplace_scale=scale, density_marks=marks)
+    if model.svm_type == "one_class":
+        return replace(model, density_marks=density_marks(estimator, X))
+    X = checked_samples(estimator, estimator.kernel_, X, fitting=False)
+    if y is None or (y := column_or_1d(y, dtype=np.float64)).size != count(X):
+        raise ValueError(
+            f"A regressor's probabilities need y, with a value for each of {count(X):,} rows."
+        )
+    return replace(model, laplace_scale=laplace_scale(estimator, X, y))
+
+
+def _whole_labels(labels: Array) -> Indices:
+    for label in labels.tolist():
+        if not isinstance(label, int | float) or label % 1 or abs(label) > LARGEST_INTEGER:
+            raise ValueError(
+                f"LIBSVM's labels are whole numbers up to {LARGEST_INTEGER:,}; this model has "
+                f"{quoted(label)}. Fit it on numbered classes, or use mercer.save."
+            )
+    return labels.astype(np.intp)
+
+
+def dense_if_cheap(matrix: Any) -> Any:
+    """Dense rows can be centred, which keeps the RBF kernel on its fast path."""
+    entries = matrix.shape[0] * matrix.shape[1]
+    narrow = matrix.shape[1] <= _NARROW and entries <= _LARGEST_DENSE
+    return matrix.toarray() if narrow or entries < 3 * matrix.nnz else matrix

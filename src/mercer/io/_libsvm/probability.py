@@ -1,0 +1,90 @@
+"""LIBSVM's probabilities: for regression, for one class, and its way of coupling pairs."""
+
+import math
+
+import numpy as np
+from scipy import special
+from sklearn.base import clone
+
+from mercer._arrays import Floats, Indices, Samples, class_pairs
+from mercer._estimators.base import BaseSVM
+from mercer._messages import notice
+from mercer._model.probability import CLOSEST_TO_CERTAIN
+from mercer._samples import take
+from mercer.io._libsvm.folds import splits
+from mercer.io._libsvm.format import MARKS
+from mercer.kernels import Precomputed
+
+_FOLDS = 5
+_OUTLYING = 5 * math.sqrt(2)  # five standard deviations of a Laplace distribution, in its scales
+
+
+def laplace_scale(estimator: BaseSVM, X: Samples, y: Floats) -> float:
+    """Return the mean size of the out-of-fold errors, leaving out the wild ones."""
+    if y.size < 2:
+        raise ValueError("Probabilities for regression need at least two training rows.")
+    sizes = np.empty(y.size)
+    for train, test in splits(y, _FOLDS, stratified=False):
+        seen = X[:, train] if isinstance(estimator.kernel_, Precomputed) else X
+        fold = clone(estimator).fit(take(seen, train), y[train])
+        sizes[test] = np.abs(y[test] - fold.predict(take(seen, test)))
+    return float(sizes[sizes <= _OUTLYING * sizes.mean()].mean())
+
+
+def density_marks(estimator: BaseSVM, X: Samples) -> Floats | None:
+    """Cut the training rows' values into fifths on each side of zero, and return the midpoints."""
+    values, half = np.sort(estimator.decision_function(X)), MARKS // 2
+    outside, inside = values[values < 0], values[values >= 0]
+    if min(outside.size, inside.size) < half:
+        notice(
+            f"The model gets no probabilities: they need {half} training rows on each side of the "
+            f"boundary, and it has {outside.size:,} outside and {inside.size:,} inside."
+        )
+        return None
+    lower = outside[np.arange(half) * outside.size // half]
+    upper = inside[np.arange(1, half + 1) * inside.size // half - 1]
+    edges = np.concatenate([lower, [0.0], upper])
+    return np.asarray((edges[:-1] + edges[1:]) / 2)
+
+
+def inlier_probabilities(marks: Floats, values: Floats) -> Floats:
+    """Return the share of the marks that each value reaches, kept away from 0 and 1."""
+    return (np.searchsorted(marks, values, "right") / MARKS).clip(0.001, 0.999)
+
+
+def class_probabilities(sigmoids: tuple[Floats, Floats], values: Floats, classes: int) -> Floats:
+    """Turn (rows, pairs) values into (rows, classes) probabilities.
+
+    This is the iteration of Wu, Lin and Weng (2004), stopped where LIBSVM stops it so that the digits
+    agree. `predict_proba` solves the same problem exactly.
+    """
+    with np.errstate(over="ignore"):
+        probabilities = special.expit(-(sigmoids[0] * values + sigmoids[1]))
+    probabilities = probabilities.clip(CLOSEST_TO_CERTAIN, 1 - CLOSEST_TO_CERTAIN)
+    if classes == 2:
+        return np.hstack([probabilities, 1 - probabilities])
+    first, second = class_pairs(classes)
+    wins = np.zeros((len(values), classes, classes))
+    wins[:, first, second], wins[:, second, first] = probabilities, 1 - probabilities
+    Q = np.eye(classes) * (wins**2).sum(axis=1)[:, None] - wins * wins.transpose(0, 2, 1)
+    p = np.full((len(values), classes), 1 / classes)
+    rows: Indices = np.arange(len(values))
+    for _ in range(max(100, classes)):
+        slopes = np.einsum("nij,nj->ni", Q, p[rows])
+        level = np.einsum("ni,ni->n", slopes, p[rows])
+        unsettled = np.abs(slopes - level[:, None]).max(axis=1) >= 0.005 / classes
+        if not unsettled.any():
+            break
+        rows, Q = rows[unsettled], Q[unsettled]
+        p[rows] = _sweep(Q, p[rows], slopes[unsettled])
+    return p
+
+
+def _sweep(Q: Floats, p: Floats, slopes: Floats) -> Floats:
+    """Move each class in turn to where its slope (Q p) equals p.Q.p, and rescale to a sum of 1."""
+    for t in range(p.shape[1]):
+        step = (np.einsum("ni,ni->n", slopes, p) - slopes[:, t]) / Q[:, t, t]
+        p[:, t] += step
+        total = 1 + step[:, None]
+        p, slopes = p / total, (slopes + step[:, None] * Q[:, t]) / total
+    return p

@@ -1,0 +1,1 @@
+"""mercer's own model files."""

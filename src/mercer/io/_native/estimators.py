@@ -1,0 +1,53 @@
+"""A fitted estimator's record in a model file, which cannot hold a kernel's Python code."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from mercer._arrays import Floats
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import model_of, with_model
+from mercer._frames import as_pandas
+from mercer._model.checks import checked, floats, require
+from mercer._model.expansion import Expansion
+from mercer._model.record import model_from, record_of
+from mercer._samples import count, take
+from mercer.io._native.objects import KernelNeededError, code_in
+from mercer.io._native.values import Node
+
+_PROBED = 4  # support vectors, on which a kernel given to `load` must repeat its values
+
+
+def fitted_record(estimator: BaseSVM) -> Node:
+    model = model_of(estimator)
+    record = record_of(model) | {"points": as_pandas(model.expansion.points)}
+    if code_in(model.expansion.kernel):
+        record["kernel_values"] = _probe(model.expansion)
+    return record
+
+
+def restore_fitted(estimator: BaseSVM, record: Node) -> None:
+    has_classes = record.get("classes") is not None
+    require(is_classifier(estimator) == has_classes, "only a classifier has classes")
+    model = checked(model_from(record, is_regressor(estimator)))
+    if code_in(model.expansion.kernel):
+        _check_code(model.expansion, record["kernel_values"])
+    with_model(estimator, model)
+
+
+def _probe(expansion: Expansion) -> Floats:
+    if not (size := count(expansion.points)):
+        return np.zeros(0)
+    rows = np.linspace(0, size - 1, min(size, _PROBED)).astype(np.intp)
+    return expansion.kernel(take(expansion.points, rows)).ravel()
+
+
+def _check_code(expansion: Expansion, stored: Any) -> None:
+    values = _probe(expansion)
+    stored = floats(stored, "the kernel's values", values.size)
+    if (errors := np.abs(values - stored)).max(initial=0) > 1e-6 * np.abs(stored).max(initial=0):
+        raise KernelNeededError(
+            f"the kernel given is not the one it was trained with. On two of its support vectors "
+            f"it gives {values[errors.argmax()]:.9g}, where {stored[errors.argmax()]:.9g} was saved."
+        )

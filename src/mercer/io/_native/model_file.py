@@ -1,0 +1,179 @@
+"""Model files, which hold numbers and names and never code."""
+
+import json
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import formulation_of
+from mercer._messages import DataError
+from mercer._model.checks import require
+from mercer._names import IN_IO, IN_ROOT, by_name, resolve
+from mercer._search.base import BaseSearch, template_of
+from mercer.io._native.container import read_arrays, write_arrays
+from mercer.io._native.estimators import fitted_record, restore_fitted
+from mercer.io._native.objects import KernelNeededError, ObjectReader, ObjectWriter
+from mercer.io._native.tables import check_table_parameters, restore_table, table_record
+from mercer.io._native.values import Node
+
+_CLASSES = {
+    name: path
+    for name, path in by_name(IN_ROOT + IN_IO).items()
+    if name == "TableModel" or path.startswith(("_estimators.", "_search."))
+}
+# A file with only these classes is written in format 1, so that the first release can read it.
+_IN_FORMAT_1 = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableModel"}
+_SEARCH_FIELDS = {
+    "best_params": dict,
+    "best_score": float,
+    "best_index": int,
+    "n_splits": int,
+    "refit_time": float,
+    "cv_results": dict,
+}
+# How Python meets a field that is absent or of the wrong kind.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model to a file. If that fails, any earlier file there stays whole.
+
+    A kernel that is Python code is left out, with a warning, and `load` must be given it.
+
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save(model, "model.mercer")
+    """
+    if not _is_ours(model) and isinstance(model, str | os.PathLike):
+        raise TypeError("save takes the model first, and then the path.")
+    writer = ObjectWriter()
+    record = _estimator_record(model, writer, fitted=True)
+    text = json.dumps(record, separators=(",", ":"), allow_nan=False)
+    write_arrays(
+        writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}, path, _format_of(record)
+    )
+    if code := writer.left_out:
+        warnings.warn(
+            f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "
+            f"To open it, give the kernel again: mercer.load({os.fspath(path)!r}, kernel=...).",
+            stacklevel=2,
+        )
+
+
+def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
+    """Read a model that `save` or `mercer train` wrote. Nothing in the file is run or imported.
+
+    Parameters
+    ----------
+    path : str or path
+    kernel : kernel or function, optional
+        Only for a model whose kernel has Python code in it: the one that it was trained with.
+
+    Raises
+    ------
+    mercer.io.DataError
+        If the file is damaged, from a newer release, or not a model file.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
+    >>> save(model, "model.mercer")
+    >>> load("model.mercer").predict([[1.5]])
+    array([1])
+    """
+    arrays, name = read_arrays(path), os.fspath(path)
+    reader = ObjectReader(arrays, kernel)
+    try:
+        model = _estimator(json.loads(arrays["model"].tobytes(), object_hook=reader.node), True)
+    except KernelNeededError as error:
+        raise DataError(f"{name}: {error}") from None
+    except _MALFORMED as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+        raise DataError(f"{name} does not hold a valid model: {cause.rstrip('.')}.") from error
+    if kernel is not None and not reader.used_code:
+        raise ValueError(f"{name} holds its whole kernel, so load takes none. Leave out kernel=.")
+    return model
+
+
+def _format_of(record: Node) -> int:
+    inner = [
+        _format_of(part)
+        for part in (record.get("fitted"), record["parameters"].get("estimator"))
+        if part
+    ]
+    return max([1 if record["class"] in _IN_FORMAT_1 else 2, *inner])
+
+
+def _is_ours(model: Any) -> bool:
+    name = type(model).__name__
+    return name in _CLASSES and type(model) is resolve(_CLASSES[name])
+
+
+def _check_parameters(model: Any) -> None:
+    if isinstance(model, BaseSVM | BaseSearch):
+        formulation_of(template_of(model) if isinstance(model, BaseSearch) else model)
+    else:
+        check_table_parameters(model)
+
+
+def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
+    if not _is_ours(model):
+        kind = type(model)
+        foreign = kind.__module__.startswith("sklearn.svm") and kind.__name__ in _CLASSES
+        advice = "mercer.io.from_sklearn converts it." if foreign else "Use pickle or joblib."
+        raise TypeError(
+            f"A model file holds mercer's own estimators, not {kind.__module__}.{kind.__name__}. "
+            f"{advice}"
+        )
+    _check_parameters(model)  # or the file would not open
+    writers = {
+        "estimator": lambda inner: _estimator_record(inner, writer, fitted=False),
+        "kernel": writer.kernel,
+        "cv": writer.optional,
+        "scoring": writer.optional,
+    }
+    given = model.get_params(deep=False).items()
+    parameters = {name: writers.get(name, writer.value)(value) for name, value in given}
+    record = {"class": type(model).__name__, "parameters": parameters}
+    if not fitted:
+        return record
+    check_is_fitted(model)
+    if isinstance(model, BaseSVM):
+        return record | {"machine": writer.value(fitted_record(model))}
+    if isinstance(model, BaseSearch):
+        record["search"] = writer.value({key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS})
+        return record | {"fitted": _estimator_record(model.best_estimator_, writer, fitted=True)}
+    record["table"] = writer.value(table_record(model))
+    return record | {"fitted": _estimator_record(model.estimator_, writer, fitted=True)}
+
+
+def _estimator(record: Node, fitted: bool) -> Any:
+    name, parameters = record["class"], record["parameters"]
+    require(name in _CLASSES, f"it has the unknown estimator {name!r:.40}")
+    if "estimator" in parameters:
+        parameters["estimator"] = _estimator(parameters["estimator"], fitted=False)
+    model = resolve(_CLASSES[name])(**parameters)
+    _check_parameters(model)
+    if not fitted:
+        return model
+    if isinstance(model, BaseSVM):
+        restore_fitted(model, record["machine"])
+        return model
+    inner = _estimator(record["fitted"], fitted=True)
+    if isinstance(model, BaseSearch):
+        require(
+            type(inner) is type(template_of(model)), f"its {name} holds a {type(inner).__name__}"
+        )
+        model.best_estimator_ = inner
+        for key, kind in _SEARCH_FIELDS.items():
+            require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")
+            setattr(model, f"{key}_", record["search"][key])
+    else:
+        model.estimator_ = inner
+        restore_table(model, record["table"])
+    return model
