@@ -3,36 +3,27 @@
 import ast
 import math
 import operator
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from mercer import kernels
 from mercer._cli.options import KernelOptions
 from mercer._tables.preprocess.columns import TextColumn, feature_names, width_of
 from mercer.kernels import Columns, Kernel, Normalized
+from mercer.kernels._base import CompiledKernel, built_in_kernels
 
+_ON_STRINGS = {"spectrum": ("length",), "subsequence": ("length", "decay")}
+_NOT_EXPRESSIBLE = ("Precomputed", "BlockFunction", "PairFunction", "FeatureFunction")
+_CLASSES = {name: kind for name, kind in built_in_kernels().items() if name not in _NOT_EXPRESSIBLE}
+_ON_NUMBERS = {
+    "poly" if name == "Polynomial" else name.lower(): kind
+    for name, kind in _CLASSES.items()
+    if issubclass(kind, CompiledKernel)
+}
 _PARAMETERS = {
-    "rbf": ("gamma", "sigma"),
-    "linear": (),
-    "poly": ("gamma", "degree", "coef0"),
-    "sigmoid": ("gamma", "coef0"),
-    "laplacian": ("gamma",),
-    "exponential": ("sigma",),
-    "chi2": ("gamma",),
-    "intersection": (),
-    "tanimoto": (),
-    "spectrum": ("length",),
-    "subsequence": ("length", "decay"),
-}
-_ON_STRINGS = ("spectrum", "subsequence")
-_NOT_EXPRESSIBLE = ("Kernel", "Precomputed", "BlockFunction", "PairFunction", "FeatureFunction")
-_CLASSES = {
-    name: found
-    for name in kernels.__all__
-    if isinstance(found := getattr(kernels, name), type)
-    and issubclass(found, Kernel)
-    and name not in _NOT_EXPRESSIBLE
-}
+    name: tuple(option.name for option in fields(KernelOptions) if hasattr(kind(), option.name))
+    for name, kind in _ON_NUMBERS.items()
+} | _ON_STRINGS
 _OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 
 
@@ -118,8 +109,7 @@ class KernelChoice:
         values = {k: v for k, v in self.given.items() if k in _PARAMETERS[self.name]}
         if (scale := (*_PARAMETERS[self.name], "")[0]) in defaults and not values.keys() & defaults:
             values[scale] = defaults[scale]
-        name = {"rbf": "RBF", "poly": "Polynomial"}.get(self.name, self.name.title())
-        return _CLASSES[name](**values)
+        return _ON_NUMBERS[self.name](**values)
 
 
 def parse_kernel(text: str) -> Kernel:

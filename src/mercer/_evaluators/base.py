@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -31,9 +32,7 @@ class KernelEvaluator(ABC):
         """Prepare other points for use as the rows, against these as the columns."""
 
     @abstractmethod
-    def fill(
-        self, rows: Indices, other: "KernelEvaluator", cols: Indices, out: Array, at: int
-    ) -> None:
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         """Set out[c, at + r] = K(self[rows[r]], other[cols[c]]). Padding may be overwritten."""
 
     @abstractmethod
@@ -63,9 +62,7 @@ class KernelEvaluator(ABC):
         """Whether `apply` goes through weight vectors, at the cost of rows plus columns."""
         return False
 
-    def apply(
-        self, rows: Indices, other: "KernelEvaluator", cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         """Return the (functions, rows) values of sum_c weights[c] K(x, other[cols[c]])."""
         out = np.zeros((dual_coef.total, rows.size))
         for part in spans(cols.size, max(TILE * TILE // rows.size, TILE // 4)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -28,10 +28,7 @@ class CallbackEvaluator(KernelEvaluator):
     def for_queries(self, X: Samples) -> "CallbackEvaluator":
         return CallbackEvaluator(self.owner, self.convert, X, self.cost)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, CallbackEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         for band in spans(rows.size, TILE * TILE // min(max(cols.size, 1), TILE)):
             X = take(self.samples, rows[band])
             for part in spans(cols.size, TILE):

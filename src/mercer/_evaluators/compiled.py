@@ -1,7 +1,8 @@
 """Numeric points under a kernel that the tile loops compute."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from mercer._loops.tiles import (
     PRODUCT,
     RATIO,
     RUN,
+    SQUARED_DIFFERENCE,
     TANH,
     Formula,
     evaluate,
@@ -29,6 +31,9 @@ SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 WIDE = 256  # columns, beyond which it can pay to drop those that are empty
 MANY_FUNCTIONS = 2**15  # beyond, a vector of sums for each would take megabytes
 LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
+# |x|^2 + |z|^2 - 2 x.z loses gamma |x|^2 roundings of the exponent. Beyond this many, take the
+# differences themselves, which is slower.
+CANCELLATION = 2000
 _SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
 _NO_COEF = DualCoef(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
 _NO_PRODUCT = np.zeros((0, 0))
@@ -49,15 +54,52 @@ class KernelFormula:
     used: Indices | None = None  # the only columns that sparse points keep, if most are empty
     width: int = 0  # of the samples as given
 
+    @property
+    def needs_nonnegative(self) -> bool:
+        return self.formula.term in (CHI_SQUARED, MINIMUM)
 
-def sample_of(X: Floats) -> Floats:
+
+def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvaluator":
+    """Prepare samples for a formula, and refuse those whose values would overflow the solver."""
+    X, (term, link, scale, _) = as_numbers(X, definition.owner), definition.formula
+    if (term, link) == (SQUARED_DIFFERENCE, EXP2):  # a Gaussian is faster by dot products
+        formula, centre = Formula(PRODUCT, EXP2, -2 * scale), _useful_centre(X)
+        expanded = replace(definition, formula=formula, norm_factor=scale, centre=centre)
+        evaluator = CompiledEvaluator.of(expanded, X)
+        if -scale * math.log(2) * float(evaluator.norms.max(initial=0)) <= CANCELLATION:
+            return evaluator
+    evaluator = CompiledEvaluator.of(definition, X)
+    if evaluator.max_abs_value == np.inf and term == PRODUCT:
+        evaluator.check_size()
+    elif evaluator.max_abs_value == np.inf:
+        within_limit(evaluator, definition.owner)
+    return evaluator
+
+
+def _sample_of(X: Floats) -> Floats:
     """Return up to 256 evenly spaced rows; fewer of wide ones, which are costly to study."""
     wanted = min(max(2**18 // max(X.shape[1], 1), 16), 256)
     return X[:: len(X) // wanted + 1]
 
 
-def is_mostly_zero(sample: Floats) -> bool:
+def _is_mostly_zero(sample: Floats) -> bool:
     return bool(sample.shape[1] >= 8 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size)
+
+
+def _useful_centre(X: Any) -> Floats | None:
+    """Return the columns' medians, if moving there earns the copy that it takes.
+
+    Centring keeps |x|^2 small, so that distances do not cancel. The median also turns a column's
+    usual value into a zero, which the sparse loops skip.
+    """
+    if sparse.issparse(X) or len(X) == 0:
+        return None
+    sample = _sample_of(X)
+    centre: Floats = np.sort(sample, axis=0)[len(sample) // 2].copy()
+    with np.errstate(all="ignore"):
+        centred = sample - centre
+    closer = 4 * np.vdot(centred, centred) < np.vdot(sample, sample)
+    return centre if centre.any() and (closer or _is_mostly_zero(centred)) else None
 
 
 def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
@@ -73,9 +115,8 @@ def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Float
     # Room for every entry costs nothing: pages that are never written are never given.
     starts = np.empty(len(X) + 1, np.intp)
     features, values = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)
-    compress(
-        readonly(X), np.zeros(X.shape[1]) if centre is None else centre, starts, features, values
-    )
+    centre = np.zeros(X.shape[1]) if centre is None else centre
+    compress(readonly(X), centre, starts, features, values)
     return starts, features[: starts[-1]].copy(), values[: starts[-1]].copy()
 
 
@@ -107,9 +148,7 @@ class CompiledEvaluator(KernelEvaluator):
             self.max_abs_value = 1.0
 
     @classmethod
-    def of(
-        cls, definition: KernelFormula, X: Any, dense: bool | None = None
-    ) -> "CompiledEvaluator":
+    def of(cls, definition: KernelFormula, X: Any, dense: bool | None = None) -> Self:
         """Lay out a float64 array or CSR matrix, in the faster of the two forms unless told."""
         if X.shape[1] >= 2**32:
             raise ValueError(f"X has {X.shape[1]:,} columns; the limit is {2**32 - 1:,}.")
@@ -121,17 +160,16 @@ class CompiledEvaluator(KernelEvaluator):
                     definition = replace(definition, used=used)
             if dense and definition.formula.term in _SKIP_ZEROS:
                 centre = 0 if definition.centre is None else definition.centre
-                dense = not is_mostly_zero(sample_of(X) - centre)
+                dense = not _is_mostly_zero(_sample_of(X) - centre)
         if definition.used is not None:
             X = _without_unused(X, definition.used)
-        starts, features, values = (_dense_points if dense else _sparse_points)(
-            X, definition.centre
-        )
+        lay_out = _dense_points if dense else _sparse_points
+        starts, features, values = lay_out(X, definition.centre)
         norms, values = np.empty(X.shape[0]), readonly(values)
         squared_norms(starts, values, norms)
         if not np.isfinite(norms).all():
             raise _unusable(definition.owner, values)
-        if definition.formula.term in (CHI_SQUARED, MINIMUM) and values.min(initial=0) < 0:
+        if definition.needs_nonnegative and values.min(initial=0) < 0:
             raise ValueError(
                 f"{definition.owner} takes no negative values, but its input has {values.min():g}. "
                 "It is meant for counts and histograms; MinMaxScaler(clip=True) fits other data to it."
@@ -149,15 +187,10 @@ class CompiledEvaluator(KernelEvaluator):
             )
         return self.of(self.definition, X, self.points.dense)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         self._evaluate(rows, other, cols, out, at, _NO_COEF, _NO_PRODUCT)
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
-        assert isinstance(other, CompiledEvaluator)
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         if dual_coef.total > MANY_FUNCTIONS and not self.uses_primal_weights(dual_coef):
             return super().apply(rows, other, cols, dual_coef)
         out = np.empty((dual_coef.total, rows.size))
@@ -173,8 +206,7 @@ class CompiledEvaluator(KernelEvaluator):
         few = dual_coef.total <= min(max(2**22 // self.points.width, 1), MANY_FUNCTIONS)
         return self.is_linear and few and self.points.width <= 2**24
 
-    def _evaluate(self, rows: Indices, other: KernelEvaluator, cols: Indices, *target: Any) -> None:
-        assert isinstance(other, CompiledEvaluator)
+    def _evaluate(self, rows: Indices, other: Self, cols: Indices, *target: Any) -> None:
         lines = np.zeros(0 if self.points.dense else self.points.width, np.uint32)
         evaluate(self.definition.formula, self.points, rows, other.points, cols, lines, *target)
 
@@ -199,13 +231,12 @@ class CompiledEvaluator(KernelEvaluator):
         """Return a with |t| <= a[i] + a[j], for the argument t of the link."""
         return abs(self.definition.formula.scale) * self.norms / 2 + np.abs(self.points.bias)
 
-    def check_size(self) -> "CompiledEvaluator":
-        """Refuse points whose kernel values would overflow the solver."""
+    def check_size(self) -> None:
+        """Refuse dot products that would overflow the solver, on the diagonal or off it."""
         formula, reach = self.definition.formula, 2 * self._reach().max(initial=1e-300)
         digits = formula.degree * np.log10(reach) if formula.link == POWER else reach * np.log10(2)
         if digits > np.log10(LARGEST_VALUE):
-            raise too_large(self.definition.owner, digits)
-        return self
+            raise _too_large(self.definition.owner, digits)
 
     def _make_float32(self) -> "CompiledEvaluator | None":
         formula, points = self.definition.formula, self.points
@@ -239,7 +270,16 @@ class CompiledEvaluator(KernelEvaluator):
         return single
 
 
-def too_large(owner: object, digits: float) -> ValueError:
+def within_limit(evaluator: KernelEvaluator, owner: object) -> KernelEvaluator:
+    """Refuse points whose kernel values would overflow the solver."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = np.abs(evaluator.diagonal).max(initial=0)
+    if not largest <= LARGEST_VALUE:
+        raise _too_large(owner, np.log10(largest))
+    return evaluator
+
+
+def _too_large(owner: object, digits: float) -> ValueError:
     size = f"of about 1e{digits:.0f}" if np.isfinite(digits) else "beyond 1e308"
     return ValueError(
         f"{owner} reaches kernel values {size} on this data; the limit is {LARGEST_VALUE:g}. "

@@ -22,21 +22,11 @@ from mercer._arrays import (
     sums_by,
 )
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._evaluators.compiled import LARGEST_VALUE, too_large
 from mercer._loops.merging import ADD, MULTIPLY, REPLACE, merge
 from mercer._loops.points import DualCoef
 from mercer._samples import count
 
 PASS = 0.3  # nanoseconds per value, for one pass over a tile
-
-
-def within_limit(evaluator: KernelEvaluator, owner: object) -> KernelEvaluator:
-    """Refuse points whose kernel values would overflow the solver."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        largest = np.abs(evaluator.diagonal).max(initial=0)
-    if not largest <= LARGEST_VALUE:
-        raise too_large(owner, np.log10(largest))
-    return evaluator
 
 
 class ConstantEvaluator(KernelEvaluator):
@@ -48,14 +38,10 @@ class ConstantEvaluator(KernelEvaluator):
     def for_queries(self, X: Samples) -> "ConstantEvaluator":
         return ConstantEvaluator(self.value, count(X))
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         out[: cols.size, at : at + rows.size] = self.value
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         used = slice(dual_coef.starts[0], dual_coef.starts[-1])
         totals = sums_by(dual_coef.functions[used], dual_coef.values[used], dual_coef.total)
         return np.repeat(self.value * totals[:, None], rows.size, axis=1)
@@ -74,17 +60,14 @@ class _Composite(KernelEvaluator):
 
     def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
         self.parts, self.factors = list(parts), list(factors)
-        self.models = self.parts  # the parts of the columns' evaluator
+        self.column_parts = self.parts  # those of the evaluator that these rows will meet
         self.size, self.width = parts[0].size, sum(part.width for part in parts)
         self.cost = sum(part.cost for part in parts)
 
     def for_queries(self, X: Samples) -> Self:
         return self._with([part.for_queries(X) for part in self.parts])
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, _Composite)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         room = min(cols.size, TILE) * min(padded(rows.size), TILE // 4)
         buffer = aligned_empty((room,), np.float64)  # small, so that it stays in the cache
         for band in spans(rows.size, TILE // 4):
@@ -99,15 +82,15 @@ class _Composite(KernelEvaluator):
 
     def _with(self, parts: list[KernelEvaluator]) -> Self:
         other = type(self)(parts, self.factors)
-        other.models = self.models
+        other.column_parts = self.column_parts
         return other
 
     def _float32_parts(self) -> tuple[Self, list[Floats]] | None:
         """Return a copy with float32 parts wherever there are any, and the parts' errors."""
         singles, errors = [], []
-        for part, model in zip(self.parts, self.models, strict=True):
+        for part, columns in zip(self.parts, self.column_parts, strict=True):
             # Rows and columns must agree on which parts are float32, and the columns decide.
-            if (single := part if model.float32 is None else part.float32) is None:
+            if (single := part if columns.float32 is None else part.float32) is None:
                 return None
             singles.append(single)
             errors.append(np.zeros(self.size) if single is part else single.error)
@@ -131,14 +114,13 @@ class SumEvaluator(_Composite):
         """Return factor * sum(parts), with sums inside it opened so that each tile is merged once."""
         terms: list[tuple[KernelEvaluator, float]] = []
         for part in parts:
-            inner = isinstance(part, SumEvaluator) and zip(part.parts, part.factors, strict=True)
-            terms += inner or [(part, 1.0)]
+            if isinstance(part, SumEvaluator):
+                terms += zip(part.parts, part.factors, strict=True)
+            else:
+                terms.append((part, 1.0))
         return cls([part for part, _ in terms], [factor * own for _, own in terms])
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
-        assert isinstance(other, SumEvaluator)
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         out = np.zeros((dual_coef.total, rows.size))
         for mine, theirs, factor in zip(self.parts, other.parts, self.factors, strict=True):
             merge(ADD, factor, mine.apply(rows, theirs, cols, dual_coef), rows.size, out, 0)
@@ -199,10 +181,7 @@ class PowerEvaluator(KernelEvaluator):
     def for_queries(self, X: Samples) -> "PowerEvaluator":
         return PowerEvaluator(self.inner.for_queries(X), self.exponent)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, PowerEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         self.inner.fill(rows, other.inner, cols, out, at)
         for span in spans(cols.size, TILE * TILE // 8 // rows.size + 1):
             self._raise(out[span, at : at + rows.size])
@@ -212,11 +191,7 @@ class PowerEvaluator(KernelEvaluator):
 
     def _make_float32(self) -> KernelEvaluator | None:
         float32 = self.inner.float32
-        if (
-            float32 is None
-            or self.inner.max_abs_value > 1
-            or self.exponent * float32.error.max() > 1
-        ):
+        if float32 is None or self.max_abs_value > 1 or self.exponent * float32.error.max() > 1:
             return None
         single = PowerEvaluator(SumEvaluator.of(float32), self.exponent)  # float64 tiles
         # For |a| <= 1 the error is at most (1 + e_i + e_j)^n - 1, which is convex in the sum.

@@ -1,6 +1,7 @@
 """Points that are turned into other points before a kernel sees them."""
 
 from collections.abc import Callable
+from typing import Self
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._evaluators.base import KernelEvaluator
@@ -14,25 +15,16 @@ class ConvertedEvaluator(KernelEvaluator):
     def __init__(self, inner: KernelEvaluator, convert: Callable[[Samples], Samples]) -> None:
         self.inner, self.convert = inner, convert
         self.size, self.width, self.cost = inner.size, inner.width, inner.cost
-        self.dtype, self.is_linear, self.max_abs_value = (
-            inner.dtype,
-            inner.is_linear,
-            inner.max_abs_value,
-        )
+        self.dtype, self.is_linear = inner.dtype, inner.is_linear
+        self.max_abs_value = inner.max_abs_value
 
     def for_queries(self, X: Samples) -> "ConvertedEvaluator":
         return ConvertedEvaluator(self.inner.for_queries(self.convert(X)), self.convert)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, ConvertedEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         self.inner.fill(rows, other.inner, cols, out, at)
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
-        assert isinstance(other, ConvertedEvaluator)
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         return self.inner.apply(rows, other.inner, cols, dual_coef)
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:

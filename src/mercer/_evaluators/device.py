@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,15 +70,11 @@ class DeviceEvaluator(KernelEvaluator):
     def for_queries(self, X: Samples) -> "DeviceEvaluator":
         return DeviceEvaluator(self.host.for_queries(X), self.torch, self.device)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         for band, part, tile in self._tiles(rows, other, cols):
             out[part, at + band.start : at + band.stop] = tile.cpu().numpy()
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         starts, functions, values, total = dual_coef
         entries = slice(starts[0], starts[-1])
         owners = self._send(np.repeat(np.arange(cols.size), np.diff(starts)))
@@ -106,31 +102,30 @@ class DeviceEvaluator(KernelEvaluator):
     def _send(self, array: Array) -> Any:
         return self.torch.tensor(np.ascontiguousarray(array), device=self.device)
 
-    def _dense(self, rows: Any) -> Any:
-        """Return these points as a matrix. Sparse ones are made dense a tile at a time."""
+    def points(self, rows: Any) -> tuple[Any, Any]:
+        """Return these points as a dense matrix, and their biases."""
         width = self.host.points.width
         if self.host.points.dense:
-            return self._values.view(self.size, width)[rows]
+            return self._values.view(self.size, width)[rows], self._bias[rows]
         lengths = self._starts[rows + 1] - self._starts[rows]
         owners = self.torch.repeat_interleave(lengths)
         shifts = self._starts[rows] - (lengths.cumsum(0) - lengths)
         entries = self.torch.arange(len(owners), device=self.device) + shifts[owners]
         matrix = self._values.new_zeros((len(rows), width))
         matrix[owners, self._features[entries]] = self._values[entries]
-        return matrix
+        return matrix, self._bias[rows]
 
     def _tiles(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, functions: int = 1
+        self, rows: Indices, other: Self, cols: Indices, functions: int = 1
     ) -> Iterator[tuple[slice, slice, Any]]:
         """Yield spans of the rows and of the columns, with their (columns, rows) tile."""
-        assert isinstance(other, DeviceEvaluator)
         longest = max(self.host.points.width, functions)
         side = max(min(math.isqrt(self._room), 4 * self._room // longest), 1)
         row_numbers, col_numbers = self._send(rows), self._send(cols)
         for band in spans(rows.size, side):
-            x, x_bias = self._dense(row_numbers[band]), self._bias[row_numbers[band]]
+            x, x_bias = self.points(row_numbers[band])
             for part in spans(cols.size, side):
-                z, z_bias = other._dense(col_numbers[part]), other._bias[col_numbers[part]]
+                z, z_bias = other.points(col_numbers[part])
                 yield band, part, self._link(self._sum_terms(z, x), z_bias[:, None] + x_bias)
 
     def _sum_terms(self, z: Any, x: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,23 +11,16 @@ from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.composite import PASS, SumEvaluator
 from mercer._loops.points import DualCoef
 
-Rule = Callable[
-    [KernelEvaluator, Samples], Floats
-]  # gives the factors of samples, prepared and as given
+# Returns the factors of samples, given them prepared and as they came.
+Rule = Callable[[KernelEvaluator, Samples], Floats]
 
 
 class RescaledEvaluator(KernelEvaluator):
     """s(x) K(x, z) s(z), with s >= 0."""
 
-    def __init__(
-        self,
-        inner: KernelEvaluator,
-        scales: Floats,
-        rule: Rule,
-        model: "RescaledEvaluator | None" = None,
-    ) -> None:
+    def __init__(self, inner: KernelEvaluator, scales: Floats, rule: Rule) -> None:
         self.inner, self.scales, self.rule = inner, scales, rule
-        self.model = model  # the columns' evaluator, if that is another one
+        self.columns: RescaledEvaluator | None = None  # the evaluator that queries will meet
         self.size, self.width, self.cost = inner.size, inner.width, inner.cost + PASS
         self.is_linear = inner.is_linear
 
@@ -35,22 +29,17 @@ class RescaledEvaluator(KernelEvaluator):
         return cls(inner, rule(inner, X), rule)
 
     def for_queries(self, X: Samples) -> "RescaledEvaluator":
-        inner = self.inner.for_queries(X)
-        return RescaledEvaluator(inner, self.rule(inner, X), self.rule, self)
+        queries = self.of(self.inner.for_queries(X), X, self.rule)
+        queries.columns = self
+        return queries
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, RescaledEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         target = out[: cols.size, at : at + rows.size]
         self.inner.fill(rows, other.inner, cols, out, at)
         target *= self.scales[rows]
         target *= other.scales[cols, None]
 
-    def apply(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, dual_coef: DualCoef
-    ) -> Floats:
-        assert isinstance(other, RescaledEvaluator)
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         starts = dual_coef.starts
         used = slice(starts[0], starts[-1])
         values = dual_coef.values[used] * np.repeat(other.scales[cols], np.diff(starts))
@@ -64,20 +53,18 @@ class RescaledEvaluator(KernelEvaluator):
         return self.scales * self.inner.diagonal * self.scales
 
     @cached_property
-    def _typical_error(self) -> float:
+    def typical_error(self) -> float:
         float32 = self.inner.float32
         return 0.0 if float32 is None else float(np.median(float32.error))
 
     def _make_float32(self) -> KernelEvaluator | None:
-        typical, float32 = (self.model or self)._typical_error, self.inner.float32
+        typical, float32 = (self.columns or self).typical_error, self.inner.float32
         if float32 is None or typical == 0:
             return None
-        single = RescaledEvaluator(
-            SumEvaluator.of(float32), self.scales, self.rule
-        )  # float64 tiles
+        in_float64_tiles = SumEvaluator.of(float32)
+        single = RescaledEvaluator(in_float64_tiles, self.scales, self.rule)
         # s_i s_j e_i <= (t s_j^2 + (s_i e_i)^2 / t) / 2 for any t > 0, and is tight at t = e_i.
         with np.errstate(over="ignore"):
             single.error = (typical + float32.error**2 / typical) * self.scales**2 / 2
-        return (
-            single if single.error.max() < 1e-2 else None
-        )  # points of very unlike sizes loosen it
+        # Points of very unlike sizes loosen the bound.
+        return single if single.error.max() < 1e-2 else None

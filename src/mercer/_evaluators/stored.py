@@ -1,5 +1,7 @@
 """Kernel values that are already in a matrix."""
 
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 
@@ -27,10 +29,7 @@ class StoredEvaluator(KernelEvaluator):
         matrix = np.ascontiguousarray(X.toarray() if sparse.issparse(X) else X, np.float64)
         return StoredEvaluator(matrix, np.arange(len(matrix)))
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, StoredEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         if other is self:  # symmetric, so read along the rows
             gather(self.matrix, cols, rows, out, at)
         else:

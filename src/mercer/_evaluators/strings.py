@@ -1,7 +1,7 @@
 """Strings as counts of k-mers, and under the subsequence kernel."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -80,10 +80,7 @@ class SubsequenceEvaluator(KernelEvaluator):
     def for_queries(self, X: Samples) -> "SubsequenceEvaluator":
         return SubsequenceEvaluator(self.owner, self.length, self.decay, X, self.width)
 
-    def fill(
-        self, rows: Indices, other: KernelEvaluator, cols: Indices, out: Array, at: int
-    ) -> None:
-        assert isinstance(other, SubsequenceEvaluator)
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         for places in self._bands(rows):
             work = PADDING * self._work(self.lengths[rows[places[-1]]], other.width)
             for part in spans(cols.size, int(LONGEST_TASK / work) + 1):

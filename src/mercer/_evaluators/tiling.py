@@ -7,10 +7,8 @@ from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._loops.points import DualCoef
 from mercer._threads import Threads
 
-SHORTEST_TASK, LONGEST_TASK = (
-    2e5,
-    3e7,
-)  # nanoseconds: worth another thread; short enough to interrupt
+SHORTEST_TASK = 2e5  # nanoseconds: worth another thread
+LONGEST_TASK = 3e7  # nanoseconds: short enough to interrupt
 TASKS = 16
 STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
 

@@ -6,18 +6,13 @@ import numpy as np
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_integer, check_number, refuse
+from mercer._evaluators import composite
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.composite import (
-    ConstantEvaluator,
-    PowerEvaluator,
-    ProductEvaluator,
-    SumEvaluator,
-    within_limit,
-)
+from mercer._evaluators.compiled import within_limit
 from mercer._evaluators.rescaled import RescaledEvaluator, Rule
 from mercer._samples import count
 from mercer.kernels import _maps
-from mercer.kernels._base import Factored, InputKind, Kernel
+from mercer.kernels._base import Factored, InputKind, Kernel, check_is_kernel
 from mercer.kernels._custom import Precomputed
 from mercer.kernels._maps import Features, Labels
 
@@ -37,7 +32,7 @@ class Constant(Kernel):
         return set()
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return ConstantEvaluator(float(self.value), count(X))
+        return composite.ConstantEvaluator(float(self.value), count(X))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.scaled(_maps.ones(count(X)), float(self.value))
@@ -52,13 +47,10 @@ class _Expression(Kernel):
         return next(iter(kinds)) if len(kinds) == 1 else "objects"
 
     def _check_operand(self, name: str) -> None:
-        operand = getattr(self, name)
-        if not isinstance(operand, Kernel):
-            raise refuse(self, name, "a kernel object (BlockFunction wraps a function)", operand)
+        check_is_kernel(self, name, operand := getattr(self, name))
         if isinstance(operand, Precomputed):
-            raise refuse(
-                self, name, "a kernel of samples (combine Gram matrices in NumPy)", operand
-            )
+            allowed = "a kernel of samples (combine Gram matrices in NumPy)"
+            raise refuse(self, name, allowed, operand)
 
 
 class _Pair(_Expression):
@@ -113,7 +105,7 @@ class Sum(_Pair):
         return f"{left} + {right}"
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return SumEvaluator.of(self.k1._make_evaluator(X), self.k2._make_evaluator(X))
+        return composite.SumEvaluator.of(self.k1._make_evaluator(X), self.k2._make_evaluator(X))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.side_by_side(self.k1._features(X, labels), self.k2._features(X, labels))
@@ -139,9 +131,8 @@ class Product(_Pair):
         return f"{_operand(self.k1, 2)} * {_operand(self.k2, 3)}"
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return within_limit(
-            ProductEvaluator([self.k1._make_evaluator(X), self.k2._make_evaluator(X)]), self
-        )
+        parts = [self.k1._make_evaluator(X), self.k2._make_evaluator(X)]
+        return within_limit(composite.ProductEvaluator(parts), self)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.pairwise(self.k1._features(X, labels), self.k2._features(X, labels))
@@ -167,16 +158,15 @@ class Scaled(Wrapper):
         return f"{_number(self.factor)} * {_operand(self.kernel, 3)}"
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return within_limit(
-            SumEvaluator.of(self.kernel._make_evaluator(X), factor=float(self.factor)), self
-        )
+        inner = self.kernel._make_evaluator(X)
+        return within_limit(composite.SumEvaluator.of(inner, factor=float(self.factor)), self)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.scaled(self.kernel._features(X, labels), float(self.factor))
 
     def _factor_out_exponent(self) -> Factored | None:
         factored = self.kernel._factor_out_exponent()
-        return factored and (self.factor * factored[0], factored[1])
+        return None if factored is None else (self.factor * factored[0], factored[1])
 
 
 class Power(Wrapper):
@@ -199,9 +189,8 @@ class Power(Wrapper):
         return f"{_operand(self.kernel, 4)} ** {_number(self.exponent)}"
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return within_limit(
-            PowerEvaluator(self.kernel._make_evaluator(X), int(self.exponent)), self
-        )
+        evaluator = composite.PowerEvaluator(self.kernel._make_evaluator(X), int(self.exponent))
+        return within_limit(evaluator, self)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         if self.exponent == 0:

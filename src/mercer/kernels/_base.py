@@ -12,10 +12,13 @@ from sklearn.gaussian_process.kernels import Kernel as SklearnKernel
 
 from mercer import kernels  # what is built on Kernel, looked up only when called
 from mercer._arrays import Floats, Indices, Samples
+from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.callback import CallbackEvaluator
+from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula, compiled_evaluator
 from mercer._evaluators.device import placed
 from mercer._evaluators.tiling import whole_block
+from mercer._loops.tiles import RATIO
 from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
@@ -140,8 +143,8 @@ class Kernel(PickledByName):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Return the parameters, with those of inner kernels as `k1__gamma` if `deep`."""
         params = {name: getattr(self, name) for name in _parameters(type(self).__init__)}
-        for name, inner in list(params.items()) if deep else ():
-            if isinstance(inner, Kernel):
+        for name, inner in list(params.items()):
+            if deep and isinstance(inner, Kernel):
                 params |= {f"{name}__{key}": value for key, value in inner.get_params().items()}
         return params
 
@@ -170,10 +173,8 @@ class Kernel(PickledByName):
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or not isinstance(other, Kernel):
             return NotImplemented
-        theirs = other.get_params(deep=False)
-        return all(
-            same_value(value, theirs[key]) for key, value in self.get_params(deep=False).items()
-        )
+        ours, theirs = self.get_params(deep=False), other.get_params(deep=False)
+        return all(same_value(ours[key], theirs[key]) for key in ours)
 
     def __hash__(self) -> int:
         return hash(type(self))  # parameters can change, and need not be hashable
@@ -221,6 +222,54 @@ class Kernel(PickledByName):
 
 # KernelPCA, KernelRidge and the like call any other callable on each pair of rows, not on blocks.
 SklearnKernel.register(Kernel)
+
+
+class CompiledKernel(Kernel):
+    """A function of a sum over the columns. The tiles, PyTorch and ONNX all read its one formula."""
+
+    def _formula(self) -> KernelFormula:
+        raise NotImplementedError
+
+    def _make_evaluator(self, X: Samples) -> CompiledEvaluator:
+        return compiled_evaluator(self._formula(), X)
+
+
+@cache
+def built_in_kernels() -> dict[str, type[Kernel]]:
+    """Return the classes that a model file or a command may name: those that the package exports."""
+    exported = {name: getattr(kernels, name) for name in kernels.__all__}
+    return {
+        name: kind
+        for name, kind in exported.items()
+        if isinstance(kind, type) and issubclass(kind, Kernel) and kind is not Kernel
+    }
+
+
+def parts_of(owner: Any) -> list[Kernel]:
+    """Return every kernel in an expression or in an estimator's parameters, the outermost first."""
+    return [part for part in (owner, *owner.get_params().values()) if isinstance(part, Kernel)]
+
+
+def formula_of(kernel: CompiledKernel) -> KernelFormula:
+    return kernel._formula()
+
+
+def needs_nonnegative(owner: Any) -> bool:
+    return any(each.needs_nonnegative for each in _formulas_in(owner))
+
+
+def compares_amounts(owner: Any) -> bool:
+    """Whether a kernel in it needs zero to stay zero, so that its input must not be centred."""
+    return any(f.needs_nonnegative or f.formula.link == RATIO for f in _formulas_in(owner))
+
+
+def _formulas_in(owner: Any) -> list[KernelFormula]:
+    return [part._formula() for part in parts_of(owner) if isinstance(part, CompiledKernel)]
+
+
+def check_is_kernel(owner: object, name: str, value: object) -> None:
+    if not isinstance(value, Kernel):
+        raise refuse(owner, name, "a kernel object (BlockFunction wraps a function)", value)
 
 
 def evaluator_for(kernel: Kernel, X: Samples, device: str = "cpu") -> KernelEvaluator:

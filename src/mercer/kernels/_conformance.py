@@ -12,12 +12,16 @@ from mercer._checks import refuse
 from mercer._evaluators.tiling import dual_coef_of, fill_block, product
 from mercer._samples import count, take
 from mercer._threads import Threads
-from mercer.kernels._base import Kernel
+from mercer.kernels._base import Kernel, check_is_kernel
 from mercer.kernels._custom import PairFunction
 from mercer.kernels._definiteness import check_mercer, sample_rows
 from mercer.kernels._maps import NoFeatureMapError
 
 _MAX_SAMPLES = 200
+_CHECKS = (  # the methods of _Case
+    *("formula", "blocks", "symmetry", "diagonal", "definiteness", "feature_map"),
+    *("products", "float32", "clone", "pickle"),
+)
 
 
 def check_kernel(
@@ -47,20 +51,15 @@ def check_kernel(
     >>> from mercer.kernels import Linear
     >>> check_kernel(Linear() + 1, np.eye(3), formula=lambda x, z: x @ z + 1)
     """
-    if not isinstance(kernel, Kernel):
-        raise refuse(
-            "check_kernel", "kernel", "a kernel object (BlockFunction wraps a function)", kernel
-        )
-    if not set(skip) <= _CHECKS.keys():
+    check_is_kernel("check_kernel", "kernel", kernel)
+    if not set(skip) <= set(_CHECKS):
         raise refuse("check_kernel", "skip", f"a list of names out of {list(_CHECKS)}", skip)
-    case = _Case(
-        kernel, take(X, sample_rows(count(X), _MAX_SAMPLES, 0, "check_kernel")), formula, rtol
-    )
-    failures = []
-    for name, check in _CHECKS.items():
+    rows = sample_rows(count(X), _MAX_SAMPLES, 0, "check_kernel")
+    case, failures = _Case(kernel, take(X, rows), formula, rtol), []
+    for name in _CHECKS:
         try:
             if name not in skip:
-                check(case)
+                getattr(case, name)()
         except Exception as error:  # noqa: BLE001 - whatever a kernel raises is a finding
             cause = "" if isinstance(error, AssertionError) else f"{type(error).__name__}: "
             failures.append(f"- {name}: {cause}{error}")
@@ -85,9 +84,8 @@ class _Case:
         self.cols = np.arange(1, len(self.gram), 2)[::-1].copy()
 
     def compare(self, what: str, values: Floats, expected: Floats) -> None:
-        _require(
-            values.shape == expected.shape, f"{what} has shape {values.shape}, not {expected.shape}"
-        )
+        shape = values.shape
+        _require(shape == expected.shape, f"{what} has shape {shape}, not {expected.shape}")
         error = np.abs(values - expected).max(initial=0)
         _require(error <= self.tolerance, f"{what} is off by {error:.3g} from the values of k(X)")
 
@@ -99,9 +97,8 @@ class _Case:
         """A value must not depend on which other samples are in the block."""
         for rows in (self.rows, self.rows[:1]) if self.cols.size else ():
             block = self.kernel(take(self.X, rows), take(self.X, self.cols))
-            self.compare(
-                "a block of some of the samples", block, self.gram[np.ix_(rows, self.cols)]
-            )
+            expected = self.gram[np.ix_(rows, self.cols)]
+            self.compare("a block of some of the samples", block, expected)
 
     def symmetry(self) -> None:
         self.compare("the transpose", self.gram.T, self.gram)
@@ -110,11 +107,9 @@ class _Case:
         self.compare("k.diag(X)", self.kernel.diag(self.X), self.gram.diagonal())
 
     def definiteness(self) -> None:
-        declared = self.kernel.is_psd
-        _require(
-            declared in (True, False, None), f"is_psd is {declared!r}, not True, False or None"
-        )
-        if declared:  # a sample cannot contradict a no
+        is_psd = self.kernel.is_psd
+        _require(is_psd in (True, False, None), f"is_psd is {is_psd!r}, not True, False or None")
+        if is_psd:  # a sample can refute only True
             report = check_mercer(self.gram, rtol=self.rtol)
             _require(report.is_psd, f"is_psd is True, but the Gram matrix says: {report}")
 
@@ -124,10 +119,8 @@ class _Case:
         except NoFeatureMapError:
             return
         self.compare("Phi(X) Phi(X)'", features @ features.T, self.gram)
-        names = set(self.kernel.feature_names(self.X))
-        _require(
-            len(names) == features.shape[1], f"{len(names)} names for {features.shape[1]} features"
-        )
+        names, width = len(set(self.kernel.feature_names(self.X))), features.shape[1]
+        _require(names == width, f"{names} names for {width} features")
 
     def products(self) -> None:
         """Training and prediction sum over coefficients without making the block."""
@@ -165,20 +158,3 @@ class _Case:
     @staticmethod
     def _coef(size: int) -> Floats:
         return np.random.default_rng(0).integers(-2, 3, (3, size)) / size
-
-
-_CHECKS = {
-    check.__name__: check
-    for check in (
-        _Case.formula,
-        _Case.blocks,
-        _Case.symmetry,
-        _Case.diagonal,
-        _Case.definiteness,
-        _Case.feature_map,
-        _Case.products,
-        _Case.float32,
-        _Case.clone,
-        _Case.pickle,
-    )
-}

@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import is_number, refuse
+from mercer._messages import counted
 from mercer._pickles import PickledByName
 from mercer._samples import count, take
 from mercer.kernels._base import Kernel
@@ -60,14 +61,13 @@ class MercerReport(PickledByName):
         return self.is_psd and self.feature_map_matches is not False
 
     def __repr__(self) -> str:
-        scope = f"{self.n_samples:,} point{'s' * (self.n_samples > 1)}"
+        scope = counted(self.n_samples, "point")
         if self.rows.size < self.n_samples:
             scope = f"a sample of {self.rows.size:,} out of {scope}"
         pairs = "none"
         if len(self.violations):
-            pairs = "{:,}, the worst at rows {} and {}".format(
-                len(self.violations), *self.violations[0]
-            )
+            first, second = self.violations[0]
+            pairs = f"{len(self.violations):,}, the worst at rows {first} and {second}"
         lines = [
             f"{'Positive' if self.is_psd else 'Not positive'} semidefinite on {scope}.",
             f"  symmetric: {'yes' if self.is_symmetric else f'no, off by {self.asymmetry:.3g}'}",

@@ -5,33 +5,33 @@ import math
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula
+from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._loops.tiles import GROWING_EXP2, POWER, PRODUCT, TANH, Formula
-from mercer._samples import as_numbers
 from mercer.kernels import _maps
-from mercer.kernels._base import Factored, Kernel
+from mercer.kernels._base import CompiledKernel, Factored, Kernel
 from mercer.kernels._distance import RBF
 from mercer.kernels._maps import Features, Labels, NoFeatureMapError
 
+_DOT_PRODUCT = Formula(PRODUCT, POWER, 1.0)
 
-class Linear(Kernel):
+
+class Linear(CompiledKernel):
     """K(x, z) = x.z"""
 
     is_psd = True
 
-    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return linear_evaluator(X, self)
+    def _formula(self) -> KernelFormula:
+        return KernelFormula(self, _DOT_PRODUCT)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.inputs(X, labels, self)
 
 
 def linear_evaluator(X: Samples, owner: Kernel) -> KernelEvaluator:
-    definition = KernelFormula(owner, Formula(PRODUCT, POWER, 1.0))
-    return CompiledEvaluator.of(definition, as_numbers(X, owner)).check_size()
+    return compiled_evaluator(KernelFormula(owner, _DOT_PRODUCT), X)
 
 
-class Polynomial(Kernel):
+class Polynomial(CompiledKernel):
     """K(x, z) = (gamma x.z + coef0)^degree, which is homogeneous at coef0=0.
 
     The defaults give the textbook's (x.z + 1)^3. Those of `SVC(kernel="poly")` are scikit-learn's:
@@ -49,10 +49,9 @@ class Polynomial(Kernel):
         constant = self.gamma == 0 and self.degree % 2 == 0
         return bool(self.coef0 >= 0 or self.degree == 0 or constant)
 
-    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+    def _formula(self) -> KernelFormula:
         formula = Formula(PRODUCT, POWER, float(self.gamma), int(self.degree))
-        definition = KernelFormula(self, formula, shift=float(self.coef0))
-        return CompiledEvaluator.of(definition, as_numbers(X, self)).check_size()
+        return KernelFormula(self, formula, shift=float(self.coef0))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         inputs = _maps.inputs(X, labels, self)
@@ -64,7 +63,7 @@ class Polynomial(Kernel):
         return _maps.power(linear, int(self.degree), abs(float(self.coef0)))
 
 
-class Exponential(Kernel):
+class Exponential(CompiledKernel):
     """K(x, z) = exp(x.z / sigma^2). Normalised, it is RBF(sigma=sigma)."""
 
     is_psd = True
@@ -77,9 +76,8 @@ class Exponential(Kernel):
     def _rate(self) -> float:
         return 1 / float(self.sigma) / float(self.sigma)
 
-    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        definition = KernelFormula(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
-        return CompiledEvaluator.of(definition, as_numbers(X, self)).check_size()
+    def _formula(self) -> KernelFormula:
+        return KernelFormula(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
 
     def _factor_out_exponent(self) -> Factored:
         def growth(X: Samples) -> Floats:
@@ -88,7 +86,7 @@ class Exponential(Kernel):
         return RBF(sigma=self.sigma), growth
 
 
-class Sigmoid(Kernel):
+class Sigmoid(CompiledKernel):
     """K(x, z) = tanh(gamma x.z + coef0). It is not positive semidefinite, but it still trains.
 
     >>> import numpy as np
@@ -105,8 +103,5 @@ class Sigmoid(Kernel):
     def is_psd(self) -> bool:
         return bool(self.gamma == 0 and self.coef0 >= 0)
 
-    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        definition = KernelFormula(
-            self, Formula(PRODUCT, TANH, float(self.gamma)), shift=float(self.coef0)
-        )
-        return CompiledEvaluator.of(definition, as_numbers(X, self))
+    def _formula(self) -> KernelFormula:
+        return KernelFormula(self, Formula(PRODUCT, TANH, float(self.gamma)), float(self.coef0))

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from mercer._arrays import Floats, Samples
-from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import dual_coef_of, product
+from mercer._messages import counted
 from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
@@ -25,7 +25,7 @@ from mercer._samples import (
     joined,
 )
 from mercer._threads import threads_for
-from mercer.kernels._base import Kernel, snapshot
+from mercer.kernels._base import Kernel, check_is_kernel, snapshot
 from mercer.kernels._custom import Precomputed
 
 
@@ -42,8 +42,7 @@ class RKHSFunction(PickledByName):
     __array_ufunc__ = None  # so that a NumPy number times a function is a function
 
     def __init__(self, kernel: Kernel, points: Samples, coef: ArrayLike) -> None:
-        if not isinstance(kernel, Kernel):
-            raise refuse(self, "kernel", "a kernel object (BlockFunction wraps a function)", kernel)
+        check_is_kernel(self, "kernel", kernel)
         self.kernel, self.coef = snapshot(kernel), np.array(coef, np.float64)
         self._names = column_names(points)
         if not isinstance(kernel, Precomputed) and kernel.input_kind != "objects":
@@ -125,7 +124,7 @@ class RKHSFunction(PickledByName):
         return self._with(-self.coef)
 
     def __repr__(self) -> str:
-        return f"<RKHSFunction of {self.kernel} on {self.coef.size} point{'s' * (self.coef.size != 1)}>"
+        return f"<RKHSFunction of {self.kernel} on {counted(self.coef.size, 'point')}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_evaluator"}

@@ -3,7 +3,7 @@
 from mercer._arrays import Samples
 from mercer._checks import check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.composite import within_limit
+from mercer._evaluators.compiled import within_limit
 from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_vocabulary
 from mercer._samples import as_strings
@@ -54,6 +54,5 @@ class Subsequence(Kernel):
         check_number(self, "decay", above=0, at_most=1)
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return within_limit(
-            SubsequenceEvaluator(self, int(self.length), float(self.decay), X), self
-        )
+        evaluator = SubsequenceEvaluator(self, int(self.length), float(self.decay), X)
+        return within_limit(evaluator, self)

@@ -28,10 +28,7 @@ class Normalized(Wrapper):
     _is_normalized = True
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        factored = (
-            self.kernel._factor_out_exponent()
-        )  # a factor for each point cancels, so it is never computed
-        kernel = self.kernel if factored is None else factored[0]
+        kernel = without_exponent(self.kernel)
         inner = kernel._make_evaluator(X)
         return inner if kernel._is_normalized else RescaledEvaluator.of(inner, X, self._scales)
 
@@ -93,6 +90,12 @@ class Columns(Wrapper):
             return None
         kernel, growth = factored
         return Columns(kernel, self.columns), lambda X: growth(self._convert(X))
+
+
+def without_exponent(kernel: Kernel) -> Kernel:
+    """Return a kernel that normalises to the same values, less the factors that would overflow."""
+    factored = kernel._factor_out_exponent()
+    return kernel if factored is None else factored[0]
 
 
 def _plain(columns: Any) -> Any:

@@ -11,6 +11,7 @@ from mercer._arrays import Floats, Samples
 from mercer._samples import as_numbers, column_names, take
 from mercer._tables.preprocess.columns import CategoryColumn
 from mercer.kernels import Precomputed
+from mercer.kernels._base import needs_nonnegative
 from mercer.plot._slices import section
 from mercer.plot._subject import Subject, some_rows
 from mercer.plot._view import Axis, View, view_of_rows
@@ -28,7 +29,11 @@ def plane(subject: Subject, columns: Any) -> View:
     if (width := plain_width(subject)) in (1, 2):
         return section(subject, list(range(width)))
     matrix = _numbers(subject.features, subject)
-    if matrix is not None and matrix.shape[1] > 1 and not subject.needs_positive:
+    if (
+        matrix is not None
+        and matrix.shape[1] > 1
+        and not needs_nonnegative(subject.estimator.kernel_)
+    ):
         return _principal_plane(subject, matrix)
     return _kernel_plane(subject)
 

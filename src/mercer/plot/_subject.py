@@ -16,7 +16,7 @@ from mercer._estimators.wrappers import unwrap
 from mercer._frames import as_pandas
 from mercer._samples import count, take
 from mercer._tables.preprocess.columns import Target
-from mercer.kernels import Chi2, Intersection, Precomputed
+from mercer.kernels import Precomputed
 
 MOST_ROWS = 2000  # more marks than this hide the picture
 REFUSAL = (
@@ -115,12 +115,6 @@ class Subject:
             for each in (ours, theirs)
         )
         return bool(abs(ours - theirs).max() <= 1e-6 * abs(theirs).max())
-
-    @property
-    def needs_positive(self) -> bool:
-        """Whether the kernel refuses negative values."""
-        parts = (kernel := self.estimator.kernel_), *kernel.get_params().values()
-        return any(isinstance(part, Chi2 | Intersection) for part in parts)
 
     @property
     def knows_settings(self) -> bool:

@@ -40,7 +40,8 @@ from mercer._tables.preprocess.selection import (
     report_ignored,
     select_columns,
 )
-from mercer.kernels import Chi2, Intersection, Precomputed, Tanimoto
+from mercer.kernels import Precomputed
+from mercer.kernels._base import compares_amounts
 
 MAX_CLASSES = 2000
 
@@ -284,8 +285,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def _scaling(self) -> Scaling:
         """Kernels that compare amounts need zero to stay zero, and no value to turn negative."""
-        parts = self.estimator.get_params().values()
-        amounts = any(isinstance(part, Chi2 | Intersection | Tanimoto) for part in parts)
+        amounts = compares_amounts(self.estimator)
         return "none" if not self.scale else "largest" if amounts else "standard"
 
     def _check_parameters(self) -> None:

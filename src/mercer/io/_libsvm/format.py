@@ -18,6 +18,7 @@ from mercer._tables.read.source import Source, open_source
 from mercer.io._libsvm.pairwise import PairwiseModel
 from mercer.io._libsvm.rows import finite_numbers
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
+from mercer.kernels._distance import gamma_of
 
 # Both in the order of svm-train's -s and -t.
 TYPES = {
@@ -63,8 +64,8 @@ def kernel_fields(kernel: Kernel) -> tuple[str, dict[str, Any]]:
     """Return LIBSVM's name for a kernel, and its parameters."""
     for name, (kind, keys) in KERNELS.items():
         if type(kernel) is kind:
-            fields = {key: getattr(kernel, "_gamma" if kind is RBF else key) for key in keys}
-            return name, fields
+            plain = RBF(gamma_of(kernel)) if isinstance(kernel, RBF) else kernel
+            return name, {key: getattr(plain, key) for key in keys}
     raise ValueError(f"LIBSVM has no kernel {kernel}, only {', '.join(KERNELS)}. Use mercer.save.")
 
 

@@ -16,18 +16,9 @@ from mercer import kernels
 from mercer._arrays import Array
 from mercer._model.checks import require
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
+from mercer.kernels._base import built_in_kernels
 
-KERNELS = {
-    kind.__name__: kind
-    for kind in (
-        *(kernels.Linear, kernels.Polynomial, kernels.Sigmoid, kernels.Exponential),
-        *(kernels.RBF, kernels.Laplacian, kernels.Chi2, kernels.Intersection, kernels.Tanimoto),
-        *(kernels.Spectrum, kernels.Subsequence, kernels.Constant, kernels.Precomputed),
-        *(kernels.Sum, kernels.Product, kernels.Scaled, kernels.Power),
-        *(kernels.Normalized, kernels.Columns),
-        *(kernels.BlockFunction, kernels.PairFunction, kernels.FeatureFunction),
-    )
-}
+KERNELS = built_in_kernels()
 _SPLITTERS = {
     name: getattr(model_selection, name)
     for name in (

@@ -95,6 +95,7 @@ def _functions(expansion: Expansion, x: Value) -> Value:
     if type(expansion.kernel) is Linear or points.shape[0] == 0:
         graph.afford((points.shape[1], intercepts.size))
         return x @ _dense(points.T @ matrix) + intercepts
+    graph.holds(points.shape[0])
     graph.afford((points.shape[0], points.shape[1] + intercepts.size))
     names = list(getattr(expansion.points, "columns", range(points.shape[1])))
     # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
