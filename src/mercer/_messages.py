@@ -1,14 +1,16 @@
-"""Errors and notices about data, which name options as their reader would type them."""
+"""Errors and notices, and advice that names options as its reader would type them."""
 
 import re
 import shlex
 import warnings
 from collections.abc import Iterable
-from contextvars import ContextVar
 from typing import Any
 
 # Set by the command, whose user types `--decimal ,` where Python has `decimal=','`.
-IN_COMMAND = ContextVar("IN_COMMAND", default=False)
+# Not a context variable, since a fit's threads raise errors too.
+COMMAND_LINE: list[str] = []
+_FLAGS = {"C": "-C", "n_jobs": "--jobs", "class_weight": "--balanced"}
+_LIBSVM_FLAGS = {"nu": "-n", "tol": "-e", "cache_size": "-m"}
 # A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -31,20 +33,48 @@ def notice(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=3)
 
 
+def for_reader(python: str, mercer: str, libsvm: str | None = None) -> str:
+    """Choose the words for Python, for `mercer`, or for `svm-train` and its kin if those differ."""
+    if not COMMAND_LINE:
+        return python
+    return libsvm if libsvm is not None and COMMAND_LINE[0].startswith("svm-") else mercer
+
+
+def parameter(name: str) -> str:
+    """Return, say, `tol`, `--tol` or `-e`."""
+    flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+    return for_reader(name, flag, _LIBSVM_FLAGS.get(name))
+
+
 def option(name: str, value: object) -> str:
-    if not IN_COMMAND.get():
+    """Return a parameter with its value, such as `tol=0.1` or `--tol 0.1`."""
+    flag = parameter(name)
+    if isinstance(value, float):
+        return f"{flag}{for_reader('=', ' ')}{value:g}"
+    if not COMMAND_LINE:
         return f"{name}={value!r}"
-    flag = name.replace("_", "-")
     if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
+        return flag if value else f"--no{flag[1:]}"
     if value in (".", ","):  # quoted, or it would pass for the sentence's own punctuation
-        return f"--{flag} '{value}'"
+        return f"{flag} '{value}'"
     values = value if isinstance(value, list) else [value]
-    return " ".join(f"--{flag} {shlex.quote(str(each))}" for each in values)
+    return " ".join(f"{flag} {shlex.quote(str(each))}" for each in values)
 
 
 def kind_option(column: str, kind: str) -> str:
-    return option(kind, column) if IN_COMMAND.get() else option("kinds", {column: kind})
+    return for_reader(option("kinds", {column: kind}), option(kind, column))
+
+
+def how_to_ignore(column: str) -> str:
+    """Return a sentence, unless the command applies a saved model and so has no --ignore."""
+    can = not COMMAND_LINE or COMMAND_LINE[0] in ("train", "check-kernel")
+    return f" Leave it out with {kind_option(column, 'ignore')}." if can else ""
+
+
+def how_to_scale() -> str:
+    """Return a remark in brackets. `mercer train` scales unless it is told not to."""
+    unscaled = " (leave out --no-scale)" if "--no-scale" in COMMAND_LINE else ""
+    return for_reader(" (StandardScaler)", unscaled, " (mercer svm-scale)")
 
 
 def place(column: Any, position: int) -> str:

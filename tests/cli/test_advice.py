@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import mercer
-from mercer._cli.advice import reworded
+from mercer._cli.terminal import as_command
 from mercer._estimators.diagnosis import explain_stop
 from mercer._estimators.fitting import model_of
 from mercer._solver.problem import Outcome
@@ -93,7 +93,8 @@ def test_a_device_is_named_as_an_option(run, files):
 def test_a_fit_that_stops_short_names_flags(command, outcome, stretch):
     model = model_of(mercer.SVC().fit(X, y == 1))
     model.reports.gap[0], model.reports.outcome[0] = 1, outcome
-    said = reworded(explain_stop(mercer.NuSVC(max_time=1), model, X * [stretch, 1]), [command])
+    with as_command([command]):
+        said = explain_stop(mercer.NuSVC(max_time=1), model, X * [stretch, 1])
     assert not PYTHON.search(said)
     assert not re.search(r" (tol|nu)\b|Column 0", said)
     assert ("--" in said) == (command == "train")

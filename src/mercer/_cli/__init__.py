@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mercer._cli.advice import reworded
 from mercer._cli.terminal import as_command, tell
 
 FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
@@ -12,7 +11,7 @@ FAILED, MISUSED, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status. Only a fault of ours shows a traceback."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
+    arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
         with as_command(arguments):
             status = _run(arguments)
@@ -30,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         tell(f"out of memory. {error}", "error")
     except (ValueError, ModuleNotFoundError) as error:
-        tell(reworded(str(error), arguments), "error")
+        tell(str(error), "error")
     return FAILED
 
 
@@ -56,12 +55,13 @@ def _run(arguments: list[str]) -> int:
     vars(command)["rich_markup_mode"] = None  # loading Rich would double the time of this help
     try:
         # Not command.main(), which would answer Ctrl-C and a closed pipe in its own way.
-        with command.make_context("mercer", arguments or ["--help"]) as context:
+        with command.make_context("mercer", arguments) as context:
             return int(command.invoke(context) or 0)
     except typer.Exit as ending:
         return ending.exit_code
     except typer.TyperException as error:
         message = error.format_message() if hasattr(error, "format_message") else str(error)
         path = getattr(getattr(error, "ctx", None), "command_path", "mercer")
-        tell(f"{message.rstrip('.')}{'.' * (message[-1:] != '?')} See '{path} --help'.", "error")
+        sentence = message if message.endswith("?") else f"{message.rstrip('.')}."
+        tell(f"{sentence} See '{path} --help'.", "error")
         return MISUSED

@@ -18,6 +18,8 @@ def estimator_name(options: EstimatorOptions, classes: bool) -> str:
 
 
 def make_estimator(name: str, options: EstimatorOptions, seed: int) -> Any:
+    if options.n_jobs == 0:
+        raise ValueError("--jobs must be an integer other than 0. Got 0.")
     machine = resolve(ESTIMATORS[name])()
     given = {k: v for k, v in asdict(options).items() if v is not None and v is not False}
     given.pop("estimator", None)

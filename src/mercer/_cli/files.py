@@ -1,6 +1,6 @@
 """Open the user's data as the options say, and find the columns that they name."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mercer._cli.options import Preparing, ReadOptions
-from mercer._cli.terminal import progress
-from mercer._messages import DataError, counted, notice, option
+from mercer._cli.terminal import on_terminal
+from mercer._messages import DataError, counted, notice, option, visible
+from mercer._progress import rich_bar
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.libsvm import LibsvmRows, joined, line_of_index_zero, with_width
@@ -58,13 +59,19 @@ def cell_reader(how: ReadOptions, model: Any = None) -> CellReader:
     return CellReader(**{name: getattr(how, name) or getattr(model, name, None) for name in names})
 
 
-def chunks_with_progress(file: TableFile | LibsvmFile, title: str, shown: bool = True) -> Any:
-    with progress(title, shown) as update:
+def chunks_with_progress(
+    file: TableFile | LibsvmFile, title: str, shown: bool = True
+) -> Generator[Any]:
+    if not (shown and on_terminal()):
+        yield from file.chunks()
+        return
+    with rich_bar(visible(title), "{task.fields[status]}", transient=True) as update:
         rows = 0
         for chunk in file.chunks():
             yield chunk
             rows += len(chunk.lines if isinstance(chunk, LibsvmRows) else chunk)
-            update(rows, file.share_read())
+            share = file.share_read()
+            update(status=f"{rows:,} rows", total=1.0 if share else None, completed=share)
 
 
 def column_called(name: str, file: TableFile) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Samples
+from mercer._messages import for_reader, how_to_scale, option, parameter
 from mercer._model.model import Model
 from mercer._solver.problem import Outcome
 
@@ -18,13 +19,20 @@ def explain_stop(estimator: Any, model: Model, X: Samples | None) -> str:
     short = reports.outcome != Outcome.CONVERGED
     worst = np.where(short, reports.gap, -np.inf).argmax()
     gap, outcome = reports.gap[worst], Outcome(reports.outcome[worst])
+    tol, nu, max_time = map(parameter, ("tol", "nu", "max_time"))
     cause, advice = {
         Outcome.MAX_ITER: (f"it reached max_iter={estimator.max_iter}", "Raise max_iter or tol."),
-        Outcome.MAX_TIME: (f"it reached max_time={estimator.max_time}", "Raise max_time or tol."),
-        Outcome.STALLED: ("float64 precision ran out", "Raise tol, or choose smaller parameters."),
+        Outcome.MAX_TIME: (
+            f"it reached {option('max_time', estimator.max_time)}",
+            f"Raise {max_time} or {tol}.",
+        ),
+        Outcome.STALLED: (
+            "float64 precision ran out",
+            f"Raise {tol}, or choose smaller parameters.",
+        ),
         Outcome.NO_MARGIN: (
             "the margin has collapsed to almost zero",
-            "Its predictions may rest on rounding errors: raise nu, or use a more flexible kernel.",
+            f"Its predictions may rest on rounding errors: raise {nu}, or use a more flexible kernel.",
         ),
         Outcome.NOT_A_KERNEL: ("the kernel's values vary from call to call", "Raise cache_size."),
     }[outcome]
@@ -33,12 +41,14 @@ def explain_stop(estimator: Any, model: Model, X: Samples | None) -> str:
         return (
             f"{type(estimator).__name__} stopped{where} because {cause}, with no time to compute a "
             "certificate: kkt_gap is infinite, and the model may be far from the optimum. "
-            "Raise max_time, or fit on fewer rows."
+            f"Raise {max_time}, or fit on fewer rows."
         )
+    says = "says how close the model is."
+    hint = for_reader(f" certificate_ {says}", f" mercer inspect {says}", "")
     return (
         f"{type(estimator).__name__} stopped{where} with a KKT gap of {gap:.3g}, short of "
-        f"tol={estimator.tol:g}, because {cause}. certificate_ says how close the "
-        f"model is. {advice} {_scaling_advice(model.feature_names, X)}"
+        f"{option('tol', float(estimator.tol))}, because {cause}.{hint} "
+        f"{advice} {_scaling_advice(model.feature_names, X)}"
     ).strip()
 
 
@@ -49,10 +59,13 @@ def _scaling_advice(names: Any, X: Samples | None) -> str:
     ranges = ranges.toarray().ravel() if sparse.issparse(ranges) else ranges
     varying = np.flatnonzero(ranges)
     if not varying.size or ranges.max() < UNEVEN * ranges[varying].min():
-        return "Scaled data (StandardScaler) converges sooner."
+        return f"Scaled data{how_to_scale()} converges sooner."
     names = range(ranges.size) if names is None else names
     wide, narrow = ranges.argmax(), varying[ranges[varying].argmin()]
+    # The estimator's columns are not those of the command's file.
+    one = for_reader(f"Column {names[wide]!r}", "One feature")
+    another = for_reader(f"column {names[narrow]!r}", "another")
     return (
-        f"Column {names[wide]!r} spans {ranges[wide]:.3g} and column {names[narrow]!r} only "
-        f"{ranges[narrow]:.3g}: scale the columns (StandardScaler)."
+        f"{one} spans {ranges[wide]:.3g} and {another} only {ranges[narrow]:.3g}: "
+        f"scale the columns{how_to_scale()}."
     )

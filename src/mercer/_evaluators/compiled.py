@@ -25,6 +25,7 @@ from mercer._loops.tiles import (
     Formula,
     evaluate,
 )
+from mercer._messages import for_reader, how_to_scale
 from mercer._samples import as_numbers
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
@@ -172,7 +173,11 @@ class CompiledEvaluator(KernelEvaluator):
         if definition.needs_nonnegative and values.min(initial=0) < 0:
             raise ValueError(
                 f"{definition.owner} takes no negative values, but its input has {values.min():g}. "
-                "It is meant for counts and histograms; MinMaxScaler(clip=True) fits other data to it."
+                "It is meant for counts and histograms"
+                + for_reader(
+                    "; MinMaxScaler(clip=True) fits other data to it.",
+                    ". Other data needs another --kernel.",
+                )
             )
         with np.errstate(over="ignore"):
             bias = definition.shift / 2 + definition.norm_factor * norms
@@ -283,7 +288,7 @@ def _too_large(owner: object, digits: float) -> ValueError:
     size = f"of about 1e{digits:.0f}" if np.isfinite(digits) else "beyond 1e308"
     return ValueError(
         f"{owner} reaches kernel values {size} on this data; the limit is {LARGEST_VALUE:g}. "
-        "Scale the data (StandardScaler), or choose parameters that give smaller values."
+        f"Scale the data{how_to_scale()}, or choose parameters that give smaller values."
     )
 
 

@@ -16,6 +16,7 @@ from mercer._evaluators.composite import ConstantEvaluator, SumEvaluator
 from mercer._extras import require
 from mercer._loops import tiles
 from mercer._loops.points import DualCoef
+from mercer._messages import option
 
 DEVICE_NAME = re.compile(r"cpu|torch:cpu|cuda(:\d+)?")
 _DISTANCES = {tiles.SQUARED_DIFFERENCE: 2, tiles.ABSOLUTE_DIFFERENCE: 1}  # as norms
@@ -27,10 +28,12 @@ def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEva
     """Return the evaluator on the named device, or raise if it or the kernel cannot be had there."""
     if device == "cpu":
         return evaluator
-    torch = require("torch", "torch", f"device={device!r}")
+    torch = require("torch", "torch", option("device", device))
     target = torch.device(device.removeprefix("torch:"))
     if target.type == "cuda" and (target.index or 0) >= (found := torch.cuda.device_count()):
-        raise ValueError(f"device={device!r} is not available: PyTorch finds {found} CUDA devices.")
+        raise ValueError(
+            f"{option('device', device)} is not available: PyTorch finds {found} CUDA devices."
+        )
 
     def move(part: KernelEvaluator) -> KernelEvaluator:
         if isinstance(part, ConstantEvaluator):
@@ -44,8 +47,9 @@ def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEva
             if link in _LINKS and (term == tiles.PRODUCT or term in _DISTANCES):
                 return DeviceEvaluator(part, torch, target)
         raise ValueError(
-            f"The kernel {kernel} does not run on device={device!r}. Linear, Polynomial, RBF, "
-            "Sigmoid, Exponential and Laplacian do, with their sums and multiples. Use device='cpu'."
+            f"The kernel {kernel} does not run on {option('device', device)}. Linear, Polynomial, RBF, "
+            "Sigmoid, Exponential and Laplacian do, with their sums and multiples. "
+            f"Use {option('device', 'cpu')}."
         )
 
     return move(evaluator)

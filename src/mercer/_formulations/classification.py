@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from mercer._arrays import Floats, Indices, Mask, sums_by
 from mercer._formulations.base import Formulation, InitialCoef, Run, Solution
 from mercer._formulations.layout import ByClass, Layout, OneVsOne, OneVsRest, Targets
+from mercer._messages import for_reader, option
 from mercer._model.output import Classification, is_in_pairs
 from mercer._solver.problem import Outcome, Problems, Reports, Request
 
@@ -51,9 +52,8 @@ class ClassifierFormulation(Formulation):
         elif self.class_weight is not None:
             weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
         if np.count_nonzero(totals * weights) < 2:
-            raise ValueError(
-                "Fewer than two classes have any weight. Check sample_weight and class_weight."
-            )
+            source = for_reader("sample_weight and class_weight", "the -wi options")
+            raise ValueError(f"Fewer than two classes have any weight. Check {source}.")
         return weights
 
 
@@ -88,10 +88,16 @@ class NuSVCFormulation(ClassifierFormulation):
             most, least = totals.argmax(), np.where(totals > 0, totals, np.inf).argmin()
             names, unit = targets.classes.tolist(), 10.0 ** (math.floor(math.log10(limit)) - 1)
             size = "{:g} rows" if np.all(layout.weights == 1) else "weight {:g}"
+            largest = f"{math.floor(limit / unit + 1e-11) * unit:g}"
+            advice = for_reader(
+                f"nu <= {largest}, or SVC with class_weight",
+                f"--nu {largest} or less, or -e svc --balanced",
+                f"-n {largest} or less, or -s 0 with -wi",
+            )
             raise ValueError(
-                f"nu={self.nu:g} is infeasible for classes {names[most]!r} "
+                f"{option('nu', self.nu)} is infeasible for classes {names[most]!r} "
                 f"({size.format(totals[most])}) and {names[least]!r} ({size.format(totals[least])}): "
-                f"use nu <= {math.floor(limit / unit + 1e-11) * unit:g}, or SVC with class_weight."
+                f"use {advice}."
             )
         return layout
 

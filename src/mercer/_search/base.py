@@ -25,6 +25,7 @@ from mercer._estimators.fitting import Place, formulation_of, running, solver_op
 from mercer._estimators.inputs import checked_data
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._loops.compile_clock import clock
+from mercer._messages import for_reader, option, parameter
 from mercer._pickles import PickledByName
 from mercer._samples import mean_and_deviation
 from mercer._search.grid import AUTOMATIC, GridAxis, automatic_axis, exponent_of, local_search
@@ -218,8 +219,8 @@ def _finished_trials(
         kept += [trial for trial in trials if trial.timed_out and not np.isnan(trial.mean)]
     if not kept:
         message = (
-            f"{name} reached max_time={max_time} before any grid point was scored, and "
-            f"took the first, {trials[0].params}. Raise max_time, or tune on fewer rows."
+            f"{name} reached {option('max_time', max_time)} before any grid point was scored, and "
+            f"took the first, {trials[0].params}. Raise {parameter('max_time')}, or tune on fewer rows."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return trials[:1]
@@ -231,14 +232,13 @@ def _finished_trials(
         message = f"{len(failed)} of {len(kept)} grid points failed, and score NaN. {cause}"
         warnings.warn(message, FitFailedWarning, stacklevel=4)
     if runner.cut_short:
-        message = (
-            f"{name} reached max_time={max_time}, and chose among the {len(kept)} grid points done."
-        )
+        limit = option("max_time", max_time)
+        message = f"{name} reached {limit}, and chose among the {len(kept)} grid points done."
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     elif short := [trial for trial in kept if trial.unconverged]:
         message = (
             f"At {len(short)} grid points, such as {short[0].params}, a fold's fit stopped short "
-            "of tol. Raise max_iter or tol, or scale the data."
+            f"of tol. Raise {for_reader('max_iter or tol', '--tol')}, or scale the data."
         )
         warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return sorted(kept, key=lambda trial: [trial.samples, *(trial.params[a.name] for a in axes)])

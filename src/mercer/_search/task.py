@@ -13,6 +13,7 @@ from mercer._arrays import Floats, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._formulations.layout import Targets
+from mercer._messages import for_reader
 from mercer._samples import take
 from mercer._search.scoring import Scoring
 from mercer.kernels import Kernel, Precomputed
@@ -60,8 +61,8 @@ def _check_class_sizes(names: list[Any], sizes: Indices, folds: int) -> None:
         return
     message = (
         f"Class {names[rarest]!r} has only {sizes[rarest]} row{'s' if sizes[rarest] > 1 else ''}, "
-        f"fewer than the {folds} folds, so some folds cannot test it. Use fewer folds, or merge "
-        "rare classes."
+        f"fewer than the {folds} folds, so some folds cannot test it. "
+        f"{for_reader('Use fewer folds', 'Add rows of it')}, or merge rare classes."
     )
     if sizes.max() < folds or np.count_nonzero(sizes > 1) < 2:
         raise ValueError(message)

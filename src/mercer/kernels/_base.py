@@ -19,6 +19,7 @@ from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula, compil
 from mercer._evaluators.device import placed
 from mercer._evaluators.tiling import whole_block
 from mercer._loops.tiles import RATIO
+from mercer._messages import for_reader
 from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
@@ -269,7 +270,8 @@ def _formulas_in(owner: Any) -> list[KernelFormula]:
 
 def check_is_kernel(owner: object, name: str, value: object) -> None:
     if not isinstance(value, Kernel):
-        raise refuse(owner, name, "a kernel object (BlockFunction wraps a function)", value)
+        hint = for_reader(" (BlockFunction wraps a function)", "")
+        raise refuse(owner, name, f"a kernel object{hint}", value)
 
 
 def evaluator_for(kernel: Kernel, X: Samples, device: str = "cpu") -> KernelEvaluator:

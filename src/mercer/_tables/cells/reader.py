@@ -15,7 +15,7 @@ from pandas.api import types
 
 from mercer._arrays import Array, Floats, Indices, Mask
 from mercer._checks import refuse
-from mercer._messages import DataError, kind_option, notice, option, place, quoted
+from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, place, quoted
 from mercer._tables.cells.dates import days_of, read_dates
 from mercer._tables.cells.numbers import is_currency, read_number
 
@@ -172,8 +172,8 @@ class CellReader:
             codes, cells = pd.factorize(column)
         except TypeError:
             raise DataError(
-                f"Column {str(column.name)!r} holds lists or other structures, not single values. "
-                f"Leave it out with {kind_option(str(column.name), 'ignore')}."
+                f"Column {str(column.name)!r} holds lists or other structures, not single values."
+                f"{how_to_ignore(str(column.name))}"
             ) from None
         cells = cells.tolist()
         missing = MISSING if self.missing is None else self.missing

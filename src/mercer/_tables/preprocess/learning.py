@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Floats, Indices, Mask
-from mercer._messages import DataError, kind_option
+from mercer._messages import DataError, how_to_ignore
 from mercer._samples import mean_and_deviation
 from mercer._tables.cells.blocks import column_blocks
 from mercer._tables.cells.labels import merge_spellings
@@ -109,8 +109,8 @@ def _medians(values: Floats, weights: Floats) -> Floats:
 def _categories(name: str, cells: Distinct, exact: bool) -> tuple[str, ...]:
     if (size := len(set(cells.texts) - {""})) > MAX_CATEGORIES:
         raise DataError(
-            f"Column {name!r} has {size:,} categories, and the limit is {MAX_CATEGORIES:,}. "
-            f"Leave it out with {kind_option(name, 'ignore')}."
+            f"Column {name!r} has {size:,} categories, and the limit is {MAX_CATEGORIES:,}."
+            f"{how_to_ignore(name)}"
         )
     texts = cells.texts if exact else merge_spellings(name, cells)
     return tuple(sorted({texts[at] for at in np.flatnonzero(cells.counts)}))

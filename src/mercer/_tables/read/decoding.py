@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import chardet
 
-from mercer._messages import DataError, notice, option
+from mercer._messages import DataError, for_reader, notice, option
 
 # Unrestricted, chardet takes short Windows-1252 files for other code pages.
 _DETECTED = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252"
@@ -91,9 +91,11 @@ class Decoder:
             window, max_bytes=len(window), include_encodings=_DETECTED.split(), compat_names=False
         )["encoding"]
         if found is None:
+            advice = (
+                f" If it is text after all, name its encoding, as in {option('encoding', 'utf-8')}."
+            )
             raise DataError(
-                f"{self._name} is not text, xlsx or Parquet. If it is text after all, name its "
-                f"encoding, as in {option('encoding', 'utf-8')}."
+                f"{self._name} is not text, xlsx or Parquet.{for_reader(advice, advice, '')}"
             )
         return "utf-8" if found == "ascii" else found
 
@@ -101,10 +103,11 @@ class Decoder:
         try:
             window.decode()
         except UnicodeDecodeError as error:
+            examples = _examples(window, "utf-8", "cp1252", "latin-1")
+            advice = f" If letters come out wrong, name its encoding{examples}."
             notice(
                 f"{self._name}, line {number + _line_ends(window[: error.start])} is not UTF-8, so "
-                "the file is read as Windows-1252. If letters come out wrong, name its encoding"
-                f"{_examples(window, 'utf-8', 'cp1252', 'latin-1')}."
+                f"the file is read as Windows-1252.{for_reader(advice, advice, '')}"
             )
 
     def _undecodable(self, number: int, error: UnicodeError) -> DataError:
@@ -113,10 +116,9 @@ class Decoder:
         if isinstance(error, UnicodeDecodeError):
             number, data = number + _line_ends(error.object[: error.start]), error.object
         tried = "UTF-8 or Windows-1252" if failed == "cp1252" and not self._given else failed
-        return DataError(
-            f"{self._name}, line {number}: the text is not {tried}. "
-            f"Name its encoding{_examples(data, failed)}."
-        )
+        naming = f"Name its encoding{_examples(data, failed)}"
+        advice = for_reader(naming, naming, "Save it as UTF-8")  # LIBSVM has no such flag
+        return DataError(f"{self._name}, line {number}: the text is not {tried}. {advice}.")
 
 
 def _line_ends(data: bytes) -> int:

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
-from mercer._messages import DataError, counted, notice, quoted
+from mercer._messages import DataError, counted, for_reader, notice, quoted
 from mercer._tables.read.libsvm import CHUNK, MAX_INDEX, LibsvmRows, joined, parse_lines, shortest
 from mercer._tables.read.source import Source, open_source
 from mercer.io._libsvm.pairwise import PairwiseModel
@@ -66,7 +66,13 @@ def kernel_fields(kernel: Kernel) -> tuple[str, dict[str, Any]]:
         if type(kernel) is kind:
             plain = RBF(gamma_of(kernel)) if isinstance(kernel, RBF) else kernel
             return name, {key: getattr(plain, key) for key in keys}
-    raise ValueError(f"LIBSVM has no kernel {kernel}, only {', '.join(KERNELS)}. Use mercer.save.")
+    raise ValueError(
+        f"LIBSVM has no kernel {kernel}, only {', '.join(KERNELS)}. Use {instead_of_export()}."
+    )
+
+
+def instead_of_export() -> str:
+    return for_reader("mercer.save", "the model as it is, with mercer predict")
 
 
 def write_model(model: LibsvmModel, path: str | os.PathLike[str]) -> None:
@@ -174,7 +180,9 @@ class _Header:
 def read_model(source: Source) -> LibsvmModel:
     with open_source(source) as opened:
         if b'"mercer":"format=' in opened.head:
-            raise DataError(f"{opened.name} is a mercer model: use mercer predict, or mercer.load.")
+            raise DataError(
+                f"{opened.name} is a mercer model: use mercer predict{for_reader(', or mercer.load', '')}."
+            )
         lines, name = opened.lines(), opened.name
         header = _Header(lines, name)
         svm_type, kernel = header.choice("svm_type", TYPES), header.kernel()

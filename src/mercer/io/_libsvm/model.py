@@ -14,7 +14,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of, with_model
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import unwrap
-from mercer._messages import DataError, quoted
+from mercer._messages import DataError, for_reader, option, quoted
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty, Regression
 from mercer._samples import count
@@ -24,6 +24,7 @@ from mercer.io._libsvm.format import (
     LARGEST_INTEGER,
     TYPES,
     LibsvmModel,
+    instead_of_export,
     kernel_fields,
     read_model,
     write_model,
@@ -146,12 +147,13 @@ def libsvm_model_of(
     kernel_fields(estimator.kernel_)
     if isinstance(output := model_of(estimator).output, Classification) and not output.in_pairs:
         raise ValueError(
-            f"LIBSVM has no multi_class={output.method!r}, only 'ovo'. Use mercer.save."
+            f"LIBSVM has no {option('multi_class', output.method)}, only {for_reader(repr('ovo'), 'ovo')}. "
+            f"Use {instead_of_export()}."
         )
     if getattr(estimator, "break_ties", False) and len(estimator.classes_) > 2:
         raise ValueError(
             "LIBSVM has no break_ties=True: it gives a tied vote to the first class. Accept that "
-            "with set_params(break_ties=False), or use mercer.save."
+            f"with set_params(break_ties=False), or use {instead_of_export()}."
         )
     pairs = PairwiseModel.of(model_of(estimator))
     if indices is None:
@@ -189,7 +191,7 @@ def _whole_labels(labels: Array) -> Indices:
         if not isinstance(label, int | float) or label % 1 or abs(label) > LARGEST_INTEGER:
             raise ValueError(
                 f"LIBSVM's labels are whole numbers up to {LARGEST_INTEGER:,}; this model has "
-                f"{quoted(label)}. Fit it on numbered classes, or use mercer.save."
+                f"{quoted(label)}. Fit it on numbered classes, or use {instead_of_export()}."
             )
     return labels.astype(np.intp)
 

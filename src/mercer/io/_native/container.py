@@ -10,14 +10,13 @@ from safetensors import SafetensorError
 from mercer import __version__
 from mercer._arrays import Array
 from mercer._atomic import atomic_write
-from mercer._messages import DataError
+from mercer._messages import DataError, for_reader
 
 FORMAT = 2  # the newest
 _HEAD = 512  # bytes, within which the stamp lies
 _BLANK = b"0" * 64
 _STAMP = re.compile(rb'"mercer":"format=(\d{1,9}) writer=([\w.+!-]{1,64}) sha256=([0-9a-f]{64})"')
 _OTHER_FILES = {
-    rb"svm_type\s": "It is a LIBSVM model: use mercer svm-predict, or mercer.io.load_libsvm_model.",
     rb"\x80[\x02-\x05][\x95c(\]}]": "It looks like a pickle, which load never opens.",
     rb"version https://git-lfs": "It is a Git LFS pointer: run git lfs pull.",
     rb"\x1f\x8b\x08|PK\x03\x04": "It is compressed: unpack it first.",
@@ -68,7 +67,9 @@ def _without_stamp(head: bytes) -> str:
         return "is empty, so it is not a mercer model file."
     if b'"mercer"' in head or b" sha256=" in head:
         return "is damaged: its header was cut short or altered."
-    for start, hint in _OTHER_FILES.items():
+    function = for_reader(", or mercer.io.load_libsvm_model", "")
+    libsvm = {rb"svm_type\s": f"It is a LIBSVM model: use mercer svm-predict{function}."}
+    for start, hint in (libsvm | _OTHER_FILES).items():
         if re.match(start, head):
             return f"is not a mercer model file. {hint}"
     return "is not a mercer model file, or its header is damaged."

@@ -14,6 +14,7 @@ from sklearn import model_selection
 
 from mercer import kernels
 from mercer._arrays import Array
+from mercer._messages import for_reader
 from mercer._model.checks import require
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
 from mercer.kernels._base import built_in_kernels
@@ -119,7 +120,10 @@ class ObjectReader(Reader):
         if node["number"] not in range(len(self._code)):
             raise KernelNeededError(
                 f"its kernel uses the Python code {node['name']!r:.60}, which a file cannot hold. "
-                "Pass the kernel that it was trained with, as in mercer.load(path, kernel=...)."
+                + for_reader(
+                    "Pass the kernel that it was trained with, as in mercer.load(path, kernel=...).",
+                    "So the command cannot use this model.",
+                )
             )
         self.used_code, code = True, self._code[node["number"]]
         if not node["parameters"]:
