@@ -86,6 +86,10 @@ class Threads:
             self.check()
         return future.result()
 
+    def innermost_open(self) -> "Threads":
+        closed_out_of_turn = self._closed and self._opener == threading.get_ident()
+        return self._outer.innermost_open() if closed_out_of_turn else self
+
     def _check_open(self) -> None:
         if self._failure is not None:
             raise self._failure
@@ -163,10 +167,7 @@ _CURRENT = ContextVar("threads", default=ALONE)
 
 def current_threads() -> Threads:
     """Return the pool of the running call, for kernels whose own steps can be long."""
-    threads = _CURRENT.get()
-    while threads._closed and threads._opener == threading.get_ident():  # closed out of turn
-        threads = threads._outer
-    return threads
+    return _CURRENT.get().innermost_open()
 
 
 @cache

@@ -22,7 +22,7 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM, QuantileSVR
 
 from samples import blobs
 
@@ -52,6 +52,7 @@ def test_nu_svc_passes_the_weight_checks_at_a_feasible_nu(check):
 @parametrize_with_checks(
     [
         *MACHINES,
+        QuantileSVR(),
         SVC(kernel="precomputed"),
         SVR(kernel="precomputed"),
         SVC(multi_class="ovr"),

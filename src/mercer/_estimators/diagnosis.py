@@ -1,19 +1,22 @@
 """Say why a fit stopped short, and what to try."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Samples
+from mercer._arrays import Array, Samples
 from mercer._messages import for_reader, how_to_scale, option, parameter
 from mercer._model.model import Model
 from mercer._solver.problem import Outcome
 
+if TYPE_CHECKING:
+    from mercer._estimators.base import BaseSVM
+
 UNEVEN = 1000  # ratio of two columns' ranges
 
 
-def explain_stop(estimator: Any, model: Model, X: Samples | None) -> str:
+def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
     """Return the text of the ConvergenceWarning. X is given where its columns are features."""
     reports = model.reports
     short = reports.outcome != Outcome.CONVERGED
@@ -52,7 +55,7 @@ def explain_stop(estimator: Any, model: Model, X: Samples | None) -> str:
     ).strip()
 
 
-def _scaling_advice(names: Any, X: Samples | None) -> str:
+def _scaling_advice(names: Array | None, X: Samples | None) -> str:
     if X is None:
         return ""
     ranges = X.max(axis=0) - X.min(axis=0)
@@ -60,11 +63,11 @@ def _scaling_advice(names: Any, X: Samples | None) -> str:
     varying = np.flatnonzero(ranges)
     if not varying.size or ranges.max() < UNEVEN * ranges[varying].min():
         return f"Scaled data{how_to_scale()} converges sooner."
-    names = range(ranges.size) if names is None else names
+    shown = range(ranges.size) if names is None else names
     wide, narrow = ranges.argmax(), varying[ranges[varying].argmin()]
     # The estimator's columns are not those of the command's file.
-    one = for_reader(f"Column {names[wide]!r}", "One feature")
-    another = for_reader(f"column {names[narrow]!r}", "another")
+    one = for_reader(f"Column {shown[wide]!r}", "One feature")
+    another = for_reader(f"column {shown[narrow]!r}", "another")
     return (
         f"{one} spans {ranges[wide]:.3g} and {another} only {ranges[narrow]:.3g}: "
         f"scale the columns{how_to_scale()}."

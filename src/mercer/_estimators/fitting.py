@@ -52,8 +52,8 @@ _NOT_DEFINING = {
 
 def formulation_of(estimator: "BaseSVM") -> Formulation:
     """Check the estimator's parameters, and return the formulation that they define."""
-    estimator._check_parameters()
-    return estimator._formulation()
+    estimator._check_parameters()  # noqa: SLF001 - a hook that subclasses define
+    return estimator._formulation()  # noqa: SLF001 - the other hook
 
 
 def model_of(estimator: "BaseSVM") -> Model:

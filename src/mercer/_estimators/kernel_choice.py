@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from mercer._arrays import EPSILON, Floats, Samples, spans
 from mercer._checks import ParameterError, check_choice, check_integer, check_number
@@ -15,7 +16,7 @@ from mercer.kernels._base import snapshot
 _DEFAULTS = {"gamma": "scale", "degree": 3, "coef0": 0.0}
 
 
-def check_kernel_parameters(estimator: Any) -> None:
+def check_kernel_parameters(estimator: BaseEstimator) -> None:
     if not callable(estimator.kernel):
         names = ("linear", "poly", "rbf", "sigmoid", "precomputed")
         check_choice(estimator, "kernel", names, "a kernel object or a callable")
@@ -55,12 +56,12 @@ class Moments(NamedTuple):
     variance: float
 
 
-def named_kernel(estimator: Any, X: Samples, weights: Floats) -> Kernel:
+def named_kernel(estimator: BaseEstimator, X: Samples, weights: Floats) -> Kernel:
     scaled = estimator.kernel != "linear" and estimator.gamma == "scale"
     return kernel_for(estimator, X.shape[1], [moments_of(X, weights)] if scaled else [])
 
 
-def kernel_for(estimator: Any, width: int, parts: Sequence[Moments]) -> Kernel:
+def kernel_for(estimator: BaseEstimator, width: int, parts: Sequence[Moments]) -> Kernel:
     """Return the kernel that the estimator names, for data that comes in these parts."""
     if estimator.kernel == "linear":
         return Linear()

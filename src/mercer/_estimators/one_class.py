@@ -13,7 +13,7 @@ from mercer._formulations.one_class import OneClassFormulation
 
 
 class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
-    """The one-class machine, with the parameters and attributes of `sklearn.svm.OneClassSVM`.
+    """The one-class SVM, with the parameters and attributes of `sklearn.svm.OneClassSVM`.
 
     Minimises sum_ij a_i a_j K(x_i, x_j) with 0 <= a_i <= 1 and sum(a) = nu n. At most a share nu of
     the training rows is rejected.

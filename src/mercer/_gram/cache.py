@@ -52,7 +52,7 @@ class KernelCache(KernelRows):
     ):
         super().__init__(gram, evaluator, samples, workspace)
         capacity = _capacity(gram, evaluator, samples.size)
-        self._rows = workspace.array("rows", (capacity, padded(samples.size)), evaluator.dtype)
+        self.values = workspace.array("rows", (capacity, padded(samples.size)), evaluator.dtype)
         self._slot = np.full(samples.size, -1)
         self._owner = np.full(capacity, -1)
         self._last_use = np.zeros(capacity, np.intp)
@@ -61,7 +61,7 @@ class KernelCache(KernelRows):
 
     @property
     def few_misses(self) -> bool:
-        return self._repeats <= len(self._rows) // 4
+        return self._repeats <= len(self.values) // 4
 
     def count_misses(self, working_set: Indices) -> int:
         return int(np.count_nonzero(self._slot[working_set] < 0))
@@ -69,10 +69,10 @@ class KernelCache(KernelRows):
     def shrunk_to(self, keep: Mask) -> KernelRows:
         rows_left = open_rows(self.gram, self.evaluator, self.samples[keep], self.workspace)
         if isinstance(rows_left, KernelCache) and rows_left is not self:
-            slots, places = np.sort(self._slot[keep & (self._slot >= 0)]), np.cumsum(keep) - 1
+            slots, positions = np.sort(self._slot[keep & (self._slot >= 0)]), np.cumsum(keep) - 1
             # Both caches use the same memory, where each value moves towards the start.
-            gather(readonly(self._rows), slots, np.flatnonzero(keep), rows_left._rows, 0)
-            rows_left._enter(places[self._owner[slots]], np.arange(slots.size))
+            gather(readonly(self.values), slots, np.flatnonzero(keep), rows_left.values, 0)
+            rows_left.enter(positions[self._owner[slots]], np.arange(slots.size))
         return rows_left
 
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
@@ -81,9 +81,9 @@ class KernelCache(KernelRows):
         self._fetch(working_set)
         slots, samples = self._slot[working_set], self.samples[working_set]
         out = self.workspace.array(
-            "square", (working_set.size, padded(working_set.size)), self._rows.dtype
+            "square", (working_set.size, padded(working_set.size)), self.values.dtype
         )
-        rows = readonly(self._rows)
+        rows = readonly(self.values)
         self.gram.threads.map(
             lambda band: gather(rows, slots[band].clip(0), working_set, out[band], 0),
             bands(working_set.size, working_set.size),
@@ -100,7 +100,7 @@ class KernelCache(KernelRows):
         held = self._slot[working_set] >= 0
         out = super().product(working_set, np.where(held, 0, coef))
         used, dual_coef = dual_coef_of(np.where(held, coef, 0))
-        rows, slots = readonly(self._rows), self._slot[working_set[used]]
+        rows, slots = readonly(self.values), self._slot[working_set[used]]
 
         def add(band: slice) -> None:
             part = np.zeros((len(coef), band.stop - band.start))
@@ -118,19 +118,19 @@ class KernelCache(KernelRows):
         missing = working_set[slots < 0]
         self._repeats += int(np.count_nonzero(self._was_computed[missing]))
         self._was_computed[missing] = True
-        missing = missing[: len(self._rows) - np.count_nonzero(slots >= 0)]
-        places = np.arange(self._taken, min(self._taken + missing.size, len(self._rows)))
-        if places.size:
-            fresh = self._rows[places[0] : places[-1] + 1]
-            self._compute_rows(missing[: places.size], fresh)
-            self._enter(missing[: places.size], places)
-        if (missing := missing[places.size :]).size:
-            places = np.argsort(self._last_use, kind="stable")[: missing.size]
-            self._slot[self._owner[places]] = -1
-            shape = (missing.size, self._rows.shape[1])
-            spare = self.workspace.array("square", shape, self._rows.dtype)
-            self._rows[places] = self._compute(self.samples, self.samples[missing], spare)
-            self._enter(missing, places)
+        missing = missing[: len(self.values) - np.count_nonzero(slots >= 0)]
+        free = np.arange(self._taken, min(self._taken + missing.size, len(self.values)))
+        if free.size:
+            fresh = self.values[free[0] : free[-1] + 1]
+            self._compute_rows(missing[: free.size], fresh)
+            self.enter(missing[: free.size], free)
+        if (missing := missing[free.size :]).size:
+            free = np.argsort(self._last_use, kind="stable")[: missing.size]
+            self._slot[self._owner[free]] = -1
+            shape = (missing.size, self.values.shape[1])
+            spare = self.workspace.array("square", shape, self.values.dtype)
+            self.values[free] = self._compute(self.samples, self.samples[missing], spare)
+            self.enter(missing, free)
 
     def _compute_rows(self, missing: Indices, out: Array) -> None:
         """By symmetry, the rows that are held already have some of the new rows' values."""
@@ -144,20 +144,20 @@ class KernelCache(KernelRows):
         values[:, : others.size] = self._compute(self.samples[others], self.samples[missing])[
             :, : others.size
         ]
-        values[:, others.size :] = self._rows[: self._taken].take(missing, axis=1).T
+        values[:, others.size :] = self.values[: self._taken].take(missing, axis=1).T
         order = np.argsort(np.concatenate([others, held]))
         gather(readonly(values), np.arange(missing.size), order, out, 0)
         out[:, known.size :] = 0
 
-    def _enter(self, owners: Indices, places: Indices) -> None:
-        self._slot[owners], self._owner[places] = places, owners
-        self._last_use[places], self._was_computed[owners] = self._clock, True
-        self._taken = min(self._taken + places.size, len(self._rows))
+    def enter(self, owners: Indices, slots: Indices) -> None:
+        self._slot[owners], self._owner[slots] = slots, owners
+        self._last_use[slots], self._was_computed[owners] = self._clock, True
+        self._taken = min(self._taken + slots.size, len(self.values))
 
     def _compute(self, along: Indices, samples: Indices, out: Array | None = None) -> Array:
         """Return K[samples, along], with padded rows."""
         if out is None:
-            out = aligned_empty((samples.size, padded(along.size)), self._rows.dtype)
+            out = aligned_empty((samples.size, padded(along.size)), self.values.dtype)
         fill_block(self.evaluator, along, self.evaluator, samples, out, self.gram.threads)
         return out
 

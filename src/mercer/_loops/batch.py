@@ -46,7 +46,7 @@ class KeptRows(NamedTuple):
 
     samples: Indices
     slots: Indices
-    places: Indices  # 0, 1, 2, ...
+    positions: Indices  # 0, 1, 2, ...
     counts: Indices  # of the rows made, of the samples, and of all kernel values so far
     scratch: Floats
     panels: Panel
@@ -199,7 +199,7 @@ def solve_batch(
         certify(
             variables,
             batch.groups,
-            kept.places[:size],
+            kept.positions[:size],
             linear,
             block.gradient,
             block.diagonal,

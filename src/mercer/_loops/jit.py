@@ -67,7 +67,7 @@ def _entry(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_FINGERPRINT}"
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no writable cache folder
-        dispatcher._cache = _Cache(function)
+        dispatcher._cache = _Cache(function)  # noqa: SLF001 - Numba has no public way to set it
     return cast(Function, dispatcher)
 
 

@@ -41,7 +41,7 @@ SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of 
 
 def template_of(search: "BaseSearch") -> BaseSVM:
     """Return a new estimator with the parameters that are not searched."""
-    return search._template()
+    return search._template()  # noqa: SLF001 - a hook that subclasses define
 
 
 def _estimator_has(method: str) -> Any:

@@ -115,14 +115,14 @@ class Solver:
 
     def _solve_stored(self, batch: Batch, chosen: Indices) -> None:
         """Solve from the Gram matrix of all the batch's samples, which later solves use again."""
-        samples, places = np.unique(batch.samples, return_inverse=True)
+        samples, positions = np.unique(batch.samples, return_inverse=True)
         workspace = self.workspace
         if workspace.stored is None or not np.array_equal(workspace.stored.columns, samples):
             workspace.stored = workspace.kept = None
             matrix = workspace.array("stored", (samples.size, padded(samples.size)), np.float64)
             fill_symmetric(self.gram.exact, samples, matrix, self.gram.threads)
             workspace.stored = StoredEvaluator(matrix, samples)
-        self._solve_small(batch._replace(samples=places), chosen, workspace.stored.row_source())
+        self._solve_small(batch._replace(samples=positions), chosen, workspace.stored.row_source())
 
     def _solve_small(self, batch: Batch, chosen: Indices, source: RowSource) -> None:
         largest = int(np.diff(batch.indptr)[chosen].max())

@@ -158,19 +158,19 @@ def _check_all_symmetric(matrix: Floats, scale: float, name: object, threads: Th
     def check(band: slice) -> None:
         threads.check()
         for part in spans(band.stop, TILE // 2):
-            places = rows[band], rows[part]
-            _check_symmetry(matrix[band, part], matrix[part, band].T, places, scale, name)
+            positions = rows[band], rows[part]
+            _check_symmetry(matrix[band, part], matrix[part, band].T, positions, scale, name)
 
     threads.map(check, spans(len(matrix), TILE // 2))
 
 
 def _check_symmetry(
-    tile: Floats, mirror: Floats, places: tuple[Indices, Indices], scale: float, name: object
+    tile: Floats, mirror: Floats, positions: tuple[Indices, Indices], scale: float, name: object
 ) -> None:
     difference = np.abs(tile - mirror)
     if difference.max() > TOLERANCE * max(scale, np.abs(tile).max()):
         a, b = np.unravel_index(difference.argmax(), difference.shape)
-        i, j = places[0][a], places[1][b]
+        i, j = positions[0][a], positions[1][b]
         raise ValueError(
             f"The kernel {name} is not symmetric: between rows {i} and {j} it gives {tile[a, b]:.6g} "
             f"one way and {mirror[a, b]:.6g} the other. (K + K.T) / 2 is symmetric."

@@ -66,20 +66,20 @@ class Cluster:
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         """Return the results, and let go of the futures."""
         results = dict(self.completed(futures))
-        return [results[place] for place in range(len(futures))]
+        return [results[i] for i in range(len(futures))]
 
     def completed(self, futures: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """Yield each future's place and result as it finishes, and let go of them all."""
-        places = {future.key: place for place, future in enumerate(futures)}
+        """Yield each future's position and result as it finishes, and let go of them all."""
+        positions = {future.key: i for i, future in enumerate(futures)}
         try:
-            while pending := [future for future in futures if future.key in places]:
+            while pending := [future for future in futures if future.key in positions]:
                 try:
                     done = list(distributed.wait(pending, 1, "FIRST_COMPLETED").done)
                 except TimeoutError:
                     self.workers()  # raises rather than wait for ever on an empty cluster
                     continue
                 for future, result in zip(done, self.client.gather(done), strict=True):
-                    yield places.pop(future.key), result
+                    yield positions.pop(future.key), result
         finally:
             self.release(futures)
 

@@ -53,7 +53,7 @@ def fit(
             fit_sharded(estimator, X, y, sample_weight, checkpoint, cluster)
         elif isinstance(estimator, BaseSearch):
             refit = partial(fit, client=client)
-            estimator._fit(X, y, sample_weight, groups, place, refit)
+            estimator._fit(X, y, sample_weight, groups, place, refit)  # noqa: SLF001 - `fit`, on a cluster
         else:
             fitting.fit(estimator, X, y, sample_weight, checkpoint, place)
     return estimator

@@ -165,9 +165,9 @@ class ShardedIterate:
 
     def _middle(self) -> float:
         """Return the point half way between the steepest slope up and the shallowest down."""
-        place, candidates = int(self._violations.amounts[0].argmax()), self._candidates
-        kink = self._problem.epsilon * (1 if candidates.coef[place] >= 0 else -1)
-        return float(candidates.gradient[place] - kink - self._violations.gap / 2)
+        steepest, candidates = int(self._violations.amounts[0].argmax()), self._candidates
+        kink = self._problem.epsilon * (1 if candidates.coef[steepest] >= 0 else -1)
+        return float(candidates.gradient[steepest] - kink - self._violations.gap / 2)
 
     def _report(self, candidates: Candidates) -> Floats:
         report, size = np.zeros(REPORT_WIDTH), candidates.ids.size

@@ -75,12 +75,12 @@ class Shards:
 
     def call(self, method: str, *args: Any) -> list[Any]:
         """Return what each shard answers to a call that changes nothing."""
-        places = range(len(self._futures))
-        return self._cluster.gather([self._submit(place, method, *args) for place in places])
+        numbers = range(len(self._futures))
+        return self._cluster.gather([self._submit(number, method, *args) for number in numbers])
 
-    def _submit(self, place: int, method: str, *args: Any) -> Any:
-        shard, digest = self._futures[place], self.digests[place]
-        return self._cluster.submit(_call, shard, digest, method, *args, near=self._homes[place])
+    def _submit(self, number: int, method: str, *args: Any) -> Any:
+        shard, digest = self._futures[number], self.digests[number]
+        return self._cluster.submit(_call, shard, digest, method, *args, near=self._homes[number])
 
     def apply_update(self, update: Update, rebuilding: Callable[[], Update]) -> list[Reply]:
         """Return each shard's reply. One that has lost its state, with its worker, is rebuilt."""
@@ -88,16 +88,18 @@ class Shards:
         self._number += 1
         for attempt in range(2):  # a rebuild needs no state, so it cannot be missed
             sent = cluster.share(replace(rebuilding() if attempt else update, number=self._number))
-            places = [place for place in range(len(self._futures)) if place not in replies]
+            numbers = [number for number in range(len(self._futures)) if number not in replies]
             answers = cluster.gather(
-                [self._submit(place, "apply_update", sent) for place in places]
+                [self._submit(number, "apply_update", sent) for number in numbers]
             )
             cluster.release([sent])
-            replies |= {place: reply for place, reply in zip(places, answers, strict=True) if reply}
+            replies |= {
+                number: reply for number, reply in zip(numbers, answers, strict=True) if reply
+            }
             if len(replies) == len(self._futures):
                 break
-        self._homes = [replies[place].worker for place in range(len(replies))]
-        return [replies[place] for place in range(len(replies))]
+        self._homes = [replies[number].worker for number in range(len(replies))]
+        return [replies[number] for number in range(len(replies))]
 
     def _of_collection(self, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
         """Make a shard of each partition of X. Those of y and the weights may end elsewhere."""
@@ -111,11 +113,11 @@ class Shards:
             _check_shape(name, (sum(partitions.sizes[name]),), self.rows)
         local = {name: _column(columns[name], name, self.rows) for name in columns.keys() - lazy}
         shards, first = [], 0
-        for place, size in enumerate(partitions.sizes["X"]):
+        for number, size in enumerate(partitions.sizes["X"]):
             if size:
-                rows, bundle = slice(first, first + size), partitions.futures[place]
+                rows, bundle = slice(first, first + size), partitions.futures[number]
                 pieces = {name: [values[rows]] for name, values in local.items()}
-                pieces |= {name: self._pieces(partitions, name, place, rows) for name in lazy}
+                pieces |= {name: self._pieces(partitions, name, number, rows) for name in lazy}
                 shards.append(
                     self._cluster.submit(_from_partition, estimator, first, bundle, pieces)
                 )
@@ -125,11 +127,11 @@ class Shards:
     def _pieces(self, partitions: Partitions, name: str, home: int, rows: slice) -> list[Any]:
         bounds, pieces = np.cumsum([0, *partitions.sizes[name]]), []
         starts, stops = bounds[:-1].clip(min=rows.start), bounds[1:].clip(max=rows.stop)
-        for place in np.flatnonzero(starts < stops):
-            part = slice(int(starts[place] - bounds[place]), int(stops[place] - bounds[place]))
-            bundle = partitions.futures[place]
+        for number in np.flatnonzero(starts < stops):
+            part = slice(int(starts[number] - bounds[number]), int(stops[number] - bounds[number]))
+            bundle = partitions.futures[number]
             pieces.append(
-                part if place == home else self._cluster.submit(_piece, bundle, name, part)
+                part if number == home else self._cluster.submit(_piece, bundle, name, part)
             )
         return pieces
 

@@ -26,14 +26,14 @@ class PointStore:
         self._pieces.append((ids[order], take(points, order)))
 
     def get(self, ids: Indices) -> Samples:
-        missing, places, parts = np.arange(ids.size), [], []
+        missing, positions, parts = np.arange(ids.size), [], []
         for known, points in self._pieces:
             at = np.searchsorted(known, ids[missing])
             found = at < np.searchsorted(known, ids[missing], "right")
-            places.append(missing[found])
+            positions.append(missing[found])
             parts.append(take(points, at[found]))
             missing = missing[~found]
-        return take(stacked_points(parts), np.argsort(np.concatenate(places)))
+        return take(stacked_points(parts), np.argsort(np.concatenate(positions)))
 
     def tidy(self, needed: Indices) -> None:
         """Merge the last pieces while they are of like size, keeping only these ids of theirs."""
