@@ -63,7 +63,7 @@ class KernelEvaluator(ABC):
         return False
 
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
-        """Return the (functions, rows) values of sum_c weights[c] K(x, other[cols[c]])."""
+        """Return the (functions, rows) values of sum_c dual_coef[c] K(x, other[cols[c]])."""
         out = np.zeros((dual_coef.total, rows.size))
         for part in spans(cols.size, max(TILE * TILE // rows.size, TILE // 4)):
             tile = aligned_empty((part.stop - part.start, padded(rows.size)), self.dtype)

@@ -52,9 +52,8 @@ class CallbackEvaluator(KernelEvaluator):
         threads, height, width = current_threads(), count(X), count(Y)
         threads.check()
         seconds = threads.seconds_left()
-        if seconds == np.inf or height * width <= 4:
-            return self._call(X, Y)
-        if height * width * self._seconds_per_value < seconds:
+        size = height * width
+        if seconds == np.inf or size <= 4 or size * self._seconds_per_value < seconds:
             return self._call(X, Y)
         if height > width:
             halves = np.array_split(np.arange(height), 2)

@@ -248,9 +248,8 @@ class CompiledEvaluator(KernelEvaluator):
         if formula.term != PRODUCT or self.is_linear or self.dtype != np.float64 or not self.size:
             return None
         # A sum of L products is within L roundings of |x||z|; casts and the bias add six more.
-        length = (
-            min(points.width, RUN) + points.width // RUN if points.dense else np.diff(points.starts)
-        )
+        in_runs = min(points.width, RUN) + points.width // RUN
+        length = in_runs if points.dense else np.diff(points.starts)
         rounding, reach = EPSILON32 / 2, self._reach()
         sizes = [self.norms.max(), abs(formula.scale), reach.max()]
         if formula.link == POWER:
@@ -268,9 +267,8 @@ class CompiledEvaluator(KernelEvaluator):
         else:
             return None
         values, bias = readonly(points.values.astype(np.float32)), points.bias.astype(np.float32)
-        single = CompiledEvaluator(
-            self.definition, points._replace(values=values, bias=bias), self.norms
-        )
+        points = points._replace(values=values, bias=bias)
+        single = CompiledEvaluator(self.definition, points, self.norms)
         single.error = 1.01 * error
         return single
 

@@ -105,9 +105,8 @@ class SumEvaluator(_Composite):
     def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
         super().__init__(parts, factors)
         self.is_linear = all(part.is_linear for part in parts)
-        self.max_abs_value = sum(
-            factor * part.max_abs_value for part, factor in zip(parts, factors, strict=True)
-        )
+        terms = zip(parts, factors, strict=True)
+        self.max_abs_value = sum(factor * part.max_abs_value for part, factor in terms)
 
     @classmethod
     def of(cls, *parts: KernelEvaluator, factor: float = 1.0) -> "SumEvaluator":
@@ -145,9 +144,7 @@ class ProductEvaluator(_Composite):
 
     _how = MULTIPLY
 
-    def __init__(
-        self, parts: Sequence[KernelEvaluator], factors: Sequence[float] = (1.0, 1.0)
-    ) -> None:
+    def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
         super().__init__(parts, factors)
         self.cost += 2 * PASS
         self.max_abs_value = parts[0].max_abs_value * parts[1].max_abs_value
@@ -160,12 +157,8 @@ class ProductEvaluator(_Composite):
             return None
         single, (first, second) = float32
         # (a + d)(b + e) - ab = bd + ae + de, and (d_i + d_j)(e_i + e_j) <= the sum of four squares.
-        single.error = (
-            self.parts[1].max_abs_value * first
-            + self.parts[0].max_abs_value * second
-            + first**2
-            + second**2
-        )
+        a, b = (part.max_abs_value for part in self.parts)
+        single.error = b * first + a * second + first**2 + second**2
         return single
 
 

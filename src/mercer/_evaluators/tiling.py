@@ -81,7 +81,7 @@ def product(
     dual_coef: DualCoef,
     threads: Threads,
 ) -> Floats:
-    """Return the (functions, rows) values of sum_c weights[c] K(left[row], right[cols[c]])."""
+    """Return the (functions, rows) values of sum_c dual_coef[c] K(left[row], right[cols[c]])."""
     if rows.size == 0 or cols.size == 0:
         return np.zeros((dual_coef.total, rows.size))
     work = (cols.size + 8) * left.cost + dual_coef.values.size / 10  # for each row
@@ -124,7 +124,7 @@ def symmetric_product(
 
 
 def dual_coef_of(coef: Floats) -> tuple[Indices, DualCoef]:
-    """Return the columns of a (functions, points) array that are not all zero, and their weights."""
+    """Return the columns of a (functions, points) array that are not all zero, and their entries."""
     if len(coef) == 1:
         cols = coef[0].nonzero()[0]
         return cols, DualCoef(

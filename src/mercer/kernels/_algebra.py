@@ -94,7 +94,7 @@ class Wrapper(_Expression):
 class Sum(_Pair):
     """K(x, z) = k1(x, z) + k2(x, z), written `k1 + k2`."""
 
-    _binding = 1
+    _precedence = 1
 
     def __repr__(self) -> str:
         left, right = _operand(self.k1, 1), _operand(self.k2, 2)
@@ -125,14 +125,14 @@ class Sum(_Pair):
 class Product(_Pair):
     """K(x, z) = k1(x, z) k2(x, z), written `k1 * k2`."""
 
-    _binding = 2
+    _precedence = 2
 
     def __repr__(self) -> str:
         return f"{_operand(self.k1, 2)} * {_operand(self.k2, 3)}"
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         parts = [self.k1._make_evaluator(X), self.k2._make_evaluator(X)]
-        return within_limit(composite.ProductEvaluator(parts), self)
+        return within_limit(composite.ProductEvaluator(parts, [1.0, 1.0]), self)
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         return _maps.pairwise(self.k1._features(X, labels), self.k2._features(X, labels))
@@ -147,7 +147,7 @@ class Product(_Pair):
 class Scaled(Wrapper):
     """K(x, z) = factor kernel(x, z), written `factor * kernel`."""
 
-    _binding = 2
+    _precedence = 2
 
     def __init__(self, kernel: Kernel, factor: float) -> None:
         super().__init__(kernel)
@@ -172,7 +172,7 @@ class Scaled(Wrapper):
 class Power(Wrapper):
     """K(x, z) = kernel(x, z)^exponent for a whole exponent, written `kernel ** exponent`."""
 
-    _binding = 3
+    _precedence = 3
 
     def __init__(self, kernel: Kernel, exponent: int) -> None:
         super().__init__(kernel)
@@ -218,8 +218,8 @@ def _no_growth(X: Samples) -> Floats:
     return np.zeros(count(X))
 
 
-def _operand(kernel: Kernel, binding: int) -> str:
-    return repr(kernel) if kernel._binding >= binding else f"({kernel!r})"
+def _operand(kernel: Kernel, precedence: int) -> str:
+    return repr(kernel) if kernel._precedence >= precedence else f"({kernel!r})"
 
 
 def _number(value: object) -> str:

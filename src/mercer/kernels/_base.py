@@ -63,7 +63,8 @@ class Kernel(PickledByName):
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel is a kernel
     _is_normalized = False  # whether K(x, x) is always 1, or else 0 along with its whole row
-    _binding = 4  # how tightly its printed form holds together: 1 for +, 2 for *, 3 for **
+    _block_cost = 10.0  # estimated nanoseconds for each value of `block`
+    _precedence = 4  # of its printed form: 1 for +, 2 for *, 3 for **
 
     @property
     def is_psd(self) -> bool | None:
@@ -191,7 +192,7 @@ class Kernel(PickledByName):
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         """Prepare points for tiles. Built-in kernels replace this instead of `block`."""
-        return CallbackEvaluator(self, self._convert, X, cost=10.0)
+        return CallbackEvaluator(self, self._convert, X, self._block_cost)
 
     def _convert(self, X: Samples) -> Samples:
         if self.input_kind == "strings":
@@ -293,9 +294,8 @@ def has_user_code(kernel: Kernel) -> bool:
 def snapshot(kernel: Kernel) -> Kernel:
     """Return an equal kernel that `set_params` on the original, or on its parts, leaves alone."""
     duplicate = copy.copy(kernel)
-    vars(duplicate).update(
-        {k: snapshot(v) for k, v in vars(kernel).items() if isinstance(v, Kernel)}
-    )
+    inner = {name: part for name, part in vars(kernel).items() if isinstance(part, Kernel)}
+    vars(duplicate).update({name: snapshot(part) for name, part in inner.items()})
     return duplicate
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Samples
 from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.callback import CallbackEvaluator
 from mercer._evaluators.composite import ConstantEvaluator
 from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.stored import StoredEvaluator
@@ -59,6 +58,8 @@ class PairFunction(_Function):
            [1., 1.]])
     """
 
+    _block_cost = 1000.0
+
     def block(self, X: Samples, Y: Samples) -> Floats:
         values = [self.function(x, y) for x in X for y in Y]
         try:
@@ -68,9 +69,6 @@ class PairFunction(_Function):
                 f"The function of {self} must return one number for two samples; its first value "
                 f"was {values[0]!r:.60}. BlockFunction takes one that returns a matrix."
             ) from error
-
-    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        return CallbackEvaluator(self, self._convert, X, cost=1000.0)
 
     def _convert(self, X: Samples) -> Samples:
         if hasattr(X := as_pandas(X), "iterrows"):

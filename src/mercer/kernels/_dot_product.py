@@ -2,7 +2,7 @@
 
 import math
 
-from mercer._arrays import Floats, Samples
+from mercer._arrays import Samples
 from mercer._checks import check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
@@ -80,10 +80,7 @@ class Exponential(CompiledKernel):
         return KernelFormula(self, Formula(PRODUCT, GROWING_EXP2, self._rate / math.log(2)))
 
     def _factor_out_exponent(self) -> Factored:
-        def growth(X: Samples) -> Floats:
-            return self._rate / 2 * linear_evaluator(X, self).diagonal
-
-        return RBF(sigma=self.sigma), growth
+        return RBF(sigma=self.sigma), lambda X: self._rate / 2 * linear_evaluator(X, self).diagonal
 
 
 class Sigmoid(CompiledKernel):

@@ -120,7 +120,8 @@ def power(inner: Features, degree: int, constant: float = 0.0) -> Features:
                 found.append(_times([Term(share(d) * ways, ()), *(base[i] for i in choice)]))
         return found
 
-    return Features(math.comb(inner.width + degree - (not constant), degree), values, terms)
+    variables = inner.width + 1 if constant else inner.width
+    return Features(math.comb(variables + degree - 1, degree), values, terms)
 
 
 def _monomials(X: Floats, degree: int) -> Iterator[Floats]:
@@ -180,9 +181,8 @@ def _check_room(features: Features, column_bytes: int, what: str, owner: object)
     needed, room = features.width * column_bytes, _memory() // _COPIES
     if needed > room:
         # Decimals, because these numbers can be beyond a float.
-        width = (
-            f"{features.width:,}" if features.width < 10**24 else f"{Decimal(features.width):.3g}"
-        )
+        exact = features.width < 10**24
+        width = f"{features.width:,}" if exact else f"{Decimal(features.width):.3g}"
         raise NoFeatureMapError(
             f"The feature map of {owner} has {width} columns, which for {what} would take "
             f"{Decimal(needed) / 10**9:.3g} GB; there is room for {room / 1e9:.3g} GB. Use the kernel "

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples
-from mercer._estimators.classifier import Classifier
-from mercer._estimators.svr import Regressor
+from mercer._model.output import Regression
 from mercer.plot._canvas import INK, legend_below, line_key, one_axes, set_title, tint
 from mercer.plot._field import Field, mark_size
 from mercer.plot._subject import Subject
-from mercer.plot._support import NOT_TRAINING, coefficients, mark_support
+from mercer.plot._support import NOT_TRAINING, mark_support
 
 
 def boundary(
@@ -36,16 +35,14 @@ def boundary(
     'SVC, C=10, RBF(gamma=1)'
     """
     subject = Subject(model, X)
-    estimator = subject.estimator
-    if isinstance(estimator, Regressor):
-        raise TypeError(f"{type(estimator).__name__} is a regressor. Draw it with tube().")
-    two_sided = isinstance(estimator, Classifier)
-    if two_sided and len(estimator.classes_) > 2:
+    if isinstance(subject.output, Regression):
+        raise TypeError(f"{type(subject.estimator).__name__} is a regressor. Draw it with tube().")
+    if subject.classes.size > 2:
         raise ValueError(
-            f"boundary() draws two classes, and this model has {len(estimator.classes_)}. "
+            f"boundary() draws two classes, and this model has {subject.classes.size}. "
             "Draw it with regions()."
         )
-    labels = subject.labels(y) if two_sided else None
+    labels = subject.labels(y) if subject.classes.size else None
     field = Field(subject, columns)
     values, ax = field.evaluate(subject.signed), one_axes(ax)
 
@@ -54,7 +51,7 @@ def boundary(
         entries = field.scatter(ax, outside, ["inlier", "outlier"])
         levels, shades = [0.0], [np.ones(3), tint(0)]
     else:
-        entries = field.scatter(ax, labels[subject.shown], estimator.classes_)
+        entries = field.scatter(ax, labels[subject.shown], subject.classes)
         levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
     far = 2 + 2 * np.abs(values).max()
     ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
@@ -79,13 +76,9 @@ def boundary(
 
 def _limits(subject: Subject, labels: Indices, values: Floats) -> tuple[Floats, Floats]:
     """Return the shown rows' bounds, and how far each falls short of its margin."""
-    estimator, coef = subject.estimator, coefficients(subject)
+    estimator, coef = subject.estimator, subject.coefficients
     weights = estimator.class_weight_[labels]
-    # A nu model is scaled after solving, from sum|coef| = nu sum(bounds).
-    cost = (
-        estimator.C
-        if hasattr(estimator, "C")
-        else np.abs(coef).sum() / estimator.nu / weights.sum()
-    )
+    # A nu model has no C. It is scaled after solving, so that sum|coef| = nu sum(bounds).
+    cost = getattr(estimator, "C", None) or np.abs(coef).sum() / estimator.nu / weights.sum()
     with np.errstate(invalid="ignore"):  # an infinite C beside a weight of zero
         return cost * weights[subject.shown], 1 - np.sign(coef[subject.shown]) * values

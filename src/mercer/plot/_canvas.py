@@ -59,9 +59,8 @@ def tint(index: int, strength: float = 0.25) -> Floats:
 
 
 def short(name: object, length: int = LONGEST_NAME) -> str:
-    text = visible(
-        " ".join(str(name).split())
-    )  # no font has control characters, nor may an SVG file
+    # No font has control characters, nor may an SVG file.
+    text = visible(" ".join(str(name).split()))
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
 

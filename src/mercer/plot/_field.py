@@ -1,6 +1,6 @@
 """A classifier's functions on a grid over a plane, with its rows on top."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -44,14 +44,14 @@ class Field:
         self.subject, view = subject, plane(subject, columns)
         self._spread = len(view.axes) == 1
         self.view = _spread_out(view) if self._spread else view
-        cost = self.view.cost + 100 * subject.estimator.intercept_.size
+        cost = self.view.cost + 100 * subject.model.expansion.intercepts.size
         side = int(np.clip(np.sqrt(WORK / cost), COARSEST, FINEST))
         self.xs, self.ys = reach(self.view, side)
 
     def evaluate(self, finish: Callable[[Floats], Array]) -> Array:
         """Return `finish` of the (functions, points) values, with its last axis as (y, x)."""
         points = np.column_stack([each.ravel() for each in np.meshgrid(self.xs, self.ys)])
-        parts = spans(len(points), max(2**22 // self.subject.estimator.intercept_.size, 1))
+        parts = spans(len(points), max(2**22 // self.subject.model.expansion.intercepts.size, 1))
         result = np.concatenate([finish(self.view.values(points[part])) for part in parts], axis=-1)
         return result.reshape(*result.shape[:-1], self.ys.size, self.xs.size)
 
@@ -79,16 +79,14 @@ class Field:
             ax.contour(self.xs, self.ys, values, [level], zorder=4, **style).set_gid(gid or None)
         return crosses
 
-    def scatter(self, ax: Any, labels: Indices, names: Sequence[Any]) -> list[tuple[Any, str]]:
+    def scatter(self, ax: Any, labels: Indices, names: Iterable[Any]) -> list[tuple[Any, str]]:
         """Draw the shown rows by class, and return the legend's entries."""
         style = {"s": mark_size(labels.size), "edgecolors": "white", "linewidths": 0.3, "zorder": 3}
         entries = []
         for at, name in enumerate(names):
             x, y = self.view.coordinates[labels == at].T
-            marks = ax.scatter(
-                x, y, color=colour(at), marker=marker(at), gid=f"class {at}", **style
-            )
-            entries.append((marks, short(name)))
+            own = {"color": colour(at), "marker": marker(at), "gid": f"class {at}"}
+            entries.append((ax.scatter(x, y, **own, **style), short(name)))
         return entries
 
 

@@ -7,8 +7,9 @@ import pandas as pd
 from sklearn.utils import check_array
 
 from mercer._arrays import EPSILON, Array, Floats, Samples
+from mercer._estimators.kernel_choice import given_kernel
 from mercer._samples import count, take
-from mercer.kernels import BlockFunction, Kernel, Precomputed
+from mercer.kernels import Kernel, Precomputed
 from mercer.plot import _canvas as canvas
 from mercer.plot._subject import Subject, checked_length, rounded, some_rows
 
@@ -41,9 +42,8 @@ def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any
     left, right = canvas.two_axes(ax)
 
     top = np.abs(matrix).max()
-    colours = (
-        {"cmap": "RdBu_r", "vmin": -top, "vmax": top} if matrix.min() < 0 else {"cmap": "viridis"}
-    )
+    signed = {"cmap": "RdBu_r", "vmin": -top, "vmax": top}
+    colours = signed if matrix.min() < 0 else {"cmap": "viridis"}
     image = left.imshow(matrix, aspect="auto", **colours)
     left.figure.colorbar(image, ax=left, label="K(x, z)")
     for axis in (left.xaxis, left.yaxis):
@@ -57,19 +57,17 @@ def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any
 
 
 def _kernel_and_rows(kernel: Any, X: Samples) -> tuple[Kernel, Samples]:
+    if not isinstance(kernel, type) and (callable(kernel) or isinstance(kernel, str)):
+        kernel = given_kernel(kernel) or kernel
     if isinstance(kernel, Kernel):
         return kernel, X
-    if isinstance(kernel, str) and kernel == "precomputed":
-        return Precomputed(), X
-    if isinstance(kernel, str | type) or not (callable(kernel) or hasattr(kernel, "fit")):
+    if isinstance(kernel, type) or not hasattr(kernel, "fit"):
         raise TypeError(
             "gram() takes a kernel object such as RBF(gamma=0.5), a function, 'precomputed' or a "
             f"fitted model. Got {kernel!r:.60}."
         )
-    if callable(kernel):
-        return BlockFunction(kernel), X
     subject = Subject(kernel, X)
-    return subject.estimator.kernel_, subject.features
+    return subject.kernel, subject.features
 
 
 def _matrix(kernel: Kernel, X: Samples, rows: Array) -> Floats:

@@ -29,11 +29,7 @@ def plane(subject: Subject, columns: Any) -> View:
     if (width := plain_width(subject)) in (1, 2):
         return section(subject, list(range(width)))
     matrix = _numbers(subject.features, subject)
-    if (
-        matrix is not None
-        and matrix.shape[1] > 1
-        and not needs_nonnegative(subject.estimator.kernel_)
-    ):
+    if matrix is not None and matrix.shape[1] > 1 and not needs_nonnegative(subject.kernel):
         return _principal_plane(subject, matrix)
     return _kernel_plane(subject)
 
@@ -48,11 +44,10 @@ def plain_width(subject: Subject) -> int:
 
 def _numbers(X: Samples, subject: Subject) -> Any:
     """Return the shown rows as a dense matrix, or None if they are not a modest one."""
-    kernel = subject.estimator.kernel_
-    if isinstance(kernel, Precomputed) or (kernel.input_kind == "strings"):
+    if isinstance(subject.kernel, Precomputed) or subject.kernel.input_kind == "strings":
         return None
     try:
-        matrix = as_numbers(take(X, subject.shown), kernel)
+        matrix = as_numbers(take(X, subject.shown), subject.kernel)
     except ValueError:
         return None
     if matrix.shape[1] > WIDEST:
@@ -77,7 +72,7 @@ def _principal_plane(subject: Subject, matrix: Floats) -> View:
 
 def _kernel_plane(subject: Subject) -> View:
     """In the kernel's own space each function is linear, so a plane there needs no new samples."""
-    kernel, rows = subject.estimator.kernel_, take(subject.features, subject.shown)
+    kernel, rows = subject.kernel, take(subject.features, subject.shown)
     chosen = some_rows(subject.shown.size, LANDMARKS)
     if not isinstance(kernel, Precomputed):
         block = kernel(rows, take(rows, chosen))
@@ -95,7 +90,7 @@ def _kernel_plane(subject: Subject) -> View:
     directions = vectors[:, :2] / np.sqrt(np.where(real, sizes[:2], np.inf))
     coordinates = block @ directions
     axes = _components("kernel component", sizes[:2], float(sizes.sum()))
-    if len(getattr(subject.estimator, "classes_", ())) <= 2:
+    if subject.classes.size <= 2:
         return _across_boundary(subject, coordinates[:, 0], axes[0])
     values = subject.shown_values[:, chosen]
     mean = values.mean(axis=1, keepdims=True)
@@ -116,7 +111,5 @@ def _across_boundary(subject: Subject, heights: Floats, axis: Axis) -> View:
 
 
 def _components(kind: str, variances: Floats, total: float) -> list[Axis]:
-    shares = variances / (total or 1)
-    return [
-        Axis(f"{kind} {at + 1} ({share:.0%} of the variance)") for at, share in enumerate(shares)
-    ]
+    shares = enumerate(variances / (total or 1), 1)
+    return [Axis(f"{kind} {number} ({share:.0%} of the variance)") for number, share in shares]

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from mercer._arrays import Floats, Indices, Samples
-from mercer._estimators.classifier import Classifier
-from mercer._estimators.svr import Regressor
+from mercer._model.output import Regression
 from mercer.plot import _canvas as canvas
 from mercer.plot._field import Field
 from mercer.plot._subject import Subject
@@ -54,7 +53,7 @@ def claims(
     >>> left, right = claims(model, X, y, ax=Figure().subplots(1, 2))
     """
     subject = _classifier(model, X)
-    classes, method = len(subject.estimator.classes_), getattr(subject.model.output, "method", "")
+    classes, method = subject.classes.size, getattr(subject.output, "method", "")
     if method != "ovr":
         raise ValueError(
             f"claims() needs a model fitted with multi_class='ovr', and this one has {method!r}. "
@@ -72,12 +71,11 @@ def claims(
     runner_up = np.partition(values, -2, axis=0)[-2]
     if (top := runner_up.max()) > 0:
         grid = field.xs, field.ys, runner_up
-        left.contourf(*grid, [0, 2 * top], colors="none", hatches=["////"]).set(
-            edgecolor="#666666", linewidth=0
-        )
+        hatching = left.contourf(*grid, [0, 2 * top], colors="none", hatches=["////"])
+        hatching.set(edgecolor="#666666", linewidth=0)
     for at, own in enumerate(values):
         field.contour(left, own, 0, colors=canvas.colour(at), linewidths=1.2, linestyles="-")
-    field.scatter(left, labels, subject.estimator.classes_)
+    field.scatter(left, labels, subject.classes)
     _name_regions(left, field, owners)
     field.frame(left)
     several = canvas.patch_key(facecolor=shades[-2], edgecolor="#666666", hatch="////")
@@ -93,14 +91,15 @@ def claims(
 
 def _classifier(model: Any, X: Samples) -> Subject:
     subject = Subject(model, X)
-    if not isinstance(estimator := subject.estimator, Classifier):
-        picture = "tube" if isinstance(estimator, Regressor) else "boundary"
-        raise TypeError(f"{type(estimator).__name__} has no classes. Draw it with {picture}().")
+    if not subject.classes.size:
+        picture = "tube" if isinstance(subject.output, Regression) else "boundary"
+        name = type(subject.estimator).__name__
+        raise TypeError(f"{name} has no classes. Draw it with {picture}().")
     return subject
 
 
 def _draw_winners(ax: Any, field: Field, winners: Indices, labels: Indices) -> None:
-    names = field.subject.estimator.classes_
+    names = field.subject.classes
     _paint(ax, field, winners, [canvas.tint(at) for at in range(len(names))])
     for at in np.unique(winners):
         # Blurring by about a cell takes the steps out of the border.
@@ -129,7 +128,7 @@ def _paint(ax: Any, field: Field, codes: Indices, shades: list[Floats]) -> None:
 
 def _name_regions(ax: Any, field: Field, codes: Indices) -> None:
     """Write each class's name deep inside its region, unless it would cover another name."""
-    names = field.subject.estimator.classes_
+    names = field.subject.classes
     if len(names) < NAMED_FROM:
         return
     cell, taken = canvas.width_of(ax) / field.xs.size, np.zeros(codes.shape, bool)

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import spatial
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Floats
 from mercer._checks import is_number
-from mercer._tables.preprocess.model import TableModel
+from mercer._estimators.wrappers import layers_of
 from mercer.plot import _canvas as canvas
 from mercer.plot._subject import rounded
 
@@ -72,7 +70,9 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
             entries.append((ax.scatter(*places[chosen].T, gid=name, zorder=4, **style), name))
     settings = ", ".join(f"{name}={_text(best[name].iloc[0])}" for name in varied or names)
     others = ", ".join(name for name in varied if name not in names)
-    notes = [f"At {settings}.", *([f"Each point is the best over {others}."] if others else [])]
+    notes = [f"At {settings}."]
+    if others:
+        notes.append(f"Each point is the best over {others}.")
     if partial.any():
         notes.append("A subsample's score does not compete for the best.")
     canvas.set_title(ax, f"Best {score_name}: {best['@score'].iloc[0]:.4g}", notes)
@@ -81,16 +81,13 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
 
 
 def _search_in(model: Any) -> Any:
-    while not hasattr(model, "cv_results_"):
-        if hasattr(model, "fit") and not isinstance(model, type):
-            check_is_fitted(model)
-        if not isinstance(model, TableModel | Pipeline):
-            raise TypeError(
-                f"search() draws a fitted search, such as SVCCV or GridSearchCV. This "
-                f"{type(model).__name__} has no cv_results_."
-            )
-        model = model[-1] if isinstance(model, Pipeline) else model.estimator_
-    return model
+    for layer in layers_of(model):
+        if hasattr(layer, "cv_results_"):
+            return layer
+    raise TypeError(
+        "search() draws a fitted search, such as SVCCV or GridSearchCV. This "
+        f"{type(layer).__name__} has no cv_results_."
+    )
 
 
 def _trials(tuned: Any) -> tuple[Any, str]:
@@ -153,10 +150,8 @@ class _Scale:
     def label(self, axis: Any) -> None:
         ticks = [0]
         for at, place in enumerate(self._places[1:], 1):
-            if (
-                isinstance(self._values[at], str)
-                or place - self._places[ticks[-1]] >= 1 / MOST_TICKS
-            ):
+            has_room = place - self._places[ticks[-1]] >= 1 / MOST_TICKS
+            if has_room or isinstance(self._values[at], str):
                 ticks.append(at)
         names = [_text(self._values[at]) for at in ticks]
         axis.set_ticks(self._places[ticks], names, fontsize=8, **canvas.AS_TYPED)

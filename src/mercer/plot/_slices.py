@@ -21,7 +21,7 @@ from mercer.plot._view import Axis, View, view_of_rows
 
 def section(subject: Subject, chosen: Sequence[Any]) -> View:
     """Return the slice along these columns, in the units that the caller's table has."""
-    rows, kernel = as_pandas(take(subject.inputs, subject.shown)), subject.estimator.kernel_
+    rows, kernel = as_pandas(take(subject.inputs, subject.shown)), subject.kernel
     if isinstance(kernel, Precomputed) or np.ndim(rows) != 2:
         raise ValueError(f"The input of {rounded(kernel)} has no columns to slice along.")
     width = np.shape(rows)[1]

@@ -14,6 +14,8 @@ from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import unwrap
 from mercer._frames import as_pandas
+from mercer._model.attributes import function_matrix
+from mercer._model.output import Classification
 from mercer._samples import count, take
 from mercer._tables.preprocess.columns import Target
 from mercer.kernels import Precomputed
@@ -47,6 +49,7 @@ class Subject:
         self.inputs = X if self.table is None else self.table.preprocess(X)
         self.features = self.prepared(self.inputs)
         self.model = model_of(self.estimator)
+        self.kernel, self.output = self.model.expansion.kernel, self.model.output
         self._checked(self.features)
         self.size = count(self.features)
         self.shown = some_rows(self.size, MOST_ROWS)
@@ -63,18 +66,30 @@ class Subject:
 
     def classes_of(self, values: Floats) -> Indices:
         """Return each row's position in `classes_`; for one class, 1 inside and 0 outside."""
-        return self.model.output.decide(np.ascontiguousarray(values))
+        return self.output.decide(np.ascontiguousarray(values))
 
     def signed(self, values: Floats) -> Floats:
         """Return the decision values of a model with at most two classes."""
-        return self.model.output.decision_values(values)
+        return self.output.decision_values(values)
 
     def _checked(self, features: Samples) -> Samples:
-        return checked_samples(self.estimator, self.model.expansion.kernel, features, fitting=False)
+        return checked_samples(self.estimator, self.kernel, features, fitting=False)
 
     @cached_property
     def shown_values(self) -> Floats:
         return self.values(take(self.features, self.shown))
+
+    @cached_property
+    def classes(self) -> Array:
+        """A classifier's labels. Other models have none."""
+        return self.output.labels if isinstance(self.output, Classification) else np.zeros(0)
+
+    @cached_property
+    def coefficients(self) -> Floats:
+        """Each training row's dual coefficient, which for two classes is positive in the second."""
+        coef = np.zeros(self.size)
+        coef[self.estimator.support_] = function_matrix(self.model).toarray()[-1]
+        return coef
 
     def read(self, y: Any) -> Array:
         """Return the targets as the model reads them, in their own units."""
@@ -88,7 +103,7 @@ class Subject:
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""
-        classes, values = self.estimator.classes_, self.read(y)
+        classes, values = self.classes, self.read(y)
         found: Indices = pd.Index(classes, dtype=object).get_indexer(pd.Index(values, dtype=object))
         if (found < 0).any():
             raise ValueError(
@@ -100,13 +115,13 @@ class Subject:
     @cached_property
     def is_training_data(self) -> bool:
         """Whether `support_` points at the support vectors among these rows."""
-        estimator = self.estimator
-        if self.size != estimator.shape_fit_[0]:
+        training = self.model.training
+        if training is None or self.size != training.shape[0]:
             return False
-        if isinstance(estimator.kernel_, Precomputed) or estimator.support_.size == 0:
+        if isinstance(self.kernel, Precomputed) or training.support.size == 0:
             return True
-        ours, theirs = take(self.features, estimator.support_), estimator.support_vectors_
-        if estimator.kernel_.input_kind != "numbers":
+        ours, theirs = take(self.features, training.support), self.model.expansion.points
+        if self.kernel.input_kind != "numbers":
             pairs = [np.asarray(each, object).ravel() for each in (ours, theirs)]
             return bool(pd.Series(pairs[0]).astype(str).equals(pd.Series(pairs[1]).astype(str)))
         # A pipeline's fit_transform and transform may differ by rounding.
@@ -119,20 +134,13 @@ class Subject:
     @property
     def knows_settings(self) -> bool:
         """Whether C, nu and epsilon are those of the fit. A LIBSVM model file has none of them."""
-        return bool(
-            np.isfinite(self.estimator.certificate_.kkt_gap) or np.any(self.estimator.n_iter_)
-        )
+        return bool(np.isfinite(self.model.reports.gap).all() or self.model.reports.steps.any())
 
     def describe(self) -> str:
         """Return a title, such as "SVC, C=10, RBF(gamma=0.5)"."""
-        estimator = self.estimator
-        names = [
-            name for name in ("quantile", "nu", "C") if name in estimator.get_params(deep=False)
-        ]
-        settings = (
-            f"{name}={getattr(estimator, name):.3g}" for name in names if self.knows_settings
-        )
-        return ", ".join([type(estimator).__name__, *settings, rounded(estimator.kernel_)])
+        params = self.estimator.get_params(deep=False) if self.knows_settings else {}
+        settings = [f"{key}={params[key]:.3g}" for key in ("quantile", "nu", "C") if key in params]
+        return ", ".join([type(self.estimator).__name__, *settings, rounded(self.kernel)])
 
     def notes(self) -> list[str]:
         if self.shown.size == self.size:
@@ -140,6 +148,6 @@ class Subject:
         return [f"A random {self.shown.size:,} of the {self.size:,} rows are drawn."]
 
 
-def rounded(kernel: Any) -> str:
+def rounded(kernel: object) -> str:
     """Return a kernel's expression with three digits to each number."""
     return re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda found: f"{float(found[0]):.3g}", str(kernel))

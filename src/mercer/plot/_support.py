@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mercer._arrays import Floats, Mask
 from mercer.plot._canvas import INK
@@ -14,13 +13,6 @@ NOT_TRAINING = (
 )
 
 
-def coefficients(subject: Subject) -> Floats:
-    """Return each row's dual coefficient, which for two classes is positive in the second."""
-    coef, spread = subject.estimator.dual_coef_, np.zeros(subject.size)
-    spread[subject.estimator.support_] = (coef.toarray() if sparse.issparse(coef) else coef)[-1]
-    return spread
-
-
 def mark_support(
     ax: Any, subject: Subject, places: Floats, bounds: Any, shortfall: Floats, size: float
 ) -> list[tuple[Any, str]]:
@@ -29,10 +21,10 @@ def mark_support(
     `bounds` are the limits on their coefficients, and `shortfall` is how far each row lies on the
     wrong side of its margin.
     """
-    estimator, sizes = subject.estimator, np.abs(coefficients(subject))[subject.shown]
+    sizes = np.abs(subject.coefficients[subject.shown])
     # A model keeps no sample weights, which scale the bounds. But only a row at its bound can
     # miss the margin by more than the solver's gap.
-    slack = 2 * max(estimator.tol, estimator.certificate_.kkt_gap)
+    slack = 2 * max(subject.estimator.tol, subject.model.certificate.kkt_gap)
     at_bound: Mask = np.isclose(sizes, bounds, rtol=1e-9, atol=0) | (shortfall > slack)
     entries = []
     for name, chosen, style in (
@@ -41,6 +33,6 @@ def mark_support(
     ):
         x, y = places[chosen & (sizes > 0)].T
         style = {"linewidths": 0.6, "facecolors": "none", "zorder": 2, "gid": name} | style
-        style["alpha"] = float(np.clip(12 / np.sqrt(x.size + 1), 0.35, 1))  # a crowd must not blot
+        style["alpha"] = float(np.clip(12 / np.sqrt(x.size + 1), 0.35, 1))  # fainter if many
         entries.append((ax.scatter(x, y, **style), f"{name} support vector"))
     return entries

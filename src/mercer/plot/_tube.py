@@ -7,8 +7,8 @@ from sklearn.utils import check_array
 
 from mercer._arrays import Floats, Samples
 from mercer._estimators.fitting import formulation_of
-from mercer._estimators.svr import Regressor
 from mercer._formulations.layout import Targets
+from mercer._model.output import Regression
 from mercer._samples import take
 from mercer._solver.problem import Problems
 from mercer.plot import _canvas as canvas
@@ -16,7 +16,7 @@ from mercer.plot._field import mark_size, reach
 from mercer.plot._planes import plain_width
 from mercer.plot._slices import section
 from mercer.plot._subject import Subject
-from mercer.plot._support import NOT_TRAINING, coefficients, mark_support
+from mercer.plot._support import NOT_TRAINING, mark_support
 from mercer.plot._view import Axis, View
 
 CURVE_POINTS = 600
@@ -25,9 +25,9 @@ CURVE_POINTS = 600
 def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax: Any = None) -> Any:
     """Draw the function f, the tube |y - f| <= epsilon, and the support vectors.
 
-    Free support vectors lie on the tube's edge, and bounded ones outside. `column` names the one
-    to slice along. Without it, wider data is drawn against its predictions, where the tube is a
-    straight band. Returns the axes.
+    Free support vectors lie on the tube's edge, and bounded ones outside. A quantile has no tube.
+    `column` names the one to slice along. Without it, wider data is drawn against its predictions,
+    where the tube is a straight band. Returns the axes.
 
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVR
@@ -36,10 +36,11 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     'column 0'
     """
     subject = Subject(model, X)
-    estimator, target = subject.estimator, subject.target
-    if not isinstance(estimator, Regressor):
-        picture = "regions" if hasattr(estimator, "classes_") else "boundary"
-        raise TypeError(f"{type(estimator).__name__} is not a regressor. Draw it with {picture}().")
+    if not isinstance(subject.output, Regression):
+        picture = "regions" if subject.classes.size else "boundary"
+        name = type(subject.estimator).__name__
+        raise TypeError(f"{name} is not a regressor. Draw it with {picture}().")
+    target = subject.target
     truth = check_array(subject.read(y), ensure_2d=False, dtype=np.float64, input_name="y")
     scaled = (truth - target.mean) / target.scale
     name = str(target.name or getattr(y, "name", None) or "y")
@@ -55,24 +56,23 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     dots = {"s": size, "edgecolors": "white", "linewidths": 0.3, "zorder": 3, "gid": "rows"}
     (line,) = ax.plot(xs, curve, color=canvas.INK, linewidth=1.5, zorder=5, gid="function")
     entries = [(ax.scatter(*places.T, color=canvas.colour(0), **dots), "row"), (line, "prediction")]
-    if epsilon is not None:
+    if epsilon:
         half = epsilon * target.scale
-        band = ax.fill_between(
-            xs, curve - half, curve + half, color=canvas.tint(1, 0.35), gid="tube"
-        )
-        for edge in (curve - half, curve + half):
+        edges = curve - half, curve + half
+        band = ax.fill_between(xs, *edges, color=canvas.tint(1, 0.35), gid="tube")
+        for edge in edges:
             ax.plot(xs, edge, color=canvas.INK, linewidth=0.8, linestyle="--", zorder=4, gid="edge")
         entries.append((band, f"tube, ±{float(f'{half:.3g}'):,g}"))
-    notes = [*filter(None, [view.note]), *subject.notes()]
+    notes = [view.note, *subject.notes()] if view.note else subject.notes()
     if epsilon is not None and subject.is_training_data:
         shortfall = np.abs(scaled[subject.shown] - subject.shown_values[0]) - epsilon
-        entries += mark_support(ax, subject, places, _bounds(subject, scaled), shortfall, size)
+        entries += mark_support(ax, subject, places, _bounds(subject), shortfall, size)
     elif not subject.knows_settings:
         notes.append("A LIBSVM model file records neither the tube's width nor the training rows.")
     else:
-        notes.append(
-            NOT_TRAINING + (" Only they show the tube's width." if epsilon is None else "")
-        )
+        notes.append(NOT_TRAINING)
+        if epsilon is None:
+            notes.append("Only they show the tube's width.")
     view.axes[0].label(ax.xaxis)
     Axis(name).label(ax.yaxis)
     ax.set_xlim(xs[[0, -1]])
@@ -91,15 +91,13 @@ def _along_predictions(subject: Subject, name: str) -> View:
     )
 
 
-def _bounds(subject: Subject, y: Floats) -> Floats:
+def _bounds(subject: Subject) -> Floats:
     """Return the limit on each shown row's coefficient, on the side where that lies."""
-    formulation, targets = (
-        formulation_of(subject.estimator),
-        Targets.of(y[:1], np.ones(1), np.zeros(0)),
-    )
-    box = formulation.state(formulation.layout(targets), np.zeros(1, np.intp))
+    formulation = formulation_of(subject.estimator)
+    one_row = formulation.layout(Targets.of(np.zeros(1), np.ones(1), np.zeros(0)))
+    box = formulation.state(one_row, np.zeros(1, np.intp))
     assert isinstance(box, Problems)
-    above = coefficients(subject)[subject.shown] > 0
+    above = subject.coefficients[subject.shown] > 0
     return np.where(above, float(box.upper.max()), -float(box.lower.min()))
 
 
@@ -114,5 +112,5 @@ def _epsilon(subject: Subject, y: Floats) -> float | None:
         return None
     rows = estimator.support_
     errors = y[rows] - subject.values(take(subject.features, rows))[0]
-    outward = np.sign(coefficients(subject)[rows]) * errors
+    outward = np.sign(subject.coefficients[rows]) * errors
     return max(float(outward.min()), 0.0) if rows.size else 0.0

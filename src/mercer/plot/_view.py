@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Floats, Samples, spans
+from mercer._samples import count
 from mercer.plot._canvas import AS_TYPED, matplotlib, short
 from mercer.plot._subject import Subject
 
@@ -47,4 +48,5 @@ def view_of_rows(
         parts = spans(len(points), max(2**22 // width, 1))
         return np.hstack([subject.values(rows_at(points[part])) for part in parts])
 
-    return View(coordinates, axes, values, note, subject.estimator.support_.size * (width + 20))
+    cost = count(subject.model.expansion.points) * (width + 20)
+    return View(coordinates, axes, values, note, cost)

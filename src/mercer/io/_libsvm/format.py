@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, pairwise
 from typing import Any
 
@@ -28,7 +29,7 @@ TYPES = {
     "epsilon_svr": "SVR",
     "nu_svr": "NuSVR",
 }
-KERNELS: dict[str, tuple[Any, tuple[str, ...]]] = {
+KERNELS: dict[str, tuple[type[Kernel], tuple[str, ...]]] = {
     "linear": (Linear, ()),
     "polynomial": (Polynomial, ("degree", "gamma", "coef0")),
     "rbf": (RBF, ("gamma",)),
@@ -106,11 +107,9 @@ def _point_texts(pairs: PairwiseModel) -> Iterator[list[str]]:
     if isinstance(pairs.kernel, Precomputed):
         yield from ([f"0:{serial}"] for serial in pairs.points.tolist())
         return
-    points = pairs.points
-    for start, end in pairwise(points.indptr.tolist()):
-        entries = zip(
-            points.indices[start:end].tolist(), points.data[start:end].tolist(), strict=True
-        )
+    indices, values = pairs.points.indices, pairs.points.data
+    for start, end in pairwise(pairs.points.indptr.tolist()):
+        entries = zip(indices[start:end].tolist(), values[start:end].tolist(), strict=True)
         yield [f"{index}:{shortest(value)}" for index, value in entries]
 
 
@@ -170,11 +169,8 @@ class _Header:
 
     def kernel(self) -> Kernel:
         kind, keys = KERNELS[self.choice("kernel_type", KERNELS)]
-        readers: dict[str, Any] = {"degree": self.integers, "gamma": self.numbers}
-        values = (
-            readers[key](key, 1, 0) if key in readers else self.numbers(key, 1) for key in keys
-        )
-        return kind(*(value.item() for value in values))  # type: ignore[no-any-return]
+        readers: dict[str, Any] = {"degree": self.integers, "gamma": partial(self.numbers, least=0)}
+        return kind(*(readers.get(key, self.numbers)(key, 1).item() for key in keys))
 
 
 def read_model(source: Source) -> LibsvmModel:
@@ -203,9 +199,8 @@ def read_model(source: Source) -> LibsvmModel:
         return LibsvmModel(svm_type, PairwiseModel(*parts), density_marks=marks)
     slopes = header.optional("probA", rho.size)
     if svm_type.endswith("svr"):
-        return LibsvmModel(
-            svm_type, PairwiseModel(*parts), None if slopes is None else slopes.item()
-        )
+        laplace_scale = None if slopes is None else slopes.item()
+        return LibsvmModel(svm_type, PairwiseModel(*parts), laplace_scale)
     sigmoids = None if slopes is None else (slopes, header.numbers("probB", rho.size))
     return LibsvmModel(svm_type, PairwiseModel(*parts, *_classes(header, classes, size), sigmoids))
 

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import column_or_1d
 
 import mercer
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of, with_model
-from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import DataError, for_reader, option, quoted
 from mercer._model.model import Model
@@ -121,20 +119,19 @@ def load_libsvm_model(
     return with_model(estimator, model_with(model, replace(pairs, points=points), width))
 
 
-def unfitted(svm_type: str, kernel: Kernel, **options: Any) -> Any:
+def unfitted(svm_type: str, kernel: Kernel, **options: Any) -> BaseSVM:
     """Return the estimator for one of LIBSVM's types, with those of the options that it has."""
     name, parameters = kernel_fields(kernel)
-    kind = getattr(mercer, TYPES[svm_type])
+    kind: type[BaseSVM] = getattr(mercer, TYPES[svm_type])
     options = {key: options[key] for key in options.keys() & kind().get_params().keys()}
     return kind(kernel="poly" if name == "polynomial" else name, **parameters, **options)
 
 
 def model_with(file: LibsvmModel, pairs: PairwiseModel, width: int) -> Model:
     """Return the file's model, with the points and order of classes that `pairs` has."""
-    is_one_class = file.svm_type == "one_class"
-    return pairs.model(
-        width, Novelty(file.density_marks) if is_one_class else Regression(file.laplace_scale)
-    )
+    if file.svm_type == "one_class":
+        return pairs.model(width, Novelty(file.density_marks))
+    return pairs.model(width, Regression(file.laplace_scale))
 
 
 def libsvm_model_of(
@@ -144,46 +141,35 @@ def libsvm_model_of(
     types = [key for key, name in TYPES.items() if isinstance(estimator, getattr(mercer, name))]
     if not types:
         raise TypeError(f"mercer's {type(estimator).__name__} {_REFUSAL}")
-    kernel_fields(estimator.kernel_)
-    if isinstance(output := model_of(estimator).output, Classification) and not output.in_pairs:
+    fitted = model_of(estimator)
+    kernel_fields(fitted.expansion.kernel)
+    if isinstance(output := fitted.output, Classification) and not output.in_pairs:
         raise ValueError(
             f"LIBSVM has no {option('multi_class', output.method)}, only {for_reader(repr('ovo'), 'ovo')}. "
             f"Use {instead_of_export()}."
         )
-    if getattr(estimator, "break_ties", False) and len(estimator.classes_) > 2:
+    if isinstance(output, Classification) and output.break_ties and output.labels.size > 2:
         raise ValueError(
             "LIBSVM has no break_ties=True: it gives a tied vote to the first class. Accept that "
             f"with set_params(break_ties=False), or use {instead_of_export()}."
         )
-    pairs = PairwiseModel.of(model_of(estimator))
+    pairs = PairwiseModel.of(fitted)
     if indices is None:
         indices = np.arange(1, estimator.n_features_in_ + 1)
     if isinstance(pairs.kernel, Precomputed):
         points = indices[pairs.points]
     else:
         rows, width = sparse.csr_array(pairs.points), int(indices.max()) + 1
-        points = sparse.csr_array(
-            (rows.data, indices[rows.indices], rows.indptr), (count(rows), width)
-        )
-    labels = None if pairs.labels is None else _whole_labels(pairs.labels)
-    model = LibsvmModel(types[0], replace(pairs, points=points, labels=labels))
-    return model if labels is not None else _with_probabilities(model, estimator, X, y)
-
-
-def _with_probabilities(model: LibsvmModel, estimator: BaseSVM, X: Samples, y: Any) -> LibsvmModel:
-    if X is None:
-        scale, marks = (
-            getattr(estimator, name, None) for name in ("laplace_scale_", "density_marks_")
-        )
-        return replace(model, laplace_scale=scale, density_marks=marks)
-    if model.svm_type == "one_class":
-        return replace(model, density_marks=density_marks(estimator, X))
-    X = checked_samples(estimator, estimator.kernel_, X, fitting=False)
-    if y is None or (y := column_or_1d(y, dtype=np.float64)).size != count(X):
-        raise ValueError(
-            f"A regressor's probabilities need y, with a value for each of {count(X):,} rows."
-        )
-    return replace(model, laplace_scale=laplace_scale(estimator, X, y))
+        parts = rows.data, indices[rows.indices], rows.indptr
+        points = sparse.csr_array(parts, (count(rows), width))
+    model = LibsvmModel(types[0], replace(pairs, points=points))
+    if isinstance(output, Classification):
+        return replace(model, pairs=replace(model.pairs, labels=_whole_labels(output.labels)))
+    if isinstance(output, Novelty):
+        marks = output.density_marks if X is None else density_marks(estimator, X)
+        return replace(model, density_marks=marks)
+    scale = output.laplace_scale if X is None else laplace_scale(estimator, X, y)
+    return replace(model, laplace_scale=scale)
 
 
 def _whole_labels(labels: Array) -> Indices:

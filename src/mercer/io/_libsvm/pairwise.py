@@ -113,6 +113,5 @@ class PairwiseModel:
         training = TrainingInfo(support, counts, shape, float(getattr(source, "C", 0) or 1))
         expansion = Expansion(self.kernel, self.points, dual_coef, -self.rho)
         names = getattr(source, "feature_names_in_", None)
-        return checked(
-            Model(expansion, output, reports, bool(self.kernel.is_psd), training, width, names)
-        )
+        convex = bool(self.kernel.is_psd)
+        return checked(Model(expansion, output, reports, convex, training, width, names))

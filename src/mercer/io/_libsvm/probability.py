@@ -1,16 +1,19 @@
 """LIBSVM's probabilities: for regression, for one class, and its way of coupling pairs."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import special
 from sklearn.base import clone
+from sklearn.utils import column_or_1d
 
 from mercer._arrays import Floats, Indices, Samples, class_pairs
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.inputs import checked_samples
 from mercer._messages import notice
 from mercer._model.probability import CLOSEST_TO_CERTAIN
-from mercer._samples import take
+from mercer._samples import count, take
 from mercer.io._libsvm.folds import splits
 from mercer.io._libsvm.format import MARKS
 from mercer.kernels import Precomputed
@@ -19,8 +22,13 @@ _FOLDS = 5
 _OUTLYING = 5 * math.sqrt(2)  # five standard deviations of a Laplace distribution, in its scales
 
 
-def laplace_scale(estimator: BaseSVM, X: Samples, y: Floats) -> float:
+def laplace_scale(estimator: BaseSVM, X: Samples, y: Any) -> float:
     """Return the mean size of the out-of-fold errors, leaving out the wild ones."""
+    X = checked_samples(estimator, estimator.kernel_, X, fitting=False)
+    if y is None or (y := column_or_1d(y, dtype=np.float64)).size != count(X):
+        raise ValueError(
+            f"A regressor's probabilities need y, with a value for each of {count(X):,} rows."
+        )
     if y.size < 2:
         raise ValueError("Probabilities for regression need at least two training rows.")
     sizes = np.empty(y.size)

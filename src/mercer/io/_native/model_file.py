@@ -53,9 +53,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     writer = ObjectWriter()
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
-    write_arrays(
-        writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}, path, _format_of(record)
-    )
+    arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
+    write_arrays(arrays, path, _format_of(record))
     if code := writer.left_out:
         warnings.warn(
             f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "
@@ -101,12 +100,8 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
 
 
 def _format_of(record: Node) -> int:
-    inner = [
-        _format_of(part)
-        for part in (record.get("fitted"), record["parameters"].get("estimator"))
-        if part
-    ]
-    return max([1 if record["class"] in _IN_FORMAT_1 else 2, *inner])
+    inner = filter(None, [record.get("fitted"), record["parameters"].get("estimator")])
+    return max([1 if record["class"] in _IN_FORMAT_1 else 2, *map(_format_of, inner)])
 
 
 def _is_ours(model: Any) -> bool:
@@ -166,9 +161,8 @@ def _estimator(record: Node, fitted: bool) -> Any:
         return model
     inner = _estimator(record["fitted"], fitted=True)
     if isinstance(model, BaseSearch):
-        require(
-            type(inner) is type(template_of(model)), f"its {name} holds a {type(inner).__name__}"
-        )
+        expected = type(template_of(model))
+        require(type(inner) is expected, f"its {name} holds a {type(inner).__name__}")
         model.best_estimator_ = inner
         for key, kind in _SEARCH_FIELDS.items():
             require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")

@@ -80,11 +80,11 @@ class ObjectWriter(Writer):
         parameters = {}
         for name, part in own.items():
             with contextlib.suppress(UnstorableError):
-                parameters |= {} if code_in(part) else {name: self.value(part)}
+                if not code_in(part):
+                    parameters[name] = self.value(part)
         self.left_out.append(name_of(kernel))
-        return self.tagged("code", number=next(numbers), name=name_of(kernel)) | {
-            "parameters": parameters
-        }
+        node = self.tagged("code", number=next(numbers), name=name_of(kernel))
+        return node | {"parameters": parameters}
 
     def optional(self, value: Any) -> Any:
         """Write a parameter that predictions do not depend on, or failing that a note of it."""
@@ -128,9 +128,8 @@ class ObjectReader(Reader):
         self.used_code, code = True, self._code[node["number"]]
         if not node["parameters"]:
             return code
-        if not (
-            isinstance(code, kernels.Kernel) and node["parameters"].keys() <= vars(code).keys()
-        ):
+        is_kernel = isinstance(code, kernels.Kernel)
+        if not (is_kernel and node["parameters"].keys() <= vars(code).keys()):
             raise KernelNeededError(
                 f"it was trained with a kernel of the class {node['name']!r:.60}, not {code!r:.60}."
             )
@@ -139,8 +138,6 @@ class ObjectReader(Reader):
 
 def _built(table: dict[str, Any], node: Node) -> Any:
     require(node["name"] in table, f"it has the unknown {node['$']} {node['name']!r:.40}")
-    whole = [value for value in node["parameters"].values() if isinstance(value, int)]
-    require(
-        all(abs(value) < 2**63 for value in whole), f"a parameter of {node['name']} is too large"
-    )
+    fits = all(abs(v) < 2**63 for v in node["parameters"].values() if isinstance(v, int))
+    require(fits, f"a parameter of {node['name']} is too large")
     return table[node["name"]](**node["parameters"])

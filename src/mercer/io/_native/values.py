@@ -17,6 +17,7 @@ from mercer._model.checks import bounds, indices, require
 Node = dict[str, Any]
 
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_PANDAS_KINDS = ("table", "series", "index", "categories", "nullable", "missing")
 _MASKED_DTYPE = re.compile(r"str|string|boolean|U?Int(8|16|32|64)|Float(32|64)")
 _TIME_DTYPE = re.compile(r"(datetime64|timedelta64)\[(Y|M|W|D|h|m|s|ms|us|ns)\]")
 
@@ -64,9 +65,11 @@ class Writer:
             return {"$": "date", "text": value.isoformat()}
         if type(value) is datetime.datetime:
             return {"$": "datetime", "text": value.isoformat(), "fold": value.fold}
-        if type(value) is np.random.RandomState and type(value._bit_generator) is np.random.MT19937:
-            state: Any = value.get_state()
-            return self.tagged("random_state", key=state[1], position=state[2])
+        if type(value) is np.random.RandomState:
+            state: Any = value.get_state(legacy=False)
+            if state["bit_generator"] == "MT19937":
+                key, position = state["state"]["key"], state["state"]["pos"]
+                return self.tagged("random_state", key=key, position=position)
         if pd := sys.modules.get("pandas"):
             if value is pd.NA or value is pd.NaT:
                 return {"$": "missing", "time": value is pd.NaT}
@@ -150,9 +153,7 @@ class Reader:
             "csr_array": _matrix,
             "csr_matrix": _matrix,
             "random_state": _random_state,
-            **dict.fromkeys(
-                ("table", "series", "index", "categories", "nullable", "missing"), _from_pandas
-            ),
+            **dict.fromkeys(_PANDAS_KINDS, _from_pandas),
         }
 
     def node(self, node: Node) -> Any:

@@ -18,6 +18,7 @@ from mercer._model.expansion import Expansion
 from mercer._model.output import Classification, Output, Regression
 from mercer._samples import as_numbers
 from mercer._tables.preprocess.columns import SparseColumns
+from mercer._tables.preprocess.model import TableModel
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
 from mercer.io._onnx.rules import classify, probabilities
@@ -47,8 +48,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     """
     graph = Graph(OUTPUTS)
     table, _, estimator = unwrap(model, REFUSAL)
-    model = model_of(estimator)
-    expansion, output = model.expansion, model.output
+    fitted = model_of(estimator)
+    expansion, output = fitted.expansion, fitted.output
     check_exportable(expansion.kernel)
     by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
     if by_column:
@@ -63,14 +64,13 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     if isinstance(output, Classification):
         labels = _labels(output.labels)
         properties["classes"] = json.dumps(labels.tolist())
-        output = (
-            output if hasattr(estimator, "predict_proba") else replace(output, calibration=None)
-        )
+        if not hasattr(estimator, "predict_proba"):
+            output = replace(output, calibration=None)
         _classifier_outputs(output, labels, x, functions)
     else:
         _one_function_outputs(output, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
-    if not by_column and model.feature_names is not None:
-        properties["features"] = json.dumps(model.feature_names.tolist())
+    if not by_column and fitted.feature_names is not None:
+        properties["features"] = json.dumps(fitted.feature_names.tolist())
     exported = graph.finish(f"A fitted mercer {type(estimator).__name__}.", properties)
     if path is not None:
         with atomic_write(path) as file:
@@ -101,10 +101,8 @@ def _functions(expansion: Expansion, x: Value) -> Value:
     # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
     # Steps of the golden ratio mix the classes evenly.
     order = np.argsort(np.arange(points.shape[0]) * constants.golden % 1)
-    return (
-        block(expansion.kernel, x, _dense(points)[order], names) @ _dense(matrix)[order]
-        + intercepts
-    )
+    values = block(expansion.kernel, x, _dense(points)[order], names)
+    return values @ _dense(matrix)[order] + intercepts
 
 
 def _dense(matrix: Any) -> Array:
@@ -144,7 +142,7 @@ def _classifier_outputs(
         graph.output("predict_proba", calibrated[0], np.float64, [classes])
 
 
-def _one_function_outputs(output: Output, table: Any, values: Value) -> None:
+def _one_function_outputs(output: Output, table: TableModel | None, values: Value) -> None:
     graph = values.graph
     if isinstance(output, Regression):
         if table is not None:

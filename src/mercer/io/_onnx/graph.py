@@ -99,9 +99,8 @@ class Graph:
 
     def node(self, kind: str, *operands: Any, **attributes: Any) -> Value:
         names = [self.constant(operand).name for operand in operands]
-        self._nodes.append(
-            self._helper.make_node(kind, names, [name := self._fresh()], **attributes)
-        )
+        name = self._fresh()
+        self._nodes.append(self._helper.make_node(kind, names, [name], **attributes))
         return Value(self, name)
 
     def constant(self, value: Any) -> Value:
@@ -145,16 +144,14 @@ class Graph:
         at_least_one = rows.op("Max", [1])
         chunks = (at_least_one + np.array([most - 1])).op("Div", [most])
         size = (at_least_one + chunks - [1]).op("Div", chunks)
-        padded = x.op(
-            "Pad", self.node("Concat", [0, 0], chunks.op("Mul", size) - rows, [0], axis=0)
-        )
+        spare = chunks.op("Mul", size) - rows
+        padded = x.op("Pad", self.node("Concat", [0, 0], spare, [0], axis=0))
         stacked = padded.op("Reshape", chunks.op("Concat", size, [-1], axis=0))
         names = [self._fresh() for _ in results]
         scan = self._helper.make_node("Scan", [stacked.name], names, body=inner, num_scan_inputs=1)
         self._nodes.append(scan)
-        return [
-            Value(self, name).op("Flatten", axis=2).op("Slice", [0], rows, [0]) for name in names
-        ]
+        matrices = [Value(self, name).op("Flatten", axis=2) for name in names]
+        return [matrix.op("Slice", [0], rows, [0]) for matrix in matrices]
 
     def finish(self, about: str, properties: Mapping[str, str]) -> Any:
         helper = self._helper
