@@ -1,4 +1,5 @@
 import logging
+import os
 import signal
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,29 +23,43 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts its background jobs with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+CLUSTER = {
+    "n_workers": 2,
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL,
+}
 
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """The folder of public data sets, which is kept beside the repository."""
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("../shared/data is not there")
-    return folder
+    """The folder of public data sets. If MERCER_DATA names it, its tests never skip."""
+    if "MERCER_DATA" in os.environ:
+        folder = Path(os.environ["MERCER_DATA"])
+        assert folder.is_dir(), f"MERCER_DATA names {folder}, which is not a folder"
+    elif not (folder := Path(__file__).parents[2] / "shared" / "data").is_dir():
+        pytest.skip("../shared/data is not there, and MERCER_DATA is not set")
+    return folder.resolve()
 
 
 @pytest.fixture(scope="module")
 def client():
     """Of a Dask cluster of two processes on loopback."""
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "silence_logs": logging.CRITICAL,
-    }
     with (
         # By default, a worker killed again 15 s after an earlier kill is closed for good.
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(**CLUSTER) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def local_client():
+    """Of a Dask cluster whose two workers are threads of this process."""
+    with (
+        LocalCluster(processes=False, protocol="tcp://", **CLUSTER) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -56,6 +71,25 @@ def either_solver(request, monkeypatch):
     if request.param == "decomposition":
         monkeypatch.setattr(solve, "LARGEST_SMALL", 0)
         monkeypatch.setattr(solve, "LARGEST_STORED", 0)
+    ran = set()
+
+    def watch(name, solver):
+        original = getattr(solve, name)
+
+        def watched(*args):
+            ran.add(solver)
+            return original(*args)
+
+        monkeypatch.setattr(solve, name, watched)
+
+    watch("solve_batch", "one block")
+    watch("BoxDual", "decomposition")
+    watch("JointDual", "Crammer-Singer")
+    yield
+    if ran != {"Crammer-Singer"}:  # which has only one solver
+        assert request.param in ran
+    # The decomposition may finish what one block began, but never the reverse.
+    assert request.param == "one block" or "one block" not in ran
 
 
 @pytest.fixture

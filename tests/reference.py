@@ -46,7 +46,11 @@ def functions(model, y, weights=None):
     dual = np.zeros((model.dual_coef_.shape[0], len(y)))
     dual[:, model.support_] = dense(model.dual_coef_)
     if not hasattr(model, "classes_"):
-        yield Function(np.arange(len(y)), y, dual[0], model.intercept_[0], -cost, cost)
+        below, above = (
+            (model.quantile - 1, model.quantile) if hasattr(model, "quantile") else (-1, 1)
+        )
+        box = below * cost, above * cost
+        yield Function(np.arange(len(y)), y, dual[0], model.intercept_[0], *box)
         return
     labels = np.searchsorted(model.classes_, y)
     cost = cost * model.class_weight_[labels]
@@ -91,7 +95,7 @@ def slopes(gradient, coef, lower, upper, epsilon=0.0):
 
 
 def judge(model, X, y, weights=None):
-    """Check that an SVC or SVR is feasible, and return its gap and objectives."""
+    """Check that an SVC, SVR or QuantileSVR is feasible, and return its gap and objectives."""
     K, epsilon, verdicts = gram(model, X, X), getattr(model, "epsilon", 0.0), []
     for rows, target, coef, offset, lower, upper in functions(model, y, weights):
         assert np.all((lower <= coef) & (coef <= upper))
@@ -109,12 +113,17 @@ def judge(model, X, y, weights=None):
     return Verdict(gaps.max(), duals.sum(), primals.sum())
 
 
+def kkt_slack(model):
+    """How far a certificate's gap may lie below ours, by rounding: a small share of tol."""
+    return min(1e-7, model.tol / 100)
+
+
 def assert_optimal(model, X, y, weights=None):
     """The fit is within tol, and its certificate tells the truth."""
     verdict, certificate = judge(model, X, y, weights), model.certificate_
     assert certificate.converged
     assert verdict.gap <= model.tol
-    assert verdict.gap - 1e-7 <= certificate.kkt_gap <= model.tol
+    assert verdict.gap - kkt_slack(model) <= certificate.kkt_gap <= model.tol
     np.testing.assert_allclose(certificate.dual_objective, verdict.dual, rtol=1e-8, atol=1e-9)
     if certificate.convex:
         np.testing.assert_allclose(certificate.primal_objective, verdict.primal, 1e-6, 1e-9)
@@ -147,9 +156,9 @@ def _snapped(coef, bound):
 
 
 def kkt_gap(model, X, y, weights=None):
-    """The gap that `tol` bounds, for any of the machines, after checking that the fit is feasible."""
+    """The gap that `tol` bounds, for any of the estimators, after checking that the fit is feasible."""
     kind, method, size = type(model).__name__, getattr(model, "multi_class", "ovo"), len(y)
-    if kind in ("SVC", "SVR") and method == "ovo":
+    if kind in ("SVC", "SVR", "QuantileSVR") and method == "ovo":
         return judge(model, X, y, weights).gap
     K, coef = gram(model, X, X), full_coef(model, size)
     weights = np.ones(size) if weights is None else np.asarray(weights, float)
@@ -196,4 +205,6 @@ def kkt_gap(model, X, y, weights=None):
 
 def assert_converged(model, X, y, weights=None):
     assert model.certificate_.converged
-    assert kkt_gap(model, X, y, weights) - 1e-7 <= model.certificate_.kkt_gap <= model.tol
+    assert (
+        kkt_gap(model, X, y, weights) - kkt_slack(model) <= model.certificate_.kkt_gap <= model.tol
+    )

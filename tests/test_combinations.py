@@ -16,7 +16,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import PredefinedSplit
 
 import mercer
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV
 from mercer.io import load_libsvm_model, save_libsvm_model, to_onnx
 from mercer.kernels import RBF, Chi2, Columns, Normalized, PairFunction, Polynomial, Spectrum
 
@@ -42,10 +42,13 @@ ESTIMATORS = {
     "NuSVC": NuSVC(nu=0.7),
     "SVR": SVR(),
     "NuSVR": NuSVR(),
+    "QuantileSVR": QuantileSVR(quantile=0.3),
     "OneClassSVM": OneClassSVM(),
     "SVCCV": SVCCV(Cs=[2], cv=3),
     "SVRCV": SVRCV(Cs=[2], epsilons=[0.1], cv=3),
+    "SearchCV": SearchCV(NuSVC(), {"nu": [0.7]}, cv=3),
 }
+SEARCHES = {"SVCCV", "SVRCV", "SearchCV"}
 INPUTS = {
     "dense": ("rbf", X),
     "float32": ("poly", X.astype(np.float32)),
@@ -60,19 +63,32 @@ INPUTS = {
 }
 CODE, NOT_NUMBERS = {"function", "objects"}, {"strings", "mixed"}
 
+# The estimators that have no parameter or argument for a feature.
+WITHOUT = {
+    "probabilities": {"SVR", "NuSVR", "QuantileSVR", "OneClassSVM", "SVRCV"},
+    "warm_start": SEARCHES,
+    "checkpoint": SEARCHES,
+}
 # For each feature: the estimators and inputs that it refuses, and words from the reason.
 REFUSED = {
-    "probabilities": [({"SVR", "NuSVR", "OneClassSVM", "SVRCV"}, "Invalid parameter")],
-    "warm_start": [({"SVCCV", "SVRCV"}, "Invalid parameter")],
-    "checkpoint": [({"SVCCV", "SVRCV"}, "checkpoint")],
     "onnx": [({"precomputed", *CODE, *NOT_NUMBERS}, "ONNX")],
-    "libsvm": [({"ovr", "crammer_singer", "table", "histograms", *CODE, *NOT_NUMBERS}, "LIBSVM")],
+    "libsvm": [
+        ({"ovr", "crammer_singer", "QuantileSVR"}, "LIBSVM"),
+        ({"table", "histograms", *CODE, *NOT_NUMBERS}, "LIBSVM"),
+    ],
     "shards": [
-        ({"crammer_singer", "NuSVC", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV"}, "but not with"),
+        ({"crammer_singer", "NuSVC", "NuSVR", "OneClassSVM", *SEARCHES}, "but not with"),
         ({"precomputed"}, "but not with"),
     ],
     "device": [({"histograms", "precomputed", *CODE, *NOT_NUMBERS}, "does not run on device")],
 }
+
+
+def changed(model, **params):
+    """Return a clone with these parameters, which a SearchCV leaves to its estimator."""
+    model = clone(model)
+    getattr(model, "estimator", model).set_params(**params)
+    return model
 
 
 def values(model, data):
@@ -104,13 +120,13 @@ def weights(model, data, _):
 
 
 def probabilities(model, data, _):
-    calibrated = clone(model).set_params(probability=True, random_state=0).fit(data, y)
+    calibrated = changed(model, probability=True, random_state=0).fit(data, y)
     np.testing.assert_allclose(calibrated.predict_proba(data).sum(axis=1), 1)
     assert_same(model, calibrated, data)
 
 
 def warm_start(model, data, _):
-    warm = clone(model).set_params(warm_start=True).fit(data, y[::-1], REPEATS + 1)
+    warm = changed(model, warm_start=True).fit(data, y[::-1], REPEATS + 1)
     assert_same(model, warm.fit(data, y), data)
 
 
@@ -158,34 +174,35 @@ def shards(model, data, client):
 
 
 def device(model, data, _):
-    assert_same(model, clone(model).set_params(device="torch:cpu").fit(data, y), data)
+    assert_same(model, changed(model, device="torch:cpu").fit(data, y), data)
 
 
 @cache
 def fitted(estimator, kind):
     kernel, data = INPUTS[kind]
-    model = clone(ESTIMATORS[estimator]).set_params(kernel=kernel, tol=1e-8)
-    if hasattr(model, "cv") and kernel in ("rbf", "poly"):
-        model.set_params(gammas=[0.1, 0.5])
-    if is_classifier(model) and estimator in ("ovo", "NuSVC", "SVCCV"):
-        model.set_params(decision_function_shape="ovo")  # votes would jump at a value of zero
+    model = changed(ESTIMATORS[estimator], kernel=kernel, tol=1e-8)
+    if estimator in SEARCHES and kernel in ("rbf", "poly"):
+        if estimator == "SearchCV":
+            model.param_grid["gamma"] = [0.1, 0.5]
+        else:
+            model.gammas = [0.1, 0.5]
+    if estimator in ("ovo", "NuSVC", "SVCCV", "SearchCV"):
+        model = changed(model, decision_function_shape="ovo")  # votes would jump at a value of zero
     return model.fit(data, y)
 
 
 ON_CLUSTER = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+MARKS = {cluster: ON_CLUSTER, shards: ON_CLUSTER, device: [pytest.mark.torch]}
+CASES = [
+    pytest.param(feature, estimator, marks=MARKS.get(feature, ()))
+    for feature in (weights, probabilities, warm_start, checkpoint, files, onnx, libsvm, *MARKS)
+    for estimator in ESTIMATORS
+    if estimator not in WITHOUT.get(feature.__name__, ())
+]
 
 
 @pytest.mark.parametrize("kind", INPUTS)
-@pytest.mark.parametrize("estimator", ESTIMATORS)
-@pytest.mark.parametrize(
-    "feature",
-    [
-        *(weights, probabilities, warm_start, checkpoint, files, onnx, libsvm),
-        pytest.param(cluster, marks=ON_CLUSTER),
-        pytest.param(shards, marks=ON_CLUSTER),
-        pytest.param(device, marks=pytest.mark.torch),
-    ],
-)
+@pytest.mark.parametrize(("feature", "estimator"), CASES)
 def test_it_works_or_is_refused_with_the_reason(feature, estimator, kind, request):
     model, data = fitted(estimator, kind), INPUTS[kind][1]
     assert model.certificate_.converged

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
 import mercer
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM, QuantileSVR, SearchCV
 from mercer._cli import main
 from mercer._solver.options import ProgressCallback
 from mercer.distributed import fit, predict
@@ -93,6 +93,19 @@ def test_regression_on_a_table(client):
     )
 
 
+def test_a_quantile_with_weights(client):
+    (data, target), weights = wave(2000), np.arange(2000) % 3
+    model = fit(
+        QuantileSVR(quantile=0.9, tol=1e-4),
+        in_parts(data),
+        target,
+        client=client,
+        sample_weight=weights,
+    )
+    assert_as_local(model, data, target, weights)
+    assert_optimal(model, data, target, weights)
+
+
 COLUMNS = list("abcd")
 TABLE = pd.DataFrame(X[::5], columns=COLUMNS).assign(
     label=np.array(["no", "yes"])[y[::5]], weight=1.0 + np.arange(400) % 3, key=np.arange(400) % 37
@@ -150,11 +163,11 @@ def test_a_random_step_that_dask_has_already_copied_is_warned_of(client):
     assert_same_optimum(fit(SVC(), rows, table["label"], client=client, sample_weight=weights))
 
 
-@pytest.mark.parametrize("machine", [SVC(), NuSVC()], ids=str)
-def test_lazy_labels_beside_rows_in_memory(client, machine):
+@pytest.mark.parametrize("estimator", [SVC(), NuSVC()], ids=str)
+def test_lazy_labels_beside_rows_in_memory(client, estimator):
     table = dd.from_pandas(TABLE, npartitions=3)
     labels, weights = table["label"], table["weight"]
-    assert_same_optimum(fit(machine, X[::5], labels, client=client, sample_weight=weights))
+    assert_same_optimum(fit(estimator, X[::5], labels, client=client, sample_weight=weights))
 
 
 def test_partitions_with_their_columns_in_another_order_are_refused(client):
@@ -205,7 +218,7 @@ def test_one_problem_in_memory_is_split_by_rows(client):
 
 
 @pytest.mark.parametrize(
-    "machine",
+    "estimator",
     [
         SVC(probability=True, random_state=0),
         SVC(multi_class="ovr"),
@@ -215,10 +228,10 @@ def test_one_problem_in_memory_is_split_by_rows(client):
     ],
     ids=str,
 )
-def test_many_problems_give_the_very_same_model(client, machine):
+def test_many_problems_give_the_very_same_model(client, estimator):
     data, labels = blobs(2400, 4)
-    model = fit(clone(machine), data, labels, client=client)
-    local = clone(machine).fit(data, labels)
+    model = fit(clone(estimator), data, labels, client=client)
+    local = clone(estimator).fit(data, labels)
     np.testing.assert_array_equal(model.dual_coef_, local.dual_coef_)
     np.testing.assert_array_equal(getattr(model, "probA_", 0), getattr(local, "probA_", 0))
 
@@ -229,6 +242,8 @@ def test_many_problems_give_the_very_same_model(client, machine):
         SVCCV(Cs=[0.1, 1, 10], gammas=["scale", 1]),
         SVRCV(Cs=[1, 4], gammas=[0.5], epsilons=[0.1], cv=LeaveOneOut()),
         SVCCV(cv=2),
+        SearchCV(NuSVC(), {"nu": [0.3, 0.6]}),
+        SearchCV(QuantileSVR(quantile=0.3), {"C": [0.1, 1], "gamma": [0.5]}, cv=3),
     ],
 )
 def test_a_search(client, search):

@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import KFold, LeaveOneOut, RepeatedStratifiedKFold
 
 import mercer
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, kernels
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV, kernels
 from mercer.io import DataError, TableModel
 from mercer.io._native.objects import KERNELS
 from mercer.kernels import RBF, BlockFunction, Columns, Kernel, Normalized, PairFunction, Spectrum
@@ -91,7 +91,7 @@ def round_trip(model, samples, path):
     return twin
 
 
-MACHINES = [
+ESTIMATORS = [
     *(
         SVC(multi_class=method, probability=probability, random_state=0)
         for method in ("ovo", "ovr", "crammer_singer")
@@ -103,16 +103,17 @@ MACHINES = [
     SVR(kernel="sigmoid"),
     SVR(epsilon=100),
     NuSVR(),
+    QuantileSVR(quantile=0.8),
     OneClassSVM(),
 ]
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csr_matrix])
 @pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("machine", MACHINES)
-def test_every_machine_comes_back_whole(machine, classes, form, path):
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_every_estimator_comes_back_whole(estimator, classes, form, path):
     samples, labels = blobs(30, classes)
-    round_trip(machine.fit(form(samples), labels), form(samples + 0.1), path)
+    round_trip(estimator.fit(form(samples), labels), form(samples + 0.1), path)
 
 
 @pytest.mark.parametrize(
@@ -226,6 +227,33 @@ def test_times_with_a_zone_keep_their_instants(path):
     assert mercer.load(path).support_vectors_["at"].tolist() == table["at"].tolist()
 
 
+@pytest.mark.parametrize(
+    ("model", "version"),
+    [
+        *((kind(), 1) for kind in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)),
+        (SVCCV(Cs=[1], gammas=[1]), 1),
+        (TableModel(SVRCV(Cs=[1], gammas=[1], epsilons=[0])), 1),
+        (QuantileSVR(), 2),
+        (TableModel(QuantileSVR()), 2),
+        (SearchCV(SVC(), {"C": [1]}), 2),
+        (TableModel(SearchCV(SVR(), {"C": [1]})), 2),
+    ],
+    ids=str,
+)
+def test_a_file_has_the_oldest_format_that_can_hold_it(model, version, path):
+    mercer.save(model.fit(X, y), path)
+    with safetensors.safe_open(path, "numpy") as file:
+        assert file.metadata()["mercer"].startswith(f"format={version} ")
+
+
+def test_a_search_over_a_kernel_that_is_code(path):
+    kernel = BlockFunction(np.inner) + RBF()
+    search = SearchCV(SVC(kernel=kernel), {"kernel__k2__gamma": [0.1, 1]}, cv=2).fit(X, y)
+    with pytest.warns(UserWarning, match="inner"):
+        mercer.save(search, path)
+    assert_same_answers(search, mercer.load(path, kernel=kernel), X)
+
+
 def test_a_precomputed_kernel(path):
     round_trip(SVC(kernel="precomputed").fit(X @ X.T, y), X[:5] @ X.T, path)
 
@@ -239,6 +267,7 @@ def test_a_precomputed_kernel(path):
         (TableModel(SVC(kernel=Spectrum(2)), kinds={"colour": "text"}), TABLE[["colour"]], SIDES),
         (TableModel(SVC()), sparse.csr_array(X), y),
         (TableModel(SVCCV(Cs=2, gammas=2, cv=2)), TABLE, SIDES),
+        (TableModel(SearchCV(QuantileSVR(), {"C": 2}, cv=2)), TABLE, pd.Series(range(8))),
     ],
 )
 @pytest.mark.filterwarnings("ignore::mercer.io.DataWarning")
@@ -255,6 +284,12 @@ def test_a_table_model_predicts_on_raw_rows(model, table, target, path):
         SVRCV(Cs=[1], gammas=[1], epsilons=[0, 1], cv=LeaveOneOut()),
         SVRCV(Cs=[1], gammas=[1], epsilons=[0], cv=KFold(2, shuffle=True, random_state=1)),
         SVRCV(Cs=[1], gammas=[1], epsilons=[0], cv=[(np.arange(20), np.arange(20, 30))]),
+        SearchCV(
+            NuSVC(probability=True),
+            {"nu": [0.4, 0.6], "gamma": None},
+            cv=KFold(2, shuffle=True, random_state=1),
+        ),
+        SearchCV(QuantileSVR(kernel=RBF() + 1), {"kernel__k1": [RBF(0.1), kernels.Linear()]}, cv=2),
     ],
 )
 def test_a_search_keeps_its_results_and_its_splitter(search, path):

@@ -18,7 +18,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV
 from mercer import kernels as k
 from mercer.io import DataWarning, TableModel, to_onnx
 
@@ -58,10 +58,10 @@ def scattered(X, size=300):
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
-@pytest.mark.parametrize("machine", [SVC, NuSVC, SVR, NuSVR, OneClassSVM])
-def test_every_machine_with_every_named_kernel(machine, kernel):
+@pytest.mark.parametrize("estimator", [SVC, NuSVC, SVR, NuSVR, QuantileSVR, OneClassSVM])
+def test_every_estimator_with_every_named_kernel(estimator, kernel):
     X, y = blobs(60, 3, width=4)
-    model = machine(kernel=kernel, gamma=0.03, coef0=0.1).fit(X, y)
+    model = estimator(kernel=kernel, gamma=0.03, coef0=0.1).fit(X, y)
     assert_agrees(model, scattered(X))
 
 
@@ -200,6 +200,8 @@ def test_a_search_exports_its_best_model():
     assert_agrees(GridSearchCV(SVC(), {"C": [0.1, 10]}, cv=2).fit(X, y), X)
     assert_agrees(SVCCV().fit(X, y), X)
     assert_agrees(SVRCV().fit(X, y), X)
+    assert_agrees(SearchCV(NuSVC(probability=True), {"nu": [0.3, 0.6]}).fit(X, y), X)
+    assert_agrees(SearchCV(QuantileSVR(quantile=0.8)).fit(X, y), X)
 
 
 def test_onnx_own_evaluator_agrees_and_the_file_holds_the_graph(tmp_path):
@@ -219,6 +221,7 @@ def test_onnx_own_evaluator_agrees_and_the_file_holds_the_graph(tmp_path):
     [
         SVC(probability=True),
         SVR(),
+        QuantileSVR(quantile=0.2),
         OneClassSVM(),
         SVC(kernel=k.Columns(k.RBF(), ["predict", "colour=red"])),
     ],

@@ -10,7 +10,7 @@ from sklearn import svm
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from mercer import SVC, SVCCV, SVR, NuSVR, plot
+from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, QuantileSVR, SearchCV, plot
 from mercer import kernels as k
 from mercer.io import TableModel, from_sklearn, load_libsvm_model, save_libsvm_model
 
@@ -35,6 +35,27 @@ def test_free_support_vectors_lie_on_the_tubes_edge(model, ax):
     assert_same_rows(free := marks(ax, "free"), rows[~full])
     errors = np.abs(free[:, 1] - model.predict(free[:, :1]))
     np.testing.assert_allclose(errors, half_width(ax)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("searched", [False, True])
+def test_a_quantile_has_no_tube_and_a_bound_on_each_side(searched, ax):
+    (X, y), model = wave(width=1), QuantileSVR(quantile=0.8, C=2, tol=1e-8)
+    model = (SearchCV(model, {"gamma": [1]}) if searched else model).fit(X, y)
+    plot.tube(model, X, y, ax=ax)
+    assert parts(ax, "tube") == parts(ax, "edge") == []
+    assert not any("tube" in entry for entry in legend(ax))
+    assert ax.get_title("left").startswith("QuantileSVR, quantile=0.8, C=2, RBF")
+    rows, coef = np.column_stack([X, y])[model.support_], model.dual_coef_[0]
+    full = np.isclose(coef, 1.6) | np.isclose(coef, -0.4)
+    assert 0 < full.sum() < full.size
+    assert_same_rows(marks(ax, "bounded"), rows[full])
+    assert_same_rows(marks(ax, "free"), rows[~full])
+
+
+def test_a_search_over_any_estimator(ax):
+    search = SearchCV(NuSVC(), {"gamma": [0.1, 1], "nu": [0.4, 0.6]}, cv=2)
+    plot.search(TableModel(search).fit(*blobs()), ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel(), len(marks(ax, "tried"))) == ("nu", "gamma", 4)
 
 
 def test_a_nu_tube_has_no_width_away_from_its_training_rows(ax):

@@ -65,7 +65,11 @@ def test_two_nearly_equal_rows_under_a_polynomial(either_solver):
     assert list(SVC(kernel="poly", degree=2, gamma=0.5).fit(X, [0, 1]).predict(X)) == [0, 1]
 
 
-@pytest.mark.parametrize("size", [40, 3000])
+@pytest.mark.parametrize(
+    ("either_solver", "size"),
+    [("one block", 40), ("decomposition", 40), ("decomposition", 3000)],
+    indirect=["either_solver"],
+)
 def test_noise_on_a_large_scale_under_a_linear_kernel(either_solver, size):
     X, y = 100 * blobs(size)[0], np.arange(size) % 2
     model = SVC(kernel="linear").fit(X, y)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import svm
+from sklearn.datasets import load_digits
 
 from mercer import SVC, SVR
 
@@ -88,9 +89,16 @@ def test_row_order_labels_and_storage_do_not_matter(problem):
         np.testing.assert_allclose(values, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("cache_size", [0.5, 8, 200])
-@pytest.mark.parametrize("kind", ["wide", "sparse"])
-def test_the_row_cache_at_any_size_leads_to_the_optimum(kind, cache_size):
+@pytest.mark.parametrize(
+    ("either_solver", "kind", "cache_size"),
+    [
+        *(("decomposition", kind, size) for kind in ("wide", "sparse") for size in (0.5, 8, 200)),
+        *(("one block", "wide", size) for size in (0.5, 8, 200)),
+        ("one block", "sparse", 200),  # a smaller cache cannot hold its Gram matrix
+    ],
+    indirect=["either_solver"],
+)
+def test_the_row_cache_at_any_size_leads_to_the_optimum(either_solver, kind, cache_size):
     X, y = blobs(1500, width=300, spread=8) if kind == "wide" else mostly_zero(1500, 900)
     X = X if kind == "wide" else sparse.csr_array(X)
     assert_optimal(SVC(C=5, cache_size=cache_size).fit(X, y), X, y)
@@ -106,8 +114,21 @@ def test_published_results(shared_data, name, C, gamma, correct):
     assert abs((model.predict(X_test) == y_test).sum() - correct) <= 2
 
 
-def test_objective_is_no_worse_than_libsvms():
-    X, y = blobs(3000, width=6, spread=2)
+def test_the_result_of_scikit_learns_digits_example():
+    """Its data ships with scikit-learn, so this runs where the public data sets are absent."""
+    X, y = load_digits(return_X_y=True)
+    ours, theirs = (kind(gamma=0.001).fit(X[:898], y[:898]) for kind in (SVC, svm.SVC))
+    assert (ours.predict(X[898:]) == y[898:]).sum() == 871
+    assert (theirs.predict(X[898:]) == y[898:]).sum() == 871
+
+
+@pytest.mark.parametrize(
+    ("either_solver", "size"),
+    [("one block", 2000), ("decomposition", 3000)],
+    indirect=["either_solver"],
+)
+def test_objective_is_no_worse_than_libsvms(either_solver, size):
+    X, y = blobs(size, width=6, spread=2)
     ours, theirs = SVC(C=10).fit(X, y), svm.SVC(C=10).fit(X, y)
     theirs.kernel_ = ours.kernel_
     assert ours.certificate_.dual_objective >= judge(theirs, X, y).dual * (1 - 1e-7)

@@ -1,0 +1,45 @@
+"""Each way of fitting on a cluster, with workers in this process. test_distributed.py has more."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import get_task_stream
+from sklearn.base import clone
+
+from mercer import SVC, SVR, NuSVC, QuantileSVR, SearchCV
+from mercer.distributed import fit, predict
+
+from reference import assert_optimal
+from samples import blobs, wave
+
+
+def fit_on_workers(client, estimator, X, y):
+    with get_task_stream(client) as stream:
+        model = fit(clone(estimator), X, y, client=client)
+    assert stream.data
+    return model
+
+
+@pytest.mark.parametrize("estimator", [SVC(), SVR(), QuantileSVR(quantile=0.8)], ids=str)
+def test_a_sharded_fit_reaches_the_optimum(local_client, estimator):
+    X, y = blobs(300) if isinstance(estimator, SVC) else wave(300)
+    parts = da.from_array(X, chunks=((120, 0, 180), -1))
+    model = fit_on_workers(local_client, estimator, parts, y)
+    assert_optimal(model, X, y)
+    lazy = predict(model, parts)
+    np.testing.assert_allclose(local_client.compute(lazy).result(), model.predict(X), atol=1e-12)
+
+
+def test_class_pairs_give_the_very_same_model(local_client):
+    X, y = blobs(200, 4)
+    model = fit_on_workers(local_client, SVC(), X, y)
+    np.testing.assert_array_equal(model.dual_coef_, SVC().fit(X, y).dual_coef_)
+
+
+def test_a_search_gives_the_same_scores(local_client):
+    (X, y), search = blobs(90, 3), SearchCV(NuSVC(), {"nu": [0.3, 0.6], "gamma": [0.1, 1]}, cv=3)
+    ours, local = fit_on_workers(local_client, search, X, y), search.fit(X, y)
+    assert ours.best_params_ == local.best_params_
+    np.testing.assert_allclose(
+        ours.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"], atol=1e-7
+    )
