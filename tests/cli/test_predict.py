@@ -11,6 +11,7 @@ import pytest
 import mercer
 from mercer import SVC, SVR
 from mercer._cli.commands.predict import is_formula
+from mercer._model.expansion import Expansion
 from mercer._tables.read import grid as _grid
 from mercer.io import write_libsvm
 
@@ -186,3 +187,10 @@ def test_a_mistake_gets_one_line_and_no_output(run, fruit, line, stdin, message)
     result = run(line, stdin=stdin, status=1)
     assert (result.out, result.err.count("\n")) == ("", 1)
     assert message in result.err
+
+
+def test_probabilities_and_scores_share_one_evaluation_of_the_kernel(run, model, monkeypatch):
+    calls, stream = [], Expansion._stream
+    monkeypatch.setattr(Expansion, "_stream", lambda *args: calls.append(1) or stream(*args))
+    run("predict m fruit.csv --probabilities --scores")
+    assert len(calls) == 1

@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, r2_score
 import mercer
 from mercer import SVC, SVR
 from mercer._cli.commands.train import _split
+from mercer._tables.cells import kinds
 from mercer.io import TableModel, write_libsvm
 from mercer.kernels import RBF, Polynomial
 
@@ -82,7 +83,7 @@ def test_classes_are_told_from_quantities(run, values, task):
         ("kind -e one-class --nu 0.1", "OneClassSVM", {"nu": 0.1}),
     ],
 )
-def test_every_machine_has_its_options(run, fruit, options, estimator, parameters):
+def test_every_estimator_has_its_options(run, fruit, options, estimator, parameters):
     result = run(f"{QUICK} {options}").json
     assert (result["estimator"], result["certificate"]["converged"]) == (estimator, True)
     assert result["parameters"].items() >= parameters.items()
@@ -115,13 +116,13 @@ def test_text_alone_and_beside_other_columns(run, fruit):
     fruit["note"] = [f"this one is a {kind} of lot {i}" for i, kind in enumerate(fruit.kind)]
     fruit.to_csv("fruit.csv", index=False)
     assert "it is free text. --text note keeps it" in run(f"{QUICK} kind").err
-    for options, kinds in (
+    for options, used in (
         ("-k spectrum --length 4", {"text"}),
         ("-k subsequence --decay 0.7 --text note", {"text"}),
         ("--text note --length 2", {"text", "number", "date", "category"}),
     ):
         result = run(f"{QUICK} kind {options}").json
-        assert {column["kind"] for column in result["columns"]} == kinds
+        assert {column["kind"] for column in result["columns"]} == used
         assert run("predict fruit.mercer fruit.csv").table.prediction.equals(fruit.kind)
     fruit[["kind", "note"]].to_csv("notes.tsv", sep="\t", index=False, header=False)
     assert run("train notes.tsv -t 1 --json").json["holdout"]["accuracy"] == 1
@@ -213,3 +214,28 @@ def test_a_checkpoint_lets_the_same_command_go_on(run, fruit):
     assert not mercer.load("fruit.mercer").estimator_.n_iter_.any()
     assert "of other data or parameters" in run(f"{line} -C 3", status=1).err
     assert "--max-time" in run(f"{line} --tune", status=1).err
+
+
+def test_a_quantile_model_reports_its_pinball_loss(run, fruit):
+    scores = run("train fruit.csv -t price --quantile 0.8 --json").json["holdout"]
+    kept, held = _split(90, None, 0.2, 0)
+    X, y = fruit.drop(columns=["id", "price"]), fruit.price
+    model = TableModel(mercer.QuantileSVR(quantile=0.8)).fit(X.iloc[kept], y[kept])
+    errors = y[held] - model.predict(X.iloc[held])
+    assert scores["pinball_loss"] == pytest.approx(np.maximum(0.8 * errors, -0.2 * errors).mean())
+    assert scores["share_below"] == (errors < 0).mean()
+    assert "pinball loss" in run("evaluate fruit.mercer fruit.csv").out
+    assert "pinball_loss" not in run("train fruit.csv -t price --json").json["holdout"]
+
+
+def test_each_column_is_typed_once(run, fruit, monkeypatch):
+    judged, kind_of = [], kinds.kind_of
+
+    def spy(column, reader):
+        judged.append(column.name)
+        return kind_of(column, reader)
+
+    for module in ("_tables.cells.kinds", "_cli.target"):
+        monkeypatch.setattr(f"mercer.{module}.kind_of", spy)
+    run("train fruit.csv -t price")
+    assert sorted(judged) == ["farm", "kind", "picked", "price"]

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -256,3 +257,23 @@ def test_a_failed_fit_changes_nothing():
 def test_bad_parameters_are_named(settings):
     with pytest.raises(ValueError, match=f"'{next(iter(settings))}' parameter"):
         TableModel(SVR(), **settings).fit(TABLE, PRICE)
+
+
+@pytest.mark.parametrize("X", [TABLE, sparse.csr_array(np.eye(61))], ids=["table", "sparse"])
+def test_a_pickle_holds_the_versioned_record_and_no_private_name(X):
+    model = TableModel(SVR()).fit(X, PRICE)
+    stored = pickle.dumps(model, protocol=0)
+    assert set(re.findall(rb"mercer\.[\w.]+", stored)) == {b"mercer._pickles"}
+    loaded = pickle.loads(stored)
+    assert vars(loaded).keys() == vars(model).keys()
+    assert (loaded.columns_, loaded.target_) == (model.columns_, model.target_)
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+    state = model.__getstate__()
+    state["mercer"]["format"] += 1
+    with pytest.raises(ValueError, match="from a newer mercer"):
+        loaded.__setstate__(state)
+
+
+def test_a_refit_on_a_sparse_matrix_forgets_the_names():
+    model = TableModel(SVR()).fit(TABLE, PRICE).fit(sparse.csr_array(np.eye(61)), PRICE)
+    assert not hasattr(model, "feature_names_in_")

@@ -1,41 +1,42 @@
 """From the options to an estimator, refusing those that would have no effect."""
 
 from dataclasses import asdict
-from typing import Any
+
+from sklearn.base import is_classifier
 
 from mercer._cli.options import EstimatorOptions
+from mercer._estimators.base import BaseSVM
+from mercer._messages import parameter
 from mercer._names import ESTIMATORS, resolve
 
-CLASSIFIERS, ONE_CLASS = ("svc", "nu-svc"), "one-class"
-_FLAGS = {"C": "-C", "class_weight": "--balanced", "multi_class": "--multi-class"}
+
+def named_estimator(name: str) -> BaseSVM:
+    return resolve(ESTIMATORS[name])()  # type: ignore[no-any-return]
 
 
-def estimator_name(options: EstimatorOptions, classes: bool) -> str:
-    prefix = "nu-" if options.nu is not None else ""
+def default_name(options: EstimatorOptions, classes: bool) -> str:
     if options.quantile is not None and not classes:
-        prefix = "quantile-"
-    return options.estimator or prefix + ("svc" if classes else "svr")
+        return "quantile-svr"
+    plain = "svc" if classes else "svr"
+    return plain if options.nu is None else f"nu-{plain}"
 
 
-def make_estimator(name: str, options: EstimatorOptions, seed: int) -> Any:
+def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
     if options.n_jobs == 0:
         raise ValueError("--jobs must be an integer other than 0. Got 0.")
-    machine = resolve(ESTIMATORS[name])()
+    estimator = named_estimator(name)
     given = {k: v for k, v in asdict(options).items() if v is not None and v is not False}
     given.pop("estimator", None)
     if given.pop("balanced", False):
         given["class_weight"] = "balanced"
-    if "multi_class" in given:
-        given["multi_class"] = given["multi_class"].replace("-", "_")
-    if name == "nu-svc" and given.get("multi_class") == "ovo":
-        del given["multi_class"]
+    if options.multi_class == "ovo" and is_classifier(estimator):
+        del given["multi_class"]  # which every classifier does, even one that has no other way
+    elif options.multi_class:
+        given["multi_class"] = options.multi_class.replace("-", "_")
     for key in given:
-        if key not in machine.get_params():
-            takers = [n for n, each in ESTIMATORS.items() if key in resolve(each)().get_params()]
-            flag = _FLAGS.get(key, f"--{key}")
-            raise ValueError(
-                f"{flag} has no effect with {name}. It is for -e {' or '.join(takers)}."
-            )
+        if key not in estimator.get_params():
+            takers = " or ".join(n for n in ESTIMATORS if key in named_estimator(n).get_params())
+            raise ValueError(f"{parameter(key)} has no effect with {name}. It is for -e {takers}.")
     if options.probability:
         given["random_state"] = seed % 2**32
-    return machine.set_params(**given)
+    return estimator.set_params(**given)

@@ -4,10 +4,9 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from mercer._cli.options import Preparing, ReadOptions
+from mercer._cli.options import ColumnOptions, ReadOptions
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, counted, notice, option, visible
 from mercer._progress import rich_bar
@@ -16,7 +15,7 @@ from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.libsvm import LibsvmRows, joined, line_of_index_zero, with_width
 from mercer._tables.read.tables import (
     Expected,
-    Layout,
+    FileLayout,
     LibsvmFile,
     TableFile,
     does_not_apply,
@@ -29,7 +28,7 @@ WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM dat
 
 @contextmanager
 def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
-    layout = Layout(
+    layout = FileLayout(
         how.delimiter,
         how.encoding,
         how.header,
@@ -49,11 +48,7 @@ def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[TableFil
         yield file
 
 
-def takes_header_options(file: TableFile | LibsvmFile) -> bool:
-    return isinstance(file, TableFile) and file.takes_header
-
-
-def cell_reader(how: ReadOptions, model: Any = None) -> CellReader:
+def cell_reader(how: ReadOptions, model: object = None) -> CellReader:
     """What the options leave open comes from the table model, if there is one."""
     names = ("decimal", "date_order", "missing")
     return CellReader(**{name: getattr(how, name) or getattr(model, name, None) for name in names})
@@ -117,20 +112,22 @@ class Dataset:
     """A whole file. `X` is a table of its cells, or a sparse matrix for wide LIBSVM data."""
 
     def __init__(
-        self, path: str, target: str | None, preparing: Preparing, how: ReadOptions
+        self, path: str, target: str | None, columns: ColumnOptions, how: ReadOptions
     ) -> None:
-        known = [name for name, _ in preparing.named] + ([] if target is None else [target])
+        known = [name for name, _ in columns.named] + ([] if target is None else [target])
         self.y: Any = None
-        self.first_index, self.given = 1, dict[str, str]()
+        self.has_header = self.takes_header = False
+        self.given: dict[str, str] = {}  # the kinds that options name
+        self.first_index = 1
         with opened(path, how, Expected(known)) as file:
-            self.name, self.takes_header_options = file.name, takes_header_options(file)
+            self.name = file.name
             if isinstance(file, TableFile):
-                self._read_table(file, target, preparing)
+                self._read_table(file, target, columns)
             else:
-                self._read_libsvm(file, target, preparing, how)
+                self._read_libsvm(file, target, columns, how)
 
-    def _read_table(self, file: TableFile, target: str | None, preparing: Preparing) -> None:
-        for name, kind in preparing.named:
+    def _read_table(self, file: TableFile, target: str | None, columns: ColumnOptions) -> None:
+        for name, kind in columns.named:
             for each in file.elements(column_called(name, file)):
                 self._give(each, kind)
         target = None if target is None else column_called(target, file)
@@ -139,12 +136,12 @@ class Dataset:
                 f"The target {target!r} holds vectors. Name one element, as in {target + '[0]'!r}."
             )
         self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
-        self.has_header = file.has_header
+        self.has_header, self.takes_header = file.has_header, file.takes_header
         if target is not None:
             self.y, self.X = self.X[target], self.X.drop(columns=target)
 
     def _read_libsvm(
-        self, file: LibsvmFile, target: str | None, preparing: Preparing, how: ReadOptions
+        self, file: LibsvmFile, target: str | None, columns: ColumnOptions, how: ReadOptions
     ) -> None:
         if target not in (None, LABEL, "1"):
             notice(f"{file.name} is LIBSVM text, whose target is the first number on each line.")
@@ -156,18 +153,14 @@ class Dataset:
         if width <= WIDEST_TABLE and width * len(rows.lines) <= LARGEST_TABLE:
             names = [f"{FEATURE}{index}" for index in range(first, first + width)]
             self.X = libsvm_table(self.X, names, rows, file.name)
-            for name, kind in preparing.named:
+            for name, kind in columns.named:
                 name = FEATURE + name if name.isdecimal() else name
                 self._give(find_columns([name], self.X)[name], kind)
-        elif preparing.named:
-            raise DataError(f"{file.name} stays sparse, so --{preparing.named[0][1]} cannot apply.")
-        elif not preparing.no_scale:
+        elif columns.named:
+            raise DataError(f"{file.name} stays sparse, so --{columns.named[0][1]} cannot apply.")
+        elif not columns.no_scale:
             notice(f"{file.name} has {width:,} features, so it stays sparse and is not scaled.")
 
     def _give(self, name: str, kind: str) -> None:
         if self.given.setdefault(name, kind) != kind:
             raise DataError(f"Column {name!r} cannot be both --{self.given[name]} and --{kind}.")
-
-
-def rows_of(X: Any, rows: Any) -> Any:
-    return X.iloc[rows] if hasattr(X, "iloc") else X[np.asarray(rows)]

@@ -3,12 +3,13 @@
 import ast
 import math
 import operator
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
 from mercer import kernels
 from mercer._cli.options import KernelOptions
-from mercer._tables.preprocess.columns import TextColumn, feature_names, width_of
+from mercer._tables.preprocess.columns import Column, TextColumn, feature_names, width_of
 from mercer.kernels import Columns, Kernel, Normalized
 from mercer.kernels._base import CompiledKernel, built_in_kernels
 
@@ -51,29 +52,26 @@ class KernelChoice:
             return Normalized(kernels.Subsequence(length, self.given.get("decay", 0.5)))
         return Normalized(kernels.Spectrum(length))
 
-    def outline(self, texts: list[str], others: bool) -> Kernel:
-        """Return a kernel that takes the same input as the final one, to prepare the rows for."""
+    def input_kind(self, texts: int, others: int) -> str:
+        """Return what the kernel will take, given how many columns are text and how many not."""
         if self._expression is not None or not texts:
-            return self._object(1)
-        if len(texts) == 1 and (self.name in _ON_STRINGS or not others):
-            if not (self.is_default or self.name in _ON_STRINGS):
-                raise ValueError(f"--kernel {self.name} takes numbers, and there is only text.")
-            return self.on_text
-        return Columns(self._object(1), texts[0])
+            return self._object(1).input_kind
+        if texts > 1 or (others and self.name not in _ON_STRINGS):
+            return "objects"
+        if not (self.is_default or self.name in _ON_STRINGS):
+            raise ValueError(f"--kernel {self.name} takes numbers, and there is only text.")
+        return "strings"
 
-    def parameters(self, columns: Any) -> dict[str, Any]:
+    def parameters(self, columns: Sequence[Column]) -> dict[str, Any]:
         """Return the estimator's kernel parameters, in scikit-learn's spelling where it has one."""
         texts = [column.name for column in columns if isinstance(column, TextColumn)]
-        if (
-            not texts
-            and self.name in ("rbf", "linear", "poly", "sigmoid")
-            and "sigma" not in self.given
-        ):
+        has_name = self.name in ("rbf", "linear", "poly", "sigmoid") and "sigma" not in self.given
+        if has_name and not texts:
             constant = {"coef0": 1.0} if self.name == "poly" else {}
             return {"kernel": self.name, **constant, **self.given}
         return {"kernel": self.kernel(columns)}
 
-    def kernel(self, columns: Any) -> Kernel:
+    def kernel(self, columns: Sequence[Column]) -> Kernel:
         texts = [column.name for column in columns if isinstance(column, TextColumn)]
         if self._expression is not None or not texts:
             return self._object(sum(map(width_of, columns)))
@@ -86,9 +84,9 @@ class KernelChoice:
             parts.insert(0, Columns(self._object(len(others)), names))
         return sum(parts[1:], parts[0])
 
-    def grid(self, kernel: Kernel | str) -> dict[str, list[Any]]:
+    def grid(self, kernel: object) -> dict[str, list[Any]]:
         """Return values to try for a kernel object's width or length, where no option set it."""
-        if isinstance(kernel, str) or self._expression is not None:
+        if not isinstance(kernel, Kernel) or self._expression is not None:
             return {}
         grid: dict[str, list[Any]] = {}
         for path, value in kernel.get_params().items():
@@ -107,8 +105,9 @@ class KernelChoice:
             return self.on_text
         defaults = {"gamma": 1 / width, "sigma": math.sqrt(width)}
         values = {k: v for k, v in self.given.items() if k in _PARAMETERS[self.name]}
-        if (scale := (*_PARAMETERS[self.name], "")[0]) in defaults and not values.keys() & defaults:
-            values[scale] = defaults[scale]
+        scales = [name for name in _PARAMETERS[self.name] if name in defaults]
+        if scales and not values.keys() & defaults:
+            values[scales[0]] = defaults[scales[0]]
         return _ON_NUMBERS[self.name](**values)
 
 

@@ -79,15 +79,66 @@ def _in_panel(panel: str) -> Callable[..., Any]:
 
 plain = _in_panel("Options")
 _file, _column = _in_panel("Reading the file"), _in_panel("Columns")
-_kernel, _machine = _in_panel("Kernel"), _in_panel("Machine")
+_kernel, _estimator = _in_panel("Kernel"), _in_panel("Machine")
 
 Data = Annotated[
     str,
     Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - reads stdin."),
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")]
+ModelFile = Annotated[
+    str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")
+]
 Json = Annotated[bool, plain("--json", None, "Print the result as JSON.")]
 Names = list[str] | None
+Target = Annotated[
+    str | None, plain("--target -t", "COLUMN", "The column to predict: its name, or its number.")
+]
+Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0.", min=0)]
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    target: Target = None
+    output: Annotated[
+        str | None, plain("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
+    ] = None
+    tune: Annotated[bool, plain("--tune", None, "Search for C, nu, gamma and epsilon.")] = False
+    holdout: Annotated[
+        float, plain("--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.")
+    ] = 0.2
+    checkpoint: Annotated[
+        str | None, plain("--checkpoint", "FILE", "Keep the fit's state here, and go on from it.")
+    ] = None
+    scheduler: Annotated[
+        str | None, plain("--scheduler", "ADDRESS", "Fit on the Dask cluster at this address.")
+    ] = None
+    seed: Seed = 0
+    json: Json = False
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    output: Annotated[str, plain("--output -o", "FILE", "Default: standard output.")] = "-"
+    probabilities: Annotated[
+        bool, plain("--probabilities", None, "Add each class's probability.")
+    ] = False
+    scores: Annotated[bool, plain("--scores", None, "Add the decision values.")] = False
+    keep: Annotated[Names, plain("--keep", "COLUMN", "Copy it from DATA. Repeatable.")] = None
+    no_escape: Annotated[
+        bool, plain("--no-escape", None, "Write text such as =A1 without a leading '.")
+    ] = False
+    json: Annotated[bool, plain("--json", None, "Write a JSON object a line, not CSV.")] = False
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    gram: Annotated[bool, plain("--gram", None, "DATA is a Gram matrix, not rows.")] = False
+    target: Annotated[str | None, plain("--target -t", "COLUMN", "A column to leave out.")] = None
+    rows: Annotated[int, plain("--rows", "N", "Sample at most so many. Default 1000.", min=1)] = (
+        1000
+    )
+    seed: Seed = 0
+    json: Json = False
 
 
 @dataclass(frozen=True)
@@ -122,7 +173,7 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Preparing:
+class ColumnOptions:
     ignore: Annotated[Names, _column("--ignore", "COLUMN", "Leave it out. Repeatable.")] = None
     number: Annotated[Names, _column("--number", "COLUMN", "Read it as numbers.")] = None
     category: Annotated[Names, _column("--category", "COLUMN", "Read it as categories.")] = None
@@ -164,41 +215,43 @@ class KernelOptions:
 class EstimatorOptions:
     estimator: Annotated[
         Literal[*ESTIMATORS] | None,  # type: ignore[valid-type]
-        _machine(
+        _estimator(
             "--estimator -e",
             "NAME",
             f"{', '.join(ESTIMATORS)}. By default svc for classes and svr for numbers.",
         ),
     ] = None
-    C: Annotated[float | None, _machine("--cost -C", "X", "The price of errors. Default 1.")] = None
+    C: Annotated[float | None, _estimator("--cost -C", "X", "The price of errors. Default 1.")] = (
+        None
+    )
     nu: Annotated[
-        float | None, _machine("--nu", "X", "Bounds the share of errors. Default 0.5.")
+        float | None, _estimator("--nu", "X", "Bounds the share of errors. Default 0.5.")
     ] = None
     epsilon: Annotated[
         float | None,
-        _machine("--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."),
+        _estimator("--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."),
     ] = None
     quantile: Annotated[
-        float | None, _machine("--quantile", "X", "The share of targets below the prediction.")
+        float | None, _estimator("--quantile", "X", "The share of targets below the prediction.")
     ] = None
     multi_class: Annotated[
         Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None,
-        _machine("--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."),
+        _estimator("--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."),
     ] = None
     balanced: Annotated[
-        bool, _machine("--balanced", None, "Give every class the same total weight.")
+        bool, _estimator("--balanced", None, "Give every class the same total weight.")
     ] = False
     probability: Annotated[
-        bool, _machine("--probability", None, "Calibrate, for predict --probabilities.")
+        bool, _estimator("--probability", None, "Calibrate, for predict --probabilities.")
     ] = False
-    tol: Annotated[float | None, _machine("--tol", "X", "The KKT gap. Default 0.001.")] = None
+    tol: Annotated[float | None, _estimator("--tol", "X", "The KKT gap. Default 0.001.")] = None
     max_time: Annotated[
-        float | None, _machine("--max-time", "SECONDS", "The limit for each fit or search.")
+        float | None, _estimator("--max-time", "SECONDS", "The limit for each fit or search.")
     ] = None
     cache_size: Annotated[
-        float | None, _machine("--cache-size", "MB", "For kernel values. Default 200.")
+        float | None, _estimator("--cache-size", "MB", "For kernel values. Default 200.")
     ] = None
-    n_jobs: Annotated[int | None, _machine("--jobs -j", "N", "Threads. Default: all.")] = None
+    n_jobs: Annotated[int | None, _estimator("--jobs -j", "N", "Threads. Default: all.")] = None
     device: Annotated[
-        str | None, _machine("--device", "NAME", "cpu (the default), cuda or cuda:N.")
+        str | None, _estimator("--device", "NAME", "cpu (the default), cuda or cuda:N.")
     ] = None

@@ -13,3 +13,9 @@ def check_output(path: str, *inputs: str | None) -> None:
         both_there = other and os.path.isfile(other) and os.path.exists(path)
         if both_there and os.path.samefile(str(other), path):
             raise ValueError(f"Writing {path} would replace an input. Name another file.")
+
+
+def check_model_output(path: str, source: str) -> None:
+    if path == "-":
+        raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
+    check_output(path, source)

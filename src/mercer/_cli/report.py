@@ -25,9 +25,12 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    lines = list(_model(result)) if "estimator" in result else []
-    if scores := result.get("holdout", None if lines else result):
-        lines += _scores(scores, "Held out" if lines else "Rows")
+    if "estimator" not in result:
+        lines = [("Rows", f"{result['rows']:,}"), *_scores(result)]
+    else:
+        lines = list(_model(result))
+    if scores := result.get("holdout"):
+        lines += [("Held out", counted(scores["rows"], "row")), *_scores(scores)]
     if "model" in result:
         lines.append(
             ("Saved", f"{result['model']}, fitted on all {counted(result['rows'], 'row')}")
@@ -60,7 +63,7 @@ def _plain(value: Any) -> Any:
 
 
 def _names(names: list[Any]) -> str:
-    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(map(str, names[:_MOST_NAMES])) + more
 
 
@@ -90,8 +93,8 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
     for reason in dict.fromkeys(result["ignored"].values()):
         names = [name for name, why in result["ignored"].items() if why == reason]
         yield "Set aside", f"{_names(names)} ({reason})"
-    machine = f"{result['estimator']}({_settings(result['parameters'])})"
-    yield "Machine", f"{machine} with {counted(result['support_vectors'], 'support vector')}"
+    estimator = f"{result['estimator']}({_settings(result['parameters'])})"
+    yield "Machine", f"{estimator} with {counted(result['support_vectors'], 'support vector')}"
     yield "Kernel", _shortened(result["kernel"])
     if search := result["search"]:
         best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
@@ -115,8 +118,7 @@ def _certificate(certificate: dict[str, Any]) -> str:
     return f"{text}, dual objective {dual:.7g}, duality gap {gap:.2g}"
 
 
-def _scores(scores: dict[str, Any], title: str) -> Iterator[Line]:
-    yield title, counted(scores["rows"], "row") if title != "Rows" else f"{scores['rows']:,}"
+def _scores(scores: dict[str, Any]) -> Iterator[Line]:
     if "outlier_share" in scores:
         yield "Outliers", f"{scores['outlier_share']:.2%}"
     if "accuracy" in scores:
@@ -125,23 +127,21 @@ def _scores(scores: dict[str, Any], title: str) -> Iterator[Line]:
         yield "Accuracy", f"{scores['accuracy']:.4f} ({context})"
         yield from _confusion(**scores["confusion_matrix"])
     if "r2" in scores:
-        yield (
-            "R^2",
-            "none: the target is constant" if scores["r2"] is None else f"{scores['r2']:.4f}",
-        )
+        r2 = scores["r2"]
+        yield "R^2", "none: the target is constant" if r2 is None else f"{r2:.4f}"
         yield "Error", f"RMSE {_number(scores['rmse'])}, mean absolute {_number(scores['mae'])}"
         quartiles = "  ".join(f"{k} {_number(v)}" for k, v in scores["residuals"].items())
         yield "Residuals", quartiles
+    if "pinball_loss" in scores:
+        below = f"{scores['share_below']:.2%} of the targets are below the prediction"
+        yield "Quantile", f"pinball loss {_number(scores['pinball_loss'])}; {below}"
 
 
 def _confusion(labels: list[Any], counts: list[list[int]]) -> Iterator[Line]:
     if len(labels) > _LARGEST_MATRIX:
-        cells = (
-            (i, j, n) for i, row in enumerate(counts) for j, n in enumerate(row) if n and i != j
-        )
-        mistakes = Counter({(i, j): n for i, j, n in cells}).most_common(10)
-        for at, ((i, j), count) in enumerate(mistakes):
-            yield "Mistakes" * (at == 0), f"{labels[i]} taken for {labels[j]}: {count:,}"
+        mistakes = Counter({(i, j): counts[i][j] for i, j in np.argwhere(counts) if i != j})
+        for at, ((i, j), count) in enumerate(mistakes.most_common(10)):
+            yield "" if at else "Mistakes", f"{labels[i]} taken for {labels[j]}: {count:,}"
         return
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("true \\ predicted", overflow="fold")

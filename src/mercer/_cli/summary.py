@@ -5,54 +5,60 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
+from mercer._estimators.base import BaseSVM
 from mercer._estimators.wrappers import unwrap
-from mercer._tables.preprocess.columns import KIND_OF
-from mercer._tables.preprocess.model import TableModel
+from mercer._search.base import BaseSearch
+from mercer._tables.preprocess.model import TableModel, preprocessing_of
 
 _SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
+AnyModel = TableModel | BaseSearch | BaseSVM  # what a model file holds
 
 
-def inner(model: Any) -> Any:
-    """Return the estimator inside a table model."""
+def inner(model: AnyModel) -> BaseSearch | BaseSVM:
+    """Return the estimator or the search inside a table model."""
     return model.estimator_ if isinstance(model, TableModel) else model
 
 
-def task_of(model: Any) -> str:
+def has_target(model: AnyModel) -> bool:
+    return bool(is_classifier(model) or is_regressor(model))
+
+
+def task_of(model: AnyModel) -> str:
     if is_classifier(model):
         return "classification"
     return "regression" if is_regressor(model) else "one-class"
 
 
-def describe(model: Any) -> dict[str, Any]:
-    machine, is_table = unwrap(model).estimator, isinstance(model, TableModel)
-    parameters, certificate = machine.get_params(deep=False), machine.certificate_
-    names = getattr(machine, "feature_names_in_", ())
+def describe(model: AnyModel) -> dict[str, Any]:
+    table, _, estimator = unwrap(model)
+    parameters = estimator.get_params(deep=False)
+    names = getattr(estimator, "feature_names_in_", ())
     columns = [{"name": name, "kind": "number"} for name in names]
-    if is_table:
-        columns = [{"kind": KIND_OF[type(column)], **vars(column)} for column in model.columns_]
+    if table:
+        columns = preprocessing_of(table).record()["columns"]
     return {
-        "task": task_of(machine),
-        "target": (model.target_.name or None) if is_table else None,
-        "classes": machine.classes_.tolist() if is_classifier(machine) else None,
+        "task": task_of(estimator),
+        "target": (table.target_.name or None) if table else None,
+        "classes": estimator.classes_.tolist() if is_classifier(estimator) else None,
         "columns": columns,
-        "ignored": model.ignored_ if is_table else {},
-        "features": getattr(machine, "n_features_in_", None),
-        "estimator": type(machine).__name__,
+        "ignored": table.ignored_ if table else {},
+        "features": getattr(estimator, "n_features_in_", None),
+        "estimator": type(estimator).__name__,
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
-        "kernel": repr(machine.kernel_),
+        "kernel": repr(estimator.kernel_),
         "kernel_parameters": {
             name: value
-            for name, value in machine.kernel_.get_params().items()
+            for name, value in estimator.kernel_.get_params().items()
             if not callable(value)
         },
-        "support_vectors": len(machine.support_),
+        "support_vectors": len(estimator.support_),
         "search": _search(inner(model)),
-        "certificate": asdict(certificate),
+        "certificate": asdict(estimator.certificate_),
     }
 
 
-def _search(search: Any) -> dict[str, Any] | None:
-    if not hasattr(search, "cv_results_"):
+def _search(search: AnyModel) -> dict[str, Any] | None:
+    if not isinstance(search, BaseSearch):
         return None
     return {
         "best_params": search.best_params_,

@@ -18,6 +18,7 @@ from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
 from mercer._samples import count, take
 from mercer._tables.preprocess.columns import Target
+from mercer._tables.preprocess.model import read_target, reader_of
 from mercer.kernels import Precomputed
 
 MOST_ROWS = 2000  # more marks than this hide the picture
@@ -99,7 +100,7 @@ class Subject:
         if self.table is None:
             return values
         column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
-        return np.asarray(self.table._read_target(column, self.table._reader()))
+        return read_target(self.table, column, reader_of(self.table))
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""

@@ -1,5 +1,6 @@
 """`mercer check-kernel`: Mercer's condition on the rows of a file, or on a Gram matrix."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,10 @@ from scipy import sparse
 
 from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
-from mercer._cli.fitting import make_plan
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.options import KernelOptions, Preparing, ReadOptions
+from mercer._cli.options import CheckOptions, ColumnOptions, KernelOptions, ReadOptions
 from mercer._cli.report import print_json
+from mercer._cli.table_choice import table_model
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._messages import DataError, place, visible
 from mercer._tables.cells.kinds import kind_of, typed
@@ -22,30 +23,26 @@ REFUTED = 3
 
 def run(
     path: str,
-    is_gram: bool,
-    target: str | None,
-    rows: int,
-    seed: int,
-    as_json: bool,
-    options: KernelOptions,
-    preparing: Preparing,
+    options: CheckOptions,
+    kernel_options: KernelOptions,
+    columns: ColumnOptions,
     reading: ReadOptions,
 ) -> int:
-    if is_gram and options != KernelOptions():
+    if options.gram and kernel_options != KernelOptions():
         raise ValueError(
             "With --gram the file is the kernel, so --kernel and its options do not apply."
         )
-    choice = KernelChoice(options, bool(preparing.text))
-    data, reader = Dataset(path, target, preparing, reading), cell_reader(reading)
-    if is_gram:
-        kernel = None
-        report = check_mercer(_matrix(data, reader), max_samples=rows, random_state=seed)
+    choice = KernelChoice(kernel_options, bool(columns.text))
+    data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
+    check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
+    if options.gram:
+        kernel, report = None, check(_matrix(data, reader))
     else:
-        plan = make_plan(data, data.X, None, reader, OneClassSVM(), choice, not preparing.no_scale)
-        model, X, _ = plan.learn(np.arange(data.X.shape[0]))
-        machine = model.estimator
-        kernel = given_kernel(machine.kernel) or named_kernel(machine, X, np.ones(X.shape[0]))
-        report = check_mercer(kernel, X, max_samples=rows, random_state=seed)
+        estimator, size = OneClassSVM(), data.X.shape[0]
+        _, table = table_model(data, None, reader, estimator, choice, not columns.no_scale)
+        _, X, _ = table.learn(np.arange(size))
+        kernel = given_kernel(estimator.kernel) or named_kernel(estimator, X, np.ones(size))
+        report = check(kernel, X)
     lines = np.asarray((data.X if data.y is None else data.y).index)
     witness = None
     if report.witness is not None:
@@ -62,7 +59,7 @@ def run(
         "worst_violation": lines[report.violations[0]] if len(report.violations) else None,
         "witness": witness,
     }
-    if as_json:
+    if options.json:
         print_json(result)
     else:
         print(_in_words(result))
@@ -101,7 +98,7 @@ def _matrix(data: Dataset, reader: CellReader) -> Any:
         advice = " If its first row was misread, use --header or --no-header."
         raise DataError(
             f"A Gram matrix is square, but {data.name} has {len(table)} rows and {table.shape[1]} "
-            f"columns of data.{advice * data.takes_header_options}"
+            f"columns of data.{advice if data.takes_header else ''}"
         )
     table = typed(table, reader, dict.fromkeys(table, "number"))
     for name in table.columns[table.isna().any()]:

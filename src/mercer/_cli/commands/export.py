@@ -1,12 +1,11 @@
 """`mercer export`: a model for ONNX runtimes, or for LIBSVM."""
 
 from pathlib import Path
-from typing import Any
 
 import mercer
 import mercer.io
 from mercer._cli.files import FEATURE
-from mercer._cli.output import check_output
+from mercer._cli.output import check_model_output
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import listed
@@ -17,9 +16,7 @@ _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 
 
 def run(path: str, output: str | None, form: str) -> None:
-    if output == "-":
-        raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
-    check_output(output := output or f"{Path(path).stem}.{_SUFFIXES[form]}", path)
+    check_model_output(output := output or f"{Path(path).stem}.{_SUFFIXES[form]}", path)
     model = mercer.load(path)
     if form == "onnx":
         graph = mercer.io.to_onnx(model, output).graph
@@ -37,7 +34,7 @@ def run(path: str, output: str | None, form: str) -> None:
     tell(f"Wrote {output}, for svm-predict.")
 
 
-def _preprocessing(model: Any) -> str | None:
+def _preprocessing(model: TableModel) -> str | None:
     """Name a step between a row of LIBSVM data and the estimator, if there is one."""
     if (model.target_.mean, model.target_.scale) != (0, 1):
         return "scales its target"

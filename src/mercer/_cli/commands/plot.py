@@ -10,11 +10,10 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._atomic import atomic_write
-from mercer._cli.commands.evaluate import TrueLabels
-from mercer._cli.feed import BatchReader, target_column
+from mercer._cli.batches import BatchReader
 from mercer._cli.options import ReadOptions
 from mercer._cli.output import check_output
-from mercer._cli.summary import inner
+from mercer._cli.summary import AnyModel, has_target, inner
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
@@ -51,31 +50,31 @@ def run(
 
     pair = kind in ("claims", "gram")
     figure = figures.Figure((12.5 if pair else 8, 5.5), dpi=150, layout="constrained")
-    ax = figure.subplots(1, 1 + pair)
+    ax = figure.subplots(1, 2 if pair else 1)
     if kind == "search" or path is None:
         plot.search(model, ax=ax)
     else:
         X, y = _rows(model, path, target, reading, needs_target=kind != "gram")
         chosen = [_column(name, X) for name in columns]
-        along = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen} if chosen else {}
-        getattr(plot, kind)(
-            model, X, None if kind == "gram" and is_regressor(model) else y, ax=ax, **along
-        )
+        along = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen}
+        y = None if kind == "gram" and is_regressor(model) else y
+        getattr(plot, kind)(model, X, y, ax=ax, **(along if chosen else {}))
     with atomic_write(output) as file:
         figure.savefig(file, format=form)
     tell(f"Wrote the {kind} picture to {output}.")
 
 
-def _chosen_kind(model: Any, asked: str | None, has_data: bool) -> str:
+def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
     """Return the picture asked for, if it suits the model, or else the one that suits it best."""
-    machine, suitable = unwrap(model).estimator, ["boundary"]
-    if is_regressor(machine):
+    estimator, suitable = unwrap(model).estimator, ["boundary"]
+    if is_regressor(estimator):
         suitable = ["tube"]
-    elif is_classifier(machine) and len(machine.classes_) == 2:
+    elif is_classifier(estimator) and len(estimator.classes_) == 2:
         suitable = ["boundary", "regions"]
-    elif is_classifier(machine):
-        suitable = ["claims"] * (getattr(machine, "multi_class", "") == "ovr") + ["regions"]
-    suitable += ["gram"] + ["search"] * hasattr(inner(model), "cv_results_")
+    elif is_classifier(estimator):
+        is_ovr = getattr(estimator, "multi_class", "") == "ovr"
+        suitable = ["claims", "regions"] if is_ovr else ["regions"]
+    suitable += ["gram", "search"] if hasattr(inner(model), "cv_results_") else ["gram"]
     kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
     if kind not in suitable:
         need = {"search": " That needs --tune.", "claims": " That needs --multi-class ovr."}
@@ -88,27 +87,25 @@ def _chosen_kind(model: Any, asked: str | None, has_data: bool) -> str:
 
 
 def _rows(
-    model: Any, path: str, target: str | None, reading: ReadOptions, needs_target: bool
+    model: AnyModel, path: str, target: str | None, reading: ReadOptions, needs_target: bool
 ) -> tuple[Any, Any]:
     """Return the rows as the model takes them, and their targets."""
-    feed = BatchReader(model, reading)
-    supervised = is_classifier(model) or is_regressor(model)
-    with feed.open(path) as file:
-        name = target_column(feed, file, target, supervised and needs_target)
-        has_target = supervised and (name is not None or isinstance(file, LibsvmFile))
-        answers = TrueLabels(feed) if has_target else None
-        title = f"Reading {file.name}"
-        batches = list(feed.batches(file, name, title, answered=answers.add if answers else None))
+    reader = BatchReader(model, reading)
+    with reader.open(path) as file:
+        name = reader.target_column(file, target, has_target(model) and needs_target)
+        is_labelled = name is not None or isinstance(file, LibsvmFile)
+        truth = reader.true_labels() if has_target(model) and is_labelled else None
+        batches = list(reader.batches(file, f"Reading {file.name}", target=name, truth=truth))
     if not batches:
-        raise DataError(f"{file.name} has no rows {'with a target' if answers else 'of data'}.")
-    if feed.is_by_column:
+        raise DataError(f"{file.name} has no rows {'with a target' if truth else 'of data'}.")
+    if reader.is_by_column:
         table = pd.concat([batch.cells for batch in batches])
         kinds = {column.name: KIND_OF[type(column)] for column in model.columns_}
         table = table[list(find_columns(kinds, table).values())].set_axis(list(kinds), axis=1)
-        X = typed(table, feed.reader, kinds)
+        X = typed(table, reader.reader, kinds)
     else:
         X = _joined([batch.features for batch in batches])
-    return X, pd.Series(answers.all().tolist(), name=name) if answers else None
+    return X, pd.Series(truth.all().tolist(), name=name) if truth else None
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -5,100 +5,107 @@ import io
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from itertools import combinations
 from typing import IO, Any
 
-import pandas as pd
+import numpy as np
 from sklearn.base import is_classifier
 
 import mercer
-from mercer._arrays import spans
+from mercer._arrays import Array, Floats, Samples, spans
 from mercer._atomic import atomic_write
-from mercer._cli.feed import BatchReader, RowBatch
+from mercer._cli.batches import BatchReader
 from mercer._cli.files import column_called
-from mercer._cli.options import ReadOptions
+from mercer._cli.options import OutputOptions, ReadOptions
 from mercer._cli.output import check_output
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import model_of
+from mercer._estimators.inputs import checked_samples
 from mercer._messages import counted, notice, quoted, visible
 from mercer._samples import count, take
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import text_of
-from mercer._tables.read.tables import LibsvmFile
+from mercer._tables.read.tables import TableFile
 
 _CELLS_OUT = 400_000  # at a time
 
 
-@dataclass(frozen=True)
-class OutputOptions:
-    probabilities: bool
-    scores: bool
-    keep: list[str]
-    escape: bool
-    as_json: bool
-
-
-def run(
-    model_path: str, path: str, output: str, wanted: OutputOptions, reading: ReadOptions
-) -> None:
-    if output.lower().endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")):
+def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions) -> None:
+    if (
+        (output := options.output)
+        .lower()
+        .endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip"))
+    ):
         raise ValueError(f"The output is plain CSV or JSON, which the name {output} would hide.")
     if output != "-":
         check_output(output, model_path, path)
-    feed = BatchReader(mercer.load(model_path), reading)
-    made = _names(unwrap(feed.estimator).estimator, wanted)
-    with feed.open(path) as file:
-        if wanted.keep and isinstance(file, LibsvmFile):
+    reader = BatchReader(mercer.load(model_path), reading)
+    made = _names(reader.estimator, options)
+    with reader.open(path) as file:
+        kept = []
+        if isinstance(file, TableFile):
+            kept = list(dict.fromkeys(column_called(name, file) for name in options.keep or ()))
+        elif options.keep:
             raise ValueError(f"{file.name} is LIBSVM text, which has no columns to --keep.")
-        asked = (column_called(n, file) for n in wanted.keep if not isinstance(file, LibsvmFile))
-        kept = list(dict.fromkeys(asked))
         if clash := set(kept) & set(made):
             raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
         # On a terminal, or through a pipe that ends there, a bar would run into the rows.
         shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
-        batches = feed.batches(file, None, "Predicting", shown)
+        batches = reader.batches(file, "Predicting", shown)
         with _destination(output) as stream, closing(batches):
-            writer = (_JsonLines if wanted.as_json else _Csv)(stream, kept + made, wanted.escape)
+            writer = (_JsonLines if options.json else _Csv)(
+                stream, kept + made, not options.no_escape
+            )
             for batch in batches:
                 for part in spans(count(batch.features), _CELLS_OUT // len(made) + 1):
-                    writer.write(_columns(feed, batch, part, kept, wanted))
+                    copies = [_copied(batch.chunk[name].iloc[part]) for name in kept]
+                    writer.write(copies + _columns(reader, take(batch.features, part), options))
             writer.finish()
 
 
-def _names(machine: Any, wanted: OutputOptions) -> list[str]:
-    names, classes = ["prediction"], machine.classes_.tolist() if is_classifier(machine) else []
-    if wanted.probabilities:
-        if not hasattr(machine, "predict_proba"):
+def _names(estimator: BaseSVM, options: OutputOptions) -> list[str]:
+    names = ["prediction"]
+    classes = estimator.classes_.tolist() if is_classifier(estimator) else []
+    if options.probabilities:
+        if not (hasattr(estimator, "predict_proba") and _calibration(estimator)):
             advice = "Train it with --probability." if classes else "Only classifiers have them."
             raise ValueError(f"The model has no probabilities. {advice}")
         names += [f"probability_{label}" for label in classes]
-    if wanted.scores:
-        if not hasattr(machine, "decision_function"):
+    if options.scores:
+        if not hasattr(estimator, "decision_function"):
             raise ValueError("A regression model has no --scores besides its prediction.")
-        if len(classes) > 2 and machine.decision_function_shape == "ovo":
+        if len(classes) > 2 and estimator.decision_function_shape == "ovo":
             classes = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
         names += [f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]
     return names
 
 
-def _columns(
-    feed: BatchReader, batch: RowBatch, part: slice, kept: list[str], wanted: OutputOptions
-) -> list[list[Any]]:
-    features = take(batch.features, part)
-    columns = [[_copied(cell) for cell in batch.chunk[name].iloc[part].tolist()] for name in kept]
-    columns.append(feed.predict(features).tolist())
-    if wanted.probabilities:
-        columns += feed.estimator.predict_proba(features).T.tolist()
-    if wanted.scores:
-        values = feed.estimator.decision_function(features)
-        columns += values.reshape(len(values), -1).T.tolist()
-    return columns
+def _calibration(estimator: BaseSVM) -> Any:
+    return getattr(model_of(estimator).output, "calibration", None)
 
 
-def _copied(cell: Any) -> str:
-    return cell if isinstance(cell, str) else "" if pd.isna(cell) is True else text_of(cell)
+def _columns(reader: BatchReader, features: Samples, options: OutputOptions) -> list[list[Any]]:
+    """Return the columns that `_names` names, from one evaluation of the kernel."""
+    estimator, model = reader.estimator, model_of(reader.estimator)
+    rules: list[Callable[[Floats], Array]] = [model.output.decide]
+    if options.probabilities:
+        rules.append(_calibration(estimator).probabilities)
+    if options.scores:
+        rules.append(model.output.decision_values)
+    if len(rules) == 1 or model.output.labels is None:
+        return [reader.predict(features).tolist()]
+    X = checked_samples(estimator, model.expansion.kernel, features, fitting=False)
+    positions, *others = model.expansion.values(
+        X, estimator.n_jobs, lambda values: np.column_stack([rule(values) for rule in rules])
+    ).T
+    return [column.tolist() for column in (model.output.labels[positions.astype(np.intp)], *others)]
+
+
+def _copied(column: Any) -> list[str]:
+    cells = column.astype(object).where(column.notna(), "").tolist()
+    return [cell if isinstance(cell, str) else text_of(cell) for cell in cells]
 
 
 @contextmanager
@@ -130,14 +137,11 @@ class _Csv:
 
     def write(self, columns: list[list[Any]]) -> None:
         columns = [self._safe(c) if isinstance(c[0], str) else c for c in columns]
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(
-            [*self._header, *zip(*columns, strict=True)]
-        )
+        text, rows = io.StringIO(), [*self._header, *zip(*columns, strict=True)]
+        csv.writer(text, lineterminator="\n").writerows(rows)
         if "\r" in text.getvalue():  # which the csv module quotes only if it ends lines
             text = io.StringIO()
-            writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerows([*self._header, *zip(*columns, strict=True)])
+            csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
         self._header = []
         self._stream.write(text.getvalue())
         self._stream.flush()

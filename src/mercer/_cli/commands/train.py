@@ -1,125 +1,141 @@
 """`mercer train`: score on held-out rows, refit on all, and save."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import KFold, StratifiedKFold
 
 import mercer
-from mercer._arrays import Indices, Samples
-from mercer._cli.estimator_choice import CLASSIFIERS, ONE_CLASS, estimator_name, make_estimator
-from mercer._cli.files import Dataset, cell_reader, rows_of
-from mercer._cli.fitting import Fitter, Plan, make_plan
+from mercer._arrays import Array, Indices, Samples
+from mercer._cli.estimator_choice import default_name, make_estimator, named_estimator
+from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.options import EstimatorOptions, KernelOptions, Preparing, ReadOptions
-from mercer._cli.output import check_output
+from mercer._cli.options import (
+    ColumnOptions,
+    EstimatorOptions,
+    KernelOptions,
+    ReadOptions,
+    TrainOptions,
+)
+from mercer._cli.output import check_model_output
 from mercer._cli.report import show
 from mercer._cli.scores import score
-from mercer._cli.summary import describe
-from mercer._cli.target import holds_classes, labelled
+from mercer._cli.summary import describe, has_target
+from mercer._cli.table_choice import table_model
+from mercer._cli.target import training_target
 from mercer._cli.terminal import on_terminal, tell
-from mercer._messages import DataError, counted, listed, notice
+from mercer._estimators.base import BaseSVM
+from mercer._extras import require
+from mercer._messages import DataError, counted, notice
 from mercer._samples import take
-from mercer._tables.cells.kinds import kind_of
-from mercer._tables.cells.reader import CellReader, is_numeric
-from mercer._tables.cells.typed_table import TypedTable
+from mercer._search.base import BaseSearch
+from mercer._search.estimators import search_over
 from mercer._tables.preprocess.encoding import mention_filled
-from mercer._tables.preprocess.model import TableModel, check_class_count
+from mercer._tables.preprocess.model import predict_encoded, set_fitted
 
-
-@dataclass(frozen=True)
-class TrainOptions:
-    machine: EstimatorOptions
-    kernel: KernelOptions
-    preparing: Preparing
-    tune: bool
-    seed: int
-    checkpoint: str | None
-    scheduler: str | None
+FOLDS = 5
 
 
 def run(
     path: str,
-    target: str | None,
-    output: str | None,
-    holdout: float,
-    as_json: bool,
+    options: TrainOptions,
+    settings: EstimatorOptions,
+    kernel_options: KernelOptions,
+    columns: ColumnOptions,
     reading: ReadOptions,
-    recipe: TrainOptions,
 ) -> None:
-    if not 0 <= holdout < 1:
-        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {holdout:g}.")
-    if output == "-":
-        raise ValueError("A model cannot go to standard output. Give -o the name of a file.")
-    check_output(output := output or _default_output(path), path)
-    if recipe.checkpoint and recipe.tune:
-        raise ValueError("--checkpoint is for one long fit. Use --max-time to bound --tune.")
-    if recipe.checkpoint and Path(recipe.checkpoint).resolve() == Path(output).resolve():
-        raise ValueError("--checkpoint and -o must name different files.")
-    kernel = KernelChoice(recipe.kernel, bool(recipe.preparing.text))
-    data, reader = Dataset(path, target, recipe.preparing, reading), cell_reader(reading)
-    name, X, y = _problem(data, target, reader, recipe.machine)
-    machine = make_estimator(name, recipe.machine, recipe.seed)
-    fitter = Fitter(machine, kernel, recipe.machine, recipe.tune, recipe.seed, recipe.scheduler)
-    plan = make_plan(data, X, y, reader, machine, kernel, not recipe.preparing.no_scale)
-    size = X.shape[0]
-    kept, held = _split(size, y if name in CLASSIFIERS else None, holdout, recipe.seed)
-    scores = None
+    output = options.output or _default_output(path)
+    _check_options(options, output, path)
+    kernel = KernelChoice(kernel_options, bool(columns.text))
+    data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
+    name, y = settings.estimator, None
+    if name is None or has_target(named_estimator(name)):
+        asked = None if name is None else is_classifier(named_estimator(name))
+        classes, y = training_target(data, reader, asked)
+        name = name or default_name(settings, classes)
+    elif options.tune:
+        raise ValueError(f"--tune needs a target to score by, and {name} has none.")
+    elif options.target is not None:
+        notice(f"A one-class estimator has no target, so {data.y.name!r} is only left out.")
+    estimator = make_estimator(name, settings, options.seed)
+    model, table = table_model(data, y, reader, estimator, kernel, not columns.no_scale)
+    size, scores = data.X.shape[0], None
+    kept, held = _split(size, y if is_classifier(model) else None, options.holdout, options.seed)
+    if options.tune:
+        model.estimator = _search(estimator, settings, kernel, table.y[kept], options.seed)
+    fitted = clone(model.estimator)
     if held.size:
-        doing = "Tuning" if recipe.tune else "Fitting"
+        doing = "Tuning" if options.tune else "Fitting"
         _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
-        checkpoint = recipe.checkpoint and f"{recipe.checkpoint}.holdout"
-        scores = _held_out_scores(plan, fitter, kept, held, checkpoint)
+        preprocessing, X, target = table.learn(kept)
+        checkpoint = options.checkpoint and f"{options.checkpoint}.holdout"
+        _fit(fitted, take(X, kept), _some(target, kept), checkpoint, options.scheduler)
+        set_fitted(model, preprocessing, fitted)
+        scores = score(model, _some(table.y, held), predict_encoded(model, take(X, held)))
     _announce(f"Fitting on all {size:,} rows")
-    model, features, values = plan.learn(np.arange(size))
-    fitter.fit(model, features, values, recipe.checkpoint)
-    _mention_filled(model, plan.X)
+    preprocessing, X, target = table.learn(np.arange(size))
+    # A search that has been made is not made again: only its best estimator is refitted.
+    _fit(
+        getattr(fitted, "best_estimator_", fitted), X, target, options.checkpoint, options.scheduler
+    )
+    set_fitted(model, preprocessing, fitted)
+    filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
+    mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
     mercer.save(model, output)
-    show({"model": output, "rows": size, **describe(model), "holdout": scores}, as_json)
+    show({"model": output, "rows": size, **describe(model), "holdout": scores}, options.json)
 
 
-def _held_out_scores(
-    plan: Plan, fitter: Fitter, kept: Indices, held: Indices, checkpoint: str | None
-) -> dict[str, Any]:
-    model, features, values = plan.learn(kept)
-    fitter.fit(model, _some(features, kept), _some(values, kept), checkpoint)
-    predicted = model._unscaled(model.estimator_.predict(_some(features, held)))
-    return score(model, _some(plan.y, held), predicted)
+def _check_options(options: TrainOptions, output: str, path: str) -> None:
+    if not 0 <= options.holdout < 1:
+        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {options.holdout:g}.")
+    check_model_output(output, path)
+    if options.checkpoint and options.tune:
+        raise ValueError("--checkpoint is for one long fit. Use --max-time to bound --tune.")
+    if options.checkpoint and Path(options.checkpoint).resolve() == Path(output).resolve():
+        raise ValueError("--checkpoint and -o must name different files.")
 
 
-def _problem(
-    data: Dataset, target: str | None, reader: CellReader, options: EstimatorOptions
-) -> tuple[str, Any, Any]:
-    """Return the estimator's name, and the rows and the target to fit it on."""
-    if options.estimator == ONE_CLASS:
-        if target is not None:
-            notice(f"A one-class machine has no target, so {data.y.name!r} is only left out.")
-        return ONE_CLASS, data.X, None
-    if data.y is None:
-        raise DataError(f"Say which column to predict with --target: {listed(data.X.columns, 30)}.")
-    given = data.given.pop(data.y.name, None)
-    if given not in (None, "number", "category"):
-        raise DataError(f"The target {data.y.name!r} cannot also be given to --{given}.")
-    classes, reason = options.estimator in CLASSIFIERS, ""
-    if not is_numeric(data.y) and kind_of(data.y, reader) == "number":
-        for name in data.X.columns[:50]:  # they may show what a target of 1.200 means
-            reader.survey(data.X[name], data.given.get(name) or kind_of(data.X[name], reader))
-    if options.estimator is None:
-        classes, reason = holds_classes(data.y, reader, given)
-    y, known = labelled(data.y, reader, classes, exact=given == "category")
-    if classes and (count := y.nunique()) < 2:
-        raise DataError(
-            f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
-        )
-    if classes:
-        check_class_count(count)
-    if reason:
-        task, other = ("classification", "svr") if classes else ("regression", "svc")
-        choice = f" For the other task, use -e {other}." if not reason.endswith("labels") else ""
-        notice(f"Chose {task}, since {reason}.{choice}")
-    return estimator_name(options, classes), rows_of(data.X, np.flatnonzero(known)), y
+def _search(
+    estimator: BaseSVM, settings: EstimatorOptions, kernel: KernelChoice, y: Array, seed: int
+) -> BaseSearch:
+    """Return a search for whatever the options have left open."""
+    given = {"C": settings.C, "nu": settings.nu, "epsilon": settings.epsilon}
+    if isinstance(estimator.kernel, str):
+        given["gamma"] = kernel.given.get("gamma")
+    fixed = {name: [value] for name, value in given.items() if value is not None}
+    # Each fold needs rows of two classes to fit on, or two rows for R^2.
+    if is_classifier(estimator):
+        splitter, most_folds = StratifiedKFold, sorted(np.unique(y, return_counts=True)[1])[-2]
+    else:
+        splitter, most_folds = KFold, len(y) // 2
+    if most_folds < 2:
+        raise DataError(f"{len(y)} rows are too few for --tune to cross-validate on.")
+    return search_over(
+        estimator,
+        fixed | kernel.grid(estimator.kernel),
+        cv=splitter(int(min(FOLDS, most_folds)), shuffle=True, random_state=seed % 2**32),
+        scoring="balanced_accuracy" if settings.balanced else None,
+    )
+
+
+def _fit(
+    estimator: BaseSVM | BaseSearch,
+    X: Samples,
+    y: Any,
+    checkpoint: str | None,
+    scheduler: str | None,
+) -> None:
+    extra: dict[str, Any] = {"checkpoint": checkpoint} if checkpoint else {}  # a search takes none
+    estimator.set_params(verbose=on_terminal())
+    if scheduler is None:
+        estimator.fit(X, y, **extra)
+    else:
+        with require("distributed", "dask", "--scheduler").Client(scheduler) as client:
+            mercer.distributed.fit(estimator, X, y, client=client, **extra)
+    estimator.set_params(verbose=False)
 
 
 def _split(size: int, labels: Any, share: float, seed: int) -> tuple[Indices, Indices]:
@@ -138,13 +154,8 @@ def _split(size: int, labels: Any, share: float, seed: int) -> tuple[Indices, In
     return np.sort(order[~held]), np.sort(order[held])
 
 
-def _some(samples: Samples, rows: Indices) -> Samples:
-    return None if samples is None else take(samples, rows)
-
-
-def _mention_filled(model: TableModel, table: TypedTable) -> None:
-    filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
-    mention_filled({name: int(np.isnan(table.numbers[name]).sum()) for name in filling})
+def _some(y: Array | None, rows: Indices) -> Array | None:
+    return None if y is None else y[rows]
 
 
 def _announce(step: str) -> None:

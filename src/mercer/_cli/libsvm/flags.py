@@ -73,11 +73,13 @@ def _is_flag(word: str) -> bool:
 
 
 def _value(word: str, flag: Flag, words: deque[str]) -> Any:
+    if not flag.values:  # a switch
+        return True
     if len(words) < len(names := flag.values.split()):
         raise UsageError(f"{word} must be followed by {flag.values}.")
     texts = [words.popleft() for _ in names]
     values = texts if flag.values == "FILE" else [_number(word, t, flag.choices) for t in texts]
-    return values[0] if len(values) == 1 else tuple(values) or True
+    return values[0] if len(values) == 1 else tuple(values)
 
 
 def _number(word: str, text: str, choices: range | None) -> float:

@@ -140,7 +140,7 @@ def _opened_output(path: str) -> AbstractContextManager[IO[str]]:
     return nullcontext(sys.stdout) if path in _STANDARD_OUTPUT else atomic_write(path, "w")
 
 
-def predict_command(arguments: Arguments) -> None:
+def run(arguments: Arguments) -> None:
     (data, model_path, output), with_probabilities = arguments.files, bool(arguments["b"])
     if output not in _STANDARD_OUTPUT:
         check_output(output, data, model_path)

@@ -27,7 +27,7 @@ from mercer.io._libsvm.rows import chosen_columns
 _CHUNK = 2**18  # values written at a time
 
 
-def scale_command(arguments: Arguments) -> None:
+def run(arguments: Arguments) -> None:
     limits, target = Interval(arguments["l"], arguments["u"]), arguments["y"]
     if not np.isfinite([*limits, *(target or ())]).all():
         raise UsageError("The limits of -l, -u and -y must be finite.")

@@ -120,7 +120,7 @@ class TrainFlags:
         return LibsvmModel(self.svm_type, PairwiseModel(self.kernel, *parts, sigmoids))
 
 
-def train_command(arguments: Arguments) -> None:
+def run(arguments: Arguments) -> None:
     _check_flags(arguments)
     data, *given = arguments.files
     output = given[0] if given else f"{'stdin' if data == '-' else Path(data).name}.model"

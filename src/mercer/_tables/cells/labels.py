@@ -38,7 +38,7 @@ def merge_spellings(name: str, cells: Distinct) -> list[str]:
         notice(f"Column {name!r} has both {twins[0]}, which count as different.")
     if slips:
         slip, usual = next(iter(slips.items()))
-        more = f", and likewise {len(slips) - 1:,} more" * (len(slips) > 1)
+        more = f", and likewise {len(slips) - 1:,} more" if len(slips) > 1 else ""
         notice(
             f"Column {name!r}: took {quoted(slip)} for {quoted(usual)}{more}. "
             f"{kind_option(name, 'category')} keeps every spelling."

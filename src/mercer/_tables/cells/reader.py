@@ -99,6 +99,11 @@ class Numbers(NamedTuple):
     def readable(self) -> Mask:
         return ~(np.isnan(self.point) & np.isnan(self.comma))
 
+    @property
+    def in_doubt(self) -> Mask:
+        """Which texts have two values, as 1,200 has."""
+        return _differ(self.point, self.comma)
+
     def usual_unit(self, counts: Indices) -> str:
         votes = Counter[str]()
         for unit, count in zip(self.units, counts * self.readable, strict=True):
@@ -267,12 +272,14 @@ class CellReader:
         if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
             usual = unit  # so that 12 lb, or the typo 1O, is refused even if it is the only row
         if (bad := cells.present & ~found.fitting(usual)).any():
-            raise self._refusal(column, cells.first(bad), f"a number{usual and f' in {usual}'}")
+            raise self._refusal(
+                column, cells.first(bad), f"a number in {usual}" if usual else "a number"
+            )
         self.units[name] = usual
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.mark(name)
-        if mark is None and (doubt := _differ(found.point, found.comma)).any():
-            row, typed = cells.first(doubt), self._has_typed_fractions
+        if mark is None and found.in_doubt.any():
+            row, typed = cells.first(found.in_doubt), self._has_typed_fractions
             mark = _likely_mark(column, cells, found, row, trained_mark, typed)
             self.marks[name] = mark
         values = found.comma if mark == "," else found.point

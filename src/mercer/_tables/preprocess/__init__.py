@@ -1,1 +1,1 @@
-"""From a table to the input of a kernel machine."""
+"""From a table to the input of an estimator."""

@@ -55,7 +55,7 @@ class SparseColumns:
 
 @dataclass(frozen=True)
 class Target:
-    """A regressor is fitted to (value - mean) / scale. Other machines have mean 0 and scale 1."""
+    """A regressor is fitted to (value - mean) / scale. Other estimators have mean 0 and scale 1."""
 
     name: str
     mean: float = 0.0

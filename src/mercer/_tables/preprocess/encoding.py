@@ -103,9 +103,6 @@ class Encoder:
                 f"such as {listed(self._examples[name])}. These match none of the known ones."
             )
 
-    def report_filled(self) -> None:
-        mention_filled(self.filled)
-
     def _read(self, table: Any) -> TypedTable:
         names = find_columns(self._kinds, table)
         reader = self.reader

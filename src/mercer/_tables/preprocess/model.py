@@ -1,7 +1,8 @@
-"""A kernel machine together with the preprocessing of its table."""
+"""An estimator together with the preprocessing of its table."""
 
 import copy
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,37 +21,43 @@ from mercer._estimators.wrappers import unwrap
 from mercer._frames import as_pandas
 from mercer._messages import DataError, place
 from mercer._model.certificate import Certificate
+from mercer._pickles import PickledByName, pop_record, with_record
+from mercer._samples import count
 from mercer._tables.cells.kinds import given_kinds, read_columns
 from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of
 from mercer._tables.cells.typed_table import TypedTable
-from mercer._tables.preprocess.columns import Column, SparseColumns, Target, feature_names
+from mercer._tables.preprocess.columns import Target, feature_names
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.learning import (
     Scaling,
     centre_and_scale,
-    describe_columns,
-    with_marks_as_categories,
     with_statistics,
 )
+from mercer._tables.preprocess.preprocessing import Preprocessing, choose_columns
 from mercer._tables.preprocess.selection import (
     TARGET,
-    Selection,
-    for_kernel,
-    report_ignored,
     select_columns,
 )
 from mercer.kernels import Precomputed
 from mercer.kernels._base import compares_amounts
 
 MAX_CLASSES = 2000
+_FROM_PREPROCESSING = (
+    "columns_",
+    "ignored_",
+    "target_",
+    "n_features_in_",
+    "feature_names_in_",
+    "_preprocessing",
+)
 
 
 def _inner_has(method: str) -> Callable[[Any], bool]:
     return lambda model: hasattr(getattr(model, "estimator_", model.estimator), method)
 
 
-class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """An estimator that fits and predicts on a raw data frame, finding the columns by name.
 
     The frame may be pandas', polars' or pyarrow's. Numbers and dates are standardised and their
@@ -117,48 +124,49 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         `fit_params`, such as `groups` or `checkpoint`, go to the estimator's `fit`, which gets
         every row in its order.
         """
-        self._check_parameters()
-        draft, reader, y = copy.copy(self), self._reader(), as_pandas(y)
+        check_parameters(self)
+        reader, y = reader_of(self), as_pandas(y)
         X = X if sparse.issparse(X) else as_table(X)
         if X.shape[0] == 0:
             raise DataError("The table has no rows.")
         weights = checked_weights(sample_weight, X.shape[0])
         rows = np.flatnonzero(weights)
         if sparse.issparse(X):
-            draft._choose_matrix(X)
+            chosen = Preprocessing.of_matrix(X.shape[1])
         else:
             given = given_kinds(self.kinds, X)
             leaked = _copies_of(y, X)
             given |= dict.fromkeys(leaked, "ignore")
             X = read_columns(X, reader, given)
             selection = select_columns(X.take(rows), given).ignoring(leaked, TARGET)
-            X = draft._choose_columns(X, rows, selection, given, reader)
-        y = draft._choose_target(y, weights.size, reader)
-        features, target = draft._learn(X, y, rows, weights[rows])
-        draft.estimator_ = clone(self.estimator).fit(
+            chosen, X = choose_columns(X, rows, selection, given, reader, _input_kind(self))
+        table = TrainingTable(self, chosen, X, y, reader)
+        preprocessing, features, target = table.learn(rows, weights[rows])
+        estimator = clone(self.estimator).fit(
             features, target, sample_weight=sample_weight, **fit_params
         )
-        self.__dict__ = draft.__dict__
+        set_fitted(self, preprocessing, estimator)
         return self
 
     def preprocess(self, X: Any) -> Samples:
         """Return the rows as `estimator_` takes them."""
-        check_is_fitted(self)
-        if isinstance(self.columns_[0], SparseColumns):
+        preprocessing = preprocessing_of(self)
+        if not preprocessing.names:
             return X
-        encoder = self._encoder(self._reader())
-        features = encoder.encode(as_table(X, self._names_in))
+        encoder = Encoder(preprocessing.columns, _input_kind(self), reader_of(self))
+        features = encoder.encode(as_table(X, preprocessing.names))
         encoder.report_unseen()
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the features that `preprocess` makes, such as "colour=red"."""
-        check_is_fitted(self)
-        return np.array([name for each in self.columns_ for name in feature_names(each)], object)
+        columns = preprocessing_of(self).columns
+        return np.array([name for each in columns for name in feature_names(each)], object)
 
     def predict(self, X: Any) -> Array:
         """Return each row's class, or its value in the target's own units."""
-        return self._apply("predict", X)
+        fitted = copy.copy(self)  # which a refit on another thread leaves alone
+        return predict_encoded(fitted, fitted.preprocess(X))
 
     @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
@@ -184,7 +192,7 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of a classifier, or the R^2 of a regressor."""
         predicted = self.predict(X)
-        truth = self._read_target(_as_column(y, len(predicted)), self._reader())
+        truth = read_target(self, _as_column(y, len(predicted)), reader_of(self))
         metric = r2_score if is_regressor(self.estimator) else accuracy_score
         return float(metric(truth, predicted, sample_weight=sample_weight))
 
@@ -195,111 +203,31 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def certificate_(self) -> Certificate:
-        """The machine's certificate, on the scaled features and target."""
+        """The estimator's certificate, on the scaled features and target."""
         return unwrap(self.estimator_).estimator.certificate_  # type: ignore[no-any-return]
 
-    def _apply(self, method: str, X: Any) -> Array:
-        fitted = copy.copy(self)  # which a refit on another thread leaves alone
+    def _apply(self, method: str, X: Any) -> Any:
+        fitted = copy.copy(self)
         features = fitted.preprocess(X)
-        values: Array = getattr(fitted.estimator_, method)(features)
-        return fitted._unscaled(values) if method == "predict" else values
+        return getattr(fitted.estimator_, method)(features)
 
-    def _choose_matrix(self, X: Any, first_index: int = 1) -> None:
-        self.columns_: tuple[Column, ...] = (SparseColumns("feature", X.shape[1], first_index),)
-        self.ignored_: dict[str, str] = {}
-        self.n_features_in_ = X.shape[1]
-        for name in ("feature_names_in_", "_names_in"):
-            self.__dict__.pop(name, None)
-
-    def _choose_columns(
-        self,
-        table: TypedTable,
-        rows: Indices,
-        selection: Selection,
-        given: Mapping[str, str],
-        reader: CellReader,
-    ) -> TypedTable:
-        """Decide the columns and their categories by these rows. Return the table for `_learn`."""
-        selection = for_kernel(table.take(rows), selection, given, self._input_kind)
-        table = with_marks_as_categories(table, selection.used, reader)
-        self.columns_ = describe_columns(table.take(rows), selection.used, given, reader)
-        self.ignored_, self.n_features_in_ = dict(selection.ignored), len(table.kinds)
-        self._set_names(list(table.kinds))
-        report_ignored(table, selection)
-        return table
-
-    def _set_names(self, names: list[str]) -> None:
-        # shap sets the public attribute to None and then passes arrays, which need the order.
-        self.feature_names_in_, self._names_in = np.array(names, object), names
-
-    def _choose_target(self, y: Any, size: int, reader: CellReader) -> Array | None:
-        """Name the target, and return its values if the estimator needs one."""
-        self.target_ = Target(_name_of(y))
-        if not (is_classifier(self.estimator) or is_regressor(self.estimator)):
-            return None
-        values = self._read_target(_as_column(y, size), reader)
-        if is_classifier(self.estimator):
-            check_class_count(len(pd.unique(values)))
-        return values
-
-    def _learn(self, X: Any, y: Any, rows: Indices, weights: Floats) -> tuple[Samples, Any]:
-        """Learn the medians, means and scales from these rows, and apply them to all rows."""
-        if isinstance(X, TypedTable):
-            self.columns_ = with_statistics(self.columns_, X, rows, weights, self._scaling)
-            X = self._encoder(self._reader()).features(X, seen=rows)
-        if is_regressor(self.estimator) and self.scale:
-            mean, scale = map(float, centre_and_scale(y[rows], weights))
-            self.target_, y = Target(self.target_.name, mean, scale), (y - mean) / scale
-        return X, y
-
-    def _read_target(self, column: Any, reader: CellReader) -> Array:
-        values: Array
-        if is_regressor(self.estimator):
-            empty = np.isnan(values := reader.numbers(column))
-        elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
-            empty = pd.isna(values := column.to_numpy())
-        else:
-            empty = (values := reader.texts(column).astype(str)) == ""
-        if empty.any():
-            raise DataError(
-                f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
-                "pass missing=[] if that is a label."
-            )
-        return values
-
-    def _unscaled(self, predicted: Array) -> Array:
-        if not is_regressor(self.estimator):
-            return predicted
-        return predicted * self.target_.scale + self.target_.mean
-
-    def _reader(self) -> CellReader:
-        return CellReader(self.decimal, self.date_order, self.missing)
-
-    def _encoder(self, reader: CellReader) -> Encoder:
-        return Encoder(self.columns_, self._input_kind, reader)
-
-    @property
-    def _input_kind(self) -> str:
-        return getattr(getattr(self.estimator, "kernel", None), "input_kind", "numbers")
-
-    @property
-    def _scaling(self) -> Scaling:
-        """Kernels that compare amounts need zero to stay zero, and no value to turn negative."""
-        amounts = compares_amounts(self.estimator)
-        return "none" if not self.scale else "largest" if amounts else "standard"
-
-    def _check_parameters(self) -> None:
-        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
-            raise refuse(self, "estimator", "an estimator, such as SVC()", self.estimator)
-        kernel = getattr(self.estimator, "kernel", None)
-        if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
-            raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
-        check_flag(self, "scale")
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = dict(vars(self))
+        state = _without_preprocessing(fitted)
+        if "_preprocessing" not in fitted:
+            return state
+        return with_record(state, fitted["_preprocessing"].record())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "feature_names_in_" in state and "_names_in" not in state:  # a pickle of 0.1.0
-            self._set_names(state["feature_names_in_"].tolist())
+        self.__dict__ = state = dict(state)
+        if (record := pop_record(state)) is not None:
+            set_fitted(self, Preprocessing.from_record(record), self.estimator_)
+        elif "columns_" in state:  # release 0.1.0 pickled the attributes as they stood
+            names = list(state.get("feature_names_in_", ()))
+            old = Preprocessing(
+                self.columns_, self.ignored_, names, self.n_features_in_, self.target_
+            )
+            set_fitted(self, old, self.estimator_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")
@@ -310,9 +238,113 @@ class TableModel(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+class TrainingTable:
+    """Rows that have been read and have their columns `chosen`, for any number of fits."""
+
+    def __init__(
+        self, model: TableModel, chosen: Preprocessing, X: Samples, y: Any, reader: CellReader
+    ) -> None:
+        """`X` is a TypedTable or a sparse matrix."""
+        self._model, self.X = model, X
+        self._chosen = replace(chosen, target=Target(_name_of(y)))
+        self.y: Any = None
+        if is_classifier(model) or is_regressor(model):
+            self.y = read_target(model, _as_column(y, count(X)), reader)
+        if is_classifier(model):
+            check_class_count(len(pd.unique(self.y)))
+
+    def learn(
+        self, rows: Indices, weights: Floats | None = None
+    ) -> tuple[Preprocessing, Samples, Any]:
+        """Learn the medians, means and scales from these rows, and apply them to all rows."""
+        model, learnt, X, y = self._model, self._chosen, self.X, self.y
+        weights = np.ones(rows.size) if weights is None else weights
+        if isinstance(X, TypedTable):
+            columns = with_statistics(learnt.columns, X, rows, weights, _scaling(model))
+            X = Encoder(columns, _input_kind(model), reader_of(model)).features(X, seen=rows)
+            learnt = replace(learnt, columns=columns)
+        if is_regressor(model) and model.scale:
+            mean, scale = map(float, centre_and_scale(y[rows], weights))
+            learnt = replace(learnt, target=Target(learnt.target.name, mean, scale))
+            y = (y - mean) / scale
+        return learnt, X, y
+
+
+def preprocessing_of(model: TableModel) -> Preprocessing:
+    check_is_fitted(model)
+    return vars(model)["_preprocessing"]  # type: ignore[no-any-return]
+
+
+def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) -> None:
+    """Make the model a fitted one, in one step, so that other threads see it whole."""
+    fitted = {
+        "_preprocessing": preprocessing,
+        "estimator_": estimator,
+        "columns_": preprocessing.columns,
+        "ignored_": preprocessing.ignored,
+        "target_": preprocessing.target,
+        "n_features_in_": preprocessing.n_features,
+    }
+    if preprocessing.names:  # only for show: shap sets it to None, and then passes arrays
+        fitted["feature_names_in_"] = np.array(preprocessing.names, object)
+    model.__dict__ = _without_preprocessing(vars(model)) | fitted
+
+
+def predict_encoded(model: TableModel, features: Samples) -> Array:
+    """Predict for rows that have been preprocessed, in the target's own units."""
+    predicted: Array = model.estimator_.predict(features)
+    target = preprocessing_of(model).target
+    return predicted * target.scale + target.mean if is_regressor(model.estimator) else predicted
+
+
+def reader_of(model: TableModel) -> CellReader:
+    return CellReader(model.decimal, model.date_order, model.missing)
+
+
+def read_target(model: TableModel, column: Any, reader: CellReader) -> Array:
+    values: Array
+    if is_regressor(model):
+        empty = np.isnan(values := reader.numbers(column))
+    elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
+        empty = pd.isna(values := column.to_numpy())
+    else:
+        empty = (values := reader.texts(column).astype(str)) == ""
+    if empty.any():
+        raise DataError(
+            f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
+            "pass missing=[] if that is a label."
+        )
+    return values
+
+
+def check_parameters(model: TableModel) -> None:
+    if isinstance(model.estimator, type) or not hasattr(model.estimator, "fit"):
+        raise refuse(model, "estimator", "an estimator, such as SVC()", model.estimator)
+    kernel = getattr(model.estimator, "kernel", None)
+    if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
+        raise refuse(model, "estimator", "one whose kernel is not precomputed", model.estimator)
+    check_flag(model, "scale")
+    reader_of(model)  # which checks the parameters that say how to read cells
+
+
 def check_class_count(classes: int) -> None:
     if classes > MAX_CLASSES:
         raise DataError(f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
+
+
+def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if name not in _FROM_PREPROCESSING}
+
+
+def _input_kind(model: TableModel) -> str:
+    return getattr(getattr(model.estimator, "kernel", None), "input_kind", "numbers")
+
+
+def _scaling(model: TableModel) -> Scaling:
+    """Kernels that compare amounts need zero to stay zero, and no value to turn negative."""
+    if not model.scale:
+        return "none"
+    return "largest" if compares_amounts(model.estimator) else "standard"
 
 
 def _name_of(y: Any) -> str:

@@ -132,7 +132,7 @@ def for_kernel(
     ignored = {name: selection.ignored[name] for name in table.kinds if name not in used}
     if not used:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(ignored.items())[:8])
-        raise DataError(f"No column is left to learn from{reasons and f' ({reasons})'}.")
+        raise DataError("No column is left to learn from" + (f" ({reasons})." if reasons else "."))
     return Selection(used, ignored)
 
 

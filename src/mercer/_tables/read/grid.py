@@ -118,9 +118,8 @@ class Grid:
             yield table
             batch = list(islice(rows, size))
         for reason, (first, count) in self._skipped.items():
-            notice(
-                f"{self._at(first)}: skipped {reason}{f', and {count - 1:,} more' * (count > 1)}."
-            )
+            more = f", and {count - 1:,} more" if count > 1 else ""
+            notice(f"{self._at(first)}: skipped {reason}{more}.")
 
     def _question_first_row(self, number: int, rows: list[list[str]]) -> None:
         """Names that are numbers, such as wavelengths, cannot be told from data for certain."""

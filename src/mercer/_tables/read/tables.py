@@ -26,7 +26,7 @@ from mercer._tables.read.xlsx import sheet_records
 
 _HEAD_CHARACTERS = 2**20
 _LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
-# Each format's name, and the fields of a Layout that mean something for it.
+# Each format's name, and the fields of a FileLayout that mean something for it.
 _FORMATS = {
     "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
     "xlsx": ("an xlsx file", "header skip_lines sheet all_rows"),
@@ -37,7 +37,7 @@ _FORMATS = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """How a file is laid out. What is None is found from the file."""
 
     delimiter: str | None = None
@@ -126,7 +126,7 @@ class LibsvmFile:
 
 @contextmanager
 def open_data(
-    source: Source, layout: Layout, expected: Expected
+    source: Source, layout: FileLayout, expected: Expected
 ) -> Iterator[TableFile | LibsvmFile]:
     skip, known = layout.skip_lines or 0, expected.names
     if skip < 0:
@@ -184,7 +184,7 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _is_libsvm(name: str, head: list[str], layout: Layout, expected: Expected) -> bool:
+def _is_libsvm(name: str, head: list[str], layout: FileLayout, expected: Expected) -> bool:
     if layout.delimiter is not None:
         # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
         delimiter = delimiter_named(layout.delimiter)
@@ -207,7 +207,7 @@ def _has_only_labels(head: list[str]) -> bool:
 
 
 def _delimited(
-    name: str, head: list[str], lines: Iterator[str], layout: Layout, expected: Expected
+    name: str, head: list[str], lines: Iterator[str], layout: FileLayout, expected: Expected
 ) -> Grid:
     first = head[0].strip() if head else ""
     if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>', first):
@@ -270,7 +270,7 @@ def read_table(
     [1200.5, nan]
     """
     reader = CellReader(decimal, date_order, missing)
-    layout = Layout(delimiter, encoding, header, skip_lines, sheet, quotes, all_rows)
+    layout = FileLayout(delimiter, encoding, header, skip_lines, sheet, quotes, all_rows)
     with open_data(source, layout, Expected(list(kinds or ()))) as file:
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")

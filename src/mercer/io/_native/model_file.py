@@ -14,10 +14,11 @@ from mercer._messages import DataError
 from mercer._model.checks import require
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
+from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
 from mercer.io._native.container import read_arrays, write_arrays
 from mercer.io._native.estimators import fitted_record, restore_fitted
 from mercer.io._native.objects import KernelNeededError, ObjectReader, ObjectWriter
-from mercer.io._native.tables import check_table_parameters, restore_table, table_record
+from mercer.io._native.tables import checked_preprocessing
 from mercer.io._native.values import Node
 
 _CLASSES = {
@@ -113,7 +114,7 @@ def _check_parameters(model: Any) -> None:
     if isinstance(model, BaseSVM | BaseSearch):
         formulation_of(template_of(model) if isinstance(model, BaseSearch) else model)
     else:
-        check_table_parameters(model)
+        check_parameters(model)
 
 
 def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
@@ -143,7 +144,7 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
     if isinstance(model, BaseSearch):
         record["search"] = writer.value({key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS})
         return record | {"fitted": _estimator_record(model.best_estimator_, writer, fitted=True)}
-    record["table"] = writer.value(table_record(model))
+    record["table"] = writer.value(preprocessing_of(model).record())
     return record | {"fitted": _estimator_record(model.estimator_, writer, fitted=True)}
 
 
@@ -168,6 +169,5 @@ def _estimator(record: Node, fitted: bool) -> Any:
             require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")
             setattr(model, f"{key}_", record["search"][key])
     else:
-        model.estimator_ = inner
-        restore_table(model, record["table"])
+        set_fitted(model, checked_preprocessing(record["table"]), inner)
     return model

@@ -10,6 +10,7 @@ from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
 from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, NumberColumn, width_of
 from mercer._tables.preprocess.encoding import Lookup
+from mercer._tables.preprocess.model import TableModel, reader_of
 from mercer.io._onnx.graph import Graph, Value
 
 _ABOUT = {
@@ -19,7 +20,7 @@ _ABOUT = {
 }
 
 
-def read_columns(graph: Graph, model: Any) -> Value:
+def read_columns(graph: Graph, model: TableModel) -> Value:
     """Return (rows, columns): each number scaled, and each category's position or -1."""
     for column in model.columns_:
         if type(column) not in _ABOUT:
@@ -31,14 +32,14 @@ def read_columns(graph: Graph, model: Any) -> Value:
         graph.input(c.name, object if isinstance(c, CategoryColumn) else float, (), _ABOUT[type(c)])
         for c in model.columns_
     ]
-    reader, parts = model._reader(), []
+    reader, parts = reader_of(model), []
     for column, cells in zip(model.columns_, inputs, strict=True):
         read: Any = _positions if isinstance(column, CategoryColumn) else _scaled
         parts.append(read(column, cells.op("Unsqueeze", [1]), reader))
     return graph.node("Concat", *parts, axis=1)
 
 
-def one_hot(model: Any, compact: Value) -> Value:
+def one_hot(model: TableModel, compact: Value) -> Value:
     """Return the estimator's features, given what `read_columns` returned."""
     coded = [isinstance(column, CategoryColumn) for column in model.columns_]
     if not any(coded):

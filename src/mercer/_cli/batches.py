@@ -2,13 +2,13 @@
 
 import math
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Mask, Samples
+from mercer._arrays import Array, Samples
 from mercer._cli.files import (
     FEATURE,
     LABEL,
@@ -19,17 +19,17 @@ from mercer._cli.files import (
     libsvm_column,
     libsvm_table,
     opened,
-    takes_header_options,
 )
 from mercer._cli.options import ReadOptions
-from mercer._cli.summary import inner
+from mercer._cli.summary import AnyModel
+from mercer._cli.target import TrueLabels
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import DataError, counted, listed, notice
 from mercer._samples import count, take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
-from mercer._tables.preprocess.encoding import Encoder, shared_mark
-from mercer._tables.preprocess.model import TableModel
+from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
+from mercer._tables.preprocess.model import TableModel, predict_encoded
 from mercer._tables.read.header import are_made_up
 from mercer._tables.read.libsvm import LibsvmRows, with_width
 from mercer._tables.read.tables import Expected, LibsvmFile, TableFile
@@ -45,104 +45,114 @@ class RowBatch(NamedTuple):
 class BatchReader:
     """Works for a table model, and for a bare estimator, whose numbers are taken as they are."""
 
-    def __init__(self, model: Any, reading: ReadOptions) -> None:
-        self._model, self._reading, self.estimator = model, reading, inner(model)
-        self._is_table = isinstance(model, TableModel)
-        self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-        self.is_by_column = self._is_table and bool(self._names)
-        self.target = (model.target_.name or None) if self._is_table else None
-        self.reader = cell_reader(reading, model if self._is_table else None)
-        self.trained_mark = shared_mark(model.columns_) if self._is_table else None
-        self._kernel = unwrap(model).estimator.kernel_
-        if isinstance(self._kernel, Precomputed):
+    def __init__(self, model: AnyModel, reading: ReadOptions) -> None:
+        self.model, self._reading = model, reading
+        table, _, self.estimator = unwrap(model)
+        if isinstance(self.estimator.kernel_, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
-
-    @property
-    def known(self) -> list[str]:
-        """The names of the columns that the model needs."""
-        if self.is_by_column:
-            return [column.name for column in self._model.columns_]
-        return self._names
+        self.reader = cell_reader(reading, table)
+        self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
+        self._columns: Sequence[Column] = table.columns_ if table else ()
+        self._target: str | None = table.target_.name if table and table.target_.name else None
+        self.is_by_column = bool(self._columns and self._names)
+        self._needed = (
+            [column.name for column in self._columns] if self.is_by_column else self._names
+        )
 
     def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
-        columns = self._model.columns_ if self._is_table else ()
-        words = [word for column in columns for word in getattr(column, "categories", ())]
+        words = [word for column in self._columns for word in getattr(column, "categories", ())]
         words += map(str, getattr(self.estimator, "classes_", ()))
         # Made-up names alone say that training had no header, so the written ones come first.
-        header = _written([*self._names, *filter(None, [self.target])])
-        names = _written(self.known) or header or self.known
+        header = _written([*self._names, self._target] if self._target else self._names)
+        names = _written(self._needed) or header or self._needed
         return opened(path, self._reading, Expected(names, words, self._knows_libsvm, header))
 
     @property
     def _knows_libsvm(self) -> bool:
         """Whether the model has the columns that `mercer train` makes of LIBSVM text."""
         if not self.is_by_column:
-            return self._is_table  # of sparse data
+            return bool(self._columns)  # a table model of sparse data
         numbered = all(re.fullmatch(rf"{FEATURE}\d+", name) for name in self._names)
-        return numbered and self.target in (LABEL, None)
+        return numbered and self._target in (LABEL, None)
 
-    def predict(self, features: Samples) -> Any:
-        predicted = self.estimator.predict(features)
-        return self._model._unscaled(predicted) if self._is_table else predicted
+    def target_column(
+        self, file: TableFile | LibsvmFile, asked: str | None, needed: bool
+    ) -> str | None:
+        """Return a table's own name for the target."""
+        if isinstance(file, LibsvmFile):
+            return None
+        if asked is not None:
+            return column_called(asked, file)
+        if self._target is None and needed:
+            raise DataError("The model does not know its target's name. Give it with --target.")
+        try:
+            return self._target and find_columns([self._target], file.empty())[self._target]
+        except DataError as error:
+            if needed:
+                raise DataError(
+                    f"{error} Name the column with the answers with --target."
+                ) from None
+            return None
+
+    def true_labels(self) -> TrueLabels:
+        return TrueLabels(self.estimator, self.reader, shared_mark(self._columns))
+
+    def predict(self, features: Samples) -> Array:
+        if isinstance(self.model, TableModel):
+            return predict_encoded(self.model, features)
+        return self.model.predict(features)
 
     def batches(
         self,
         file: TableFile | LibsvmFile,
-        target: str | None,
         title: str,
         shown: bool = True,
-        answered: Callable[[Any], Mask] | None = None,
+        target: str | None = None,
+        truth: TrueLabels | None = None,
     ) -> Generator[RowBatch]:
-        """`target` is the file's own name for a column that is not a feature.
+        """`target` is the file's own name for a column that is not a feature. `truth` gathers it.
 
-        `answered` takes the target's cells and chooses the rows. As in training, the other rows
-        are not read, since they may be notes.
+        As in training, the rows where it is empty are not read, since they may be notes.
         """
-        chunks = chunks_with_progress(file, title, shown)
-        try:
+        with closing(chunks_with_progress(file, title, shown)) as chunks:
             if isinstance(file, LibsvmFile):
-                batches = self._from_libsvm(file.name, chunks, answered)
+                batches = self._from_libsvm(file.name, chunks, truth)
             else:
-                batches = self._from_table(file, target, chunks, answered)
+                batches = self._from_table(file, target, chunks, truth)
             yield from (batch for batch in batches if count(batch.features))
-        finally:
-            chunks.close()
 
-    def _columns(self, names: Sequence[str]) -> Sequence[Column]:
+    def _columns_called(self, names: Sequence[str]) -> Sequence[Column]:
+        """Return the model's columns, or for a bare estimator ones that change nothing."""
         if self.is_by_column:
-            return self._model.columns_  # type: ignore[no-any-return]
-        if self._kernel.input_kind == "strings":
+            return self._columns
+        if self.estimator.kernel_.input_kind == "strings":
             return [TextColumn(names[0])]
-        points = unwrap(self._model).estimator.support_vectors_
+        points = self.estimator.support_vectors_
         worded = set(points.select_dtypes(exclude="number")) if hasattr(points, "iloc") else ()
         return [TextColumn(n) if n in worded else NumberColumn(n, math.nan, 0, 1) for n in names]
 
     def _encoder(self, names: Sequence[str]) -> Encoder:
-        kind = self._kernel.input_kind
-        framed = not self._is_table and self._names and kind != "strings"
-        return Encoder(self._columns(names), "objects" if framed else kind, self.reader)
+        kind = self.estimator.kernel_.input_kind
+        framed = not self._columns and self._names and kind != "strings"
+        return Encoder(self._columns_called(names), "objects" if framed else kind, self.reader)
 
     def _from_table(
-        self,
-        file: TableFile,
-        target: str | None,
-        chunks: Any,
-        answered: Callable[[Any], Mask] | None,
+        self, file: TableFile, target: str | None, chunks: Iterator[Any], truth: TrueLabels | None
     ) -> Iterator[RowBatch]:
         names, renaming = self._match(file, [name for name in file.names if name != target])
         encoder = self._encoder(names)
         for chunk in chunks:
-            if answered is not None:
-                chunk = chunk[answered(chunk[target])]
+            if truth is not None:
+                chunk = chunk[truth.add(chunk[target])]
             cells = chunk[list(renaming)].set_axis(names, axis="columns") if renaming else chunk
             yield RowBatch(encoder.encode(cells), cells, chunk)
         encoder.report_unseen()
-        encoder.report_filled()
+        mention_filled(encoder.filled)
 
     def _match(self, file: TableFile, present: list[str]) -> tuple[list[str], list[str]]:
         """Return the model's names, and the file's columns in their order if they go by position."""
         names = self._names
-        width = len(names) or getattr(self._model, "n_features_in_", 1)
+        width = len(names) or getattr(self.model, "n_features_in_", 1)
         for name, elements in file.vectors.items():  # other columns may be added, but no element
             if 0 < (trained := len(set(elements) & set(names))) < len(elements):
                 raise DataError(
@@ -153,7 +163,7 @@ class BatchReader:
         with_target = made_up and not file.has_header and len(file.names) == width + 1
         if names and (file.has_header or with_target):
             try:
-                find_columns(self.known, file.empty())
+                find_columns(self._needed, file.empty())
                 if with_target and len(present) > width:
                     notice(
                         f"{file.name} is taken to have the training file's columns, target and all."
@@ -170,7 +180,7 @@ class BatchReader:
                 f"training, in order{order}. It has {len(present)}."
             )
         if file.has_header:
-            advice = " If it is a row of data, use --no-header." * takes_header_options(file)
+            advice = " If it is a row of data, use --no-header." if file.takes_header else ""
             notice(
                 f"{file.name}: the header, {listed(present, 3)}, does not match names from training, "
                 f"so the columns are taken in order.{advice}"
@@ -180,11 +190,13 @@ class BatchReader:
         return names or present, present
 
     def _from_libsvm(
-        self, source: str, chunks: Any, answered: Callable[[Any], Mask] | None
+        self, source: str, chunks: Iterator[LibsvmRows], truth: TrueLabels | None
     ) -> Iterator[RowBatch]:
         names, first, beyond = self._names, None, 0
-        width = len(names) or getattr(self._model, "n_features_in_", 0)
-        numeric = width and all(isinstance(c, NumberColumn) for c in self._columns(names or ["x"]))
+        width = len(names) or getattr(self.model, "n_features_in_", 0)
+        numeric = width and all(
+            isinstance(c, NumberColumn) for c in self._columns_called(names or ["x"])
+        )
         if not (numeric or (names and names[0].startswith(FEATURE))):
             raise DataError(f"{source} is LIBSVM text, but the model needs a table.")
         encoder = self._encoder(names) if names else None
@@ -195,9 +207,10 @@ class BatchReader:
             beyond += int((rows.features.data[rows.features.indices >= first + width] != 0).sum())
             cells = features = with_width(rows.features, width, first)
             if encoder is not None:
-                features = encoder.encode(cells := libsvm_table(cells, names, rows, source))
-            if answered is not None:
-                kept = np.flatnonzero(answered(libsvm_column(rows.labels, rows, source)))
+                cells = libsvm_table(cells, names, rows, source)
+                features = encoder.encode(cells)
+            if truth is not None:
+                kept = np.flatnonzero(truth.add(libsvm_column(rows.labels, rows, source)))
                 features, cells = take(features, kept), take(cells, kept)
             yield RowBatch(features, cells, None)
         if beyond:
@@ -206,11 +219,11 @@ class BatchReader:
             )
 
     def _first_index(self, rows: LibsvmRows, source: str, width: int) -> int:
-        column = self._model.columns_[0] if self._is_table else None
+        column = self._columns[0] if self._columns else None
         trained = column.first_index if isinstance(column, SparseColumns) else 1
         trained = 0 if self._names[:1] == [f"{FEATURE}0"] else trained
         first = first_index(rows, source, self._reading.zero_based)
-        unsure = not self._is_table and first == 1 and rows.features.shape[1] <= width
+        unsure = not self._columns and first == 1 and rows.features.shape[1] <= width
         if self._reading.zero_based is None and unsure:
             notice(f"{source} is read as one-based. If training was not, use --zero-based.")
         elif self._reading.zero_based is None and first != trained:
@@ -226,21 +239,3 @@ class BatchReader:
 
 def _written(names: list[str]) -> list[str]:
     return [name for name in names if not are_made_up([name])]
-
-
-def target_column(
-    feed: BatchReader, file: TableFile | LibsvmFile, asked: str | None, needed: bool
-) -> str | None:
-    """Return a table's own name for the target."""
-    if isinstance(file, LibsvmFile):
-        return None
-    if asked is not None:
-        return column_called(asked, file)
-    if feed.target is None and needed:
-        raise DataError("The model does not know its target's name. Give it with --target.")
-    try:
-        return feed.target and find_columns([feed.target], file.empty())[feed.target]
-    except DataError as error:
-        if needed:
-            raise DataError(f"{error} Name the column with the answers with --target.") from None
-        return None
