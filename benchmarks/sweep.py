@@ -99,7 +99,7 @@ def classes():
     """The limits on each pair's size, and on the whole Gram matrix's."""
     for kernel, (number, limit) in product(
         ("rbf", "linear", "rbf_kernel"),
-        [(4, 1024), (4, 5120), (8, 5656), (10, 2560), (20, 5120), (50, 5120), (300, 3000)],
+        [(4, 1024), (4, 10_240), (8, 5656), (10, 2560), (20, 5120), (50, 5120), (300, 3000)],
     ):
         yield case(shape={"rows": below(limit), "classes": number, "noise": 0.3}, kernel=kernel)
     for kernel, width in [("rbf", 20), ("rbf_kernel", 20), ("rbf", 1500)]:
@@ -113,7 +113,7 @@ def classes():
 def widths():
     """The limit on the points that a small problem may hold, and that on caching rows."""
     for kernel, (width, limit) in product(
-        ("rbf", "linear"), [(2, 2560), (250, 2088), (1000, 1000), (4000, 131), (10_000, 512)]
+        ("rbf", "linear"), [(2, 5120), (250, 2088), (1000, 1000), (4000, 131), (10_000, 512)]
     ):
         yield case(shape={"rows": below(limit), "width": width}, kernel=kernel)
     for number, limit in [(6, 2150), (40, 2000)]:

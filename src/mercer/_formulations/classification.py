@@ -19,6 +19,7 @@ NEVER = -1e30  # the value of a class that has no weight, where the largest valu
 MOST_PAIRS = 2**24  # of 5,793 classes, whose fit takes several gigabytes with one row in each
 # The steps that NuSVC may spend on its margin, in multiples of those that it took to reach tol.
 COLLAPSED_EFFORT, NARROW_EFFORT, FEWEST_STEPS = 2.5, 30, 10_000
+VANISHED = 1 / 30  # of the gap: a margin below this gets no more than a small problem's effort
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +136,8 @@ class NuSVCFormulation(ClassifierFormulation):
         while True:
             margins, gaps, collapsed = _margins(run)
             limits = usual_steps * np.where(collapsed, COLLAPSED_EFFORT, NARROW_EFFORT)
+            vanished = reports.second_intercept - reports.intercept < 2 * VANISHED * reports.gap
+            limits[vanished] = 1.5 * FEWEST_STEPS
             resume = np.isin(reports.outcome, (Outcome.CONVERGED, Outcome.MAX_ITER))
             resume &= reports.steps < np.minimum(limits, run.options.max_steps)
             resume &= ((gaps > run.options.tol) | collapsed) & (strictness > 1e-30)

@@ -24,7 +24,7 @@ from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, 
 from mercer._solver.unfinished import primal_intercept, sampled_scores
 from mercer._threads import OutOfTimeError
 
-LARGEST_SMALL = 2560  # variables; beyond, an SMO step over all of them costs more than a round
+LARGEST_SMALL = 5120  # variables; beyond, an SMO step over all of them costs more than a round
 PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
 LARGEST_STORED = FINISHED_EXACTLY  # variables, whatever their Gram matrix costs
 STORED_WORK = 1e7  # nanoseconds: a Gram matrix that costs about as much as some rounds' overhead
