@@ -32,7 +32,7 @@ IN_IO = (
     "io._libsvm.from_sklearn.from_sklearn",
     "io._libsvm.model.load_libsvm_model",
     "io._libsvm.model.save_libsvm_model",
-    "io._onnx.to_onnx",
+    "io._onnx.export.to_onnx",
 )
 
 

@@ -2,6 +2,8 @@
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -73,6 +75,12 @@ def joined(first: Samples, second: Samples) -> Samples:
     if any(len(getattr(X, "shape", ())) == 2 for X in (first, second)):
         return np.concatenate([first, second])
     return [*first, *second]
+
+
+def stacked_points(parts: Sequence[Samples]) -> Samples:
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    return reduce(joined, parts)
 
 
 def columns_of(X: Samples, columns: list[Any], owner: object) -> Samples:

@@ -7,10 +7,9 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from mercer._samples import count
+from mercer._samples import count, stacked_points
 from mercer._training.checkpoint import fingerprint
 from mercer.distributed._cluster import Cluster, dask, is_collection
-from mercer.distributed._points import stacked_points
 
 
 def whole_rows(X: Any) -> Any:

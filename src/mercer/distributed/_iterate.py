@@ -12,15 +12,42 @@ from mercer._loops import optimality
 from mercer._loops.block import solve_block
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import DUALITY_GAP, INTERCEPT, REPORT_WIDTH, Variables
-from mercer._samples import take
+from mercer._samples import stacked_points, take
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Step, Violations
 from mercer._solver.selection import count_new_variables, select
 from mercer._training.executor import Executor
 from mercer.distributed._partitions import Shards
-from mercer.distributed._points import PointStore, stacked_points
 from mercer.distributed._shard import Candidates, ShardedProblem, Update
 from mercer.kernels._base import evaluator_for
+
+
+class PointStore:
+    """Points by id, in pieces of falling size, so that a round need not copy them all."""
+
+    def __init__(self, ids: Indices, points: Samples) -> None:
+        self._pieces = [(ids, points)]  # each sorted by id
+
+    def add(self, ids: Indices, points: Samples) -> None:
+        order = np.argsort(ids)
+        self._pieces.append((ids[order], take(points, order)))
+
+    def get(self, ids: Indices) -> Samples:
+        missing, positions, parts = np.arange(ids.size), [], []
+        for known, points in self._pieces:
+            at = np.searchsorted(known, ids[missing])
+            found = at < np.searchsorted(known, ids[missing], "right")
+            positions.append(missing[found])
+            parts.append(take(points, at[found]))
+            missing = missing[~found]
+        return take(stacked_points(parts), np.argsort(np.concatenate(positions)))
+
+    def tidy(self, needed: Indices) -> None:
+        """Merge the last pieces while they are of like size, keeping only these ids of theirs."""
+        pieces = self._pieces
+        while len(pieces) > 1 and 2 * pieces[-1][0].size >= pieces[-2][0].size:
+            ids = np.intersect1d(np.concatenate([pieces[-2][0], pieces[-1][0]]), needed)
+            pieces[-2:] = [(ids, self.get(ids))]
 
 
 def stacked(parts: Sequence[Candidates]) -> Candidates:

@@ -9,10 +9,9 @@ import numpy as np
 
 from mercer._arrays import Samples, spans
 from mercer._estimators.base import BaseSVM
-from mercer._samples import count, take
+from mercer._samples import count, stacked_points, take
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._collections import Partitions
-from mercer.distributed._points import stacked_points
 from mercer.distributed._shard import Reply, Shard, Update
 
 

@@ -14,7 +14,7 @@ from mercer._estimators.inputs import checked_data, checked_targets, checked_wei
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._loops.compile_clock import clock
 from mercer._model.model import Model
-from mercer._samples import count, take
+from mercer._samples import count, stacked_points, take
 from mercer._solver.decomposition import decompose
 from mercer._solver.problem import Problems, Solutions
 from mercer._training.assembly import Part, assemble
@@ -23,7 +23,6 @@ from mercer._training.kernel_checks import looks_convex
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._iterate import ShardedIterate, chosen, stacked
 from mercer.distributed._partitions import Shards
-from mercer.distributed._points import stacked_points
 from mercer.distributed._shard import Candidates, ShardedProblem, Summary
 from mercer.kernels import Precomputed
 from mercer.kernels._base import evaluator_for

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from mercer.io._libsvm.from_sklearn import from_sklearn as from_sklearn
     from mercer.io._libsvm.model import load_libsvm_model as load_libsvm_model
     from mercer.io._libsvm.model import save_libsvm_model as save_libsvm_model
-    from mercer.io._onnx import to_onnx as to_onnx
+    from mercer.io._onnx.export import to_onnx as to_onnx
 else:
     __all__ = [*_names.by_name(_names.IN_IO)]  # noqa: PLE0604
 

@@ -9,9 +9,9 @@ from scipy import sparse
 from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.model_choice import table_model
 from mercer._cli.options import CheckOptions, ColumnOptions, KernelOptions, ReadOptions
 from mercer._cli.report import print_json
-from mercer._cli.table_choice import table_model
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._messages import DataError, place, visible
 from mercer._tables.cells.kinds import kind_of, typed

@@ -6,8 +6,7 @@ import mercer
 from mercer._cli.batches import BatchReader
 from mercer._cli.options import ReadOptions
 from mercer._cli.report import show
-from mercer._cli.scores import score
-from mercer._cli.summary import has_target
+from mercer._cli.summary import has_target, score
 from mercer._messages import DataError
 
 

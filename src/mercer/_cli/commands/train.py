@@ -10,9 +10,9 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import mercer
 from mercer._arrays import Array, Indices, Samples
-from mercer._cli.estimator_choice import default_name, make_estimator, named_estimator
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.model_choice import default_name, make_estimator, named_estimator, table_model
 from mercer._cli.options import (
     ColumnOptions,
     EstimatorOptions,
@@ -22,9 +22,7 @@ from mercer._cli.options import (
 )
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show
-from mercer._cli.scores import score
-from mercer._cli.summary import describe, has_target
-from mercer._cli.table_choice import table_model
+from mercer._cli.summary import describe, has_target, score
 from mercer._cli.target import training_target
 from mercer._cli.terminal import on_terminal, tell
 from mercer._estimators.base import BaseSVM

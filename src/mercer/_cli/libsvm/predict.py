@@ -14,12 +14,11 @@ from mercer._cli.libsvm.flags import Arguments
 from mercer._cli.output import check_output
 from mercer._messages import DataError, counted, notice
 from mercer._samples import as_numbers
-from mercer._tables.read.libsvm import parse_chunks
+from mercer._tables.read.libsvm import chosen_columns, parse_chunks
 from mercer._tables.read.source import open_source
 from mercer.io._libsvm.format import LibsvmModel, read_model
 from mercer.io._libsvm.model import dense_if_cheap, model_with
 from mercer.io._libsvm.probability import class_probabilities, inlier_probabilities
-from mercer.io._libsvm.rows import chosen_columns
 from mercer.kernels import RBF, Precomputed
 
 # Scripts read these lines, so they keep LIBSVM's words.

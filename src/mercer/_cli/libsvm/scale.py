@@ -13,7 +13,7 @@ from mercer._arrays import spans
 from mercer._cli.libsvm.flags import Arguments, UsageError
 from mercer._cli.output import check_output
 from mercer._messages import DataError, counted, listed, notice
-from mercer._tables.read.libsvm import LibsvmRows, read_rows
+from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
 from mercer.io._libsvm.ranges import (
     Interval,
     Ranges,
@@ -22,7 +22,6 @@ from mercer.io._libsvm.ranges import (
     read_ranges,
     write_ranges,
 )
-from mercer.io._libsvm.rows import chosen_columns
 
 _CHUNK = 2**18  # values written at a time
 

@@ -16,7 +16,7 @@ from mercer._cli.output import check_output
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, notice
 from mercer._tables.preprocess.model import MAX_CLASSES
-from mercer._tables.read.libsvm import LibsvmRows, read_rows
+from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
 from mercer.io._libsvm.folds import class_order, splits
 from mercer.io._libsvm.format import (
     KERNELS,
@@ -28,7 +28,6 @@ from mercer.io._libsvm.format import (
 )
 from mercer.io._libsvm.model import dense_if_cheap, libsvm_model_of, unfitted
 from mercer.io._libsvm.pairwise import PairwiseModel
-from mercer.io._libsvm.rows import chosen_columns
 from mercer.kernels import Precomputed
 
 _ROUNDING = 1e-5  # relative; kernel values are often written with six digits

@@ -1,18 +1,19 @@
-"""Tell what a column holds: numbers, dates, categories or text, or only identifiers."""
+"""Tell what each column holds, such as numbers, dates or only identifiers, and read it as that."""
 
 import functools
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Floats, Mask
+from mercer._arrays import Floats, Indices, Mask
 from mercer._checks import refuse
 from mercer._messages import kind_option, notice, place, quoted
 from mercer._tables.cells.blocks import NumberBlocks
-from mercer._tables.cells.dates import read_dates
+from mercer._tables.cells.dates import read_dates, stamps_of
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import (
     TRUTH,
@@ -23,7 +24,6 @@ from mercer._tables.cells.reader import (
     numbers_in,
     text_of,
 )
-from mercer._tables.cells.typed_table import TypedTable
 
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values
@@ -31,6 +31,47 @@ _SAMPLE = 300  # distinct values that decide whether a column is worth reading a
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|index|no|nr|row|serial)\.?$|^unnamed|^#$)|[a-z0-9](Id|ID)$"
 )
+
+
+@dataclass(frozen=True)
+class TypedTable:
+    cells: Any  # the DataFrame that was read, which says where a cell is
+    kinds: Mapping[str, str]  # in the order of the columns
+    numbers: Mapping[str, Floats]  # NaN where empty; a date counts the days since 1970
+    texts: Mapping[str, Distinct]  # of categories and text. An ignored column is in neither
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def take(self, rows: Indices) -> "TypedTable":
+        """Return these rows, given in ascending order, with only the texts that they hold."""
+        if rows.size == len(self):
+            return self
+        texts = {}
+        for name, column in self.texts.items():
+            codes, held = pd.factorize(column.codes[rows])
+            texts[name] = Distinct([column.texts[at] for at in held], codes)
+        numbers = {name: values[rows] for name, values in self.numbers.items()}
+        return TypedTable(self.cells.iloc[rows], self.kinds, numbers, texts)
+
+    def strings(self, name: str) -> Any:
+        """Return each row's text, which is "" for an empty cell."""
+        return np.array(self.texts[name].texts, object)[self.texts[name].codes]
+
+    def to_frame(self) -> Any:
+        columns: dict[str, Any] = {}
+        for name, kind in self.kinds.items():
+            if name in self.texts:
+                strings = self.strings(name)
+                columns[name] = pd.Categorical(np.where(strings == "", None, strings))
+            elif name in self.numbers:
+                values = self.numbers[name]
+                columns[name] = stamps_of(values) if kind == "date" else values
+            else:
+                columns[name] = self.cells[name].array
+        frame = pd.DataFrame(columns, index=self.cells.index)
+        frame.attrs = self.cells.attrs
+        return frame
 
 
 def kind_of(column: Any, reader: CellReader) -> str:

@@ -1,6 +1,10 @@
-"""What a model keeps of each column. These are plain values, so that files and ONNX can hold them."""
+"""What a model keeps of its table. These are plain values, so that files and ONNX can hold them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ KIND_OF: dict[type, str] = {
     TextColumn: "text",
     SparseColumns: "sparse",
 }
+_COLUMN_OF = {kind: column for column, kind in KIND_OF.items()}
 
 
 def width_of(column: Column) -> int:
@@ -85,3 +90,33 @@ def feature_names(column: Column) -> list[str]:
     if isinstance(column, SparseColumns):
         return [f"{column.name}{column.first_index + i}" for i in range(column.width)]
     return [column.name]
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    columns: tuple[Column, ...]
+    ignored: dict[str, str]  # the reason, by name
+    names: list[str]  # of all the columns of training; a sparse matrix has none
+    n_features: int
+    target: Target
+
+    @classmethod
+    def of_matrix(cls, width: int, first_index: int = 1) -> Self:
+        return cls((SparseColumns("feature", width, first_index),), {}, [], width, Target(""))
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        columns = tuple(_COLUMN_OF[each.pop("kind")](**each) for each in record["columns"])
+        names = [] if record["feature_names"] is None else list(record["feature_names"])
+        target = Target(**record["target"])
+        return cls(columns, dict(record["ignored"]), names, int(record["n_features"]), target)
+
+    def record(self) -> dict[str, Any]:
+        """Return the plain values of format 1."""
+        return {
+            "columns": [{"kind": KIND_OF[type(each)], **vars(each)} for each in self.columns],
+            "ignored": self.ignored,
+            "target": vars(self.target),
+            "n_features": self.n_features,
+            "feature_names": np.array(self.names, object) if self.names else None,
+        }

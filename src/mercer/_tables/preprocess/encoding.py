@@ -13,10 +13,10 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._messages import DataError, counted, listed, notice, place
 from mercer._tables.cells.blocks import NumberBlocks
+from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.labels import loose_key
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader, Distinct
-from mercer._tables.cells.typed_table import TypedTable
 from mercer._tables.preprocess.columns import (
     KIND_OF,
     CategoryColumn,

@@ -11,23 +11,43 @@ from mercer._arrays import Floats, Indices, Mask
 from mercer._messages import DataError, how_to_ignore
 from mercer._samples import mean_and_deviation
 from mercer._tables.cells.blocks import column_blocks
+from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader, Distinct
-from mercer._tables.cells.typed_table import TypedTable
 from mercer._tables.preprocess.columns import (
     CategoryColumn,
     Column,
     DateColumn,
     NumberColumn,
+    Preprocessing,
+    Target,
     TextColumn,
 )
 from mercer._tables.preprocess.encoding import Lookup
+from mercer._tables.preprocess.selection import Selection, for_kernel, report_ignored
 
 MAX_CATEGORIES = 100_000
 Scaling = Literal["standard", "largest", "none"]
 
 
-def with_marks_as_categories(
+def choose_columns(
+    table: TypedTable,
+    rows: Indices,
+    selection: Selection,
+    given: Mapping[str, str],
+    reader: CellReader,
+    input_kind: str,
+) -> tuple[Preprocessing, TypedTable]:
+    """Decide the columns and their categories by these rows. Their statistics come later."""
+    selection = for_kernel(table.take(rows), selection, given, input_kind)
+    table = _with_marks_as_categories(table, selection.used, reader)
+    columns = _describe_columns(table.take(rows), selection.used, given, reader)
+    report_ignored(table, selection)
+    names = list(table.kinds)
+    return Preprocessing(columns, dict(selection.ignored), names, len(names), Target("")), table
+
+
+def _with_marks_as_categories(
     table: TypedTable, used: Mapping[str, str], reader: CellReader
 ) -> TypedTable:
     """Give texts to the columns that were read as numbers, and are used as categories."""
@@ -43,7 +63,7 @@ def with_marks_as_categories(
     return replace(table, texts=texts)
 
 
-def describe_columns(
+def _describe_columns(
     table: TypedTable, used: Mapping[str, str], given: Mapping[str, str], reader: CellReader
 ) -> tuple[Column, ...]:
     """Return each column's categories or notation. `with_statistics` adds the rest."""

@@ -23,22 +23,18 @@ from mercer._messages import DataError, place
 from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._samples import count
-from mercer._tables.cells.kinds import given_kinds, read_columns
+from mercer._tables.cells.kinds import TypedTable, given_kinds, read_columns
 from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of
-from mercer._tables.cells.typed_table import TypedTable
-from mercer._tables.preprocess.columns import Target, feature_names
+from mercer._tables.preprocess.columns import Preprocessing, Target, feature_names
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.learning import (
     Scaling,
     centre_and_scale,
+    choose_columns,
     with_statistics,
 )
-from mercer._tables.preprocess.preprocessing import Preprocessing, choose_columns
-from mercer._tables.preprocess.selection import (
-    TARGET,
-    select_columns,
-)
+from mercer._tables.preprocess.selection import TARGET, select_columns
 from mercer.kernels import Precomputed
 from mercer.kernels._base import compares_amounts
 

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._messages import DataError, kind_option, listed, notice
-from mercer._tables.cells.kinds import is_prose, numbers_identify, texts_identify
-from mercer._tables.cells.typed_table import TypedTable
+from mercer._tables.cells.kinds import TypedTable, is_prose, numbers_identify, texts_identify
 
 ASKED, EMPTY, CONSTANT = "left out on request", "it is empty", "it has one value"
 IDENTIFIER, PROSE = "its values look like identifiers", "it is free text"

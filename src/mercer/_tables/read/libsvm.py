@@ -1,5 +1,6 @@
 """LIBSVM's data format: a label, then index:value for each feature that is not zero."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices
+from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._checks import refuse
 from mercer._messages import DataError, counted, notice, option, quoted
@@ -250,3 +251,23 @@ def _fault(line: str, leading: int | None) -> str:
         if at >= leading and not re.fullmatch(f"{_PAIR}|{_QID}" if at == leading else _PAIR, word):
             return f"{where} is not index:value, with a whole index and a finite number."
     return f" has {counted(len(words), 'number')}, where {leading} must come before the features."
+
+
+def chosen_columns(features: Any, indices: Array) -> Any:
+    """Return a column for each of these sorted indices, at a cost that ignores how large they are."""
+    kept = np.isin(features.indices, indices)
+    starts = np.concatenate([[0], np.cumsum(kept)])[features.indptr]
+    parts = features.data[kept], np.searchsorted(indices, features.indices[kept]), starts
+    return sparse.csr_array(parts, (features.shape[0], indices.size))
+
+
+def finite_numbers(words: list[str], where: str) -> Floats:
+    values = np.empty(len(words))
+    for at, word in enumerate(words):
+        try:
+            values[at] = float(word) if word.isascii() and "_" not in word else math.nan
+        except ValueError:
+            values[at] = math.nan
+        if not math.isfinite(values[at]):
+            raise DataError(f"{where}: {quoted(word)} is not a finite number.")
+    return values

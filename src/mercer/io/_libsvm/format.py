@@ -14,10 +14,17 @@ from scipy import sparse
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._messages import DataError, counted, for_reader, notice, quoted
-from mercer._tables.read.libsvm import CHUNK, MAX_INDEX, LibsvmRows, joined, parse_lines, shortest
+from mercer._tables.read.libsvm import (
+    CHUNK,
+    MAX_INDEX,
+    LibsvmRows,
+    finite_numbers,
+    joined,
+    parse_lines,
+    shortest,
+)
 from mercer._tables.read.source import Source, open_source
 from mercer.io._libsvm.pairwise import PairwiseModel
-from mercer.io._libsvm.rows import finite_numbers
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
 from mercer.kernels._distance import gamma_of
 

@@ -10,9 +10,8 @@ import numpy as np
 from mercer._arrays import Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._messages import DataError, counted, quoted
-from mercer._tables.read.libsvm import MAX_INDEX
+from mercer._tables.read.libsvm import MAX_INDEX, finite_numbers
 from mercer._tables.read.source import Source, open_source
-from mercer.io._libsvm.rows import finite_numbers
 
 
 class Interval(NamedTuple):

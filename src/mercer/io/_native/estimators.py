@@ -1,5 +1,7 @@
-"""A fitted estimator's record in a model file, which cannot hold a kernel's Python code."""
+"""What a fit has learnt, as a record in a model file, and the checks of one that is read back."""
 
+import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
 from mercer._samples import count, take
+from mercer._tables.preprocess.columns import Column, Preprocessing, SparseColumns, Target
 from mercer.io._native.objects import KernelNeededError, code_in
 from mercer.io._native.values import Node
 
@@ -51,3 +54,30 @@ def _check_code(expansion: Expansion, stored: Any) -> None:
             f"the kernel given is not the one it was trained with. On two of its support vectors "
             f"it gives {values[errors.argmax()]:.9g}, where {stored[errors.argmax()]:.9g} was saved."
         )
+
+
+def checked_preprocessing(record: Node) -> Preprocessing:
+    found = Preprocessing.from_record(record)
+    for column in (*found.columns, found.target):
+        _check_fields(column)
+    require(found.columns, "its table has no columns")
+    if any(isinstance(column, SparseColumns) for column in found.columns):
+        require(
+            len(found.columns) == 1 and not found.names, "a sparse matrix must be its only column"
+        )
+    else:
+        named = found.names and all(isinstance(name, str) for name in found.names)
+        require(named, "each column needs a name")
+    return found
+
+
+def _check_fields(column: Column | Target) -> None:
+    for field in dataclasses.fields(column):
+        value = getattr(column, field.name)
+        if field.type is float:
+            sound = math.isfinite(value) and (field.name != "scale" or value > 0)
+        elif field.type in (str, int):
+            sound = type(value) is field.type
+        else:
+            sound = type(value) is tuple and all(type(item) is str for item in value)
+        require(sound, f"the column {column.name!r:.40} has the {field.name} {value!r:.40}")

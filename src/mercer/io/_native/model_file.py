@@ -16,9 +16,8 @@ from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
 from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
 from mercer.io._native.container import read_arrays, write_arrays
-from mercer.io._native.estimators import fitted_record, restore_fitted
+from mercer.io._native.estimators import checked_preprocessing, fitted_record, restore_fitted
 from mercer.io._native.objects import KernelNeededError, ObjectReader, ObjectWriter
-from mercer.io._native.tables import checked_preprocessing
 from mercer.io._native.values import Node
 
 _CLASSES = {
