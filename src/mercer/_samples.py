@@ -132,21 +132,13 @@ def as_numbers(X: Samples, owner: object) -> Any:
     if ready and X.flags.c_contiguous:
         return X
     try:
-        X = check_array(
-            X,
-            accept_sparse="csr",
-            dtype=np.float64,
-            order="C",
-            ensure_min_samples=0,
-            ensure_all_finite=False,
-        )
+        unchecked = {"ensure_min_samples": 0, "ensure_all_finite": False}
+        X = check_array(X, accept_sparse="csr", dtype=np.float64, order="C", **unchecked)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{type(owner).__name__} takes a matrix of numbers, one sample a row. {error}"
         ) from error
-    if sparse.issparse(X):
-        X = _canonical(X)
-    return X
+    return _canonical(X) if sparse.issparse(X) else X
 
 
 def _canonical(X: Any) -> Any:

@@ -55,9 +55,8 @@ class BatchReader:
         self._columns: Sequence[Column] = table.columns_ if table else ()
         self._target: str | None = table.target_.name if table and table.target_.name else None
         self.is_by_column = bool(self._columns and self._names)
-        self._needed = (
-            [column.name for column in self._columns] if self.is_by_column else self._names
-        )
+        used = [column.name for column in self._columns]
+        self._needed = used if self.is_by_column else self._names
 
     def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
         words = [word for column in self._columns for word in getattr(column, "categories", ())]
@@ -89,9 +88,8 @@ class BatchReader:
             return self._target and find_columns([self._target], file.empty())[self._target]
         except DataError as error:
             if needed:
-                raise DataError(
-                    f"{error} Name the column with the answers with --target."
-                ) from None
+                advice = "Name the column with the answers with --target."
+                raise DataError(f"{error} {advice}") from None
             return None
 
     def true_labels(self) -> TrueLabels:
@@ -194,9 +192,8 @@ class BatchReader:
     ) -> Iterator[RowBatch]:
         names, first, beyond = self._names, None, 0
         width = len(names) or getattr(self.model, "n_features_in_", 0)
-        numeric = width and all(
-            isinstance(c, NumberColumn) for c in self._columns_called(names or ["x"])
-        )
+        columns = self._columns_called(names or ["x"]) if width else ()
+        numeric = width and all(isinstance(column, NumberColumn) for column in columns)
         if not (numeric or (names and names[0].startswith(FEATURE))):
             raise DataError(f"{source} is LIBSVM text, but the model needs a table.")
         encoder = self._encoder(names) if names else None

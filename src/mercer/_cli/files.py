@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from dataclasses import fields
 from typing import Any
 
 import pandas as pd
@@ -28,15 +29,7 @@ WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM dat
 
 @contextmanager
 def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
-    layout = FileLayout(
-        how.delimiter,
-        how.encoding,
-        how.header,
-        how.skip_lines,
-        how.sheet,
-        not how.no_quotes,
-        how.all_rows,
-    )
+    layout = FileLayout(**{field.name: getattr(how, field.name) for field in fields(FileLayout)})
     with open_data(path, layout, expected) as file:
         if isinstance(file, LibsvmFile):
             for name in ("decimal", "date_order"):

@@ -1,11 +1,10 @@
 """Groups of options that several commands share."""
 
 import copy
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -43,17 +42,14 @@ class Command(TyperCommand):
                 continue
             if option.secondary_opts:
                 ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other.")
-            ctx.fail(
-                f"{option.opts[0]} takes one value, but got {' and '.join(map(repr, values.values()))}."
-            )
+            listing = " and ".join(map(repr, values.values()))
+            ctx.fail(f"{option.opts[0]} takes one value, but got {listing}.")
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
     """Show Typer each field of a dataclass parameter as an option of its own."""
     own = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {
-        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
-    }
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [each for p in own for each in (fields[p.name].values() if p.name in groups else [p])]
 
@@ -170,6 +166,10 @@ class ReadOptions:
     zero_based: Annotated[
         bool | None, _file("--zero-based/--one-based", None, "The indices of LIBSVM text.")
     ] = None
+
+    @property
+    def quotes(self) -> bool:
+        return not self.no_quotes
 
 
 @dataclass(frozen=True)

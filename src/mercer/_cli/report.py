@@ -32,9 +32,8 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if scores := result.get("holdout"):
         lines += [("Held out", counted(scores["rows"], "row")), *_scores(scores)]
     if "model" in result:
-        lines.append(
-            ("Saved", f"{result['model']}, fitted on all {counted(result['rows'], 'row')}")
-        )
+        rows = counted(result["rows"], "row")
+        lines.append(("Saved", f"{result['model']}, fitted on all {rows}"))
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")

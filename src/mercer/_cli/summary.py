@@ -27,21 +27,20 @@ def has_target(model: AnyModel) -> bool:
     return bool(is_classifier(model) or is_regressor(model))
 
 
-def task_of(model: AnyModel) -> str:
-    if is_classifier(model):
-        return "classification"
-    return "regression" if is_regressor(model) else "one-class"
-
-
 def describe(model: AnyModel) -> dict[str, Any]:
     table, _, estimator = unwrap(model)
-    parameters = estimator.get_params(deep=False)
+    parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
+    task = "regression" if is_regressor(estimator) else "one-class"
+    search = None
+    if isinstance(tuned := inner(model), BaseSearch):
+        search = {"best_params": tuned.best_params_, "best_score": tuned.best_score_}
+        search["candidates"] = len(tuned.cv_results_["params"])
     names = getattr(estimator, "feature_names_in_", ())
     columns = [{"name": name, "kind": "number"} for name in names]
     if table:
         columns = preprocessing_of(table).record()["columns"]
     return {
-        "task": task_of(estimator),
+        "task": "classification" if is_classifier(estimator) else task,
         "target": (table.target_.name or None) if table else None,
         "classes": estimator.classes_.tolist() if is_classifier(estimator) else None,
         "columns": columns,
@@ -50,24 +49,10 @@ def describe(model: AnyModel) -> dict[str, Any]:
         "estimator": type(estimator).__name__,
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
         "kernel": repr(estimator.kernel_),
-        "kernel_parameters": {
-            name: value
-            for name, value in estimator.kernel_.get_params().items()
-            if not callable(value)
-        },
+        "kernel_parameters": {k: value for k, value in of_kernel.items() if not callable(value)},
         "support_vectors": len(estimator.support_),
-        "search": _search(inner(model)),
+        "search": search,
         "certificate": asdict(estimator.certificate_),
-    }
-
-
-def _search(search: AnyModel) -> dict[str, Any] | None:
-    if not isinstance(search, BaseSearch):
-        return None
-    return {
-        "best_params": search.best_params_,
-        "best_score": search.best_score_,
-        "candidates": len(search.cv_results_["params"]),
     }
 
 

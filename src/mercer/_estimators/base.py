@@ -90,17 +90,15 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         kernel, points = model.expansion.kernel, model.expansion.points
         names = None if model.feature_names is None else model.feature_names.tolist()
         matrix = function_matrix(model).tocsr()
-        columns, parts = (
-            matrix.indices.astype(np.intp),
-            (slice(*e) for e in pairwise(matrix.indptr)),
-        )
+        columns = matrix.indices.astype(np.intp)
         return [
-            named_function(kernel, take(points, columns[p]), matrix.data[p], names) for p in parts
+            named_function(kernel, take(points, columns[start:end]), matrix.data[start:end], names)
+            for start, end in pairwise(matrix.indptr)
         ]
 
     @abstractmethod
     def _formulation(self) -> Formulation:
-        """Return the dual problem that the parameters, which have been checked, define."""
+        """Check this class's own parameters, and return the dual problem that they define."""
 
     def _check_parameters(self) -> None:
         check_kernel_parameters(self)

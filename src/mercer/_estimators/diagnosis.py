@@ -23,12 +23,10 @@ def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
     worst = np.where(short, reports.gap, -np.inf).argmax()
     gap, outcome = reports.gap[worst], Outcome(reports.outcome[worst])
     tol, nu, max_time = map(parameter, ("tol", "nu", "max_time"))
+    limit = option("max_time", estimator.max_time)
     cause, advice = {
         Outcome.MAX_ITER: (f"it reached max_iter={estimator.max_iter}", "Raise max_iter or tol."),
-        Outcome.MAX_TIME: (
-            f"it reached {option('max_time', estimator.max_time)}",
-            f"Raise {max_time} or {tol}.",
-        ),
+        Outcome.MAX_TIME: (f"it reached {limit}", f"Raise {max_time} or {tol}."),
         Outcome.STALLED: (
             "float64 precision ran out",
             f"Raise {tol}, or choose smaller parameters.",

@@ -76,10 +76,8 @@ def kernel_for(estimator: BaseEstimator, width: int, parts: Sequence[Moments]) -
 def scale_gamma(width: int, parts: Sequence[Moments]) -> float:
     """Return 1 / (columns * variance of all entries)."""
     total = sum(part.weight for part in parts)
-    mean = sum(part.weight / total * part.mean for part in parts)
-    variance = sum(
-        part.weight / total * (part.variance + (part.mean - mean) ** 2) for part in parts
-    )
+    mean = sum(p.weight / total * p.mean for p in parts)
+    variance = sum(p.weight / total * (p.variance + (p.mean - mean) ** 2) for p in parts)
     constant = math.sqrt(variance) <= 4 * EPSILON * abs(mean) or variance < 1e-300
     return 1.0 if constant else 1 / (width * variance)
 

@@ -81,9 +81,6 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
         model, X = self._query(X)
         return model.predict(X, self.n_jobs)
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number(self, "nu", above=0, at_most=1)
-
     def _formulation(self) -> Formulation:
+        check_number(self, "nu", above=0, at_most=1)
         return OneClassFormulation(nu=float(self.nu))

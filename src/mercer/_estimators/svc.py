@@ -68,12 +68,10 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             check_flag(self, "probability")
         if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
             check_integer(self, "random_state", at_least=0)
-        if isinstance(self.class_weight, dict):
-            if not all(is_number(w) and 0 <= w < np.inf for w in self.class_weight.values()):
-                raise refuse(
-                    self, "class_weight", "finite and >= 0 for each class", self.class_weight
-                )
-        elif self.class_weight is not None:
+        if isinstance(weights := self.class_weight, dict):
+            if not all(is_number(w) and 0 <= w < np.inf for w in weights.values()):
+                raise refuse(self, "class_weight", "finite and >= 0 for each class", weights)
+        elif weights is not None:
             check_choice(self, "class_weight", ("balanced",), "a dict or None")
 
 
@@ -134,15 +132,12 @@ class SVC(Classifier):
         self.max_time = max_time
         self.device = device
 
-    def _check_parameters(self) -> None:
+    def _formulation(self) -> Formulation:
         check_choice(self, "multi_class", ("ovo", "ovr", "crammer_singer"))
-        super()._check_parameters()
         check_number(self, "C", above=0, at_most=math.inf)
         if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
             allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
             raise refuse(self, "decision_function_shape", allowed, "ovo")
-
-    def _formulation(self) -> Formulation:
         kind = CrammerSingerFormulation if self.multi_class == "crammer_singer" else CSVCFormulation
         return kind(C=float(self.C), class_weight=self.class_weight, method=self.multi_class)
 
@@ -201,9 +196,6 @@ class NuSVC(Classifier):
         self.max_time = max_time
         self.device = device
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
-        check_number(self, "nu", above=0, at_most=1)
-
     def _formulation(self) -> Formulation:
+        check_number(self, "nu", above=0, at_most=1)
         return NuSVCFormulation(nu=float(self.nu), class_weight=self.class_weight)

@@ -67,12 +67,9 @@ class SVR(Regressor):
         self.max_time = max_time
         self.device = device
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _formulation(self) -> Formulation:
         check_number(self, "C", above=0, at_most=math.inf)
         check_number(self, "epsilon", at_least=0)
-
-    def _formulation(self) -> Formulation:
         return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))
 
 
@@ -121,12 +118,9 @@ class NuSVR(Regressor):
         self.max_time = max_time
         self.device = device
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)
         check_number(self, "nu", above=0, at_most=1)
-
-    def _formulation(self) -> Formulation:
         return NuSVRFormulation(C=float(self.C), nu=float(self.nu))
 
 
@@ -175,11 +169,8 @@ class QuantileSVR(Regressor):
         self.max_time = max_time
         self.device = device
 
-    def _check_parameters(self) -> None:
-        super()._check_parameters()
+    def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)
         if not (is_number(self.quantile) and 0 < self.quantile < 1):
             raise refuse(self, "quantile", "a number above 0 and below 1", self.quantile)
-
-    def _formulation(self) -> Formulation:
         return QuantileFormulation(C=float(self.C), quantile=float(self.quantile))

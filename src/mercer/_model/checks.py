@@ -77,9 +77,8 @@ def _checked_expansion(expansion: Expansion, width: int | None) -> Expansion:
     values = floats(values, "the coefficients")
     starts = bounds(starts, "the coefficients' starts", count(points), values.size)
     functions = indices(functions, "the coefficients' functions", values.size, intercepts.size)
-    return Expansion(
-        kernel, points, DualCoef(starts, functions, values, intercepts.size), intercepts
-    )
+    dual_coef = DualCoef(starts, functions, values, intercepts.size)
+    return Expansion(kernel, points, dual_coef, intercepts)
 
 
 def _checked_points(kernel: Kernel, points: Samples, width: int | None) -> Samples:

@@ -55,13 +55,9 @@ class Model:
         training = self.training._replace(support=rows, shape=(size, *self.training.shape[1:]))
         if not isinstance(self.expansion.kernel, Precomputed):
             return replace(self, training=training)
-        expansion, training = (
-            replace(self.expansion, points=rows),
-            training._replace(shape=(size, size)),
-        )
-        return replace(
-            self, expansion=expansion, training=training, n_features=size, feature_names=None
-        )
+        square = replace(self, n_features=size, feature_names=None)
+        expansion = replace(self.expansion, points=rows)
+        return replace(square, expansion=expansion, training=training._replace(shape=(size, size)))
 
     def on(self, device: str) -> Self:
         return replace(self, expansion=replace(self.expansion, device=device))

@@ -64,9 +64,8 @@ def model_from(record: Record, is_regressor: bool) -> Model:
     if classes is not None:
         counts, margins = classes["support_counts"], classes["margins"]
         calibration = classes["calibration"] and _calibration(**classes["calibration"])
-        output = Classification(
-            classes["labels"], classes["weights"], classes["method"], calibration
-        )
+        labels, weights = classes["labels"], classes["weights"]
+        output = Classification(labels, weights, classes["method"], calibration)
     elif is_regressor:
         output = Regression(float(record["laplace_scale"]) if "laplace_scale" in record else None)
     else:
@@ -93,13 +92,9 @@ def model_from_old_pickle(state: Record, is_regressor: bool) -> Model:
     support, counts = (np.array(state[key], np.intp) for key in ("support_", "n_support_"))
     shape, certificate = tuple(state["shape_fit_"]), state["certificate_"]
     training = TrainingInfo(support, counts, shape, state["_fitted_C"], state.get("margin_"))
-    reports, columns = (
-        Reports(**vars(certificate)["_reports"]),
-        ("n_features_in_", "feature_names_in_"),
-    )
-    return Model(
-        state["_expansion"], output, reports, certificate.convex, training, *map(state.get, columns)
-    )
+    reports = Reports(**vars(certificate)["_reports"])
+    columns = state.get("n_features_in_"), state.get("feature_names_in_")
+    return Model(state["_expansion"], output, reports, certificate.convex, training, *columns)
 
 
 def _calibration(kind: str, **fields: Any) -> Any:
@@ -114,8 +109,6 @@ def _reports(certificate: Record) -> Reports:
     require(whole, f"the certificate must say of {steps.size} problems whether they converged")
     reports.steps[:], reports.outcome[converged] = steps, Outcome.CONVERGED
     for key, name in _FIGURES.items():
-        figures = floats(
-            np.asarray(certificate[key]), f"the certificate's {key}", steps.size, False
-        )
-        getattr(reports, name)[:] = figures
+        figures = np.asarray(certificate[key])
+        getattr(reports, name)[:] = floats(figures, f"the certificate's {key}", steps.size, False)
     return reports

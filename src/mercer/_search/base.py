@@ -27,7 +27,7 @@ from mercer._estimators.kernel_choice import given_kernel
 from mercer._loops.compile_clock import clock
 from mercer._messages import for_reader, option, parameter
 from mercer._pickles import PickledByName
-from mercer._samples import mean_and_deviation
+from mercer._samples import is_table, mean_and_deviation
 from mercer._search.grid import AUTOMATIC, GridAxis, automatic_axis, exponent_of, local_search
 from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import CrossValidation, Runner
@@ -120,9 +120,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def scorer_(self) -> Any:
         """The scorer that `score` applies."""
-        return check_scoring(
-            self.best_estimator_, metric_of(self, self.best_estimator_, one_out=False)
-        )
+        metric = metric_of(self, self.best_estimator_, one_out=False)
+        return check_scoring(self.best_estimator_, metric)
 
     def __getattr__(self, name: str) -> Any:
         """Offer the best estimator's fitted attributes, such as `certificate_`, as one's own."""
@@ -144,10 +143,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def _splitter(self) -> Any:
         """Shuffle by default where the grid is ours too: a file in order must not mislead it."""
         template, grid = self._template(), self._grid()
-        if (
-            self.cv is not None
-            or grid.get(formulation_of(template).path[-1], ("", ()))[1] is not None
-        ):
+        _, values = grid.get(formulation_of(template).path[-1], ("", ()))
+        if self.cv is not None or values is not None:
             return self.cv
         seed = getattr(template, "random_state", None)
         splitter = StratifiedKFold if is_classifier(self) else KFold
@@ -156,9 +153,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Task:
         formulation_of(template := self._template())
         metric = metric_of(self, template, type(self.cv) is LeaveOneOut)
-        samples, targets, columns = checked_data(
-            template, given_kernel(template.kernel), X, y, sample_weight
-        )
+        kernel = given_kernel(template.kernel)
+        samples, targets, columns = checked_data(template, kernel, X, y, sample_weight)
         spread, used = 1.0, targets.weights > 0
         if is_classifier(self):
             y = targets.classes[targets.y]
@@ -167,19 +163,15 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         # Beside a small target, a tol in its units would pass the zero function as the optimum.
         template.tol *= min(2.0 ** exponent_of(spread), 1.0)
         splits = make_splits(self._splitter(), samples, y, groups, targets)
-        X, weights = (
-            X if hasattr(X, "columns") else samples,
-            None if sample_weight is None else targets.weights,
-        )
-        scoring = make_scoring(template, metric, X, y, weights)
+        weights = None if sample_weight is None else targets.weights
+        scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)
         return Task(template, samples, targets, columns, spread, splits, scoring)
 
     def _plan(self, task: Task) -> tuple[list[GridAxis], dict[str, Sequence[Any]]]:
         """Return the axes to be chosen from the data, and the values that were given."""
         axes, given, first = list[GridAxis](), dict[str, Sequence[Any]](), Params()
-        for name, (argument, values) in sorted(
-            self._grid().items(), key=lambda item: item[0] != "gamma"
-        ):
+        gamma_first = sorted(self._grid().items(), key=lambda item: item[0] != "gamma")
+        for name, (argument, values) in gamma_first:
             if name in AUTOMATIC and values is None:
                 axes.append(axis := automatic_axis(name, task, first))
                 first[name] = axis.value(axis.start[-1])
@@ -203,9 +195,8 @@ def _explore(
         return
     large = np.count_nonzero(task.targets.weights) > 2 * SUBSAMPLE
     if large and (smaller := task.subsample(SUBSAMPLE, np.random.default_rng(0))):
-        origin = local_search(
-            axes, given, partial(runner.evaluate, CrossValidation(smaller)), None, [2]
-        )
+        roughly = partial(runner.evaluate, CrossValidation(smaller))
+        origin = local_search(axes, given, roughly, None, [2])
     local_search(axes, given, evaluate, origin, [2, 1] if origin is None else [1])
 
 

@@ -44,9 +44,8 @@ class GridAxis:
     def spread(self, count: int) -> list[float]:
         """Return values evenly spaced in the exponent, a step beyond each end of the start."""
         ends = self.start[0] - 2, min(self.start[-1] + 2, self.highest)
-        return [
-            *map(self.value, np.linspace(*ends, count).tolist() if count > 1 else [sum(ends) / 2])
-        ]
+        exponents = np.linspace(*ends, count).tolist() if count > 1 else [sum(ends) / 2]
+        return [*map(self.value, exponents)]
 
 
 def exponent_of(value: float) -> int:
@@ -84,13 +83,8 @@ def _nu_axis(task: Task) -> GridAxis:
 
 def _gamma_axis(task: Task, sample: Any) -> GridAxis:
     if task.template.kernel != "rbf":
-        return _around(
-            "gamma",
-            exponent_of(scale_gamma(sample.shape[1], [moments_of(task.X, task.targets.weights)])),
-            [-2, 0],
-            8,
-            4,
-        )
+        gamma = scale_gamma(sample.shape[1], [moments_of(task.X, task.targets.weights)])
+        return _around("gamma", exponent_of(gamma), [-2, 0], 8, 4)
     if isinstance(sample, np.ndarray):
         sample = sample - sample.mean(axis=0)
     distances = euclidean_distances(sample, squared=True)
@@ -121,9 +115,7 @@ def local_search(
             starts = itertools.product(*(axis.start for axis in axes))
             wanted = starts if best is None else _neighbours(axes, best, step)
             points = sorted(set(wanted) - {point for point, _ in tried})
-            new = [
-                (point, params) for point in points for params in _candidates(axes, given, point)
-            ]
+            new = [(point, each) for point in points for each in _candidates(axes, given, point)]
             if not new or not (trials := evaluate([params for _, params in new])):
                 break
             tried += [(point, trial) for (point, _), trial in zip(new, trials, strict=True)]

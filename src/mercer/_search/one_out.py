@@ -65,19 +65,14 @@ class OneOutPath:
             self._last[int(ids[0])] = C, solution.coef
             return solution
 
-        wholes = [
-            *zip(
-                problems, trainer.schedule.run(solve_whole, problems, trainer.options), strict=True
-            )
-        ]
-        parts = [Part(ids, whole.reports, whole.terms()) for ids, whole in wholes]
-        values = np.hstack(
-            [own for (own,) in trainer.held_out([(formulation, layout, parts)], everyone)]
-        )
-        work = []
-        for ids, whole in wholes:
+        wholes = trainer.schedule.run(solve_whole, problems, trainer.options)
+        parts, work = [], []
+        for ids, whole in zip(problems, wholes, strict=True):
+            parts.append(Part(ids, whole.reports, whole.terms()))
             rows = whole.samples[_in_doubt(formulation, layout, output, whole, trainer)]
             work += [(ids, whole, rows[part]) for part in spans(rows.size, ROWS_PER_TASK)]
+        chunks = trainer.held_out([(formulation, layout, parts)], everyone)
+        values = np.hstack([own for (own,) in chunks])
 
         def solve_without(item: tuple[Indices, Solution, Indices], solver: Solver) -> None:
             ids, whole, rows = item
@@ -85,14 +80,12 @@ class OneOutPath:
                 self.executor.threads.check()
                 if trial.is_dropped(solver.options.seconds_left()):
                     return
-                fold = solve(
-                    formulation, layout.without(everyone == row), ids, given(whole.coef), solver
-                )
+                others = layout.without(everyone == row)
+                fold = solve(formulation, others, ids, given(whole.coef), solver)
                 trial.unconverged += bool(fold.reports.outcome[0])
                 trial.timed_out |= bool(fold.reports.outcome[0] == Outcome.MAX_TIME)
-                values[whole.functions[:, 0], row] = fold.decision_values[:, whole.samples == row][
-                    :, 0
-                ]
+                own = fold.decision_values[:, whole.samples == row]
+                values[whole.functions[:, 0], row] = own[:, 0]
             solver.options.progress.finished(trial.folds / len(work))
 
         trainer.schedule.run(solve_without, work, replace(trainer.options, held_out_values=True))
@@ -108,10 +101,10 @@ def _in_doubt(
     """Mark the rows whose own prediction might change without them."""
     sizes, kernel = np.abs(whole.coef).max(axis=0), trainer.data.kernel
     box, coef = formulation.state(layout, whole.functions[0, :1]), whole.coef[0]
-    if isinstance(box, Problems) and np.all(
-        (coef == 0) | (coef == box.lower) | (coef == box.upper)
-    ):
-        return np.ones(sizes.size, bool)  # any row may be what holds the intercept in place
+    if isinstance(box, Problems):
+        at_bound = (coef == 0) | (coef == box.lower) | (coef == box.upper)
+        if at_bound.all():
+            return np.ones(sizes.size, bool)  # any row may be what holds the intercept in place
     by_votes = isinstance(output, Classification) and output.in_pairs and not output.break_ties
     if not (by_votes and kernel.is_psd):
         return np.asarray(sizes > 0)
@@ -120,6 +113,5 @@ def _in_doubt(
     margins = np.sign(whole.coef[0]) * whole.decision_values[0]
     squared_radius = trainer.evaluator.diagonal.max() * (1 if isinstance(kernel, RBF) else 2)
     safety = 10 * trainer.options.tol
-    return np.asarray(
-        (sizes > 0) & (margins > -safety) & (2 * sizes * squared_radius + safety > margins)
-    )
+    may_turn = (margins > -safety) & (2 * sizes * squared_radius + safety > margins)
+    return np.asarray((sizes > 0) & may_turn)

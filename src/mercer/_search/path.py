@@ -79,17 +79,15 @@ class Path:
             trial.error = error
             return None
         calibrator = None if task.scoring.direct else calibrator_of(estimator, formulation, layout)
-        return _FoldFit(
-            trial, fold, estimator, Fit(self.data, formulation, layout, zeros, calibrator)
-        )
+        fit = Fit(self.data, formulation, layout, zeros, calibrator)
+        return _FoldFit(trial, fold, estimator, fit)
 
     def _solve(self, each: _FoldFit, ids: Indices, solver: Solver) -> None:
         began, batch, fit, C = time.perf_counter(), int(ids[0]), each.fit, each.fit.formulation.C
         # The same fold at the last grid point is the nearer start; failing that, the fold before.
         if last := self._last.get((batch, each.fold)) or self._last.get((batch, each.fold - 1)):
-            fit = fit._replace(
-                initial=rescale_for_C(given(last[1]), fit.layout.weights, last[0], C)
-            )
+            initial = rescale_for_C(given(last[1]), fit.layout.weights, last[0], C)
+            fit = fit._replace(initial=initial)
         try:
             part, coef = fit.solve(ids, solver)
         except ValueError as error:
@@ -109,13 +107,13 @@ class Path:
             each.trial.timed_out |= bool((outcomes == Outcome.MAX_TIME).any())
             each.trial.unconverged += bool(outcomes.any())
             try:
-                each.trial.scores[each.fold] = (
-                    self._score_model(each)
-                    if predicted is None
-                    else task.scoring.of_predictions(
+                if predicted is None:
+                    score = self._score_model(each)
+                else:
+                    score = task.scoring.of_predictions(
                         task.targets.y[test], predicted[position], test
                     )
-                )
+                each.trial.scores[each.fold] = score
             except OutOfTimeError:
                 raise
             except Exception as error:  # noqa: BLE001 - a scorer is the user's code
@@ -126,27 +124,21 @@ class Path:
     def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""
         task, (train, test) = self.task, self.task.splits[each.fold]
-        model, order = (
-            replace(each.fit.model(each.parts), **task.columns),
-            np.argsort(train, kind="stable"),
-        )
+        model = replace(each.fit.model(each.parts), **task.columns)
         assert model.training is not None
-        model = model.renumbered(
-            order[np.searchsorted(train[order], model.training.support)], train.size
-        )
+        order = np.argsort(train, kind="stable")
+        support = order[np.searchsorted(train[order], model.training.support)]
+        model = model.renumbered(support, train.size).on(self.executor.device)
         stored = isinstance(self.data.kernel, Precomputed)
         X = task.X[np.ix_(test, train)] if stored else take(task.scoring.X, test)
-        return task.scoring.of_model(
-            with_model(each.estimator, model.on(self.executor.device)), X, test
-        )
+        return task.scoring.of_model(with_model(each.estimator, model), X, test)
 
 
 def _predictions(fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array:
     """Return each fit's predictions, with each kernel value computed once for all of them."""
     outputs = [each.output for each in fits]
-    chunks = trainer.held_out(
-        [(each.fit.formulation, each.fit.layout, each.parts) for each in fits], rows
-    )
+    fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
+    chunks = trainer.held_out(fitted, rows)
     return np.hstack(
         [[o.decide(v) for o, v in zip(outputs, values, strict=True)] for values in chunks]
     )

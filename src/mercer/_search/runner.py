@@ -124,9 +124,8 @@ class Runner:
         for trials in paths:
             estimator = task.estimator(trials[0].params)
             apart = (by_fold or kernel_varies(estimator)) and not has_shortcut(task, estimator)
-            work += [
-                (trials, folds[part]) for part in spans(len(folds), 1 if apart else len(folds))
-            ]
+            parts = spans(len(folds), 1 if apart else len(folds))
+            work += [(trials, folds[part]) for part in parts]
         at_once = min(len(work), SHARES) if in_parallel and on.is_local else 1
         return [PathTrials(*item, at_once) for item in work]
 

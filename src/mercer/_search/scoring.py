@@ -55,9 +55,8 @@ class Scoring:
 def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> float:
     """Apply a scorer, with the weights if it takes any."""
     accepted = inspect.signature(scorer).parameters.values()
-    if weights is None or not any(
-        p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in accepted
-    ):
+    takes_weights = any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in accepted)
+    if weights is None or not takes_weights:
         return float(scorer(model, X, y))
     if hasattr(scorer, "set_score_request") and get_config()["enable_metadata_routing"]:
         scorer = copy.deepcopy(scorer).set_score_request(sample_weight=True)
@@ -73,17 +72,14 @@ def metric_of(search: Any, estimator: BaseSVM, one_out: bool) -> Any:
     if is_classifier(estimator):
         return "accuracy"
     if not is_regressor(estimator):
-        raise refuse(
-            search, "scoring", f"given for {type(estimator).__name__}, which has no score", None
-        )
+        allowed = f"given for {type(estimator).__name__}, which has no score"
+        raise refuse(search, "scoring", allowed, None)
     return formulation_of(estimator).scorer() or ("neg_mean_squared_error" if one_out else "r2")
 
 
 def make_scoring(
     estimator: BaseSVM, metric: Any, X: Samples, y: Any, weights: Floats | None
 ) -> Scoring:
-    names = {"r2", *ROW_SCORES} - {"accuracy"} if is_regressor(estimator) else set()
-    direct = isinstance(metric, str) and metric in (
-        {"accuracy"} if is_classifier(estimator) else names
-    )
+    suits = is_classifier if metric == "accuracy" else is_regressor
+    direct = metric in ("r2", *ROW_SCORES) and suits(estimator)
     return Scoring(metric if direct else None, check_scoring(estimator, metric), X, y, weights)

@@ -81,7 +81,7 @@ class Partitions:
             )
 
 
-def in_memory(cluster: Cluster, **columns: Any) -> list[Any]:
+def in_memory(cluster: Cluster, columns: dict[str, Any]) -> list[Any]:
     """Return the columns, with those that are Dask collections computed together."""
     lazy = {name: values for name, values in columns.items() if is_collection(values)}
     bundles = cluster.gather(Partitions(cluster, lazy).futures)

@@ -34,12 +34,8 @@ class DaskExecutor(Executor):
             self.shared[id(job)] = job, cluster.share(job)
         # The deadline travels on the clock that machines share.
         deadline = time.time() + self.options.seconds_left()
-        options = replace(
-            self.options,
-            deadline=deadline,
-            progress=ProgressCallback(),
-            checkpointer=Checkpointer(),
-        )
+        silent = replace(self.options, progress=ProgressCallback(), checkpointer=Checkpointer())
+        options = replace(silent, deadline=deadline)
         tasks = min(len(items), TASKS_PER_THREAD * sum(cluster.client.nthreads().values()) or 1)
         # In a partial, the items are not searched for Dask's own tasks.
         calls = (
@@ -55,9 +51,8 @@ class DaskExecutor(Executor):
 def _run(
     items: Sequence[Item], options: SolverOptions, memory: int, device: str, job: Job[Item, Result]
 ) -> list[Result]:
-    options = replace(
-        options, deadline=options.deadline - time.time() + clock(), progress=StopIfCancelled()
-    )
+    deadline = options.deadline - time.time() + clock()
+    options = replace(options, deadline=deadline, progress=StopIfCancelled())
     results: list[Result] = []
     with threads_for(1) as threads:  # Dask gives each of a worker's threads its own task
         threads.seconds_left = options.seconds_to_cutoff

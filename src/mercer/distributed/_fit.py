@@ -1,6 +1,5 @@
 """Choose how a cluster shares out a fit."""
 
-import os
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ def fit(
     client: Any,
     sample_weight: Any = None,
     groups: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: fitting.FilePath | None = None,
 ) -> Estimator:
     """Fit the estimator on the workers of a `dask.distributed.Client`, and return it.
 
@@ -46,9 +45,8 @@ def fit(
     with Cluster(client) as cluster:
         place = partial(DaskExecutor.of, cluster)
         if not is_collection(X):
-            y, sample_weight, groups = in_memory(
-                cluster, y=y, sample_weight=sample_weight, groups=groups
-            )
+            columns = {"y": y, "sample_weight": sample_weight, "groups": groups}
+            y, sample_weight, groups = in_memory(cluster, columns)
         if is_collection(X) or is_one_problem(estimator, X, y):
             fit_sharded(estimator, X, y, sample_weight, checkpoint, cluster)
         elif isinstance(estimator, BaseSearch):

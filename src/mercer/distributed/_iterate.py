@@ -77,6 +77,7 @@ class ShardedIterate:
         self.uses_float32, self._workspace = True, Workspace()
         self._clear: tuple[float, float] | None = None
         self._previous, self._free_count = np.zeros(0, np.intp), 0
+        self._working_set_limit = working_set_limit(on.memory)
         self._began, self._work = clock(), 0.0
         self._rebuild()
 
@@ -97,10 +98,8 @@ class ShardedIterate:
         )
         self._violations, self._free_count = Violations(gap, violation, free), int(free.sum())
         rounding = optimality.rounding(self.support.coef, self.support.linear, self._diagonal)
-        error_estimate = (
-            EPSILON32 * max(np.sqrt(self._drift), 4 * self._problem.epsilon) * self.uses_float32
-        )
-        return KKTStatus(gap, rounding, float(error_estimate))
+        error_estimate = EPSILON32 * max(np.sqrt(self._drift), 4 * self._problem.epsilon)
+        return KKTStatus(gap, rounding, float(error_estimate) if self.uses_float32 else 0.0)
 
     def shrink(self) -> None:
         gap = max(self._violations.gap, 0)
@@ -108,12 +107,8 @@ class ShardedIterate:
 
     def select(self) -> tuple[Indices, bool]:
         ids = self._candidates.ids
-        working_set = select(
-            self._violations,
-            self.support.ids.size,
-            working_set_limit(self._executor.memory),
-            np.isin(ids, self._previous),
-        )
+        limit, previous = self._working_set_limit, np.isin(ids, self._previous)
+        working_set = select(self._violations, self.support.ids.size, limit, previous)
         self._previous = ids[working_set]
         return working_set, working_set.size == self._active
 
@@ -125,10 +120,8 @@ class ShardedIterate:
         self._points_in_set = self._store.get(members.ids)
         exact = evaluator_for(kernel, self._points_in_set, self._problem.device)
         evaluator = (self.uses_float32 and exact.float32) or exact
-        self._diagonal_in_set, gram = (
-            exact.diagonal,
-            Gram(exact, self._executor.threads, self._executor.memory),
-        )
+        self._diagonal_in_set = exact.diagonal
+        gram = Gram(exact, self._executor.threads, self._executor.memory)
         self._square = gram.square(evaluator, np.arange(working_set.size), self._workspace)
         variables = self._variables(members)
         steps, solved = solve_block(variables, 1, members.gradient, self._square, tol, max_steps)
@@ -144,11 +137,8 @@ class ShardedIterate:
         self._drift += float(np.sum((change * self._diagonal_in_set) ** 2))
         self._work += size * self._active
         moved = np.flatnonzero(change)
-        self._send(
-            self._update(
-                new.ids[moved], take(self._points_in_set, moved), new.coef[moved], change[moved]
-            )
-        )
+        points = take(self._points_in_set, moved)
+        self._send(self._update(new.ids[moved], points, new.coef[moved], change[moved]))
         self._exact = False
         penalty = self._problem.epsilon * (np.abs(new.coef) - np.abs(old.coef)).sum()
         return float(change @ (old.gradient + new.gradient) / 2 - penalty)
@@ -184,11 +174,9 @@ class ShardedIterate:
         values = support.linear - support.gradient + self._intercept
         return Terms(support.ids, np.full(support.ids.size, self._function), support.coef, values)
 
-    def _variables(self, candidates: Candidates) -> Variables:
-        group = np.zeros(candidates.ids.size, np.uint8)
-        return Variables(
-            candidates.coef, candidates.lower, candidates.upper, group, self._problem.epsilon
-        )
+    def _variables(self, rows: Candidates) -> Variables:
+        group = np.zeros(rows.ids.size, np.uint8)
+        return Variables(rows.coef, rows.lower, rows.upper, group, self._problem.epsilon)
 
     def _middle(self) -> float:
         """Return the point half way between the steepest slope up and the shallowest down."""
@@ -216,14 +204,14 @@ class ShardedIterate:
         self.support = chosen(support, order)
         self._store.tidy(self.support.ids)
         self._diagonal = np.concatenate([self._diagonal[stay], self._diagonal_in_set[enter]])[order]
+        functions = np.full((1, order.size), self._function)
         self._executor.options.checkpointer.watch(
-            self.support.ids, np.full((1, order.size), self._function), self.support.coef[None]
+            self.support.ids, functions, self.support.coef[None]
         )
 
     def _update(self, ids: Indices, points: Samples, coef: Floats, change: Floats | None) -> Update:
-        new_variables = count_new_variables(
-            self._free_count, self.support.ids.size, working_set_limit(self._executor.memory)
-        )
+        limit = self._working_set_limit
+        new_variables = count_new_variables(self._free_count, self.support.ids.size, limit)
         float32 = self.uses_float32 and change is not None
         wanted = new_variables / 2 / self._shards.rows
         clear = None if change is None else self._clear

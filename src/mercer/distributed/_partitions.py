@@ -41,12 +41,10 @@ def _from_partition(
     estimator: BaseSVM, first: int, bundle: dict[str, Any], pieces: dict[str, list[Any]]
 ) -> Shard:
     """A piece of y or the weights is values, or a slice of those that were computed with this X."""
-    columns = {
-        name: stacked_points(
-            [_piece(bundle, name, p) if isinstance(p, slice) else p for p in parts]
-        )
-        for name, parts in pieces.items()
-    }
+    columns = {}
+    for name, parts in pieces.items():
+        values = [_piece(bundle, name, p) if isinstance(p, slice) else p for p in parts]
+        columns[name] = stacked_points(values)
     return Shard(estimator, first, bundle["X"], columns["y"], columns.get("sample_weight"))
 
 
@@ -64,13 +62,11 @@ class Shards:
         self._cluster, self._number = cluster, 0
         if y is None:
             raise ValueError(f"{type(estimator).__name__} requires y to be passed, but it is None.")
-        self._futures = (self._of_collection if is_collection(X) else self._of_memory)(
-            estimator, X, y, weights
-        )
+        make_shards = self._of_collection if is_collection(X) else self._of_memory
+        self._futures = make_shards(estimator, X, y, weights)
         self._homes: list[str | None] = [None] * len(self._futures)
-        self.digests: list[str] = cluster.gather(
-            [cluster.submit(attrgetter("digest"), shard) for shard in self._futures]
-        )
+        digests = [cluster.submit(attrgetter("digest"), shard) for shard in self._futures]
+        self.digests: list[str] = cluster.gather(digests)
 
     def call(self, method: str, *args: Any) -> list[Any]:
         """Return what each shard answers to a call that changes nothing."""
@@ -88,13 +84,9 @@ class Shards:
         for attempt in range(2):  # a rebuild needs no state, so it cannot be missed
             sent = cluster.share(replace(rebuilding() if attempt else update, number=self._number))
             numbers = [number for number in range(len(self._futures)) if number not in replies]
-            answers = cluster.gather(
-                [self._submit(number, "apply_update", sent) for number in numbers]
-            )
+            answers = cluster.gather([self._submit(n, "apply_update", sent) for n in numbers])
             cluster.release([sent])
-            replies |= {
-                number: reply for number, reply in zip(numbers, answers, strict=True) if reply
-            }
+            replies |= {n: reply for n, reply in zip(numbers, answers, strict=True) if reply}
             if len(replies) == len(self._futures):
                 break
         self._homes = [replies[number].worker for number in range(len(replies))]
@@ -117,9 +109,8 @@ class Shards:
                 rows, bundle = slice(first, first + size), partitions.futures[number]
                 pieces = {name: [values[rows]] for name, values in local.items()}
                 pieces |= {name: self._pieces(partitions, name, number, rows) for name in lazy}
-                shards.append(
-                    self._cluster.submit(_from_partition, estimator, first, bundle, pieces)
-                )
+                shard = self._cluster.submit(_from_partition, estimator, first, bundle, pieces)
+                shards.append(shard)
             first += size
         return shards
 
@@ -129,9 +120,8 @@ class Shards:
         for number in np.flatnonzero(starts < stops):
             part = slice(int(starts[number] - bounds[number]), int(stops[number] - bounds[number]))
             bundle = partitions.futures[number]
-            pieces.append(
-                part if number == home else self._cluster.submit(_piece, bundle, name, part)
-            )
+            piece = part if number == home else self._cluster.submit(_piece, bundle, name, part)
+            pieces.append(piece)
         return pieces
 
     def _of_memory(self, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
@@ -141,9 +131,8 @@ class Shards:
         weights = _column(1.0 if weights is None else weights, "sample_weight", self.rows)
         data = cluster.share((X, _column(y, "y", self.rows), weights))
         cluster.workers()
-        slots = [
-            worker for worker, threads in cluster.client.nthreads().items() for _ in range(threads)
-        ]
+        threads = cluster.client.nthreads()
+        slots = [worker for worker in threads for _ in range(threads[worker])]
         parts = spans(self.rows, -(-self.rows // len(slots)))
         return [
             cluster.submit(_from_slice, estimator, data, part, near=w)

@@ -50,9 +50,8 @@ class ShardedProblem(NamedTuple):
 
     def targets_of(self, y: Array, weights: Floats) -> Targets:
         classes = self.targets.classes
-        return self.targets._replace(
-            y=np.searchsorted(classes, y) if classes.size else y, weights=weights
-        )
+        y = np.searchsorted(classes, y) if classes.size else y
+        return self.targets._replace(y=y, weights=weights)
 
 
 @dataclass(frozen=True)
@@ -95,16 +94,14 @@ class Reply(NamedTuple):
 class Shard:
     def __init__(self, estimator: BaseSVM, first: int, X: Samples, y: Any, weights: Any) -> None:
         self.estimator, self.first = estimator, first
-        self.X, self.columns = checked_training_samples(
-            estimator, given_kernel(estimator.kernel), X
-        )
+        kernel = given_kernel(estimator.kernel)
+        self.X, self.columns = checked_training_samples(estimator, kernel, X)
         size = count(self.X)
         self.weights = checked_weights(weights, size, may_be_zero=True)
-        self.y = (
-            checked_column(estimator, y, size)
-            if is_classifier(estimator)
-            else checked_targets(estimator, y, self.weights).y
-        )
+        if is_classifier(estimator):
+            self.y = checked_column(estimator, y, size)
+        else:
+            self.y = checked_targets(estimator, y, self.weights).y
         self.digest = fingerprint(self.X, self.y, self.weights)
         self.state: _State | None = None
 
@@ -123,9 +120,8 @@ class Shard:
         else:
             labels, totals = np.array([self.y.mean()]), weights.sum(keepdims=True)
         scaled = isinstance(estimator.kernel, str) and estimator.gamma == "scale" and weights.any()
-        return Summary(
-            self.columns, labels, totals, moments_of(self.X, weights) if scaled else None
-        )
+        moments = moments_of(self.X, weights) if scaled else None
+        return Summary(self.columns, labels, totals, moments)
 
     def fetch(self, problem: ShardedProblem, ids: Indices) -> tuple[Candidates, Samples]:
         """Return those of these variables that are here, and their points."""
@@ -167,25 +163,20 @@ class _State:
 
     def candidates(self, positions: Indices) -> Candidates:
         columns = self.linear, self.lower, self.upper, self.coef, self.gradient
-        return Candidates(
-            self.first + self.rows[positions], *(column[positions] for column in columns)
-        )
+        ids = self.first + self.rows[positions]
+        return Candidates(ids, *(column[positions] for column in columns))
 
     def apply(self, update: Update) -> None:
         positions, among = self.positions_of(update.ids)
         if update.clear is not None:
             up, down = self._slopes()
-            keep = (
-                (up >= update.clear[0])
-                | (down <= update.clear[1])
-                | np.isin(self.active, positions)
-            )
+            keep = (up >= update.clear[0]) | (down <= update.clear[1])
+            keep |= np.isin(self.active, positions)
             if np.count_nonzero(keep) <= keep.size // 2:
                 self.active = self.active[keep]
         self.coef[positions], self.number = update.coef[among], update.number
-        cols, weights = dual_coef_of(
-            (update.coef if update.change is None else update.change)[None]
-        )
+        moves = update.coef if update.change is None else update.change
+        cols, weights = dual_coef_of(moves[None])
         if not cols.size:
             return
         problem = self.problem

@@ -70,10 +70,8 @@ def fit_sharded(
     summaries: list[Summary] = shards.call("summary")
     columns = _common_columns(summaries)
     # Each shard stands in as one row for each of its classes, or one row with its mean target.
-    labels, totals = (
-        np.concatenate([s.labels for s in summaries]),
-        np.concatenate([s.totals for s in summaries]),
-    )
+    labels = np.concatenate([summary.labels for summary in summaries])
+    totals = np.concatenate([summary.totals for summary in summaries])
     targets = checked_targets(estimator, labels, checked_weights(totals, totals.size))
     layout = formulation.layout(targets)
     moments = [summary.moments for summary in summaries if summary.moments]
@@ -91,9 +89,8 @@ def fit_sharded(
             box = formulation.state(layout, ids)
             assert isinstance(box, Problems)
             problem = ShardedProblem(formulation, targets, ids, box.epsilon, kernel, on.device)
-            iterate = ShardedIterate(
-                shards, problem, _start(shards, problem, earlier), intercept, on
-            )
+            start = _start(shards, problem, earlier)
+            iterate = ShardedIterate(shards, problem, start, intercept, on)
             solutions = Solutions.empty((0,), 1)
             decompose(iterate, on.options, solutions.table[0])
             solved.append((Part(ids, solutions.reports, iterate.terms()), iterate.points))
@@ -105,10 +102,8 @@ def fit_sharded(
 def _common_columns(summaries: list[Summary]) -> dict[str, Any]:
     """Dask does not always hold a partition to the columns that its collection declares."""
     first, *others = (
-        columns["n_features"]
-        if columns["feature_names"] is None
-        else list(columns["feature_names"])
-        for columns, *_ in summaries
+        each["n_features"] if each["feature_names"] is None else list(each["feature_names"])
+        for each, *_ in summaries
     )
     for other in others:
         if other != first:
@@ -131,9 +126,8 @@ def _start(
     found, points = zip(*shards.call("fetch", problem, rows), strict=True)
     support = stacked(found)
     coef, indptr = values[None, np.searchsorted(rows, support.ids)], np.array([0, support.ids.size])
-    Problems.in_box(
-        indptr, support.ids, support.linear, support.lower, support.upper
-    ).make_feasible(coef)
+    box = Problems.in_box(indptr, support.ids, support.linear, support.lower, support.upper)
+    box.make_feasible(coef)
     used = np.flatnonzero(coef[0])
     return chosen(support._replace(coef=coef[0]), used), take(stacked_points(points), used)
 
@@ -150,13 +144,9 @@ def _model(
         p._replace(terms=p.terms._replace(samples=np.searchsorted(rows, p.terms.samples)))
         for p in parts
     ]
-    if (convex := kernel.is_psd) is None:
-        everyone = np.arange(rows.size)
-        convex = not rows.size or looks_convex(
-            evaluator_for(kernel, X), everyone, kernel, on.threads
-        )
-    model = assemble(
-        problem.formulation, problem.formulation.layout(targets), local, kernel, X, convex
-    )
+    if (convex := kernel.is_psd) is None and rows.size:
+        convex = looks_convex(evaluator_for(kernel, X), np.arange(rows.size), kernel, on.threads)
+    layout = problem.formulation.layout(targets)
+    model = assemble(problem.formulation, layout, local, kernel, X, convex is None or convex)
     assert model.training is not None
     return model.renumbered(rows[model.training.support], shards.rows)

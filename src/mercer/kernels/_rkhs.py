@@ -104,9 +104,7 @@ class RKHSFunction(PickledByName):
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
     def __sub__(self, other: "RKHSFunction") -> "RKHSFunction":
-        if not isinstance(other, RKHSFunction):
-            return NotImplemented
-        return self + -other
+        return self + -other if isinstance(other, RKHSFunction) else NotImplemented
 
     def __mul__(self, factor: float) -> "RKHSFunction":
         if not isinstance(factor, Real):
@@ -138,11 +136,9 @@ class RKHSFunction(PickledByName):
         if self.coef.size == 0:
             return np.zeros(count(X))
         query = self._evaluator.for_queries(in_order(X, self._names))
-        cols, dual_coef = dual_coef_of(self.coef[None])
+        rows, terms = np.arange(query.size), dual_coef_of(self.coef[None])
         with threads_for(None) as threads:
-            values = product(
-                query, np.arange(query.size), self._evaluator, cols, dual_coef, threads
-            )
+            values = product(query, rows, self._evaluator, *terms, threads)
         if not np.isfinite(values).all():
             raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
         return np.asarray(values[0])

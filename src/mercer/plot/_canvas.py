@@ -97,6 +97,12 @@ def legend_below(ax: Any, entries: Sequence[tuple[Any, str]]) -> None:
             handle.set_sizes([36])
 
 
+def image(ax: Any, values: Any, extent: Sequence[float], **colours: Any) -> Any:
+    """Fill the axes with cells, the first row at the bottom."""
+    layout = {"origin": "lower", "aspect": "auto", "interpolation": "nearest"}
+    return ax.imshow(values, extent=extent, **layout, **colours)
+
+
 def line_key(**style: Any) -> Any:
     return matplotlib("lines").Line2D([], [], **style)
 

@@ -114,16 +114,9 @@ def _draw_winners(ax: Any, field: Field, winners: Indices, labels: Indices) -> N
 
 def _paint(ax: Any, field: Field, codes: Indices, shades: list[Floats]) -> None:
     dx, dy = (field.xs[1] - field.xs[0]) / 2, (field.ys[1] - field.ys[0]) / 2
-    ax.imshow(
-        codes,
-        cmap=canvas.matplotlib("colors").ListedColormap(shades),
-        vmin=-0.5,
-        vmax=len(shades) - 0.5,
-        extent=(field.xs[0] - dx, field.xs[-1] + dx, field.ys[0] - dy, field.ys[-1] + dy),
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    extent = field.xs[0] - dx, field.xs[-1] + dx, field.ys[0] - dy, field.ys[-1] + dy
+    cmap = canvas.matplotlib("colors").ListedColormap(shades)
+    canvas.image(ax, codes, extent, cmap=cmap, vmin=-0.5, vmax=len(shades) - 0.5)
 
 
 def _name_regions(ax: Any, field: Field, codes: Indices) -> None:

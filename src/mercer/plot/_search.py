@@ -167,15 +167,9 @@ def _heat_map(ax: Any, places: Floats, scores: Floats) -> Any:
     # Each colour gets an equal share of the scores, or hopeless corners would take most of them.
     levels = np.unique(np.quantile(np.unique(scores[np.isfinite(scores)]), np.linspace(0, 1, 11)))
     levels = levels if levels.size > 1 else levels + np.array([-0.01, 0.01])
-    return ax.imshow(
-        scores[nearest],
-        cmap=canvas.matplotlib("cm").viridis.with_extremes(bad="#DDDDDD"),
-        norm=canvas.matplotlib("colors").BoundaryNorm(levels, 256, clip=True),
-        extent=(*ends[0], *ends[1]),
-        origin="lower",
-        aspect="auto",
-        interpolation="nearest",
-    )
+    cmap = canvas.matplotlib("cm").viridis.with_extremes(bad="#DDDDDD")
+    norm = canvas.matplotlib("colors").BoundaryNorm(levels, 256, clip=True)
+    return canvas.image(ax, scores[nearest], (*ends[0], *ends[1]), cmap=cmap, norm=norm)
 
 
 def _curve(ax: Any, places: Floats, scores: Floats, spreads: Floats) -> None:

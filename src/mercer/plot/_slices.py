@@ -47,13 +47,8 @@ def section(subject: Subject, chosen: Sequence[Any]) -> View:
         cells = usual | dict(zip(places, ((points - means) / scales).T, strict=True))
         return subject.prepared(_shaped_like(rows, cells))
 
-    axes = [
-        Axis(
-            names[at] if isinstance(names[at], str) else f"column {names[at]}",
-            isinstance(units.get(at), DateColumn),
-        )
-        for at in places
-    ]
+    titles = [names[at] if isinstance(names[at], str) else f"column {names[at]}" for at in places]
+    axes = [*map(Axis, titles, (isinstance(units.get(at), DateColumn) for at in places))]
     all_numbers = not groups and all(map(is_numeric_dtype, frame.dtypes))
     held = "median" if all_numbers else "median or commonest value"
     note = f"A slice, with each other column at its {held}." if width > len(places) else ""

@@ -20,9 +20,8 @@ def run(path: str, output: str | None, form: str) -> None:
     model = mercer.load(path)
     if form == "onnx":
         graph = mercer.io.to_onnx(model, output).graph
-        inputs, outputs = (
-            listed(each.name for each in side) for side in (graph.input, graph.output)
-        )
+        inputs = listed(each.name for each in graph.input)
+        outputs = listed(each.name for each in graph.output)
         tell(f"Wrote {output}, which takes {inputs} and gives {outputs}.")
         return
     if isinstance(model, TableModel) and (step := _preprocessing(model)):

@@ -113,9 +113,8 @@ def _joined(parts: list[Any]) -> Any:
         return sparse.vstack(parts, format="csr")
     if isinstance(parts[0], pd.DataFrame):
         return pd.concat(parts)
-    return np.concatenate(
-        [np.array(part, object) if isinstance(part, list) else part for part in parts]
-    )
+    arrays = [np.array(part, object) if isinstance(part, list) else part for part in parts]
+    return np.concatenate(arrays)
 
 
 def _column(name: str, X: Any) -> str | int:

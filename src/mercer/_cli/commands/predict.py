@@ -33,11 +33,8 @@ _CELLS_OUT = 400_000  # at a time
 
 
 def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions) -> None:
-    if (
-        (output := options.output)
-        .lower()
-        .endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip"))
-    ):
+    output = options.output
+    if output.lower().endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")):
         raise ValueError(f"The output is plain CSV or JSON, which the name {output} would hide.")
     if output != "-":
         check_output(output, model_path, path)
@@ -55,9 +52,8 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
         shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
         batches = reader.batches(file, "Predicting", shown)
         with _destination(output) as stream, closing(batches):
-            writer = (_JsonLines if options.json else _Csv)(
-                stream, kept + made, not options.no_escape
-            )
+            names, escape = kept + made, not options.no_escape
+            writer = _JsonLines(stream, names) if options.json else _Csv(stream, names, escape)
             for batch in batches:
                 for part in spans(count(batch.features), _CELLS_OUT // len(made) + 1):
                     copies = [_copied(batch.chunk[name].iloc[part]) for name in kept]
@@ -155,20 +151,15 @@ class _Csv:
             )
 
     def _safe(self, texts: list[str]) -> list[str]:
-        texts = self._without_formulas(texts)
+        if self._escape and (risky := set(filter(is_formula, set(texts)))):
+            self._escaped += sum(text in risky for text in texts)
+            self._example = self._example or min(risky)
+            texts = [f"'{text}" if text in risky else text for text in texts]
         return list(map(visible, texts)) if self._on_terminal else texts
-
-    def _without_formulas(self, texts: list[str]) -> list[str]:
-        risky = {text for text in set(texts) if is_formula(text)} if self._escape else set()
-        if not risky:
-            return texts
-        self._escaped += sum(text in risky for text in texts)
-        self._example = self._example or min(risky)
-        return [f"'{text}" if text in risky else text for text in texts]
 
 
 class _JsonLines:
-    def __init__(self, stream: IO[str], names: list[str], escape: bool) -> None:
+    def __init__(self, stream: IO[str], names: list[str]) -> None:
         self._stream, self._names = stream, names
 
     def write(self, columns: list[list[Any]]) -> None:

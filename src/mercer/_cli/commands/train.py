@@ -22,7 +22,7 @@ from mercer._cli.options import (
 )
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show
-from mercer._cli.summary import describe, has_target, score
+from mercer._cli.summary import AnyModel, describe, has_target, score
 from mercer._cli.target import training_target
 from mercer._cli.terminal import on_terminal, tell
 from mercer._estimators.base import BaseSVM
@@ -76,9 +76,8 @@ def run(
     _announce(f"Fitting on all {size:,} rows")
     preprocessing, X, target = table.learn(np.arange(size))
     # A search that has been made is not made again: only its best estimator is refitted.
-    _fit(
-        getattr(fitted, "best_estimator_", fitted), X, target, options.checkpoint, options.scheduler
-    )
+    best = getattr(fitted, "best_estimator_", fitted)
+    _fit(best, X, target, options.checkpoint, options.scheduler)
     set_fitted(model, preprocessing, fitted)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
@@ -120,11 +119,7 @@ def _search(
 
 
 def _fit(
-    estimator: BaseSVM | BaseSearch,
-    X: Samples,
-    y: Any,
-    checkpoint: str | None,
-    scheduler: str | None,
+    estimator: AnyModel, X: Samples, y: Any, checkpoint: str | None, scheduler: str | None
 ) -> None:
     extra: dict[str, Any] = {"checkpoint": checkpoint} if checkpoint else {}  # a search takes none
     estimator.set_params(verbose=on_terminal())

@@ -42,9 +42,8 @@ class LibsvmCommand:
     def usage(self) -> str:
         lines = [f"Usage: mercer {self.name} [options] {self.files}", "", self.summary, ""]
         for letter, flag in self.flags.items():
-            default = (
-                f" Default {flag.default:g}." if flag.values and flag.default is not None else ""
-            )
+            has_default = flag.values and flag.default is not None
+            default = f" Default {flag.default:g}." if has_default else ""
             lines.append(f"  {f'-{letter} {flag.values}':<16}{flag.help}{default}")
         return "\n".join(lines) + "\n"
 

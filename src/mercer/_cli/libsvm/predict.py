@@ -1,9 +1,9 @@
 """`mercer svm-predict`: a LIBSVM model on rows with their indices as written."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -52,9 +52,8 @@ class Predictor:
         """Return the predictions, and the probabilities if they are wanted and the type has them."""
         labels, size = self.model.pairs.labels, features.shape[0]
         if labels is not None and labels.size == 1:
-            return np.full(size, float(labels[0])), np.ones(
-                (size, 1)
-            ) if with_probabilities else None
+            certain = np.ones((size, 1)) if with_probabilities else None
+            return np.full(size, float(labels[0])), certain
         X, marks = self._samples(features), self.model.density_marks
         if self.model.svm_type == "one_class":
             values = self._fitted.decision_function(X)
@@ -63,11 +62,8 @@ class Predictor:
                 return sides, None
             inside = inlier_probabilities(marks, values)
             return sides, np.column_stack([inside, 1 - inside])
-        if (
-            not with_probabilities
-            or labels is None
-            or (sigmoids := self.model.pairs.sigmoids) is None
-        ):
+        sigmoids = self.model.pairs.sigmoids
+        if not with_probabilities or labels is None or sigmoids is None:
             return self._fitted.predict(X).astype(np.float64), None
         parts = [
             class_probabilities(sigmoids, self._fitted.values(X[part]).T, labels.size)
@@ -135,10 +131,6 @@ class Tally:
             return float(spread[0, 1] ** 2 / spread[0, 0] / spread[1, 1])
 
 
-def _opened_output(path: str) -> AbstractContextManager[IO[str]]:
-    return nullcontext(sys.stdout) if path in _STANDARD_OUTPUT else atomic_write(path, "w")
-
-
 def run(arguments: Arguments) -> None:
     (data, model_path, output), with_probabilities = arguments.files, bool(arguments["b"])
     if output not in _STANDARD_OUTPUT:
@@ -153,7 +145,10 @@ def run(arguments: Arguments) -> None:
     elif model.laplace_scale is not None:
         results.append(f"{LAPLACE_LINES}{model.laplace_scale:g}")
     predictor = Predictor(model)
-    with open_source(data) as opened, _opened_output(output) as file:
+    destination = (
+        nullcontext(sys.stdout) if output in _STANDARD_OUTPUT else atomic_write(output, "w")
+    )
+    with open_source(data) as opened, destination as file:
         if with_probabilities and model.pairs.labels is not None:
             print("labels", *model.pairs.labels.tolist(), file=file)
         elif with_probabilities and model.density_marks is not None:
@@ -161,22 +156,19 @@ def run(arguments: Arguments) -> None:
         for rows in parse_chunks(opened.lines(), opened.name):
             predicted, probabilities = predictor.predict(rows.features, with_probabilities)
             tally.add(predicted, rows.labels)
-            table = np.column_stack(
-                [predicted] if probabilities is None else [predicted, probabilities]
-            )
+            columns = [predicted] if probabilities is None else [predicted, probabilities]
+            table = np.column_stack(columns)
             layout = "%.17g" + " %g" * (table.shape[1] - 1) + "\n"
             file.writelines(layout % tuple(row) for row in table.tolist())
     if not tally.rows + tally.unlabelled:
         notice(f"{opened.name} has no rows of data, so there are no predictions.")
     if tally.unlabelled:
-        notice(
-            f"{opened.name}: {counted(tally.unlabelled, 'row')} with no label, predicted but not scored."
-        )
+        unlabelled = counted(tally.unlabelled, "row")
+        notice(f"{opened.name}: {unlabelled} with no label, predicted but not scored.")
     if tally.rows and model.svm_type.endswith("svr"):
-        results.append(f"Mean squared error = {tally.mean_squared_error:g} (regression)")
-        results.append(
-            f"Squared correlation coefficient = {tally.squared_correlation:g} (regression)"
-        )
+        error, correlation = tally.mean_squared_error, tally.squared_correlation
+        results.append(f"Mean squared error = {error:g} (regression)")
+        results.append(f"Squared correlation coefficient = {correlation:g} (regression)")
     elif tally.rows:
         share = f"{tally.percent_correct:g}% ({tally.correct}/{tally.rows})"
         results.append(f"Accuracy = {share} (classification)")

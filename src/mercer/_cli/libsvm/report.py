@@ -33,12 +33,10 @@ def training_report(model: LibsvmModel, estimator: BaseSVM | None, y: Floats) ->
     elif model.svm_type == "nu_svr":
         extras = [f"epsilon = {reports.intercept[0] - reports.second_intercept[0]:f}"]
     else:
-        has_nu = (
-            (costs[first] == costs[second]) & (costs[first] > 0) & (model.svm_type != "one_class")
-        )
+        cost = costs[first]
+        has_nu = (cost == costs[second]) & (cost > 0) & (model.svm_type != "one_class")
         extras = [
-            f"nu = {sums[p] / costs[first[p]] / rows[p]:f}" if has_nu[p] else ""
-            for p in range(total)
+            f"nu = {sums[p] / cost[p] / rows[p]:f}" if has_nu[p] else "" for p in range(total)
         ]
     support = np.bincount(functions[sizes > 0], minlength=total)
     bounded = np.bincount(functions[(sizes > 0) & (sizes >= limits * (1 - 1e-9))], minlength=total)

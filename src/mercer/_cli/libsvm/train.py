@@ -60,14 +60,12 @@ class TrainFlags:
         else:
             indices = np.unique(rows.features.indices) if rows.features.nnz else np.ones(1, np.intp)
             X = dense_if_cheap(chosen_columns(rows.features, indices))
-        estimator = (
-            self._estimator(y, with_probabilities, shown).fit(X, y).set_params(verbose=False)
-        )
+        estimator = self._estimator(y, with_probabilities, shown)
+        estimator.fit(X, y).set_params(verbose=False)
         model = libsvm_model_of(estimator, X if with_probabilities else None, y, indices)
         if order is not None:
-            model = replace(
-                model, pairs=model.pairs.reordered(np.searchsorted(estimator.classes_, order))
-            )
+            positions = np.searchsorted(estimator.classes_, order)
+            model = replace(model, pairs=model.pairs.reordered(positions))
         return model, estimator
 
     def _symmetric_part(self, gram: Floats, lines: Indices) -> Floats:
@@ -149,9 +147,8 @@ def _cross_validate(flags: TrainFlags, rows: LibsvmRows, folds: int) -> None:
         notice(f"-v {folds} is more than the {y.size:,} rows, so each row is a fold.")
     with_probabilities = flags.classifies and bool(flags.arguments["b"])
     for train, test in splits(y, folds, flags.classifies):
-        model, _ = flags.train(
-            LibsvmRows(y[train], rows.features[train], rows.lines[train]), with_probabilities
-        )
+        fold = LibsvmRows(y[train], rows.features[train], rows.lines[train])
+        model, _ = flags.train(fold, with_probabilities)
         tally.add(Predictor(model).predict(rows.features[test], with_probabilities)[0], y[test])
     if tally.rows < y.size:
         raise DataError(f"{flags.name} has too few rows in each class to cross-validate.")

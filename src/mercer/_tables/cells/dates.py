@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,18 +42,15 @@ _SPELLINGS = [
 ]
 
 
-class Readings(NamedTuple):
-    """Days since 1970 if the day comes first, and if the month does; NaN where neither fits."""
-
-    dmy: Floats
-    mdy: Floats
-
-
-def read_dates(texts: list[str]) -> Readings:
+def read_dates(texts: list[str]) -> tuple[Floats, Floats]:
+    """Return the days since 1970 if the day comes first, and if the month does; else NaN."""
     pairs = [as_iso(text) for text in texts]
-    day_first, month_first = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    dmy = _convert(day_first)
-    return Readings(dmy, dmy if day_first == month_first else _convert(month_first))
+    dmy = [_days(day_first) for day_first, _ in pairs]
+    mdy = [
+        days if one == other else _days(other)
+        for (one, other), days in zip(pairs, dmy, strict=True)
+    ]
+    return np.array(dmy, np.float64), np.array(mdy, np.float64)
 
 
 def days_of(stamps: Any) -> Floats:
@@ -68,14 +65,10 @@ def stamps_of(days: Floats) -> Any:
     return np.where(np.isnan(days), np.datetime64("NaT", "ms"), millis)
 
 
-def _convert(isos: list[str | None]) -> Floats:
+def _days(iso: str | None) -> float:
     # pandas 2 would parse to nanoseconds, which reach only from 1677 to 2262.
-    return np.array([_days(iso) if iso else np.nan for iso in isos], np.float64)
-
-
-def _days(iso: str) -> float:
     try:
-        stamp = datetime.fromisoformat(iso)
+        stamp = datetime.fromisoformat(iso or "")
     except ValueError:
         return np.nan
     return (stamp.replace(tzinfo=stamp.tzinfo or UTC) - _EPOCH) / timedelta(days=1)

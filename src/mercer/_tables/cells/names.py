@@ -60,6 +60,4 @@ def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
         names = list(trained_names)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"More than one column is called {listed(repeated)}. Rename them.")
-    if names == list(X.columns):
-        return X
-    return X.set_axis(names, axis="columns")
+    return X if names == list(X.columns) else X.set_axis(names, axis="columns")

@@ -12,18 +12,17 @@ _CELL = re.compile(
     rf" ?(?P<after>{_CURRENCY}|[%‰°]|°?[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,6}})?(?:(?<=m)[23])?)?"
     r"(?(open)\))"
 )
+_MARKS = ((".", ","), (",", "."))  # each decimal mark, with the one that groups digits beside it
 # A group of two is the Indian way: 12,34,567.
 _DIGITS = {
     mark: re.compile(
         rf"(?:[0-9]*|[1-9][0-9]{{0,2}}([{group} '’])(?:(?:[0-9]{{3}}\1)*|(?:[0-9]{{2}}\1)+)[0-9]{{3}})"
         rf"(?:[{mark}][0-9]*)?"
     )
-    for mark, group in (".,", ",.")
+    for mark, group in _MARKS
 }
-_NO_GROUPS = {
-    mark: str.maketrans(mark, ".", f"{group} '’") for mark, group in zip(".,", ",.", strict=True)
-}
-_IS_CURRENCY = re.compile(_CURRENCY).fullmatch
+_NO_GROUPS = {mark: str.maketrans(mark, ".", f"{group} '’") for mark, group in _MARKS}
+is_currency = re.compile(_CURRENCY).fullmatch
 _LONGEST = 400  # characters; the largest float64 has 309 digits
 
 
@@ -61,7 +60,3 @@ def read_number(text: str) -> Reading:
         for mark in ".,"
     )
     return Reading(point, comma, (cell["before"] or cell["after"] or "").strip())
-
-
-def is_currency(unit: str) -> bool:
-    return bool(_IS_CURRENCY(unit))

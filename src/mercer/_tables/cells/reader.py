@@ -160,9 +160,7 @@ class CellReader:
             raise refuse("a table", "decimal", "'.' or ','", decimal)
         if date_order not in (None, "dmy", "mdy"):
             raise refuse("a table", "date_order", "'dmy' or 'mdy'", date_order)
-        if missing is not None and (
-            isinstance(missing, str) or not isinstance(missing, Collection)
-        ):
+        if isinstance(missing, str) or not isinstance(missing, Collection | None):
             raise refuse("a table", "missing", "a list of strings", missing)
         self.decimal, self.date_order = decimal, date_order
         self.missing = None if missing is None else frozenset(map(text_of, missing))
@@ -272,9 +270,8 @@ class CellReader:
         if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
             usual = unit  # so that 12 lb, or the typo 1O, is refused even if it is the only row
         if (bad := cells.present & ~found.fitting(usual)).any():
-            raise self._refusal(
-                column, cells.first(bad), f"a number in {usual}" if usual else "a number"
-            )
+            wanted = f"a number in {usual}" if usual else "a number"
+            raise self._refusal(column, cells.first(bad), wanted)
         self.units[name] = usual
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.mark(name)
@@ -300,9 +297,8 @@ class CellReader:
         cell, name = text_of(column.iloc[row]), str(column.name)
         advice, markers = "Correct it", [*sorted(self.missing or ()), cell]
         if column.attrs.get("presumed_data") == column.index[row]:
-            advice = (
-                f"If this row names the columns, use {option('header', True)}. If not, correct it"
-            )
+            use = option("header", True)
+            advice = f"If this row names the columns, use {use}. If not, correct it"
         if len(cell) <= 40:
             advice += f", or use {option('missing', markers)} if it stands for no value"
         if column.attrs.get("kind_is_guessed"):

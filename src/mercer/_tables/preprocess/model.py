@@ -138,9 +138,8 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             chosen, X = choose_columns(X, rows, selection, given, reader, _input_kind(self))
         table = TrainingTable(self, chosen, X, y, reader)
         preprocessing, features, target = table.learn(rows, weights[rows])
-        estimator = clone(self.estimator).fit(
-            features, target, sample_weight=sample_weight, **fit_params
-        )
+        fit_params["sample_weight"] = sample_weight
+        estimator = clone(self.estimator).fit(features, target, **fit_params)
         set_fitted(self, preprocessing, estimator)
         return self
 
@@ -220,10 +219,8 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             set_fitted(self, Preprocessing.from_record(record), self.estimator_)
         elif "columns_" in state:  # release 0.1.0 pickled the attributes as they stood
             names = list(state.get("feature_names_in_", ()))
-            old = Preprocessing(
-                self.columns_, self.ignored_, names, self.n_features_in_, self.target_
-            )
-            set_fitted(self, old, self.estimator_)
+            parts = self.columns_, self.ignored_, names, self.n_features_in_, self.target_
+            set_fitted(self, Preprocessing(*parts), self.estimator_)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "estimator_")

@@ -93,10 +93,8 @@ def _is_stray(table: TypedTable, name: str) -> bool:
     size, filled = len(table), values[~empty]
     unusual = size - np.bincount(pd.factorize(filled)[0], minlength=1).max()
     few = min(2, size // 4)
-    return bool(
-        filled.size <= max(few, _STRAY_AMONG_EMPTY * size)
-        or unusual <= max(few, _STRAY_AMONG_EQUAL * size)
-    )
+    almost_empty = filled.size <= max(few, _STRAY_AMONG_EMPTY * size)
+    return bool(almost_empty or unusual <= max(few, _STRAY_AMONG_EQUAL * size))
 
 
 def with_lone_text(table: TypedTable, selection: Selection, given: Mapping[str, str]) -> Selection:
@@ -136,14 +134,9 @@ def for_kernel(
 
 
 def _one_text(table: TypedTable, selection: Selection, given: Mapping[str, str]) -> str:
-    ranked = [
-        [name for name in names if name in table.texts and name not in given]
-        for names in (
-            selection.ignored_as(PROSE),
-            selection.ignored_as(IDENTIFIER),
-            selection.used_as("category"),
-        )
-    ]
+    unasked = table.texts.keys() - given.keys()
+    kinds = (*map(selection.ignored_as, (PROSE, IDENTIFIER)), selection.used_as("category"))
+    ranked = [[name for name in names if name in unasked] for names in kinds]
     solid = [[name for name in names if not _is_stray(table, name)] for names in ranked]
     choices = next(filter(None, [selection.used_as("text"), *solid, *ranked]), [])
     if len(choices) != 1:
@@ -157,11 +150,8 @@ def report_ignored(table: TypedTable, selection: Selection) -> None:
     for reason in dict.fromkeys(selection.ignored.values()):
         names = selection.ignored_as(reason)
         kind = "text" if reason == PROSE else table.kinds[names[0]]
-        advice = (
-            f" {kind_option(names[0], kind)} keeps it."
-            if reason in (IDENTIFIER, PROSE, STRAY)
-            else ""
-        )
+        is_a_guess = reason in (IDENTIFIER, PROSE, STRAY)
+        advice = f" {kind_option(names[0], kind)} keeps it." if is_a_guess else ""
         if reason != ASKED:
             each = f"Set aside {listed(names)}{',' if len(names) == 1 else ', each'}"
             notice(f"{each} because {reason}.{advice}")

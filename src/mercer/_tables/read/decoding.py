@@ -91,12 +91,10 @@ class Decoder:
             window, max_bytes=len(window), include_encodings=_DETECTED.split(), compat_names=False
         )["encoding"]
         if found is None:
-            advice = (
-                f" If it is text after all, name its encoding, as in {option('encoding', 'utf-8')}."
-            )
-            raise DataError(
-                f"{self._name} is not text, xlsx or Parquet.{for_reader(advice, advice, '')}"
-            )
+            example = option("encoding", "utf-8")
+            advice = f" If it is text after all, name its encoding, as in {example}."
+            advice = for_reader(advice, advice, "")
+            raise DataError(f"{self._name} is not text, xlsx or Parquet.{advice}")
         return "utf-8" if found == "ascii" else found
 
     def _mention_code_page(self, window: bytes, number: int) -> None:

@@ -63,12 +63,8 @@ def question_tabs(name: str, head: list[str], quotes: bool) -> None:
     width, share = measure(head, " ", quotes)
     lines = [line for line in head if line.strip()][-20:]
     cells = [next(filter(_has_several_numbers, line.split("\t")), "").strip() for line in lines]
-    if (
-        share < 0.9
-        or width <= measure(head, "\t", quotes)[0]
-        or cells.count("") > 1
-        or not cells[-1]
-    ):
+    spaces_fit = share >= 0.9 and width > measure(head, "\t", quotes)[0]
+    if not spaces_fit or cells.count("") > 1 or not cells[-1]:
         return
     message = (
         f"{name} has tabs between cells, but also spaces between numbers, as in {quoted(cells[-1])}. "

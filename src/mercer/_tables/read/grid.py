@@ -17,7 +17,7 @@ MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
 HEAD_CELLS, HEAD_ROWS = 100_000, 300
 _CHUNK_CHARACTERS = 2**24
-_TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
+TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 _FOOTER_ROWS = 10  # at most
 
 
@@ -30,10 +30,6 @@ class TypedCell(str):
         cell = super().__new__(cls, text_of(value))
         cell.value = value
         return cell
-
-
-def sounds_like_total(word: str) -> bool:
-    return bool(_TOTAL.fullmatch(word))
 
 
 def _is_blank(cells: list[str]) -> bool:
@@ -203,7 +199,7 @@ class Grid:
     def _footer(self, cells: list[str]) -> bool:
         if len(self.names) == 1 or self._all_rows:
             return False
-        if sounds_like_total(word := cells[0].strip() or _first_word(cells)):
+        if TOTAL.fullmatch(word := cells[0].strip() or _first_word(cells)):
             return self._ordinary is not None and word not in self._ordinary
         return len(cells) == 1 and " " in word
 
@@ -214,9 +210,8 @@ class Grid:
         elif _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
             if self._delimiter == "\t" and len(" ".join(cells).split()) == width:
-                advice = (
-                    f" If spaces and tabs both part the cells, use {option('delimiter', 'space')}."
-                )
+                use = option("delimiter", "space")
+                advice = f" If spaces and tabs both part the cells, use {use}."
             elif self._unit == "line" and len(cells) > width:
                 advice = f" A cell that holds {self._delimiter!r} needs quotation marks around it."
             raise DataError(

@@ -77,9 +77,8 @@ def parse_lines(
         features.sort_indices()
         indices, rows = features.indices, np.repeat(np.arange(len(heads)), np.diff(starts))
         reject((np.diff(indices) == 0) & (np.diff(rows) == 0), "appears twice")
-    return LibsvmRows(
-        labels[:, 0] if leading is None else labels, features, np.array(numbers, np.intp)
-    )
+    labels = labels[:, 0] if leading is None else labels
+    return LibsvmRows(labels, features, np.array(numbers, np.intp))
 
 
 def parse_chunks(lines: Iterable[str], name: str) -> Iterator[LibsvmRows]:
@@ -188,9 +187,8 @@ def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
     >>> Path("rows.txt").read_text().split()
     ['-1', '2:0.5']
     """
-    X = sparse.csr_array(
-        X if sparse.issparse(X) else _as_floats(X, "X"), dtype=np.float64, copy=True
-    )
+    X = X if sparse.issparse(X) else _as_floats(X, "X")
+    X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()
     labels = _as_floats(y, "y")
@@ -262,12 +260,7 @@ def chosen_columns(features: Any, indices: Array) -> Any:
 
 
 def finite_numbers(words: list[str], where: str) -> Floats:
-    values = np.empty(len(words))
-    for at, word in enumerate(words):
-        try:
-            values[at] = float(word) if word.isascii() and "_" not in word else math.nan
-        except ValueError:
-            values[at] = math.nan
-        if not math.isfinite(values[at]):
+    for word in words:
+        if not (re.fullmatch(_NUMBER, word) and math.isfinite(float(word))):
             raise DataError(f"{where}: {quoted(word)} is not a finite number.")
-    return values
+    return np.array([*map(float, words)], np.float64)

@@ -21,6 +21,7 @@ Source = str | os.PathLike[str] | IO[bytes]
 
 MAX_LINE = 64 * 2**20  # characters
 _HEAD = 4096  # bytes
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with zstdcat",
@@ -59,8 +60,8 @@ class Opened:
         return self._file.tell() / self._size if self._size else None
 
     def seekable(self) -> IO[bytes]:
-        if not (self._stream is self._file and self._size) and not isinstance(
-            self._stream, io.BytesIO
+        if not (
+            (self._stream is self._file and self._size) or isinstance(self._stream, io.BytesIO)
         ):
             self._stream = io.BytesIO(self._stream.read())
         self._stream.seek(0)
@@ -122,13 +123,7 @@ def open_source(source: Source) -> Iterator[Opened]:
             name, stream = str(getattr(source, "name", "the stream")), source
         try:
             yield Opened(name, stream, stack)
-        except (
-            EOFError,
-            gzip.BadGzipFile,
-            zlib.error,
-            lzma.LZMAError,
-            zipfile.BadZipFile,
-        ) as error:
+        except _DAMAGE as error:
             raise DataError(f"{name} is damaged or cut short: {error}.") from error
         except OSError as error:
             if str(error) != "Invalid data stream":  # bz2 has no error of its own

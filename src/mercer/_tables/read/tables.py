@@ -17,12 +17,14 @@ from mercer._tables.cells.names import loose
 from mercer._tables.cells.reader import CellReader, are_whole
 from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
 from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
-from mercer._tables.read.grid import HEAD_ROWS, Grid, sounds_like_total
+from mercer._tables.read.grid import HEAD_ROWS, TOTAL, Grid
 from mercer._tables.read.header import are_made_up, is_value
 from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks, parse_lines
 from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
 from mercer._tables.read.source import Opened, Source, open_source
 from mercer._tables.read.xlsx import sheet_records
+
+ShareRead = Callable[[], float | None]  # of the file, where its size is known
 
 _HEAD_CHARACTERS = 2**20
 _LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
@@ -78,20 +80,13 @@ class TableFile:
     """
 
     def __init__(
-        self,
-        name: str,
-        form: str,
-        reader: Grid | Parquet | Arff,
-        share_read: Callable[[], float | None],
+        self, name: str, form: str, reader: Grid | Parquet | Arff, share_read: ShareRead
     ) -> None:
         self.name, self.names, self.has_header = name, reader.names, reader.has_header
         self.own_names = reader.own_names if isinstance(reader, Parquet) else reader.names
         self.vectors = reader.vectors if isinstance(reader, Parquet) else {}
         self.kind, self.takes_header = _FORMATS[form][0], "header" in _FORMATS[form][1].split()
-        self._reader, self.share_read = reader, share_read
-
-    def chunks(self) -> Iterator[Any]:
-        return self._reader.tables()
+        self.chunks, self.share_read = reader.tables, share_read
 
     def elements(self, name: str) -> list[str]:
         """Return the columns that an option for this one applies to."""
@@ -159,7 +154,7 @@ def open_data(
                 return
             layout.check(opened.name, "text")
             grid = _delimited(opened.name, head, lines, layout, expected)
-        all_rows = layout.all_rows or any(map(sounds_like_total, expected.words))
+        all_rows = layout.all_rows or any(map(TOTAL.fullmatch, expected.words))
         grid.start(layout.header, layout.skip_lines is not None, all_rows, known, expected.header)
         yield TableFile(opened.name, opened.format, grid, opened.share_read)
 

@@ -141,14 +141,15 @@ class _Header:
                 raise DataError(f"{where}: {quoted(key)} has no place in a LIBSVM model's header.")
         raise DataError(f"{name} is cut short, or is not a LIBSVM model: it has no line 'SV'.")
 
+    def fault(self, key: str, text: str) -> DataError:
+        return DataError(f"{self.fields[key][0]}: {text}.")
+
     def words(self, key: str, size: int) -> tuple[str, list[str]]:
         if key not in self.fields:
             raise DataError(f"{self.name} has no line '{key}', which this LIBSVM model needs.")
         where, words = self.fields[key]
         if len(words) != size:
-            raise DataError(
-                f"{where}: {key} has {counted(len(words), 'value')}, and needs {size:,}."
-            )
+            raise self.fault(key, f"{key} has {counted(len(words), 'value')}, and needs {size:,}")
         return where, words
 
     def choice(self, key: str, choices: Any) -> str:
@@ -166,9 +167,7 @@ class _Header:
     def integers(self, key: str, size: int, least: int = 0) -> Indices:
         values = self.numbers(key, size, least)
         if (values % 1).any() or (values > LARGEST_INTEGER).any():
-            raise DataError(
-                f"{self.fields[key][0]}: {key} takes whole numbers up to {LARGEST_INTEGER:,}."
-            )
+            raise self.fault(key, f"{key} takes whole numbers up to {LARGEST_INTEGER:,}")
         return values.astype(np.intp)
 
     def optional(self, key: str, size: int) -> Floats | None:
@@ -183,16 +182,15 @@ class _Header:
 def read_model(source: Source) -> LibsvmModel:
     with open_source(source) as opened:
         if b'"mercer":"format=' in opened.head:
-            raise DataError(
-                f"{opened.name} is a mercer model: use mercer predict{for_reader(', or mercer.load', '')}."
-            )
+            function = for_reader(", or mercer.load", "")
+            raise DataError(f"{opened.name} is a mercer model: use mercer predict{function}.")
         lines, name = opened.lines(), opened.name
         header = _Header(lines, name)
         svm_type, kernel = header.choice("svm_type", TYPES), header.kernel()
         classes = header.integers("nr_class", 1, 1).item()
         size = header.integers("total_sv", 1).item()
         if classes != 2 and not svm_type.endswith("svc"):
-            raise DataError(f"{header.fields['nr_class'][0]}: {svm_type} needs nr_class 2.")
+            raise header.fault("nr_class", f"{svm_type} needs nr_class 2")
         where, words = header.words("rho", classes * (classes - 1) // 2)
         stand_ins = {} if svm_type.endswith("svr") else _INFINITE_RHO
         rho = finite_numbers([stand_ins.get(word, word) for word in words], where)
@@ -202,7 +200,7 @@ def read_model(source: Source) -> LibsvmModel:
     if svm_type == "one_class":
         marks = header.optional("prob_density_marks", MARKS)
         if marks is not None and (marks[1:] < marks[:-1]).any():
-            raise DataError(f"{header.fields['prob_density_marks'][0]}: the marks must rise.")
+            raise header.fault("prob_density_marks", "the marks must rise")
         return LibsvmModel(svm_type, PairwiseModel(*parts), density_marks=marks)
     slopes = header.optional("probA", rho.size)
     if svm_type.endswith("svr"):
@@ -215,11 +213,9 @@ def read_model(source: Source) -> LibsvmModel:
 def _classes(header: _Header, classes: int, size: int) -> tuple[Array, Indices]:
     labels = header.integers("label", classes, -LARGEST_INTEGER - 1)
     if np.unique(labels).size < classes:
-        raise DataError(f"{header.fields['label'][0]}: a label appears twice.")
+        raise header.fault("label", "a label appears twice")
     if (counts := header.integers("nr_sv", classes)).sum() != size:
-        raise DataError(
-            f"{header.fields['nr_sv'][0]}: nr_sv adds up to {counts.sum():,}, but total_sv is {size:,}."
-        )
+        raise header.fault("nr_sv", f"nr_sv adds up to {counts.sum():,}, but total_sv is {size:,}")
     return labels, counts
 
 

@@ -62,9 +62,8 @@ def checked_preprocessing(record: Node) -> Preprocessing:
         _check_fields(column)
     require(found.columns, "its table has no columns")
     if any(isinstance(column, SparseColumns) for column in found.columns):
-        require(
-            len(found.columns) == 1 and not found.names, "a sparse matrix must be its only column"
-        )
+        alone = len(found.columns) == 1 and not found.names
+        require(alone, "a sparse matrix must be its only column")
     else:
         named = found.names and all(isinstance(name, str) for name in found.names)
         require(named, "each column needs a name")

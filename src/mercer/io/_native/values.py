@@ -103,14 +103,9 @@ class Writer:
         return node
 
     def _matrix(self, matrix: Any) -> Node:
-        matrix = matrix.tocsr()
-        return self.tagged(
-            "csr_matrix" if sparse.isspmatrix(matrix) else "csr_array",
-            shape=list(matrix.shape),
-            starts=matrix.indptr,
-            columns=matrix.indices,
-            values=matrix.data,
-        )
+        kind, csr = "csr_matrix" if sparse.isspmatrix(matrix) else "csr_array", matrix.tocsr()
+        parts = {"starts": csr.indptr, "columns": csr.indices, "values": csr.data}
+        return self.tagged(kind, shape=list(csr.shape), **parts)
 
     def _table(self, table: Any) -> Node:
         if not hasattr(table, "iloc"):

@@ -67,10 +67,5 @@ def _positions(column: CategoryColumn, cells: Value, reader: CellReader) -> Valu
             spellings |= {repr(number), repr(number).removesuffix(".0")}
     keys, lookup = sorted(spellings), Lookup(column.categories)
     positions = [lookup.find(text) for text in reader.texts(pd.Series(keys, dtype=object))]
-    return cells.op(
-        "LabelEncoder",
-        domain="ai.onnx.ml",
-        keys_strings=keys,
-        values_int64s=positions,
-        default_int64=-1,
-    ).cast(np.float64)
+    table = {"keys_strings": keys, "values_int64s": positions, "default_int64": -1}
+    return cells.op("LabelEncoder", domain="ai.onnx.ml", **table).cast(np.float64)
