@@ -1,9 +1,10 @@
-"""Collections of samples: arrays, sparse matrices, tables and plain lists."""
+"""Collections of samples: arrays, sparse matrices, plain lists, and the data frames of any library."""
 
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
+from types import ModuleType
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,7 +13,6 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array  # both are in its public API reference
 
 from mercer._arrays import EPSILON, Floats, Indices, Samples
-from mercer._frames import as_pandas
 
 
 def count(X: Samples) -> int:
@@ -163,3 +163,35 @@ def mean_and_deviation(values: Floats, weights: Floats) -> tuple[Any, Any]:
     mean = np.average(values, -1, weights)
     spread = np.sqrt(np.average((values - mean[..., None]) ** 2, -1, weights))
     return mean * size, np.where(spread > 4 * EPSILON, spread, 0.0) * size
+
+
+def as_pandas(data: Any) -> Any:
+    """Return a frame or a series as pandas' own, with its dtypes, and anything else as it is."""
+    if hasattr(data, "iloc") or isinstance(data, np.ndarray | list | tuple):
+        return data
+    import pandas as pd  # noqa: PLC0415 - only those with data frames pay for the import
+
+    found = nw.from_native(data, pass_through=True, allow_series=True)
+    if isinstance(found, nw.LazyFrame):
+        raise TypeError(f"Expected rows in memory, got a lazy {type(data).__name__}: collect it.")
+    if isinstance(found, nw.Series):
+        return pd.Series(_values(found, pd), name=found.name or None)
+    if isinstance(found, nw.DataFrame):
+        return pd.DataFrame({name: _values(found[name], pd) for name in found.columns})
+    if hasattr(data, "__arrow_c_stream__"):  # such as pyarrow's RecordBatch
+        return as_pandas(nw.from_arrow(data, backend="pyarrow"))
+    return data
+
+
+def _values(column: nw.Series[Any], pd: ModuleType) -> Any:
+    """Narwhals' own `to_pandas` needs pyarrow, which polars does not install."""
+    dtype = column.dtype
+    if dtype == nw.Decimal:  # pyarrow's own cast is not correctly rounded
+        return np.array(column.to_list(), np.float64)
+    if dtype.is_float() or isinstance(dtype, nw.Date | nw.Datetime | nw.Duration):
+        return column.to_numpy()
+    if dtype.is_integer() or dtype == nw.Boolean:
+        # With a null, NumPy would round long codes to floats.
+        return pd.array(column.to_list()) if column.null_count() else column.to_numpy()
+    cells = np.fromiter(column.to_list(), object, len(column))
+    return pd.Categorical(cells) if isinstance(dtype, nw.Categorical | nw.Enum) else cells

@@ -16,9 +16,10 @@ from mercer._cli.options import (
     Json,
     KernelOptions,
     ModelFile,
-    Names,
     OutputOptions,
+    PlotOptions,
     ReadOptions,
+    RowsToDraw,
     Target,
     TrainOptions,
     grouped,
@@ -99,33 +100,12 @@ def inspect(model: ModelFile, json: Json = False) -> None:
 @app.command(cls=Command)
 @grouped
 def plot(
-    *,
-    model: ModelFile,
-    data: Annotated[
-        str | None, typer.Argument(metavar="DATA", help="The rows to draw; a search needs none.")
-    ] = None,
-    output: Annotated[
-        str | None,
-        plain("--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."),
-    ] = None,
-    kind: Annotated[
-        Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None,
-        plain(
-            "--kind",
-            "NAME",
-            "boundary, regions, claims, tube, search or gram. By default the model decides.",
-        ),
-    ] = None,
-    column: Annotated[
-        Names, plain("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
-    ] = None,
-    target: Target = None,
-    reading: ReadOptions,
+    *, model: ModelFile, data: RowsToDraw = None, options: PlotOptions, reading: ReadOptions
 ) -> None:
     """Draw a model, its search or its Gram matrix."""
     from mercer._cli.commands.plot import run
 
-    run(model, data, output, kind, column or [], target, reading)
+    run(model, data, options, reading)
 
 
 @app.command(cls=Command)

@@ -15,7 +15,6 @@ from mercer._cli.files import (
     cell_reader,
     chunks_with_progress,
     column_called,
-    first_index,
     libsvm_column,
     libsvm_table,
     opened,
@@ -30,9 +29,9 @@ from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
 from mercer._tables.preprocess.model import TableModel, predict_encoded
-from mercer._tables.read.header import are_made_up
-from mercer._tables.read.libsvm import LibsvmRows, with_width
-from mercer._tables.read.tables import Expected, LibsvmFile, TableFile
+from mercer._tables.read.header import Expected, are_made_up
+from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
+from mercer._tables.read.tables import LibsvmFile, TableFile
 from mercer.kernels import Precomputed
 
 

@@ -13,15 +13,9 @@ from mercer._messages import DataError, counted, notice, option, visible
 from mercer._progress import rich_bar
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
-from mercer._tables.read.libsvm import LibsvmRows, joined, line_of_index_zero, with_width
-from mercer._tables.read.tables import (
-    Expected,
-    FileLayout,
-    LibsvmFile,
-    TableFile,
-    does_not_apply,
-    open_data,
-)
+from mercer._tables.read.header import Expected
+from mercer._tables.read.libsvm import LibsvmRows, first_index, joined, with_width
+from mercer._tables.read.tables import FileLayout, LibsvmFile, TableFile, does_not_apply, open_data
 
 LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
@@ -80,13 +74,6 @@ def column_called(name: str, file: TableFile) -> str:
             f"{file.name} seems to have no header, so no column {name!r}. Give the column's number, "
             f"1 to {width}, or --header if the first row does name the columns."
         ) from error
-
-
-def first_index(rows: LibsvmRows, name: str, zero_based: bool | None) -> int:
-    line = line_of_index_zero(rows)
-    if line is not None and zero_based is False:
-        raise DataError(f"{name}, line {line} has an index 0. Read it with --zero-based.")
-    return 0 if zero_based or line is not None else 1
 
 
 def libsvm_column(values: Any, rows: LibsvmRows, source: str) -> Any:

@@ -1,10 +1,10 @@
 """Groups of options that several commands share."""
 
 import copy
-import functools
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import partial, wraps
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperOption
 
 from mercer._names import ESTIMATORS
 
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
 
@@ -50,36 +51,49 @@ def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
     """Show Typer each field of a dataclass parameter as an option of its own."""
     own = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [each for p in own for each in (fields[p.name].values() if p.name in groups else [p])]
+    flat = [each for p in own for each in (_options_of(p.annotation) if p.name in groups else [p])]
 
-    @functools.wraps(command)
+    @wraps(command)
     def gathered(**values: Any) -> Any:
         for name, group in groups.items():
-            values[name] = group(**{field: values.pop(field) for field in fields[name]})
+            values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
         return command(**values)
 
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    signature = inspect.Signature([p.replace(kind=_BY_NAME) for p in flat])
     gathered.__signature__ = signature  # type: ignore[attr-defined]
     gathered.__annotations__ = {p.name: p.annotation for p in flat}
     return gathered
 
 
-def _in_panel(panel: str) -> Callable[..., Any]:
-    def option(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
-        settings |= {"rich_help_panel": panel, "show_default": False}
-        return Option(*flags.split(), metavar=metavar or _NO_VALUE, help=text, **settings)
-
-    return option
+def _options_of(group: Any) -> Iterator[inspect.Parameter]:
+    for each in fields(group):
+        kind = Annotated[each.type, each.metadata["option"]] if each.metadata else each.type
+        yield inspect.Parameter(each.name, _BY_NAME, default=each.default, annotation=kind)
 
 
-plain = _in_panel("Options")
-_file, _column = _in_panel("Reading the file"), _in_panel("Columns")
-_kernel, _estimator = _in_panel("Kernel"), _in_panel("Machine")
+def plain(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    settings.setdefault("rich_help_panel", "Options")
+    metavar = metavar or _NO_VALUE
+    return Option(*flags.split(), metavar=metavar, help=text, show_default=False, **settings)
+
+
+def _field(panel: str, flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
+    """Return an option as a group's field. By default it is None, or for a switch False."""
+    default = settings.pop("default", None if metavar or "/" in flags else False)
+    option = plain(flags, metavar, text, rich_help_panel=panel, **settings)
+    return field(default=default, metadata={"option": option})
+
+
+_main, _file = partial(_field, "Options"), partial(_field, "Reading the file")
+_column, _kernel = partial(_field, "Columns"), partial(_field, "Kernel")
+_estimator = partial(_field, "Machine")
 
 Data = Annotated[
     str,
     Argument(metavar="DATA", help="CSV, TSV, xlsx, Parquet, ARFF or LIBSVM text; - reads stdin."),
+]
+RowsToDraw = Annotated[
+    str | None, Argument(metavar="DATA", help="The rows to draw; a search needs none.")
 ]
 ModelFile = Annotated[
     str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")
@@ -95,77 +109,69 @@ Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0."
 @dataclass(frozen=True)
 class TrainOptions:
     target: Target = None
-    output: Annotated[
-        str | None, plain("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
-    ] = None
-    tune: Annotated[bool, plain("--tune", None, "Search for C, nu, gamma and epsilon.")] = False
-    holdout: Annotated[
-        float, plain("--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.")
-    ] = 0.2
-    checkpoint: Annotated[
-        str | None, plain("--checkpoint", "FILE", "Keep the fit's state here, and go on from it.")
-    ] = None
-    scheduler: Annotated[
-        str | None, plain("--scheduler", "ADDRESS", "Fit on the Dask cluster at this address.")
-    ] = None
-    seed: Seed = 0
-    json: Json = False
-
-
-@dataclass(frozen=True)
-class OutputOptions:
-    output: Annotated[str, plain("--output -o", "FILE", "Default: standard output.")] = "-"
-    probabilities: Annotated[
-        bool, plain("--probabilities", None, "Add each class's probability.")
-    ] = False
-    scores: Annotated[bool, plain("--scores", None, "Add the decision values.")] = False
-    keep: Annotated[Names, plain("--keep", "COLUMN", "Copy it from DATA. Repeatable.")] = None
-    no_escape: Annotated[
-        bool, plain("--no-escape", None, "Write text such as =A1 without a leading '.")
-    ] = False
-    json: Annotated[bool, plain("--json", None, "Write a JSON object a line, not CSV.")] = False
-
-
-@dataclass(frozen=True)
-class CheckOptions:
-    gram: Annotated[bool, plain("--gram", None, "DATA is a Gram matrix, not rows.")] = False
-    target: Annotated[str | None, plain("--target -t", "COLUMN", "A column to leave out.")] = None
-    rows: Annotated[int, plain("--rows", "N", "Sample at most so many. Default 1000.", min=1)] = (
-        1000
+    output: str | None = _main("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
+    tune: bool = _main("--tune", None, "Search for C, nu, gamma and epsilon.")
+    holdout: float = _main(
+        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
+    )
+    checkpoint: str | None = _main(
+        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
+    )
+    scheduler: str | None = _main(
+        "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."
     )
     seed: Seed = 0
     json: Json = False
 
 
 @dataclass(frozen=True)
+class OutputOptions:
+    output: str = _main("--output -o", "FILE", "Default: standard output.", default="-")
+    probabilities: bool = _main("--probabilities", None, "Add each class's probability.")
+    scores: bool = _main("--scores", None, "Add the decision values.")
+    keep: Names = _main("--keep", "COLUMN", "Copy it from DATA. Repeatable.")
+    no_escape: bool = _main("--no-escape", None, "Write text such as =A1 without a leading '.")
+    json: bool = _main("--json", None, "Write a JSON object a line, not CSV.")
+
+
+@dataclass(frozen=True)
+class PlotOptions:
+    output: str | None = _main(
+        "--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."
+    )
+    kind: Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None = _main(
+        "--kind",
+        "NAME",
+        "boundary, regions, claims, tube, search or gram. By default the model decides.",
+    )
+    column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
+    target: Target = None
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    gram: bool = _main("--gram", None, "DATA is a Gram matrix, not rows.")
+    target: str | None = _main("--target -t", "COLUMN", "A column to leave out.")
+    rows: int = _main("--rows", "N", "Sample at most so many. Default 1000.", min=1, default=1000)
+    seed: Seed = 0
+    json: Json = False
+
+
+@dataclass(frozen=True)
 class ReadOptions:
-    delimiter: Annotated[
-        str | None, _file("--delimiter", "CHAR", "Also tab, space, or none for one column.")
-    ] = None
-    encoding: Annotated[str | None, _file("--encoding", "NAME", "Such as cp1250.")] = None
-    header: Annotated[
-        bool | None, _file("--header/--no-header", None, "Whether the columns have names.")
-    ] = None
-    skip_lines: Annotated[
-        int | None, _file("--skip-lines", "N", "Lines above the table.", min=0)
-    ] = None
-    sheet: Annotated[str | None, _file("--sheet", "NAME", "The sheet of an xlsx file.")] = None
-    no_quotes: Annotated[bool, _file("--no-quotes", None, "Quotation marks are text.")] = False
-    all_rows: Annotated[
-        bool, _file("--all-rows", None, "Take no row for units, a total or a note.")
-    ] = False
-    decimal: Annotated[
-        Literal[".", ","] | None, _file("--decimal", ".|,", "The decimal mark in numbers.")
-    ] = None
-    date_order: Annotated[
-        Literal["dmy", "mdy"] | None, _file("--date-order", "dmy|mdy", "How to read 01/02/2024.")
-    ] = None
-    missing: Annotated[
-        Names, _file("--missing", "TEXT", "Means no value, in place of ? and NA. Repeatable.")
-    ] = None
-    zero_based: Annotated[
-        bool | None, _file("--zero-based/--one-based", None, "The indices of LIBSVM text.")
-    ] = None
+    delimiter: str | None = _file("--delimiter", "CHAR", "Also tab, space, or none for one column.")
+    encoding: str | None = _file("--encoding", "NAME", "Such as cp1250.")
+    header: bool | None = _file("--header/--no-header", None, "Whether the columns have names.")
+    skip_lines: int | None = _file("--skip-lines", "N", "Lines above the table.", min=0)
+    sheet: str | None = _file("--sheet", "NAME", "The sheet of an xlsx file.")
+    no_quotes: bool = _file("--no-quotes", None, "Quotation marks are text.")
+    all_rows: bool = _file("--all-rows", None, "Take no row for units, a total or a note.")
+    decimal: Literal[".", ","] | None = _file("--decimal", ".|,", "The decimal mark in numbers.")
+    date_order: Literal["dmy", "mdy"] | None = _file(
+        "--date-order", "dmy|mdy", "How to read 01/02/2024."
+    )
+    missing: Names = _file("--missing", "TEXT", "Means no value, in place of ? and NA. Repeatable.")
+    zero_based: bool | None = _file("--zero-based/--one-based", None, "The indices of LIBSVM text.")
 
     @property
     def quotes(self) -> bool:
@@ -174,12 +180,12 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    ignore: Annotated[Names, _column("--ignore", "COLUMN", "Leave it out. Repeatable.")] = None
-    number: Annotated[Names, _column("--number", "COLUMN", "Read it as numbers.")] = None
-    category: Annotated[Names, _column("--category", "COLUMN", "Read it as categories.")] = None
-    date: Annotated[Names, _column("--date", "COLUMN", "Read it as dates.")] = None
-    text: Annotated[Names, _column("--text", "COLUMN", "Give it to a string kernel.")] = None
-    no_scale: Annotated[bool, _column("--no-scale", None, "Leave numbers as they are.")] = False
+    ignore: Names = _column("--ignore", "COLUMN", "Leave it out. Repeatable.")
+    number: Names = _column("--number", "COLUMN", "Read it as numbers.")
+    category: Names = _column("--category", "COLUMN", "Read it as categories.")
+    date: Names = _column("--date", "COLUMN", "Read it as dates.")
+    text: Names = _column("--text", "COLUMN", "Give it to a string kernel.")
+    no_scale: bool = _column("--no-scale", None, "Leave numbers as they are.")
 
     @property
     def named(self) -> list[tuple[str, str]]:
@@ -190,68 +196,46 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class KernelOptions:
-    kernel: Annotated[
-        str | None,
-        _kernel(
-            "--kernel -k",
-            "KERNEL",
-            "rbf (the default), linear, poly, sigmoid, laplacian, exponential, chi2, intersection, "
-            "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'.",
-        ),
-    ] = None
-    gamma: Annotated[
-        float | None, _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
-    ] = None
-    sigma: Annotated[float | None, _kernel("--sigma", "X", "For rbf and exponential.")] = None
-    degree: Annotated[int | None, _kernel("--degree", "N", "For poly. Default 3.")] = None
-    coef0: Annotated[float | None, _kernel("--coef0", "X", "For poly and sigmoid.")] = None
-    length: Annotated[
-        int | None, _kernel("--length", "N", "Characters that a string kernel matches. Default 3.")
-    ] = None
-    decay: Annotated[float | None, _kernel("--decay", "X", "For subsequence. Default 0.5.")] = None
+    kernel: str | None = _kernel(
+        "--kernel -k",
+        "KERNEL",
+        "rbf (the default), linear, poly, sigmoid, laplacian, exponential, chi2, intersection, "
+        "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'.",
+    )
+    gamma: float | None = _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
+    sigma: float | None = _kernel("--sigma", "X", "For rbf and exponential.")
+    degree: int | None = _kernel("--degree", "N", "For poly. Default 3.")
+    coef0: float | None = _kernel("--coef0", "X", "For poly and sigmoid.")
+    length: int | None = _kernel(
+        "--length", "N", "Characters that a string kernel matches. Default 3."
+    )
+    decay: float | None = _kernel("--decay", "X", "For subsequence. Default 0.5.")
 
 
 @dataclass(frozen=True)
 class EstimatorOptions:
-    estimator: Annotated[
-        Literal[*ESTIMATORS] | None,  # type: ignore[valid-type]
-        _estimator(
-            "--estimator -e",
-            "NAME",
-            f"{', '.join(ESTIMATORS)}. By default svc for classes and svr for numbers.",
-        ),
-    ] = None
-    C: Annotated[float | None, _estimator("--cost -C", "X", "The price of errors. Default 1.")] = (
-        None
+    estimator: Literal[*ESTIMATORS] | None = _estimator(  # type: ignore[valid-type]
+        "--estimator -e",
+        "NAME",
+        f"{', '.join(ESTIMATORS)}. By default svc for classes and svr for numbers.",
     )
-    nu: Annotated[
-        float | None, _estimator("--nu", "X", "Bounds the share of errors. Default 0.5.")
-    ] = None
-    epsilon: Annotated[
-        float | None,
-        _estimator("--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."),
-    ] = None
-    quantile: Annotated[
-        float | None, _estimator("--quantile", "X", "The share of targets below the prediction.")
-    ] = None
-    multi_class: Annotated[
-        Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None,
-        _estimator("--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."),
-    ] = None
-    balanced: Annotated[
-        bool, _estimator("--balanced", None, "Give every class the same total weight.")
-    ] = False
-    probability: Annotated[
-        bool, _estimator("--probability", None, "Calibrate, for predict --probabilities.")
-    ] = False
-    tol: Annotated[float | None, _estimator("--tol", "X", "The KKT gap. Default 0.001.")] = None
-    max_time: Annotated[
-        float | None, _estimator("--max-time", "SECONDS", "The limit for each fit or search.")
-    ] = None
-    cache_size: Annotated[
-        float | None, _estimator("--cache-size", "MB", "For kernel values. Default 200.")
-    ] = None
-    n_jobs: Annotated[int | None, _estimator("--jobs -j", "N", "Threads. Default: all.")] = None
-    device: Annotated[
-        str | None, _estimator("--device", "NAME", "cpu (the default), cuda or cuda:N.")
-    ] = None
+    C: float | None = _estimator("--cost -C", "X", "The price of errors. Default 1.")
+    nu: float | None = _estimator("--nu", "X", "Bounds the share of errors. Default 0.5.")
+    epsilon: float | None = _estimator(
+        "--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."
+    )
+    quantile: float | None = _estimator(
+        "--quantile", "X", "The share of targets below the prediction."
+    )
+    multi_class: Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None = _estimator(
+        "--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."
+    )
+    balanced: bool = _estimator("--balanced", None, "Give every class the same total weight.")
+    probability: bool = _estimator("--probability", None, "Calibrate, for predict --probabilities.")
+    tol: float | None = _estimator("--tol", "X", "The KKT gap. Default 0.001.")
+    max_time: float | None = _estimator(
+        "--max-time", "SECONDS", "The limit for each fit or search."
+    )
+    cache_size: float | None = _estimator("--cache-size", "MB", "For kernel values. Default 200.")
+    n_jobs: int | None = _estimator("--jobs -j", "N", "Threads. Default: all.")
+    device: str | None = _estimator("--device", "NAME", "cpu (the default), cuda or cuda:N.")

@@ -103,9 +103,8 @@ class OneVsOne(ByClass):
         return np.asarray(first * (last + 1) + np.maximum(runs[self._second], first + 1))
 
     def mean_targets(self) -> Floats:
-        return np.asarray(
-            (self.totals[self._first] - self.totals[self._second]) / self.totals.sum()
-        )
+        surplus = self.totals[self._first] - self.totals[self._second]
+        return np.asarray(surplus / self.totals.sum())
 
 
 class OneVsRest(ByClass):

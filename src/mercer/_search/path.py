@@ -9,7 +9,6 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import calibrator_of, formulation_of, output_under, with_model
-from mercer._model.output import Output
 from mercer._samples import take
 from mercer._search.results import Trial
 from mercer._search.task import Task
@@ -32,10 +31,6 @@ class _FoldFit:
     estimator: BaseSVM
     fit: Fit
     parts: list[Part] = field(default_factory=list)
-
-    @property
-    def output(self) -> Output:
-        return output_under(self.estimator, self.fit.formulation.output(self.fit.layout))
 
 
 class Path:
@@ -136,7 +131,7 @@ class Path:
 
 def _predictions(fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array:
     """Return each fit's predictions, with each kernel value computed once for all of them."""
-    outputs = [each.output for each in fits]
+    outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
     fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
     chunks = trainer.held_out(fitted, rows)
     return np.hstack(

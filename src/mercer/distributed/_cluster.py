@@ -1,15 +1,22 @@
-"""One fit's use of a Dask client: its tasks and its data."""
+"""One fit's use of a Dask client: its tasks, its data, and the executor that shares out its work."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 from mercer._extras import require
-from mercer._solver.options import ProgressCallback
+from mercer._loops.compile_clock import clock
+from mercer._solver.options import Checkpointer, ProgressCallback, SolverOptions
+from mercer._threads import threads_for
+from mercer._training.executor import Executor, Item, Job, Result
 
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
 
 WORKER_WAIT = 60  # seconds that a cluster without workers gets to bring one up
+TASKS_PER_THREAD = 8
 
 
 def is_collection(data: Any) -> bool:
@@ -61,7 +68,7 @@ class Cluster:
         It is a task and not scattered data, so that the scheduler can make it again if a worker dies.
         """
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            return self.submit(_Parcel(thing))
+            return self.submit(partial(_unpacked, thing))  # in which Dask does not search for tasks
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         """Return the results, and let go of the futures."""
@@ -84,14 +91,8 @@ class Cluster:
             self.release(futures)
 
 
-class _Parcel:
-    """Opaque to Dask, which would otherwise search its contents for tasks."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-
-    def __call__(self) -> Any:
-        return self.thing
+def _unpacked(thing: Any) -> Any:
+    return thing
 
 
 class StopIfCancelled(ProgressCallback):
@@ -104,3 +105,48 @@ class StopIfCancelled(ProgressCallback):
     def gap(self, gap: float) -> None:
         if self._task.state == "cancelled":
             raise InterruptedError("The fit was given up.")
+
+
+@dataclass(frozen=True)
+class DaskExecutor(Executor):
+    cluster: Cluster
+    workers_device: str
+    shared: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # by id: a job and its future
+    is_local = False
+
+    @classmethod
+    def of(cls, cluster: Cluster, here: Executor) -> "DaskExecutor":
+        return cls(here.options, here.threads, here.memory, "cpu", cluster, here.device)
+
+    def run(
+        self, job: Job[Item, Result], items: Sequence[Item], emit: Callable[[Result], None]
+    ) -> None:
+        cluster = self.cluster
+        if id(job) not in self.shared:
+            self.shared[id(job)] = job, cluster.share(job)
+        # The deadline travels on the clock that machines share.
+        deadline = time.time() + self.options.seconds_left()
+        silent = replace(self.options, progress=ProgressCallback(), checkpointer=Checkpointer())
+        options = replace(silent, deadline=deadline)
+        tasks = min(len(items), TASKS_PER_THREAD * sum(cluster.client.nthreads().values()) or 1)
+        # In a partial, the items are not searched for Dask's own tasks.
+        calls = (
+            partial(_run, items[task::tasks], options, self.memory, self.workers_device)
+            for task in range(tasks)
+        )
+        futures = [cluster.submit(call, self.shared[id(job)][1]) for call in calls]
+        for _, results in cluster.completed(futures):
+            for result in results:
+                emit(result)
+
+
+def _run(
+    items: Sequence[Item], options: SolverOptions, memory: int, device: str, job: Job[Item, Result]
+) -> list[Result]:
+    deadline = options.deadline - time.time() + clock()
+    options = replace(options, deadline=deadline, progress=StopIfCancelled())
+    results: list[Result] = []
+    with threads_for(1) as threads:  # Dask gives each of a worker's threads its own task
+        threads.seconds_left = options.seconds_to_cutoff
+        job.run(items, Executor(options, threads, memory, device), results.append)
+    return results

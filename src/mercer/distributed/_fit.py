@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
 from mercer._search.base import BaseSearch
-from mercer.distributed._cluster import Cluster, is_collection
+from mercer.distributed._cluster import Cluster, DaskExecutor, is_collection
 from mercer.distributed._collections import in_memory
-from mercer.distributed._executor import DaskExecutor
 from mercer.distributed._sharded import fit_sharded, is_one_problem
 
 Estimator = TypeVar("Estimator", bound=BaseSVM | BaseSearch)

@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier
 from mercer._arrays import Floats, Indices, Samples
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import FilePath
 from mercer._estimators.inputs import checked_data, checked_targets, checked_weights
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._loops.compile_clock import clock
@@ -53,12 +54,7 @@ def is_one_problem(estimator: Any, X: Samples, y: Any) -> bool:
 
 
 def fit_sharded(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    weights: Any,
-    checkpoint: fitting.FilePath | None,
-    cluster: Cluster,
+    estimator: Any, X: Any, y: Any, weights: Any, checkpoint: FilePath | None, cluster: Cluster
 ) -> None:
     if obstacle := _obstacle(estimator):
         raise ValueError(

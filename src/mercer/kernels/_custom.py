@@ -12,8 +12,7 @@ from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.composite import ConstantEvaluator
 from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._frames import as_pandas
-from mercer._samples import as_numbers, count
+from mercer._samples import as_numbers, as_pandas, count
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._dot_product import linear_evaluator

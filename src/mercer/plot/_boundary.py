@@ -44,7 +44,7 @@ def boundary(
         )
     labels = subject.labels(y) if subject.classes.size else None
     field = Field(subject, columns)
-    values, ax = field.evaluate(subject.signed), one_axes(ax)
+    values, ax = field.evaluate(subject.output.decision_values), one_axes(ax)
 
     if labels is None:
         outside = 1 - subject.classes_of(subject.shown_values)
@@ -63,7 +63,10 @@ def boundary(
 
     notes = field.notes()
     if subject.is_training_data:
-        own, size = subject.signed(subject.shown_values), mark_size(subject.shown.size)
+        own, size = (
+            subject.output.decision_values(subject.shown_values),
+            mark_size(subject.shown.size),
+        )
         bounds, shortfall = (1.0, -own) if labels is None else _limits(subject, labels, own)
         entries += mark_support(ax, subject, field.view.coordinates, bounds, shortfall, size)
     else:

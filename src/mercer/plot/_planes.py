@@ -101,9 +101,10 @@ def _kernel_plane(subject: Subject) -> View:
 
 def _across_boundary(subject: Subject, heights: Floats, axis: Axis) -> View:
     """Make the one decision value an axis, so that each row keeps its side and its margin."""
-    signs = subject.signed(np.eye(len(subject.shown_values)))
+    signed = subject.output.decision_values
+    signs = signed(np.eye(len(subject.shown_values)))
     return View(
-        np.column_stack([subject.signed(subject.shown_values), heights]),
+        np.column_stack([signed(subject.shown_values), heights]),
         [Axis("decision value"), axis],
         lambda points: np.outer(signs / (signs @ signs), points[:, 0]),
         "Projected onto a plane across the boundary, in the kernel's own space.",

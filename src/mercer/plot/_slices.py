@@ -10,8 +10,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from scipy import sparse
 
 from mercer._arrays import Floats, Samples
-from mercer._frames import as_pandas
-from mercer._samples import is_table, take
+from mercer._samples import as_pandas, is_table, take
 from mercer._tables.cells.names import loose
 from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, feature_names, width_of
 from mercer.kernels import Precomputed

@@ -13,10 +13,9 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import unwrap
-from mercer._frames import as_pandas
 from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
-from mercer._samples import count, take
+from mercer._samples import as_pandas, count, take
 from mercer._tables.preprocess.columns import Target
 from mercer._tables.preprocess.model import read_target, reader_of
 from mercer.kernels import Precomputed
@@ -55,6 +54,9 @@ class Subject:
         self.size = count(self.features)
         self.shown = some_rows(self.size, MOST_ROWS)
         self.target: Target = Target("") if self.table is None else self.table.target_
+        self.classes = (
+            self.output.labels if isinstance(self.output, Classification) else np.zeros(0)
+        )
 
     def prepared(self, inputs: Samples) -> Samples:
         for step in self.steps:
@@ -69,21 +71,12 @@ class Subject:
         """Return each row's position in `classes_`; for one class, 1 inside and 0 outside."""
         return self.output.decide(np.ascontiguousarray(values))
 
-    def signed(self, values: Floats) -> Floats:
-        """Return the decision values of a model with at most two classes."""
-        return self.output.decision_values(values)
-
     def _checked(self, features: Samples) -> Samples:
         return checked_samples(self.estimator, self.kernel, features, fitting=False)
 
     @cached_property
     def shown_values(self) -> Floats:
         return self.values(take(self.features, self.shown))
-
-    @cached_property
-    def classes(self) -> Array:
-        """A classifier's labels. Other models have none."""
-        return self.output.labels if isinstance(self.output, Classification) else np.zeros(0)
 
     @cached_property
     def coefficients(self) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 import mercer
 from mercer._atomic import atomic_write
 from mercer._cli.batches import BatchReader
-from mercer._cli.options import ReadOptions
+from mercer._cli.options import PlotOptions, ReadOptions
 from mercer._cli.output import check_output
 from mercer._cli.summary import AnyModel, has_target, inner
 from mercer._cli.terminal import tell
@@ -26,21 +26,13 @@ from mercer._tables.read.tables import LibsvmFile
 _FORMATS = ("png", "svg", "pdf")
 
 
-def run(
-    model_path: str,
-    path: str | None,
-    output: str | None,
-    kind: str | None,
-    columns: list[str],
-    target: str | None,
-    reading: ReadOptions,
-) -> None:
+def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOptions) -> None:
     figures = require("matplotlib.figure", "plot", "Drawing a picture")
-    check_output(output := output or f"{Path(model_path).stem}.png", model_path, path)
+    check_output(output := options.output or f"{Path(model_path).stem}.png", model_path, path)
     if (form := Path(output).suffix[1:].lower()) not in _FORMATS:
         raise ValueError(f"The name {output} must end in .png, .svg or .pdf.")
     model = mercer.load(model_path)
-    kind = _chosen_kind(model, kind, path is not None)
+    kind, columns = _chosen_kind(model, options.kind, path is not None), options.column or []
     wanted = {"tube": 1, "search": 0, "gram": 0}.get(kind, 2)
     if columns and len(columns) != wanted:
         raise ValueError(
@@ -54,7 +46,7 @@ def run(
     if kind == "search" or path is None:
         plot.search(model, ax=ax)
     else:
-        X, y = _rows(model, path, target, reading, needs_target=kind != "gram")
+        X, y = _rows(model, path, options.target, reading, needs_target=kind != "gram")
         chosen = [_column(name, X) for name in columns]
         along = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen}
         y = None if kind == "gram" and is_regressor(model) else y

@@ -38,7 +38,9 @@ class NumberBlocks:
         worded = [name for name in names if types.is_string_dtype(dtypes[name])]
         if numeric and len(table):
             values = table[numeric].to_numpy(np.float64, na_value=np.nan).T
-            self._add_floats(numeric, np.ascontiguousarray(values))
+            values = np.ascontiguousarray(values)
+            for at in np.flatnonzero(~np.isinf(values).any(axis=1)):
+                self._readings[numeric[at]] = {None: values[at]}
         if worded and len(table):
             cells = table[worded].to_numpy(object).T
             likely = [at for at, cell in enumerate(cells[:, 0]) if _may_be_number(cell)]
@@ -57,10 +59,6 @@ class NumberBlocks:
         for marker in self._reader.missing or ():
             values = np.where(values == read_number(marker).point, np.nan, values)
         return values
-
-    def _add_floats(self, names: list[str], values: Floats) -> None:
-        for at in np.flatnonzero(~np.isinf(values).any(axis=1)):
-            self._readings[names[at]] = {None: values[at]}
 
     def _add_texts(self, names: list[str], block: Array) -> None:
         if types.infer_dtype(block.ravel()) != "string":

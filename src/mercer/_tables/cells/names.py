@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._frames import as_pandas
 from mercer._messages import DataError, listed
+from mercer._samples import as_pandas
 from mercer._tables.cells.reader import text_of
 
 _GAPS = re.compile(r"[\s_-]+")

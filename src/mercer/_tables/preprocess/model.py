@@ -18,11 +18,10 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
 from mercer._estimators.wrappers import unwrap
-from mercer._frames import as_pandas
 from mercer._messages import DataError, place
 from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
-from mercer._samples import count
+from mercer._samples import as_pandas, count
 from mercer._tables.cells.kinds import TypedTable, given_kinds, read_columns
 from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of

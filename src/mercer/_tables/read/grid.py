@@ -1,7 +1,7 @@
 """Turn records of text into tables, leaving out, with a notice, what is not a row of data."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ import pandas as pd
 from mercer._messages import DataError, counted, listed, notice, option, quoted
 from mercer._tables.cells.reader import text_of
 from mercer._tables.read.delimited import Record, usual_width
-from mercer._tables.read.header import are_made_up, find_start, signs_of_header
+from mercer._tables.read.header import Expected, are_made_up, find_start, signs_of_header
 
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
@@ -45,14 +45,7 @@ class Grid:
         self._attrs: dict[str, Any] = {"source": source, "delimiter": delimiter}
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
-    def start(
-        self,
-        header: bool | None,
-        at_top: bool,
-        all_rows: bool,
-        known: Collection[str],
-        trained: Collection[str],
-    ) -> None:
+    def start(self, header: bool | None, at_top: bool, all_rows: bool, expected: Expected) -> None:
         """Read far enough to set `names` and `has_header`. `all_rows` keeps units and totals."""
         head, filled, size = list[Record](), list[Record](), 0
         for number, cells in self._records:
@@ -70,7 +63,7 @@ class Grid:
                     break
         if not filled:
             raise DataError(f"{self._source} is empty.")
-        start = find_start([cells for _, cells in filled], header, at_top, known, trained)
+        start = find_start([cells for _, cells in filled], header, at_top, expected)
         if all_rows:
             start = start._replace(data=start.data - start.units, units=False)
         top = start.data if start.header is None else start.header
@@ -88,7 +81,7 @@ class Grid:
         self._header = filled[top][1] if self.has_header else None
         body = [cells for _, cells in filled[start.data :]]
         self.names = self._names(body)
-        if header is None and not self.has_header and not are_made_up(known):
+        if header is None and not self.has_header and not are_made_up(expected.names):
             self._question_first_row(filled[top][0], body)
         # A total needs rows to add up, and a word that those rows do not use.
         words = {cell.strip() for cells in body[:-1] for cell in cells[:3]}

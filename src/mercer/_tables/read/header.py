@@ -21,6 +21,15 @@ _JUDGED = 40, 60  # rows and columns that decide what a row of data looks like
 _FEWEST_ROWS = 5  # that can show a first row to be unusual
 
 
+class Expected(NamedTuple):
+    """What the caller knows of the data, which settles what the file leaves open."""
+
+    names: Collection[str] = ()  # of columns; they help to find the header
+    words: Collection[str] = ()  # categories; with one such as "Average", no row is a total
+    libsvm: bool = False  # then a line of one number is a label
+    header: Collection[str] = ()  # all the names of the training file, which may be numbers
+
+
 class Start(NamedTuple):
     """Positions among the records that are not blank."""
 
@@ -45,22 +54,15 @@ def _is_word(cell: str) -> bool:
 
 
 def find_start(
-    records: list[list[str]],
-    header: bool | None,
-    at_top: bool,
-    known: Collection[str],
-    trained: Collection[str],
+    records: list[list[str]], header: bool | None, at_top: bool, expected: Expected
 ) -> Start:
-    """`at_top` says that there is no title, and `known` has names that the header should hold.
-
-    `trained` has all the names of a model's training file, which may be numbers.
-    """
+    """`at_top` says that there is no title."""
     rows = [[text_of(cell) for cell in record] for record in records]
     candidates = rows[: 1 if at_top else _TITLE_ROWS]
     used, at = _used_columns(rows[len(rows) // 2 :]), None
     if header is not False:
-        at = _row_with_all(candidates, trained)
-        at = _row_with_names(candidates, known, len(used)) if at is None else at
+        at = _row_with_all(candidates, expected.header)
+        at = _row_with_names(candidates, expected.names, len(used)) if at is None else at
     if at is None:
         # Only the first name may be blank, as it is above the index of a saved DataFrame.
         needed = used[1:] or used
@@ -68,7 +70,7 @@ def find_start(
         wide = (i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used))
         first = next(wide, 0)
         at = next(full, first)
-        presumed = not are_made_up(known)  # a model trained with no header expects none
+        presumed = not are_made_up(expected.names)  # a model trained with no header expects none
         if header is False or not _is_header(rows[at], rows[at + 1 :], presumed):
             at = first
             if header is False or not (header or _is_header(rows[at], rows[at + 1 :], presumed)):

@@ -14,7 +14,7 @@ from scipy import sparse
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._checks import refuse
-from mercer._messages import DataError, counted, notice, option, quoted
+from mercer._messages import DataError, counted, for_reader, notice, quoted
 from mercer._tables.read.source import Source, open_source
 
 MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million features
@@ -112,15 +112,23 @@ def read_rows(source: Source, may_be_empty: bool = False) -> tuple[LibsvmRows, s
         return joined(chunks, opened.name), opened.name
 
 
-def with_width(features: Any, width: int, first_index: int = 0) -> Any:
-    """Return the columns for `width` indices from `first_index` on, padded with zeros if need be."""
-    keep = (features.indices >= first_index) & (features.indices < first_index + width)
+def with_width(features: Any, width: int, first: int = 0) -> Any:
+    """Return the columns for `width` indices from `first` on, padded with zeros if need be."""
+    keep = (features.indices >= first) & (features.indices < first + width)
     starts = np.concatenate([[0], np.cumsum(keep)])[features.indptr].astype(features.indptr.dtype)
-    parts = features.data[keep], features.indices[keep] - first_index, starts
+    parts = features.data[keep], features.indices[keep] - first, starts
     return sparse.csr_array(parts, (features.shape[0], width))
 
 
-def line_of_index_zero(rows: LibsvmRows) -> int | None:
+def first_index(rows: LibsvmRows, name: str, zero_based: bool | None) -> int:
+    line = _line_of_index_zero(rows)
+    if line is not None and zero_based is not None and not zero_based:
+        advice = for_reader("Use zero_based=True", "Read it with --zero-based")
+        raise DataError(f"{name}, line {line} has an index 0. {advice}.")
+    return 0 if zero_based or line is not None else 1
+
+
+def _line_of_index_zero(rows: LibsvmRows) -> int | None:
     if not (zero := rows.features.indices == 0).any():
         return None
     return int(rows.lines[np.searchsorted(rows.features.indptr, zero.argmax(), "right") - 1])
@@ -160,17 +168,12 @@ def read_libsvm(
     """
     check_indexing("read_libsvm", n_features, zero_based)
     rows, name = read_rows(source)
-    line = line_of_index_zero(rows)
-    if line is not None and not zero_based:
-        if zero_based is not None:
-            raise DataError(
-                f"{name}, line {line} has an index 0. Use {option('zero_based', True)}."
-            )
+    first = first_index(rows, name, zero_based)
+    if first == 0 and zero_based is None:
         notice(
-            f"{name}, line {line} has an index 0, so it is read as zero-based. Give "
-            "zero_based=True for every file of this data, since another may lack that index."
+            f"{name}, line {_line_of_index_zero(rows)} has an index 0, so it is read as zero-based. "
+            "Give zero_based=True for every file of this data, since another may lack that index."
         )
-    first = 0 if zero_based or line is not None else 1
     width = n_features or max(rows.features.shape[1] - first, 1)
     if beyond := int(np.count_nonzero(rows.features.data[rows.features.indices >= first + width])):
         notice(f"{name}: left out {counted(beyond, 'value')} beyond index {first + width - 1}.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from mercer._tables.cells.reader import CellReader, are_whole
 from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
 from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
 from mercer._tables.read.grid import HEAD_ROWS, TOTAL, Grid
-from mercer._tables.read.header import are_made_up, is_value
+from mercer._tables.read.header import Expected, are_made_up, is_value
 from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks, parse_lines
 from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
 from mercer._tables.read.source import Opened, Source, open_source
@@ -57,15 +57,6 @@ class FileLayout:
             value = getattr(self, field.name)
             if value != field.default and field.name not in applying.split():
                 raise does_not_apply(option(field.name, value), name, kind)
-
-
-class Expected(NamedTuple):
-    """What the caller knows of the data, which settles what the file leaves open."""
-
-    names: Collection[str] = ()  # of columns; they help to find the header
-    words: Collection[str] = ()  # categories; with one such as "Average", no row is a total
-    libsvm: bool = False  # then a line of one number is a label
-    header: Collection[str] = ()  # all the names of the training file, in any order
 
 
 def does_not_apply(given: str, name: str, kind: str) -> DataError:
@@ -155,7 +146,7 @@ def open_data(
             layout.check(opened.name, "text")
             grid = _delimited(opened.name, head, lines, layout, expected)
         all_rows = layout.all_rows or any(map(TOTAL.fullmatch, expected.words))
-        grid.start(layout.header, layout.skip_lines is not None, all_rows, known, expected.header)
+        grid.start(layout.header, layout.skip_lines is not None, all_rows, expected)
         yield TableFile(opened.name, opened.format, grid, opened.share_read)
 
 

@@ -10,11 +10,10 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
-from mercer._frames import as_pandas
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
-from mercer._samples import count, take
+from mercer._samples import as_pandas, count, take
 from mercer._tables.preprocess.columns import Column, Preprocessing, SparseColumns, Target
 from mercer.io._native.objects import KernelNeededError, code_in
 from mercer.io._native.values import Node
