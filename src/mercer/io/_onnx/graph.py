@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,26 @@ class Value:
     def op(self, kind: str, *operands: Any, **attributes: Any) -> "Value":
         return self.graph.node(kind, self, *operands, **attributes)
 
+    def __add__(self, other: Any) -> "Value":
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.op("Sub", other)
+
     def __rsub__(self, other: Any) -> "Value":
         return self.graph.node("Sub", other, self)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self._scaled("Mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self._scaled("Div", other)
+
+    def __matmul__(self, other: Any) -> "Value":
+        return self.op("MatMul", other)
+
+    def __neg__(self) -> "Value":
+        return self.op("Neg")
 
     def sum(self, axis: int, keep: bool = False) -> "Value":
         return self.op("ReduceSum", [axis], keepdims=int(keep))
@@ -53,13 +70,6 @@ class Value:
         if 0 < abs(factor.item() - 1) < 1e-6:
             return self.op(kind, factor / 2).op(kind, np.full((1, 1), 2.0))
         return self.op(kind, factor)
-
-    __add__ = partialmethod(op, "Add")
-    __sub__ = partialmethod(op, "Sub")
-    __neg__ = partialmethod(op, "Neg")
-    __matmul__ = partialmethod(op, "MatMul")
-    __mul__ = partialmethod(_scaled, "Mul")
-    __truediv__ = partialmethod(_scaled, "Div")
 
 
 class Graph:
