@@ -24,11 +24,11 @@ def _sharded_fit(workers, make_parts, params):
 
     from mercer.distributed import _partitions, fit  # noqa: PLC0415
 
-    tally, obey = Counter(), _partitions.Shards.obey
+    tally, apply_update = Counter(), _partitions.Shards.apply_update
 
-    def counted(shards, order, rebuilding):
-        start, replies = time.perf_counter(), obey(shards, order, rebuilding)
-        sent = getattr(order.points, "nbytes", 0) + sum(reply.points.nbytes for reply in replies)
+    def counted(shards, update, rebuilding):
+        start, replies = time.perf_counter(), apply_update(shards, update, rebuilding)
+        sent = getattr(update.points, "nbytes", 0) + sum(reply.points.nbytes for reply in replies)
         tally.update(rounds=1, waiting=time.perf_counter() - start, megabytes=sent / 2**20)
         return replies
 
@@ -60,7 +60,7 @@ def _sharded_fit(workers, make_parts, params):
             for side in range(2)
         )
         fit(mercer.SVC(**params), X[::21], y[::21], client=client)  # load the loops
-        with mock.patch.object(_partitions.Shards, "obey", counted):
+        with mock.patch.object(_partitions.Shards, "apply_update", counted):
             run = partial(fit, mercer.SVC(**params, n_jobs=1), X, y, client=client)
             memory, (seconds, model) = added_memory(partial(best_time, run, 1))
     return (
