@@ -38,7 +38,7 @@ def run(folder, *words):
     return done.stdout
 
 
-def race(name, work, folder):
+def compare(name, work, folder):
     write_libsvm(work.X, work.y, folder / "train")
     write_libsvm(work.X_test, work.y_test, folder / "test")
     times = {}
@@ -50,10 +50,10 @@ def race(name, work, folder):
         (fit, log), (use, score) = best_time(train, patience=20), best_time(predict, patience=20)
         times[library] = fit, use
         objective = sum(map(float, re.findall(r"obj = (\S+),", log)))
-        leads = (
+        speedups = (
             f"{theirs / own:.1f}x" for theirs, own in zip(times["LIBSVM"], (fit, use), strict=True)
         )
-        print_row(name, library, fit, use, *leads, f"{objective:.3f}", score.splitlines()[0])
+        print_row(name, library, fit, use, *speedups, f"{objective:.3f}", score.splitlines()[0])
 
 
 def main():
@@ -66,14 +66,14 @@ def main():
         "Program",
         "Train, s",
         "Predict, s",
-        "Train lead",
-        "Predict lead",
+        "Train speed-up",
+        "Predict speed-up",
         "Objective",
         "Score",
     )
     for name in args.cases:
         with tempfile.TemporaryDirectory() as folder:
-            race(name, RACE[name](args.data), Path(folder))
+            compare(name, RACE[name](args.data), Path(folder))
 
 
 if __name__ == "__main__":

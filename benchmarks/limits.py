@@ -13,7 +13,7 @@ from workloads import RACE
 
 import mercer
 from mercer._evaluators import compiled
-from mercer._gram import cache as views
+from mercer._gram import cache
 from mercer._loops import optimality
 from mercer._solver import dual, solve
 
@@ -58,7 +58,7 @@ def profile(fit):
                 watched(compiled, name, "other")
                 for name in ("sum_points", "project_points", "compress")
             ),
-            *(watched(views, name, "other") for name in ("gather", "combine_rows")),
+            *(watched(cache, name, "other") for name in ("gather", "combine_rows")),
             watched(optimality, "kkt_violations", "other"),
         ):
             stack.enter_context(patch)
@@ -90,7 +90,7 @@ def main():
         "One thread",
         "Two threads, speed-up",
         "Fit, s",
-        "Floor, s",
+        "Lower bound, s",
     )
     for name in args.cases:
         work = RACE[name](args.data)

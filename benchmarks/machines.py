@@ -30,7 +30,7 @@ def seconds(model, work):
 def formulations(folder):
     from sklearnex import svm as intelex  # noqa: PLC0415 - only this case needs it
 
-    print_header("Fit, s", "mercer", "scikit-learn", "intelex", "Lead")
+    print_header("Fit, s", "mercer", "scikit-learn", "intelex", "Speed-up")
     for name, data, work in [
         ("NuSVC", "12,000 of adult", adult(folder, 12000, nu=0.35, gamma=0.1)),
         ("NuSVR", "housing", housing(folder, nu=0.5, C=1, gamma=0.3)),
@@ -46,7 +46,7 @@ def formulations(folder):
 
 def multiclass(folder):
     work = RACE["letter"](folder)
-    print_header("Fit on letter, s", "mercer", "Peer", "Lead")
+    print_header("Fit on letter, s", "mercer", "Peer", "Speed-up")
     ours = seconds(mercer.SVC(**work.params, multi_class="ovr"), work)
     theirs = seconds(OneVsRestClassifier(svm.SVC(**work.params), n_jobs=2), work)
     print_row("One-vs-rest; OneVsRestClassifier(SVC(), n_jobs=2)", ours, theirs, theirs / ours)

@@ -27,7 +27,7 @@ MODULES = {
     "intelex32": "sklearnex.svm",
 }
 TITLES = {"sklearn": "scikit-learn", "intelex": "intelex", "intelex32": "intelex, float32"}
-RIVALS = {"the faster float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
+BASELINES = {"the faster float64 peer": ("sklearn", "intelex"), "float32 intelex": ("intelex32",)}
 
 
 def true_gap(model, work):
@@ -75,14 +75,14 @@ def measure(library, work, check=True):
 
 
 def draw(results, path):
-    """Chart how many times sooner than each peer mercer fits."""
+    """Chart how many times faster than each peer mercer fits."""
     figure = Figure((8, 4.6), layout="constrained")
     ax, marks = figure.subplots(), iter([("o", "#0072B2"), ("s", "#D55E00"), ("^", "#009E73")])
     for library, title in TITLES.items():
         if all(library in rows for rows in results.values()):
-            leads = [rows[library]["fit"] / rows["mercer"]["fit"] for rows in results.values()]
+            speedups = [rows[library]["fit"] / rows["mercer"]["fit"] for rows in results.values()]
             marker, colour = next(marks)
-            ax.scatter(leads, list(results), marker=marker, color=colour, label=title, zorder=2)
+            ax.scatter(speedups, list(results), marker=marker, color=colour, label=title, zorder=2)
     ax.axvline(1, color="black", linewidth=1)
     ax.set(xscale="log", xlabel="The peer's fit time over mercer's")
     ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
@@ -110,13 +110,15 @@ def main():
     if args.chart:
         draw(results, args.chart)
     print()
-    for title, rivals in RIVALS.items():
-        for phase in ("fit", "predict") if set(rivals) & set(args.libraries) else ():
-            leads = [
-                min(rows[r][phase] for r in rivals if r in rows) / rows["mercer"][phase]
+    for title, peers in BASELINES.items():
+        for phase in ("fit", "predict") if set(peers) & set(args.libraries) else ():
+            speedups = [
+                min(rows[r][phase] for r in peers if r in rows) / rows["mercer"][phase]
                 for rows in results.values()
             ]
-            print(f"{phase} against {title}: {geometric_mean(leads):.1f}x, worst {min(leads):.1f}x")
+            print(
+                f"{phase} against {title}: {geometric_mean(speedups):.1f}x, worst {min(speedups):.1f}x"
+            )
     if inexact := [name for name, rows in results.items() if not rows["mercer"]["gap"] <= 1e-3]:
         sys.exit(f"mercer's gap is above tol on {', '.join(inexact)}")
 

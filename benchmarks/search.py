@@ -20,7 +20,7 @@ def powers(first, last):
 
 
 def grids(folder):
-    print_header("Grid", "mercer, s", "GridSearchCV, s", "Lead", "Winner", "Its winner")
+    print_header("Grid", "mercer, s", "GridSearchCV, s", "Speed-up", "Winner", "Its winner")
     for name, work, search, peer, cv, Cs, gammas in [
         (
             "satimage, 6 x 4",

@@ -52,7 +52,7 @@ def others(folder):
 
 
 def all_free(_):
-    """The hard case: dear kernel values, and many support vectors, all of them free."""
+    """The hard case: expensive kernel values, and many support vectors, all of them free."""
     print_header("Library", "cache_size", "Fit, s")
     for library, cache_size in (
         ("mercer", 200),

@@ -28,15 +28,15 @@ from mercer.kernels import Normalized, PairFunction, Spectrum, Subsequence
 
 def fits(folder):
     work = adult(folder, 3000)
-    machines = [
+    estimators = [
         mercer.SVC(probability=True),
         mercer.SVR(),
         mercer.NuSVC(nu=0.3),
         mercer.OneClassSVM(),
     ]
     print_header("Fits", "Resident MB", "Threads")
-    for number, machine in enumerate(machines * 50, 1):
-        machine.fit(work.X, work.y).predict(work.X)
+    for number, estimator in enumerate(estimators * 50, 1):
+        estimator.fit(work.X, work.y).predict(work.X)
         if number % 40 == 0:
             print_row(number, megabytes("VmRSS"), len(os.listdir("/proc/self/task")))
 
@@ -91,13 +91,13 @@ LONG_FITS = {
 }
 
 
-def _wait_after_interrupt(machine, X, y, delay):
+def _wait_after_interrupt(estimator, X, y, delay):
     # From another process, since a timer's thread would itself wait for the GIL.
     due = time.perf_counter() + delay
     with subprocess.Popen(["sh", "-c", f"sleep {delay}; kill -INT {os.getpid()}"]):
         with suppress(KeyboardInterrupt):
             while True:
-                machine.fit(X, y)
+                estimator.fit(X, y)
         wait = time.perf_counter() - due
     _let_threads_end()
     return wait
@@ -109,9 +109,9 @@ def _let_threads_end():
             thread.join()
 
 
-def _seconds_within(machine, X, y, max_time):
+def _seconds_within(estimator, X, y, max_time):
     with warnings.catch_warnings(action="ignore"):
-        seconds = best_time(partial(clone(machine).set_params(max_time=max_time).fit, X, y), 1)[0]
+        seconds = best_time(partial(clone(estimator).set_params(max_time=max_time).fit, X, y), 1)[0]
     _let_threads_end()
     return seconds
 
@@ -123,19 +123,21 @@ def interrupt(folder):
         work = RACE[name](folder)
         cases[name] = getattr(mercer, work.estimator)(**work.params), lambda w=work: (w.X, w.y)
     print_header("Fit", "Longest of 4 waits, s")
-    for name, (machine, data) in cases.items():
+    for name, (estimator, data) in cases.items():
         X, y = data()
-        _seconds_within(machine, X, y, 0.5)  # loads the loops
-        print_row(name, max(_wait_after_interrupt(machine, X, y, t) for t in (0.3, 0.8, 1.5, 2.5)))
+        _seconds_within(estimator, X, y, 0.5)  # loads the loops
+        print_row(
+            name, max(_wait_after_interrupt(estimator, X, y, t) for t in (0.3, 0.8, 1.5, 2.5))
+        )
 
 
 def time_limit(_):
     print_header("Fit", "max_time", "Seconds", "Allowed")
-    for name, (machine, data) in LONG_FITS.items():
+    for name, (estimator, data) in LONG_FITS.items():
         X, y = data()
-        _seconds_within(machine, X, y, 0.5)
+        _seconds_within(estimator, X, y, 0.5)
         for limit in (1, 25) if name.startswith("SVC, ") else (1,):
-            print_row(name, limit, _seconds_within(machine, X, y, limit), 1.25 * limit + 1)
+            print_row(name, limit, _seconds_within(estimator, X, y, limit), 1.25 * limit + 1)
 
 
 def _predict_many(classes, method):
