@@ -60,7 +60,7 @@ def _scaling_advice(names: Array | None, X: Samples | None) -> str:
     ranges = ranges.toarray().ravel() if sparse.issparse(ranges) else ranges
     varying = np.flatnonzero(ranges)
     if not varying.size or ranges.max() < UNEVEN * ranges[varying].min():
-        return f"Scaled data{how_to_scale()} converges sooner."
+        return f"Scaled data{how_to_scale()} converges faster."
     shown = range(ranges.size) if names is None else names
     wide, narrow = ranges.argmax(), varying[ranges[varying].argmin()]
     # The estimator's columns are not those of the command's file.
