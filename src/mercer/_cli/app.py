@@ -9,12 +9,9 @@ from mercer._cli import libsvm
 from mercer._cli.libsvm.flags import PREDICT, SCALE, TRAIN, LibsvmCommand
 from mercer._cli.options import (
     CheckOptions,
-    ColumnOptions,
     Command,
     Data,
-    EstimatorOptions,
     Json,
-    KernelOptions,
     ModelFile,
     OutputOptions,
     PlotOptions,
@@ -53,18 +50,11 @@ def mercer(
 
 @app.command(cls=Command)
 @grouped
-def train(
-    data: Data,
-    options: TrainOptions,
-    settings: EstimatorOptions,
-    kernel: KernelOptions,
-    columns: ColumnOptions,
-    reading: ReadOptions,
-) -> None:
+def train(data: Data, options: TrainOptions) -> None:
     """Score a model on held-out rows, refit on all, and save it."""
     from mercer._cli.commands.train import run
 
-    run(data, options, settings, kernel, columns, reading)
+    run(data, options)
 
 
 @app.command(cls=Command)
@@ -126,17 +116,11 @@ def export(
 
 @app.command("check-kernel", cls=Command)
 @grouped
-def check_kernel(
-    data: Data,
-    options: CheckOptions,
-    kernel: KernelOptions,
-    columns: ColumnOptions,
-    reading: ReadOptions,
-) -> int:
+def check_kernel(data: Data, options: CheckOptions) -> int:
     """Test Mercer's condition; the exit status is 3 if it fails."""
     from mercer._cli.commands.check_kernel import run
 
-    return run(data, options, kernel, columns, reading)
+    return run(data, options)
 
 
 def _as_in_libsvm(command: LibsvmCommand, summary: str) -> None:

@@ -12,7 +12,6 @@ from typer.core import TyperCommand, TyperOption
 
 from mercer._names import ESTIMATORS
 
-_BY_NAME = inspect.Parameter.KEYWORD_ONLY
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
 
@@ -23,12 +22,8 @@ class Command(TyperCommand):
         return option
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse conflicts. Typer keeps an option's last value, so parse again with all repeatable."""
         rest = super().parse_args(ctx, list(args))
-        self._refuse_conflicts(ctx, args)
-        return rest
-
-    def _refuse_conflicts(self, ctx: Any, args: list[str]) -> None:
-        """Typer keeps an option's last value, so parse again with every option repeatable."""
         single = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
         parser = self.make_parser(ctx)
         for option in single:
@@ -45,30 +40,37 @@ class Command(TyperCommand):
                 ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other.")
             listing = " and ".join(map(repr, values.values()))
             ctx.fail(f"{option.opts[0]} takes one value, but got {listing}.")
+        return rest
 
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Show Typer each field of a dataclass parameter as an option of its own."""
-    own = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
-    flat = [each for p in own for each in (_options_of(p.annotation) if p.name in groups else [p])]
+    """Show Typer each field of a dataclass parameter, and of those inside it, as its own option."""
+    flat = list(_options_of(command))
 
     @wraps(command)
     def gathered(**values: Any) -> Any:
-        for name, group in groups.items():
-            values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
-        return command(**values)
+        return _call(command, values)
 
-    signature = inspect.Signature([p.replace(kind=_BY_NAME) for p in flat])
-    gathered.__signature__ = signature  # type: ignore[attr-defined]
+    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     gathered.__annotations__ = {p.name: p.annotation for p in flat}
     return gathered
 
 
-def _options_of(group: Any) -> Iterator[inspect.Parameter]:
-    for each in fields(group):
-        kind = Annotated[each.type, each.metadata["option"]] if each.metadata else each.type
-        yield inspect.Parameter(each.name, _BY_NAME, default=each.default, annotation=kind)
+def _options_of(owner: Any) -> Iterator[inspect.Parameter]:
+    declared = {each.name: each.metadata for each in fields(owner)} if is_dataclass(owner) else {}
+    for name, p in inspect.signature(owner).parameters.items():
+        if is_dataclass(kind := p.annotation):
+            yield from _options_of(kind)
+        else:
+            kind = Annotated[kind, declared[name]["option"]] if declared.get(name) else kind
+            yield p.replace(kind=p.KEYWORD_ONLY, annotation=kind)
+
+
+def _call(owner: Any, values: dict[str, Any]) -> Any:
+    """Call a command or make a group, with its own share of the values."""
+    kinds = {name: p.annotation for name, p in inspect.signature(owner).parameters.items()}
+    given = {n: _call(k, values) if is_dataclass(k) else values[n] for n, k in kinds.items()}
+    return owner(**given)
 
 
 def plain(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
@@ -104,57 +106,6 @@ Target = Annotated[
     str | None, plain("--target -t", "COLUMN", "The column to predict: its name, or its number.")
 ]
 Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0.", min=0)]
-
-
-@dataclass(frozen=True)
-class TrainOptions:
-    target: Target = None
-    output: str | None = _main("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
-    tune: bool = _main("--tune", None, "Search for C, nu, gamma and epsilon.")
-    holdout: float = _main(
-        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
-    )
-    checkpoint: str | None = _main(
-        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
-    )
-    scheduler: str | None = _main(
-        "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."
-    )
-    seed: Seed = 0
-    json: Json = False
-
-
-@dataclass(frozen=True)
-class OutputOptions:
-    output: str = _main("--output -o", "FILE", "Default: standard output.", default="-")
-    probabilities: bool = _main("--probabilities", None, "Add each class's probability.")
-    scores: bool = _main("--scores", None, "Add the decision values.")
-    keep: Names = _main("--keep", "COLUMN", "Copy it from DATA. Repeatable.")
-    no_escape: bool = _main("--no-escape", None, "Write text such as =A1 without a leading '.")
-    json: bool = _main("--json", None, "Write a JSON object a line, not CSV.")
-
-
-@dataclass(frozen=True)
-class PlotOptions:
-    output: str | None = _main(
-        "--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."
-    )
-    kind: Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None = _main(
-        "--kind",
-        "NAME",
-        "boundary, regions, claims, tube, search or gram. By default the model decides.",
-    )
-    column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
-    target: Target = None
-
-
-@dataclass(frozen=True)
-class CheckOptions:
-    gram: bool = _main("--gram", None, "DATA is a Gram matrix, not rows.")
-    target: str | None = _main("--target -t", "COLUMN", "A column to leave out.")
-    rows: int = _main("--rows", "N", "Sample at most so many. Default 1000.", min=1, default=1000)
-    seed: Seed = 0
-    json: Json = False
 
 
 @dataclass(frozen=True)
@@ -239,3 +190,61 @@ class EstimatorOptions:
     cache_size: float | None = _estimator("--cache-size", "MB", "For kernel values. Default 200.")
     n_jobs: int | None = _estimator("--jobs -j", "N", "Threads. Default: all.")
     device: str | None = _estimator("--device", "NAME", "cpu (the default), cuda or cuda:N.")
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    target: Target = None
+    output: str | None = _main("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
+    tune: bool = _main("--tune", None, "Search for C, nu, gamma and epsilon.")
+    holdout: float = _main(
+        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
+    )
+    checkpoint: str | None = _main(
+        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
+    )
+    scheduler: str | None = _main(
+        "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."
+    )
+    seed: Seed = 0
+    json: Json = False
+    settings: EstimatorOptions = EstimatorOptions()
+    kernel: KernelOptions = KernelOptions()
+    columns: ColumnOptions = ColumnOptions()
+    reading: ReadOptions = ReadOptions()
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    output: str = _main("--output -o", "FILE", "Default: standard output.", default="-")
+    probabilities: bool = _main("--probabilities", None, "Add each class's probability.")
+    scores: bool = _main("--scores", None, "Add the decision values.")
+    keep: Names = _main("--keep", "COLUMN", "Copy it from DATA. Repeatable.")
+    no_escape: bool = _main("--no-escape", None, "Write text such as =A1 without a leading '.")
+    json: bool = _main("--json", None, "Write a JSON object a line, not CSV.")
+
+
+@dataclass(frozen=True)
+class PlotOptions:
+    output: str | None = _main(
+        "--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."
+    )
+    kind: Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None = _main(
+        "--kind",
+        "NAME",
+        "boundary, regions, claims, tube, search or gram. By default the model decides.",
+    )
+    column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
+    target: Target = None
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    gram: bool = _main("--gram", None, "DATA is a Gram matrix, not rows.")
+    target: str | None = _main("--target -t", "COLUMN", "A column to leave out.")
+    rows: int = _main("--rows", "N", "Sample at most so many. Default 1000.", min=1, default=1000)
+    seed: Seed = 0
+    json: Json = False
+    kernel: KernelOptions = KernelOptions()
+    columns: ColumnOptions = ColumnOptions()
+    reading: ReadOptions = ReadOptions()

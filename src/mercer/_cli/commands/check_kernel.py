@@ -10,7 +10,7 @@ from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.model_choice import table_model
-from mercer._cli.options import CheckOptions, ColumnOptions, KernelOptions, ReadOptions
+from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._messages import DataError, place, visible
@@ -21,18 +21,13 @@ from mercer.kernels import check_mercer
 REFUTED = 3
 
 
-def run(
-    path: str,
-    options: CheckOptions,
-    kernel_options: KernelOptions,
-    columns: ColumnOptions,
-    reading: ReadOptions,
-) -> int:
-    if options.gram and kernel_options != KernelOptions():
+def run(path: str, options: CheckOptions) -> int:
+    columns, reading = options.columns, options.reading
+    if options.gram and options.kernel != KernelOptions():
         raise ValueError(
             "With --gram the file is the kernel, so --kernel and its options do not apply."
         )
-    choice = KernelChoice(kernel_options, bool(columns.text))
+    choice = KernelChoice(options.kernel, bool(columns.text))
     data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
     check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
     if options.gram:

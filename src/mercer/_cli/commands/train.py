@@ -13,13 +13,7 @@ from mercer._arrays import Array, Indices, Samples
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.model_choice import default_name, make_estimator, named_estimator, table_model
-from mercer._cli.options import (
-    ColumnOptions,
-    EstimatorOptions,
-    KernelOptions,
-    ReadOptions,
-    TrainOptions,
-)
+from mercer._cli.options import EstimatorOptions, TrainOptions
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show
 from mercer._cli.summary import AnyModel, describe, has_target, score
@@ -37,17 +31,11 @@ from mercer._tables.preprocess.model import predict_encoded, set_fitted
 FOLDS = 5
 
 
-def run(
-    path: str,
-    options: TrainOptions,
-    settings: EstimatorOptions,
-    kernel_options: KernelOptions,
-    columns: ColumnOptions,
-    reading: ReadOptions,
-) -> None:
+def run(path: str, options: TrainOptions) -> None:
+    settings, columns, reading = options.settings, options.columns, options.reading
     output = options.output or _default_output(path)
     _check_options(options, output, path)
-    kernel = KernelChoice(kernel_options, bool(columns.text))
+    kernel = KernelChoice(options.kernel, bool(columns.text))
     data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
     name, y = settings.estimator, None
     if name is None or has_target(named_estimator(name)):
