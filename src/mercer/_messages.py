@@ -65,6 +65,10 @@ def kind_option(column: str, kind: str) -> str:
     return for_reader(option("kinds", {column: kind}), option(kind, column))
 
 
+def does_not_apply(given: str, name: str, kind: str) -> DataError:
+    return DataError(f"{name} is {kind}, so {given} does not apply.")
+
+
 def how_to_ignore(column: str) -> str:
     """Return a sentence, unless the command applies a saved model and so has no --ignore."""
     can = not COMMAND_LINE or COMMAND_LINE[0] in ("train", "check-kernel")

@@ -31,7 +31,7 @@ from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_m
 from mercer._tables.preprocess.model import TableModel, predict_encoded
 from mercer._tables.read.header import Expected, are_made_up
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
-from mercer._tables.read.tables import LibsvmFile, TableFile
+from mercer._tables.read.tables import DataFile, LibsvmFile, TableFile
 from mercer.kernels import Precomputed
 
 
@@ -57,7 +57,7 @@ class BatchReader:
         used = [column.name for column in self._columns]
         self._needed = used if self.is_by_column else self._names
 
-    def open(self, path: str) -> AbstractContextManager[TableFile | LibsvmFile]:
+    def open(self, path: str) -> AbstractContextManager[DataFile]:
         words = [word for column in self._columns for word in getattr(column, "categories", ())]
         words += map(str, getattr(self.estimator, "classes_", ()))
         # Made-up names alone say that training had no header, so the written ones come first.
@@ -73,9 +73,7 @@ class BatchReader:
         numbered = all(re.fullmatch(rf"{FEATURE}\d+", name) for name in self._names)
         return numbered and self._target in (LABEL, None)
 
-    def target_column(
-        self, file: TableFile | LibsvmFile, asked: str | None, needed: bool
-    ) -> str | None:
+    def target_column(self, file: DataFile, asked: str | None, needed: bool) -> str | None:
         """Return a table's own name for the target."""
         if isinstance(file, LibsvmFile):
             return None
@@ -100,18 +98,13 @@ class BatchReader:
         return self.model.predict(features)
 
     def batches(
-        self,
-        file: TableFile | LibsvmFile,
-        title: str,
-        shown: bool = True,
-        target: str | None = None,
-        truth: TrueLabels | None = None,
+        self, file: DataFile, title: str, target: str | None = None, truth: TrueLabels | None = None
     ) -> Generator[RowBatch]:
         """`target` is the file's own name for a column that is not a feature. `truth` gathers it.
 
         As in training, the rows where it is empty are not read, since they may be notes.
         """
-        with closing(chunks_with_progress(file, title, shown)) as chunks:
+        with closing(chunks_with_progress(file, title)) as chunks:
             if isinstance(file, LibsvmFile):
                 batches = self._from_libsvm(file.name, chunks, truth)
             else:

@@ -9,20 +9,20 @@ import pandas as pd
 
 from mercer._cli.options import ColumnOptions, ReadOptions
 from mercer._cli.terminal import on_terminal
-from mercer._messages import DataError, counted, notice, option, visible
+from mercer._messages import DataError, counted, does_not_apply, notice, option, visible
 from mercer._progress import rich_bar
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.header import Expected
 from mercer._tables.read.libsvm import LibsvmRows, first_index, joined, with_width
-from mercer._tables.read.tables import FileLayout, LibsvmFile, TableFile, does_not_apply, open_data
+from mercer._tables.read.tables import DataFile, FileLayout, LibsvmFile, TableFile, open_data
 
 LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
 
 
 @contextmanager
-def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[TableFile | LibsvmFile]:
+def opened(path: str, how: ReadOptions, expected: Expected) -> Iterator[DataFile]:
     layout = FileLayout(**{field.name: getattr(how, field.name) for field in fields(FileLayout)})
     with open_data(path, layout, expected) as file:
         if isinstance(file, LibsvmFile):
@@ -41,10 +41,9 @@ def cell_reader(how: ReadOptions, model: object = None) -> CellReader:
     return CellReader(**{name: getattr(how, name) or getattr(model, name, None) for name in names})
 
 
-def chunks_with_progress(
-    file: TableFile | LibsvmFile, title: str, shown: bool = True
-) -> Generator[Any]:
-    if not (shown and on_terminal()):
+def chunks_with_progress(file: DataFile, title: str) -> Generator[Any]:
+    """With an empty title there is no bar."""
+    if not (title and on_terminal()):
         yield from file.chunks()
         return
     with rich_bar(visible(title), "{task.fields[status]}", transient=True) as update:

@@ -50,7 +50,7 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
             raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
         # On a terminal, or through a pipe that ends there, a bar would run into the rows.
         shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
-        batches = reader.batches(file, "Predicting", shown)
+        batches = reader.batches(file, "Predicting" if shown else "")
         with _destination(output) as stream, closing(batches):
             names, escape = kept + made, not options.no_escape
             writer = _JsonLines(stream, names) if options.json else _Csv(stream, names, escape)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, notice, option
+from mercer._messages import DataError, does_not_apply, notice, option
 from mercer._tables.cells.kinds import given_kinds, typed
 from mercer._tables.cells.names import loose
 from mercer._tables.cells.reader import CellReader, are_whole
@@ -57,10 +57,6 @@ class FileLayout:
             value = getattr(self, field.name)
             if value != field.default and field.name not in applying.split():
                 raise does_not_apply(option(field.name, value), name, kind)
-
-
-def does_not_apply(given: str, name: str, kind: str) -> DataError:
-    return DataError(f"{name} is {kind}, so {given} does not apply.")
 
 
 class TableFile:
@@ -110,10 +106,11 @@ class LibsvmFile:
         return parse_chunks(self._lines, self.name)
 
 
+DataFile = TableFile | LibsvmFile
+
+
 @contextmanager
-def open_data(
-    source: Source, layout: FileLayout, expected: Expected
-) -> Iterator[TableFile | LibsvmFile]:
+def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterator[DataFile]:
     skip, known = layout.skip_lines or 0, expected.names
     if skip < 0:
         raise ValueError(f"The number of lines to skip cannot be negative. Got {skip}.")
