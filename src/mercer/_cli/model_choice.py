@@ -63,16 +63,16 @@ def table_model(
         chosen = Preprocessing.of_matrix(X.shape[1], data.first_index)
     else:
         X = read_columns(X, reader, given)
-        selection = select_columns(X, given)
+        selection = select_columns(X)
         unread = selection.ignored_as(PROSE) if "text" in given.values() else []
         selection = selection.ignoring(unread, ASKED)
         if kernel.is_default:
-            selection = with_lone_text(X, selection, given)
+            selection = with_lone_text(X, selection)
         texts = selection.used_as("text")
         # With these, a clone of the model chooses the same columns in Python.
         ignored = dict.fromkeys(unread + selection.ignored_as(STRAY), "ignore")
         model.kinds = (given | ignored | dict.fromkeys(texts, "text")) or None
         input_kind = kernel.input_kind(len(texts), len(selection.used) - len(texts))
-        chosen, X = choose_columns(X, np.arange(len(X)), selection, given, reader, input_kind)
+        chosen, X = choose_columns(X, np.arange(len(X)), selection, reader, input_kind)
     estimator.set_params(**kernel.parameters(chosen.columns))
     return model, TrainingTable(model, chosen, X, y, reader)

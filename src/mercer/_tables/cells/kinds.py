@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +39,7 @@ class TypedTable:
     kinds: Mapping[str, str]  # in the order of the columns
     numbers: Mapping[str, Floats]  # NaN where empty; a date counts the days since 1970
     texts: Mapping[str, Distinct]  # of categories and text. An ignored column is in neither
+    given: Collection[str] = ()  # the columns whose kind the user chose
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -52,11 +53,17 @@ class TypedTable:
             codes, held = pd.factorize(column.codes[rows])
             texts[name] = Distinct([column.texts[at] for at in held], codes)
         numbers = {name: values[rows] for name, values in self.numbers.items()}
-        return TypedTable(self.cells.iloc[rows], self.kinds, numbers, texts)
+        return TypedTable(self.cells.iloc[rows], self.kinds, numbers, texts, self.given)
 
     def strings(self, name: str) -> Any:
         """Return each row's text, which is "" for an empty cell."""
         return np.array(self.texts[name].texts, object)[self.texts[name].codes]
+
+    def present(self, name: str) -> Any:
+        """Return the numbers or the texts of the cells that are not empty."""
+        if name in self.numbers:
+            return self.numbers[name][~np.isnan(self.numbers[name])]
+        return (strings := self.strings(name))[strings != ""]
 
     def to_frame(self) -> Any:
         columns: dict[str, Any] = {}
@@ -165,7 +172,7 @@ def read_columns(table: Any, reader: CellReader, given: Mapping[str, str]) -> Ty
             numbers[name] = reader.dates(column(name))
         elif kind != "ignore":
             texts[name] = reader.distinct(column(name))
-    return TypedTable(table, kinds, numbers, texts)
+    return TypedTable(table, kinds, numbers, texts, set(given))
 
 
 def typed(table: Any, reader: CellReader, given: Mapping[str, str]) -> Any:

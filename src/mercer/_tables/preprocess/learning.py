@@ -31,17 +31,13 @@ Scaling = Literal["standard", "largest", "none"]
 
 
 def choose_columns(
-    table: TypedTable,
-    rows: Indices,
-    selection: Selection,
-    given: Mapping[str, str],
-    reader: CellReader,
-    input_kind: str,
+    table: TypedTable, rows: Indices, selection: Selection, reader: CellReader, input_kind: str
 ) -> tuple[Preprocessing, TypedTable]:
     """Decide the columns and their categories by these rows. Their statistics come later."""
-    selection = for_kernel(table.take(rows), selection, given, input_kind)
+    selection = for_kernel(table.take(rows), selection, input_kind)
     table = _with_marks_as_categories(table, selection.used, reader)
-    columns = _describe_columns(table.take(rows), selection.used, given, reader)
+    training = table.take(rows)
+    columns = tuple(_describe(training, *each, reader) for each in selection.used.items())
     report_ignored(table, selection)
     names = list(table.kinds)
     return Preprocessing(columns, dict(selection.ignored), names, len(names), Target("")), table
@@ -63,21 +59,15 @@ def _with_marks_as_categories(
     return replace(table, texts=texts)
 
 
-def _describe_columns(
-    table: TypedTable, used: Mapping[str, str], given: Mapping[str, str], reader: CellReader
-) -> tuple[Column, ...]:
-    """Return each column's categories or notation. `with_statistics` adds the rest."""
-
-    def describe(name: str, kind: str) -> Column:
-        if kind == "number":
-            return NumberColumn(name, 0, 0, 1, reader.units.get(name, ""), reader.mark(name) or "")
-        if kind == "date":
-            return DateColumn(name, 0, 0, 1, reader.date_order or reader.orders.get(name, ""))
-        if kind == "category":
-            return CategoryColumn(name, _categories(name, table.texts[name], exact=name in given))
-        return TextColumn(name)
-
-    return tuple(describe(name, kind) for name, kind in used.items())
+def _describe(table: TypedTable, name: str, kind: str, reader: CellReader) -> Column:
+    """Return a column's categories or notation. `with_statistics` adds the rest."""
+    if kind == "number":
+        return NumberColumn(name, 0, 0, 1, reader.units.get(name, ""), reader.mark(name) or "")
+    if kind == "date":
+        return DateColumn(name, 0, 0, 1, reader.date_order or reader.orders.get(name, ""))
+    if kind == "category":
+        return CategoryColumn(name, _categories(name, table.texts[name], exact=name in table.given))
+    return TextColumn(name)
 
 
 def with_statistics(

@@ -133,8 +133,8 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             leaked = _copies_of(y, X)
             given |= dict.fromkeys(leaked, "ignore")
             X = read_columns(X, reader, given)
-            selection = select_columns(X.take(rows), given).ignoring(leaked, TARGET)
-            chosen, X = choose_columns(X, rows, selection, given, reader, _input_kind(self))
+            selection = select_columns(X.take(rows)).ignoring(leaked, TARGET)
+            chosen, X = choose_columns(X, rows, selection, reader, _input_kind(self))
         table = TrainingTable(self, chosen, X, y, reader)
         preprocessing, features, target = table.learn(rows, weights[rows])
         fit_params["sample_weight"] = sample_weight

@@ -42,13 +42,13 @@ class Selection:
         return Selection(used, {**self.ignored, **added})
 
 
-def select_columns(table: TypedTable, given: Mapping[str, str]) -> Selection:
+def select_columns(table: TypedTable) -> Selection:
     """Judge each column by its own cells, whatever the kernel."""
     used, ignored = {}, {}
     for name, kind in table.kinds.items():
-        if reason := _reason_to_ignore(table, name, name in given):
+        if reason := _reason_to_ignore(table, name):
             ignored[name] = reason
-        elif kind == "number" and name not in given and _has_one_value(table, name):
+        elif kind == "number" and name not in table.given and _has_one_value(table, name):
             used[name] = "category"  # a mark or nothing is a yes or a no
         else:
             used[name] = kind
@@ -60,17 +60,13 @@ def _has_one_value(table: TypedTable, name: str) -> bool:
     return bool(np.fmin.reduce(values) == np.fmax.reduce(values))
 
 
-def _reason_to_ignore(table: TypedTable, name: str, is_given: bool) -> str | None:
+def _reason_to_ignore(table: TypedTable, name: str) -> str | None:
     kind = table.kinds[name]
     if kind == "ignore":
         return ASKED
-    if name in table.numbers:
-        present = (values := table.numbers[name])[~np.isnan(values)]
-    else:
-        present = (strings := table.strings(name))[strings != ""]
-    if not present.size:
+    if not (present := table.present(name)).size:
         return EMPTY
-    if is_given:
+    if name in table.given:
         return None
     full = present.size == len(table)
     if name in table.numbers:
@@ -86,35 +82,29 @@ def _reason_to_ignore(table: TypedTable, name: str, is_given: bool) -> str | Non
 
 def _is_stray(table: TypedTable, name: str) -> bool:
     """Whether all but a few cells are empty or equal, as where a delimiter has split some texts."""
-    if name in table.numbers:
-        empty = np.isnan(values := table.numbers[name])
-    else:
-        empty = (values := table.strings(name)) == ""
-    size, filled = len(table), values[~empty]
+    size, filled = len(table), table.present(name)
     unusual = size - np.bincount(pd.factorize(filled)[0], minlength=1).max()
     few = min(2, size // 4)
     almost_empty = filled.size <= max(few, _STRAY_AMONG_EMPTY * size)
     return bool(almost_empty or unusual <= max(few, _STRAY_AMONG_EQUAL * size))
 
 
-def with_lone_text(table: TypedTable, selection: Selection, given: Mapping[str, str]) -> Selection:
+def with_lone_text(table: TypedTable, selection: Selection) -> Selection:
     """Use the free text, if the table has nothing else to learn from but stray cells."""
     prose = selection.ignored_as(PROSE)
     texts = [name for name in prose if not _is_stray(table, name)]
     texts = texts or ([] if selection.used else prose)
-    if not texts or any(name in given or not _is_stray(table, name) for name in selection.used):
+    if not texts or any(n in table.given or not _is_stray(table, n) for n in selection.used):
         return selection
     notice(f"There is only free text, {listed(texts)}, so a string kernel reads it.")
     pieces = [name for name in selection.ignored_as(IDENTIFIER) if _is_stray(table, name)]
     return selection.ignoring([*selection.used, *prose, *pieces], STRAY).using(texts, "text")
 
 
-def for_kernel(
-    table: TypedTable, selection: Selection, given: Mapping[str, str], input_kind: str
-) -> Selection:
+def for_kernel(table: TypedTable, selection: Selection, input_kind: str) -> Selection:
     """Return the final choice, in the table's order, for a kernel that takes `input_kind`."""
     if input_kind == "strings":
-        text = _one_text(table, selection, given)
+        text = _one_text(table, selection)
         others = [n for n in table.kinds if selection.ignored.get(n) not in (ASKED, TARGET, STRAY)]
         selection = selection.ignoring(others, NOT_TEXT).using([text], "text")
     elif input_kind == "objects":
@@ -133,8 +123,8 @@ def for_kernel(
     return Selection(used, ignored)
 
 
-def _one_text(table: TypedTable, selection: Selection, given: Mapping[str, str]) -> str:
-    unasked = table.texts.keys() - given.keys()
+def _one_text(table: TypedTable, selection: Selection) -> str:
+    unasked = table.texts.keys() - table.given
     kinds = (*map(selection.ignored_as, (PROSE, IDENTIFIER)), selection.used_as("category"))
     ranked = [[name for name in names if name in unasked] for names in kinds]
     solid = [[name for name in names if not _is_stray(table, name)] for names in ranked]
