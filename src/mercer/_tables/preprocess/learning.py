@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,9 +25,9 @@ from mercer._tables.preprocess.columns import (
 )
 from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.selection import Selection, for_kernel, report_ignored
+from mercer.kernels._base import compares_amounts
 
 MAX_CATEGORIES = 100_000
-Scaling = Literal["standard", "largest", "none"]
 
 
 def choose_columns(
@@ -71,15 +71,17 @@ def _describe(table: TypedTable, name: str, kind: str, reader: CellReader) -> Co
 
 
 def with_statistics(
-    columns: Sequence[Column], table: TypedTable, rows: Indices, weights: Floats, scaling: Scaling
+    columns: Sequence[Column], table: TypedTable, rows: Indices, weights: Floats, model: Any
 ) -> tuple[Column, ...]:
     """Return the columns with the median, mean and scale of these rows, which have these weights."""
+    # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
+    centre = model.scale and not compares_amounts(model.estimator)
     numeric = [column for column in columns if isinstance(column, NumberColumn | DateColumn)]
     learnt: dict[str, Column] = {}
     for block in column_blocks(len(numeric), rows.size):
         values = np.array([table.numbers[column.name][rows] for column in numeric[block]])
         dated = np.array([isinstance(column, DateColumn) for column in numeric[block]])
-        statistics = _statistics(values, weights, dated, scaling).tolist()
+        statistics = _statistics(values, weights, dated, model.scale, centre).tolist()
         for column, (fill, mean, scale) in zip(numeric[block], statistics, strict=True):
             learnt[column.name] = replace(column, fill=fill, mean=mean, scale=scale)
     return tuple(learnt.get(column.name, column) for column in columns)
@@ -91,16 +93,16 @@ def centre_and_scale(values: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return mean, np.where(deviation > 0, deviation, 1.0)
 
 
-def _statistics(values: Floats, weights: Floats, dated: Mask, scaling: Scaling) -> Floats:
+def _statistics(values: Floats, weights: Floats, dated: Mask, scale: bool, centre: bool) -> Floats:
     """Return the fill, mean and scale of each row of `values`, which is a column of the table."""
     fills = _medians(values, weights)
     values = np.where(np.isnan(values), fills[:, None], values)
     means, scales = np.zeros(len(values)), np.ones(len(values))
     # Scaling a rare 0-or-1 flag would let it outweigh every other column.
     scaled = dated | ((values != 0) & (values != 1)).any(axis=1)
-    if scaling == "standard":
+    if centre:
         means[scaled], scales[scaled] = centre_and_scale(values[scaled], weights)
-    elif scaling == "largest":
+    elif scale:
         largest = np.abs(values).max(axis=1)
         scales = np.where(largest > 0, largest, 1.0)
     return np.column_stack([fills, means, scales])

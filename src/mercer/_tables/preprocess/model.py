@@ -27,15 +27,9 @@ from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of
 from mercer._tables.preprocess.columns import Preprocessing, Target, feature_names
 from mercer._tables.preprocess.encoding import Encoder
-from mercer._tables.preprocess.learning import (
-    Scaling,
-    centre_and_scale,
-    choose_columns,
-    with_statistics,
-)
+from mercer._tables.preprocess.learning import centre_and_scale, choose_columns, with_statistics
 from mercer._tables.preprocess.selection import TARGET, select_columns
 from mercer.kernels import Precomputed
-from mercer.kernels._base import compares_amounts
 
 MAX_CLASSES = 2000
 _FROM_PREPROCESSING = (
@@ -252,7 +246,7 @@ class TrainingTable:
         model, learnt, X, y = self._model, self._chosen, self.X, self.y
         weights = np.ones(rows.size) if weights is None else weights
         if isinstance(X, TypedTable):
-            columns = with_statistics(learnt.columns, X, rows, weights, _scaling(model))
+            columns = with_statistics(learnt.columns, X, rows, weights, model)
             X = Encoder(columns, _input_kind(model), reader_of(model)).features(X, seen=rows)
             learnt = replace(learnt, columns=columns)
         if is_regressor(model) and model.scale:
@@ -330,13 +324,6 @@ def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def _input_kind(model: TableModel) -> str:
     return getattr(getattr(model.estimator, "kernel", None), "input_kind", "numbers")
-
-
-def _scaling(model: TableModel) -> Scaling:
-    """Kernels that compare amounts need zero to stay zero, and no value to turn negative."""
-    if not model.scale:
-        return "none"
-    return "largest" if compares_amounts(model.estimator) else "standard"
 
 
 def _name_of(y: Any) -> str:
