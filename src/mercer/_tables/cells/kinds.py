@@ -15,15 +15,7 @@ from mercer._messages import kind_option, notice, place, quoted
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import read_dates, stamps_of
 from mercer._tables.cells.names import find_columns
-from mercer._tables.cells.reader import (
-    TRUTH,
-    CellReader,
-    Distinct,
-    is_dated,
-    is_numeric,
-    numbers_in,
-    text_of,
-)
+from mercer._tables.cells.reader import TRUTH, CellReader, Distinct, is_numeric, numbers_in, text_of
 
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values
@@ -85,7 +77,7 @@ def kind_of(column: Any, reader: CellReader) -> str:
     """Return "number", "date" or "category". A few typos do not change the answer."""
     if is_numeric(column):
         return "number"
-    if is_dated(column):
+    if pd.api.types.is_datetime64_any_dtype(column):
         return "date"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"

@@ -207,7 +207,9 @@ class CellReader:
         if kind == "number" and name not in self.marks and not is_numeric(column):
             cells = self.distinct(column, valued=True)
             self._vote(self.marks, name, ".,", cells.numbers()[:2], cells)
-        elif kind == "date" and name not in self.orders and not is_dated(column):
+        elif (
+            kind == "date" and name not in self.orders and not types.is_datetime64_any_dtype(column)
+        ):
             cells = self.distinct(column, valued=True)
             self._vote(self.orders, name, ("dmy", "mdy"), read_dates(cells.texts), cells)
 
@@ -231,7 +233,7 @@ class CellReader:
 
     def dates(self, column: Any, trained_order: str | None = None) -> Floats:
         """Return the days since 1970, NaN where empty."""
-        if is_dated(column):
+        if types.is_datetime64_any_dtype(column):
             return days_of(column)
         name, cells = str(column.name), self.distinct(column, valued=True)
         if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
@@ -312,10 +314,6 @@ def is_numeric(column: Any) -> bool:
 
 def are_whole(values: Any) -> bool:
     return bool(((values % 1 == 0) & (np.abs(values) < 2**53)).all())
-
-
-def is_dated(column: Any) -> bool:
-    return bool(types.is_datetime64_any_dtype(column))
 
 
 def _differ(first: Floats, second: Floats) -> Mask:

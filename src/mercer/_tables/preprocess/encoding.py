@@ -84,26 +84,6 @@ class Encoder:
 
     def encode(self, table: Any) -> Samples:
         """Read a DataFrame's cells as those of training were read, and return their features."""
-        return self.features(self._read(table))
-
-    def features(self, table: TypedTable, seen: Indices | None = None) -> Samples:
-        """`seen` gives the training rows of a split. A category that they lack matches none."""
-        with np.errstate(over="ignore"):
-            parts = [self._part(column, table, seen) for column in self._columns]
-        if self._input_kind == "strings":
-            return parts[0].tolist()
-        if self._input_kind == "objects":
-            return self._frame(parts)
-        return self._matrix(parts)
-
-    def report_unseen(self) -> None:
-        for name, count in self.unseen.items():
-            notice(
-                f"Column {name!r} has {counted(count, 'cell')} with a category not seen in training, "
-                f"such as {listed(self._examples[name])}. These match none of the known ones."
-            )
-
-    def _read(self, table: Any) -> TypedTable:
         names = find_columns(self._kinds, table)
         reader = self.reader
         bare = (c.name for c in self._columns if isinstance(c, NumberColumn) and not c.unit)
@@ -124,7 +104,24 @@ class Encoder:
                 numbers[name] = reader.dates(cells(name), column.order or None)
             else:
                 texts[name] = reader.distinct(cells(name))
-        return TypedTable(table, self._kinds, numbers, texts)
+        return self.features(TypedTable(table, self._kinds, numbers, texts))
+
+    def features(self, table: TypedTable, seen: Indices | None = None) -> Samples:
+        """`seen` gives the training rows of a split. A category that they lack matches none."""
+        with np.errstate(over="ignore"):
+            parts = [self._part(column, table, seen) for column in self._columns]
+        if self._input_kind == "strings":
+            return parts[0].tolist()
+        if self._input_kind == "objects":
+            return self._frame(parts)
+        return self._matrix(parts)
+
+    def report_unseen(self) -> None:
+        for name, count in self.unseen.items():
+            notice(
+                f"Column {name!r} has {counted(count, 'cell')} with a category not seen in training, "
+                f"such as {listed(self._examples[name])}. These match none of the known ones."
+            )
 
     def _part(self, column: Column, table: TypedTable, seen: Indices | None) -> Any:
         if isinstance(column, NumberColumn | DateColumn):

@@ -44,9 +44,7 @@ def are_made_up(names: Collection[str]) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    point, comma, _ = read_number(cell)
-    number = not (math.isnan(point) and math.isnan(comma))
-    return number or cell.lower() in TRUTH or as_iso(cell)[0] is not None
+    return not math.isnan(_number(cell)) or cell.lower() in TRUTH or as_iso(cell)[0] is not None
 
 
 def _is_word(cell: str) -> bool:
