@@ -14,14 +14,7 @@ from mercer._cli.libsvm.flags import Arguments, UsageError
 from mercer._cli.output import check_output
 from mercer._messages import DataError, counted, listed, notice
 from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
-from mercer.io._libsvm.ranges import (
-    Interval,
-    Ranges,
-    feature_ranges,
-    mapped,
-    read_ranges,
-    write_ranges,
-)
+from mercer.io._libsvm.ranges import Interval, Ranges, read_ranges, write_ranges
 
 _CHUNK = 2**18  # values written at a time
 
@@ -38,7 +31,7 @@ def run(arguments: Arguments) -> None:
     if arguments["s"]:
         check_output(arguments["s"], arguments.files[0])
     rows, name = read_rows(arguments.files[0], may_be_empty=True)
-    ranges = measured = feature_ranges(rows.features, limits)
+    ranges = measured = Ranges.of(rows.features, limits)
     if arguments["r"]:
         ranges = read_ranges(arguments["r"])
         if (unseen := np.setdiff1d(measured.indices, ranges.indices)).size:
@@ -65,7 +58,7 @@ def run(arguments: Arguments) -> None:
 def _scaled(rows: LibsvmRows, ranges: Ranges, name: str) -> Iterator[LibsvmRows]:
     """Yield some rows at a time. Only features whose zero moves are written out in full."""
     indices, lows, highs = ranges.indices, ranges.lows, ranges.highs
-    moves = mapped(np.zeros(indices.size), lows, highs, ranges.limits) != 0
+    moves = ranges.limits.mapped(np.zeros(indices.size), lows, highs) != 0
     filled, size = np.flatnonzero(moves), rows.lines.size
     for part in spans(size, _CHUNK // (filled.size + rows.features.nnz // max(size, 1) + 1) + 1):
         given = chosen_columns(rows.features[part], indices)
@@ -74,10 +67,10 @@ def _scaled(rows: LibsvmRows, ranges: Ranges, name: str) -> Iterator[LibsvmRows]
         owners = np.concatenate([entries.row[kept], np.repeat(np.arange(len(block)), filled.size)])
         columns = np.concatenate([entries.col[kept], np.tile(filled, len(block))])
         values = np.concatenate([entries.data[kept], block.ravel()])
-        values = mapped(values, lows[columns], highs[columns], ranges.limits)
+        values = ranges.limits.mapped(values, lows[columns], highs[columns])
         labels, lines = rows.labels[part], rows.lines[part]
         if ranges.target:
-            labels = mapped(labels, *ranges.target[1], ranges.target[0])
+            labels = ranges.target[0].mapped(labels, *ranges.target[1])
         overflows = ~np.isfinite(labels) & ~np.isnan(rows.labels[part])
         lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[overflows]])
         if lost.size:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,6 +18,13 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def mapped(self, values: Floats, low: Any, high: Any) -> Floats:
+        """Map [low, high] onto this interval, with the ends landing exactly."""
+        with np.errstate(all="ignore"):
+            between = self.low + (self.high - self.low) * (values - low) / (high - low)
+            between = np.where(np.isfinite(high - low), between, np.nan)
+        return np.where(values == low, self.low, np.where(values == high, self.high, between))
+
 
 @dataclass(frozen=True)
 class Ranges:
@@ -29,24 +36,18 @@ class Ranges:
     highs: Floats
     target: tuple[Interval, Interval] | None = None  # its limits, and its range
 
-
-def feature_ranges(features: Any, limits: Interval) -> Ranges:
-    """Measure the features that vary. A row that omits one has 0 there."""
-    indices, places, counts = np.unique(features.indices, return_inverse=True, return_counts=True)
-    lows = np.where(counts < features.shape[0], 0, np.inf)
-    highs = np.where(lows, -np.inf, 0)
-    np.minimum.at(lows, places, features.data)
-    np.maximum.at(highs, places, features.data)
-    varying = lows < highs
-    return Ranges(limits, indices[varying].astype(np.intp), lows[varying], highs[varying])
-
-
-def mapped(values: Floats, low: Any, high: Any, limits: Interval) -> Floats:
-    """Map [low, high] onto the limits, with the ends landing exactly."""
-    with np.errstate(all="ignore"):
-        between = limits.low + (limits.high - limits.low) * (values - low) / (high - low)
-        between = np.where(np.isfinite(high - low), between, np.nan)
-    return np.where(values == low, limits.low, np.where(values == high, limits.high, between))
+    @classmethod
+    def of(cls, features: Any, limits: Interval) -> Self:
+        """Measure the features that vary. A row that omits one has 0 there."""
+        indices, places, counts = np.unique(
+            features.indices, return_inverse=True, return_counts=True
+        )
+        lows = np.where(counts < features.shape[0], 0, np.inf)
+        highs = np.where(lows, -np.inf, 0)
+        np.minimum.at(lows, places, features.data)
+        np.maximum.at(highs, places, features.data)
+        varying = lows < highs
+        return cls(limits, indices[varying].astype(np.intp), lows[varying], highs[varying])
 
 
 def write_ranges(ranges: Ranges, path: str | os.PathLike[str]) -> None:
