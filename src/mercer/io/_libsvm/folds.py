@@ -24,11 +24,9 @@ def splits(y: Array, folds: int, stratified: bool) -> Iterator[tuple[Indices, In
         np.concatenate([g[fold * g.size // folds : (fold + 1) * g.size // folds] for g in shuffled])
         for fold in range(folds)
     ]
-    everything, start = np.concatenate(parts), 0
-    for part in parts:
+    for fold, part in enumerate(parts):
         if 0 < part.size < y.size:
-            yield np.delete(everything, slice(start, start + part.size)), part
-        start += part.size
+            yield np.concatenate(parts[:fold] + parts[fold + 1 :]), part
 
 
 def _shuffled(rows: list[int], draws: Iterator[int]) -> Indices:

@@ -9,7 +9,6 @@ from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
@@ -221,7 +220,7 @@ def _classes(header: _Header, classes: int, size: int) -> tuple[Array, Indices]:
 
 def _read_points(lines: Iterator[str], header: _Header, leading: int, size: int) -> LibsvmRows:
     name, first, last = header.name, header.end + 1, "\n"
-    parts = [LibsvmRows(np.zeros((0, leading)), sparse.csr_array((0, 1)), np.zeros(0, np.intp))]
+    parts = [parse_lines([], name, first, leading)]
     while batch := list(islice(lines, CHUNK)):
         parts.append(parse_lines(batch, name, first, leading))
         first, last = first + len(batch), batch[-1]

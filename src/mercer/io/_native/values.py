@@ -143,7 +143,7 @@ class Reader:
             "date": lambda node: datetime.date.fromisoformat(node["text"]),
             "datetime": _datetime,
             "array": self._array,
-            "objects": _objects,
+            "objects": lambda node: np.fromiter(node["items"], object).reshape(node["shape"]),
             "masked": _masked,
             "csr_array": _matrix,
             "csr_matrix": _matrix,
@@ -171,10 +171,6 @@ class Reader:
 
 def _datetime(node: Node) -> datetime.datetime:
     return datetime.datetime.fromisoformat(node["text"]).replace(fold=node["fold"])
-
-
-def _objects(node: Node) -> Array:
-    return np.fromiter(node["items"], object, len(node["items"])).reshape(node["shape"])
 
 
 def _masked(node: Node) -> Any:
