@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from mercer._extras import require
 from mercer._loops.compile_clock import clock
@@ -14,17 +14,14 @@ from mercer._training.executor import Executor, Item, Job, Result
 
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
+is_collection = dask.is_dask_collection
 
 WORKER_WAIT = 60  # seconds that a cluster without workers gets to bring one up
 TASKS_PER_THREAD = 8
 
 
-def is_collection(data: Any) -> bool:
-    return bool(dask.is_dask_collection(data))
-
-
 class Cluster:
-    """Holds every future that it makes, so that leaving it takes them all off the cluster."""
+    """Holds every future that it makes, so that closing it takes them all off the cluster."""
 
     def __init__(self, client: Any) -> None:
         if not isinstance(client, distributed.Client):
@@ -33,14 +30,8 @@ class Cluster:
             )
         self.client, self._held = client, list[Any]()
 
-    def __enter__(self) -> Self:
-        self._current = self.client.as_current()  # for the parts of Dask that take no client
-        self._current.__enter__()
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self.release(list(self._held))
-        self._current.__exit__(None, None, None)
 
     def workers(self) -> list[str]:
         if not (addresses := sorted(self.client.nthreads())):

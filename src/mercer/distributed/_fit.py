@@ -1,5 +1,6 @@
 """Choose how a cluster shares out a fit."""
 
+from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
@@ -41,7 +42,8 @@ def fit(
         )
     if isinstance(estimator, BaseSVM) and groups is not None:
         raise ValueError(f"groups are for a search's folds; {type(estimator).__name__} has none.")
-    with Cluster(client) as cluster:
+    # Some parts of Dask take no client, and use the current one.
+    with closing(Cluster(client)) as cluster, client.as_current():
         place = partial(DaskExecutor.of, cluster)
         if not is_collection(X):
             columns = {"y": y, "sample_weight": sample_weight, "groups": groups}

@@ -28,8 +28,6 @@ from mercer.distributed._shard import Candidates, ShardedProblem, Summary
 from mercer.kernels import Precomputed
 from mercer.kernels._base import evaluator_for
 
-EarlierTerms = tuple[Indices, Indices, Floats] | None
-
 
 def _obstacle(estimator: Any) -> str | None:
     """Name what keeps the estimator from working on shards."""
@@ -111,7 +109,7 @@ def _common_columns(summaries: list[Summary]) -> dict[str, Any]:
 
 
 def _start(
-    shards: Shards, problem: ShardedProblem, earlier: EarlierTerms
+    shards: Shards, problem: ShardedProblem, earlier: tuple[Indices, Indices, Floats] | None
 ) -> tuple[Candidates, Samples]:
     """Return feasible support vectors near a checkpoint's or an earlier fit's, or none."""
     rows, values = np.zeros(0, np.intp), np.zeros(0)
