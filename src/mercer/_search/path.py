@@ -9,8 +9,8 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import calibrator_of, formulation_of, output_under, with_model
-from mercer._samples import take
 from mercer._search.results import Trial
+from mercer._search.scoring import score_with
 from mercer._search.task import Task
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver
@@ -125,8 +125,9 @@ class Path:
         support = order[np.searchsorted(train[order], model.training.support)]
         model = model.renumbered(support, train.size).on(self.executor.device)
         stored = isinstance(self.data.kernel, Precomputed)
-        X = task.X[np.ix_(test, train)] if stored else take(task.scoring.X, test)
-        return task.scoring.of_model(with_model(each.estimator, model), X, test)
+        held = task.scoring.on(test)
+        X = task.X[np.ix_(test, train)] if stored else held.X
+        return score_with(held.scorer, with_model(each.estimator, model), X, held.y, held.weights)
 
 
 def _predictions(fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array:

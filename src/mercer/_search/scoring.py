@@ -47,10 +47,6 @@ class Scoring:
             raise ValueError("R^2 of one row is undefined: use scoring='neg_mean_squared_error'.")
         return float(1 - error / spread if spread else error == 0)
 
-    def of_model(self, model: Any, X: Samples, rows: Indices) -> float:
-        y, weights = (None if each is None else take(each, rows) for each in (self.y, self.weights))
-        return score_with(self.scorer, model, X, y, weights)
-
 
 def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> float:
     """Apply a scorer, with the weights if it takes any."""
