@@ -82,6 +82,7 @@ class _Case:
         # Two sets that share no sample, one of them in reverse.
         self.rows = np.arange(0, len(self.gram), 2)
         self.cols = np.arange(1, len(self.gram), 2)[::-1].copy()
+        self.coef = np.random.default_rng(0).integers(-2, 3, (3, self.cols.size)) / self.cols.size
 
     def compare(self, what: str, values: Floats, expected: Floats) -> None:
         shape = values.shape
@@ -126,7 +127,7 @@ class _Case:
         """Training and prediction sum over coefficients without making the block."""
         if self.cols.size:
             columns = self.kernel._make_evaluator(take(self.X, self.cols))
-            rows, coef = columns.for_queries(self.X), self._coef(self.cols.size)
+            rows, coef = columns.for_queries(self.X), self.coef
             values = product(rows, self.rows, columns, *dual_coef_of(coef), Threads(1))
             self.compare("a weighted sum", values, coef @ self.gram[np.ix_(self.cols, self.rows)])
 
@@ -140,7 +141,7 @@ class _Case:
             return
         block = aligned_empty((columns.size, padded(rows.size)), rows.dtype)
         fill_block(rows, np.arange(rows.size), columns, np.arange(columns.size), block, Threads(1))
-        block, coef = block[:, : rows.size].astype(np.float64), self._coef(columns.size)
+        block, coef = block[:, : rows.size].astype(np.float64), self.coef
         noise = 1000 * EPSILON * np.abs(self.gram).max()
         excess = np.abs(block - self.gram[self.cols]) - columns.error[:, None] - rows.error
         _require(excess.max() <= noise, f"a value is {excess.max():.3g} beyond its error bound")
@@ -154,7 +155,3 @@ class _Case:
 
     def pickle(self) -> None:
         self.compare("a pickled copy", pickle.loads(pickle.dumps(self.kernel))(self.X), self.gram)
-
-    @staticmethod
-    def _coef(size: int) -> Floats:
-        return np.random.default_rng(0).integers(-2, 3, (3, size)) / size

@@ -138,12 +138,7 @@ def check_mercer(
     if rtol is None:
         rtol = RTOL_FLOAT32 if gram.dtype == np.float32 else RTOL
     claimed = None if feature_map is None else FeatureFunction(feature_map)(take(X, rows))
-    return _report(_finite(gram), claimed, rtol, rows, size)
-
-
-def _report(
-    gram: Floats, claimed: Floats | None, rtol: float, rows: Indices, size: int
-) -> MercerReport:
+    gram = _finite(gram)
     symmetric = gram / 2 + gram.T / 2
     values, vectors = np.linalg.eigh(symmetric)
     tolerance = rtol * float(np.abs(values).max())

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -41,13 +41,8 @@ class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # typ
         known = getattr(self, "feature_names_in_", None)
         if input_features is None:
             return None if known is None else list(known)
-        if known is not None and list(known) != list(input_features):
-            raise ValueError("input_features is not equal to feature_names_in_")
-        if len(input_features) != (width := getattr(self, "n_features_in_", len(input_features))):
-            raise ValueError(
-                f"input_features should have length equal to number of features ({width}), "
-                f"got {len(input_features)}"
-            )
+        if hasattr(self, "n_features_in_"):  # this checks them against the columns of the fit
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)
         return list(input_features)
 
     def __sklearn_is_fitted__(self) -> bool:
