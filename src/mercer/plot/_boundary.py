@@ -63,10 +63,8 @@ def boundary(
 
     notes = field.notes()
     if subject.is_training_data:
-        own, size = (
-            subject.output.decision_values(subject.shown_values),
-            mark_size(subject.shown.size),
-        )
+        own = subject.output.decision_values(subject.shown_values)
+        size = mark_size(subject.shown.size)
         bounds, shortfall = (1.0, -own) if labels is None else _limits(subject, labels, own)
         entries += mark_support(ax, subject, field.view.coordinates, bounds, shortfall, size)
     else:

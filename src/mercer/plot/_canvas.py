@@ -49,10 +49,6 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
-def marker(index: int) -> str:
-    return MARKERS[index % len(MARKERS)]
-
-
 def tint(index: int, strength: float = 0.25) -> Floats:
     """Return a class's colour mixed with white, as red, green and blue."""
     return np.array([1 - strength * (1 - c) for c in matplotlib("colors").to_rgb(colour(index))])
@@ -105,10 +101,6 @@ def image(ax: Any, values: Any, extent: Sequence[float], **colours: Any) -> Any:
 
 def line_key(**style: Any) -> Any:
     return matplotlib("lines").Line2D([], [], **style)
-
-
-def patch_key(**style: Any) -> Any:
-    return matplotlib("patches").Patch(**style)
 
 
 def _columns_for(names: Sequence[str], room: float) -> int:

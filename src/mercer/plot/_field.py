@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, spans
-from mercer.plot._canvas import colour, marker, short
+from mercer.plot._canvas import MARKERS, colour, short
 from mercer.plot._planes import plane
 from mercer.plot._subject import Subject
 from mercer.plot._view import Axis, View
@@ -85,7 +85,7 @@ class Field:
         entries = []
         for at, name in enumerate(names):
             x, y = self.view.coordinates[labels == at].T
-            own = {"color": colour(at), "marker": marker(at), "gid": f"class {at}"}
+            own = {"color": colour(at), "marker": MARKERS[at % len(MARKERS)], "gid": f"class {at}"}
             entries.append((ax.scatter(x, y, **own, **style), short(name)))
         return entries
 

@@ -78,8 +78,9 @@ def claims(
     field.scatter(left, labels, subject.classes)
     _name_regions(left, field, owners)
     field.frame(left)
-    several = canvas.patch_key(facecolor=shades[-2], edgecolor="#666666", hatch="////")
-    none = canvas.patch_key(facecolor=shades[-1], edgecolor="#666666")
+    patch = canvas.matplotlib("patches").Patch
+    several = patch(facecolor=shades[-2], edgecolor="#666666", hatch="////")
+    none = patch(facecolor=shades[-1], edgecolor="#666666")
     edge = canvas.line_key(color=canvas.GREY), "a class's own boundary"
     canvas.legend_below(left, [(several, "claimed by several"), (none, "claimed by none"), edge])
     canvas.set_title(left, "Each class against the rest", [f"{subject.describe()}."])
