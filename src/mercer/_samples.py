@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
 from types import ModuleType
 from typing import Any
 
@@ -65,22 +64,22 @@ def check_same_columns(first: list[Any] | None, second: list[Any] | None, kernel
         )
 
 
-def joined(first: Samples, second: Samples) -> Samples:
-    """Return one collection after the other."""
-    if sparse.issparse(first) or sparse.issparse(second):
-        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], "csr")
-    first, second = as_pandas(first), as_pandas(second)
-    if hasattr(first, "iloc") and hasattr(second, "iloc"):
-        return sys.modules["pandas"].concat([first, second], ignore_index=True)
-    if any(len(getattr(X, "shape", ())) == 2 for X in (first, second)):
-        return np.concatenate([first, second])
-    return [*first, *second]
+def joined(*parts: Samples) -> Samples:
+    """Return one collection after another."""
+    if any(map(sparse.issparse, parts)):
+        return sparse.vstack([sparse.csr_array(part) for part in parts], "csr")
+    parts = tuple(map(as_pandas, parts))
+    if all(hasattr(part, "iloc") for part in parts):
+        return sys.modules["pandas"].concat(parts, ignore_index=True)
+    if any(len(getattr(part, "shape", ())) == 2 for part in parts):
+        return np.concatenate(parts)
+    return [sample for part in parts for sample in part]
 
 
 def stacked_points(parts: Sequence[Samples]) -> Samples:
     if all(isinstance(part, np.ndarray) for part in parts):
         return np.concatenate(parts)
-    return reduce(joined, parts)
+    return joined(*parts) if len(parts) > 1 else parts[0]
 
 
 def columns_of(X: Samples, columns: list[Any], owner: object) -> Samples:

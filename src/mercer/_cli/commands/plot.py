@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
@@ -18,6 +17,7 @@ from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
 from mercer._messages import DataError, listed
+from mercer._samples import joined
 from mercer._tables.cells.kinds import typed
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import KIND_OF
@@ -96,25 +96,15 @@ def _rows(
         table = table[list(find_columns(kinds, table).values())].set_axis(list(kinds), axis=1)
         X = typed(table, reader.reader, kinds)
     else:
-        X = _joined([batch.features for batch in batches])
+        X = joined(*(batch.features for batch in batches))
     return X, pd.Series(truth.all().tolist(), name=name) if truth else None
-
-
-def _joined(parts: list[Any]) -> Any:
-    if sparse.issparse(parts[0]):
-        return sparse.vstack(parts, format="csr")
-    if isinstance(parts[0], pd.DataFrame):
-        return pd.concat(parts)
-    arrays = [np.array(part, object) if isinstance(part, list) else part for part in parts]
-    return np.concatenate(arrays)
 
 
 def _column(name: str, X: Any) -> str | int:
     if isinstance(X, pd.DataFrame):
         X.attrs = {"source": "The model"}
         return find_columns([name], X)[name]
-    if not name.isdecimal() or not 0 < int(name) <= X.shape[-1]:
-        raise ValueError(
-            f"The model's columns have no names. Give numbers from 1 to {X.shape[-1]}."
-        )
+    width = np.shape(X)[-1]
+    if not name.isdecimal() or not 0 < int(name) <= width:
+        raise ValueError(f"The model's columns have no names. Give numbers from 1 to {width}.")
     return int(name) - 1
