@@ -41,7 +41,6 @@ def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Target
         return Targets.of(np.ones(weights.size), weights, np.zeros(0))
     y = checked_column(estimator, y, weights.size)
     if isinstance(estimator, RegressorMixin):
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         return Targets.of(y, weights, np.zeros(0))
     check_classification_targets(y)
     classes, y = np.unique(y, return_inverse=True)
@@ -118,6 +117,8 @@ def checked_column(estimator: BaseEstimator, y: Any, size: int) -> Array:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {size}, y has {len(y)}."
         )
+    if isinstance(estimator, RegressorMixin):
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
     return y  # type: ignore[no-any-return]
 
 

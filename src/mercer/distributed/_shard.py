@@ -9,12 +9,7 @@ from sklearn.base import is_classifier
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans, sums_by
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.inputs import (
-    checked_column,
-    checked_targets,
-    checked_training_samples,
-    checked_weights,
-)
+from mercer._estimators.inputs import checked_column, checked_training_samples, checked_weights
 from mercer._estimators.kernel_choice import Moments, given_kernel, moments_of
 from mercer._evaluators.tiling import dual_coef_of, product
 from mercer._formulations.base import Formulation
@@ -98,10 +93,7 @@ class Shard:
         self.X, self.columns = checked_training_samples(estimator, kernel, X)
         size = count(self.X)
         self.weights = checked_weights(weights, size, may_be_zero=True)
-        if is_classifier(estimator):
-            self.y = checked_column(estimator, y, size)
-        else:
-            self.y = checked_targets(estimator, y, self.weights).y
+        self.y = checked_column(estimator, y, size)
         self.digest = fingerprint(self.X, self.y, self.weights)
         self.state: _State | None = None
 
