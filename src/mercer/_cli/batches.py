@@ -9,16 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._arrays import Array, Samples
-from mercer._cli.files import (
-    FEATURE,
-    LABEL,
-    cell_reader,
-    chunks_with_progress,
-    column_called,
-    libsvm_column,
-    libsvm_table,
-    opened,
-)
+from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column_called, opened
 from mercer._cli.options import ReadOptions
 from mercer._cli.summary import AnyModel
 from mercer._cli.target import TrueLabels
@@ -31,7 +22,7 @@ from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_m
 from mercer._tables.preprocess.model import TableModel, predict_encoded
 from mercer._tables.read.header import Expected, are_made_up
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
-from mercer._tables.read.tables import DataFile, LibsvmFile, TableFile
+from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
 from mercer.kernels import Precomputed
 
 
@@ -106,7 +97,7 @@ class BatchReader:
         """
         with closing(chunks_with_progress(file, title)) as chunks:
             if isinstance(file, LibsvmFile):
-                batches = self._from_libsvm(file.name, chunks, truth)
+                batches = self._from_libsvm(file, chunks, truth)
             else:
                 batches = self._from_table(file, target, chunks, truth)
             yield from (batch for batch in batches if count(batch.features))
@@ -180,9 +171,9 @@ class BatchReader:
         return names or present, present
 
     def _from_libsvm(
-        self, source: str, chunks: Iterator[LibsvmRows], truth: TrueLabels | None
+        self, file: LibsvmFile, chunks: Iterator[LibsvmRows], truth: TrueLabels | None
     ) -> Iterator[RowBatch]:
-        names, first, beyond = self._names, None, 0
+        source, names, first, beyond = file.name, self._names, None, 0
         width = len(names) or getattr(self.model, "n_features_in_", 0)
         columns = self._columns_called(names or ["x"]) if width else ()
         numeric = width and all(isinstance(column, NumberColumn) for column in columns)
@@ -196,10 +187,10 @@ class BatchReader:
             beyond += int((rows.features.data[rows.features.indices >= first + width] != 0).sum())
             cells = features = with_width(rows.features, width, first)
             if encoder is not None:
-                cells = libsvm_table(cells, names, rows, source)
+                cells = file.table(cells, names, rows)
                 features = encoder.encode(cells)
             if truth is not None:
-                kept = np.flatnonzero(truth.add(libsvm_column(rows.labels, rows, source)))
+                kept = np.flatnonzero(truth.add(file.labels(rows)))
                 features, cells = take(features, kept), take(cells, kept)
             yield RowBatch(features, cells, None)
         if beyond:

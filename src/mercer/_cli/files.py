@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
-import pandas as pd
-
 from mercer._cli.options import ColumnOptions, ReadOptions
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, counted, does_not_apply, notice, option, visible
@@ -15,9 +13,9 @@ from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.header import Expected
 from mercer._tables.read.libsvm import LibsvmRows, first_index, joined, with_width
-from mercer._tables.read.tables import DataFile, FileLayout, LibsvmFile, TableFile, open_data
+from mercer._tables.read.tables import LABEL, DataFile, FileLayout, LibsvmFile, TableFile, open_data
 
-LABEL, FEATURE = "label", "feature"  # the names that the columns of LIBSVM text get
+FEATURE = "feature"  # with an index, the name of a column of LIBSVM text
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse
 
 
@@ -75,18 +73,6 @@ def column_called(name: str, file: TableFile) -> str:
         ) from error
 
 
-def libsvm_column(values: Any, rows: LibsvmRows, source: str) -> Any:
-    column = pd.Series(values, pd.Index(rows.lines, name="line"), name=LABEL)
-    column.attrs = {"source": source}
-    return column
-
-
-def libsvm_table(features: Any, names: list[str], rows: LibsvmRows, source: str) -> Any:
-    table = pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
-    table.attrs = {"source": source}
-    return table
-
-
 class Dataset:
     """A whole file. `X` is a table of its cells, or a sparse matrix for wide LIBSVM data."""
 
@@ -128,10 +114,10 @@ class Dataset:
         first = self.first_index = first_index(rows, file.name, how.zero_based)
         width = max(rows.features.shape[1] - first, 1)
         self.X = with_width(rows.features, width, first)
-        self.y = libsvm_column(rows.labels, rows, file.name)
+        self.y = file.labels(rows)
         if width <= WIDEST_TABLE and width * len(rows.lines) <= LARGEST_TABLE:
             names = [f"{FEATURE}{index}" for index in range(first, first + width)]
-            self.X = libsvm_table(self.X, names, rows, file.name)
+            self.X = file.table(self.X, names, rows)
             for name, kind in columns.named:
                 name = FEATURE + name if name.isdecimal() else name
                 self._give(find_columns([name], self.X)[name], kind)

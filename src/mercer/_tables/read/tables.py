@@ -26,6 +26,7 @@ from mercer._tables.read.xlsx import sheet_records
 
 ShareRead = Callable[[], float | None]  # of the file, where its size is known
 
+LABEL = "label"  # the name that the target of LIBSVM text gets
 _HEAD_CHARACTERS = 2**20
 _LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
 # Each format's name, and the fields of a FileLayout that mean something for it.
@@ -104,6 +105,16 @@ class LibsvmFile:
 
     def chunks(self) -> Iterator[LibsvmRows]:
         return parse_chunks(self._lines, self.name)
+
+    def labels(self, rows: LibsvmRows) -> Any:
+        column = pd.Series(rows.labels, pd.Index(rows.lines, name="line"), name=LABEL)
+        column.attrs = {"source": self.name}
+        return column
+
+    def table(self, features: Any, names: list[str], rows: LibsvmRows) -> Any:
+        table = pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
+        table.attrs = {"source": self.name}
+        return table
 
 
 DataFile = TableFile | LibsvmFile
