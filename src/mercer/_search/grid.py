@@ -115,7 +115,7 @@ def local_search(
             starts = itertools.product(*(axis.start for axis in axes))
             wanted = starts if best is None else _neighbours(axes, best, step)
             points = sorted(set(wanted) - {point for point, _ in tried})
-            new = [(point, each) for point in points for each in _candidates(axes, given, point)]
+            new = [(p, each) for p in points for each in ParameterGrid(given | _grid_at(axes, p))]
             if not new or not (trials := evaluate([params for _, params in new])):
                 break
             tried += [(point, trial) for (point, _), trial in zip(new, trials, strict=True)]
@@ -129,11 +129,8 @@ def local_search(
     return best
 
 
-def _candidates(
-    axes: Sequence[GridAxis], given: dict[str, Sequence[Any]], point: Point
-) -> list[Params]:
-    chosen = {axis.name: [axis.value(exponent)] for axis, exponent in zip(axes, point, strict=True)}
-    return list(ParameterGrid(given | chosen))
+def _grid_at(axes: Sequence[GridAxis], point: Point) -> dict[str, Sequence[Any]]:
+    return {axis.name: [axis.value(exponent)] for axis, exponent in zip(axes, point, strict=True)}
 
 
 def _neighbours(axes: Sequence[GridAxis], centre: Point, step: int) -> list[Point]:
