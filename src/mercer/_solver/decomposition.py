@@ -150,7 +150,7 @@ class StoppingRule:
             self._best_gain, self._idle_rounds = self._gained, 0
         if 0 < self._status.gap < 0.9 * self._best_gap:
             self._best_gap, self._idle_rounds, self._level_rounds = self._status.gap, 0, 0
-        self._level_rounds += 1
+        self._level_rounds += 1 if step.solved else 30  # it has used up a whole block of work
         if self._level_rounds > self.options.patience:
             self.outcome = Outcome.STALLED
         # In float32 the Newton step needs a large ridge, and SMO alone may be too slow.
