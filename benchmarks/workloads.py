@@ -78,6 +78,39 @@ def sms(folder, **params):
     return work.transformed(TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4)))
 
 
+def shuffled(folder, name, scaler, rows, test_from, label, **params):
+    data = np.load(folder / f"{name}.npz")
+    order = np.random.default_rng(0).permutation(len(data["y"]))
+    X, y = scaler.fit_transform(data["X"].astype(float))[order], label(data["y"])[order].astype(int)
+    return Workload("SVC", params, X[:rows], y[:rows], X[test_from:], y[test_from:])
+
+
+def covtype(folder, rows=464_810):
+    """The second class against the rest: a narrow kernel, and little noise."""
+    return shuffled(
+        folder, "covtype", MinMaxScaler(), rows, 464_810, lambda y: y == 2, C=32, gamma=32
+    )
+
+
+def flights(folder, rows):
+    """Whether a flight is late: a wide kernel, and so much noise that most rows are support vectors."""
+    return shuffled(
+        folder, "flights", StandardScaler(), rows, 2_900_000, lambda y: y > 0, C=1, gamma=0.5
+    )
+
+
+def skin(folder):
+    """Four rows in five repeat another."""
+    return shuffled(folder, "skin", StandardScaler(), 200_000, 200_000, np.asarray, C=1, gamma=0.1)
+
+
+def ijcnn1(folder):
+    data = np.load(folder / "ijcnn1.npz")
+    return Workload(
+        "SVC", {"C": 32, "gamma": 2}, *(data[key] for key in ("X", "y", "X_test", "y_test"))
+    )
+
+
 RACE = {
     "dna": partial(statlog, name="dna", C=8, gamma=2**-6),
     "satimage": partial(statlog, name="satimage", C=16, gamma=1),
@@ -90,4 +123,10 @@ RACE = {
     "sms-sparse": partial(sms, C=10, gamma=1.0),
     "housing-svr": partial(housing, C=10, gamma=0.3, epsilon=0.1),
 }
-LARGE = {"fashion-60k": partial(fashion, rows=60000, C=10, gamma=1 / 784)}
+LARGE = {
+    "fashion-60k": partial(fashion, rows=60000, C=10, gamma=1 / 784),
+    "covtype-100k": partial(covtype, rows=100_000),
+    "flights-100k": partial(flights, rows=100_000),
+    "ijcnn1": ijcnn1,
+    "skin": skin,
+}

@@ -1,5 +1,6 @@
 """The compiled tiles against their formulas, and float32's error against its bound."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,6 +9,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mercer._evaluators.tiling import dual_coef_of, product, whole_block
+from mercer._loops.elementary import approximate_reciprocal
+from mercer._loops.lanes import lane_count, load, store
 from mercer._threads import Threads
 from mercer.kernels import RBF, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 
@@ -69,6 +72,20 @@ def test_exp_and_tanh_are_good_to_the_last_digits():
     x = np.sqrt(t)
     np.testing.assert_array_less(np.abs(RBF()(x, [[0.0]]) / np.exp(-x * x) - 1), 5e-16 * (1 + t))
     assert RBF()([[1e100]], [[0.0]]) == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_approximate_reciprocal_is_at_most_an_eighth_too_large(dtype):
+    @numba.njit
+    def invert(x):
+        for at in range(0, x.size, lane_count(x)):
+            store(x, at, approximate_reciprocal(load(x, at)))
+        return x
+
+    x = np.geomspace(1e-30, 1e30, 4096).astype(dtype)
+    ratios = invert(x.copy()) * x.astype(float)
+    assert 1 <= ratios.min() < 1.001
+    assert 1.124 < ratios.max() <= 1.125
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

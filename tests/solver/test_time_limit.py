@@ -13,7 +13,7 @@ from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM
 from mercer._threads import OutOfTimeError, Threads
 from mercer.kernels import Normalized, PairFunction, Spectrum, Subsequence
 
-from reference import assert_optimal
+from reference import assert_optimal, judge
 from samples import blobs, wave
 
 ESTIMATORS = [
@@ -76,6 +76,32 @@ def test_a_model_without_a_certificate_gets_its_offset_from_a_sample(clock):
     novelty = fitted_without_certificate(OneClassSVM(nu=0.2), X, None, clock)
     assert np.mean(novelty.predict(X) < 0) == pytest.approx(0.2, abs=0.08)
     assert fitted_without_certificate(NuSVC(nu=0.3), X, y, clock).score(X, y) > 0.88
+
+
+@pytest.mark.parametrize("estimator", [SVC(), SVC(probability=True), NuSVC(nu=0.7), SVR()], ids=str)
+def test_a_stopped_fit_is_as_good_as_a_subsample_that_takes_half_the_time(estimator, clock):
+    X, y = wave(16_000, width=4)
+    y = y + np.random.default_rng(1).normal(size=y.size)
+    y = y if isinstance(estimator, SVR) else y > 0
+    model = clone(estimator).set_params(kernel=costing(1e-5, clock), n_jobs=1)
+    half = clone(model).fit(X[:1200], y[:1200])
+    limit, clock.now = 2 * clock.now, 0.0
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=limit).fit(X[:12_000], y[:12_000])
+    assert clock.now <= 1.25 * limit + 1
+    np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
+    # Two samples of one size differ by about this much.
+    assert model.score(X[12_000:], y[12_000:]) >= half.score(X[12_000:], y[12_000:]) - 0.015
+
+
+def test_a_subsamples_model_is_certified_on_all_rows_where_there_is_time(clock):
+    X, y = blobs(6000, spread=0.45)
+    model = SVC(kernel=costing(1e-6, clock), max_time=1.6, n_jobs=1)
+    with pytest.warns(ConvergenceWarning, match="KKT gap of"):
+        model.fit(X, y)
+    verdict, certificate = judge(model, X, y), model.certificate_
+    assert model.tol < verdict.gap == pytest.approx(certificate.kkt_gap)
+    assert verdict.dual == pytest.approx(certificate.dual_objective)
 
 
 def test_with_no_time_to_begin_the_model_is_the_best_constant(clock):

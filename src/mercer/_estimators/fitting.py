@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
@@ -29,8 +29,9 @@ from mercer._threads import threads_for
 from mercer._training.calibration import Calibrator
 from mercer._training.checkpoint import FileCheckpointer, fingerprint
 from mercer._training.executor import Executor
+from mercer._training.subsamples import train_in_time
 from mercer._training.trainer import Fit, PreparedData
-from mercer._training.warm_start import looked_up, rescale_for_C, zeros
+from mercer._training.warm_start import looked_up, rescale_for_C, terms_of, zeros
 from mercer.kernels import Kernel, Precomputed
 
 if TYPE_CHECKING:
@@ -105,12 +106,12 @@ def fit(
     if (earlier := earlier_terms(estimator, checkpointer)) is not None:
         old_C = formulation.C if checkpointer.found else model_of(estimator).training.C  # type: ignore[union-attr]
         initial = rescale_for_C(looked_up(*earlier), layout.weights, old_C, formulation.C)
-    calibrator = calibrator_of(estimator, formulation, layout)
+    calibrator = partial(calibrator_of, estimator, formulation)
     options = solver_options(estimator, began - ASSEMBLY * layout.sizes.size, checkpointer)
     with running(estimator, options) as executor:
         executor.threads.seconds_left = options.seconds_to_cutoff
-        job = Fit(PreparedData(kernel, X), formulation, layout, initial, calibrator)
-        model = replace(job.train(place(executor)), **columns)
+        job = Fit(PreparedData(kernel, X), formulation, layout, initial, calibrator(layout))
+        model = replace(train_in_time(job, calibrator, place(executor)), **columns)
         executor.options.progress.gap(model.reports.gap.max())
     has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
     publish(estimator, model, X if has_columns else None)
@@ -175,8 +176,7 @@ def earlier_terms(
     """Return the samples, functions and coefficients of the checkpoint, or of a warm start."""
     if checkpointer.found or not (estimator.warm_start and estimator.__sklearn_is_fitted__()):
         return checkpointer.found
-    starts, functions, values, _ = model_of(estimator).expansion.dual_coef
-    return np.repeat(estimator.support_.astype(np.intp), np.diff(starts)), functions, values
+    return terms_of(model_of(estimator))
 
 
 def calibrator_of(

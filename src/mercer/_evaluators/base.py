@@ -7,9 +7,11 @@ from typing import Self
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Samples, aligned_empty, padded, readonly, spans
+from mercer._evaluators.locality import Locality
 from mercer._loops.batch import RowSource
 from mercer._loops.points import DualCoef
 from mercer._loops.rows import combine_rows
+from mercer._loops.tiles import Transposed
 
 TILE = 512  # rows and columns of a tile that passes through memory
 
@@ -25,7 +27,14 @@ class KernelEvaluator(ABC):
     is_linear = False  # whether a sum of its functions is one weight vector
     repeatable = True  # whether its float32 copy gives a value alike each time it is computed
     max_abs_value = np.inf  # a bound on |K| that holds for any points at all
+    error_is_relative = False  # whether `error` is also a bound when multiplied by the value
     error: Floats  # of a float32 copy: a value is within error[i] + error[j] of the exact one
+    locality: Locality | None = None  # of a kernel that decays with distance
+
+    @property
+    def local(self) -> Locality | None:
+        """Its `locality`, if products with these points as the columns skip enough to gain by it."""
+        return self.locality if self.locality is not None and self.locality.share < 1 else None
 
     @abstractmethod
     def for_queries(self, X: Samples) -> "KernelEvaluator":
@@ -57,6 +66,15 @@ class KernelEvaluator(ABC):
     def row_source(self) -> RowSource | None:
         """Describe the kernel to the compiled solver of small problems, if it can be."""
         return None
+
+    def apply_both_ways(
+        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+    ) -> Floats:
+        """Return K[rows, cols] @ col_coef, and add the transposed product to its sums."""
+        tile = aligned_empty((cols.size, padded(rows.size)), self.dtype)
+        self.fill(rows, self, cols, tile, 0)
+        transposed.sums[:] += tile[:, : rows.size] @ transposed.coef
+        return np.asarray(col_coef @ tile[:, : rows.size])
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         """Whether `apply` goes through weight vectors, at the cost of rows plus columns."""

@@ -9,13 +9,17 @@ from scipy import sparse
 
 from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, readonly, sums_by
 from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.locality import FLOOR32, MOST_COLUMNS, Locality, Space
 from mercer._loops.batch import RowSource
-from mercer._loops.points import DualCoef, Points, compress, squared_norms
+from mercer._loops.boxes import EVERY_COLUMN
+from mercer._loops.points import NO_COEF, DualCoef, Points, compress, one_function, squared_norms
 from mercer._loops.rows import project_points, sum_points
 from mercer._loops.tiles import (
+    ABSOLUTE_DIFFERENCE,
     CHI_SQUARED,
     EXP2,
     MINIMUM,
+    NOT_TRANSPOSED,
     POWER,
     PRODUCT,
     RATIO,
@@ -23,6 +27,7 @@ from mercer._loops.tiles import (
     SQUARED_DIFFERENCE,
     TANH,
     Formula,
+    Transposed,
     evaluate,
 )
 from mercer._messages import for_reader, how_to_scale
@@ -36,7 +41,6 @@ LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
 # differences themselves, which is slower.
 CANCELLATION = 2000
 _SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
-_NO_COEF = DualCoef(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
 _NO_PRODUCT = np.zeros((0, 0))
 
 
@@ -59,10 +63,19 @@ class KernelFormula:
     def needs_nonnegative(self) -> bool:
         return self.formula.term in (CHI_SQUARED, MINIMUM)
 
+    def space(self, points: Points) -> Space | None:
+        """Place the points in space, if K = 2^(-rate distance) or 2^(-rate distance^2)."""
+        term, link, scale = self.formula[:3]
+        rate = -self.norm_factor if term == PRODUCT else -scale
+        of_distance = term in (PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE) and link == EXP2
+        if of_distance and rate > 0 and self.shift == 0 and self.width <= MOST_COLUMNS:
+            return Space(points, rate, squared=term != ABSOLUTE_DIFFERENCE)
+        return None
+
 
 def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvaluator":
     """Prepare samples for a formula, and refuse those whose values would overflow the solver."""
-    X, (term, link, scale, _) = as_numbers(X, definition.owner), definition.formula
+    X, (term, link, scale) = as_numbers(X, definition.owner), definition.formula[:3]
     if (term, link) == (SQUARED_DIFFERENCE, EXP2):  # a Gaussian is faster by dot products
         formula, centre = Formula(PRODUCT, EXP2, -2 * scale), _useful_centre(X)
         expanded = replace(definition, formula=formula, norm_factor=scale, centre=centre)
@@ -133,7 +146,9 @@ def _without_unused(X: Any, used: Indices) -> Any:
 
 
 class CompiledEvaluator(KernelEvaluator):
-    def __init__(self, definition: KernelFormula, points: Points, norms: Floats) -> None:
+    def __init__(
+        self, definition: KernelFormula, points: Points, norms: Floats, space: Space | None = None
+    ) -> None:
         self.definition, self.points, self.norms = definition, points, norms
         self.size, self.dtype = norms.size, points.values.dtype.type
         formula, entries = definition.formula, points.values.size / max(self.size, 1)
@@ -144,9 +159,11 @@ class CompiledEvaluator(KernelEvaluator):
         if not points.dense and formula.term not in _SKIP_ZEROS:
             entries = min(points.width, 30 * entries)
         self.cost = (0.1 + per_entry * 2 * entries) * points.values.itemsize
-        self.is_linear = formula == (PRODUCT, POWER, 1.0, 1) and definition.shift == 0
+        self.is_linear = formula == Formula(PRODUCT, POWER, 1.0) and definition.shift == 0
         if formula.link in (EXP2, TANH, RATIO):
             self.max_abs_value = 1.0
+        if (space := space or definition.space(points)) is not None:
+            self.locality = Locality(space, formula, points, self.cost)
 
     @classmethod
     def of(cls, definition: KernelFormula, X: Any, dense: bool | None = None) -> Self:
@@ -193,7 +210,7 @@ class CompiledEvaluator(KernelEvaluator):
         return self.of(self.definition, X, self.points.dense)
 
     def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
-        self._evaluate(rows, other, cols, out, at, _NO_COEF, _NO_PRODUCT)
+        self._evaluate(rows, other, cols, out, at, NO_COEF, _NO_PRODUCT, NOT_TRANSPOSED)
 
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         if dual_coef.total > MANY_FUNCTIONS and not self.uses_primal_weights(dual_coef):
@@ -204,8 +221,18 @@ class CompiledEvaluator(KernelEvaluator):
             sum_points(other.points, cols, dual_coef, primal_weights)
             project_points(self.points, rows, primal_weights, out)
         else:
-            self._evaluate(rows, other, cols, np.empty((0, 0), self.dtype), 0, dual_coef, out)
+            no_block: Array = np.empty((0, 0), self.dtype)
+            self._evaluate(rows, other, cols, no_block, 0, dual_coef, out, NOT_TRANSPOSED)
         return out
+
+    def apply_both_ways(
+        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+    ) -> Floats:
+        if self.dtype != np.float64:  # the loop would take the transposed sums in float32
+            return super().apply_both_ways(rows, cols, col_coef, transposed)
+        out = np.empty((1, rows.size))
+        self._evaluate(rows, self, cols, _NO_PRODUCT, 0, one_function(col_coef), out, transposed)
+        return np.asarray(out[0])
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         few = dual_coef.total <= min(max(2**22 // self.points.width, 1), MANY_FUNCTIONS)
@@ -213,7 +240,8 @@ class CompiledEvaluator(KernelEvaluator):
 
     def _evaluate(self, rows: Indices, other: Self, cols: Indices, *target: Any) -> None:
         lines = np.zeros(0 if self.points.dense else self.points.width, np.uint32)
-        evaluate(self.definition.formula, self.points, rows, other.points, cols, lines, *target)
+        formula = self.definition.formula
+        evaluate(formula, self.points, rows, other.points, cols, EVERY_COLUMN, lines, *target)
 
     def row_source(self) -> RowSource:
         return RowSource(readonly(_NO_PRODUCT), self.definition.formula, self.points, self.diagonal)
@@ -263,13 +291,14 @@ class CompiledEvaluator(KernelEvaluator):
         elif formula.link == TANH:
             error = slack + 8 * rounding
         elif self.definition.norm_factor < 0 and slack.max() < 1:  # a Gaussian, so at most 1
-            error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding
+            error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding + 2**FLOOR32 / 2
         else:
             return None
         values, bias = readonly(points.values.astype(np.float32)), points.bias.astype(np.float32)
         points = points._replace(values=values, bias=bias)
-        single = CompiledEvaluator(self.definition, points, self.norms)
-        single.error = 1.01 * error
+        space = None if self.locality is None else self.locality.space
+        single = CompiledEvaluator(self.definition, points, self.norms, space)
+        single.error, single.error_is_relative = 1.01 * error, formula.link == EXP2
         return single
 
 

@@ -7,6 +7,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._evaluators.base import KernelEvaluator
 from mercer._loops.batch import RowSource
 from mercer._loops.points import DualCoef
+from mercer._loops.tiles import Transposed
 
 
 class ConvertedEvaluator(KernelEvaluator):
@@ -16,7 +17,7 @@ class ConvertedEvaluator(KernelEvaluator):
         self.inner, self.convert = inner, convert
         self.size, self.width, self.cost = inner.size, inner.width, inner.cost
         self.dtype, self.is_linear = inner.dtype, inner.is_linear
-        self.max_abs_value = inner.max_abs_value
+        self.max_abs_value, self.locality = inner.max_abs_value, inner.locality
 
     def for_queries(self, X: Samples) -> "ConvertedEvaluator":
         return ConvertedEvaluator(self.inner.for_queries(self.convert(X)), self.convert)
@@ -26,6 +27,11 @@ class ConvertedEvaluator(KernelEvaluator):
 
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         return self.inner.apply(rows, other.inner, cols, dual_coef)
+
+    def apply_both_ways(
+        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+    ) -> Floats:
+        return self.inner.apply_both_ways(rows, cols, col_coef, transposed)
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         return self.inner.uses_primal_weights(dual_coef)

@@ -139,7 +139,7 @@ class DeviceEvaluator(KernelEvaluator):
         return self.torch.cdist(z, x, p=norm, compute_mode="donot_use_mm_for_euclid_dist") ** norm
 
     def _link(self, total: Any, bias: Any) -> Any:
-        _, link, scale, degree = self.host.definition.formula
+        link, scale, degree = self.host.definition.formula[1:4]
         t = total.mul_(scale).add_(bias)
         if link == tiles.POWER:
             return t.pow_(degree)

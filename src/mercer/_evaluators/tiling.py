@@ -1,10 +1,15 @@
 """Spread an evaluator's tiles over threads, in tasks that do not depend on how many there are."""
 
+from collections.abc import Callable
+from itertools import pairwise
+
 import numpy as np
 
 from mercer._arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._loops.points import DualCoef
+from mercer._evaluators.locality import Columns, Locality, Rows
+from mercer._loops.points import DualCoef, one_function
+from mercer._loops.tiles import Transposed
 from mercer._threads import Threads
 
 SHORTEST_TASK = 2e5  # nanoseconds: worth another thread
@@ -99,37 +104,96 @@ def product(
     return out
 
 
+def local_product(
+    left: Locality, rows: Rows, right: Locality, columns: Columns, threads: Threads
+) -> Floats:
+    """As `product`, without the tiles that are negligible."""
+    out, panels = np.zeros((columns.dual_coef.total, rows.order.size)), len(rows.panels.lower)
+    if not (panels and columns.points.size):
+        return out
+    work_per_column = right.lanes * (
+        right.cost + columns.dual_coef.values.size / columns.points.size / 10
+    )
+    ends = np.array([panels])
+    if panels * columns.points.size * work_per_column > 2 * SHORTEST_TASK:
+        counts = right.near_counts(rows, columns, max(min(panels // 8, 512), 16))
+        work = np.cumsum(counts + 8.0) * work_per_column * panels / counts.size
+        task = min(max(work[-1] / TASKS, SHORTEST_TASK), LONGEST_TASK)
+        targets = np.linspace(0, work[-1], max(int(work[-1] / task), 1) + 1)[1:]
+        ends = np.interp(targets, [0, *work], np.linspace(0, panels, work.size + 1)).round()
+
+    def apply(band: slice) -> None:
+        threads.check()
+        members = rows.order[band.start * right.lanes : band.stop * right.lanes]
+        out[:, members] = right.apply(left, rows, band, columns)
+
+    threads.map(apply, [slice(*band) for band in pairwise(sorted({0, *map(int, ends)}))])
+    return out
+
+
 def symmetric_product(
     evaluator: KernelEvaluator, points: Indices, coef: Floats, threads: Threads
 ) -> Floats:
     """Return coef @ K[points, points] for one function, from one triangle of K."""
-    width, stretch = _strip(evaluator), min(_stretch(evaluator), STRETCH)
-    strips = spans(points.size, width)
+    stretch = min(
+        _stretch(evaluator), max(STRETCH, int(SHORTEST_TASK * 5 / STRIP / evaluator.cost))
+    )
 
-    def apply(share: list[slice]) -> Floats:
-        out, room = np.zeros(points.size), aligned_empty((stretch, width), evaluator.dtype)
-        for strip in share:
-            for first in range(strip.start, points.size, stretch):
-                threads.check()
-                part = slice(first, min(first + stretch, points.size))
-                tile = room[: part.stop - first]
-                evaluator.fill(points[strip], evaluator, points[part], tile, 0)
-                tile, mirrored = tile[:, : strip.stop - strip.start], max(first, strip.stop)
-                out[strip] += coef[part] @ tile
-                out[mirrored : part.stop] += tile[mirrored - first :] @ coef[strip]
+    def apply(strip: slice, sums: Floats) -> Floats:
+        out = np.zeros(strip.stop - strip.start)
+        for first in range(strip.start, points.size, stretch):
+            threads.check()
+            part = slice(first, first + stretch)
+            transposed = Transposed(coef[strip], sums[part])
+            out += evaluator.apply_both_ways(points[strip], points[part], coef[part], transposed)
         return out
 
+    return _by_triangle(apply, points.size, _strip(evaluator), threads)
+
+
+def local_symmetric_product(
+    local: Locality, points: Indices, coef: Floats, threads: Threads
+) -> Floats:
+    """As `symmetric_product`, without the tiles that are negligible."""
+    rows, columns = local.rows(points), local.columns(points, one_function(coef))
+
+    def apply(strip: slice, sums: Floats) -> Floats:
+        threads.check()
+        panels = slice(strip.start // local.lanes, -(-strip.stop // local.lanes))
+        transposed = Transposed(columns.dual_coef.values[strip], sums)
+        later = columns._replace(first=strip.start)
+        return local.apply(local, rows, panels, later, transposed).ravel()
+
+    out = np.empty(points.size)
+    out[rows.order] = _by_triangle(apply, points.size, STRIP, threads)
+    return out
+
+
+def _by_triangle(
+    apply: Callable[[slice, Floats], Floats], size: int, width: int, threads: Threads
+) -> Floats:
+    """`apply` takes a strip of rows against the columns from its first on.
+
+    It returns the rows' sums, and adds the columns' sums to the array that it is given.
+    """
+
+    def add_up(strips: list[slice]) -> Floats:
+        sums = np.zeros(size)
+        for strip in strips:
+            before = sums[strip].copy()  # the block on the diagonal must count only once
+            sums[strip] = before + apply(strip, sums)
+        return sums
+
+    strips = spans(size, width)
     shares = [strips[task::TASKS] for task in range(min(TASKS, len(strips)))]
-    return sum(threads.map(apply, shares), np.zeros(points.size))
+    return sum(threads.map(add_up, shares), np.zeros(size))
 
 
 def dual_coef_of(coef: Floats) -> tuple[Indices, DualCoef]:
     """Return the columns of a (functions, points) array that are not all zero, and their entries."""
     if len(coef) == 1:
         cols = coef[0].nonzero()[0]
-        return cols, DualCoef(
-            np.arange(cols.size + 1), np.zeros(cols.size, np.intp), coef[0, cols], 1
-        )
+        return cols, one_function(coef[0, cols])
     points, functions = coef.T.nonzero()
     cols, firsts = np.unique(points, return_index=True)
     starts = np.append(firsts, points.size)

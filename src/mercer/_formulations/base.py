@@ -88,7 +88,7 @@ class Formulation(ABC):
     def finish(self, run: Run) -> Solution:
         """Turn the variables into functions."""
         problems, coef, reports = run.box, run.solutions.coef, run.solutions.reports
-        values = run.solutions.scores + reports.intercept[problems.problem_index()]
+        values = run.solutions.scores + reports.intercept[problems.problem_index]
         return Solution(reports, problems.samples, problems.functions(run.ids), coef, values)
 
     def intercepts(self, layout: Layout, reports: Reports) -> Floats:

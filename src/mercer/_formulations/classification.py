@@ -118,7 +118,7 @@ class NuSVCFormulation(ClassifierFormulation):
     def start(self, run: Run, initial: InitialCoef) -> Floats:
         """Undo the scaling to a margin of 1, by the bounds or by the sum."""
         problems, coef = run.box, super().start(run, initial)
-        index, sizes, half = problems.problem_index(), np.abs(coef[0]), problems.totals[:, 0]
+        index, sizes, half = problems.problem_index, np.abs(coef[0]), problems.totals[:, 0]
         room, by_bounds = problems.upper - problems.lower, np.zeros(half.size)
         np.maximum.at(by_bounds, index, sizes / np.where(room, room, np.inf))
         by_sum = sums_by(index, sizes, half.size) / np.where(half, 2 * half, np.inf)
@@ -160,7 +160,7 @@ class NuSVCFormulation(ClassifierFormulation):
             sides = _side_weights(problems.indptr, problems.lower + problems.upper)
             reports.intercept[one_sided] = np.sign(sides[:, 0] - sides[:, 1])[one_sided]
         for values in (run.solutions.coef, run.solutions.scores):
-            values /= margins[problems.problem_index()]
+            values /= margins[problems.problem_index]
         return super().finish(run)
 
 

@@ -30,6 +30,12 @@ class Targets(NamedTuple):
         """Return a fold, which keeps a variable for every row that has weight now."""
         return self.of(self.y, weights, self.classes)._replace(included=self.weights > 0)
 
+    def subsample(self, size: int, random: np.random.Generator) -> Indices:
+        """Return about `size` of the rows that have weight, with every class kept."""
+        order = random.permutation(np.flatnonzero(self.weights))
+        strata = [order[self.y[order] == label] for label in range(self.classes.size)] or [order]
+        return np.sort(np.concatenate([s[: max(s.size * size // order.size, 10)] for s in strata]))
+
 
 class Layout:
     """One problem on all the rows."""

@@ -1,10 +1,13 @@
 """The Gram matrix among the rows that a solver is working on, with or without a cache."""
 
+from functools import cached_property
+
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._evaluators.tiling import bands, dual_coef_of, fill_block
+from mercer._evaluators.locality import Locality, Rows
+from mercer._evaluators.tiling import bands, dual_coef_of, fill_block, local_product
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.rows import combine_rows, gather
 
@@ -39,6 +42,24 @@ class KernelRows:
 
     def product(self, working_set: Indices, coef: Floats) -> Floats:
         return self.gram.product(self.evaluator, self.samples, self.samples[working_set], coef)
+
+
+class LocalRows(KernelRows):
+    """The rows of a kernel that decays with distance, whose samples are arranged in space once."""
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self._local.rows(self.samples)
+
+    @property
+    def _local(self) -> Locality:
+        assert self.evaluator.locality is not None
+        return self.evaluator.locality
+
+    def product(self, working_set: Indices, coef: Floats) -> Floats:
+        local, (used, dual_coef) = self._local, dual_coef_of(coef)
+        columns = local.columns(self.samples[working_set[used]], dual_coef)
+        return local_product(local, self._rows, local, columns, self.gram.threads)
 
 
 class KernelCache(KernelRows):
@@ -171,13 +192,15 @@ def is_worth_caching(gram: Gram, evaluator: KernelEvaluator, size: int) -> bool:
     per_byte = evaluator.cost * 4 / np.dtype(evaluator.dtype).itemsize
     # Weight vectors make products cheap, but not the blocks, which wide data has the most of.
     costly = per_byte > WORTH_CACHING and (not evaluator.is_linear or 4 * evaluator.width > size)
-    return costly and _capacity(gram, evaluator, size) >= min(256, size)
+    return costly and _capacity(gram, evaluator, size) >= min(256, size) and not evaluator.local
 
 
 def open_rows(
     gram: Gram, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace
 ) -> KernelRows:
     """Return the rows of these samples, with the last cache if that was of the same ones."""
+    if evaluator.local is not None:
+        return LocalRows(gram, evaluator, samples, workspace)
     if not is_worth_caching(gram, evaluator, samples.size):
         return KernelRows(gram, evaluator, samples, workspace)
     kept = workspace.kept

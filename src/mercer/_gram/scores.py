@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from mercer._arrays import EPSILON, EPSILON32, Floats, Indices, Mask
+from mercer._arrays import EPSILON, EPSILON32, PADDING, Floats, Indices, Mask
 from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.relative_error import RelativeError
 from mercer._gram.cache import KernelRows, open_rows
 from mercer._gram.source import Gram, Workspace
 
@@ -28,6 +29,8 @@ class Scores:
         self._anchor = np.zeros_like(coef)  # the coefficients at the last refinement
         self._anchor_values = np.zeros_like(coef)
         self._travel = np.abs(coef).sum(axis=0)  # how far each variable has moved in all
+        self._error_rate: float | None = None  # once it has been measured
+        self._relative_bound: tuple[Floats, Floats] | None = None  # and the sizes that it covers
         self._activate_all()
         # Where two variables share each sample, a cold start gives them opposite coefficients.
         cancels = len(coef) == 1 and not np.bincount(samples, coef[0]).any()
@@ -66,9 +69,22 @@ class Scores:
         self._shrunk.clear()
         self._activate_all()
 
-    def error_estimate(self) -> float:
-        """Estimate the error that float32 has put into a refined value since it was refined."""
-        return float(EPSILON32 * np.linalg.norm((self.coef - self._anchor) * self.diagonal))
+    def skipped(self) -> float:
+        """Bound what the skipped kernel values would add to a difference of two scores."""
+        local = self.gram.exact.local
+        return 0.0 if local is None else float(2 * 2**local.formula.floor * np.abs(self.coef).sum())
+
+    def error_estimate(self, gap: float = np.inf) -> float:
+        """Estimate the error that float32 has put into a refined value since it was refined.
+
+        Under a narrow kernel that is far too low, so as the gap nears it a few values are checked.
+        """
+        change = float(np.linalg.norm((self.coef - self._anchor) * self.diagonal))
+        if self._error_rate is None and change and gap < 300 * EPSILON32 * change:
+            some = self.active[:: self.active.size // PADDING + 1]
+            errors = self._product(self.gram.exact, some, self.coef) - self.values[:, some]
+            self._error_rate = max(2 * np.abs(errors).max() / change, EPSILON32)
+        return (self._error_rate or EPSILON32) * change
 
     def refine_support(self) -> None:
         """Make exact the values of the support vectors, and of all that were refined before."""
@@ -90,16 +106,40 @@ class Scores:
         self.refined[variables] = True
         return variables.size > 0
 
-    def error_bound(self) -> Floats:
-        """Bound the error of each value that has never been refined."""
-        drift = 1000 * EPSILON * self._travel.sum() * np.abs(self.diagonal).max()
+    def error_bound(self, clearance: Floats) -> Floats:
+        """Bound the error of each value that has never been refined.
+
+        Pains are taken where that may bring a bound below the value's `clearance`.
+        """
+        drift = 1000 * EPSILON * self._travel.sum() * np.abs(self.diagonal).max() + self.skipped()
         if not self.uses_float32:
             return np.full(self.samples.size, drift)
         # Where a float32 kernel value is the same each time, its errors cancel as a coefficient
         # returns, and only the coefficients as they now stand count.
         size = np.abs(self.coef).sum(axis=0) if self.gram.exact.repeatable else self._travel
         error = self.evaluator.error[self.samples]
-        bound: Floats = error * size.sum() + error @ size + drift
+        bound: Floats = error * size.sum() + error @ size
+        if self.evaluator.error_is_relative and self._relative_bound is None:
+            self._relative_bound = self._bound_by_mass(error, size, bound, clearance), size
+        if self._relative_bound is not None:
+            relative, covered = self._relative_bound
+            excess = np.maximum(size - covered, 0)
+            bound = np.minimum(bound, relative + error * excess.sum() + error @ excess)
+        return np.asarray(bound + drift)
+
+    def _bound_by_mass(
+        self, error: Floats, size: Floats, loose: Floats, clearance: Floats
+    ) -> Floats:
+        """It costs half as much as a float64 value, so a sample must show that it saves more."""
+        rows = np.flatnonzero(~self.refined & (clearance > 0) & (clearance <= loose))
+        bound = np.full(size.size, np.inf)
+        if rows.size >= 8 * PADDING:
+            relative = RelativeError(self.evaluator, error, size)
+            for some in (rows[:: rows.size // PADDING + 1], rows):
+                mass = self._product(self.evaluator, some, relative.mass_coef[None])[0]
+                bound[some] = relative.bound(error[some], mass)
+                if np.mean(bound[some] < clearance[some]) < 0.6:
+                    break
         return bound
 
     def abandon_float32(self) -> None:

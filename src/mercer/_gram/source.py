@@ -10,12 +10,18 @@ from numpy.typing import DTypeLike
 from mercer._arrays import Array, Floats, Indices, aligned_empty, padded
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import STRIP, dual_coef_of, fill_block, product, symmetric_product
+from mercer._evaluators.tiling import (
+    STRIP,
+    dual_coef_of,
+    fill_block,
+    local_product,
+    local_symmetric_product,
+    product,
+    symmetric_product,
+)
 from mercer._threads import Threads
 
-WORTH_MIRRORING = (
-    0.8  # nanoseconds per value; a cheaper one is computed as fast as it is read again
-)
+WORTH_MIRRORING = 0.8  # nanoseconds per value; a cheaper one is computed as fast as it is reread
 
 
 class Workspace:
@@ -43,6 +49,7 @@ class Gram:
     exact: KernelEvaluator
     threads: Threads
     memory: int  # bytes that each solver may hold
+    first_alike: Indices | None = None  # the first row that equals each, where many repeat
     _idle: list[Workspace] = field(default_factory=list)
 
     @property
@@ -70,7 +77,14 @@ class Gram:
     ) -> Floats:
         """Return coef @ K[cols, rows], at the cost of the columns whose coefficients are not zero."""
         used, dual_coef = dual_coef_of(coef)
+        local, points = evaluator.local, cols[used]
         costly = evaluator.cost > WORTH_MIRRORING and not evaluator.is_linear
-        if costly and len(coef) == 1 and used.size > 2 * STRIP and np.array_equal(rows, cols[used]):
-            return symmetric_product(evaluator, rows, dual_coef.values, self.threads)[None]
-        return product(evaluator, rows, evaluator, cols[used], dual_coef, self.threads)
+        if costly and len(coef) == 1 and used.size > 2 * STRIP and np.array_equal(rows, points):
+            if local is None:
+                return symmetric_product(evaluator, rows, dual_coef.values, self.threads)[None]
+            if evaluator is self.exact:
+                return local_symmetric_product(local, rows, dual_coef.values, self.threads)[None]
+        if local is not None and used.size and rows.size:
+            columns = local.columns(points, dual_coef)
+            return local_product(local, local.rows(rows), local, columns, self.threads)
+        return product(evaluator, rows, evaluator, points, dual_coef, self.threads)

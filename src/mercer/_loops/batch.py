@@ -9,7 +9,7 @@ from mercer._loops.block import VECTORS, advance, block_of, reset, work_done
 from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load, store
 from mercer._loops.optimality import STEPS, Variables, certify, rounding
-from mercer._loops.points import Points
+from mercer._loops.points import Points, entries
 from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, TALLY_WIDTH, Block
 from mercer._loops.tiles import Formula, Panel, apply_link, pack, sum_terms
 
@@ -112,8 +112,9 @@ def _make_row(source: RowSource, rows: _Rows, i: int) -> bool:
             rows.matrix[slot, j] = source.stored[sample, rows.samples[j]] if inside else 0.0
         return True
     formula, points, height = source.formula, source.points, rows.panels.spare.size
+    own = entries(points, sample)
     for top in range(0, width, lane_count(rows.matrix)):
-        total = sum_terms(formula.term, rows.panels, top * height, height, points, sample)
+        total = sum_terms(formula.term, rows.panels, top * height, height, points, own)
         store(rows.matrix, slot * width + top, total)
     for top in range(0, width, lane_count(rows.matrix)):
         bias = load(rows.panels.bias, top) + points.bias[sample]
@@ -194,7 +195,7 @@ def solve_batch(
             ):
                 for i in range(size):  # it may have stopped at a worse gap than it began with
                     coef[i] = vectors[VECTORS, i]
-        if tally[TAKEN]:
+        if tally[TAKEN] and finish:  # a certificate must not rest on accumulated rounding
             _rebuild_gradient(source, rows, coef, linear, block.gradient)
         certify(
             variables,

@@ -107,7 +107,7 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
         for i in range(block.slots.size):
             free += _is_on_face(block, i)
         waited = tally[TAKEN] - tally[LAST_NEWTON]
-        cost = newton_work(free, block.gradient.size)
+        cost = newton_work(free, block.gradient.size, block.gradient.itemsize)
         due = max(SWEEPS * free, cost / step_work)
         if 2 <= free <= LARGEST_FACE and (eager or waited >= due):
             allowance = 2 * max(due, waited) * step_work

@@ -52,3 +52,12 @@ def make_feasible(variables: Variables, indptr: Indices, totals: Floats) -> None
             slack = EPSILON * size * (4 + np.sqrt(len(span)))
             if abs(need) > slack:
                 _shift(variables, span, group, need, slack)
+
+
+@entry_no_alloc
+def fill_in_order(left: Floats, owners: Indices, bounds: Floats, coef: Floats) -> None:
+    """Move each coefficient from zero towards its bound, by as much as its owner has left."""
+    for i in range(coef.size):
+        size = min(left[owners[i]], abs(bounds[i]))
+        left[owners[i]] -= size
+        coef[i] = size if bounds[i] > 0 else 0.0 - size

@@ -184,9 +184,9 @@ def solve_rows(
         if sweeps % 10 or steps >= max_steps:
             continue
         groups, size = _free_rows(rows, scores, first, LARGEST_FACE, free)
-        if newton_work(size, width) > max_work / 4:  # then a part of the face, in turn
+        if newton_work(size, width, matrix.itemsize) > max_work / 4:  # take its parts in turn
             groups, size = _free_rows(rows, scores, first, PART_OF_FACE, free)
-        cost = newton_work(size, width)
+        cost = newton_work(size, width, matrix.itemsize)
         if size and work - last_newton > cost:
             work += cost + _newton(
                 rows, scores, matrix, free[:groups], size, 3 * (work - last_newton)

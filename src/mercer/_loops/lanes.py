@@ -139,6 +139,18 @@ def load(_: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def load_float64(_: Any, array: Any, position: Any) -> Any:
+    """Return as many elements as fill the lanes in float64, whatever the array holds."""
+    lanes = LanesType(types.float64)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = builder.load(_address(context, builder, signature, values, lanes.count), align=4)
+        return builder.fpext(vector, context.get_value_type(lanes))
+
+    return lanes(array, position), lower
+
+
+@intrinsic
 def store(_: Any, array: Any, position: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, lanes.count), 4)

@@ -7,7 +7,7 @@ from llvmlite import binding
 from numba import types
 from numba.extending import get_cython_function_address
 
-from mercer._arrays import Floats
+from mercer._arrays import Array, Floats
 from mercer._loops.jit import allocating
 
 
@@ -18,8 +18,8 @@ def _routine(module: str, name: str, arguments: int) -> Any:
     return types.ExternalFunction(f"mercer_{name}", types.void(*[types.voidptr] * arguments))
 
 
-_dpotrf = _routine("cython_lapack", "dpotrf", 5)
-_dtrsv = _routine("cython_blas", "dtrsv", 8)
+_spotrf, _dpotrf = (_routine("cython_lapack", name, 5) for name in ("spotrf", "dpotrf"))
+_strsv, _dtrsv = (_routine("cython_blas", name, 8) for name in ("strsv", "dtrsv"))
 
 # A lower triangle in C order is an upper one to Fortran.
 _UPPER, _PLAIN, _TRANSPOSED = (np.frombuffer(flag, np.uint8) for flag in (b"U", b"N", b"T"))
@@ -27,27 +27,30 @@ _ONE = np.ones(1, np.int32)
 
 
 @allocating
-def cholesky(matrix: Floats) -> bool:
+def cholesky(matrix: Array) -> bool:
     """Overwrite the lower triangle with L, where L L' is the matrix. Return whether it exists."""
     numbers = np.empty(2, np.int32)
     numbers[0] = matrix.shape[0]
-    _dpotrf(_UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[1:].ctypes)
+    arguments = _UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[1:].ctypes
+    if matrix.itemsize == 4:
+        _spotrf(*arguments)
+    else:
+        _dpotrf(*arguments)
     return bool(numbers[1] == 0)
 
 
 @allocating
-def solve_triangle(factor: Floats, vector: Floats, first: int, transposed: bool) -> None:
+def solve_triangle(factor: Array, vector: Floats, first: int, transposed: bool) -> None:
     """Overwrite the vector with L^-1 or L'^-1 times it, using the rows from `first` on."""
-    sizes = np.empty(2, np.int32)
-    sizes[0], sizes[1] = vector.size - first, vector.size
-    _dtrsv(
-        _UPPER.ctypes,
-        (_PLAIN if transposed else _TRANSPOSED).ctypes,
-        _PLAIN.ctypes,
-        sizes.ctypes,
-        factor[first, first:].ctypes,
-        sizes[1:].ctypes,
-        vector[first:].ctypes,
-        _ONE.ctypes,
-    )
-    sizes[0] = 0  # keeps the array alive until the routine has returned
+    sizes, part = np.empty(2, np.int32), np.empty(vector.size - first, factor.dtype)
+    sizes[0], sizes[1] = part.size, vector.size
+    for a in range(part.size):
+        part[a] = vector[first + a]
+    flags = _UPPER.ctypes, (_PLAIN if transposed else _TRANSPOSED).ctypes, _PLAIN.ctypes
+    arrays = sizes.ctypes, factor[first, first:].ctypes, sizes[1:].ctypes, part.ctypes, _ONE.ctypes
+    if factor.itemsize == 4:
+        _strsv(*(flags + arrays))
+    else:
+        _dtrsv(*(flags + arrays))
+    for a in range(sizes[0]):
+        vector[first + a] = part[a]

@@ -40,9 +40,9 @@ def empty_face(size: int) -> Face:
 
 
 @inner_no_alloc
-def newton_work(size: int, width: int) -> float:
+def newton_work(size: int, width: int, itemsize: int) -> float:
     """Estimate the nanoseconds of one step, before any variable meets a bound."""
-    return 2000 + size * (size * (size / 150 + 1.5) + width / 4)
+    return 2000 + size * (size * (size * itemsize / 1200 + 1.5) + width / 4)
 
 
 @inlined
@@ -56,7 +56,7 @@ def _curvature(matrix: Array, face: Face, a: int, b: int) -> float:
 
 
 @allocating
-def _factorise(matrix: Array, face: Face, groups: int, factor: Floats) -> bool:
+def _factorise(matrix: Array, face: Face, groups: int, factor: Array) -> bool:
     size, level = face.row.size, 0.0
     for a in range(size):
         own, first = matrix[face.row[a], face.col[a]], matrix[face.row[0], face.col[a]]
@@ -87,7 +87,7 @@ def _project_out(basis: Floats, count: int, vector: Floats) -> float:
 
 
 @allocating
-def _constrain(factor: Floats, basis: Floats, count: int, first: int) -> int:
+def _constrain(factor: Array, basis: Floats, count: int, first: int) -> int:
     """Take the constraint in basis[count], zero before `first`, into the orthonormal basis."""
     vector = basis[count]
     solve_triangle(factor, vector, first, False)
@@ -145,9 +145,9 @@ def _accept_if_better(matrix: Array, face: Face, coef: Floats, change: Floats) -
 def newton_step(matrix: Array, face: Face, groups: int, allowance: float) -> float:
     """Improve face.coef, spending at most the allowance on bounds. Return the extra work done."""
     size = face.row.size
-    factor, basis = np.empty((size, size)), np.empty((size + groups, size))
+    factor, basis = np.empty((size, size), matrix.dtype), np.empty((size + groups, size))
     if not _factorise(matrix, face, groups, factor):
-        return 3 * newton_work(size, 0)
+        return 3 * newton_work(size, 0, matrix.itemsize)
     moving, sums = np.empty(size, np.bool_), np.empty((groups, 2))
     coef, target, direction = np.empty(size), np.empty(size), np.empty(size)
     for a in range(size):

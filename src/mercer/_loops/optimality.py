@@ -19,6 +19,10 @@ class Variables(NamedTuple):
     group: Array  # uint8: which equality constraint holds the variable
     epsilon: float
 
+    def take(self, rows: Indices | slice) -> "Variables":
+        box = self.lower[rows], self.upper[rows]
+        return Variables(self.coef[rows], *box, self.group[rows], self.epsilon)
+
 
 @inlined
 def slope_shifts(variables: Variables, i: int | np.uint64) -> tuple[float, float]:

@@ -28,6 +28,22 @@ class DualCoef(NamedTuple):
     total: int  # of functions
 
 
+NO_COEF = DualCoef(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
+
+
+def one_function(coef: Floats) -> DualCoef:
+    return DualCoef(np.arange(coef.size + 1), np.zeros(coef.size, np.intp), coef, 1)
+
+
+def reordered(dual_coef: DualCoef, order: Indices) -> DualCoef:
+    """Return the coefficients of the points at these positions."""
+    starts, functions, values, total = dual_coef
+    lengths = np.diff(starts)[order]
+    ends = np.concatenate([[0], np.cumsum(lengths)])
+    chosen = np.arange(ends[-1]) + np.repeat(starts[order] - ends[:-1], lengths)
+    return DualCoef(ends, functions[chosen], values[chosen], total)
+
+
 @inlined
 def entries(points: Points, row: int) -> range:
     # Unsigned positions spare the test for an index that counts from the end.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
+from mercer._loops.elementary import approximate_reciprocal
 from mercer._loops.jit import inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
@@ -26,6 +27,8 @@ from mercer._loops.optimality import Variables, advanced, next_stop, slope_shift
 SOLVED, PAUSED = -1, -2  # any other result is the number of a row that the block lacks
 TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, GROUPS_SOLVED = range(6)  # the places in a tally
 TALLY_WIDTH = 6
+# Over-relaxation: steps a little past the pair's optimum are about an eighth fewer in a long solve.
+OVER_RELAXATION, PLAIN_STEPS = 1.25, 128
 
 
 class Block(NamedTuple):
@@ -85,7 +88,7 @@ def _find_second(block: Block, group: int, i: int, most: float) -> tuple[float, 
         drop = maximum(most - (load(gradient, at) + load(block.down, group * width + at)), 0)
         diagonals = load(block.diagonal, at) + block.diagonal[i]
         curvature = maximum(multiply_add(load(block.matrix, row + at), -2, diagonals), flat)
-        gain = drop * drop / curvature
+        gain = drop * drop * approximate_reciprocal(curvature)
         best, chunk = maximum(gain, best), if_greater(gain, best, at, chunk)
         gap = maximum(drop, gap)
     top, j = _argmax(gradient, best, chunk)
@@ -94,14 +97,16 @@ def _find_second(block: Block, group: int, i: int, most: float) -> tuple[float, 
 
 @inlined
 def _step(block: Block, group: int, i: int, j: int, most: float) -> float:
-    """Raise variable i and lower variable j by the best amount, and return it."""
+    """Raise variable i and lower variable j by the same amount, and return it."""
     variables, coef = block.variables, block.variables.coef
     ceiling, floor = next_stop(variables, i, True), next_stop(variables, j, False)
     step = min(ceiling - coef[i], coef[j] - floor)
     between = np.float64(block.matrix[block.slots[i], j])
     curvature = (block.diagonal[i] - between) + (block.diagonal[j] - between)
     if curvature > 0:
-        step = min(step, (most - (block.gradient[j] + block.down[group, j])) / curvature)
+        slope = most - (block.gradient[j] + block.down[group, j])
+        factor = OVER_RELAXATION if block.tally[TAKEN] >= PLAIN_STEPS else 1.0
+        step = min(step, factor * slope / curvature)
     coef[i], coef[j] = advanced(coef[i], step, ceiling), advanced(coef[j], -step, floor)
     mark(block, i)
     mark(block, j)

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import PADDING, Array, Floats, Indices, Samples, padded, spans, sums_by
+from mercer._arrays import PADDING, Array, Floats, Indices, Samples, padded, spans
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.compiled import MANY_FUNCTIONS
-from mercer._evaluators.tiling import product
 from mercer._loops.points import DualCoef
+from mercer._model.sums import Float32Sums, Sums
 from mercer._samples import count, take
 from mercer._threads import ALONE, Threads, threads_for
 from mercer.kernels import Kernel
@@ -22,7 +21,7 @@ CHUNK_BYTES = 2**22  # of the samples and the values that one task holds
 LARGEST_CHUNK = 2**24  # bytes of values, even where that leaves less than a vector of rows
 CHUNK_WORK = 2e6  # nanoseconds, at the least, so that a chunk's own overhead does not show
 FLOAT32_FROM = 2e5  # nanoseconds; less work than this is not worth a second pass
-LARGEST_ERROR = 0.3  # beside a margin of 1; beyond, most rows would be computed twice
+LOCAL_CHUNK_BYTES = 2**24  # the more rows a chunk has, the closer together are those of a tile
 
 # Takes (functions, rows) values and a bound on their error. Returns each row's class, or -1 where
 # the error leaves it open.
@@ -76,37 +75,12 @@ class Expansion:
         return evaluator_for(self.kernel, self.points, self.device)
 
     @cached_property
-    def _terms(self) -> tuple[Indices, DualCoef]:
-        """The points and their coefficients, in the order in which they are summed.
-
-        Class by class, the partial sums would grow large and then cancel, at the cost of two digits.
-        So the points go in short runs, scattered by the golden ratio.
-        """
-        starts, functions, values, total = self.dual_coef
-        if self._has_short_sums:
-            return np.arange(starts.size - 1), self.dual_coef
-        cols = np.argsort(np.arange(starts.size - 1) // 8 * 0.6180339887 % 1, kind="stable")
-        lengths = np.diff(starts)[cols]
-        ends = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.arange(values.size) + np.repeat(starts[cols] - ends[:-1], lengths)
-        return cols, DualCoef(ends, functions[entries], values[entries], total)
-
-    @property
-    def _has_short_sums(self) -> bool:
-        """Whether there are very many functions with few terms each, as with hundreds of classes."""
-        return self.dual_coef.total > MANY_FUNCTIONS
+    def _sums(self) -> Sums:
+        return Sums(self._evaluator, self.dual_coef)
 
     @cached_property
-    def _error_terms(self) -> tuple[Floats, Floats] | None:
-        """Return (a, b): function f is within a[f] * error(x) + b[f] of its float32 value."""
-        if self._has_short_sums or (float32 := self._evaluator.float32) is None:
-            return None
-        starts, functions, values, total = self.dual_coef
-        sizes = sums_by(functions, np.abs(values), total)
-        errors = sums_by(
-            functions, np.abs(values) * np.repeat(float32.error, np.diff(starts)), total
-        )
-        return (sizes, errors) if 2 * np.median(errors) < LARGEST_ERROR else None
+    def _float32(self) -> Float32Sums | None:
+        return Float32Sums.of(self._evaluator, self.dual_coef)
 
     def _stream(
         self, X: Samples, n_jobs: int | None, evaluate: Callable[[KernelEvaluator, Threads], Array]
@@ -118,6 +92,8 @@ class Expansion:
         held = CHUNK_BYTES // (8 * (width + 2 * self.dual_coef.total))
         worthwhile = CHUNK_WORK / (self._row_work + 1)
         rows = padded(int(max(min(held, max(size / 8, worthwhile)), 1)))
+        if (evaluator.float32 or evaluator).local is not None:
+            rows = padded(max(min(held * LOCAL_CHUNK_BYTES // CHUNK_BYTES, size // 2 + 1), 1))
         parts = spans(size, min(rows, max(LARGEST_CHUNK // (8 * self.dual_coef.total), 1)))
         with threads_for(n_jobs) as threads:
             results = threads.map(
@@ -131,8 +107,7 @@ class Expansion:
         return columns * self._evaluator.cost + self.dual_coef.total
 
     def _exact(self, query: KernelEvaluator, rows: Indices, threads: Threads) -> Floats:
-        values = product(query, rows, self._evaluator, *self._terms, threads)
-        values += self.intercepts[:, None]
+        values = self._sums.exact(query, rows, self.intercepts, threads)
         if not np.isfinite(values).all():
             raise ValueError(
                 f"{self.kernel} overflows on these samples. Scale them as in training."
@@ -140,12 +115,10 @@ class Expansion:
         return values
 
     def _in_float32(self, query: KernelEvaluator, threads: Threads) -> tuple[Floats, Floats] | None:
-        if query.size * self._row_work < FLOAT32_FROM or self._error_terms is None:
+        if query.size * self._row_work < FLOAT32_FROM or self._float32 is None:
             return None
-        left, right = query.float32, self._evaluator.float32
-        if left is None or right is None:
+        if query.float32 is None:
             return None
-        values = product(left, np.arange(left.size), right, *self._terms, threads)
-        values += self.intercepts[:, None]
-        sizes, errors = self._error_terms
-        return values, sizes[:, None] * left.error + errors[:, None]
+        sums, error_bound = self._float32.at(query.float32, threads)
+        sums += self.intercepts[:, None]
+        return sums, error_bound

@@ -95,9 +95,7 @@ class Task:
     def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""
         y, weights, classes = self.targets.y, self.targets.weights, self.targets.classes
-        order = random.permutation(np.flatnonzero(weights))
-        strata = [order[y[order] == label] for label in range(classes.size)] or [order]
-        rows = np.sort(np.concatenate([s[: max(s.size * size // order.size, 10)] for s in strata]))
+        rows = self.targets.subsample(size, random)
         positions, splits = np.full(y.size, -1), []
         positions[rows] = np.arange(rows.size)
         for fold in range(len(self.splits)):

@@ -9,6 +9,7 @@ from mercer._gram.scores import Scores
 from mercer._loops import optimality
 from mercer._loops.block import solve_block
 from mercer._loops.optimality import Variables
+from mercer._solver.blocks import Square, solve_block_diagonal
 
 
 class Violations(NamedTuple):
@@ -33,6 +34,11 @@ class Dual(Protocol):
     def solve_block(
         self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
     ) -> Step: ...
+
+    def solve_blocks(
+        self, scores: Scores, working_set: Indices, squares: list[Square], tol: float
+    ) -> Step:
+        """Solve a working set whose kernel matrix is block diagonal, the blocks at the same time."""
 
     def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
         """Return the rise of the objective, less its quadratic term, as these variables move."""
@@ -65,8 +71,8 @@ class BoxDual:
     def solve_block(
         self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
     ) -> Step:
-        rows, (coef, lower, upper, group, epsilon) = scores.active[working_set], self.variables
-        variables = Variables(coef[rows], lower[rows], upper[rows], group[rows], epsilon)
+        rows = scores.active[working_set]
+        variables = self.variables.take(rows)
         steps, solved = solve_block(
             variables,
             self.groups,
@@ -74,6 +80,16 @@ class BoxDual:
             square,
             tol,
             max_steps,
+        )
+        return Step(variables.coef[None], steps, solved)
+
+    def solve_blocks(
+        self, scores: Scores, working_set: Indices, squares: list[Square], tol: float
+    ) -> Step:
+        rows = scores.active[working_set]
+        variables, gradient = self.variables.take(rows), self.linear[rows] - scores.values[0, rows]
+        steps, solved = solve_block_diagonal(
+            variables, self.groups, gradient, squares, tol, scores.gram.threads
         )
         return Step(variables.coef[None], steps, solved)
 

@@ -8,6 +8,7 @@ from mercer._loops import optimality
 from mercer._loops.block import WORK_PER_BLOCK
 from mercer._loops.joint import JointVariables, row_violations, solve_rows
 from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP
+from mercer._solver.blocks import SLACKS, Square
 from mercer._solver.dual import Step, Violations
 
 
@@ -31,6 +32,16 @@ class JointDual:
         values = aligned_empty((len(coef), square.shape[1]), np.float64)
         values[:, : working_set.size], values[:, working_set.size :] = scores.values[:, chosen], 0
         return Step(rows.coef, *solve_rows(rows, values, square, tol, max_steps, WORK_PER_BLOCK))
+
+    def solve_blocks(
+        self, scores: Scores, working_set: Indices, squares: list[Square], tol: float
+    ) -> Step:
+        def solve(square: Square) -> Step:
+            part, matrix, max_steps = square
+            return self.solve_block(scores, working_set[part], matrix[:-SLACKS], tol, max_steps)
+
+        coef, steps, solved = zip(*scores.gram.threads.map(solve, squares), strict=True)
+        return Step(np.hstack(coef), sum(steps), all(solved))
 
     def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
         return float((new - old)[self.rows.labels[rows], np.arange(rows.size)].sum())

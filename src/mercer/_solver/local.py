@@ -5,6 +5,7 @@ import numpy as np
 from mercer._arrays import EPSILON32, Floats, Indices
 from mercer._gram.scores import Scores
 from mercer._loops.compile_clock import clock
+from mercer._loops.optimality import GAP
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Dual, Step, Violations
 from mercer._solver.selection import select
@@ -30,8 +31,10 @@ class LocalIterate:
         scores, dual = self.scores, self.dual
         scores.gram.threads.check()
         self._violations = dual.kkt_violations(scores)
-        error = max(scores.error_estimate(), 4 * EPSILON32 * dual.kink) if self.uses_float32 else 0
-        return KKTStatus(self._violations.gap, dual.rounding(scores), error)
+        error = 0.0
+        if self.uses_float32:
+            error = max(scores.error_estimate(self._violations.gap), 4 * EPSILON32 * dual.kink)
+        return KKTStatus(self._violations.gap, dual.rounding(scores) + scores.skipped(), error)
 
     def shrink(self) -> None:
         found, scores = self._violations, self.scores
@@ -77,10 +80,12 @@ class LocalIterate:
     def refine_float64(self) -> None:
         """Refine until every score that is left is provably clear of the gap and the intercept."""
         self.scores.refine_support()
-        # A violation is a difference of two scores, each within the error bound.
-        error_bound = self.scores.error_bound() * min(len(self.scores.coef), 2)
+        # With several functions, a violation is a difference of two scores.
+        terms, error_bound = min(len(self.scores.coef), 2), None
         while True:
             violation = self.dual.kkt_violations(self.scores).amounts.max(axis=0)
+            if error_bound is None:
+                error_bound = terms * self.scores.error_bound(-violation / terms)
             held_out = (violation == -np.inf) & self._held_out_values
             if not self.scores.refine((violation + error_bound >= 0) | held_out):
                 return
@@ -92,3 +97,4 @@ class LocalIterate:
 
     def certify(self, report: Floats) -> None:
         self.dual.certify(self.scores, report)
+        report[GAP] += self.scores.skipped()

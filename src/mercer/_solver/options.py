@@ -1,6 +1,7 @@
 """The tolerance and limits of a fit, and its callbacks."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mercer._arrays import Floats, Indices
@@ -28,8 +29,8 @@ class Checkpointer:
 
     found: tuple[Indices, Indices, Floats] | None = None  # stored samples, functions and values
 
-    def watch(self, samples: Indices, functions: Indices, coef: Floats) -> None:
-        """Take (channels, variables) coefficients that the solver is about to change in place."""
+    def watch(self, samples: Indices, functions: Indices, coef: Callable[[], Floats]) -> None:
+        """Take a way to read the (channels, variables) coefficients while the solver changes them."""
 
     def finished(self, samples: Indices, functions: Indices, values: Floats) -> None:
         """Take the coefficients, other than zeros, of functions that are done."""

@@ -9,12 +9,13 @@ Coefficients are signed (y * alpha in a classifier), and lower <= 0 <= upper.
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, sums_by
-from mercer._loops.feasibility import make_feasible
+from mercer._loops.feasibility import fill_in_order, make_feasible
 from mercer._loops.optimality import REPORT_WIDTH, Variables
 
 
@@ -89,12 +90,27 @@ class Problems:
         totals = np.full((indptr.size - 1, 1), float(total))
         return cls(indptr, samples, linear, lower, upper, group, totals, float(epsilon))
 
+    @cached_property
     def problem_index(self) -> Indices:
         return np.repeat(np.arange(len(self.totals)), np.diff(self.indptr))
 
+    def constraint_index(self) -> Indices:
+        return 2 * self.problem_index + self.group
+
+    def merged(self, firsts: Indices, owners: Indices) -> "Problems":
+        """Put each variable into its owner, which is like the variable at its place in `firsts`."""
+        indptr = np.searchsorted(self.problem_index[firsts], np.arange(self.indptr.size))
+        lower, upper = (sums_by(owners, bound, firsts.size) for bound in (self.lower, self.upper))
+        alike = self.samples[firsts], self.linear[firsts]
+        return Problems(indptr, *alike, lower, upper, self.group[firsts], self.totals, self.epsilon)
+
+    def spread(self, merged: Floats, owners: Indices) -> Floats:
+        bounds = np.where(merged[0, owners] > 0, self.upper, self.lower)
+        return _filled_in_order(merged[0], owners, bounds)[None]
+
     def functions(self, ids: Indices) -> Indices:
         """Return the function that each coefficient belongs to, given the problems' own."""
-        return ids[self.problem_index()][None]
+        return ids[self.problem_index][None]
 
     def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
         box = self.lower[span], self.upper[span]
@@ -106,7 +122,7 @@ class Problems:
     def linear_terms(self, coef: Floats) -> Floats:
         """Return each problem's objective without its quadratic term."""
         terms = self.linear * coef[0] - self.epsilon * np.abs(coef[0])
-        return sums_by(self.problem_index(), terms, len(self.totals))
+        return sums_by(self.problem_index, terms, len(self.totals))
 
 
 class JointProblem(NamedTuple):
@@ -116,6 +132,19 @@ class JointProblem(NamedTuple):
     classes: Indices  # the function of each channel
     labels: Indices  # each sample's channel
     costs: Floats
+
+    def constraint_index(self) -> Indices:
+        return np.zeros_like(self.samples)
+
+    def merged(self, firsts: Indices, owners: Indices) -> "JointProblem":
+        costs = sums_by(owners, self.costs, firsts.size)
+        return JointProblem(self.samples[firsts], self.classes, self.labels[firsts], costs)
+
+    def spread(self, merged: Floats, owners: Indices) -> Floats:
+        totals = merged.max(axis=0)
+        own = _filled_in_order(totals, owners, self.costs)
+        coef: Floats = (merged / np.where(totals, totals, 1))[:, owners] * own
+        return np.ascontiguousarray(coef)
 
     def functions(self, ids: Indices) -> Indices:
         return np.broadcast_to(self.classes[:, None], (self.classes.size, self.samples.size))
@@ -134,3 +163,11 @@ class JointProblem(NamedTuple):
 
 
 AnyProblems = Problems | JointProblem
+
+
+def _filled_in_order(totals: Floats, owners: Indices, bounds: Floats) -> Floats:
+    """Share out each total among those whom it owns, each up to its bound before the next."""
+    coef, room = np.empty(owners.size), sums_by(owners, bounds, totals.size)
+    # An infinite total fills them all, whatever rounding would leave for the last.
+    fill_in_order(np.where(totals == room, np.inf, np.abs(totals)), owners, bounds, coef)
+    return coef

@@ -8,9 +8,10 @@ from mercer._solver.dual import Violations
 FEWEST_NEW, MOST_NEW = 128, 1024
 
 
-def count_new_variables(free: int, support: int, limit: int) -> int:
-    """Every free variable moves in every round, so a round should bring in enough to pay for that."""
-    return min(max(FEWEST_NEW, free // 2, support // 4), MOST_NEW, limit // 2)
+def count_new_variables(free: int, support: int, limit: int, active: int = 0) -> int:
+    """A round moves every free variable and scans every active one, so it must bring in enough."""
+    fewest, most = min(max(FEWEST_NEW, active // 200), 512), max(MOST_NEW, active // 40)
+    return min(max(fewest, free // 2, support // 4), most, limit // 2)
 
 
 def select(
@@ -26,7 +27,7 @@ def select(
     """
     violation, free = found.amounts, found.free
     count = int(np.count_nonzero(free))
-    new = count_new_variables(count, support, limit)
+    new = count_new_variables(count, support, limit, free.size)
     if free.size <= min(count + 1.5 * new, limit):
         return np.arange(free.size)
     if count + new // 2 <= limit:
@@ -36,10 +37,7 @@ def select(
         kept = np.flatnonzero(free & previous)
         chosen[kept[:: kept.size // (limit // 2) + 1]] = True
     for amounts in violation:
-        # The free variables stand at the intercept: only those beyond it really violate.
-        level = amounts[free & (amounts > -np.inf)]
-        floor = max(np.partition(level, level.size // 2)[level.size // 2], 0) if level.size else 0
-        eligible = (amounts > floor) & ~chosen
+        eligible = true_violators(amounts, free) & ~chosen
         if not eligible.any():  # the other direction's violators need partners that can move far
             eligible = (amounts > 0) & ~chosen
         chosen[choose_violators(amounts, eligible, new // len(violation) - 1, greedy_fraction)] = (
@@ -47,6 +45,16 @@ def select(
         )
         chosen[amounts.argmax()] = True
     return np.flatnonzero(chosen)
+
+
+def typical_violation(violation: Floats, free: Mask) -> float:
+    """Return that of the free variables, which stand at the intercept."""
+    level = violation[free & (violation > -np.inf)]
+    return float(max(np.partition(level, level.size // 2)[level.size // 2], 0)) if level.size else 0
+
+
+def true_violators(violation: Floats, free: Mask) -> Mask:
+    return violation > typical_violation(violation, free)
 
 
 def choose_violators(

@@ -21,6 +21,7 @@ from mercer._solver.joint import JointDual
 from mercer._solver.local import LocalIterate
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, Request, Solutions
+from mercer._solver.spatial import SpatialIterate
 from mercer._solver.unfinished import primal_intercept, sampled_scores
 from mercer._threads import OutOfTimeError
 
@@ -102,7 +103,10 @@ class Solver:
         """
         try:
             scores = Scores(self.gram, samples, coef, self.workspace)
-            iterate = LocalIterate(dual, scores, self.options.held_out_values)
+            if (local := scores.evaluator.local) is None:
+                iterate = LocalIterate(dual, scores, self.options.held_out_values)
+            else:
+                iterate = SpatialIterate(dual, scores, self.options.held_out_values, local)
             decompose(iterate, self.options, report)
         except OutOfTimeError:
             self.workspace.kept = None  # it may hold rows that are half computed

@@ -8,7 +8,7 @@ import hashlib
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,21 +60,22 @@ class FileCheckpointer(Checkpointer):
     def __init__(self, path: str | os.PathLike[str], identity: str) -> None:
         self._path, self._identity = Path(path), identity
         self.found = self._read() if self._path.exists() else None
-        self._live: dict[int, tuple[Indices, Indices, Floats]] = {}  # by their first function
+        # By their first function.
+        self._live: dict[int, tuple[Indices, Indices, Callable[[], Floats]]] = {}
         self._writing = threading.Lock()
         self._began = time.monotonic()
         self._due = self._began + SHORTEST_WAIT
         if not self._path.parent.is_dir():
             raise FileNotFoundError(f"The checkpoint's folder {self._path.parent} does not exist.")
 
-    def watch(self, samples: Indices, functions: Indices, coef: Floats) -> None:
+    def watch(self, samples: Indices, functions: Indices, coef: Callable[[], Floats]) -> None:
         if functions.size:
             self._live[int(functions.min())] = samples, functions, coef
 
     def finished(self, samples: Indices, functions: Indices, values: Floats) -> None:
         for first in self._live.keys() & set(functions.tolist()):
             self._live.pop(first, None)
-        self.watch(samples, functions[None], values[None])
+        self.watch(samples, functions[None], lambda: values[None])
 
     def tick(self) -> None:
         if time.monotonic() >= self._due and not self._writing.locked():
@@ -95,7 +96,7 @@ class FileCheckpointer(Checkpointer):
     def _terms(self) -> tuple[Array, ...]:
         parts, begun = [(np.zeros(0, np.int64),) * 2 + (np.zeros(0),)], [np.zeros(0, np.intp)]
         for samples, functions, live in list(self._live.values()):
-            used = (coef := live.copy()).nonzero()
+            used = (coef := live()).nonzero()
             parts.append((samples[used[1]], functions[used], coef[used]))
             begun.append(np.unique(functions))
         if self.found is not None:  # keep what was stored of the functions not yet begun again

@@ -8,14 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from mercer._arrays import Indices, padded
-from mercer._evaluators.base import KernelEvaluator
 from mercer._formulations.layout import Layout
 from mercer._gram.cache import is_worth_caching
 from mercer._gram.source import Gram
 from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.options import SolverOptions
 from mercer._solver.solve import SizeLimits, Solver
-from mercer._threads import Threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,15 +32,14 @@ class Schedule:
     `tasks` is how many solvers may work on one problem at a time.
     """
 
-    def __init__(
-        self, evaluator: KernelEvaluator, layout: Layout, memory: int, threads: Threads, tasks: int
-    ) -> None:
+    def __init__(self, gram: Gram, layout: Layout, tasks: int) -> None:
+        evaluator, memory = gram.exact, gram.memory
         sizes = self._sizes = layout.sizes
         self._layout, self._memory = layout, memory
         self._limits = SizeLimits.of(evaluator, sizes.size, memory // SHARES)
         self._small = sizes <= self._limits.on_demand
         self._stored = ~self._small & (sizes <= self._limits.stored)
-        self.gram = Gram(evaluator, threads, memory)
+        self.gram = gram
         largest = int(sizes.max())
         # Whether a solver keeps costly kernel rows, which other problems on the same rows can use.
         self.caches_rows = largest > max(self._limits) and is_worth_caching(

@@ -8,8 +8,10 @@ import numpy as np
 from mercer._arrays import EPSILON, Indices
 from mercer._formulations.base import Formulation, InitialCoef, Run, Solution
 from mercer._formulations.layout import Layout
+from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.problem import Outcome, Solutions
 from mercer._solver.solve import Solver
+from mercer._training.repeats import Merged
 from mercer._training.warm_start import given
 
 
@@ -29,10 +31,19 @@ def _run(
     solutions = Solutions.empty(functions.shape, ids.size)
     run = Run(layout, ids, problems, solutions, options, lambda: solver.gram.exact.diagonal)
     solutions.coef[:] = formulation.start(run, initial)
-    problems.make_feasible(solutions.coef)
-    options.checkpointer.watch(problems.samples, functions, solutions.coef)
+    alike, large = solver.gram.first_alike, layout.sizes[ids].max() > FINISHED_EXACTLY
+    # A held-out row would lose its float64 score inside a variable that has weight.
+    if alike is None or not large or options.held_out_values:
+        problems.make_feasible(solutions.coef)
+        options.checkpointer.watch(problems.samples, functions, solutions.coef.copy)
+        for request in formulation.requests(run):
+            solver.solve(problems, solutions, request)
+        return run
+    merged = Merged.of(problems, solutions, alike)
+    options.checkpointer.watch(problems.samples, functions, merged.stated_coef)
     for request in formulation.requests(run):
-        solver.solve(problems, solutions, request)
+        solver.solve(merged.problems, merged.solutions, request)
+        merged.write_to(solutions)
     return run
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.stored import StoredEvaluator
 from mercer._evaluators.tiling import product
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
@@ -22,6 +23,7 @@ from mercer._training.assembly import Part, assemble, stack
 from mercer._training.calibration import Calibrator
 from mercer._training.executor import Executor
 from mercer._training.kernel_checks import Vetted, vetted
+from mercer._training.repeats import first_alike
 from mercer._training.schedule import Schedule
 from mercer._training.solving import solve
 from mercer.kernels import Kernel
@@ -38,13 +40,17 @@ class PreparedData:
         self.kernel, self.X, self.convex = kernel, X, kernel.is_psd
         self._lock = threading.Lock()
         self._vetted: Vetted | None = None
+        self.first_alike: Indices | None = None
 
-    def get(self, rows: Indices, on: Executor) -> Vetted:
+    def get(self, layout: Layout, on: Executor) -> Vetted:
+        """Every layout that is given must have the same targets."""
         with self._lock:
             if self._vetted is None:
                 gram = Gram(evaluator_for(self.kernel, self.X, on.device), on.threads, on.memory)
-                self._vetted = vetted(self.kernel, self.X, gram, rows, self.convex)
+                self._vetted = vetted(self.kernel, self.X, gram, layout.rows, self.convex)
                 self.convex = self._vetted.convex
+                if not isinstance(self._vetted.evaluator, StoredEvaluator):
+                    self.first_alike = first_alike(self.X, layout.y)
             return self._vetted
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,11 +61,12 @@ class Trainer:
     """`layout` may be any fold's. `tasks` is how many solvers may work on one problem at a time."""
 
     def __init__(self, data: PreparedData, layout: Layout, on: Executor, tasks: int = 1) -> None:
-        found = data.get(layout.rows, on)
+        found = data.get(layout, on)
         self.data, self.executor = data, on
         self.evaluator: KernelEvaluator = found.evaluator
         self.options = on.options if found.consistent else replace(on.options, patience=PATIENCE)
-        self.schedule = Schedule(self.evaluator, layout, on.memory, on.threads, tasks)
+        gram = Gram(self.evaluator, on.threads, on.memory, data.first_alike)
+        self.schedule = Schedule(gram, layout, tasks)
 
     def held_out(
         self, fits: Sequence[tuple[Formulation, Layout, Sequence[Part]]], rows: Indices

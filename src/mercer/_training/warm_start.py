@@ -6,6 +6,7 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices, sums_by
 from mercer._formulations.base import InitialCoef
+from mercer._model.model import Model
 
 
 def zeros(samples: Indices, functions: Indices) -> Floats:
@@ -28,6 +29,13 @@ def rescale_for_C(initial: InitialCoef, weights: Floats, old_C: float, new_C: fl
         return np.where(bounded, coef * (new_C / old_C), coef)
 
     return rescaled
+
+
+def terms_of(model: Model) -> tuple[Indices, Indices, Floats]:
+    """Return the samples, functions and coefficients of a model whose points are training rows."""
+    assert model.training is not None
+    starts, functions, values, _ = model.expansion.dual_coef
+    return np.repeat(model.training.support.astype(np.intp), np.diff(starts)), functions, values
 
 
 def looked_up(samples: Indices, functions: Indices, coef: Floats) -> InitialCoef:

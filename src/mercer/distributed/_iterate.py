@@ -206,7 +206,7 @@ class ShardedIterate:
         self._diagonal = np.concatenate([self._diagonal[stay], self._diagonal_in_set[enter]])[order]
         functions = np.full((1, order.size), self._function)
         self._executor.options.checkpointer.watch(
-            self.support.ids, functions, self.support.coef[None]
+            self.support.ids, functions, self.support.coef[None].copy
         )
 
     def _update(self, ids: Indices, points: Samples, coef: Floats, change: Floats | None) -> Update:

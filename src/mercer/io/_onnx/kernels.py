@@ -78,7 +78,7 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
         definition = compiled_evaluator(definition, points).definition
         if definition.centre is not None:
             x, points = x - definition.centre, points - definition.centre
-    term, link, scale, degree = definition.formula
+    term, link, scale, degree = definition.formula[:4]
     unit = math.log(2) if _LINKS.get(link) == "Exp" else 1.0  # ONNX has no power of two
     total, shift = _sum_terms(term, x, points), unit * definition.shift
     bias: Value | float = shift

@@ -1,0 +1,195 @@
+"""Products that skip the tiles in which a kernel that decays with distance is negligible.
+
+Such a product takes every value below 2^floor as zero, whether its tile is skipped or not. So the
+result does not depend on which points share a tile, and each value is within 2^floor of the formula.
+"""
+
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import distance
+
+from mercer._arrays import EPSILON32, Array, Floats, Indices, aligned_empty
+from mercer._loops.boxes import Boxes, Neighbours, bound_cells, count_near, split_cells
+from mercer._loops.jit import LANE_BYTES
+from mercer._loops.points import NO_COEF, DualCoef, Points, reordered
+from mercer._loops.tiles import NOT_TRANSPOSED, Formula, Transposed, evaluate
+
+FLOOR32, FLOOR64 = -22.0, -56.0  # below the rounding error of a kernel value near 1
+FEWEST_POINTS = 2048
+MOST_COLUMNS = 128  # beyond, boxes seldom lie apart, and cost as much to test as values
+LARGEST_SHARE = 0.5  # of the values that must still be computed, for skipping the rest to pay
+LEAF = 16  # points
+GROUP = LANE_BYTES // 4
+
+
+class Space:
+    """Points as coordinates in which the distance, or its square, is -log2 K."""
+
+    def __init__(self, points: Points, rate: float, squared: bool) -> None:
+        self._points, self.squared = points, squared
+        self._scale = rate**0.5 if squared else rate
+        self._lock = threading.Lock()
+        self._arranged: tuple[Array, Indices, float] | None = None
+
+    @property
+    def coordinates(self) -> Array:
+        return self._arrange()[0]
+
+    def order(self, points: Indices) -> Indices:
+        """Return the positions of these points, with neighbours together."""
+        return np.argsort(self._arrange()[1][points], kind="stable")
+
+    def limit(self, floor: float) -> float:
+        """Return the distance, or its square, beyond which the tiles give less than 2^floor."""
+        # The coordinates are rounded, and so is the tiles' exponent.
+        rounding, reach = 4 * EPSILON32 * self._arrange()[2], 1.001 * (0.1 - floor)
+        return float((reach**0.5 + rounding) ** 2 if self.squared else reach + rounding)
+
+    def boxes(self, points: Indices, ends: Indices) -> Boxes:
+        boxes = Boxes(*np.empty((2, ends.size, self._points.width), np.float32))
+        bound_cells(self.coordinates, points, ends, boxes)
+        return boxes
+
+    def sampled_share(self, floor: float) -> float:
+        """Estimate the share of the kernel's values that are above 2^floor."""
+        size = self._points.bias.size
+        sample = self._scaled(np.arange(0, size, size // 96 + 1))
+        metric = "sqeuclidean" if self.squared else "cityblock"
+        return float(np.mean(~(distance.pdist(sample, metric) > -floor)))
+
+    def _scaled(self, rows: Indices | slice) -> Array:
+        starts, features, values, bias, width, dense = self._points
+        shape, parts = (bias.size, width), (values, features.view(np.int32), starts)
+        X: Any = (values.reshape(shape) if dense else sparse.csr_array(parts, shape))[rows]
+        with np.errstate(over="ignore"):
+            X = (X * self._scale).astype(np.float32)
+        scaled: Array = X if dense else X.toarray()
+        return np.clip(scaled, -1e15, 1e15, out=scaled)  # which brings no two points further apart
+
+    def _arrange(self) -> tuple[Array, Indices, float]:
+        """Return the coordinates, each point's place in a k-d tree, and a bound on their lengths."""
+        with self._lock:
+            if self._arranged is None:
+                coordinates = self._scaled(slice(None))
+                points = np.arange(len(coordinates))
+                split_cells(coordinates, points, points.copy(), LEAF, np.zeros(1))
+                rank = np.empty_like(points)
+                rank[points] = np.arange(points.size)
+                largest = max(coordinates.max(initial=0), -coordinates.min(initial=0))
+                self._arranged = coordinates, rank, float(largest) * self._points.width
+            return self._arranged
+
+
+class Rows(NamedTuple):
+    """Points in spatial order, with the box of each panel."""
+
+    order: Indices
+    points: Indices
+    panels: Boxes
+
+
+class Columns(NamedTuple):
+    """Points in spatial order, with their coefficients."""
+
+    points: Indices
+    dual_coef: DualCoef
+    groups: Boxes
+    coordinates: Array
+    first: int = 0  # those before it are left out
+
+
+class Locality:
+    """Points under a kernel that decays with distance, in one precision."""
+
+    def __init__(self, space: Space, formula: Formula, points: Points, cost: float) -> None:
+        self.space, self.points, self.cost = space, points, cost
+        self.lanes = LANE_BYTES // points.values.itemsize
+        self.formula = formula._replace(floor=FLOOR32 if points.values.itemsize == 4 else FLOOR64)
+        self._share: float | None = None
+
+    @property
+    def share(self) -> float:
+        """Estimate the share of all values that a product computes: 1 where skipping does not pay."""
+        if self._share is None:
+            self._share = share if (share := self._measure_share()) <= LARGEST_SHARE else 1.0
+        return self._share
+
+    def _measure_share(self) -> float:
+        size = self.points.bias.size
+        if size < FEWEST_POINTS or self.space.sampled_share(self.formula.floor) > LARGEST_SHARE:
+            return 1.0
+        # In many dimensions, points may be far apart while their boxes are not.
+        some = np.arange(0, size, size // 1024 + 1)
+        counts = self.near_counts(self.rows(np.arange(size)), self.columns(some, NO_COEF), 128)
+        return float(counts.mean() / some.size)
+
+    def rows(self, points: Indices) -> Rows:
+        order = self.space.order(points)
+        return Rows(
+            order, points[order], self.space.boxes(points[order], _ends(order.size, self.lanes))
+        )
+
+    def columns(self, points: Indices, dual_coef: DualCoef) -> Columns:
+        order = self.space.order(points)
+        points = points[order]
+        dual_coef = reordered(dual_coef, order) if dual_coef.total else dual_coef
+        groups = self.space.boxes(points, _ends(points.size, GROUP))
+        coordinates = _in_vectors(self.space.coordinates[points])
+        return Columns(points, dual_coef, Boxes(*map(_in_vectors, groups)), coordinates)
+
+    def near_counts(self, rows: Rows, columns: Columns, most: int) -> Indices:
+        """Count the columns that are near each of up to `most` evenly spaced panels."""
+        step = len(rows.panels.lower) // most + 1
+        panels = Boxes(*(np.ascontiguousarray(side[::step]) for side in rows.panels))
+        counts = np.empty(len(panels.lower), np.intp)
+        positions = np.empty(columns.points.size + 1, np.uint64)
+        scratch = aligned_empty((2 * GROUP,), np.float32)
+        count_near(self._neighbours(panels, columns), scratch, positions, counts)
+        return counts
+
+    def apply(
+        self,
+        left: "Locality",
+        rows: Rows,
+        panels: slice,
+        columns: Columns,
+        transposed: Transposed = NOT_TRANSPOSED,
+    ) -> Floats:
+        """Return the (functions, rows) values at these panels of the left's points."""
+        members = rows.points[panels.start * self.lanes : panels.stop * self.lanes]
+        near = self._neighbours(Boxes(*(side[panels] for side in rows.panels)), columns)
+        out, points = np.zeros((columns.dual_coef.total, members.size)), left.points
+        lines = np.zeros(0 if points.dense else points.width, np.uint32)
+        no_block = np.empty((0, 0), points.values.dtype)
+        tiles = self.formula, points, members, self.points, columns.points, near, lines
+        evaluate(*tiles, no_block, 0, columns.dual_coef, out, transposed)
+        return out
+
+    def _neighbours(self, panels: Boxes, columns: Columns) -> Neighbours:
+        limit = self.space.limit(self.formula.floor)
+        return Neighbours(
+            panels,
+            columns.groups,
+            columns.coordinates,
+            columns.first,
+            columns.points.size,
+            limit,
+            self.space.squared,
+        )
+
+
+def _ends(size: int, step: int) -> Indices:
+    return np.minimum(np.arange(step, size + step, step), size)
+
+
+def _in_vectors(rows: Array) -> Array:
+    """Turn (points, width) into (vectors, width, lanes), padded with zeros."""
+    whole, rest = divmod(len(rows), GROUP)
+    out = aligned_empty((whole + (rest > 0), rows.shape[1], GROUP), np.float32)
+    out[:whole] = rows[: whole * GROUP].reshape(whole, GROUP, rows.shape[1]).transpose(0, 2, 1)
+    out[whole:] = 0
+    out[whole:, :, :rest] = rows[whole * GROUP :].T
+    return out

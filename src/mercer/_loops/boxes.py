@@ -1,0 +1,146 @@
+"""Bounding boxes of points in space, which tell where a kernel that decays with distance is zero.
+
+Coordinates are float32, and scaled so that the distance, or its square, is -log2 K.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import Array, Indices
+from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
+from mercer._loops.lanes import Lanes, filled, lane_count, load, maximum, multiply_add, store
+
+STUDIED = 128  # points of a cell, from which its split is chosen
+
+
+class Boxes(NamedTuple):
+    lower: Array
+    upper: Array
+
+
+class Neighbours(NamedTuple):
+    """What decides which columns are near each panel of rows. A *group* is a vector of columns."""
+
+    panels: Boxes  # (panels, width)
+    groups: Boxes  # (vectors of groups, width, lanes)
+    coordinates: Array  # of the columns: (groups, width, lanes)
+    first: int  # the first column that counts: the start of a group
+    columns: int
+    limit: float  # on the distance or its square; infinite where every column is near
+    squared: bool
+
+
+_NONE, _NO_VECTORS = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
+EVERY_COLUMN = Neighbours(
+    Boxes(_NONE, _NONE), Boxes(_NO_VECTORS, _NO_VECTORS), _NO_VECTORS, 0, 0, np.inf, True
+)
+
+
+@inner_no_alloc
+def _choose_split(
+    coordinates: Array, cell: Indices, ranges: Array, shift: float
+) -> tuple[int, float]:
+    """Return the widest column, and a cut near its mean that has points on both sides, if any does."""
+    lower, upper, step = ranges[0], ranges[1], cell.size // STUDIED + 1
+    for k in range(lower.size):
+        lower[k] = upper[k] = coordinates[cell[0], k]
+    for i in range(0, cell.size, step):
+        point = coordinates[cell[i]]
+        for k in range(lower.size):
+            lower[k], upper[k] = min(lower[k], point[k]), max(upper[k], point[k])
+    widest, total, count = 0, 0.0, 0
+    for k in range(lower.size):
+        if upper[k] - lower[k] > upper[widest] - lower[widest]:
+            widest = k
+    for i in range(0, cell.size, step):
+        total, count = total + coordinates[cell[i], widest], count + 1
+    mean = total / count
+    return widest, mean + shift * min(mean - lower[widest], upper[widest] - mean)
+
+
+@compiled
+def split_cells(
+    coordinates: Array, points: Indices, order: Indices, leaf: int, shifts: Array
+) -> Indices:
+    """Arrange `points` and `order` alike, as the leaves of a k-d tree. Return where each leaf ends.
+
+    The shifts, each in (-1, 1), move the cuts away from the means in turn.
+    """
+    ranges = np.empty((2, coordinates.shape[1]), np.float32)
+    ends = np.empty(
+        points.size + 1, np.intp
+    )  # of leaves from the left, of waiting cells from the right
+    start, leaves, top, splits = 0, 0, points.size, 0
+    ends[top] = points.size
+    while start < points.size:
+        end = ends[top]
+        if end - start <= leaf:
+            ends[leaves], start, leaves, top = end, end, leaves + 1, top + 1
+            continue
+        column, cut = _choose_split(
+            coordinates, points[start:end], ranges, shifts[splits % shifts.size]
+        )
+        middle = start
+        for i in range(start, end):  # without a branch, since none could be foreseen
+            below = coordinates[points[i], column] < cut
+            points[i], points[middle] = points[middle], points[i]
+            order[i], order[middle] = order[middle], order[i]
+            middle += below
+        top, splits = top - 1, splits + 1
+        ends[top] = middle if start < middle < end else (start + end) // 2
+    return ends[:leaves]
+
+
+@entry_no_alloc
+def bound_cells(coordinates: Array, points: Indices, ends: Indices, boxes: Boxes) -> None:
+    """Write the box of each run of points."""
+    start = 0
+    for cell in range(ends.size):
+        lower, upper = boxes.lower[cell], boxes.upper[cell]
+        for k in range(lower.size):
+            lower[k], upper[k] = np.inf, -np.inf
+        for i in range(start, ends[cell]):
+            point = coordinates[points[i]]
+            for k in range(lower.size):
+                lower[k], upper[k] = min(lower[k], point[k]), max(upper[k], point[k])
+        start = ends[cell]
+
+
+@inlined
+def _distances(near: Neighbours, panel: int, lower: Array, upper: Array, vector: int) -> Lanes:
+    """Return how far a vector of boxes is from the panel's box."""
+    width, total = lower.shape[1], filled(lower, 0)
+    for k in range(width):
+        at = (vector * width + k) * lane_count(lower)
+        above = load(lower, at) - near.panels.upper[panel, k]
+        gap = maximum(maximum(above, near.panels.lower[panel, k] - load(upper, at)), 0)
+        total = multiply_add(gap, gap, total) if near.squared else total + gap
+    return total
+
+
+@inner_no_alloc
+def near_columns(near: Neighbours, panel: int, scratch: Array, positions: Array) -> int:
+    """List the columns that may be near the panel, and return how many there are.
+
+    `scratch` has room for two vectors, and `positions` for one more than all the columns.
+    """
+    lanes, count = lane_count(scratch), 0
+    for vector in range(near.first // lanes**2, len(near.groups.lower)):
+        store(scratch, 0, _distances(near, panel, near.groups.lower, near.groups.upper, vector))
+        for group in range(vector * lanes, min((vector + 1) * lanes, len(near.coordinates))):
+            if scratch[group - vector * lanes] > near.limit or group * lanes < near.first:
+                continue
+            store(
+                scratch, lanes, _distances(near, panel, near.coordinates, near.coordinates, group)
+            )
+            for lane in range(min(lanes, near.columns - group * lanes)):
+                positions[np.uint64(count)] = group * lanes + lane
+                count += scratch[np.uint64(lanes + lane)] <= near.limit
+    return count
+
+
+@entry_no_alloc
+def count_near(near: Neighbours, scratch: Array, positions: Array, counts: Indices) -> None:
+    for panel in range(counts.size):
+        counts[panel] = near_columns(near, panel, scratch, positions)

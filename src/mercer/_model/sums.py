@@ -1,0 +1,116 @@
+"""The sums of an expansion's terms at other points: in float64, or in float32 with an error bound."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import PADDING, Floats, Indices, sums_by
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.compiled import MANY_FUNCTIONS
+from mercer._evaluators.locality import FLOOR64, Columns, Locality
+from mercer._evaluators.relative_error import RelativeError
+from mercer._evaluators.tiling import local_product, product
+from mercer._loops.points import DualCoef, reordered
+from mercer._threads import ALONE, Threads
+
+KEPT_BITS = 20  # of a value, at the least, where negligible terms are skipped
+# Bounds on float32's error, beside a margin of 1.
+SMALL_ERROR = 0.03  # below, too few rows are left open to pay for a tighter bound
+LARGEST_ERROR = 0.3  # beyond, most rows would be computed twice
+
+
+class Sums:
+    def __init__(self, evaluator: KernelEvaluator, dual_coef: DualCoef) -> None:
+        self.evaluator, self.dual_coef = evaluator, dual_coef
+        # With hundreds of classes there are very many functions, with few terms each.
+        self._short = dual_coef.total > MANY_FUNCTIONS
+        self._local: Locality | None = None if self._short else evaluator.local
+        self._sizes = sums_by(dual_coef.functions, np.abs(dual_coef.values), dual_coef.total)
+
+    def at(self, query: KernelEvaluator, rows: Indices, threads: Threads) -> Floats:
+        if self._local is None or query.locality is None:
+            return product(query, rows, self.evaluator, *self._scattered, threads)
+        left = query.locality
+        return local_product(left, left.rows(rows), self._local, self._in_space, threads)
+
+    def exact(
+        self, query: KernelEvaluator, rows: Indices, intercepts: Floats, threads: Threads
+    ) -> Floats:
+        values = self.at(query, rows, threads)
+        values += intercepts[:, None]
+        if self._local is not None:
+            # Far from all points, a function with no intercept is made of the terms that were skipped.
+            lost = np.abs(values) < self._sizes[:, None] * 2 ** (FLOOR64 + KEPT_BITS)
+            far = np.flatnonzero(lost.any(axis=0))
+            values[:, far] = product(query, rows[far], self.evaluator, *self._scattered, threads)
+            values[:, far] += intercepts[:, None]
+        return values
+
+    @cached_property
+    def _scattered(self) -> tuple[Indices, DualCoef]:
+        """The points and their coefficients, in the order in which they are summed.
+
+        Class by class, the partial sums would grow large and then cancel, at the cost of two digits.
+        So the points go in short runs, scattered by the golden ratio.
+        """
+        cols = np.arange(self.evaluator.size)
+        if self._short:
+            return cols, self.dual_coef
+        cols = np.argsort(cols // 8 * 0.6180339887 % 1, kind="stable")
+        return cols, reordered(self.dual_coef, cols)
+
+    @cached_property
+    def _in_space(self) -> Columns:
+        assert self._local is not None
+        return self._local.columns(np.arange(self.evaluator.size), self.dual_coef)
+
+
+class Float32Sums(NamedTuple):
+    """Function f is within sizes[f] * error(x) + errors[f] of its float32 value.
+
+    Where that says too little, the sums have one more function: the mass of a `relative` bound.
+    """
+
+    sums: Sums
+    sizes: Floats
+    errors: Floats
+    relative: RelativeError | None
+
+    @classmethod
+    def of(cls, exact: KernelEvaluator, dual_coef: DualCoef) -> "Float32Sums | None":
+        """Return None where float32 would leave too many rows open."""
+        starts, functions, values, total = dual_coef
+        if total >= MANY_FUNCTIONS or (single := exact.float32) is None:
+            return None
+        sizes = np.abs(values)
+        errors = sums_by(functions, sizes * np.repeat(single.error, np.diff(starts)), total)
+        found = cls(Sums(single, dual_coef), sums_by(functions, sizes, total), errors, None)
+        typical = 2 * np.median(errors)
+        if single.error_is_relative and typical > SMALL_ERROR:
+            largest = np.zeros(single.size)
+            np.maximum.at(largest, np.repeat(np.arange(single.size), np.diff(starts)), sizes)
+            relative = RelativeError(single, single.error, largest)
+            sums = Sums(single, _with_function(dual_coef, relative.mass_coef))
+            some = np.arange(0, single.size, single.size // PADDING + 1)
+            tighter = np.median(
+                relative.bound(single.error[some], sums.at(single, some, ALONE)[-1])
+            )
+            if tighter < typical / 2:
+                found, typical = found._replace(sums=sums, relative=relative), tighter
+        return found if typical < LARGEST_ERROR else None
+
+    def at(self, query: KernelEvaluator, threads: Threads) -> tuple[Floats, Floats]:
+        """Return the (functions, rows) sums at a float32 evaluator's points, and their error bounds."""
+        sums = self.sums.at(query, np.arange(query.size), threads)
+        bound = self.sizes[:, None] * query.error + self.errors[:, None]
+        if self.relative is None:
+            return sums, bound
+        return sums[:-1], np.minimum(bound, self.relative.bound(query.error, sums[-1]), out=bound)
+
+
+def _with_function(dual_coef: DualCoef, coef: Floats) -> DualCoef:
+    """Add a last function, which has a coefficient on every point."""
+    starts, functions, values, total = dual_coef
+    functions, values = np.insert(functions, starts[1:], total), np.insert(values, starts[1:], coef)
+    return DualCoef(starts + np.arange(starts.size), functions, values, total + 1)

@@ -1,0 +1,78 @@
+"""Rows that are alike in sample and target share one variable, whose bounds are the sums of theirs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Array, Floats, Indices, Samples, spans, sums_by
+from mercer._solver.problem import AnyProblems, Solutions
+
+FEWEST_ROWS = 2048
+FEWEST_REPEATS = 0.05  # of the rows
+COMPARED_AT_ONCE = 2**20  # values
+
+
+def first_alike(X: Samples, y: Array) -> Indices | None:
+    """Return the first row that equals each row, if enough of them repeat."""
+    if y.size < FEWEST_ROWS or (keys := _keys(X)) is None:
+        return None
+    distinct, samples = np.unique(keys, return_inverse=True)
+    if distinct.size > (1 - FEWEST_REPEATS) * y.size:
+        return None
+    firsts, owners = _groups(samples * y.size + np.unique(y, return_inverse=True)[1])
+    alike: Indices = firsts[owners]
+    repeats = np.flatnonzero(alike != np.arange(y.size))
+    if keys.dtype.kind == "f":  # different rows may have one projection
+        for part in spans(repeats.size, COMPARED_AT_ONCE * y.size // max(X.size, 1) + 1):
+            rows = repeats[part]
+            differ = rows[np.ravel((X[rows] != X[alike[rows]]).sum(axis=1)) > 0]
+            alike[differ] = differ
+    return alike
+
+
+def _groups(keys: Indices) -> tuple[Indices, Indices]:
+    """Return np.unique's index and inverse, without the stable sort that it would take."""
+    distinct, owners = np.unique(keys, return_inverse=True)
+    firsts = np.full(distinct.size, keys.size)
+    np.minimum.at(firsts, owners, np.arange(keys.size))
+    return firsts, owners
+
+
+def _keys(X: Samples) -> Any:
+    """Return a number for each sample, the same for equal ones; or None for samples of another kind."""
+    if isinstance(X, list | np.ndarray) and all(isinstance(sample, str) for sample in X):
+        numbers: dict[str, int] = {}
+        return np.array([numbers.setdefault(text, len(numbers)) for text in X])
+    if sparse.issparse(X) and X.format == "csr":
+        terms = X.data * np.sqrt(X.indices + np.pi)
+        return sparse.csr_array((terms, X.indices, X.indptr), X.shape).sum(axis=1)
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
+        # Not by BLAS, which may round equal rows differently.
+        return np.einsum("ij,j->i", X, np.sqrt(np.arange(X.shape[1]) + np.pi))
+    return None
+
+
+class Merged(NamedTuple):
+    """Problems with one variable for all alike rows, beside the problems as they were stated."""
+
+    stated: AnyProblems
+    problems: AnyProblems
+    owners: Indices  # the merged variable of each stated one
+    solutions: Solutions
+
+    @classmethod
+    def of(cls, stated: AnyProblems, start: Solutions, alike: Indices) -> "Merged":
+        firsts, owners = _groups(stated.constraint_index() * alike.size + alike[stated.samples])
+        coef = np.array([sums_by(owners, channel, firsts.size) for channel in start.coef])
+        problems = stated.merged(firsts, owners)
+        problems.make_feasible(coef)
+        return cls(stated, problems, owners, Solutions(coef, np.zeros_like(coef), start.table))
+
+    def stated_coef(self) -> Floats:
+        """Fill the alike rows one after another, so that few of them are support vectors."""
+        return self.stated.spread(self.solutions.coef, self.owners)
+
+    def write_to(self, solutions: Solutions) -> None:
+        solutions.coef[:] = self.stated_coef()
+        solutions.scores[:] = self.solutions.scores[:, self.owners]
