@@ -9,13 +9,15 @@ import numpy as np
 import threadpoolctl
 from measure import arguments, best_time, describe_machine, print_header, print_row
 from scipy import sparse
-from workloads import RACE
+from workloads import LARGE, RACE
 
 import mercer
-from mercer._evaluators import compiled
+from mercer._arrays import aligned_empty
+from mercer._evaluators import compiled, locality
 from mercer._gram import cache
 from mercer._loops import optimality
-from mercer._solver import dual, solve
+from mercer._loops.boxes import count_near
+from mercer._solver import blocks, dual, solve
 
 
 def machine_rates():
@@ -26,6 +28,16 @@ def machine_rates():
         gemm, _ = best_time(lambda: A @ A.T.copy(), repeat=20)
     exp, _ = best_time(lambda: np.exp(exponents, out=out), repeat=200)
     return 1e9 * gemm / 1024**3, 1e9 * exp / out.size
+
+
+def near_values(_, __, rows, ___, cols, near, *____):
+    """Count the kernel values of the tiles that are not skipped."""
+    counts, positions = (
+        np.empty(len(near.panels.lower), np.intp),
+        np.empty(cols.size + 1, np.uint64),
+    )
+    count_near(near, aligned_empty((2 * locality.GROUP,), np.float32), positions, counts)
+    return rows.size * counts.mean()
 
 
 def profile(fit):
@@ -39,7 +51,9 @@ def profile(fit):
             before, start = values(*args) if phase == "small" else 0, time.perf_counter()
             result = loop(*args)
             tally[phase] += time.perf_counter() - start
+            start = time.perf_counter()
             tally[f"{phase} values"] += values(*args) - before
+            tally["counting"] += time.perf_counter() - start
             return result
 
         return mock.patch.object(module, name, timed)
@@ -53,7 +67,8 @@ def profile(fit):
                 lambda _, __, rows, ___, cols, *____: rows.size * cols.size,
             ),
             watched(solve, "solve_batch", "small", lambda *args: int(args[-1].counts[2])),
-            watched(dual, "solve_block", "inner"),
+            watched(locality, "evaluate", "tiles", near_values),
+            *(watched(module, "solve_block", "inner") for module in (dual, blocks)),
             *(
                 watched(compiled, name, "other")
                 for name in ("sum_points", "project_points", "compress")
@@ -63,6 +78,7 @@ def profile(fit):
         ):
             stack.enter_context(patch)
         tally["total"], model = best_time(fit, repeat=1)
+    tally["total"] -= tally["counting"]
     return tally, model
 
 
@@ -93,7 +109,7 @@ def main():
         "Lower bound, s",
     )
     for name in args.cases:
-        work = RACE[name](args.data)
+        work = (RACE | LARGE)[name](args.data)
 
         def fit(n_jobs, work=work):
             return getattr(mercer, work.estimator)(**work.params, n_jobs=n_jobs).fit(work.X, work.y)

@@ -3,23 +3,25 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 
 @contextmanager
-def rich_bar(title: str, text: str, transient: bool) -> Iterator[Callable[..., None]]:
-    """Yield Rich's `update` for one task. `text` is a template, as in Rich's `TextColumn`.
+def rich_bar(
+    title: str, before: str, after: str = "", transient: bool = False, **fields: Any
+) -> Iterator[Callable[..., None]]:
+    """Yield Rich's `update` for one task, with a `TextColumn` template on each side of its clock.
 
-    A transient bar stays below any notices, and leaves no trace. Another shows the time left.
+    A transient bar stays below any notices, and leaves no trace.
     """
     from rich import console, progress  # noqa: PLC0415 - only a bar that is shown pays for these
 
-    time_left = () if transient else ("left", progress.TimeRemainingColumn())
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(bar_width=20),
-        progress.TextColumn(text, markup=False),
+        progress.TextColumn(before, markup=False),
         progress.TimeElapsedColumn(),
-        *time_left,
+        progress.TextColumn(after, markup=False),
         console=console.Console(
             stderr=True, soft_wrap=True, markup=False, emoji=False, highlight=False
         ),
@@ -27,4 +29,5 @@ def rich_bar(title: str, text: str, transient: bool) -> Iterator[Callable[..., N
         redirect_stdout=False,
         redirect_stderr=transient,
     ) as bar:
-        yield partial(bar.update, bar.add_task(title, total=None if transient else 0, status=""))
+        task = bar.add_task(title, total=None if transient else 0, status="", **fields)
+        yield partial(bar.update, task)

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
+from mercer import NuSVC
 from mercer._evaluators.tiling import symmetric_product
 from mercer._gram.cache import KernelCache, open_rows
+from mercer._gram.scores import Scores
 from mercer._gram.source import Gram
 from mercer._threads import Threads
 from mercer.kernels import RBF
@@ -59,3 +61,23 @@ def test_one_triangle_gives_the_whole_product_on_any_number_of_threads(float32, 
     assert_product(alone, coef, points, points, float32)
     with Threads(3) as threads:
         np.testing.assert_array_equal(symmetric_product(evaluator, points, coef, threads), alone)
+
+
+def test_a_tighter_solve_goes_on_from_the_last_scores(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 4))
+    y, resumed, resume = X[:, 0] + 2 * rng.normal(size=6000) > 0, [], Scores.resume
+
+    def watched(*arguments):
+        resumed.append(resume(*arguments))
+        return resumed[-1]
+
+    monkeypatch.setattr(Scores, "resume", watched)
+    model = NuSVC(nu=0.69, gamma=0.5).fit(X, y)
+    assert resumed
+    assert all(resumed)
+    margins = np.where(y, 1, -1) * model.decision_function(X)
+    weight = np.zeros(y.size)
+    weight[model.support_] = np.abs(model.dual_coef_[0])
+    gap = margins[weight > 0].max() - margins[weight < weight.max()].min()
+    assert gap <= model.certificate_.kkt_gap + 1e-9 <= 1e-3

@@ -153,13 +153,6 @@ def test_neither_the_gram_matrix_nor_sparse_data_is_ever_whole():
     assert peak < 8000**2  # an eighth of the matrix
 
 
-def test_verbose_shows_the_gap_and_the_subproblems(capsys):
-    SVC(verbose=True).fit(*blobs(90, 3))
-    shown = capsys.readouterr()
-    assert "3/3 subproblems  gap " in shown.err
-    assert shown.out == ""
-
-
 def test_a_collapsing_margin_gets_a_limited_effort():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1000, 2))

@@ -148,7 +148,7 @@ def running(estimator: "BaseSVM", options: SolverOptions, search: Any = None) ->
     owner, unit = (estimator, "subproblems") if search is None else (search, "fits")
     with (
         threads_for(estimator.n_jobs) as threads,
-        progress_bar(type(owner).__name__, bool(owner.verbose), unit) as progress,
+        progress_bar(type(owner).__name__, bool(owner.verbose), unit, options.deadline) as progress,
     ):
         memory = int(estimator.cache_size * 2**20)
         try:

@@ -131,6 +131,15 @@ def local_product(
     return out
 
 
+def own_product(
+    evaluator: KernelEvaluator, rows: Indices, cols: Indices, dual_coef: DualCoef, threads: Threads
+) -> Floats:
+    """As `product` among one evaluator's points, and by locality where that pays."""
+    if (local := evaluator.local) is None or not (rows.size and cols.size):
+        return product(evaluator, rows, evaluator, cols, dual_coef, threads)
+    return local_product(local, local.rows(rows), local, local.columns(cols, dual_coef), threads)
+
+
 def symmetric_product(
     evaluator: KernelEvaluator, points: Indices, coef: Floats, threads: Threads
 ) -> Floats:

@@ -36,6 +36,17 @@ class Scores:
         cancels = len(coef) == 1 and not np.bincount(samples, coef[0]).any()
         self.values = self.kernel_rows.product(self.active, 0 * coef if cancels else coef)
 
+    def keep(self) -> None:
+        """With all variables active, leave these scores for a further solve, such as a tighter one."""
+        self.coef, self._workspace.scores = self.coef.copy(), self
+
+    def resume(self, samples: Indices, coef: Floats) -> bool:
+        """After `keep`, take up these coefficients, if the scores are theirs."""
+        if same := np.array_equal(self.samples, samples) and np.array_equal(self.coef, coef):
+            self.coef = coef
+            self._activate_all()
+        return same
+
     @property
     def uses_float32(self) -> bool:
         return self.evaluator is not self.gram.exact

@@ -14,9 +14,8 @@ from mercer._evaluators.tiling import (
     STRIP,
     dual_coef_of,
     fill_block,
-    local_product,
     local_symmetric_product,
-    product,
+    own_product,
     symmetric_product,
 )
 from mercer._threads import Threads
@@ -30,6 +29,7 @@ class Workspace:
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
         self.kept: object = None  # whatever has kernel rows in the buffer "rows"
+        self.scores: object = None  # of the last solve by decomposition
         self.stored: StoredEvaluator | None = None  # the Gram matrix of a batch of small problems
 
     def array(self, name: str, shape: tuple[int, int], dtype: DTypeLike) -> Array:
@@ -63,7 +63,9 @@ class Gram:
         except IndexError:
             workspace = Workspace()
         yield workspace
-        workspace.kept = workspace.stored = None  # which task is next must not matter
+        workspace.kept = workspace.stored = workspace.scores = (
+            None  # which task is next must not matter
+        )
         self._idle.append(workspace)
 
     def square(self, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace) -> Array:
@@ -84,7 +86,4 @@ class Gram:
                 return symmetric_product(evaluator, rows, dual_coef.values, self.threads)[None]
             if evaluator is self.exact:
                 return local_symmetric_product(local, rows, dual_coef.values, self.threads)[None]
-        if local is not None and used.size and rows.size:
-            columns = local.columns(points, dual_coef)
-            return local_product(local, local.rows(rows), local, columns, self.threads)
-        return product(evaluator, rows, evaluator, points, dual_coef, self.threads)
+        return own_product(evaluator, rows, points, dual_coef, self.threads)

@@ -7,6 +7,7 @@ from mercer._arrays import Floats, Indices
 from mercer._loops.batch import AIM
 from mercer._loops.optimality import GAP, OUTCOME, STEPS
 from mercer._solver.dual import Step
+from mercer._solver.forecast import Counts, Forecast
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome
 
@@ -37,6 +38,9 @@ class Iterate(Protocol):
         """Whether every variable's score is up to date."""
 
     def kkt_violations(self) -> KKTStatus: ...
+
+    def counts(self) -> Counts:
+        """After `kkt_violations`, count the variables of each kind."""
 
     def shrink(self) -> None:
         """After `kkt_violations`, drop the variables that are clear of the margin, if that pays."""
@@ -84,7 +88,7 @@ class StoppingRule:
     def __init__(self, iterate: Iterate, options: SolverOptions, steps: int) -> None:
         self.iterate, self.options, self.steps = iterate, options, steps
         self.outcome: Outcome | None = None
-        self.goal = options.tol
+        self.goal, self._forecast = options.tol, Forecast()
         self._refined = self._unshrunk_early = False
         self._verified_gap = self._best_gap = math.inf
         self._gained = self._best_gain = 0.0
@@ -113,6 +117,7 @@ class StoppingRule:
             self._unshrunk_early = True
             self.iterate.unshrink()
             return self.gap()
+        self.options.progress.forecast(self._seconds_left)
         self.options.progress.gap(gap)
         self.options.checkpointer.tick()
         return gap
@@ -165,6 +170,10 @@ class StoppingRule:
         self.iterate.certify(report)
         converged = report[GAP] <= self.options.tol
         report[OUTCOME] = Outcome.CONVERGED if converged else self.outcome or Outcome.STALLED
+
+    def _seconds_left(self) -> float:
+        counts, closing = self.iterate.counts(), self.iterate.closing_time()
+        return self._forecast.seconds_left(counts, self._status.gap, self.goal, closing)
 
     def _within_tol(self) -> bool:
         return self._status.gap + self._status.rounding <= self.options.tol

@@ -8,7 +8,8 @@ from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Dual, Step, Violations
-from mercer._solver.selection import select
+from mercer._solver.forecast import Counts
+from mercer._solver.selection import select, true_violators
 
 
 class LocalIterate:
@@ -35,6 +36,11 @@ class LocalIterate:
         if self.uses_float32:
             error = max(scores.error_estimate(self._violations.gap), 4 * EPSILON32 * dual.kink)
         return KKTStatus(self._violations.gap, dual.rounding(scores) + scores.skipped(), error)
+
+    def counts(self) -> Counts:
+        _, amounts, free = self._violations
+        violators = np.any([true_violators(one_way, free) for one_way in amounts], axis=0) & ~free
+        return Counts(*(int(kind.sum()) for kind in (self.scores.support, free, violators)))
 
     def shrink(self) -> None:
         found, scores = self._violations, self.scores

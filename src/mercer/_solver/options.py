@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from mercer._arrays import Floats, Indices
@@ -22,6 +23,13 @@ class ProgressCallback:
 
     def finished(self, problems: float) -> None:
         """Take the number of problems that have just been finished."""
+
+    def part(self, share: float) -> AbstractContextManager["ProgressCallback"]:
+        """Return the callback for this share of the work, which is done when the context ends."""
+        return nullcontext(self)
+
+    def forecast(self, seconds_left: Callable[[], float]) -> None:
+        """Take a way to estimate the time that this part of the work needs. Call it now or never."""
 
 
 class Checkpointer:

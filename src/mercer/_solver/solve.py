@@ -1,6 +1,8 @@
 """Solve a set of problems: the small ones in one compiled call, the rest by decomposition."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from mercer._loops.joint import JointVariables
 from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS
 from mercer._solver.decomposition import decompose
 from mercer._solver.dual import BoxDual, Dual
+from mercer._solver.forecast import first_estimate
 from mercer._solver.joint import JointDual
 from mercer._solver.local import LocalIterate
 from mercer._solver.options import SolverOptions
@@ -47,6 +50,12 @@ class SizeLimits(NamedTuple):
         return cls(on_demand, max(LARGEST_STORED, min(int(cheap), LARGEST_SMALL)))
 
 
+def work_shares(sizes: Indices) -> Floats:
+    """Estimate each problem's share of the time that they take together."""
+    work = (sizes + 1.0) ** 2
+    return np.asarray(work / work.sum())
+
+
 @dataclass(frozen=True)
 class Solver:
     """Solves one problem after another. Those on the same samples share their kernel rows."""
@@ -58,6 +67,12 @@ class Solver:
 
     def with_options(self, **changes: Any) -> "Solver":
         return replace(self, options=replace(self.options, **changes))
+
+    @contextmanager
+    def part(self, share: float, **changes: Any) -> Iterator["Solver"]:
+        """Yield a solver whose progress counts as this share of the work."""
+        with self.options.progress.part(share) as progress:
+            yield self.with_options(progress=progress, **changes)
 
     def solve(self, problems: AnyProblems, solutions: Solutions, request: Request) -> None:
         """Improve the solutions in place, and fill in their reports."""
@@ -84,13 +99,14 @@ class Solver:
             self._solve_stored(batch, stored)
         # The decomposition takes the large problems, and any that the compiled call left unfinished.
         unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
-        for problem in chosen[unfinished[chosen]].tolist():
+        left = chosen[unfinished[chosen]]
+        for problem, share in zip(left.tolist(), work_shares(sizes[left]), strict=True):
             span = slice(*problems.indptr[problem : problem + 2])
             dual = BoxDual(problems.variables(solutions.coef, span), groups, problems.linear[span])
-            solver = self.with_options(tol=tols[problem], max_steps=limits[problem])
-            solutions.scores[:, span] = solver.decompose(
-                dual, problems.samples[span], solutions.coef[:, span], reports[problem]
-            )
+            with self.part(share, tol=tols[problem], max_steps=limits[problem]) as solver:
+                solutions.scores[:, span] = solver.decompose(
+                    dual, problems.samples[span], solutions.coef[:, span], reports[problem]
+                )
             for group in range(groups if reports[problem, GAP] == np.inf else 0):
                 reports[problem, INTERCEPT + group] = primal_intercept(
                     dual.variables, group, dual.linear, solutions.scores[0, span]
@@ -102,7 +118,10 @@ class Solver:
         Past the cutoff the gap is infinite, and all but a sample of the scores are NaN.
         """
         try:
-            scores = Scores(self.gram, samples, coef, self.workspace)
+            self.options.progress.forecast(lambda: first_estimate(self.gram, coef))
+            scores, self.workspace.scores = self.workspace.scores, None
+            if not (isinstance(scores, Scores) and scores.resume(samples, coef)):
+                scores = Scores(self.gram, samples, coef, self.workspace)
             if (local := scores.evaluator.local) is None:
                 iterate = LocalIterate(dual, scores, self.options.held_out_values)
             else:
@@ -115,6 +134,7 @@ class Solver:
                 report[STEPS],
             )
             return sampled_scores(self.gram, samples, coef, self.options)
+        scores.keep()
         return scores.values
 
     def _solve_stored(self, batch: Batch, chosen: Indices) -> None:

@@ -20,9 +20,9 @@ from mercer._training.solving import solve
 from mercer._training.warm_start import given
 
 FOLDS = 5
-FOLD_TOL = (
-    0.02  # of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit
-)
+FOLD_SHARE = 0.125  # of the time of a fit with its folds
+# Of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit.
+FOLD_TOL = 0.02
 
 
 class Calibrator:
@@ -91,7 +91,8 @@ class Calibrator:
             for held_out, layout in self._folds:
                 solver.gram.threads.check()
                 if (unseen := held_out[full.samples]).any():
-                    fold = solve(self._formulation, layout, ids, given(full.coef), solver)
+                    with solver.part(FOLD_SHARE) as own:
+                        fold = solve(self._formulation, layout, ids, given(full.coef), own)
                     found = fold.decision_values
                     np.copyto(values, found, where=unseen & ~np.isnan(found))
         return values

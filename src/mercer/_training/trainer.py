@@ -11,16 +11,16 @@ import numpy as np
 from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import product
+from mercer._evaluators.tiling import own_product
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram
 from mercer._model.model import Model
 from mercer._solver.problem import Outcome
-from mercer._solver.solve import Solver
+from mercer._solver.solve import Solver, work_shares
 from mercer._threads import OutOfTimeError
 from mercer._training.assembly import Part, assemble, stack
-from mercer._training.calibration import Calibrator
+from mercer._training.calibration import FOLD_SHARE, FOLDS, Calibrator
 from mercer._training.executor import Executor
 from mercer._training.kernel_checks import Vetted, vetted
 from mercer._training.repeats import first_alike
@@ -75,7 +75,7 @@ class Trainer:
         support, dual_coef, intercepts = stack(fits)
         evaluator, threads = self.evaluator, self.executor.threads
         for part in spans(rows.size, max(HELD_OUT_VALUES // intercepts.size, 64)):
-            values = product(evaluator, rows[part], evaluator, support, dual_coef, threads)
+            values = own_product(evaluator, rows[part], support, dual_coef, threads)
             yield np.split(values + intercepts[:, None], len(fits))
 
 
@@ -106,16 +106,17 @@ class Fit(NamedTuple):
 
     def run(self, items: Sequence[Indices], on: Executor, emit: Callable[[Part], None]) -> None:
         def task(ids: Indices, solver: Solver) -> None:
-            with suppress(OutOfTimeError):
+            with suppress(OutOfTimeError), solver.part(shares[ids].sum()) as own:
                 on.threads.check()
-                emit(self.solve(ids, solver)[0])
+                emit(self.solve(ids, own)[0])
 
-        trainer = Trainer(self.data, self.layout, on)
+        trainer, shares = Trainer(self.data, self.layout, on), work_shares(self.layout.sizes)
         trainer.schedule.run(task, items, trainer.options)
 
     def solve(self, ids: Indices, solver: Solver) -> tuple[Part, Floats]:
         """Return what is kept of a batch, and all its coefficients."""
-        solution = solve(self.formulation, self.layout, ids, self.initial, solver)
+        with solver.part(1 - FOLDS * FOLD_SHARE if self.calibrator else 1) as own:
+            solution = solve(self.formulation, self.layout, ids, self.initial, own)
         if solver.options.patience == PATIENCE:  # so the gap holds for no one matrix
             solution.reports.outcome[:] = Outcome.NOT_A_KERNEL
             solution.reports.gap[:] = solution.reports.duality_gap[:] = np.inf

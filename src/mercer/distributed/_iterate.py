@@ -15,6 +15,7 @@ from mercer._loops.optimality import DUALITY_GAP, INTERCEPT, REPORT_WIDTH, Varia
 from mercer._samples import stacked_points, take
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Step, Violations
+from mercer._solver.forecast import Counts
 from mercer._solver.selection import count_new_variables, select
 from mercer._training.executor import Executor
 from mercer.distributed._partitions import Shards
@@ -100,6 +101,9 @@ class ShardedIterate:
         rounding = optimality.rounding(self.support.coef, self.support.linear, self._diagonal)
         error_estimate = EPSILON32 * max(np.sqrt(self._drift), 4 * self._problem.epsilon)
         return KKTStatus(gap, rounding, float(error_estimate) if self.uses_float32 else 0.0)
+
+    def counts(self) -> Counts:
+        return Counts(self.support.ids.size, self._free_count, self._violators)
 
     def shrink(self) -> None:
         gap = max(self._violations.gap, 0)
@@ -233,4 +237,5 @@ class ShardedIterate:
         self._candidates = stacked([reply.candidates for reply in replies])
         self._fresh = stacked_points([reply.points for reply in replies])
         self._active, self._shrunk = sum(r.active for r in replies), sum(r.shrunk for r in replies)
+        self._violators = sum(reply.violators for reply in replies)
         self._loss = sum(reply.loss for reply in replies)

@@ -82,6 +82,7 @@ class Reply(NamedTuple):
     points: Samples  # of those whose coefficient is zero, since the driver has the others
     active: int
     shrunk: int
+    violators: int
     loss: float  # of the rows at zero that are not among the candidates
     worker: str
 
@@ -193,7 +194,10 @@ class _State:
         loss = self.upper[self.active[rest]] @ over - self.lower[self.active[rest]] @ under
         points = take(self.X, candidates.ids[candidates.coef == 0] - self.first)
         shrunk, worker = self.rows.size - coef.size, distributed.get_worker().address
-        return Reply(candidates, points, coef.size, shrunk, float(loss), worker)
+        violators = int(
+            (((up > update.intercept) | (down < update.intercept)) & (up != down)).sum()
+        )
+        return Reply(candidates, points, coef.size, shrunk, violators, float(loss), worker)
 
     def _slopes(self) -> tuple[Floats, Floats]:
         """Return the active variables' slopes upwards and downwards; infinite at a bound."""

@@ -18,6 +18,7 @@ from mercer._model.model import Model
 from mercer._samples import count, stacked_points, take
 from mercer._solver.decomposition import decompose
 from mercer._solver.problem import Problems, Solutions
+from mercer._solver.solve import work_shares
 from mercer._training.assembly import Part, assemble
 from mercer._training.executor import Executor
 from mercer._training.kernel_checks import looks_convex
@@ -86,7 +87,8 @@ def fit_sharded(
             start = _start(shards, problem, earlier)
             iterate = ShardedIterate(shards, problem, start, intercept, on)
             solutions = Solutions.empty((0,), 1)
-            decompose(iterate, on.options, solutions.table[0])
+            with on.options.progress.part(work_shares(layout.sizes)[ids].sum()) as progress:
+                decompose(iterate, replace(on.options, progress=progress), solutions.table[0])
             solved.append((Part(ids, solutions.reports, iterate.terms()), iterate.points))
             on.options.progress.finished(1)
         model = _model(shards, problem, solved, on)
