@@ -37,6 +37,8 @@ def test_a_cache_through_eviction_and_narrowing(float32, rows):
         for turn in range(12):
             assert isinstance(view, KernelCache)
             block = np.sort(rng.choice(view.samples.size, rng.integers(1, 500), replace=False))
+            if turn % 4 > 1 and view.held is not None:  # as a solver orders it
+                block = block[np.argsort(~view.held[block], kind="stable")]
             points = view.samples[block]
             square = view.square(block)
             np.testing.assert_allclose(
@@ -61,6 +63,17 @@ def test_one_triangle_gives_the_whole_product_on_any_number_of_threads(float32, 
     assert_product(alone, coef, points, points, float32)
     with Threads(3) as threads:
         np.testing.assert_array_equal(symmetric_product(evaluator, points, coef, threads), alone)
+
+
+def test_a_working_set_too_large_for_the_cache_leaves_its_new_rows_there():
+    gram = Gram(evaluator_of(True), Threads(1), int(300 * (SIZE + 64) * 4 / 0.75))
+    with gram.workspace() as room:
+        view = open_rows(gram, gram.exact, np.arange(SIZE), room)
+        for block in (np.arange(280), np.arange(560), np.arange(280, 840)):
+            square, coef = view.square(block), np.ones((1, block.size))
+            np.testing.assert_allclose(square[:, : block.size], K[np.ix_(block, block)], atol=1e-5)
+            assert_product(view.product(block, coef), coef, block, view.samples, True)
+            assert view.count_misses(block[-280:]) == 0
 
 
 def test_a_tighter_solve_goes_on_from_the_last_scores(monkeypatch):

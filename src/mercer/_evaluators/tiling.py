@@ -61,20 +61,26 @@ def whole_block(left: KernelEvaluator, right: KernelEvaluator, threads: Threads)
 
 
 def fill_symmetric(
-    evaluator: KernelEvaluator, points: Indices, out: Floats, threads: Threads
+    evaluator: KernelEvaluator, points: Indices, out: Array, threads: Threads, known: int = 0
 ) -> None:
-    """Set out = K[points, points] from one triangle, and the padding to zero."""
-    size = points.size
+    """Set out = K[points, points] from one triangle, and the padding to zero.
 
-    def fill(strip: slice) -> None:
+    The first `known` rows are there already.
+    """
+    size = points.size
+    first_strip = known if known == size else known // PADDING * PADDING
+
+    def fill(span: slice) -> None:
+        strip = slice(first_strip + span.start, first_strip + span.stop)
         for first in range(strip.start, size, _stretch(evaluator)):
             threads.check()
             part = slice(first, first + _stretch(evaluator))
             evaluator.fill(points[strip], evaluator, points[part], out[part], strip.start)
+        out[strip, :first_strip] = out[:first_strip, strip].T
         out[strip, strip.stop : size] = out[strip.stop :, strip].T
 
     quick = size * size * evaluator.cost < 4 * SHORTEST_TASK
-    threads.map(fill, spans(size, _strip(evaluator)), 1 if quick else None)
+    threads.map(fill, spans(size - first_strip, _strip(evaluator)), 1 if quick else None)
     out[:, size:] = 0
 
 

@@ -4,10 +4,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly, spans
-from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly
+from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.locality import Locality, Rows
-from mercer._evaluators.tiling import bands, dual_coef_of, fill_block, local_product
+from mercer._evaluators.tiling import bands, dual_coef_of, fill_block, fill_symmetric, local_product
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.rows import combine_rows, gather
 
@@ -37,6 +37,11 @@ class KernelRows:
         """Return the rows of these samples only, in place of all."""
         return open_rows(self.gram, self.evaluator, self.samples[keep], self.workspace)
 
+    @property
+    def held(self) -> Mask | None:
+        """The rows that are in the cache, where it cannot hold them all."""
+        return None
+
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
         return self.gram.square(self.evaluator, self.samples[working_set], self.workspace)
 
@@ -65,7 +70,7 @@ class LocalRows(KernelRows):
 class KernelCache(KernelRows):
     """Keeps whole rows, and gives up those that have gone unused the longest.
 
-    Of a working set that is too large for it, it keeps what fits, and the rest is computed at each use.
+    Of a working set that is too large for it, it keeps the newest rows, which the next one will have.
     """
 
     def __init__(
@@ -96,40 +101,44 @@ class KernelCache(KernelRows):
             rows_left.enter(positions[self._owner[slots]], np.arange(slots.size))
         return rows_left
 
+    @property
+    def held(self) -> Mask | None:
+        return self._slot >= 0 if len(self.values) < self.samples.size else None
+
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
-        if not whole_rows:  # there is no time for them
-            return super().square(working_set)
-        self._fetch(working_set)
-        slots, samples = self._slot[working_set], self.samples[working_set]
-        out = self.workspace.array(
-            "square", (working_set.size, padded(working_set.size)), self.values.dtype
+        size, threads = working_set.size, self.gram.threads
+        if whole_rows and size <= len(self.values):
+            self._fetch(working_set)
+        slots, rows = self._slot[working_set], readonly(self.values)
+        held = int(np.append(slots, -1).clip(-1, 0).argmin())  # before the first that is not
+        out = self.workspace.array("square", (size, padded(size)), self.values.dtype)
+        threads.map(
+            lambda band: gather(rows, slots[:held][band], working_set, out[:held][band], 0),
+            bands(held, size) if held else [],
         )
-        rows = readonly(self.values)
-        self.gram.threads.map(
-            lambda band: gather(rows, slots[band].clip(0), working_set, out[band], 0),
-            bands(working_set.size, working_set.size),
-        )
-        absent = np.flatnonzero(slots < 0)
-        for part in spans(absent.size, TILE):
-            out[absent[part]] = self._compute(samples, samples[absent[part]])
-        out[:, working_set.size :] = 0
+        fill_symmetric(self.evaluator, self.samples[working_set], out, threads, held)
         return out
 
     def product(self, working_set: Indices, coef: Floats) -> Floats:
-        moved = coef.any(axis=0)
-        self._fetch(working_set[moved])
-        held = self._slot[working_set] >= 0
-        out = super().product(working_set, np.where(held, 0, coef))
-        used, dual_coef = dual_coef_of(np.where(held, coef, 0))
-        rows, slots = readonly(self.values), self._slot[working_set[used]]
+        """The rows that are held go first, and may then give way to those that are not."""
+        out, moved = np.zeros((len(coef), self.samples.size)), coef.any(axis=0)
+        for wanted in (moved & (self._slot[working_set] >= 0), moved):
+            self._fetch(working_set[wanted])
+            held = wanted & (self._slot[working_set] >= 0)
+            self._add_rows(self._slot[working_set[held]], coef[:, held], out)
+            moved &= ~held
+        return out + super().product(working_set[moved], coef[:, moved])
+
+    def _add_rows(self, slots: Indices, coef: Floats, out: Floats) -> None:
+        rows, dual_coef = readonly(self.values), dual_coef_of(coef)[1]
 
         def add(band: slice) -> None:
             part = np.zeros((len(coef), band.stop - band.start))
             combine_rows(rows, slots, band.start, dual_coef, part)
             out[:, band] += part
 
-        self.gram.threads.map(add, bands(self.samples.size, dual_coef.values.size / 8))
-        return out
+        if slots.size:
+            self.gram.threads.map(add, bands(self.samples.size, dual_coef.values.size / 8))
 
     def _fetch(self, working_set: Indices) -> None:
         """Bring in as many of the working set's rows as fit."""
@@ -139,19 +148,23 @@ class KernelCache(KernelRows):
         missing = working_set[slots < 0]
         self._repeats += int(np.count_nonzero(self._was_computed[missing]))
         self._was_computed[missing] = True
-        missing = missing[: len(self.values) - np.count_nonzero(slots >= 0)]
-        free = np.arange(self._taken, min(self._taken + missing.size, len(self.values)))
-        if free.size:
-            fresh = self.values[free[0] : free[-1] + 1]
-            self._compute_rows(missing[: free.size], fresh)
-            self.enter(missing[: free.size], free)
-        if (missing := missing[free.size :]).size:
-            free = np.argsort(self._last_use, kind="stable")[: missing.size]
-            self._slot[self._owner[free]] = -1
-            shape = (missing.size, self.values.shape[1])
-            spare = self.workspace.array("square", shape, self.values.dtype)
-            self.values[free] = self._compute(self.samples, self.samples[missing], spare)
-            self.enter(missing, free)
+        if (missing := missing[: len(self.values) - np.count_nonzero(slots >= 0)]).size:
+            self._keep_newest(len(self.values) - missing.size)
+            self._compute_rows(missing, self.values[self._taken : self._taken + missing.size])
+            self.enter(missing, self._taken + np.arange(missing.size))
+
+    def _keep_newest(self, count: int) -> None:
+        """Give up all but so many rows, and move those to the front."""
+        if self._taken <= count:
+            return
+        order = np.argsort(self._last_use[: self._taken], kind="stable")
+        old, kept = np.split(order, [self._taken - count])
+        self._slot[self._owner[old]], self._taken = -1, count
+        sources, places = kept[kept >= count], old[old < count]
+        for source, place in zip(sources, places, strict=True):
+            self.values[place] = self.values[source]
+        self._owner[places], self._last_use[places] = self._owner[sources], self._last_use[sources]
+        self._slot[self._owner[places]] = places
 
     def _compute_rows(self, missing: Indices, out: Array) -> None:
         """By symmetry, the rows that are held already have some of the new rows' values."""

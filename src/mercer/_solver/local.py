@@ -54,10 +54,14 @@ class LocalIterate:
     def select(self) -> tuple[Indices, bool]:
         active, support = self.scores.active, int(np.count_nonzero(self.scores.support))
         limit = min(working_set_limit(self.scores.gram.memory), max(self._affordable**0.5, 16))
-        previous = self._previous[active]
-        working_set = select(self._violations, support, int(limit), previous, self._greedy_fraction)
+        previous, held = self._previous[active], self.scores.kernel_rows.held
+        working_set = select(
+            self._violations, support, int(limit), previous, self._greedy_fraction, held
+        )
         self._previous[:] = False
         self._previous[active[working_set]] = True
+        if held is not None:  # the order in which the square is cheapest
+            working_set = working_set[np.argsort(~held[working_set], kind="stable")]
         return working_set, working_set.size == active.size
 
     def solve_block(self, working_set: Indices, tol: float, max_steps: float) -> Step:

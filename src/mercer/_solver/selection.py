@@ -20,10 +20,12 @@ def select(
     limit: int,
     previous: Mask,
     greedy_fraction: float = 0.5,
+    cached: Mask | None = None,
 ) -> Indices:
     """Return at most `limit` positions in order. `previous` marks those of the last working set.
 
     `greedy_fraction` is the share of the new variables that are chosen as the worst violators.
+    Variables whose kernel rows are `cached` are the first to be kept.
     """
     violation, free = found.amounts, found.free
     count = int(np.count_nonzero(free))
@@ -35,7 +37,9 @@ def select(
     else:  # keep half of the last working set, or successive ones undo each other
         chosen, new, greedy_fraction = np.zeros_like(free), limit - limit // 2, 1.0
         kept = np.flatnonzero(free & previous)
-        chosen[kept[:: kept.size // (limit // 2) + 1]] = True
+        ranks = np.arange(kept.size) % (kept.size // (limit // 2) + 1)
+        order = np.argsort(ranks if cached is None else ranks - limit * cached[kept], kind="stable")
+        chosen[kept[order[: np.count_nonzero(ranks == 0)]]] = True
     for amounts in violation:
         eligible = true_violators(amounts, free) & ~chosen
         if not eligible.any():  # the other direction's violators need partners that can move far
