@@ -55,8 +55,11 @@ class Iterate(Protocol):
 
     def unshrink(self) -> None: ...
 
-    def refine_float64(self) -> None:
-        """With all variables active, recompute the scores that can affect the certificate."""
+    def refine_float64(self, tol: float) -> bool:
+        """With all variables active, recompute the scores that can affect the certificate.
+
+        It may stop, and return False, once it has found that the gap is above `tol`.
+        """
 
     def abandon_float32(self) -> None: ...
 
@@ -112,8 +115,10 @@ class StoppingRule:
         """Return the KKT gap, and set the goal: tol, or what precision allows."""
         gap, rounding, error_estimate = self._status = self.iterate.kkt_violations()
         self.goal = max(AIM * (self.options.tol - rounding), rounding / 10, error_estimate)
-        if gap <= 10 * self.goal and not (self._unshrunk_early or self.iterate.all_active):
-            # Unshrink once before the final iterations, as LIBSVM does.
+        # Unshrink once before the final iterations, as LIBSVM does. If float32 limits the goal, the
+        # verification there will do that.
+        nearly_done = gap <= 10 * self.goal and error_estimate <= self.options.tol
+        if nearly_done and not (self._unshrunk_early or self.iterate.all_active):
             self._unshrunk_early = True
             self.iterate.unshrink()
             return self.gap()
@@ -125,13 +130,14 @@ class StoppingRule:
     def verify_convergence(self) -> bool:
         """Return whether the solve is over, by float64 values for all variables that matter."""
         if not self.iterate.all_active:
+            self._unshrunk_early = True
             self.iterate.unshrink()
             if self.gap() > self.goal:
                 return False
         self._refined = True
         if self._within_tol() and not self.options.exact:
             return True
-        self.iterate.refine_float64()
+        self._refined = self.iterate.refine_float64(self.options.tol)
         gap = self.gap()
         if self._within_tol():
             return True
@@ -166,7 +172,7 @@ class StoppingRule:
     def certify(self, report: Floats) -> None:
         if not self._refined:
             self.iterate.unshrink()
-            self.iterate.refine_float64()
+            self.iterate.refine_float64(math.inf)
         self.iterate.certify(report)
         converged = report[GAP] <= self.options.tol
         report[OUTCOME] = Outcome.CONVERGED if converged else self.outcome or Outcome.STALLED

@@ -87,18 +87,25 @@ class LocalIterate:
         quadratic = np.vdot(coef - old, before + scores.values[:, rows]) / 2
         return float(self.dual.linear_gain(rows, old, coef) - quadratic)
 
-    def refine_float64(self) -> None:
+    def refine_float64(self, tol: float) -> bool:
         """Refine until every score that is left is provably clear of the gap and the intercept."""
-        self.scores.refine_support()
         # With several functions, a violation is a difference of two scores.
-        terms, error_bound = min(len(self.scores.coef), 2), None
+        scores, terms = self.scores, min(len(self.scores.coef), 2)
+        likely_error = 2 * terms * scores.error_estimate()
+        scores.refine_support()
+        found = self._refine_within(likely_error)
+        if found.gap > tol:  # the solve goes on, so a proof for the other scores would be wasted
+            return False
+        self._refine_within(terms * scores.error_bound(-found.amounts.max(axis=0) / terms))
+        return True
+
+    def _refine_within(self, error: Floats | float) -> Violations:
         while True:
-            violation = self.dual.kkt_violations(self.scores).amounts.max(axis=0)
-            if error_bound is None:
-                error_bound = terms * self.scores.error_bound(-violation / terms)
+            found = self.dual.kkt_violations(self.scores)
+            violation = found.amounts.max(axis=0)
             held_out = (violation == -np.inf) & self._held_out_values
-            if not self.scores.refine((violation + error_bound >= 0) | held_out):
-                return
+            if not self.scores.refine((violation + error >= 0) | held_out):
+                return found
 
     def closing_time(self) -> float | None:
         if not self._work:

@@ -148,15 +148,16 @@ class ShardedIterate:
         return float(change @ (old.gradient + new.gradient) / 2 - penalty)
 
     def unshrink(self) -> None:
-        self.refine_float64()
-
-    def refine_float64(self) -> None:
         if not self._exact:
             self._rebuild()
 
+    def refine_float64(self, tol: float) -> bool:
+        self.unshrink()
+        return True
+
     def abandon_float32(self) -> None:
         self.uses_float32 = False
-        self.refine_float64()
+        self.unshrink()
 
     def closing_time(self) -> float | None:
         closing = 2 * self.support.ids.size * (self._active + self._shrunk)
