@@ -16,6 +16,7 @@ from mercer._loops.compile_clock import clock
 from mercer._model.model import Model
 from mercer._solver.options import Checkpointer, ProgressCallback
 from mercer._solver.problem import Outcome, Reports
+from mercer._solver.solve import LARGEST_SMALL
 from mercer._threads import OutOfTimeError
 from mercer._training.calibration import Calibrator
 from mercer._training.executor import Executor
@@ -25,6 +26,7 @@ from mercer._training.warm_start import looked_up, terms_of, zeros
 FIRST_ROWS, ROWS_PER_CLASS = 1000, 100
 LOOSER = 10  # times tol: a subsample's optimum is further than that from the whole's
 PLANNED = 0.75  # of the time that is left
+POWER, LOCAL_POWER = 2.0, 1.35  # time grows as this power of the rows; the second, with locality
 NEAR = 0.1  # a relative duality gap, within which an unfinished fit is better than a subsample's
 
 
@@ -45,24 +47,34 @@ def train_in_time(
         began, layout = clock(), _subsample(fit, size)
         model = warm._replace(layout=layout, calibrator=calibrator_of(layout)).train(_quick(on))
         if Outcome.MAX_TIME in model.reports.outcome:
-            return _stopped(fit, best or model, on)
+            return _stopped(fit, model if best is None or _is_near(model) else best, on)
         best, seconds = model, max(clock() - began, 1e-9)
         warm = fit._replace(initial=looked_up(*terms_of(model)))
         power = math.log(seconds / last_seconds, size / last_size) + 0.3
         if 2 * seconds * (rows / size) ** min(max(power, 1.5), 3) < options.seconds_left():
             warm = fit  # so that a limit with room to spare does not change the model
             break
-        growth = math.sqrt(PLANNED * max(options.seconds_left(), 0) / seconds)
+        spare = PLANNED * max(options.seconds_left(), 0) / seconds
+        growth = spare ** (1 / _power(fit, size, on))
         if growth < 1.1:
             return _stopped(fit, model, on)
         last_size, last_seconds = size, seconds
-        size = int(size * (growth if growth < 3.5 else 2))
+        size = int(size * (growth if spare < 16 else 2))
     model = warm.train(on)
-    reports = model.reports
-    near = reports.duality_gap.sum() < NEAR * abs(reports.dual.sum())
-    if best is None or near or Outcome.MAX_TIME not in reports.outcome:
+    if best is None or _is_near(model) or Outcome.MAX_TIME not in model.reports.outcome:
         return model
     return _stopped(fit, best, on)
+
+
+def _is_near(model: Model) -> bool:
+    return bool(model.reports.duality_gap.sum() < NEAR * abs(model.reports.dual.sum()))
+
+
+def _power(fit: Fit, size: int, on: Executor) -> float:
+    if size <= LARGEST_SMALL:  # so far, nothing has had to measure the locality of all rows
+        return POWER
+    evaluator = fit.data.get(fit.layout, on).evaluator
+    return POWER if (evaluator.float32 or evaluator).local is None else LOCAL_POWER
 
 
 def _subsample(fit: Fit, size: int) -> Layout:
