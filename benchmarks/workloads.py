@@ -126,6 +126,7 @@ RACE = {
 LARGE = {
     "fashion-60k": partial(fashion, rows=60000, C=10, gamma=1 / 784),
     "covtype-100k": partial(covtype, rows=100_000),
+    "covtype": covtype,
     "flights-100k": partial(flights, rows=100_000),
     "ijcnn1": ijcnn1,
     "skin": skin,
