@@ -33,7 +33,7 @@ def test_verbose_shows_the_gap_the_subproblems_and_the_time_left(capsys):
     SVC(verbose=True).fit(*blobs(90, 3))
     shown = capsys.readouterr()
     assert "3/3 subproblems  gap " in shown.err
-    assert "left 0:00:00" in shown.err
+    assert "elapsed, 0:00:00 left" in shown.err
     assert shown.out == ""
 
 

@@ -63,7 +63,7 @@ def test_every_estimator_returns_a_model_in_time(estimator, seconds, clock, tmp_
 
 def fitted_without_certificate(model, X, y, clock):
     model.set_params(kernel=costing(6e-7, clock), max_time=1, n_jobs=1)
-    with pytest.warns(ConvergenceWarning, match="no time to compute a certificate"):
+    with pytest.warns(ConvergenceWarning, match="has no certificate"):
         model.fit(X, y)
     certificate = model.certificate_
     assert (certificate.dual_objective, certificate.primal_objective) == (-np.inf, np.inf)
@@ -104,19 +104,35 @@ def test_a_subsamples_model_is_certified_on_all_rows_where_there_is_time(clock):
     assert verdict.dual == pytest.approx(certificate.dual_objective)
 
 
+@pytest.mark.parametrize("max_time", [1.0, 3.0])
+def test_a_stopped_one_class_fit_rejects_no_more_than_about_nu(max_time, clock):
+    X = np.random.default_rng(0).uniform(0, 40, (6000, 3))
+    model = OneClassSVM(kernel=costing(1e-6, clock), nu=0.1, max_time=max_time, n_jobs=1)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.fit(X)
+    assert model.dual_coef_.sum() == pytest.approx(600)
+    assert np.mean(model.predict(X) < 0) <= 0.12
+
+
+def test_the_bar_counts_the_subproblems_of_a_fit_that_ends_on_a_subsample(clock, capsys):
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        SVC(kernel=costing(1e-5, clock), max_time=1, verbose=True).fit(*blobs(6000, 3))
+    assert "0/3 subproblems" in capsys.readouterr().err
+
+
 def test_with_no_time_to_begin_the_model_is_the_best_constant(clock):
     X, y = wave(600)
     kernel = PairFunction(lambda a, b: costing(1, clock)(a[None], b[None])[0, 0])
-    with pytest.warns(ConvergenceWarning, match="no time"):
+    with pytest.warns(ConvergenceWarning, match="no certificate"):
         assert SVR(kernel=kernel, max_time=1).fit(X, y).predict(X[:1]) == pytest.approx(y.mean())
-    with pytest.warns(ConvergenceWarning, match="no time"):
+    with pytest.warns(ConvergenceWarning, match="no certificate"):
         assert SVC(kernel=kernel, max_time=1).fit(X, y > 1).predict(X[:1]).tolist() == [False]
 
 
 @pytest.mark.parametrize("kernel", [Spectrum(2), Normalized(Subsequence(2))], ids=str)
 def test_preparing_strings_counts_as_time(kernel, clock):
     clock.step = 1.0
-    with pytest.warns(ConvergenceWarning, match="no time"):
+    with pytest.warns(ConvergenceWarning, match="no certificate"):
         model = SVC(kernel=kernel, max_time=0.1).fit(["ab", "ba", "bb"], [0, 1, 1])
     assert model.predict(["ab"]).tolist() == [1]
 
@@ -124,7 +140,7 @@ def test_preparing_strings_counts_as_time(kernel, clock):
 def test_pairs_that_there_is_no_time_for_are_not_begun(clock):
     X, y = blobs(1500, 300)
     clock.step = 0.05
-    with pytest.warns(ConvergenceWarning, match=r"in \d+ of 44850 subproblems .* no time"):
+    with pytest.warns(ConvergenceWarning, match=r"in \d+ of 44850 subproblems .* no certificate"):
         model = SVC(max_time=1, n_jobs=1).fit(X, y)
     gaps = np.array([certificate.kkt_gap for certificate in model.certificate_.subproblems[::50]])
     assert 0 < np.count_nonzero(gaps <= model.tol) < gaps.size

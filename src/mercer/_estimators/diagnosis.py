@@ -40,8 +40,8 @@ def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
     where = f" in {short.sum()} of {short.size} subproblems" if short.size > 1 else ""
     if gap == np.inf and outcome == Outcome.MAX_TIME:
         return (
-            f"{type(estimator).__name__} stopped{where} because {cause}, with no time to compute a "
-            "certificate: kkt_gap is infinite, and the model may be far from the optimum. "
+            f"{type(estimator).__name__} stopped{where} because {cause}, and has no certificate: "
+            "kkt_gap is infinite, and the model may be a subsample's, or far from the optimum. "
             f"Raise {max_time}, or fit on fewer rows."
         )
     says = "says how close the model is."

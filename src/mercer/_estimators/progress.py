@@ -99,5 +99,5 @@ def progress_bar(title: str, shown: bool, unit: str, deadline: float) -> Iterato
         yield ProgressCallback()
         return
     bar, text = Bar(deadline), "{task.fields[bar].count} " + unit + "  {task.fields[status]}"
-    with rich_bar(title, text, "left {task.fields[bar].time_left}", bar=bar) as bar.update:
+    with rich_bar(title, text, "elapsed, {task.fields[bar].time_left} left", bar=bar) as bar.update:
         yield bar

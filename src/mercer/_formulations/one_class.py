@@ -20,6 +20,7 @@ class OneClassFormulation(Formulation):
 
     nu: float
     path, shardable = ("nu",), False
+    subsampled = False  # its threshold would reject far more than a share nu of the other rows
 
     def state(self, layout: Layout, ids: Indices) -> Problems:
         indptr, rows, _ = layout.members(ids)

@@ -22,7 +22,7 @@ class Certificate(PickledByName):
     kkt_gap : float
         The largest violation of the optimality conditions, over all subproblems. It includes an
         allowance for the rounding error of computing it. It is infinite, and so are the
-        objectives, where `max_time` left no time to compute them.
+        objectives, where `max_time` stopped the fit without them.
     dual_objective, primal_objective : float
         Summed over the subproblems. The optimum lies between the two.
     duality_gap : float

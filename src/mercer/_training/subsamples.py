@@ -35,15 +35,17 @@ def train_in_time(
 ) -> Model:
     """Return the fit's model, or that of a subsample if the deadline allows no better."""
     rows, options = fit.layout.rows.size, on.options
+    options.progress.expect(fit.layout.sizes.size)
     size = max(FIRST_ROWS, ROWS_PER_CLASS * fit.layout.targets.classes.size)
     # A fit that goes on from another is let go on, or a series of short ones would never converge.
-    limited = options.deadline < math.inf and on.is_local
+    limited = options.deadline < math.inf and on.is_local and fit.formulation.subsampled
     if not limited or fit.initial is not zeros or 4 * size > rows:
         return fit.train(on)
     with suppress(OutOfTimeError):
         fit.data.get(fit.layout, on)  # or its time would count as the first subsample's
     best, warm, last_size, last_seconds = None, fit, size / 2, 1e-9
     while size < rows:
+        options.progress.status(f"a subsample of {size:,} rows")
         began, layout = clock(), _subsample(fit, size)
         model = warm._replace(layout=layout, calibrator=calibrator_of(layout)).train(_quick(on))
         if Outcome.MAX_TIME in model.reports.outcome:

@@ -98,7 +98,6 @@ class Fit(NamedTuple):
             options.checkpointer.finished(*part.terms[:3])
             options.checkpointer.tick()
 
-        options.progress.expect(self.layout.sizes.size)
         with suppress(OutOfTimeError):
             schedule = Trainer(self.data, self.layout, on).schedule
             on.run(self, schedule.batches(self.calibrator is not None, on.is_local), keep)
