@@ -324,6 +324,7 @@ def test_the_three_results_of_the_practical_guide(run, shared_data):
     # The guide has 3846, from LIBSVM at -e 0.001. One row is 0.0002 on the wrong side of the
     # optimum's boundary, and from -e 0.0001 on LIBSVM too gives 3845.
     # At the default tolerance that row may fall on either side.
+    assert accuracy("", "scaled", "scaled.t")[1] == pytest.approx(-507.307, abs=1e-3)
     assert accuracy("-e 0.00001", "scaled", "scaled.t") == (3845, pytest.approx(-507.307, abs=1e-3))
     assert accuracy("-c 2 -g 2", "scaled", "scaled.t") == (3875, pytest.approx(-595.596, abs=1e-3))
 

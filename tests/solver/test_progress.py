@@ -2,7 +2,6 @@
 
 import math
 from contextlib import nullcontext
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,17 +9,16 @@ import pytest
 from mercer import SVC, SVR, NuSVC
 from mercer._estimators import fitting, progress
 from mercer._gram.source import Gram
-from mercer._solver import forecast, local
 
 from samples import blobs
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    state = SimpleNamespace(now=1.0)
-    for module in (progress, forecast, local):
-        monkeypatch.setattr(module, "clock", lambda: state.now)
-    return state
+def clock(clock, monkeypatch):
+    """The usual one, moved only by the test, and with no compile time taken off."""
+    clock.now, clock.step = 1.0, 0.0
+    monkeypatch.setattr("mercer._loops.compile_clock._STOPWATCH.record", (0.0, None))
+    return clock
 
 
 def open_bar(deadline=math.inf):

@@ -110,7 +110,7 @@ class KernelCache(KernelRows):
         if whole_rows and size <= len(self.values):
             self._fetch(working_set)
         slots, rows = self._slot[working_set], readonly(self.values)
-        held = int(np.append(slots, -1).clip(-1, 0).argmin())  # before the first that is not
+        held = int(np.append(slots < 0, True).argmax())  # the rows before the first miss
         out = self.workspace.array("square", (size, padded(size)), self.values.dtype)
         threads.map(
             lambda band: gather(rows, slots[:held][band], working_set, out[:held][band], 0),
@@ -122,15 +122,18 @@ class KernelCache(KernelRows):
     def product(self, working_set: Indices, coef: Floats) -> Floats:
         """The rows that are held go first, and may then give way to those that are not."""
         out, moved = np.zeros((len(coef), self.samples.size)), coef.any(axis=0)
-        for wanted in (moved & (self._slot[working_set] >= 0), moved):
-            self._fetch(working_set[wanted])
-            held = wanted & (self._slot[working_set] >= 0)
-            self._add_rows(self._slot[working_set[held]], coef[:, held], out)
-            moved &= ~held
-        return out + super().product(working_set[moved], coef[:, moved])
+        held = moved & (self._slot[working_set] >= 0)
+        self._add_rows(working_set[held], coef[:, held], out)
+        rest = np.flatnonzero(moved & ~held)
+        left = rest[self._add_rows(working_set[rest], coef[:, rest], out)]
+        return out + super().product(working_set[left], coef[:, left])
 
-    def _add_rows(self, slots: Indices, coef: Floats, out: Floats) -> None:
-        rows, dual_coef = readonly(self.values), dual_coef_of(coef)[1]
+    def _add_rows(self, wanted: Indices, coef: Floats, out: Floats) -> Mask:
+        """Fetch the rows that fit and add them to `out`. Return which did not fit."""
+        self._fetch(wanted)
+        fits = self._slot[wanted] >= 0
+        rows, slots = readonly(self.values), self._slot[wanted[fits]]
+        dual_coef = dual_coef_of(coef[:, fits])[1]
 
         def add(band: slice) -> None:
             part = np.zeros((len(coef), band.stop - band.start))
@@ -139,6 +142,7 @@ class KernelCache(KernelRows):
 
         if slots.size:
             self.gram.threads.map(add, bands(self.samples.size, dual_coef.values.size / 8))
+        return ~fits
 
     def _fetch(self, working_set: Indices) -> None:
         """Bring in as many of the working set's rows as fit."""

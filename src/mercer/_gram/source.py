@@ -63,9 +63,8 @@ class Gram:
         except IndexError:
             workspace = Workspace()
         yield workspace
-        workspace.kept = workspace.stored = workspace.scores = (
-            None  # which task is next must not matter
-        )
+        # Which task is next must not matter.
+        workspace.kept = workspace.stored = workspace.scores = None
         self._idle.append(workspace)
 
     def square(self, evaluator: KernelEvaluator, samples: Indices, workspace: Workspace) -> Array:

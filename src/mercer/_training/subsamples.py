@@ -27,6 +27,7 @@ FIRST_ROWS, ROWS_PER_CLASS = 1000, 100
 LOOSER = 10  # times tol: a subsample's optimum is further than that from the whole's
 PLANNED = 0.75  # of the time that is left
 POWER, LOCAL_POWER = 2.0, 1.35  # time grows as this power of the rows; the second, with locality
+LAST_STEP = 16  # times the last subsample's time: with less left, the next one takes it all
 NEAR = 0.1  # a relative duality gap, within which an unfinished fit is better than a subsample's
 
 
@@ -61,7 +62,7 @@ def train_in_time(
         if growth < 1.1:
             return _stopped(fit, model, on)
         last_size, last_seconds = size, seconds
-        size = int(size * (growth if spare < 16 else 2))
+        size = int(size * (growth if spare < LAST_STEP else 2))
     model = warm.train(on)
     if best is None or _is_near(model) or Outcome.MAX_TIME not in model.reports.outcome:
         return model

@@ -185,18 +185,17 @@ class _State:
     def reply(self, update: Update) -> Reply:
         (up, down), coef = self._slopes(), self.coef[self.active]
         chosen = (coef != 0) if update.with_support else (up == down)
-        wanted = max(int(update.wanted * self.rows.size), 2)
+        wanted, violators = max(int(update.wanted * self.rows.size), 2), 0
         for violation in (up - update.intercept, update.intercept - down) if coef.size else ():
-            chosen[choose_violators(violation, (violation > 0) & (up != down), wanted)] = True
+            eligible = (violation > 0) & (up != down)
+            violators += int(np.count_nonzero(eligible))
+            chosen[choose_violators(violation, eligible, wanted)] = True
             chosen[violation.argmax()] = True
         candidates, rest = self.candidates(self.active[chosen]), ~chosen & (coef == 0)
         over, under = (up - update.intercept)[rest].clip(0), (update.intercept - down)[rest].clip(0)
         loss = self.upper[self.active[rest]] @ over - self.lower[self.active[rest]] @ under
         points = take(self.X, candidates.ids[candidates.coef == 0] - self.first)
         shrunk, worker = self.rows.size - coef.size, distributed.get_worker().address
-        violators = int(
-            (((up > update.intercept) | (down < update.intercept)) & (up != down)).sum()
-        )
         return Reply(candidates, points, coef.size, shrunk, violators, float(loss), worker)
 
     def _slopes(self) -> tuple[Floats, Floats]:

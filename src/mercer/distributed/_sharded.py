@@ -80,6 +80,7 @@ def fit_sharded(
     intercept, solved = 0.0 if targets.classes.size else float(labels.mean()), []
     with fitting.running(estimator, fitting.solver_options(estimator, began, checkpointer)) as on:
         on.options.progress.expect(layout.sizes.size)
+        shares = work_shares(layout.sizes)
         for ids in np.arange(layout.sizes.size)[:, None]:
             box = formulation.state(layout, ids)
             assert isinstance(box, Problems)
@@ -87,7 +88,7 @@ def fit_sharded(
             start = _start(shards, problem, earlier)
             iterate = ShardedIterate(shards, problem, start, intercept, on)
             solutions = Solutions.empty((0,), 1)
-            with on.options.progress.part(work_shares(layout.sizes)[ids].sum()) as progress:
+            with on.options.progress.part(shares[ids].sum()) as progress:
                 decompose(iterate, replace(on.options, progress=progress), solutions.table[0])
             solved.append((Part(ids, solutions.reports, iterate.terms()), iterate.points))
             on.options.progress.finished(1)
