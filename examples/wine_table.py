@@ -8,4 +8,4 @@ wine = load_wine(as_frame=True)
 table = wine.data.assign(cultivar=[f"cultivar {number + 1}" for number in wine.target])
 table.insert(0, "bottle", [f"B-{number:03}" for number in table.index])
 table.loc[::25, "magnesium"] = None
-table.to_csv(sys.stdout, index=False, na_rep="?")
+table.to_csv(sys.stdout, index=False, na_rep="?", lineterminator="\n")  # or \r\r\n on Windows

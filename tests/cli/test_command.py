@@ -1,9 +1,13 @@
 """What all the commands share, and `check-kernel`."""
 
+import errno
+import io
+import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from xml.dom import minidom
 
 import numpy as np
@@ -11,6 +15,7 @@ import pandas as pd
 import pytest
 
 import mercer
+from mercer._cli import main
 
 
 def test_help_and_imports_load_nothing_heavy():
@@ -20,7 +25,7 @@ def test_help_and_imports_load_nothing_heavy():
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     assert b"check-kernel" in output
-    assert output.endswith(b"set()\n")
+    assert output.splitlines()[-1] == b"set()"
 
 
 def test_svm_scale_loads_no_pandas():
@@ -98,6 +103,38 @@ def test_a_closed_pipe_ends_it_quietly(run, fruit):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize(("filename", "status"), [(None, 141), ("what?.csv", 1)])
+def test_windows_reports_a_closed_pipe_as_an_invalid_argument(monkeypatch, filename, status):
+    def fail(_):
+        raise OSError(errno.EINVAL, "Invalid argument", filename)
+
+    reading, writing = os.pipe()
+    with (
+        open(reading, "rb"),
+        open(writing, "w", encoding="utf-8") as pipe,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stdout", pipe)
+        patch.setattr("mercer._cli.sys", SimpleNamespace(platform="win32", stdout=pipe))
+        patch.setattr("mercer._cli._run", fail)
+        assert main(["predict"]) == status
+
+
+def test_output_that_is_redirected_on_windows(run, monkeypatch):
+    def redirected(line):
+        stream = io.TextIOWrapper(io.BytesIO(), "cp1252", newline="\r\n")
+        monkeypatch.setattr(sys, "stdout", stream)
+        run(line)
+        return stream.buffer.getvalue()
+
+    rows = '1,Łódź,"a\r\nb"\n2,Évry,c\n' * 10
+    Path("a.csv").write_bytes(f"x,town,note\n{rows}".encode())
+    assert b"\\u0141\xf3d\\u017a" in redirected("train a.csv -t town")
+    run(f"{(line := 'predict a.mercer a.csv --keep note')} -o out")
+    assert redirected(line) == Path("out").read_bytes()
+    assert '"a\r\nb","Łódź"\n'.encode() in Path("out").read_bytes()
 
 
 def test_ctrl_c_gives_no_traceback(run, fruit, monkeypatch):

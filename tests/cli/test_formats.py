@@ -1,6 +1,7 @@
 """train, predict and evaluate read every format, from a file and from a pipe."""
 
 import io
+import os
 import sys
 from pathlib import Path
 
@@ -50,6 +51,26 @@ def test_predict_does_not_wait_for_the_end_of_a_pipe(run, monkeypatch):
     monkeypatch.setattr(sys.stdout, "write", lambda text: positions.append(pipe.data.tell()))
     assert main(["predict", "m", "-"]) == 0
     assert positions[0] < positions[-1] / 2
+
+
+def test_a_pipe_that_claims_to_seek_loses_no_rows(run, monkeypatch):
+    class WindowsPipe(Pipe):
+        def fileno(self):
+            return reading
+
+        def seekable(self):
+            return True
+
+        def seek(self, offset, whence=os.SEEK_SET):
+            return 4096 if whence == os.SEEK_END else 0  # the bytes that are waiting
+
+    run("train - -t y -o m", stdin=b"x,y\n" + b"1,a\n2,b\n" * 5)
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb"):
+        pipe = io.BufferedReader(WindowsPipe(b"x\n" + b"1\n" * 20_000), 512)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(pipe, "utf-8"))
+        assert main(["predict", "m", "-", "-o", "out"]) == 0
+    assert Path("out").read_bytes() == b"prediction\n" + b"a\n" * 20_000
 
 
 POINTS = np.random.default_rng(0).normal(0, 0.1, (40, 4)).round(3) + np.arange(40)[:, None] % 2

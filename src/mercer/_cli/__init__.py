@@ -1,5 +1,6 @@
 """The `mercer` command: its entry point, and how it ends when something goes wrong."""
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -17,13 +18,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = _run(arguments)
             sys.stdout.flush()
             return status
-    except BrokenPipeError:  # as in `mercer predict ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return PIPE_CLOSED
     except KeyboardInterrupt:
         tell("interrupted", "error")
         return INTERRUPTED
     except OSError as error:
+        if _is_closed_pipe(error):  # as in `mercer predict ... | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return PIPE_CLOSED
         where = "" if error.filename is None else f"{error.filename}: "
         tell(f"{where}{error.strerror or error}", "error")
     except MemoryError as error:
@@ -31,6 +32,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, ModuleNotFoundError) as error:
         tell(str(error), "error")
     return FAILED
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+        from mercer._tables.read.source import is_pipe
+
+        return is_pipe(sys.stdout)  # Windows gives only this general code
+    return isinstance(error, BrokenPipeError)
 
 
 def svm_train_script() -> int:

@@ -28,7 +28,8 @@ def as_command(arguments: Sequence[str]) -> Iterator[None]:
             tell(str(message), level)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        # Windows would translate line ends, even those inside a CSV cell.
+        sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
     COMMAND_LINE[:] = arguments
     try:
         with warnings.catch_warnings():

@@ -27,6 +27,7 @@ from mercer._messages import counted, notice, quoted, visible
 from mercer._samples import count, take
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import text_of
+from mercer._tables.read.source import is_pipe
 from mercer._tables.read.tables import TableFile
 
 _CELLS_OUT = 400_000  # at a time
@@ -49,7 +50,7 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
         if clash := set(kept) & set(made):
             raise ValueError(f"--keep {min(clash)} would clash with a column of the output.")
         # On a terminal, or through a pipe that ends there, a bar would run into the rows.
-        shown = output != "-" or (sys.stdout.seekable() and not sys.stdout.isatty())
+        shown = output != "-" or not (sys.stdout.isatty() or is_pipe(sys.stdout))
         batches = reader.batches(file, "Predicting" if shown else "")
         with _destination(output) as stream, closing(batches):
             names, escape = kept + made, not options.no_escape

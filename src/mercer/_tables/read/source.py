@@ -6,6 +6,7 @@ import io
 import lzma
 import os
 import re
+import stat
 import sys
 import zipfile
 import zlib
@@ -31,13 +32,22 @@ _UNSUPPORTED = {
 }
 
 
+def is_pipe(stream: IO[Any]) -> bool:
+    """On Windows a pipe claims to be seekable, and then ignores a seek."""
+    try:
+        return stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode)
+    except (AttributeError, OSError):  # it has no descriptor
+        return False
+
+
 class Opened:
     """An unpacked stream. `head` is its first bytes, and `format` "xlsx", "parquet" or "text"."""
 
     def __init__(self, name: str, stream: IO[bytes], stack: ExitStack) -> None:
         self.name, self.format = name, "text"
         self._stream = stream
-        self._size = stream.seek(0, os.SEEK_END) if stream.seekable() and not stream.tell() else 0
+        can_seek = stream.seekable() and not is_pipe(stream)
+        self._size = stream.seek(0, os.SEEK_END) if can_seek and not stream.tell() else 0
         if self._size:
             stream.seek(0)
         self._file = stream
