@@ -5,6 +5,7 @@ import re
 import secrets
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ if sys.platform != "win32":
     import fcntl
 
 _ENDING = re.compile(r"[0-9a-f]{8}\.(tmp|lock)")
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)  # seconds
 
 
 @contextmanager
@@ -37,17 +39,27 @@ def atomic_write(
     try:
         with _reserved(target.parent, prefix) as draft:
             with open(draft, mode.replace("w", "x"), **text) as file:
-                if target.exists():
+                # Windows has only a read-only flag, with which the draft could not be removed.
+                if sys.platform != "win32" and target.exists():
                     shutil.copymode(target, draft)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(draft, target)
+            _replace(draft, target)
     except OSError as error:
         is_ours = error.filename is None or _is_temporary(Path(str(error.filename)).name, prefix)
         if error.errno is not None and is_ours:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         raise
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows refuses while a reader, another writer or a virus scanner has either file open."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    return os.replace(draft, target)
 
 
 def _is_temporary(name: str, prefix: str) -> bool:
@@ -73,8 +85,9 @@ def _reserved(folder: Path, prefix: str) -> Iterator[Path]:
                 return
         finally:
             held.close()
-            draft.unlink(missing_ok=True)
-            lock.unlink(missing_ok=True)
+            for leftover in (draft, lock):
+                with suppress(OSError):  # gone, or held open on Windows and left to the next writer
+                    leftover.unlink()
 
 
 def _remove_abandoned(folder: Path, prefix: str) -> None:

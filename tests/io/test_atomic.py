@@ -1,11 +1,11 @@
 """A file is replaced whole, or not at all."""
 
 import errno
-import fcntl
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -32,9 +32,9 @@ def write(path, content):
 
 
 def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
-    script = (
-        "import sys; from mercer._atomic import atomic_write\n"
-        "with atomic_write(sys.argv[1]): print(flush=True); input()"
+    script = (  # when its input closes it dies as if killed, with no clean-up
+        "import os, sys; from mercer._atomic import atomic_write\n"
+        "with atomic_write(sys.argv[1]): print(flush=True); sys.stdin.read(); os._exit(1)"
     )
     path = tmp_path / "model[1].mercer"
     command = [sys.executable, "-c", script, path]
@@ -43,8 +43,6 @@ def test_the_next_write_removes_what_a_killed_one_left(tmp_path):
         theirs = os.listdir(tmp_path)
         write(path, b"while it lives")
         assert sorted(os.listdir(tmp_path)) == sorted([*theirs, path.name])
-        writer.kill()
-        writer.wait()
     assert len(os.listdir(tmp_path)) > 1
     write(path, b"new")
     assert os.listdir(tmp_path) == [path.name]
@@ -80,22 +78,60 @@ def test_a_file_system_without_locks_is_written_to_and_not_swept(tmp_path, monke
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     with atomic_write(tmp_path / "model") as file:
         write(tmp_path / "model", b"second")
         file.write(b"first")
     assert (tmp_path / "model").read_bytes() == b"first"
 
 
-def test_links_and_permissions_survive(tmp_path):
+def test_text_is_written_as_given_and_permissions_survive(tmp_path):
+    (path := tmp_path / "model").touch(0o600)
+    mode = path.stat().st_mode
+    with atomic_write(path, "w") as file:
+        file.write("é\r\n")
+    assert (path.read_bytes(), path.stat().st_mode) == ("é\r\n".encode(), mode)
+
+
+def test_a_link_survives(tmp_path):
     path, link = tmp_path / "model", tmp_path / "latest"
     path.touch(0o600)
-    link.symlink_to(path)
-    with atomic_write(link, "w") as file:
-        file.write("é\r\n")
+    mode = path.stat().st_mode
+    try:
+        link.symlink_to(path)
+    except OSError:
+        pytest.skip("Windows gives links only to administrators and in developer mode")
+    write(link, b"new")
     assert link.is_symlink()
-    assert path.read_bytes() == "é\r\n".encode()
-    assert path.stat().st_mode & 0o777 == 0o600
+    assert (path.read_bytes(), path.stat().st_mode) == (b"new", mode)
+
+
+def test_a_file_that_is_held_open_is_waited_for_but_not_for_ever(tmp_path, monkeypatch):
+    def as_on_windows(draft, target):
+        if next(refusals, None) is not None:
+            raise PermissionError(errno.EACCES, "Access is denied", str(draft))
+        replace(draft, target)
+
+    path, replace, refusals = tmp_path / "model", os.replace, iter(range(3))
+    monkeypatch.setattr(os, "replace", as_on_windows)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    write(path, b"old")
+    refusals = iter(range(1000))
+    with pytest.raises(PermissionError) as caught:
+        write(path, b"new")
+    assert (caught.value.filename, path.read_bytes()) == (str(path), b"old")
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_a_lock_file_that_cannot_be_removed_does_not_fail_the_write(tmp_path, monkeypatch):
+    def in_use(*_, **__):
+        raise PermissionError(errno.EACCES, "The file is being used by another process")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", in_use)
+        write(tmp_path / "model", b"old")
+    write(tmp_path / "model", b"new")
+    assert os.listdir(tmp_path) == ["model"]
 
 
 def test_a_missing_folder_is_reported_under_the_name_given(tmp_path):
