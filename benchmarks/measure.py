@@ -1,7 +1,10 @@
 """What the benchmarks share: their arguments, timing, memory, and a process for each measurement."""
 
 import argparse
+import math
+import platform
 import re
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -30,9 +33,12 @@ def run_cases(description, *cases):
 
 
 def describe_machine():
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    details = Path("/proc/cpuinfo").read_text("utf-8") if sys.platform == "linux" else ""
+    model = (
+        match[1] if (match := re.search(r"model name\s*: (.*)", details)) else platform.processor()
+    )
     kernels = {info.get("architecture") for info in threadpoolctl.threadpool_info()} - {None}
-    print(f"{model and model[1]}, {joblib.cpu_count()} cores, BLAS kernel {', '.join(kernels)}\n")
+    print(f"{model}, {joblib.cpu_count()} cores, BLAS kernel {', '.join(kernels)}\n")
 
 
 def best_time(call, repeat=3, patience=5.0):
@@ -51,6 +57,8 @@ def megabytes(field):
 
 def added_memory(call):
     """Return the peak of resident memory during the call, above its start, and the result."""
+    if sys.platform != "linux":  # no other system lets the peak be reset
+        return math.nan, call()
     Path("/proc/self/clear_refs").write_text("5")
     before, result = megabytes("VmRSS"), call()
     return megabytes("VmHWM") - before, result

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -191,9 +192,10 @@ def _check_room(features: Features, column_bytes: int, what: str, owner: object)
 
 
 def _memory() -> int:
-    """Return the bytes of the machine, or of its container where that has less."""
+    """Return the bytes of the machine, or of its container where that has less. Windows gets 16 GiB."""
     memory = 2**34
-    with suppress(AttributeError, OSError, ValueError):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if sys.platform != "win32":
+        with suppress(OSError, ValueError):
+            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+            memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     return memory
