@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import shutil
 import subprocess
 import sys
 from itertools import islice
@@ -22,9 +23,9 @@ def run(tmp_path):
         done = subprocess.run(
             [program, EXAMPLES / name, *arguments],
             cwd=tmp_path,
-            env=os.environ | {"PATH": path},
+            env=os.environ | {"PATH": path, "PYTHONIOENCODING": "utf-8"},
             capture_output=True,
-            text=True,
+            encoding="utf-8",
         )
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -40,13 +41,14 @@ def test_moving_a_pipeline_changes_no_label(run):
 
 def test_a_raw_table_is_served_by_onnxruntime(run, shared_data, tmp_path):
     for name in ("train", "test"):
-        with gzip.open(shared_data / f"adult-{name}.csv.gz", "rt") as file:
-            (tmp_path / name).write_text("".join(islice(file, 1500)))
+        with gzip.open(shared_data / f"adult-{name}.csv.gz") as file:
+            (tmp_path / name).write_bytes(b"".join(islice(file, 1500)))
     output = run("table_to_onnx.py", "train", "test", "income")
     assert float(re.search(r"onnxruntime: accuracy (\S+)", output)[1]) > 0.82
     assert "Labels that differ from `mercer predict`: 0" in output
 
 
+@pytest.mark.skipif(not shutil.which("sh"), reason="the example is a POSIX shell script")
 def test_the_practical_guide(run, shared_data):
     output = run("libsvm_guide.sh", shared_data / "svmguide1", shared_data / "svmguide1.t")
     correct = [int(count) for count in re.findall(r"\((\d+)/4000\)", output)]

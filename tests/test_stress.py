@@ -2,12 +2,12 @@
 
 import gc
 import os
-import signal
 import subprocess
 import sys
 import threading
 import weakref
 
+import psutil
 import pytest
 
 import mercer
@@ -17,7 +17,7 @@ from samples import blobs
 pytestmark = pytest.mark.slow
 
 START = """
-import os, resource, signal, sys, threading, numpy as np, mercer
+import os, signal, sys, threading, numpy as np, mercer
 rng = np.random.default_rng(0)
 X, y = rng.normal(size=(3000, 30)), rng.integers(3, size=3000)
 """
@@ -36,12 +36,16 @@ def output_of(code, folder):
     return output
 
 
+def open_files():
+    return psutil.Process().num_handles() if psutil.WINDOWS else psutil.Process().num_fds()
+
+
 def test_many_fits_leave_no_thread_file_or_array_behind():
     X, y = blobs(700, 3)
     machines = [mercer.SVC(probability=True), mercer.SVR(), mercer.NuSVC(), mercer.OneClassSVM()]
     for machine in machines:
         machine.fit(X, y).predict(X)
-    threads, files, inputs = set(threading.enumerate()), len(os.listdir("/dev/fd")), []
+    threads, files, inputs = set(threading.enumerate()), open_files(), []
     for machine in machines * 50:
         inputs.append(weakref.ref(data := X.copy()))
         machine.fit(data, y).predict(data)
@@ -49,7 +53,7 @@ def test_many_fits_leave_no_thread_file_or_array_behind():
     gc.collect()
     assert not [array for array in inputs if array() is not None]
     assert set(threading.enumerate()) <= threads
-    assert len(os.listdir("/dev/fd")) <= files
+    assert open_files() <= files
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_ctrl_c_during_a_fit_leaves_the_earlier_model(machine, tmp_path):
     code = f"""
 model = mercer.{machine}.fit(X, y)
 before = model.predict(X)
-threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
 try:
     model.fit(rng.normal(size=(300_000, 30)), rng.integers(3, size=300_000))
 except KeyboardInterrupt:
@@ -74,23 +78,28 @@ except KeyboardInterrupt:
     assert output_of(code, tmp_path) == "True\n"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_signal_during_a_save_leaves_a_whole_file(number, tmp_path):
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_signal_during_a_save_leaves_a_whole_file(killed, tmp_path):
     code = f"""
 model = mercer.SVC().fit(X, y)
 mercer.save(model, "model")
-os.fsync = lambda _: os.kill(os.getpid(), {int(number)})
-mercer.save(model.fit(X[:50], y[:50]), "model")
+os.fsync = lambda _: os.kill(os.getpid(), 9) if {killed} else signal.raise_signal(signal.SIGINT)
+try:
+    mercer.save(model.fit(X[:50], y[:50]), "model")
+except KeyboardInterrupt:
+    sys.exit(130)
 """
     with child(code, tmp_path) as process:
         process.wait()
-    assert process.returncode == -number
+    assert abs(process.returncode) == (9 if killed else 130)
     assert mercer.load(tmp_path / "model").shape_fit_ == (3000, 30)
-    assert number == signal.SIGKILL or os.listdir(tmp_path) == ["model"]
+    assert killed or os.listdir(tmp_path) == ["model"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no limit on a file's size")
 def test_a_disk_that_fills_up(tmp_path):
     code = """
+import resource
 small, large = mercer.SVC().fit(X[:20], y[:20]), mercer.SVC().fit(X, y)
 mercer.save(small, "model")
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -108,6 +117,7 @@ for write in (lambda: mercer.save(large, "model"), lambda: small.fit(X, y, check
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_memory_cap_gives_an_error_or_the_model(tmp_path):
     code = """
+import resource
 X, y = rng.normal(size=(9000, 300)), rng.integers(2, size=9000)
 expected = mercer.SVC(max_iter=10**6).fit(X, y).certificate_.dual_objective
 limits = resource.getrlimit(resource.RLIMIT_AS)

@@ -2,6 +2,7 @@ import threading
 
 import joblib
 import pytest
+import scipy.linalg  # noqa: F401 - loads BLAS
 import threadpoolctl
 
 from mercer._threads import Threads, threads_for
@@ -36,6 +37,10 @@ def test_a_workers_error_reaches_the_caller():
         threads.map(task, range(2))
 
 
+needs_blas_limit = pytest.mark.skipif(not blas_threads(), reason="Apple's BLAS has no limit to set")
+
+
+@needs_blas_limit
 def test_blas_is_restored_after_calls_that_overlap():
     pool_size()
     before = blas_threads()
@@ -47,11 +52,14 @@ def test_blas_is_restored_after_calls_that_overlap():
     assert blas_threads() == before
 
 
-def test_limits_of_threadpoolctl_and_joblib_are_kept():
+@needs_blas_limit
+def test_the_limit_of_threadpoolctl_is_kept():
     pool_size()
     with threadpoolctl.threadpool_limits(1):
         assert pool_size() == 1
 
+
+def test_the_limit_of_joblib_is_kept():
     def in_worker():  # nested, so that it travels by value
         with threads_for(None) as threads:
             return threads.count

@@ -1,4 +1,3 @@
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -49,14 +48,14 @@ from mercer._solver.options import ProgressCallback
 checkpoint.SHORTEST_WAIT = checkpoint.LONGEST_WAIT = 0
 def die_near_the_end(self, gap):
     if gap < 0.1 and os.path.exists("fit"):
-        os.kill(os.getpid(), 9)
+        os._exit(9)  # like a kill, it allows no clean-up
 checkpoint.FileCheckpointer.tick, ProgressCallback.gap = checkpoint.FileCheckpointer.write, die_near_the_end
 mercer.SVC(C=3).fit(np.load("X.npy"), np.load("y.npy"), checkpoint="fit")
 """
     data, labels = blobs(6000, spread=2)
     np.save(tmp_path / "X.npy", data)
     np.save(tmp_path / "y.npy", labels)
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 9
     with pytest.warns(ConvergenceWarning):
         found = SVC(C=3, max_iter=0).fit(data, labels, checkpoint=tmp_path / "fit").certificate_
     resumed = SVC(C=3).fit(data, labels, checkpoint=tmp_path / "fit")

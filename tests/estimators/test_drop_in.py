@@ -1,6 +1,7 @@
 """scikit-learn's own checks, and its tools."""
 
 import multiprocessing
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,10 +114,15 @@ def fitted_values(size):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_after_a_fork_and_from_several_threads():
+@pytest.mark.skipif(sys.platform != "linux", reason="Windows has no fork, and macOS no safe one")
+def test_after_a_fork():
     expected = fitted_values(4500)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(fitted_values, [4500]).get(100), expected)
+
+
+def test_from_several_threads():
+    expected = fitted_values(4500)
     with ThreadPoolExecutor(3) as pool:
         for values in pool.map(fitted_values, [4500] * 3):
             np.testing.assert_array_equal(values, expected)

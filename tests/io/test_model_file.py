@@ -390,10 +390,10 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert isinstance(mercer.load(path), SVC)
 
 
-def test_pickle_and_joblib_work_on_a_loaded_model(path):
+def test_pickle_and_joblib_work_on_a_loaded_model(path, tmp_path):
     model = round_trip(SVC(probability=True).fit(X, y), X, path)
-    joblib.dump(model, path)
-    for twin in (pickle.loads(pickle.dumps(model)), joblib.load(path, mmap_mode="r")):
+    joblib.dump(model, mapped := tmp_path / "mapped")  # Windows cannot replace a mapped file
+    for twin in (pickle.loads(pickle.dumps(model)), joblib.load(mapped, mmap_mode="r")):
         assert_same_answers(model, twin, X)
 
 
