@@ -10,6 +10,8 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 from mercer._loops import compile_clock
+from mercer._loops.jit import ENTRIES
+from mercer._loops.prepare import prepare
 from mercer._solver import solve
 
 settings.register_profile(
@@ -30,6 +32,23 @@ CLUSTER = {
     "dashboard_address": "127.0.0.1:0",
     "silence_logs": logging.CRITICAL,
 }
+
+
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):  # before xdist's workers start
+        prepare()
+
+
+@pytest.fixture(autouse=True)
+def _nothing_compiles():
+    """Every call of a loop must have the types that it declares, and so was compiled for."""
+    yield
+    missed = [
+        (loop.__name__, loop.stats.cache_misses.popitem()[0])
+        for loop in ENTRIES
+        if loop.stats.cache_misses and loop.__module__.startswith("mercer.")
+    ]
+    assert not missed
 
 
 @pytest.fixture(scope="session")
@@ -96,10 +115,10 @@ def either_solver(request, monkeypatch):
 def clock(monkeypatch):
     """The clock of `max_time`, which stands at `now` and moves by `step` each time it is read."""
 
-    def monotonic():
+    def perf_counter():
         fake.now += fake.step
         return fake.now
 
-    fake = SimpleNamespace(now=0.0, step=1e-8, monotonic=monotonic)
+    fake = SimpleNamespace(now=0.0, step=1e-8, perf_counter=perf_counter)
     monkeypatch.setattr(compile_clock, "time", fake)
     return fake

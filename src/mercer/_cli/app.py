@@ -123,6 +123,18 @@ def check_kernel(data: Data, options: CheckOptions) -> int:
     return run(data, options)
 
 
+@app.command("compile", cls=Command)
+def compile_loops(
+    portable: Annotated[
+        bool, plain("--portable", None, "Also for the other processors of this family.")
+    ] = False,
+) -> None:
+    """Compile every loop now, so that no later run has to."""
+    from mercer._cli.commands.compile import run
+
+    run(portable)
+
+
 def _as_in_libsvm(command: LibsvmCommand, summary: str) -> None:
     """These have LIBSVM's flags, so they get their arguments unparsed."""
     raw = {"allow_extra_args": True, "ignore_unknown_options": True}

@@ -12,9 +12,9 @@ from scipy import sparse
 from scipy.spatial import distance
 
 from mercer._arrays import EPSILON32, Array, Floats, Indices, aligned_empty
-from mercer._loops.boxes import Boxes, Neighbours, bound_cells, count_near, split_cells
-from mercer._loops.jit import LANE_BYTES
+from mercer._loops.boxes import Boxes, BoxVectors, Neighbours, bound_cells, count_near, split_cells
 from mercer._loops.points import NO_COEF, DualCoef, Points, reordered
+from mercer._loops.target import LANE_BYTES
 from mercer._loops.tiles import NOT_TRANSPOSED, Formula, Transposed, evaluate
 
 FLOOR32, FLOOR64 = -22.0, -56.0  # below the rounding error of a kernel value near 1
@@ -96,7 +96,7 @@ class Columns(NamedTuple):
 
     points: Indices
     dual_coef: DualCoef
-    groups: Boxes
+    groups: BoxVectors
     coordinates: Array
     first: int = 0  # those before it are left out
 
@@ -138,7 +138,7 @@ class Locality:
         dual_coef = reordered(dual_coef, order) if dual_coef.total else dual_coef
         groups = self.space.boxes(points, _ends(points.size, GROUP))
         coordinates = _in_vectors(self.space.coordinates[points])
-        return Columns(points, dual_coef, Boxes(*map(_in_vectors, groups)), coordinates)
+        return Columns(points, dual_coef, BoxVectors(*map(_in_vectors, groups)), coordinates)
 
     def near_counts(self, rows: Rows, columns: Columns, most: int) -> Indices:
         """Count the columns that are near each of up to `most` evenly spaced panels."""

@@ -10,6 +10,10 @@ from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load, store
 from mercer._loops.optimality import STEPS, Variables, certify, rounding
 from mercer._loops.points import Points, entries
+from mercer._loops.signatures import (
+    Matrix,
+    ReadOnly,
+)
 from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, TALLY_WIDTH, Block
 from mercer._loops.tiles import Formula, Panel, apply_link, pack, sum_terms
 
@@ -21,7 +25,7 @@ WORK_PER_CALL = 1e8  # nanoseconds
 class RowSource(NamedTuple):
     """Where kernel rows come from: the stored matrix, or the formula where that is empty."""
 
-    stored: Floats
+    stored: ReadOnly[Matrix]
     formula: Formula
     points: Points
     diagonal: Floats
@@ -38,7 +42,7 @@ class Batch(NamedTuple):
     tols: Floats
     max_steps: Floats
     scores: Floats
-    reports: Floats
+    reports: Matrix
 
 
 class KeptRows(NamedTuple):

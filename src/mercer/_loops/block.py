@@ -10,6 +10,9 @@ from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_allo
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 from mercer._loops.optimality import Variables, extremes, is_free, next_stop
+from mercer._loops.signatures import (
+    RealMatrix,
+)
 from mercer._loops.smo import (
     LAST_NEWTON,
     NEWTON_WORK,
@@ -122,9 +125,9 @@ def _solve_block(
     variables: Variables,
     groups: int,
     gradient: Floats,
-    matrix: Array,
+    matrix: RealMatrix,
     slots: Indices,
-    vectors: Array,
+    vectors: RealMatrix,
     tally: Floats,
     limits: tuple[float, float, float],
 ) -> bool:

@@ -3,28 +3,40 @@
 Coordinates are float32, and scaled so that the distance, or its square, is -log2 K.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Indices
+from mercer._arrays import Array, Floats, Indices
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import Lanes, filled, lane_count, load, maximum, multiply_add, store
+from mercer._loops.signatures import (
+    Float32Matrix,
+    Float32s,
+    UInt64s,
+)
 
 STUDIED = 128  # points of a cell, from which its split is chosen
 
 
 class Boxes(NamedTuple):
-    lower: Array
-    upper: Array
+    lower: Float32Matrix
+    upper: Float32Matrix
+
+
+class BoxVectors(NamedTuple):
+    """Boxes with a last axis of lanes."""
+
+    lower: Annotated[Float32s, 3]
+    upper: Annotated[Float32s, 3]
 
 
 class Neighbours(NamedTuple):
     """What decides which columns are near each panel of rows. A *group* is a vector of columns."""
 
     panels: Boxes  # (panels, width)
-    groups: Boxes  # (vectors of groups, width, lanes)
-    coordinates: Array  # of the columns: (groups, width, lanes)
+    groups: BoxVectors  # (vectors of groups, width, lanes)
+    coordinates: Annotated[Float32s, 3]  # of the columns: (groups, width, lanes)
     first: int  # the first column that counts: the start of a group
     columns: int
     limit: float  # on the distance or its square; infinite where every column is near
@@ -33,7 +45,7 @@ class Neighbours(NamedTuple):
 
 _NONE, _NO_VECTORS = np.zeros((0, 0), np.float32), np.zeros((0, 0, 0), np.float32)
 EVERY_COLUMN = Neighbours(
-    Boxes(_NONE, _NONE), Boxes(_NO_VECTORS, _NO_VECTORS), _NO_VECTORS, 0, 0, np.inf, True
+    Boxes(_NONE, _NONE), BoxVectors(_NO_VECTORS, _NO_VECTORS), _NO_VECTORS, 0, 0, np.inf, True
 )
 
 
@@ -61,7 +73,7 @@ def _choose_split(
 
 @compiled
 def split_cells(
-    coordinates: Array, points: Indices, order: Indices, leaf: int, shifts: Array
+    coordinates: Float32Matrix, points: Indices, order: Indices, leaf: int, shifts: Floats
 ) -> Indices:
     """Arrange `points` and `order` alike, as the leaves of a k-d tree. Return where each leaf ends.
 
@@ -93,7 +105,7 @@ def split_cells(
 
 
 @entry_no_alloc
-def bound_cells(coordinates: Array, points: Indices, ends: Indices, boxes: Boxes) -> None:
+def bound_cells(coordinates: Float32Matrix, points: Indices, ends: Indices, boxes: Boxes) -> None:
     """Write the box of each run of points."""
     start = 0
     for cell in range(ends.size):
@@ -141,6 +153,6 @@ def near_columns(near: Neighbours, panel: int, scratch: Array, positions: Array)
 
 
 @entry_no_alloc
-def count_near(near: Neighbours, scratch: Array, positions: Array, counts: Indices) -> None:
+def count_near(near: Neighbours, scratch: Float32s, positions: UInt64s, counts: Indices) -> None:
     for panel in range(counts.size):
         counts[panel] = near_columns(near, panel, scratch, positions)

@@ -8,7 +8,8 @@ from typing import Any
 from numba.core import event
 
 MESSAGE = (
-    "mercer: compiling its loops for this processor. That takes some seconds, and is done once."
+    "mercer: compiling its loops, since none are ready for this processor and version of Numba. "
+    "That takes some seconds; `mercer compile` does it ahead of time."
 )
 
 
@@ -17,7 +18,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
 
     def on_start(self, compilation: Any) -> None:
         ours = str(compilation.data["dispatcher"].py_func.__module__).startswith("mercer.")
-        if ours and not self.announced and sys.stderr is not None and sys.stderr.isatty():
+        if ours and not self.announced and sys.stderr is not None:
             self.announced = True
             print(MESSAGE, file=sys.stderr, flush=True)
 
@@ -36,24 +37,24 @@ class _Stopwatch(event.Listener):  # type: ignore[misc]
         with self.lock:
             self.depth += 1
             if self.depth == 1:
-                self.record = self.record[0], time.monotonic()
+                self.record = self.record[0], time.perf_counter()
 
     def on_end(self, _: Any) -> None:
         with self.lock:
             self.depth = max(self.depth - 1, 0)  # the import may be inside another's compilation
             if self.depth == 0:
-                self.record = time.monotonic() - clock(), None
+                self.record = time.perf_counter() - clock(), None
 
 
-_STOPWATCH = _Stopwatch()
+ANNOUNCER, _STOPWATCH = _Announcer(), _Stopwatch()
 
 
 def watch_compilations() -> None:
-    event.register("numba:compile", _Announcer())
+    event.register("numba:compile", ANNOUNCER)
     event.register("numba:compiler_lock", _STOPWATCH)
 
 
 def clock() -> float:
     """Return seconds on a clock that stands still while loops are compiled or loaded, for `max_time`."""
     spent, began = _STOPWATCH.record
-    return (time.monotonic() if began is None else began) - spent
+    return (time.perf_counter() if began is None else began) - spent

@@ -5,6 +5,9 @@ import numpy as np
 from mercer._arrays import EPSILON, Floats, Indices
 from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.optimality import Variables, advanced, is_free
+from mercer._loops.signatures import (
+    Matrix,
+)
 
 
 @inner_no_alloc
@@ -35,7 +38,7 @@ def _shift(variables: Variables, span: range, group: int, need: float, slack: fl
 
 
 @entry_no_alloc
-def make_feasible(variables: Variables, indptr: Indices, totals: Floats) -> None:
+def make_feasible(variables: Variables, indptr: Indices, totals: Matrix) -> None:
     """Clip to the box, and bring each problem's groups to their totals."""
     coef = variables.coef
     for problem in range(totals.shape[0]):

@@ -1,17 +1,12 @@
-"""The decorators that compile a loop, and the width of the vectors that it is compiled for."""
+"""The decorators that compile a loop."""
 
-import hashlib
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
-from llvmlite import binding
-from numba.core.caching import FunctionCache
 
 from mercer._loops.compile_clock import watch_compilations
+from mercer._loops.store import Store
 
 if numba.config.DISABLE_JIT:
     raise ImportError(
@@ -23,56 +18,19 @@ watch_compilations()
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _lane_bytes() -> int:
-    """Return the width of four registers, whose sums are independent and so overlap in time."""
-    features = numba.config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
-    return 256 if "+avx512f" in features else 128
-
-
-LANE_BYTES = _lane_bytes()
-
-
-def _fingerprint() -> str:
-    digest = hashlib.sha256(f"{LANE_BYTES} {numba.config.BOUNDSCHECK}".encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]
-
-
-_FINGERPRINT = _fingerprint()
+ENTRIES: list[Any] = []  # every loop that Python calls
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache, except that a damaged file is compiled again."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except Exception:  # noqa: BLE001 - unpickling damaged bytes can raise anything
-            with suppress(OSError):
-                self.flush()  # an empty index
-            return None
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        with suppress(OSError, EOFError, UnpicklingError):  # a full disk must not fail the fit
-            super().save_overload(signature, result)
-
-
 def _entry(function: Function, **options: Any) -> Function:
-    # Numba names cache files after the function and watches only its own file. With all of this
-    # package in the name, editing a callee elsewhere cannot leave stale code running.
-    function.__qualname__ += f"_{_FINGERPRINT}"
     dispatcher = numba.njit(**_OPTIONS, **options)(function)
-    with suppress(RuntimeError):  # no writable cache folder
-        dispatcher._cache = _Cache(function)  # noqa: SLF001 - Numba has no public way to set it
+    dispatcher._cache = Store(function)  # noqa: SLF001 - Numba has no public way to set it
+    ENTRIES.append(dispatcher)
     return cast(Function, dispatcher)
 
 
 def compiled(function: Function) -> Function:
-    """Compile a loop that Python calls, and keep its machine code on disk where that is allowed."""
+    """Compile a loop that Python calls, ahead of use, for the types that `signatures.py` reads."""
     return _entry(function, _nrt=True)
 
 

@@ -12,12 +12,16 @@ from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
 from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
+from mercer._loops.signatures import (
+    Matrix,
+    RealMatrix,
+)
 
 PART_OF_FACE = 1024  # variables
 
 
 class JointVariables(NamedTuple):
-    coef: Floats  # (classes, rows)
+    coef: Matrix  # (classes, rows)
     labels: Indices
     costs: Floats
 
@@ -41,7 +45,7 @@ def _violation(rows: JointVariables, scores: Floats, i: int) -> tuple[float, int
 
 @compiled
 def row_violations(
-    rows: JointVariables, scores: Floats, chosen: Indices, violations: Floats, free: Mask
+    rows: JointVariables, scores: Matrix, chosen: Indices, violations: Floats, free: Mask
 ) -> None:
     for position, i in enumerate(chosen):
         violations[position], rising = _violation(rows, scores, i)
@@ -155,8 +159,8 @@ def _newton(
 @compiled
 def solve_rows(
     rows: JointVariables,
-    scores: Floats,
-    matrix: Array,
+    scores: Matrix,
+    matrix: RealMatrix,
     tol: float,
     max_steps: float,
     max_work: float,

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from mercer._loops.jit import LANE_BYTES
+from mercer._loops.target import LANE_BYTES
 
 Lanes = Any  # a vector, inside a compiled loop
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.extending.intrinsic

@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
+from mercer._arrays import EPSILON, Floats, Indices, Mask
 from mercer._loops.jit import entry_no_alloc, inlined, inner_no_alloc
+from mercer._loops.signatures import (
+    Matrix,
+    UInt8s,
+)
 
 # The columns of a report on one problem. Each group has its own intercept.
 INTERCEPT, SECOND_INTERCEPT, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)
@@ -16,7 +20,7 @@ class Variables(NamedTuple):
     coef: Floats
     lower: Floats
     upper: Floats
-    group: Array  # uint8: which equality constraint holds the variable
+    group: UInt8s  # which equality constraint holds the variable
     epsilon: float
 
     def take(self, rows: Indices | slice) -> "Variables":
@@ -79,7 +83,7 @@ def kkt_violations(
     groups: int,
     gradient: Floats,
     rows: Indices,
-    violation: Floats,
+    violation: Matrix,
     free: Mask,
 ) -> float:
     """Return the KKT gap over the rows.

@@ -4,17 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Floats, Indices
 from mercer._loops.jit import entry_no_alloc, inlined
+from mercer._loops.signatures import (
+    Matrix,
+    ReadOnly,
+    Reals,
+    UInt32s,
+)
 
 
 class Points(NamedTuple):
     """Rows in CSR form; dense rows are the case that stores every entry and no feature numbers."""
 
     starts: Indices
-    features: Array  # uint32
-    values: Array
-    bias: Array  # each point's own term in the kernel's formula
+    features: UInt32s
+    values: ReadOnly[Reals]
+    bias: Reals  # each point's own term in the kernel's formula
     width: int
     dense: bool
 
@@ -51,7 +57,9 @@ def entries(points: Points, row: int) -> range:
 
 
 @entry_no_alloc
-def compress(X: Floats, centre: Floats, starts: Indices, features: Array, values: Floats) -> None:
+def compress(
+    X: ReadOnly[Matrix], centre: Floats, starts: Indices, features: UInt32s, values: Floats
+) -> None:
     """Write X - centre in CSR form, into arrays with room for one more than its entries."""
     size = np.uint64(0)
     for row in range(X.shape[0]):
@@ -64,7 +72,7 @@ def compress(X: Floats, centre: Floats, starts: Indices, features: Array, values
 
 
 @entry_no_alloc
-def squared_norms(starts: Indices, values: Floats, out: Floats) -> None:
+def squared_norms(starts: Indices, values: ReadOnly[Floats], out: Floats) -> None:
     for row in range(out.size):
         total = 0.0
         for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):

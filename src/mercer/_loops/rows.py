@@ -2,10 +2,15 @@
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Floats, Indices
 from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
 from mercer._loops.points import DualCoef, Points, entries
+from mercer._loops.signatures import (
+    Matrix,
+    ReadOnly,
+    RealMatrix,
+)
 
 
 @inner_no_alloc
@@ -21,7 +26,9 @@ def dot(left: Floats, right: Floats) -> float:
 
 
 @entry_no_alloc
-def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int) -> None:
+def gather(
+    matrix: ReadOnly[RealMatrix], rows: Indices, cols: Indices, out: RealMatrix, offset: int
+) -> None:
     """Copy matrix[rows][:, cols] into `out`, from column `offset` on."""
     for r in range(rows.size):
         source, target = matrix[rows[r]], out[r, offset:]
@@ -31,7 +38,7 @@ def gather(matrix: Array, rows: Indices, cols: Indices, out: Array, offset: int)
 
 @entry_no_alloc
 def combine_rows(
-    matrix: Array, rows: Indices, first: int, dual_coef: DualCoef, out: Floats
+    matrix: ReadOnly[RealMatrix], rows: Indices, first: int, dual_coef: DualCoef, out: Matrix
 ) -> None:
     """Add the weighted rows of the matrix, from column `first` on, to each function's row of out."""
     for r in range(rows.size):
@@ -43,7 +50,7 @@ def combine_rows(
 
 
 @entry_no_alloc
-def sum_points(points: Points, cols: Indices, dual_coef: DualCoef, primal_weights: Floats) -> None:
+def sum_points(points: Points, cols: Indices, dual_coef: DualCoef, primal_weights: Matrix) -> None:
     """Add the weighted points to each function's row of `primal_weights`."""
     for c in range(cols.size):
         first = np.uint64(points.starts[cols[c]])
@@ -55,7 +62,7 @@ def sum_points(points: Points, cols: Indices, dual_coef: DualCoef, primal_weight
 
 
 @entry_no_alloc
-def project_points(points: Points, rows: Indices, primal_weights: Floats, out: Floats) -> None:
+def project_points(points: Points, rows: Indices, primal_weights: Matrix, out: Matrix) -> None:
     """Write each point's dot product with each normal."""
     for r in range(rows.size):
         start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]

@@ -4,6 +4,9 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices
 from mercer._loops.jit import compiled, inner_no_alloc
+from mercer._loops.signatures import (
+    Matrix,
+)
 
 
 @inner_no_alloc
@@ -51,7 +54,7 @@ def _minimise(data: Floats, shift: float, moments: Floats) -> tuple[float, float
 
 @compiled
 def fit_sigmoids(
-    indptr: Indices, values: Floats, in_sample: Floats, signs: Floats, weights: Floats, out: Floats
+    indptr: Indices, values: Floats, in_sample: Floats, signs: Floats, weights: Floats, out: Matrix
 ) -> None:
     """Write each problem's (slope, shift) for its out-of-fold values. No slope is negative."""
     moments = np.empty(5)

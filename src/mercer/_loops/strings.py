@@ -24,6 +24,11 @@ from mercer._loops.lanes import (
     multiply_add,
     store,
 )
+from mercer._loops.signatures import (
+    Matrix,
+    ReadOnly,
+    UInt32s,
+)
 from mercer._loops.tiles import aligned
 
 
@@ -31,7 +36,7 @@ class Strings(NamedTuple):
     """Strings laid end to end."""
 
     starts: Indices
-    codes: Array  # uint32 code points
+    codes: ReadOnly[UInt32s]  # code points
 
 
 @inner_no_alloc
@@ -96,7 +101,7 @@ def subsequences(
     rows: Indices,
     right: Strings,
     cols: Indices,
-    out: Floats,
+    out: Matrix,
 ) -> None:
     """Set out[c, r] = K(left[rows[r]], right[cols[c]]), in a padded array of zeros.
 

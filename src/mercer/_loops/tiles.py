@@ -13,7 +13,7 @@ import numpy as np
 from mercer._arrays import CACHE_LINE, Array, Floats, Indices
 from mercer._loops.boxes import Neighbours, near_columns
 from mercer._loops.elementary import exp2, tanh
-from mercer._loops.jit import LANE_BYTES, allocating, compiled, inlined, inner_no_alloc
+from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     accumulate,
@@ -29,6 +29,13 @@ from mercer._loops.lanes import (
     store,
 )
 from mercer._loops.points import DualCoef, Points, entries
+from mercer._loops.signatures import (
+    Matrix,
+    RealMatrix,
+    Reals,
+    UInt32s,
+)
+from mercer._loops.target import LANE_BYTES
 
 PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
@@ -51,10 +58,10 @@ class Formula(NamedTuple):
 
 
 class Panel(NamedTuple):
-    values: Array
-    bias: Array
-    lines: Array  # uint32, by feature
-    spare: Array  # zeros, one per line
+    values: Reals
+    bias: Reals
+    lines: UInt32s  # by feature
+    spare: Reals  # zeros, one per line
 
 
 class Strip(NamedTuple):
@@ -294,11 +301,11 @@ def evaluate(
     right: Points,
     cols: Indices,
     near: Neighbours,
-    lines: Array,
-    block: Array,
+    lines: UInt32s,
+    block: RealMatrix,
     offset: int,
     dual_coef: DualCoef,
-    product: Floats,
+    product: Matrix,
     transposed: Transposed,
 ) -> None:
     """Compute K(left[rows], right[cols]) and either store it or apply it, whichever has room.

@@ -1,12 +1,12 @@
 """Count the votes of one-against-one functions."""
 
-from mercer._arrays import Floats
 from mercer._loops.jit import entry_no_alloc
+from mercer._loops.signatures import Matrix
 
 
 @entry_no_alloc
 def count_votes(
-    values: Floats, error_bound: Floats, wins: Floats, losses: Floats, sums: Floats
+    values: Matrix, error_bound: Matrix, wins: Matrix, losses: Matrix, sums: Matrix
 ) -> None:
     """Add up each class's wins and losses by more than the error bound, and its margins.
 
