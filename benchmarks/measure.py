@@ -15,17 +15,17 @@ import scipy.linalg  # noqa: F401 - loads the BLAS that `describe_machine` repor
 import threadpoolctl
 
 
-def arguments(description, cases=()):
+def arguments(description, cases=(), needs_data=True):
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
-    parser.add_argument("--data", type=Path, required=True, help="see benchmarks/README.md")
+    parser.add_argument("--data", type=Path, required=needs_data, help="see benchmarks/README.md")
     parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
     return parser
 
 
-def run_cases(description, *cases):
+def run_cases(description, *cases, needs_data=True):
     """Run the named cases, or all. Each is a function of the data folder."""
     by_name = {case.__name__: case for case in cases}
-    args = arguments(description, by_name).parse_args()
+    args = arguments(description, by_name, needs_data).parse_args()
     describe_machine()
     for name in args.cases:
         by_name[name](args.data)

@@ -1,9 +1,5 @@
-"""Small problems, other kernels and shapes of data, ten times the size, and starting up."""
+"""Small problems, other kernels and shapes of data, and ten times the size."""
 
-import os
-import subprocess
-import sys
-import tempfile
 from functools import partial
 
 import numpy as np
@@ -83,23 +79,5 @@ def growth(_):
             print_row(rows, *in_process(_grow, rows, spread))
 
 
-def start(_):
-    fit = "import mercer, numpy as np; X = np.random.default_rng(0).normal(size=({}, 5)); "
-    fit += "mercer.SVC().fit(X, X[:, 0] > 0)"
-    print_header("Whole process", "Seconds")
-    for title, code in [("100 rows", fit.format(100)), ("5,000 rows", fit.format(5000))]:
-        with tempfile.TemporaryDirectory() as cache:
-            run = partial(
-                subprocess.run,
-                [sys.executable, "-c", code],
-                env=os.environ | {"NUMBA_CACHE_DIR": cache},
-                check=True,
-            )
-            print_row(f"First fit, {title}", best_time(run, 1)[0])
-            print_row(f"Later fit, {title}", best_time(run)[0])
-    run = partial(subprocess.run, [sys.executable, "-c", "import sklearn.svm"], check=True)
-    print_row("Importing sklearn.svm", best_time(run)[0])
-
-
 if __name__ == "__main__":
-    run_cases(__doc__, small, others, all_free, growth, start)
+    run_cases(__doc__, small, others, all_free, growth)

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from mercer._loops import compile_clock
 from mercer._loops.jit import ENTRIES
-from mercer._loops.prepare import prepare
+from mercer._loops.prepare import all_loops, prepare
 from mercer._solver import solve
 
 settings.register_profile(
@@ -39,16 +39,18 @@ def pytest_sessionstart(session):
         prepare()
 
 
+@pytest.fixture(scope="session")
+def known_signatures():
+    return set(all_loops())
+
+
 @pytest.fixture(autouse=True)
-def _nothing_compiles():
+def _nothing_compiles(known_signatures):
     """Every call of a loop must have the types that it declares, and so was compiled for."""
     yield
-    missed = [
-        (loop.__name__, loop.stats.cache_misses.popitem()[0])
-        for loop in ENTRIES
-        if loop.stats.cache_misses and loop.__module__.startswith("mercer.")
-    ]
-    assert not missed
+    new = {(loop, types) for loop in ENTRIES for types in loop.overloads} - known_signatures
+    known_signatures |= new  # so that only the first test to use them fails
+    assert not new
 
 
 @pytest.fixture(scope="session")

@@ -68,7 +68,7 @@ def looks_convex(evaluator: KernelEvaluator, rows: Indices, name: object, thread
 
 
 def _sample(rows: Indices) -> Indices:
-    return rows[:: rows.size // SAMPLE + 1]
+    return rows[:: rows.size // SAMPLE + 1].copy()
 
 
 def _square(evaluator: KernelEvaluator, rows: Indices, threads: Threads) -> Floats:
