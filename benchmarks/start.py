@@ -14,12 +14,14 @@ from measure import print_header, print_row, run_cases
 
 ROOT = Path(__file__).resolve().parents[1]
 DIGITS = "from sklearn.datasets import load_digits; X, y = load_digits(return_X_y=True); "
-LARGE = "import numpy as np; X = np.random.default_rng(0).normal(size=(20000, 10)); y = X[:, 0] > X[:, 1] ** 2; "
+LARGE = "import numpy as np; X = np.random.default_rng(0).normal(size=(20000, 10)); "
+LARGE += "y = X[:, 0] > X[:, 1] ** 2; "
 JOBS = {
     "Fit and predict digits": [
         DIGITS + "import mercer; m = mercer.SVC().fit(X, y); m.predict(X); mercer.save(m, 'ours')",
         DIGITS
-        + "import joblib, sklearn.svm; m = sklearn.svm.SVC().fit(X, y); m.predict(X); joblib.dump(m, 'theirs')",
+        + "import joblib, sklearn.svm; m = sklearn.svm.SVC().fit(X, y); m.predict(X); "
+        + "joblib.dump(m, 'theirs')",
     ],
     "Load a model, predict 1,000 rows": [
         DIGITS + "import mercer; mercer.load('ours').predict(X[:1000])",

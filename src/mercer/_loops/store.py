@@ -69,11 +69,14 @@ class Store(NullCache):  # type: ignore[misc]
         return CompileResult._rebuild(context, *pickle.loads(found[1]))  # noqa: SLF001
 
     def save_overload(self, signature: Sequence[Any], result: Any) -> None:
+        # The last part has the callees' environments. Only Python objects need them, which no
+        # loop handles, and unpickling them would import much of the compiler.
+        parts = (*result._reduce()[:-1], ())  # noqa: SLF001
         with suppress(OSError):  # a full disk must not fail the fit
             path = writable_folder() / self._place(signature, TARGET)
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_write(path) as file:
-                file.write(gzip.compress(dumps(result._reduce()), mtime=0))  # noqa: SLF001
+                file.write(gzip.compress(dumps(parts), mtime=0))
 
     def _place(self, signature: Sequence[Any], target: str) -> Path:
         name = f"{self.name}-{_digest(*map(str, signature))}.gz"
