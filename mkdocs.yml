@@ -33,6 +33,7 @@ validation:
   omitted_files: warn
 nav:
   - Start here: index.md
+  - installing.md
   - Train a model:
       - estimators.md
       - tuning.md

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
 import venv
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from measure import print_header, print_row, run_cases
+from measure import best_time, print_header, print_row, run_cases
 
 ROOT = Path(__file__).resolve().parents[1]
 DIGITS = "from sklearn.datasets import load_digits; X, y = load_digits(return_X_y=True); "
@@ -82,6 +83,16 @@ def git(_):
         first_processes(python)
 
 
+def later(_):
+    """In this environment: the least of many runs, since a difference of two times is noisy."""
+    codes = [*JOBS.values()][-1]
+    runs = [partial(subprocess.run, [sys.executable, "-c", code], check=True) for code in codes]
+    times = [[best_time(run, 1)[0] for run in runs] for _ in range(20)]
+    ours, theirs = map(min, zip(*times, strict=True))
+    print_header("Import, fit and predict, s", "Import `sklearn.svm`", "Added")
+    print_row(ours, theirs, ours - theirs)
+
+
 def unprepared(_):
     """As for a wheel that was built on another kind of processor, or with another Numba."""
     with new_environment(HATCH_BUILD_NO_HOOKS="true") as (python, _):
@@ -93,4 +104,4 @@ def unprepared(_):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, wheel, git, unprepared, needs_data=False)
+    run_cases(__doc__, wheel, git, later, unprepared, needs_data=False)

@@ -1,5 +1,8 @@
 """Where each public name is defined. Each is imported on first use, so importing mercer is quick."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -49,4 +52,20 @@ def look_up(name: str, paths: tuple[str, ...], namespace: dict[str, Any]) -> Any
     """Serve as a package's `__getattr__`."""
     if (path := by_name(paths).get(name)) is None:
         raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
-    return namespace.setdefault(name, resolve(path))
+    with _no_collections():
+        return namespace.setdefault(name, resolve(path))
+
+
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Importing scikit-learn and Numba makes no garbage, and searching for it takes 0.3 s."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if not gc.get_freeze_count():  # move the new objects to the oldest generation, unsearched
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -183,6 +183,13 @@ def test_importing_the_package_loads_nothing_heavy(copy):
     assert copy.run(code) == ["set()"]
 
 
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_garbage_collector_as_it_was(copy, before):
+    state = "print(gc.isenabled(), gc.get_freeze_count() > 1000)"
+    said = copy.run(f"import gc, json; {before}; {state}; from mercer import SVC; {state}")
+    assert said[:2] == said[2:]
+
+
 def test_the_narrow_vectors_of_other_processors_give_the_same_answers(copy):
     code = """
 import numpy as np, mercer, sklearn.svm
