@@ -11,7 +11,6 @@ from typing import Any, Self, SupportsIndex
 
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 
-FORMAT = 1  # of the record, which is that of a model file
 _PUBLIC = by_name(IN_ROOT + IN_IO)
 # The modules that release 0.1.0's pickles name, and that have moved since.
 _MOVED = {
@@ -40,13 +39,14 @@ class PickledByName:
         return other
 
 
-def with_record(state: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
-    return state | {"mercer": {"format": FORMAT, "record": record}}
+def with_record(state: dict[str, Any], record: dict[str, Any], version: int = 1) -> dict[str, Any]:
+    """`version` is the oldest format of a model file that can hold the record."""
+    return state | {"mercer": {"format": version, "record": record}}
 
 
-def pop_record(state: dict[str, Any]) -> dict[str, Any] | None:
-    stored = state.pop("mercer", {"format": FORMAT, "record": None})
-    if stored["format"] > FORMAT:
+def pop_record(state: dict[str, Any], newest: int = 1) -> dict[str, Any] | None:
+    stored = state.pop("mercer", {"format": 1, "record": None})
+    if stored["format"] > newest:
         raise ValueError(
             f"This pickle has format {stored['format']}, from a newer mercer: upgrade."
         )

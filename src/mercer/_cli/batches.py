@@ -13,6 +13,7 @@ from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column
 from mercer._cli.options import ReadOptions
 from mercer._cli.summary import AnyModel
 from mercer._cli.target import TrueLabels
+from mercer._estimators.fitting import model_of
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import DataError, counted, listed, notice
 from mercer._samples import count, take
@@ -108,7 +109,7 @@ class BatchReader:
             return self._columns
         if self.estimator.kernel_.input_kind == "strings":
             return [TextColumn(names[0])]
-        points = self.estimator.support_vectors_
+        points = model_of(self.estimator).expansion.points
         worded = set(points.select_dtypes(exclude="number")) if hasattr(points, "iloc") else ()
         return [TextColumn(n) if n in worded else NumberColumn(n, math.nan, 0, 1) for n in names]
 

@@ -93,12 +93,23 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         names = [name for name, why in result["ignored"].items() if why == reason]
         yield "Set aside", f"{_names(names)} ({reason})"
     estimator = f"{result['estimator']}({_settings(result['parameters'])})"
-    yield "Machine", f"{estimator} with {counted(result['support_vectors'], 'support vector')}"
+    if "components" in result:
+        yield "Machine", f"{estimator} with {counted(result['components'], 'component')}"
+    else:
+        yield "Machine", f"{estimator} with {counted(result['support_vectors'], 'support vector')}"
+    if (curve := result.get("validation_curve")) and len(curve["score"]):
+        metric = "R^2" if result["task"] == "regression" else "accuracy"
+        steps = zip(curve["n_components"], curve["score"], strict=True)
+        yield "Basis", f"held-out {metric} " + ", ".join(f"{s:.4f} at {m:,}" for m, s in steps)
     yield "Kernel", _shortened(result["kernel"])
     if search := result["search"]:
         best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
         yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
-    yield "Certificate", _certificate(result["certificate"])
+    if result.get("compression"):
+        yield "Certificate", "none, since a compressed model is the optimum of no problem"
+    else:
+        scope = "of the problem on these components: " if "components" in result else ""
+        yield "Certificate", scope + _certificate(result["certificate"])
 
 
 def _shortened(kernel: str) -> str:

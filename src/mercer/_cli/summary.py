@@ -10,7 +10,9 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer._arrays import Array, Floats
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import model_of
 from mercer._estimators.wrappers import unwrap
+from mercer._samples import count
 from mercer._search.base import BaseSearch
 from mercer._tables.preprocess.model import TableModel, preprocessing_of
 
@@ -50,9 +52,20 @@ def describe(model: AnyModel) -> dict[str, Any]:
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
         "kernel": repr(estimator.kernel_),
         "kernel_parameters": {k: value for k, value in of_kernel.items() if not callable(value)},
-        "support_vectors": len(estimator.support_),
+        **_size(estimator),
         "search": search,
         "certificate": asdict(estimator.certificate_),
+    }
+
+
+def _size(estimator: BaseSVM) -> dict[str, Any]:
+    if model_of(estimator).training is not None:
+        return {"support_vectors": len(estimator.support_)}
+    return {
+        "support_vectors": None,
+        "components": count(estimator.components_),
+        "validation_curve": getattr(estimator, "validation_curve_", None),
+        "compression": getattr(estimator, "compression_", None),
     }
 
 

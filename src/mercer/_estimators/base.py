@@ -24,12 +24,28 @@ from mercer._evaluators.device import DEVICE_NAME
 from mercer._formulations.base import Formulation
 from mercer._model.attributes import function_matrix
 from mercer._model.model import Model
-from mercer._model.record import model_from, model_from_old_pickle, record_of
+from mercer._model.record import format_of, model_from, model_from_old_pickle, record_of
 from mercer._samples import take
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 from mercer.kernels._rkhs import named_function
 
 KernelLike = str | Kernel | Callable[[Any, Any], Any]
+
+
+class _OfSupportVectors:
+    """Says why a model on components lacks an attribute. Where one is published, it hides this."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, estimator: Any, owner: type) -> Any:
+        if estimator is None:
+            return self
+        if (model := vars(estimator).get("_model")) is None:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
+        raise AttributeError(
+            f"{self._name} is not available: {model.why_no_support}. See components_ and functions_."
+        )
 
 
 class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
@@ -43,6 +59,9 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     n_jobs: int | None
     warm_start: bool
     device: str
+
+    dual_coef_, support_ = _OfSupportVectors(), _OfSupportVectors()
+    support_vectors_, n_support_ = _OfSupportVectors(), _OfSupportVectors()
 
     def fit(
         self, X: Samples, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None
@@ -128,11 +147,12 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         state = unfitted_state(fitted := copy.copy(self))
         if not fitted.__sklearn_is_fitted__():
             return state
-        return _pickles.with_record(state, record_of(model_of(fitted)))
+        record = record_of(model_of(fitted))
+        return _pickles.with_record(state, record, format_of(record))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)
-        if (record := _pickles.pop_record(state)) is not None:
+        if (record := _pickles.pop_record(state, newest=2)) is not None:
             with_model(self, model_from(record, is_regressor(self)))
         elif "_expansion" in state:
             self._published = ("_expansion", "_method", "_calibration", "_fitted_C")

@@ -176,7 +176,8 @@ def earlier_terms(
     """Return the samples, functions and coefficients of the checkpoint, or of a warm start."""
     if checkpointer.found or not (estimator.warm_start and estimator.__sklearn_is_fitted__()):
         return checkpointer.found
-    return terms_of(model_of(estimator))
+    model = model_of(estimator)
+    return None if model.training is None else terms_of(model)
 
 
 def calibrator_of(

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import Bunch
 
-from mercer._arrays import Floats, Indices, class_pairs
+from mercer._arrays import Floats, Indices, Samples, class_pairs
 from mercer._loops.points import DualCoef
 from mercer._model.model import Model, TrainingInfo
 from mercer._model.output import Classification, Novelty
 from mercer._model.probability import PairwiseSigmoids
+from mercer._samples import count
 from mercer.kernels import Precomputed
 
 
@@ -36,6 +38,14 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
         found["laplace_scale_"] = output.laplace_scale
     if model.training is not None:
         found |= _support_attributes(model, model.training, found["intercept_"].size)
+    else:
+        found["components_"] = _read_only(expansion.points)
+    if model.validation_curve is not None:
+        found["validation_curve_"] = {k: v.copy() for k, v in model.validation_curve.items()}
+    if (compression := model.compression) is not None:
+        found["compression_"] = Bunch(n_components=count(expansion.points), **compression._asdict())
+        found["compression_"].curve = {k: v.copy() for k, v in compression.curve.items()}
+        found["compression_"].error_bound = np.repeat(compression.error_bound, _signs(model).size)
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -48,8 +58,7 @@ def _support_attributes(model: Model, training: TrainingInfo, functions: int) ->
             coef = _signs(model)[0] * pairs_layout(model.expansion.dual_coef, training.counts)
         else:
             coef = function_matrix(model).toarray()
-    if isinstance(points, np.ndarray):  # they are the model's own
-        points.flags.writeable = False
+    points = _read_only(points)
     is_sparse = sparse.issparse(points) and kernel.input_kind == "numbers"
     return {
         "shape_fit_": training.shape,
@@ -59,6 +68,12 @@ def _support_attributes(model: Model, training: TrainingInfo, functions: int) ->
         "dual_coef_": type(points)(coef) if is_sparse else coef,
         "margin_": margins,
     }
+
+
+def _read_only(points: Samples) -> Samples:
+    if isinstance(points, np.ndarray):  # they are the model's own
+        points.flags.writeable = False
+    return points
 
 
 def function_matrix(model: Model) -> Any:

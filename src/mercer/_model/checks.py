@@ -9,8 +9,8 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
-from mercer._model.model import Model, TrainingInfo
-from mercer._model.output import Classification, Novelty
+from mercer._model.model import Compression, Model, TrainingInfo
+from mercer._model.output import Classification, Novelty, Output
 from mercer._model.probability import PairwiseSigmoids
 from mercer._samples import count
 from mercer.kernels import Kernel, Precomputed
@@ -46,16 +46,11 @@ def bounds(array: Any, what: str, rows: int, entries: int) -> Indices:
 def checked(model: Model) -> Model:
     """Return the model with its arrays as the loops take them, or say what does not add up."""
     output, training, width = model.output, model.training, model.n_features
-    assert training is not None
-    sizes = (*training.shape, 1 if width is None else width)
-    whole = all(type(n) is int and 0 <= n < 2**62 for n in sizes)
-    require(whole and training.shape, "its sizes must be whole numbers")
-    require(training.C > 0, "C must be positive")
+    require(width is None or _is_size(width), "its sizes must be whole numbers")
     expansion = _checked_expansion(model.expansion, width)
     functions, problems = expansion.intercepts.size, model.reports.gap.size
-    support = indices(training.support, "the support rows", count(expansion.points), 2**31)
     if isinstance(output, Classification):
-        training = _checked_classes(output, training, functions)
+        _check_classes(output, functions)
         expected = 1 if output.method == "crammer_singer" else functions
         require(problems == expected, f"its certificate must have {expected} parts")
     else:
@@ -65,8 +60,50 @@ def checked(model: Model) -> Model:
     if (names := model.feature_names) is not None:
         named = _is_vector(names, width or 0) and all(isinstance(name, str) for name in names)
         require(named, "each feature needs a name")
-    training = training._replace(support=support, C=float(training.C))
+    if training is not None:
+        training = _checked_training(training, output, expansion)
+        alone = model.validation_curve is None and model.compression is None
+        require(alone, "only a model on components has a validation curve or a compression")
+    if model.validation_curve is not None:
+        _check_curve(model.validation_curve, "score", "the validation curve")
+    if model.compression is not None:
+        _check_compression(model.compression, functions)
     return replace(model, expansion=expansion, training=training)
+
+
+def _checked_training(training: TrainingInfo, output: Output, expansion: Expansion) -> TrainingInfo:
+    whole = training.shape and all(map(_is_size, training.shape))
+    require(whole, "its sizes must be whole numbers")
+    require(training.C > 0, "C must be positive")
+    size, counts = count(expansion.points), training.counts
+    support = indices(training.support, "the support rows", size, 2**31)
+    if isinstance(output, Classification):
+        total = output.labels.size
+        counts = indices(counts, "the classes' numbers of support vectors", total, size + 1)
+        require(
+            counts.sum() == size, f"the classes have {counts.sum()} support vectors, not {size}"
+        )
+        if training.margins is not None:
+            published = total if output.method == "ovr" else expansion.intercepts.size
+            floats(training.margins, "the margins", published, False)
+    return training._replace(support=support, counts=counts, C=float(training.C))
+
+
+def _check_curve(curve: Any, figure: str, what: str) -> None:
+    keys = {"n_components", figure}
+    require(type(curve) is dict and curve.keys() == keys, f"{what} needs sizes and their {figure}")
+    sizes = indices(curve["n_components"], f"{what}'s sizes")
+    floats(curve[figure], f"{what}'s {figure}", sizes.size, False)
+
+
+def _check_compression(compression: Compression, functions: int) -> None:
+    sizes = compression.original_size, compression.held_out_rows
+    require(all(map(_is_size, sizes)), "the compression's sizes must be whole numbers")
+    require(type(compression.agreement) is float, "the compression's agreement must be a number")
+    require(compression.sample in ("X", "points"), "the compression's sample is of no known kind")
+    _check_curve(compression.curve, "agreement", "the compression's curve")
+    bound = floats(compression.error_bound, "the error bounds", functions, False)
+    require((bound >= 0).all(), "the error bounds must not be negative")
 
 
 def _checked_expansion(expansion: Expansion, width: int | None) -> Expansion:
@@ -96,20 +133,14 @@ def _checked_points(kernel: Kernel, points: Samples, width: int | None) -> Sampl
     return points
 
 
-def _checked_classes(
-    output: Classification, training: TrainingInfo, functions: int
-) -> TrainingInfo:
+def _check_classes(output: Classification, functions: int) -> None:
     require(_is_vector(output.labels, None), "the classes must be a vector")
-    total, size, method = output.labels.size, training.support.size, output.method
+    total, method = output.labels.size, output.method
     require(len(set(output.labels.tolist())) == total > 1, "it needs two or more distinct classes")
     require(method in ("ovo", "ovr", "crammer_singer"), f"it has the unknown method {method!r:.40}")
     expected = total * (total - 1) // 2 if output.in_pairs else total
     require(functions == expected, f"{total} classes need {expected} functions, not {functions}")
-    counts = indices(training.counts, "the classes' numbers of support vectors", total, size + 1)
-    require(counts.sum() == size, f"the classes have {counts.sum()} support vectors, not {size}")
     floats(output.class_weights, "the class weights", total)
-    if training.margins is not None:
-        floats(training.margins, "the margins", total if method == "ovr" else functions, False)
     if (calibration := output.calibration) is not None:
         suits = isinstance(calibration, PairwiseSigmoids) == output.in_pairs
         require(suits, f"its kind of calibration is not that of the method {method!r}")
@@ -118,7 +149,10 @@ def _checked_classes(
             floats(calibration.slopes, "the calibration's slopes", functions)
         else:
             floats(np.array([calibration.slope]), "the calibration's slope", 1)
-    return training._replace(counts=counts)
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and 0 <= value < 2**62
 
 
 def _is_vector(array: Any, size: int | None) -> bool:

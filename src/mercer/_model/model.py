@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._messages import counted
 from mercer._model.certificate import Certificate, certificate_of
 from mercer._model.expansion import Expansion
 from mercer._model.output import Output
+from mercer._samples import count
 from mercer._solver.problem import Reports
 from mercer.kernels import Precomputed
 
@@ -23,6 +25,17 @@ class TrainingInfo(NamedTuple):
     margins: Floats | None = None  # 1 / |w| of a classifier's functions, where that is known
 
 
+class Compression(NamedTuple):
+    """How a compressed model differs from its original. `mercer.compress` explains the fields."""
+
+    original_size: int
+    agreement: float
+    held_out_rows: int
+    sample: str  # "X" or "points"
+    curve: dict[str, Array]  # "n_components" and "agreement"
+    error_bound: Floats  # for each function of the expansion
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     expansion: Expansion
@@ -32,6 +45,15 @@ class Model:
     training: TrainingInfo | None  # None where the points are not training rows
     n_features: int | None = None  # None for samples that have no columns
     feature_names: Array | None = None
+    validation_curve: dict[str, Array] | None = None  # held-out "score" against "n_components"
+    compression: Compression | None = None
+
+    @property
+    def why_no_support(self) -> str:
+        """What a refusal says of a model without `training`."""
+        origin = "was compressed to" if self.compression else "was fitted on a basis of"
+        size = counted(count(self.expansion.points), "component")
+        return f"this model {origin} {size}, and has no support vectors"
 
     @property
     def certificate(self) -> Certificate:

@@ -1,4 +1,4 @@
-"""A model as plain values: format 1 of model files and of pickles, given in docs/model-files.md."""
+"""A model as plain values, as model files and pickles hold it. It is given in docs/model-files.md."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from mercer._loops.points import DualCoef
 from mercer._model.checks import floats, indices, require
 from mercer._model.expansion import Expansion
-from mercer._model.model import Model, TrainingInfo
+from mercer._model.model import Compression, Model, TrainingInfo
 from mercer._model.output import Classification, Novelty, Output, Regression
 from mercer._model.probability import PairwiseSigmoids, Softmax
 from mercer._solver.problem import Outcome, Reports
@@ -19,18 +19,17 @@ _FIGURES = {"kkt_gap": "gap", "dual_objective": "dual", "duality_gap": "duality_
 
 def record_of(model: Model) -> Record:
     expansion, output, training = model.expansion, model.output, model.training
-    assert training is not None  # format 1 has no place for other points
     starts, functions, values, _ = expansion.dual_coef
-    record = {
+    record: Record = {
         "kernel": expansion.kernel,
         "points": expansion.points,
         "coefficients": {"starts": starts, "functions": functions, "values": values},
         "offsets": expansion.intercepts,
-        "support": training.support,
-        "training_shape": list(training.shape),
+        "support": training and training.support,
+        "training_shape": training and list(training.shape),
         "n_features": model.n_features,
         "feature_names": model.feature_names,
-        "C": training.C,
+        "C": training and training.C,
         "certificate": {
             "convex": model.convex,
             "converged": model.reports.outcome == Outcome.CONVERGED,
@@ -38,19 +37,29 @@ def record_of(model: Model) -> Record:
             **{key: getattr(model.reports, name) for key, name in _FIGURES.items()},
         },
     }
+    if model.validation_curve is not None:
+        record["validation_curve"] = dict(model.validation_curve)
+    if model.compression is not None:
+        record["compression"] = model.compression._asdict()
     if not isinstance(output, Classification):
         return record | {name: value for name, value in vars(output).items() if value is not None}
     kind = "softmax" if isinstance(output.calibration, Softmax) else "sigmoids"
     published = 2 if output.method == "ovr" and output.in_pairs else expansion.intercepts.size
+    margins = np.nan if training is None or training.margins is None else training.margins
     record["classes"] = {
         "labels": output.labels,
-        "support_counts": training.counts,
+        "support_counts": training and training.counts,
         "weights": output.class_weights,
         "method": output.method,
-        "margins": np.resize(np.nan if training.margins is None else training.margins, published),
+        "margins": training and np.resize(margins, published),
         "calibration": output.calibration and {"kind": kind, **vars(output.calibration)},
     }
     return record
+
+
+def format_of(record: Record) -> int:
+    """Format 1 has no place for points that are not training rows."""
+    return 2 if record["support"] is None else 1
 
 
 def model_from(record: Record, is_regressor: bool) -> Model:
@@ -59,7 +68,7 @@ def model_from(record: Record, is_regressor: bool) -> Model:
     # Copies, since joblib may hand back read-only memory maps.
     starts, functions, values = (np.array(terms[key]) for key in ("starts", "functions", "values"))
     dual_coef = DualCoef(starts, functions, values, len(record["offsets"]))
-    counts, margins = np.array([len(support)]), None
+    counts, margins = np.array([0 if support is None else len(support)]), None
     output: Output
     if classes is not None:
         counts, margins = classes["support_counts"], classes["margins"]
@@ -70,14 +79,20 @@ def model_from(record: Record, is_regressor: bool) -> Model:
         output = Regression(float(record["laplace_scale"]) if "laplace_scale" in record else None)
     else:
         output = Novelty(record.get("density_marks"))
+    training, compression = None, record.get("compression")
+    if support is not None:
+        shape = tuple(record["training_shape"])
+        training = TrainingInfo(support, counts, shape, record["C"], margins)
     return Model(
         Expansion(record["kernel"], record["points"], dual_coef, record["offsets"]),
         output,
         _reports(record["certificate"]),
         record["certificate"]["convex"] is True,
-        TrainingInfo(support, counts, tuple(record["training_shape"]), record["C"], margins),
+        training,
         record["n_features"],
         record["feature_names"],
+        record.get("validation_curve"),
+        None if compression is None else Compression(**compression),
     )
 
 

@@ -10,7 +10,7 @@ from mercer._model.output import Regression
 from mercer.plot._canvas import INK, legend_below, line_key, one_axes, set_title, tint
 from mercer.plot._field import Field, mark_size
 from mercer.plot._subject import Subject
-from mercer.plot._support import NOT_TRAINING, mark_support
+from mercer.plot._support import mark_support, why_unmarked
 
 
 def boundary(
@@ -68,7 +68,7 @@ def boundary(
         bounds, shortfall = (1.0, -own) if labels is None else _limits(subject, labels, own)
         entries += mark_support(ax, subject, field.view.coordinates, bounds, shortfall, size)
     else:
-        notes.append(NOT_TRAINING)
+        notes.append(why_unmarked(subject))
     field.frame(ax)
     set_title(ax, subject.describe(), notes)
     legend_below(ax, entries)

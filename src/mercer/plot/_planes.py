@@ -76,7 +76,9 @@ def _kernel_plane(subject: Subject) -> View:
     chosen = some_rows(subject.shown.size, LANDMARKS)
     if not isinstance(kernel, Precomputed):
         block = kernel(rows, take(rows, chosen))
-    elif subject.is_training_data:
+    elif subject.is_training_data or (
+        subject.model.training is None and subject.size == subject.model.n_features
+    ):
         block = np.asarray(rows, float)[:, subject.shown[chosen]]
     else:
         raise ValueError(

@@ -8,9 +8,11 @@ from mercer._arrays import Floats, Mask
 from mercer.plot._canvas import INK
 from mercer.plot._subject import Subject
 
-NOT_TRAINING = (
-    "The model does not know these as its training rows, so no support vectors are marked."
-)
+
+def why_unmarked(subject: Subject) -> str:
+    if subject.model.training is None:
+        return f"T{subject.model.why_no_support[1:]}."
+    return "The model does not know these as its training rows, so no support vectors are marked."
 
 
 def mark_support(

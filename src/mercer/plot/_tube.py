@@ -16,7 +16,7 @@ from mercer.plot._field import mark_size, reach
 from mercer.plot._planes import plain_width
 from mercer.plot._slices import section
 from mercer.plot._subject import Subject
-from mercer.plot._support import NOT_TRAINING, mark_support
+from mercer.plot._support import mark_support, why_unmarked
 from mercer.plot._view import Axis, View
 
 CURVE_POINTS = 600
@@ -70,7 +70,7 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     elif not subject.knows_settings:
         notes.append("A LIBSVM model file records neither the tube's width nor the training rows.")
     else:
-        notes.append(NOT_TRAINING)
+        notes.append(why_unmarked(subject))
         if epsilon is None:
             notes.append("Only they show the tube's width.")
     view.axes[0].label(ax.xaxis)

@@ -139,9 +139,13 @@ def libsvm_model_of(
 ) -> LibsvmModel:
     """`indices` gives the file's index for each column, if that is not one more than its number."""
     types = [key for key, name in TYPES.items() if isinstance(estimator, getattr(mercer, name))]
+    if (fitted := model_of(estimator)).training is None:
+        raise ValueError(
+            f"A LIBSVM model file lists support vectors, but {fitted.why_no_support}. "
+            f"Use {instead_of_export()}."
+        )
     if not types:
         raise TypeError(f"mercer's {type(estimator).__name__} {_REFUSAL}")
-    fitted = model_of(estimator)
     kernel_fields(fitted.expansion.kernel)
     if isinstance(output := fitted.output, Classification) and not output.in_pairs:
         raise ValueError(

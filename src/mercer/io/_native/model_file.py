@@ -12,6 +12,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._messages import DataError
 from mercer._model.checks import require
+from mercer._model.record import format_of
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
 from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
@@ -101,7 +102,8 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
 
 def _format_of(record: Node) -> int:
     inner = filter(None, [record.get("fitted"), record["parameters"].get("estimator")])
-    return max([1 if record["class"] in _IN_FORMAT_1 else 2, *map(_format_of, inner)])
+    own = format_of(record["machine"]) if "machine" in record else 1
+    return max([own if record["class"] in _IN_FORMAT_1 else 2, *map(_format_of, inner)])
 
 
 def _is_ours(model: Any) -> bool:
