@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from mercer import _names, _pickles
 
 if TYPE_CHECKING:
+    from mercer._compression.compress import compress as compress
     from mercer._estimators.one_class import OneClassSVM as OneClassSVM
     from mercer._estimators.svc import SVC as SVC
     from mercer._estimators.svc import NuSVC as NuSVC

@@ -22,6 +22,7 @@ IN_ROOT = (
     "_search.estimators.SVCCV",
     "_search.estimators.SVRCV",
     "_model.certificate.Certificate",
+    "_compression.compress.compress",
     "io._native.model_file.load",
     "io._native.model_file.save",
 )

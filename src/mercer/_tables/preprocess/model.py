@@ -194,6 +194,18 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         """The estimator's certificate, on the scaled features and target."""
         return unwrap(self.estimator_).estimator.certificate_  # type: ignore[no-any-return]
 
+    @property
+    def components_(self) -> Samples:
+        """The points of a compressed or Nystroem model, as `preprocess` would give them."""
+        return unwrap(self.estimator_).estimator.components_
+
+    @property
+    def compression_(self) -> Any:
+        """What `mercer.compress` measured, with the error bound in the target's own units."""
+        found = copy.copy(unwrap(self.estimator_).estimator.compression_)
+        found.error_bound = found.error_bound * self.target_.scale
+        return found
+
     def _apply(self, method: str, X: Any) -> Any:
         fitted = copy.copy(self)
         features = fitted.preprocess(X)

@@ -1,0 +1,1 @@
+"""Approximate a fitted model on fewer of its points."""

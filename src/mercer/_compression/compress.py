@@ -1,0 +1,142 @@
+"""`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
+
+import copy
+import warnings
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import clone
+
+from mercer._arrays import Samples
+from mercer._checks import is_number, refuse
+from mercer._compression.reduction import MOST_FITTED, MOST_HELD_OUT, reduced
+from mercer._estimators.fitting import model_of, with_model
+from mercer._estimators.inputs import checked_samples
+from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap
+from mercer._messages import counted, for_reader, option
+from mercer._model.model import Model
+from mercer._model.output import Novelty, Regression
+from mercer._samples import count, take
+from mercer._threads import threads_for
+from mercer.kernels import Precomputed
+
+Fitted = TypeVar("Fitted")
+
+AGREEMENT = 0.995  # where neither it nor a size is given
+FEWEST_ROWS, MOST_ROWS = 10, MOST_FITTED + MOST_HELD_OUT
+_REFUSAL = (
+    "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or TableModel "
+    "around one."
+)
+
+
+def compress(
+    model: Fitted,
+    n_components: int | None = None,
+    *,
+    X: Samples | None = None,
+    agreement: float | None = None,
+) -> Fitted:
+    """Return a copy of a fitted model that predicts nearly the same from fewer points.
+
+    The points are some of the model's own, shared by all classes. No labels are needed.
+
+    Parameters
+    ----------
+    model : a fitted estimator, or a search, Pipeline or TableModel around one
+    n_components : int, optional
+        The number of points, or with `agreement` the most. There are fewer if more add nothing.
+    X : samples as `predict` takes them, optional
+        A sample of the data that the model will see, of which a fifth is held out. Without it
+        the model's own points are the sample. A precomputed kernel needs it.
+    agreement : float, optional
+        Find the smallest model that predicts as the original does on this share of the held-out
+        rows, or for a regressor with this R^2. It is 0.995 if `n_components` is not given either.
+
+    Returns
+    -------
+    The same class as `model`. Its `components_` are the points, and its `compression_` has
+    `original_size`, `n_components`, `agreement`, `held_out_rows`, `sample`, `curve` and
+    `error_bound`, which docs/compression.md describes.
+
+    Raises
+    ------
+    ValueError
+        If no smaller model reaches `agreement`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mercer import SVR
+    >>> X = np.linspace(0, 6, 500)[:, None]
+    >>> small = compress(SVR(epsilon=0).fit(X, np.sin(X[:, 0])), 10, X=X)
+    >>> small.components_.shape, small.compression_.agreement > 0.999
+    ((10, 1), True)
+    """
+    whole = isinstance(n_components, Integral) and not isinstance(n_components, bool)
+    if n_components is not None and not (whole and n_components >= 1):
+        raise refuse("compress", "n_components", "an integer >= 1, or None", n_components)
+    if agreement is not None and not (is_number(agreement) and 0 < agreement <= 1):
+        raise refuse("compress", "agreement", "a number > 0 and <= 1, or None", agreement)
+    if n_components is None and agreement is None:
+        agreement = AGREEMENT
+    parts = unwrap(model, _REFUSAL, pipelines=True)
+    fitted = model_of(estimator := parts.estimator)
+    if X is None:
+        _check_own_points(fitted, agreement)
+    else:
+        X = _features(parts, fitted, X)
+    with threads_for(estimator.n_jobs) as threads:
+        most, wanted = n_components and int(n_components), agreement and float(agreement)
+        small = reduced(fitted, X, most, wanted, threads)
+    _warn_of_few_rows(small, wanted)
+    # A search's `cv` may be a generator, which cannot be copied.
+    kept: dict[int, Any] = {id(each.cv): each.cv for each in layers_of(model) if hasattr(each, "cv")}
+    kept[id(estimator)] = with_model(clone(estimator), small.on(fitted.expansion.device))
+    return copy.deepcopy(model, kept)
+
+
+def _check_own_points(model: Model, agreement: float | None) -> None:
+    if isinstance(model.expansion.kernel, Precomputed):
+        raise ValueError(
+            "A model with a precomputed kernel holds no kernel values, so compress needs X: "
+            "preferably the square training matrix."
+        )
+    if isinstance(model.output, Novelty) and agreement is not None:
+        raise ValueError(
+            "A one-class model's support vectors all lie on or outside its boundary, so agreement "
+            f"on them says nothing. Give {for_reader('X, or n_components', 'DATA, or --components')} alone."
+        )
+
+
+def _features(parts: Unwrapped, model: Model, X: Samples) -> Samples:
+    """Return a sample of the rows, as the estimator takes them."""
+    kernel = model.expansion.kernel
+    size = count(X) if hasattr(X, "__len__") or getattr(X, "shape", ()) else 0
+    is_square = isinstance(kernel, Precomputed) and size == model.n_features
+    if size > MOST_ROWS and not is_square and not isinstance(X, str | bytes):
+        X = take(X, np.sort(np.random.default_rng(0).choice(size, MOST_ROWS, replace=False)))
+    X = X if parts.table is None else parts.table.preprocess(X)
+    for step in parts.transformers:
+        X = step.transform(X)
+    X = checked_samples(parts.estimator, kernel, X, fitting=False)
+    if count(X) < FEWEST_ROWS:
+        raise ValueError(
+            f"{for_reader('X', 'DATA')} has {counted(count(X), 'row')}. Compression needs at least "
+            f"{FEWEST_ROWS}, to fit to some and measure on the others."
+        )
+    return X
+
+
+def _warn_of_few_rows(small: Model, agreement: float | None) -> None:
+    assert small.compression is not None
+    rows = small.compression.held_out_rows
+    if agreement is None or not rows or isinstance(small.output, Regression):
+        return
+    if rows < round(1 / max(1 - agreement, 1e-3)):
+        warnings.warn(
+            f"Only {counted(rows, 'row')} could be held out, too few to show "
+            f"{option('agreement', agreement)}. Give more rows as {for_reader('X', 'DATA')}.",
+            stacklevel=3,
+        )
