@@ -7,6 +7,8 @@ from mercer import _names, _pickles
 
 if TYPE_CHECKING:
     from mercer._compression.compress import compress as compress
+    from mercer._estimators.nystroem import NystroemSVC as NystroemSVC
+    from mercer._estimators.nystroem import NystroemSVR as NystroemSVR
     from mercer._estimators.one_class import OneClassSVM as OneClassSVM
     from mercer._estimators.svc import SVC as SVC
     from mercer._estimators.svc import NuSVC as NuSVC

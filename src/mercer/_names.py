@@ -15,6 +15,8 @@ ESTIMATORS = {
     "nu-svr": "_estimators.svr.NuSVR",
     "quantile-svr": "_estimators.svr.QuantileSVR",
     "one-class": "_estimators.one_class.OneClassSVM",
+    "nystroem-svc": "_estimators.nystroem.NystroemSVC",
+    "nystroem-svr": "_estimators.nystroem.NystroemSVR",
 }
 IN_ROOT = (
     *ESTIMATORS.values(),

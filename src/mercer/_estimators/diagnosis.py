@@ -46,8 +46,12 @@ def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
         )
     says = "says how close the model is."
     hint = for_reader(f" certificate_ {says}", f" mercer inspect {says}", "")
+    figure = f"a KKT gap of {gap:.3g}"
+    if model.training is None:  # a fixed basis, on which tol may bound this instead
+        excess = reports.duality_gap[worst]
+        figure += f" and a relative duality gap of {excess / (reports.dual[worst] + excess):.3g}"
     return (
-        f"{type(estimator).__name__} stopped{where} with a KKT gap of {gap:.3g}, short of "
+        f"{type(estimator).__name__} stopped{where} with {figure}, short of "
         f"{option('tol', float(estimator.tol))}, because {cause}.{hint} "
         f"{advice} {_scaling_advice(model.feature_names, X)}"
     ).strip()

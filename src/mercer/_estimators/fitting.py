@@ -106,7 +106,7 @@ def fit(
     if (earlier := earlier_terms(estimator, checkpointer)) is not None:
         old_C = formulation.C if checkpointer.found else model_of(estimator).training.C  # type: ignore[union-attr]
         initial = rescale_for_C(looked_up(*earlier), layout.weights, old_C, formulation.C)
-    calibrator = partial(calibrator_of, estimator, formulation)
+    calibrator = partial(calibrator_of, estimator)
     options = solver_options(estimator, began - ASSEMBLY * layout.sizes.size, checkpointer)
     with running(estimator, options) as executor:
         executor.threads.seconds_left = options.seconds_to_cutoff
@@ -180,8 +180,6 @@ def earlier_terms(
     return None if model.training is None else terms_of(model)
 
 
-def calibrator_of(
-    estimator: "BaseSVM", formulation: Formulation, layout: Layout
-) -> Calibrator | None:
+def calibrator_of(estimator: "BaseSVM", layout: Layout) -> Calibrator | None:
     wanted = hasattr(estimator, "predict_proba")
-    return Calibrator(formulation, layout, estimator.random_state) if wanted else None
+    return Calibrator(layout, estimator.random_state) if wanted else None

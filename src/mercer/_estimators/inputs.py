@@ -68,6 +68,8 @@ def checked_samples(
             )
         # Converting a whole float32 batch would double it, and prediction converts by the chunk.
         dtype = np.float64 if fitting else (np.float64, np.float32)
+        if fitting and getattr(estimator, "_reads_by_chunk", False) and not sparse.issparse(X):
+            return validate_data(estimator, X, dtype="numeric", reset=fitting)
         X = validate_data(estimator, X, accept_sparse="csr", dtype=dtype, reset=fitting)
         return as_numbers(X, estimator) if fitting or sparse.issparse(X) else X
     if isinstance(X, str | bytes) or not (hasattr(X, "__len__") or hasattr(X, "shape")):

@@ -93,7 +93,7 @@ def moments_of(X: Samples, weights: Floats) -> Moments:
             zeros = (shares * (width - stored)).sum()
             spread = (entry_shares * (X.data - mean) ** 2).sum() + zeros * mean**2
         else:
-            mean, spread = (shares * np.einsum("ij->i", X)).sum() / width, 0.0
+            mean, spread = (shares * np.einsum("ij->i", X, dtype=float)).sum() / width, 0.0
             for part in spans(len(X), 2**16 // width + 1):
                 centred = X[part] - mean
                 spread += (shares[part] * np.einsum("ij,ij->i", centred, centred)).sum()

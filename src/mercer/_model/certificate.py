@@ -18,7 +18,8 @@ class Certificate(PickledByName):
     Attributes
     ----------
     converged : bool
-        Whether `kkt_gap` is within the tolerance.
+        Whether `kkt_gap` is within the tolerance; or, for a large problem of a Nystroem estimator,
+        whether `duality_gap` is within the tolerance times `primal_objective`.
     kkt_gap : float
         The largest violation of the optimality conditions, over all subproblems. It includes an
         allowance for the rounding error of computing it. It is infinite, and so are the

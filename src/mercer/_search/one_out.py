@@ -9,6 +9,7 @@ import numpy as np
 from mercer._arrays import Floats, Indices, Mask, spans
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, output_under
+from mercer._estimators.nystroem import NystroemSVM
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._model.output import Classification, Output
@@ -31,7 +32,9 @@ def has_shortcut(task: Task, estimator: BaseSVM) -> bool:
     """Whether every fold is the full problem less one row, and is scored by that row's value."""
     # The totals of a nu formulation, and balanced weights, depend on the number of rows.
     counts_rows = hasattr(estimator, "nu") or getattr(estimator, "class_weight", None) == "balanced"
-    same_problem = not (kernel_varies(estimator) or counts_rows)
+    same_problem = not (
+        kernel_varies(estimator) or counts_rows or isinstance(estimator, NystroemSVM)
+    )
     return isinstance(task.splits, OneOut) and task.scoring.direct in ROW_SCORES and same_problem
 
 

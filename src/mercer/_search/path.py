@@ -73,7 +73,7 @@ class Path:
         except ValueError as error:
             trial.error = error
             return None
-        calibrator = None if task.scoring.direct else calibrator_of(estimator, formulation, layout)
+        calibrator = None if task.scoring.direct else calibrator_of(estimator, layout)
         fit = Fit(self.data, formulation, layout, zeros, calibrator)
         return _FoldFit(trial, fold, estimator, fit)
 

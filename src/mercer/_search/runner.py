@@ -10,8 +10,10 @@ import numpy as np
 
 from mercer._arrays import spans
 from mercer._estimators.fitting import formulation_of, stopping_rule_of
+from mercer._estimators.nystroem import NystroemSVM
 from mercer._search.one_out import OneOutPath, has_shortcut
 from mercer._search.path import Path
+from mercer._search.refit import RefitPath
 from mercer._search.results import Trial, best_of
 from mercer._search.task import Params, Task, kernel_varies
 from mercer._solver.options import ProgressCallback
@@ -66,7 +68,8 @@ class CrossValidation:
         try:
             on.threads.check()
             data = self.prepared(task.kernel(estimator, folds[0]))
-            path = (OneOutPath if one_out else Path)(task, data, on)
+            kind = RefitPath if isinstance(estimator, NystroemSVM) else Path
+            path = (OneOutPath if one_out else kind)(task, data, on)
             while trials:
                 for part in spans(len(folds), fold_step):
                     path.run(trials[:step], folds[part])
@@ -132,6 +135,8 @@ class Runner:
     def _is_one_cheap_problem(self, job: CrossValidation, trial: Trial) -> bool:
         """Whether a fit leaves threads idle, and has no costly kernel rows to share among folds."""
         task, estimator = job.task, job.task.estimator(trial.params)
+        if isinstance(estimator, NystroemSVM):  # whose steps between the passes run on one thread
+            return True
         try:
             layout = formulation_of(estimator).layout(task.targets)
             if has_shortcut(task, estimator) or layout.sizes.size > 1:

@@ -1,6 +1,6 @@
 """Fit probabilities to the values that rows get from models that have not seen them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,27 +9,26 @@ from scipy import optimize, special
 from sklearn.utils import check_random_state
 
 from mercer._arrays import Floats, Indices, sums_by
-from mercer._formulations.base import Formulation, Solution
+from mercer._formulations.base import Solution
 from mercer._formulations.layout import Layout, OneVsOne
 from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
-from mercer._solver.options import Checkpointer
-from mercer._solver.solve import Solver
 from mercer._threads import OutOfTimeError, current_threads
-from mercer._training.solving import solve
-from mercer._training.warm_start import given
 
 FOLDS = 5
 FOLD_SHARE = 0.125  # of the time of a fit with its folds
 # Of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit.
 FOLD_TOL = 0.02
 
+# Takes a fold's layout and a tolerance, and returns the decision values of all its variables.
+FoldSolver = Callable[[Layout, float], Floats]
+
 
 class Calibrator:
     """Solves each batch's folds from its full solution, while its kernel rows are at hand."""
 
-    def __init__(self, formulation: Formulation, layout: Layout, random_state: Any) -> None:
-        self._formulation, self._labels, self._rows = formulation, layout.y, layout.rows
+    def __init__(self, layout: Layout, random_state: Any) -> None:
+        self._labels, self._rows = layout.y, layout.rows
         self._classes = layout.targets.classes.size
         self._pairs = layout if isinstance(layout, OneVsOne) else None
         weights = np.where(layout.weights > 0, layout.targets.weights, 0)
@@ -40,12 +39,12 @@ class Calibrator:
         )
         self._folds = [(fold == f, layout.without(fold == f)) for f in range(fold.max() + 1)]
 
-    def observe(self, ids: Indices, full: Solution, solver: Solver) -> Floats:
+    def observe(self, ids: Indices, full: Solution, solve_fold: FoldSolver) -> Floats:
         """Return a row for each of the batch's functions: its sigmoid, or its values.
 
         The values are those out of fold, and then each class's best value in the full fit.
         """
-        values = self._out_of_fold(ids, full, solver)
+        values = self._out_of_fold(full, solve_fold)
         if self._pairs is None:
             values, fitted = (
                 v.reshape(-1, self._rows.size) for v in (values, full.decision_values)
@@ -78,7 +77,7 @@ class Calibrator:
                     return _fit_softmax(values, margins, labels, weights)
         return Softmax(0.0, np.log(np.maximum(totals, 1e-300)))  # out of time
 
-    def _out_of_fold(self, ids: Indices, full: Solution, solver: Solver) -> Floats:
+    def _out_of_fold(self, full: Solution, solve_fold: FoldSolver) -> Floats:
         """Rows whose fold there is no time for keep the values of the full fit."""
         values = full.decision_values.copy()
         ranges = np.ptp(np.nan_to_num(values), axis=1)
@@ -86,14 +85,10 @@ class Calibrator:
             starts = np.flatnonzero(np.diff(full.functions[0], prepend=-1))
             ranges = np.fmax.reduceat(values[0], starts) - np.fmin.reduceat(values[0], starts)
         tol = FOLD_TOL * np.clip(np.min(ranges, where=ranges > 0, initial=1), 1e-6, 1)
-        solver = solver.with_options(tol=tol, exact=False, checkpointer=Checkpointer())
         with suppress(OutOfTimeError):
             for held_out, layout in self._folds:
-                solver.gram.threads.check()
                 if (unseen := held_out[full.samples]).any():
-                    with solver.part(FOLD_SHARE) as own:
-                        fold = solve(self._formulation, layout, ids, given(full.coef), own)
-                    found = fold.decision_values
+                    found = solve_fold(layout, float(tol))
                     np.copyto(values, found, where=unseen & ~np.isnan(found))
         return values
 

@@ -16,6 +16,7 @@ from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram
 from mercer._model.model import Model
+from mercer._solver.options import Checkpointer
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver, work_shares
 from mercer._threads import OutOfTimeError
@@ -26,6 +27,7 @@ from mercer._training.kernel_checks import Vetted, vetted
 from mercer._training.repeats import first_alike
 from mercer._training.schedule import Schedule
 from mercer._training.solving import solve
+from mercer._training.warm_start import given
 from mercer.kernels import Kernel
 from mercer.kernels._base import evaluator_for
 
@@ -119,7 +121,15 @@ class Fit(NamedTuple):
         if solver.options.patience == PATIENCE:  # so the gap holds for no one matrix
             solution.reports.outcome[:] = Outcome.NOT_A_KERNEL
             solution.reports.gap[:] = solution.reports.duality_gap[:] = np.inf
-        found = self.calibrator.observe(ids, solution, solver) if self.calibrator else None
+
+        def solve_fold(layout: Layout, tol: float) -> Floats:
+            solver.gram.threads.check()
+            with solver.part(FOLD_SHARE, tol=tol, exact=False, checkpointer=Checkpointer()) as own:
+                return solve(
+                    self.formulation, layout, ids, given(solution.coef), own
+                ).decision_values
+
+        found = self.calibrator.observe(ids, solution, solve_fold) if self.calibrator else None
         return Part(ids, solution.reports, solution.terms(), found), solution.coef
 
     def model(self, parts: Sequence[Part]) -> Model:

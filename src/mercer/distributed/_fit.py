@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
-from mercer._search.base import BaseSearch
+from mercer._estimators.nystroem import NystroemSVM
+from mercer._search.base import BaseSearch, template_of
 from mercer.distributed._cluster import Cluster, DaskExecutor, is_collection
 from mercer.distributed._collections import in_memory
 from mercer.distributed._sharded import fit_sharded, is_one_problem
@@ -36,6 +37,9 @@ def fit(
     """
     if not isinstance(estimator, BaseSVM | BaseSearch):
         raise TypeError(f"Expected one of mercer's estimators, got {type(estimator).__name__}.")
+    inner = template_of(estimator) if isinstance(estimator, BaseSearch) else estimator
+    if isinstance(inner, NystroemSVM):
+        raise ValueError(f"{type(inner).__name__} runs on one machine only. Call its own fit.")
     if isinstance(estimator, BaseSearch) and checkpoint is not None:
         raise ValueError(
             "A search takes no checkpoint. Use max_time, then fit its best point with one."

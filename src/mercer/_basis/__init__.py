@@ -1,0 +1,1 @@
+"""Training on a fixed number of points, for the Nystroem estimators."""

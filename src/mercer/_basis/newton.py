@@ -1,0 +1,196 @@
+"""Minimise |w|^2 / 2 + the losses of all rows, by Newton steps on an augmented Lagrangian.
+
+A step takes one pass over the rows for its values, and one over those whose dual coefficient
+changed. The Hessian comes from a few rows for each feature, sampled by their leverage.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from mercer._arrays import EPSILON, Floats
+from mercer._basis.features import Design
+from mercer._basis.loss import Smoothed, losses, slackness
+from mercer._loops.compile_clock import clock
+from mercer._loops.optimality import GAP, REPORT_WIDTH, certify
+from mercer._solver.options import SolverOptions
+from mercer._solver.problem import Outcome, Problems, Reports
+from mercer._threads import OutOfTimeError
+
+COLD_WIDTH, WARM_WIDTH = 2.0, 0.25  # of the smoothing at the start, in units of the targets' spread
+NARROWER = 3  # at most, at each update of the multipliers
+SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each feature
+PROBES = 3  # random functions that estimate the leverages
+MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
+PATIENCE = 100  # steps in which the duality gap must fall by a tenth
+LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
+USUAL_STEPS = 16  # with the certificate, for the time left
+
+
+class Start(NamedTuple):
+    weights: Floats  # and then the intercept
+    hessian: Floats | None = None  # of the losses, from a problem like this one
+
+
+class Result(NamedTuple):
+    reached: Start
+    coef: Floats
+    values: Floats
+    reports: Reports  # of one problem
+
+
+def minimise(design: Design, problem: Problems, start: Start, options: SolverOptions) -> Result:
+    """Stop once the duality gap is within tol times the objective.
+
+    Without `options.exact`, an estimate of that gap will do, and there is no certificate.
+    """
+    newton, began = _Newton(design, problem, start), clock()
+    reports = Reports.uncertified(1, Outcome.MAX_TIME)
+
+    def seconds_left() -> float:
+        return (clock() - began) / newton.steps * max(USUAL_STEPS - newton.steps, USUAL_STEPS / 4)
+
+    with suppress(OutOfTimeError):
+        newton.restart()
+        while True:
+            outcome = _iterate(newton, options, seconds_left)
+            if not options.exact:
+                reports.outcome[:] = outcome
+                break
+            was_float32, reports = newton.design.float32, newton.certify()
+            excess, total = reports.duality_gap[0], reports.dual[0] + reports.duality_gap[0]
+            if excess <= options.tol * total + newton.rounding:
+                break
+            reports.outcome[:] = outcome or Outcome.STALLED
+            newton.failures += 1
+            if outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME) or (outcome and not was_float32):
+                break
+            reports = Reports.uncertified(1, Outcome.MAX_TIME)
+    reports.intercept[:], reports.steps[:] = newton.weights[-1], newton.steps
+    return Result(Start(newton.weights, newton.hessian), newton.coef, newton.values, reports)
+
+
+def _iterate(
+    newton: "_Newton", options: SolverOptions, seconds_left: Callable[[], float]
+) -> Outcome:
+    least, since, decrease = math.inf, newton.steps, math.inf
+    while True:
+        objective, slack = newton.objective_and_slackness()
+        gap, goal = slack + float(np.square(newton.gradient).sum()) / 2, options.tol * objective
+        goal = (0.95 * goal + newton.rounding) / 2**newton.failures
+        if gap <= goal or (not options.exact and max(slack, decrease) <= goal):
+            return Outcome.CONVERGED
+        if gap < 0.9 * least:
+            least, since = gap, newton.steps
+        if options.seconds_left() < 0:
+            return Outcome.MAX_TIME
+        if newton.steps >= options.max_steps:
+            return Outcome.MAX_ITER
+        if newton.steps - since > PATIENCE / (4 if newton.design.float32 else 1):
+            return Outcome.STALLED
+        if decrease < slack and slack > 0.6 * goal:
+            newton.update_multipliers(min(NARROWER, math.sqrt(slack / (0.4 * goal))))
+        decrease = newton.step()
+        options.progress.status(f"duality gap {min(gap / max(objective, 1e-300), 1):.1e}")
+        options.progress.forecast(seconds_left)
+
+
+class _Newton:
+    def __init__(self, design: Design, problem: Problems, start: Start) -> None:
+        self.design, self.problem, self.steps, self.failures = design, problem, 0, 0
+        self.weights, self.hessian = start.weights.copy(), start.hessian
+        y, costs = problem.linear, problem.upper - problem.lower
+        is_regression = bool((problem.lower * problem.upper).any())
+        spread = (float(y[costs > 0].std()) if is_regression else 1.0) or 1.0
+        self.width = spread * (WARM_WIDTH if start.weights[:-1].any() else COLD_WIDTH)
+        self.rounding = float(64 * EPSILON * (costs @ np.abs(y)))
+        self.coef, self.values = np.zeros(y.size), np.full(y.size, np.nan)
+        self.loss = Smoothed.of(problem, self.coef, self.width)
+        self._sums, self._leverage = np.zeros(self.weights.size), np.ones(y.size)
+        self._random, self._memory = np.random.default_rng(0), MEMORY
+
+    @property
+    def gradient(self) -> Floats:
+        return np.asarray(np.append(self.weights[:-1], 0) - self._sums)
+
+    def restart(self) -> None:
+        self.values = self.design.values(self.weights[None])[0]
+        self._set_coef(self.loss.coef(self.values))
+
+    def objective_and_slackness(self) -> tuple[float, float]:
+        loss, w = float(losses(self.problem, self.values).sum()), self.weights[:-1]
+        return float(w @ w / 2 + loss), slackness(self.problem, self.values, self.coef, loss)
+
+    def update_multipliers(self, narrower: float) -> None:
+        self.width /= narrower
+        self.loss, self._memory = Smoothed.of(self.problem, self.coef, self.width), MEMORY
+        self._set_coef(self.loss.coef(self.values))
+
+    def step(self) -> float:
+        """Take one step, and return the decrease that the quadratic model promised."""
+        factor, gradient = self._factored_hessian(), self.gradient
+        direction = -linalg.cho_solve((factor, True), gradient, check_finite=False)
+        # A row's squared value under L'^-1 times white noise has its leverage as the mean.
+        noise = self._random.normal(size=(gradient.size, PROBES))
+        probes = linalg.solve_triangular(factor, noise, "T", lower=True, check_finite=False)
+        change, *probed = self.design.values(np.vstack([direction, probes.T]))
+        leverage = sum(each * each for each in probed) + np.finfo(float).tiny
+        self._leverage += (0.3 if self.steps else 1) * (leverage / leverage.mean() - self._leverage)
+        self.steps, slope, w = self.steps + 1, float(gradient @ direction), direction[:-1]
+        if not slope < 0:
+            return 0.0
+        length = self.loss.best_step(self.values, self.coef, change, slope, w @ w)
+        self._memory = self._memory / 4 if length > 0.8 else MEMORY
+        self.weights, self.values = self.weights + length * direction, self.values + length * change
+        self._set_coef(self.loss.coef(self.values))
+        return -slope / 2
+
+    def certify(self) -> Reports:
+        """Compute everything afresh in float64, with the coefficients made to sum to zero."""
+        problem, self.design = self.problem, self.design.in_float64()
+        self.values = self.design.values(self.weights[None])[0]
+        coef = self.coef.copy()
+        problem.make_feasible(coef[None])
+        self.coef, self._sums = coef, self.design.sums(coef)
+        objective, slack = self.objective_and_slackness()
+        # With sum(coef) = 0, the duality gap is the slackness plus |w - sum_i coef_i u_i|^2 / 2.
+        residual = np.linalg.norm(self.gradient[:-1])
+        excess = max(slack, 0) + residual**2 / 2 + self.rounding / 2
+        report, every = np.zeros(REPORT_WIDTH), np.arange(coef.size)
+        slopes, variables = problem.linear - self.values, problem.variables(coef[None])
+        certify(variables, 1, every, problem.linear, slopes, np.zeros(coef.size), report)
+        reports = Reports.uncertified(1, Outcome.CONVERGED)
+        reports.gap[:], reports.duality_gap[:] = max(report[GAP], residual), excess
+        reports.dual[:] = objective - excess
+        self._set_coef(self.loss.coef(self.values))
+        return reports
+
+    def _set_coef(self, coef: Floats) -> None:
+        self._sums, self.coef = self._sums + self.design.sums(coef - self.coef), coef
+
+    def _factored_hessian(self) -> Floats:
+        rows = np.flatnonzero(self.loss.is_curved(self.coef))
+        curvature, size = self.loss.curvature[rows], self.weights.size
+        if rows.size > (wanted := max(SAMPLED * size, FEWEST_SAMPLED)):
+            chance = curvature * (self._leverage[rows] + 0.1 * self._leverage[rows].mean())
+            for _ in range(4):
+                chance = np.minimum(chance * (wanted / chance.sum()), 1)
+            drawn = self._random.random(rows.size) < chance
+            rows, curvature, self._memory = rows[drawn], curvature[drawn] / chance[drawn], MEMORY
+        hessian = self.design.moments(rows, curvature)
+        if self.hessian is not None:
+            hessian += self._memory * (self.hessian - hessian)
+        self.hessian, matrix = hessian, hessian.copy()
+        # The intercept has no penalty, and perhaps no row to give it curvature.
+        penalty = np.append(np.ones(size - 1), 1e-6 * self.loss.curvature.max())
+        matrix[np.diag_indices(size)] += penalty + 4 * size * EPSILON * hessian.diagonal()
+        factorise: Callable[[], Any] = partial(np.linalg.cholesky, matrix)
+        threads = self.design.basis.threads
+        return np.asarray(
+            factorise() if size < LONG_FACTORISATION else threads.interruptibly(factorise)
+        )

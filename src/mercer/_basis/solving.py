@@ -1,0 +1,150 @@
+"""Solve a formulation's problems on one basis: the small ones in the dual, the rest in the primal."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices
+from mercer._basis.features import Basis, Design
+from mercer._basis.loss import losses
+from mercer._basis.newton import Result, Start, minimise
+from mercer._formulations.base import Formulation, Solution
+from mercer._formulations.layout import Layout
+from mercer._gram.source import Gram, Workspace
+from mercer._solver.options import SolverOptions
+from mercer._solver.problem import Outcome, Problems, Reports, Request, Solutions
+from mercer._solver.solve import LARGEST_SMALL, SizeLimits, Solver
+from mercer._threads import OutOfTimeError
+from mercer._training.calibration import FOLD_SHARE, FOLDS, Calibrator
+from mercer._training.executor import Executor
+from mercer._training.schedule import SHARES
+from mercer.kernels import Linear
+from mercer.kernels._base import evaluator_for
+
+STORED_ROWS = 4  # for each point: a problem with no more, or a small one, keeps its features
+FLOAT32_TOL = 1e-4  # below, float32 would only delay the finish
+ROUGH_TOL = 0.02  # of the objective, for a fit that needs no certificate
+
+
+class Functions(NamedTuple):
+    """A function for each problem, in one basis."""
+
+    basis: Basis
+    weights: Floats  # (functions, features and then the intercept)
+    reports: Reports
+    hessian: Floats | None = None  # where there is only one function
+
+    @classmethod
+    def unsolved(cls, basis: Basis, weights: Floats, hessian: Floats | None = None) -> "Functions":
+        reports = Reports.uncertified(len(weights), Outcome.MAX_TIME)
+        reports.intercept[:] = weights[:, -1]
+        return cls(basis, weights, reports, hessian)
+
+
+def is_small(rows: int, components: int) -> bool:
+    return rows <= max(STORED_ROWS * components, LARGEST_SMALL)
+
+
+def solve_all(
+    formulation: Formulation,
+    layout: Layout,
+    start: Functions,
+    on: Executor,
+    emit: Callable[[int, Indices, Floats], None] = lambda function, rows, coef: None,
+    calibrator: Calibrator | None = None,
+) -> tuple[Functions, list[tuple[Indices, Floats]]]:
+    """Return the functions and what the calibrator observed, and emit each one's dual coefficients.
+
+    A problem that there is no time for keeps its start.
+    """
+    basis, total = start.basis, layout.sizes.size
+    found = Functions.unsolved(basis, start.weights.copy())
+    observed: list[tuple[Indices, Floats]] = []
+    hessians = [start.hessian]
+    shares = (layout.sizes + 1) / (layout.sizes + 1).sum()
+    each = replace(on, memory=on.memory // min(total, SHARES))
+
+    def solve(function: int) -> None:
+        on.threads.check()
+        ids = np.array([function])
+        problem = _stated(formulation, layout, ids)
+        solver = _ProblemSolver(basis, problem.samples, each, shared)
+        with on.options.progress.part(shares[function]) as progress:
+            with progress.part(1 - FOLDS * FOLD_SHARE if calibrator else 1) as own:
+                begin = Start(start.weights[function], start.hessian)
+                result = solver.solve(problem, begin, replace(on.options, progress=own))
+            found.weights[function] = result.reached.weights
+            for column, value in zip(found.reports, result.reports, strict=True):
+                column[function] = value[0]
+            hessians[0] = result.reached.hessian if total == 1 else None
+            emit(function, problem.samples, result.coef)
+
+            def solve_fold(fold: Layout, tol: float) -> Floats:
+                on.threads.check()
+                with progress.part(FOLD_SHARE) as own:
+                    options = replace(on.options, tol=tol, exact=False, progress=own)
+                    stated = _stated(formulation, fold, ids)
+                    return solver.solve(stated, result.reached, options, result.coef).values[None]
+
+            if calibrator:
+                arrays = problem.functions(ids), result.coef[None], result.values[None]
+                full = Solution(result.reports, problem.samples, *arrays)
+                observed.append((ids, calibrator.observe(ids, full, solve_fold)))
+        on.options.progress.finished(1)
+
+    with suppress(OutOfTimeError):
+        rows = np.sort(layout.rows)
+        shared = (rows, basis.features(rows)) if is_small(rows.size, basis.size) else None
+        on.threads.map(solve, range(total), SHARES)
+    return found._replace(hessian=hessians[0]), observed
+
+
+def _stated(formulation: Formulation, layout: Layout, ids: Indices) -> Problems:
+    problem = formulation.state(layout, ids)
+    assert isinstance(problem, Problems)
+    return problem
+
+
+class _ProblemSolver:
+    """For one problem and its folds. `shared` has some rows in order, and their features."""
+
+    def __init__(
+        self, basis: Basis, rows: Indices, on: Executor, shared: tuple[Indices, Floats] | None
+    ) -> None:
+        self._basis, self._rows, self._features = basis, rows, None
+        if not is_small(rows.size, basis.size):
+            return
+        features = shared[1][np.searchsorted(shared[0], rows)] if shared else basis.features(rows)
+        evaluator = evaluator_for(Linear(), features)
+        gram, limits = (
+            Gram(evaluator, on.threads, on.memory),
+            SizeLimits.of(evaluator, 1, on.memory),
+        )
+        self._features, self._dual = features, Solver(gram, on.options, Workspace(), limits)
+
+    def solve(
+        self, problem: Problems, start: Start, options: SolverOptions, coef: Floats | float = 0
+    ) -> Result:
+        if (features := self._features) is None:
+            float32 = self._basis.allows_float32 and options.tol > FLOAT32_TOL
+            return minimise(Design(self._basis, self._rows, float32), problem, start, options)
+        solutions = Solutions.empty((1, self._rows.size), 1)
+        solutions.coef[0] = coef
+        problem = replace(problem, samples=np.arange(self._rows.size))
+        problem.make_feasible(solutions.coef)
+        replace(self._dual, options=options).solve(problem, solutions, Request())
+        weights, reports = np.append(solutions.coef[0] @ features, 0), solutions.reports
+        weights[-1] = reports.intercept[0]
+
+        def objective(weights: Floats) -> float:
+            w, intercept = weights[:-1], weights[-1]
+            return float(w @ w / 2 + losses(problem, features @ w + intercept).sum())
+
+        if reports.outcome[0] == Outcome.MAX_TIME and objective(start.weights) < objective(weights):
+            weights, reports = start.weights, Reports.uncertified(1, Outcome.MAX_TIME)
+            reports.intercept[:] = weights[-1]
+        values = features @ weights[:-1] + weights[-1]
+        return Result(Start(weights), solutions.coef[0], values, reports)

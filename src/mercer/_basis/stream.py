@@ -1,0 +1,81 @@
+"""Kernel values between a few points and many rows, which are prepared a chunk at a time."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
+from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.stored import StoredEvaluator
+from mercer._evaluators.tiling import LONGEST_TASK, dual_coef_of, fill_block, product
+from mercer._samples import take
+from mercer._threads import ALONE, Threads
+
+Result = TypeVar("Result")
+CHUNK_VALUES = 2**19  # of the samples, in one task
+CHUNK_ROWS = 2**13
+
+
+class Stream:
+    """The points are the evaluator's `cols`. X is never converted or copied whole.
+
+    With `float32`, a product is computed in that precision wherever the kernel allows it.
+    """
+
+    def __init__(self, evaluator: KernelEvaluator, cols: Indices, X: Samples, threads: Threads):
+        self.evaluator, self.cols, self.X, self.threads = evaluator, cols, X, threads
+        width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else evaluator.width
+        in_time = LONGEST_TASK / (evaluator.cost * (cols.size + 1))
+        self._chunk = padded(int(min(CHUNK_VALUES / (width + 1), in_time, CHUNK_ROWS)) + 1)
+
+    def values(self, rows: Indices, coef: Floats, float32: bool = False) -> Floats:
+        """Return coef @ K[points, rows], for (functions, points) coefficients."""
+        used, dual_coef = dual_coef_of(coef)
+        out = np.empty((len(coef), rows.size))
+
+        def evaluate(part: slice) -> None:
+            query, points = self._pair(rows[part], float32)
+            every = np.arange(query.size)
+            out[:, part] = product(query, every, points, self.cols[used], dual_coef, ALONE)
+
+        self._map(evaluate, rows)
+        return out
+
+    def sums(self, rows: Indices, coef: Floats, float32: bool = False) -> Floats:
+        """Return coef @ K[rows, points], for (functions, rows) coefficients."""
+
+        def add_up(part: slice) -> Floats:
+            if isinstance(self.evaluator, StoredEvaluator):  # whose points cannot be the rows
+                return coef[:, part] @ self.block(rows[part]).T
+            used, dual_coef = dual_coef_of(coef[:, part])
+            query, points = self._pair(rows[part], float32)
+            return product(points, self.cols, query, used, dual_coef, ALONE)
+
+        total = np.zeros((len(coef), self.cols.size))
+        for some in spans(rows.size, 256 * self._chunk):
+            total += sum(self._map(add_up, rows[some], some.start))
+        return total
+
+    def block(self, rows: Indices) -> Floats:
+        """Return K[points, rows]."""
+        out = aligned_empty((self.cols.size, padded(rows.size)), np.float64)
+        for part in spans(rows.size, self._chunk):
+            query, points = self._pair(rows[part], False)
+            tile = aligned_empty((self.cols.size, padded(query.size)), np.float64)
+            tile = out if query.size == rows.size else tile
+            fill_block(query, np.arange(query.size), points, self.cols, tile, self.threads)
+            if tile is not out:
+                out[:, part] = tile[:, : query.size]
+        return out[:, : rows.size]
+
+    def _pair(self, rows: Indices, float32: bool) -> tuple[KernelEvaluator, KernelEvaluator]:
+        self.threads.check()
+        query = self.evaluator.for_queries(take(self.X, rows))
+        if float32 and self.evaluator.float32 is not None and query.float32 is not None:
+            return query.float32, self.evaluator.float32
+        return query, self.evaluator
+
+    def _map(self, task: Callable[[slice], Result], rows: Indices, first: int = 0) -> list[Result]:
+        parts = spans(rows.size, min(self._chunk, padded(max(rows.size // 4 + 1, 1024))))
+        return self.threads.map(task, [slice(first + p.start, first + p.stop) for p in parts])

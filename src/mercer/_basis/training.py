@@ -1,0 +1,193 @@
+"""Grow a basis on a sample of the rows, and then solve on all of them."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from mercer._arrays import Floats, Indices, Samples, spans, sums_by
+from mercer._basis.features import Basis
+from mercer._basis.selection import better_rows
+from mercer._basis.solving import ROUGH_TOL, Functions, solve_all
+from mercer._formulations.base import Formulation
+from mercer._formulations.classification import NEVER
+from mercer._formulations.layout import Layout
+from mercer._loops.points import DualCoef
+from mercer._model.expansion import Expansion
+from mercer._model.model import Model
+from mercer._samples import as_numbers, count, stacked_points
+from mercer._solver.options import ProgressCallback
+from mercer._solver.problem import Outcome, Reports
+from mercer._threads import OutOfTimeError
+from mercer._training.calibration import Calibrator
+from mercer._training.executor import Executor
+from mercer._training.trainer import HELD_OUT_VALUES
+from mercer.kernels import Kernel, Precomputed
+from mercer.kernels._base import support_of
+
+DOUBLINGS = 3  # of the basis, from a uniform sample
+SAMPLE_PER_POINT, SAMPLE_SHARE = 50, 1 / 10  # the larger of the two, up to four rows in five
+MOST_HELD_OUT = 20_000
+MIXTURES = 16  # random sums that stand for more functions than this, when points are chosen
+GROWTH_SHARE = 0.25  # of the time, for the progress bar
+
+
+@dataclass
+class NystroemFit:
+    kernel: Kernel
+    X: Samples
+    formulation: Formulation
+    layout: Layout
+    size: int  # of the basis
+    random: np.random.Generator
+    calibrator: Calibrator | None = None
+    earlier: Expansion | None = None  # to start from, with the same kernel and functions
+    _latest: Functions | None = None
+    _curve: list[tuple[int, float]] = field(default_factory=list)
+
+    def train(self, on: Executor) -> Model:
+        """Out of time, return the latest functions, which may be a sample's on a smaller basis."""
+        progress, observed = on.options.progress, list[tuple[Indices, Floats]]()
+        progress.expect(self.layout.sizes.size)
+        with suppress(OutOfTimeError):
+            with progress.part(GROWTH_SHARE):
+                start = self._grow(on)
+            with progress.part(1 - GROWTH_SHARE) as rest:
+                on = replace(on, options=replace(on.options, progress=rest))
+                self._latest, observed = solve_all(
+                    self.formulation, self.layout, start, on, calibrator=self.calibrator
+                )
+        model = self._model()
+        if self.calibrator is None:
+            return model
+        return model.with_output(calibration=self.calibrator.calibration(observed))
+
+    def _grow(self, on: Executor) -> Functions:
+        """Return a start for the fit on all rows."""
+        rows, earlier = self.layout.rows, self.earlier
+        sizes = sorted({-(-self.size // 2**times) for times in range(DOUBLINGS + 1)})
+        if rows.size <= self.size:
+            return self._on_points(self._points(rows), on)
+        if earlier is None:
+            first = self._points(self.random.choice(rows, sizes[0], replace=False))
+            functions = self._on_points(first, on)
+        else:
+            functions = self._on_points(earlier.points, on, earlier)
+            sizes = [size for size in sizes if size > count(earlier.points)]
+            if not sizes:
+                return functions
+            sizes.insert(0, functions.basis.size)
+        sample, held_out = self._split()
+        quick = replace(on.options, tol=ROUGH_TOL, exact=False, progress=ProgressCallback())
+        for next_size in [*sizes[1:], 0]:
+            on.options.progress.status(f"{functions.basis.size:,} components on a sample")
+            functions, coef = self._solve_sample(sample, functions, replace(on, options=quick))
+            self._latest = Functions.unsolved(functions.basis, functions.weights, functions.hessian)
+            if on.options.seconds_left() < 0:
+                raise OutOfTimeError
+            if held_out.size > 1:
+                self._curve.append((functions.basis.size, self._score(functions, held_out)))
+            if (wanted := next_size - functions.basis.size) <= 0:
+                break
+            basis = functions.basis
+            new = better_rows(self.kernel, basis, sample.rows, coef, wanted, self.random, on)
+            if new.size == 0:  # the span has every row already
+                break
+            points = stacked_points([basis.points, self._points(new)])
+            functions = self._on_points(points, on, self._expansion(functions))
+        assert self._latest is not None
+        return self._latest
+
+    def _points(self, rows: Indices) -> Samples:
+        points = support_of(self.kernel, self.X, rows)
+        numeric = self.kernel.input_kind == "numbers" and not isinstance(self.kernel, Precomputed)
+        return as_numbers(points, self.kernel) if numeric else points
+
+    def _on_points(self, points: Samples, on: Executor, old: Expansion | None = None) -> Functions:
+        """Return the old functions, whose points are the first of these, or else constants."""
+        on.threads.check()
+        coef = np.zeros((self.layout.sizes.size, 0)) if old is None else old.matrix().toarray()
+        basis, weights = Basis.with_weights(self.kernel, points, coef, self.X, on)
+        intercepts = self.layout.mean_targets() if old is None else old.intercepts
+        intercepts = np.where(intercepts == NEVER, -1, intercepts)
+        self._latest = Functions.unsolved(basis, np.column_stack([weights, intercepts]))
+        return self._latest
+
+    def _split(self) -> tuple[Layout, Indices]:
+        """Return a sample in which each class has its whole weight, and some rows outside it."""
+        targets, rows = self.layout.targets, self.layout.rows
+        size = min(max(SAMPLE_PER_POINT * self.size, SAMPLE_SHARE * rows.size), 0.8 * rows.size)
+        used = targets._replace(weights=targets.weights * (self.layout.weights > 0))
+        chosen, weights = used.subsample(int(size), self.random), np.zeros(targets.y.size)
+        labels = targets.y if targets.classes.size else np.zeros(targets.y.size, np.intp)
+        totals = sums_by(labels, used.weights, max(targets.classes.size, 1))
+        kept = sums_by(labels[chosen], used.weights[chosen], totals.size)
+        weights[chosen] = used.weights[chosen] * totals[labels[chosen]] / kept[labels[chosen]]
+        outside = self.random.permutation(rows[weights[rows] == 0])
+        sample = self.formulation.layout(targets._replace(weights=weights))
+        return sample, np.sort(outside[:MOST_HELD_OUT])
+
+    def _solve_sample(
+        self, sample: Layout, start: Functions, on: Executor
+    ) -> tuple[Functions, Floats]:
+        """Return the functions, and the dual coefficients of them or of their mixtures."""
+        total, places = sample.sizes.size, np.empty(sample.y.size, np.intp)
+        places[sample.rows] = np.arange(sample.rows.size)
+        mixing = np.eye(total) if total <= MIXTURES else self.random.normal(size=(total, MIXTURES))
+        terms: dict[int, tuple[Indices, Floats]] = {}
+
+        def keep(function: int, rows: Indices, coef: Floats) -> None:
+            terms[function] = places[rows[coef != 0]], coef[coef != 0]
+
+        functions, _ = solve_all(self.formulation, sample, start, on, keep)
+        mixed = np.zeros((mixing.shape[1], sample.rows.size))
+        for function, (where, coef) in sorted(terms.items()):  # whichever thread finished first
+            mixed[:, where] += np.outer(mixing[function], coef)
+        return functions, mixed
+
+    def _score(self, functions: Functions, rows: Indices) -> float:
+        output, basis, targets = (
+            self.formulation.output(self.layout),
+            functions.basis,
+            self.layout.targets,
+        )
+        coef, intercepts = (
+            basis.coef(functions.weights[:, :-1]),
+            self._intercepts(functions.reports),
+        )
+        parts = spans(rows.size, HELD_OUT_VALUES // intercepts.size + 1)
+        values = (basis.stream.values(rows[part], coef) + intercepts[:, None] for part in parts)
+        predicted = np.concatenate([output.decide(each) for each in values])
+        y, weights = targets.y[rows], targets.weights[rows]
+        if targets.classes.size:
+            return float(np.average(predicted == y, weights=weights))
+        return float(r2_score(y, predicted, sample_weight=weights))
+
+    def _intercepts(self, reports: Reports) -> Floats:
+        return self.formulation.intercepts(self.layout, reports)
+
+    def _expansion(self, functions: Functions) -> Expansion:
+        coef = functions.basis.coef(functions.weights[:, :-1])
+        total, size = coef.shape
+        starts, numbers = np.arange(size + 1) * total, np.tile(np.arange(total), size)
+        dual_coef = DualCoef(starts, numbers, coef.T.flatten(), total)
+        intercepts = self._intercepts(functions.reports)
+        return Expansion(self.kernel, functions.basis.points, dual_coef, intercepts)
+
+    def _model(self) -> Model:
+        if (functions := self._latest) is None:  # there was no time for anything
+            reports = Reports.uncertified(self.layout.sizes.size, Outcome.MAX_TIME)
+            reports.intercept[:] = self.layout.mean_targets()
+            none = DualCoef(
+                np.zeros(2, np.intp), np.zeros(0, np.intp), np.zeros(0), reports.gap.size
+            )
+            point = self._points(self.layout.rows[:1])
+            expansion = Expansion(self.kernel, point, none, self._intercepts(reports))
+        else:
+            expansion, reports = self._expansion(functions), functions.reports
+        model = Model(expansion, self.formulation.output(self.layout), reports, True, None)
+        if not self._curve:
+            return model
+        sizes, scores = map(np.array, zip(*self._curve, strict=True))
+        return replace(model, validation_curve={"n_components": sizes, "score": scores})

@@ -1,0 +1,268 @@
+"""Support vector machines on a fixed number of points, for more rows than an exact fit can take."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from mercer._arrays import Samples
+from mercer._basis.checks import check_semidefinite, check_size
+from mercer._basis.training import NystroemFit
+from mercer._checks import check_choice, check_integer, check_number, refuse
+from mercer._estimators import fitting
+from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.inputs import checked_data
+from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._estimators.svc import Classifier
+from mercer._estimators.svr import Regressor
+from mercer._formulations.base import Formulation
+from mercer._formulations.classification import CSVCFormulation
+from mercer._formulations.layout import Layout
+from mercer._formulations.regression import EpsilonSVRFormulation
+from mercer._loops.compile_clock import clock
+from mercer._model.expansion import Expansion
+from mercer._model.model import Model
+from mercer._samples import count
+from mercer._training.executor import Executor
+from mercer.kernels import Kernel, Precomputed
+from mercer.kernels._base import same_value
+
+
+class NystroemSVM(BaseSVM):
+    n_components: int
+    random_state: Any
+    shrinking = True  # of the dual solver, which takes the small problems
+    _reads_by_chunk = True
+
+    def fit(
+        self,
+        X: Samples,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        checkpoint: fitting.FilePath | None = None,
+    ) -> Self:
+        """Choose the components and fit. If that fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+            Or whatever a kernel object takes. An array of any dtype, or a memory map, is not copied.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            It multiplies a row's loss, and a weight of 0 leaves the row out.
+        checkpoint : None
+            Only the exact estimators take one.
+        """
+        if checkpoint is not None:
+            name = type(self).__name__
+            raise ValueError(f"{name} takes no checkpoint. Use max_time, and then warm_start.")
+        began, formulation = clock(), fitting.formulation_of(self)
+        kernel = given_kernel(self.kernel)
+        X, targets, columns = checked_data(self, kernel, X, y, sample_weight)
+        layout = formulation.layout(targets)
+        kernel = kernel or named_kernel(self, X, targets.weights)
+        earlier = self._earlier(kernel, layout, columns["n_features"])
+        options = fitting.solver_options(self, began)
+        with fitting.running(self, options) as on:
+            on.threads.seconds_left = options.seconds_to_cutoff
+            model = train_nystroem(self, kernel, X, layout, on, earlier)
+        fitting.publish(self, replace(model, **columns), None)
+        return self
+
+    def _earlier(self, kernel: Kernel, layout: Layout, width: int | None) -> Expansion | None:
+        """Return the fitted functions, if a warm start is asked for and they suit this fit."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        model = fitting.model_of(self)
+        old = model.expansion
+        alike = (model.n_features, old.intercepts.size) == (width, layout.sizes.size)
+        suits = alike and same_value(old.kernel, kernel) and not isinstance(kernel, Precomputed)
+        return old if suits and 0 < count(old.points) <= self.n_components else None
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_integer(self, "n_components", at_least=1)
+        check_number(self, "C", above=0)
+        if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
+            check_integer(self, "random_state", at_least=0)
+
+
+def train_nystroem(
+    estimator: NystroemSVM,
+    kernel: Kernel,
+    X: Samples,
+    layout: Layout,
+    on: Executor,
+    earlier: Expansion | None = None,
+) -> Model:
+    size = int(estimator.n_components)
+    check_size(layout, size)
+    check_semidefinite(kernel, X, layout.rows, on)
+    seed = check_random_state(estimator.random_state).randint(2**31)
+    random, calibrator = np.random.default_rng(seed), fitting.calibrator_of(estimator, layout)
+    formulation = fitting.formulation_of(estimator)
+    return NystroemFit(kernel, X, formulation, layout, size, random, calibrator, earlier).train(on)
+
+
+class NystroemSVC(NystroemSVM, Classifier):
+    """C-support vector classification with functions on at most `n_components` of the rows.
+
+    Minimises |f|^2 / 2 + C sum_i max(0, 1 - y_i (f(x_i) + b)) over f in the span of the K(z, .),
+    for z in `components_`. Time is linear in the rows. docs/nystroem.md says which data it suits.
+
+    Parameters
+    ----------
+    n_components : int
+        The most points. All classes share them. With as many as rows, the fit is `SVC`'s.
+    tol : float
+        The duality gap at which a fit ends, as a share of the objective. A problem of up to 5,120
+        rows, or four for each component, is solved to a KKT gap of `tol` instead.
+    multi_class : "ovo" or "ovr"
+    random_state : int, RandomState or None
+        Seeds the choice of components, and the folds behind the probabilities.
+    warm_start : bool
+        Whether to keep the last fit's components, add any that are missing, and start from it.
+    C, kernel, degree, gamma, coef0, probability, cache_size, class_weight, verbose, max_iter, \\
+decision_function_shape, break_ties, n_jobs, max_time, device
+        As in `SVC`. C must be finite, and the kernel positive semidefinite.
+
+    Attributes
+    ----------
+    components_ : the points, which are some of the training rows
+    certificate_ : Certificate
+        Of the problem on these components. The exact fit's optimum may be lower.
+    validation_curve_ : dict
+        The accuracy ("score") on held-out rows at each size ("n_components") as the basis grew. If
+        it still rises at the end, raise `n_components`. It is absent where every row is a component.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, y = make_moons(10_000, noise=0.1, random_state=0)
+    >>> model = NystroemSVC(n_components=20, random_state=0).fit(X, y)
+    >>> model.components_.shape, model.score(X, y) > 0.99
+    ((20, 2), True)
+    """
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1000,
+        C: float = 1.0,
+        kernel: KernelLike = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components = n_components
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+        self.multi_class = multi_class
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+        self.device = device
+
+    def _formulation(self) -> Formulation:
+        check_choice(self, "multi_class", ("ovo", "ovr"))
+        if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
+            allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
+            raise refuse(self, "decision_function_shape", allowed, "ovo")
+        C, weights = float(self.C), self.class_weight
+        return CSVCFormulation(C=C, class_weight=weights, method=self.multi_class)
+
+
+class NystroemSVR(NystroemSVM, Regressor):
+    """Epsilon-support vector regression with a function on at most `n_components` of the rows.
+
+    Minimises |f|^2 / 2 + C sum_i max(0, |y_i - f(x_i) - b| - epsilon) over f in the span of the
+    K(z, .), for z in `components_`. Time is linear in the rows.
+
+    Parameters
+    ----------
+    n_components, tol, random_state, warm_start
+        As in `NystroemSVC`.
+    kernel, degree, gamma, coef0, C, epsilon, cache_size, verbose, max_iter, n_jobs, max_time, device
+        As in `SVR`. C must be finite, and the kernel positive semidefinite.
+
+    Attributes
+    ----------
+    components_, certificate_, validation_curve_
+        As in `NystroemSVC`, with R^2 as the score.
+
+    Examples
+    --------
+    >>> X = np.linspace(0, 6, 10_000)[:, None]
+    >>> model = NystroemSVR(n_components=8, epsilon=0.01, random_state=0).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(1)
+    array([1.])
+    """
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1000,
+        kernel: KernelLike = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        cache_size: float = 200,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.tol = tol
+        self.C = C
+        self.epsilon = epsilon
+        self.cache_size = cache_size
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.max_time = max_time
+        self.device = device
+
+    def _formulation(self) -> Formulation:
+        check_number(self, "epsilon", at_least=0)
+        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))

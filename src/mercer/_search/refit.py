@@ -1,0 +1,62 @@
+"""Cross-validate a Nystroem estimator, whose components must be chosen without the held-out rows."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from mercer._estimators.fitting import formulation_of, with_model
+from mercer._estimators.nystroem import NystroemSVM, train_nystroem
+from mercer._samples import take
+from mercer._search.results import Trial
+from mercer._search.scoring import score_with
+from mercer._search.task import Task
+from mercer._solver.options import ProgressCallback
+from mercer._solver.problem import Outcome
+from mercer._threads import OutOfTimeError
+from mercer._training.executor import Executor
+from mercer._training.trainer import PreparedData
+
+
+class RefitPath:
+    """Each grid point on each fold is a fit of its own, with no weight on the held-out rows."""
+
+    def __init__(self, task: Task, data: PreparedData, on: Executor) -> None:
+        self.task, self.kernel, self.progress = task, data.kernel, on.options.progress
+        self.executor = replace(on, options=replace(on.options, progress=ProgressCallback()))
+
+    def run(self, trials: Sequence[Trial], folds: Sequence[int]) -> None:
+        """Fill in the trials' scores on these folds."""
+        for trial in trials:
+            for fold in folds:
+                self.executor.threads.check()
+                try:
+                    if not (trial.is_dropped(self.executor.options.seconds_left()) or trial.error):
+                        self._fit_and_score(trial, fold)
+                except OutOfTimeError:
+                    raise
+                except Exception as error:  # noqa: BLE001 - a scorer is the user's code
+                    trial.error = error
+                self.progress.finished(1)
+
+    def _fit_and_score(self, trial: Trial, fold: int) -> None:
+        began, task, estimator = time.perf_counter(), self.task, self.task.estimator(trial.params)
+        assert isinstance(estimator, NystroemSVM)
+        if task.scoring.direct and hasattr(estimator, "probability"):
+            estimator.probability = False  # which this score does not read
+        targets = task.targets.reweighted(task.training_weights(fold))._replace(included=None)
+        layout = formulation_of(estimator).layout(targets)
+        model = train_nystroem(estimator, self.kernel, task.X, layout, self.executor)
+        trial.timed_out |= Outcome.MAX_TIME in model.reports.outcome
+        trial.unconverged += bool(model.reports.outcome.any())
+        fitted, test = time.perf_counter(), task.splits[fold].test
+        held = task.scoring.on(test)
+        # Rows without their names, for a score that was not given any.
+        columns: dict[str, Any] = task.columns | ({"feature_names": None} if held.X is None else {})
+        with_model(estimator, replace(model, **columns).on(self.executor.device))
+        X = take(task.X, test) if held.X is None else held.X
+        trial.scores[fold] = score_with(held.scorer, estimator, X, held.y, held.weights)
+        trial.fit_times[fold], trial.score_times[fold] = (
+            fitted - began,
+            time.perf_counter() - fitted,
+        )
