@@ -10,7 +10,8 @@ from sklearn.base import clone
 
 from mercer._arrays import Samples
 from mercer._checks import is_number, refuse
-from mercer._compression.reduction import MOST_FITTED, MOST_HELD_OUT, reduced
+from mercer._compression.reduction import MOST_ROWS
+from mercer._compression.sizing import reduced
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap
@@ -24,7 +25,7 @@ from mercer.kernels import Precomputed
 Fitted = TypeVar("Fitted")
 
 AGREEMENT = 0.995  # where neither it nor a size is given
-FEWEST_ROWS, MOST_ROWS = 10, MOST_FITTED + MOST_HELD_OUT
+FEWEST_ROWS = 10
 _REFUSAL = (
     "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or TableModel "
     "around one."
@@ -40,7 +41,8 @@ def compress(
 ) -> Fitted:
     """Return a copy of a fitted model that predicts nearly the same from fewer points.
 
-    The points are some of the model's own, shared by all classes. No labels are needed.
+    The points are chosen among the model's own, and for a Gaussian kernel then moved. All classes
+    share them. No labels are needed.
 
     Parameters
     ----------
@@ -48,7 +50,7 @@ def compress(
     n_components : int, optional
         The number of points, or with `agreement` the most. There are fewer if more add nothing.
     X : samples as `predict` takes them, optional
-        A sample of the data that the model will see, of which a fifth is held out. Without it
+        A sample of the data that the model will see, of which some is held out. Without it
         the model's own points are the sample. A precomputed kernel needs it.
     agreement : float, optional
         Find the smallest model that predicts as the original does on this share of the held-out
@@ -92,7 +94,9 @@ def compress(
         small = reduced(fitted, X, most, wanted, threads)
     _warn_of_few_rows(small, wanted)
     # A search's `cv` may be a generator, which cannot be copied.
-    kept: dict[int, Any] = {id(each.cv): each.cv for each in layers_of(model) if hasattr(each, "cv")}
+    kept: dict[int, Any] = {
+        id(each.cv): each.cv for each in layers_of(model) if hasattr(each, "cv")
+    }
     kept[id(estimator)] = with_model(clone(estimator), small.on(fitted.expansion.device))
     return copy.deepcopy(model, kept)
 

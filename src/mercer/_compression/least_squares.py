@@ -1,8 +1,8 @@
 """The least-squares problem whose sparse solutions are the compressed models.
 
-For each function f, over g = sum_j coef_j K(z_j, .) + c on a pool of candidate points z_j:
+For each function f, over g = sum_j coef_j K(z_j, .) + c on a pool of points z_j:
 
-    minimise  sum_i w_i (f(x_i) - g(x_i))^2 + ridge |f - g|^2
+    minimise  sum_i (f(x_i) - g(x_i))^2 + ridge |f - g|^2
 
 The norm is the kernel's, without the intercepts. It holds g to f away from the rows x_i, and so
 keeps the coefficients and the error bound small. A kernel that has no norm gets ridge |coef|^2.
@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, spans
-from mercer._compression.original import Original, RowsAt
-from mercer._model.output import Classification, Novelty
+from mercer._arrays import EPSILON, Floats, Indices, spans
+from mercer._compression.original import CHUNK, Original, Sample
+from mercer._compression.pivoting import BAND
+from mercer._samples import count, take
 from mercer._threads import Threads
 
-BAND = 256  # rows of a matrix product that are one task
 RIDGE = 0.01  # times the mean of K(z, z)
-POWER = 1
+PLAIN_RIDGE = 1e-8  # times the mean of the matrix's diagonal
 
 
 class NormalEquations(NamedTuple):
@@ -31,42 +31,30 @@ class NormalEquations(NamedTuple):
     sum_means: Floats
 
 
-def normal_equations(
-    original: Original, pool: Indices, rows_at: RowsAt, rows: Indices
-) -> NormalEquations:
-    # Far from the data only the intercept is left, and a one-class model's must go on rejecting.
-    centred = not isinstance(original.model.output, Novelty)
-    size, threads = pool.size, original.threads
-    # The moments of the kernel values with themselves, the functions, and the constant 1.
-    matrix, right = np.zeros((size, size)), np.zeros((size, original.functions + 1))
-    totals, origins = np.zeros(original.functions + 1), None
-    for part in original.chunks(rows.size):
-        query = original.query(rows_at(rows[part]))
-        block, sums = original.block(query, pool), original.sums(query)
-        roots = np.sqrt(_weights(original, sums))
-        # Moments about the first chunk's means do not cancel when they are centred.
-        origins = origins or (centred * block.mean(axis=1), centred * sums.mean(axis=1))
-        block -= origins[0][:, None]
-        block *= roots
-        targets = np.vstack([(sums - origins[1][:, None]) * roots, roots])
-        _add_moments(matrix, right, block, targets, threads)
-        totals += targets @ roots
-    assert origins is not None
-    kernel_means, sum_means = centred * right[:, -1] / totals[-1], centred * totals[:-1] / totals[-1]
-    right = right[:, :-1] - np.outer(kernel_means, totals[:-1])
+def normal_equations(original: Original, pool: Indices, sample: Sample) -> NormalEquations:
+    centred, size, rows = original.refits_intercepts, pool.size, count(sample.rows)
+    matrix, right = np.zeros((size, size)), np.zeros((size, original.functions))
+    sum_means, origin, excess = centred * sample.sums.mean(axis=1), np.zeros(size), np.zeros(size)
+    for part in spans(rows, CHUNK):
+        block = original.block(original.query(take(sample.rows, part)), pool)
+        if centred and not part.start:  # moments about these means do not cancel when centred
+            origin = block.mean(axis=1)
+        block -= origin[:, None]
+        excess += centred * block.sum(axis=1) / rows
+        _add_moments(matrix, right, block, sample.sums[:, part].T - sum_means, original.threads)
     for band in spans(size, BAND):
-        threads.check()
-        matrix[band, : band.stop] -= totals[-1] * np.outer(kernel_means[band], kernel_means[: band.stop])
+        original.threads.check()
+        matrix[band, : band.stop] -= rows * np.outer(excess[band], excess[: band.stop])
         matrix[: band.start, band] = matrix[band, : band.start].T
-    _add_ridge(matrix, right, original, pool, totals[-1])
-    return NormalEquations(matrix, right, origins[0] + kernel_means, origins[1] + sum_means)
+    _add_ridge(matrix, right, original, pool)
+    keep_definite(matrix)
+    return NormalEquations(matrix, right, origin + excess, sum_means)
 
 
-def _weights(original: Original, sums: Floats) -> Floats:
-    """A row counts less the further it lies outside the margin, where an error changes nothing."""
-    if original.functions > 1 or not isinstance(original.model.output, Classification):
-        return np.ones(sums.shape[1])
-    return np.asarray(1 / (1 + (sums[0] + original.model.expansion.intercepts[0]) ** 2)) ** POWER
+def keep_definite(matrix: Floats) -> None:
+    """Raise the diagonal by what rounding may have taken from the eigenvalues."""
+    raised = matrix.diagonal() * (1 + 16 * EPSILON * (len(matrix) + 16))
+    matrix[np.diag_indices(len(matrix))] = np.where(raised > 0, raised, 1)
 
 
 def _add_moments(
@@ -76,19 +64,16 @@ def _add_moments(
 
     def add(band: slice) -> None:
         matrix[band, : band.stop] += block[band] @ block[: band.stop].T
-        right[band] += block[band] @ targets.T
+        right[band] += block[band] @ targets
 
     threads.map(add, spans(len(block), BAND)[::-1])
 
 
-def _add_ridge(
-    matrix: Floats, right: Floats, original: Original, pool: Indices, weight: float
-) -> None:
+def _add_ridge(matrix: Floats, right: Floats, original: Original, pool: Indices) -> None:
     if not original.is_semidefinite:
-        matrix[np.diag_indices(pool.size)] += RIDGE * matrix.diagonal().mean() / weight
+        matrix[np.diag_indices(pool.size)] += PLAIN_RIDGE * matrix.diagonal().mean()
         return
-    ridge = RIDGE * original.diagonal[pool].mean()
-    for part in original.chunks(pool.size):
-        query = original.query(original.own_rows(pool[part]))
-        matrix[:, part] += ridge * original.block(query, pool)
-        right[part] += ridge * original.sums(query).T  # <f, K(z, .)> = f(z)
+    for part in spans(pool.size, CHUNK):
+        ridge, rows = RIDGE * original.diagonal[pool].mean(), original.own_rows(pool[part])
+        matrix[:, part] += ridge * original.block(original.query(rows), pool)
+        right[part] += ridge * original.sample(rows).sums.T  # <f, K(z, .)> = f(z)

@@ -1,0 +1,127 @@
+"""Move a Gaussian kernel's points by L-BFGS, with the coefficients solved for at each step.
+
+The objective is that of `least_squares`, except that the ridge holds g to where it started. At the
+best coefficients its gradient in z_j is 4 gamma sum_i (coef_j . r_i) K(z_j, x_i) (x_i - z_j), where
+r_i is a row's residual, or for a point of either function the ridge times its coefficient.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from mercer._arrays import Floats, spans
+from mercer._compression.least_squares import RIDGE, keep_definite
+from mercer._compression.original import MOST_VALUES, Approximation, Original, Sample
+from mercer._evaluators.compiled import SPARSE_BELOW
+from mercer._evaluators.tiling import whole_block
+from mercer._samples import count
+from mercer.kernels import RBF
+from mercer.kernels._base import evaluator_for
+
+FEWEST_STEPS, MOST_STEPS = 5, 30
+ROWS, ROWS_PER_POINT, FEWEST_ROWS_PER_POINT = 12_000, 16, 4
+# Multiplications for all steps: so many, or for each pair of the original's points, as a fit costs.
+WORK, WORK_PER_PAIR = 1e11, 700
+TASKS = 8
+
+
+class _OutOfStepsError(Exception):
+    """SciPy's own limit is not kept within a line search."""
+
+
+def moved(original: Original, start: Approximation, sample: Sample) -> Approximation | None:
+    """Return None where the points cannot move, or there are too many for that to pay."""
+    kernel, size = original.kernel, count(start.points)
+    if not (type(kernel) is RBF and isinstance(start.points, np.ndarray)):
+        return None
+    width, gamma = start.points.shape[1], _gamma(kernel)
+    wanted = min(max(ROWS, ROWS_PER_POINT * size), MOST_VALUES // max(size, width))
+    sample = sample.first(wanted)
+    work = count(sample.rows) * size * (size + 2 * width + 3 * original.functions)
+    steps = min(int(max(WORK, WORK_PER_PAIR * original.size**2) / work), MOST_STEPS)
+    lengths = np.linalg.norm(start.coef, axis=1)
+    typical = np.median(lengths)
+    enough = steps >= FEWEST_STEPS and count(sample.rows) >= FEWEST_ROWS_PER_POINT * size
+    if not (enough and gamma > 0 and typical > 0):
+        return None
+    # The larger its coefficients, the less far a point should go in one step.
+    scales = np.sqrt(typical / (lengths + 0.3 * typical) / gamma)[:, None] * np.ones(width)
+    if np.count_nonzero(start.points) < SPARSE_BELOW * start.points.size:
+        scales *= start.points != 0  # prediction skips the zeros
+    objective, found = _Objective(original, start, sample), list[tuple[float, Approximation]]()
+
+    def evaluate(step: Floats) -> tuple[float, Floats]:
+        if len(found) == steps:
+            raise _OutOfStepsError
+        value, gradient, solution = objective.at(start.points + scales * step.reshape(size, width))
+        found.append(min([(value, solution), *found[-1:]], key=lambda each: each[0]))
+        unit = found[0][0] or 1.0
+        return value / unit, (4 * gamma / unit * scales * gradient).ravel()
+
+    with suppress(_OutOfStepsError):
+        optimize.minimize(evaluate, np.zeros(scales.size), jac=True, method="L-BFGS-B", tol=1e-10)
+    return found[-1][1]
+
+
+def _gamma(kernel: RBF) -> float:
+    if kernel.sigma is not None:
+        return 0.5 / kernel.sigma**2
+    return 1.0 if kernel.gamma is None else float(kernel.gamma)
+
+
+class _Objective:
+    def __init__(self, original: Original, start: Approximation, sample: Sample) -> None:
+        self._original, self._start = original, start
+        rows = sample.rows.toarray() if sparse.issparse(sample.rows) else sample.rows
+        self._rows = np.asarray(rows, np.float64)
+        self._parts = spans(len(rows), max(-(-len(rows) // TASKS), 256))
+        self._sum_means = original.refits_intercepts * sample.sums.mean(axis=1)
+        self._targets = sample.sums.T - self._sum_means
+        self._start_norm = np.vdot(start.coef, original.kernel(start.points) @ start.coef)
+
+    def at(self, points: Floats) -> tuple[float, Floats, Approximation]:
+        """Return the least value on these points, its gradient over 4 gamma, and the solution."""
+        threads, start, size = self._original.threads, self._start, len(points)
+        evaluator, centre = evaluator_for(self._original.kernel, points), points.mean(axis=0)
+
+        def block_at(rows: Floats) -> Floats:
+            return whole_block(evaluator.for_queries(rows), evaluator, threads)
+
+        def pull(block: Floats, residuals: Floats, rows: Floats) -> Floats:
+            strengths = coef @ residuals.T if coef.shape[1] > 1 else coef * residuals.T
+            strengths *= block
+            return np.asarray(
+                strengths @ (rows - centre) - strengths.sum(axis=1)[:, None] * (points - centre)
+            )
+
+        def moments(task: int) -> tuple[Floats, Floats]:
+            centred = blocks[task] - means[:, None]
+            return centred @ centred.T, centred @ self._targets[self._parts[task]]
+
+        def errors(task: int) -> tuple[float, Floats]:
+            block, part = blocks[task], self._parts[task]
+            residuals = block.T @ coef - means @ coef - self._targets[part]
+            return float(np.vdot(residuals, residuals)), pull(block, residuals, self._rows[part])
+
+        blocks = threads.map(lambda part: block_at(self._rows[part]), self._parts)
+        means = (
+            self._original.refits_intercepts * sum(b.sum(axis=1) for b in blocks) / len(self._rows)
+        )
+        near = block_at(both := np.vstack([points, start.points]))
+        matrix, right = map(sum, zip(*threads.map(moments, range(len(blocks))), strict=True))
+        matrix, right = matrix + RIDGE * near[:, :size], right + RIDGE * near[:, size:] @ start.coef
+        keep_definite(matrix)
+        coef = linalg.cho_solve(linalg.cho_factor(matrix), right)
+        value, gradient = map(sum, zip(*threads.map(errors, range(len(blocks))), strict=True))
+        difference = np.vstack([coef, -start.coef])
+        # |g - g0|^2 = <g, g - 2 g0> + |g0|^2
+        value += RIDGE * (
+            np.vdot(coef, near @ difference - near[:, size:] @ start.coef) + self._start_norm
+        )
+        gradient += pull(near, RIDGE * difference, both)
+        return (
+            float(value),
+            gradient,
+            Approximation(points, points, coef, self._sum_means - means @ coef),
+        )

@@ -1,0 +1,82 @@
+"""Choose a pool of the model's points by orthogonal matching pursuit in the kernel's own space.
+
+Adding z lowers |f - g|^2 by (f(z) - g(z))^2 / (the part of K(z, z) that is outside the span).
+"""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from mercer._arrays import Floats, Indices, spans, sums_by
+from mercer._compression.original import MOST_VALUES, Original, Sample
+from mercer._compression.pivoting import pivoted_cholesky
+
+# A round picks a batch from a shortlist, so that all candidates are updated by one matrix product.
+BATCH, SHORTLIST, STRETCH = 32, 256, 2048
+DEPENDENT = 1e-10  # of K(z, z): a point with less than this outside the span is in it
+MOST_CANDIDATES = 2**15
+
+
+class Candidates:
+    def __init__(self, original: Original, excluded: Indices) -> None:
+        """They are drawn without replacement, each in proportion to its coefficients."""
+        starts, _, values, _ = original.model.expansion.dual_coef
+        owners = np.repeat(np.arange(original.size), np.diff(starts))
+        mass = sums_by(owners, np.abs(values), original.size)
+        order = np.argsort(
+            -mass / np.random.default_rng(1).exponential(size=mass.size), kind="stable"
+        )
+        most = min(MOST_CANDIDATES, MOST_VALUES // original.functions)
+        self._original, self.positions = original, order[~np.isin(order, excluded)][:most]
+
+    @cached_property
+    def _sample(self) -> Sample:
+        return self._original.sample(self._original.own_rows(self.positions))
+
+    def pool(self, size: int) -> Indices:
+        """Return the positions of up to so many points."""
+        if not self._original.is_semidefinite:
+            return self.positions[: 2 * size]  # twice as many, since they are only drawn
+        considered = max(MOST_VALUES // size, size + size // 4)
+        sample, positions = self._sample.first(considered), self.positions[:considered]
+        return _pursue(self._original, sample, positions, min(size, positions.size))
+
+
+def _pursue(original: Original, sample: Sample, positions: Indices, size: int) -> Indices:
+    query, rng = original.query(sample.rows), np.random.default_rng(0)
+    residuals, left = sample.sums.T.copy(), original.diagonal[positions]
+    features, floor, chosen = np.empty((size, positions.size)), DEPENDENT * left, list[int]()
+    while (done := len(chosen)) < size and (usable := np.flatnonzero(left > floor)).size:
+        gains = np.einsum("ij,ij->i", residuals, residuals)[usable] / left[usable]
+        # Drawn by their gains, since the very best are apt to be neighbours.
+        listed = usable[
+            np.argsort(-gains / rng.exponential(size=usable.size), kind="stable")[:SHORTLIST]
+        ]
+        known = features[:done, listed]
+        square = original.block(query, positions[listed], listed) - known.T @ known
+        square[np.diag_indices(listed.size)] = left[listed]
+        most = min(BATCH, size - done)
+        batch = pivoted_cholesky(
+            square, residuals[listed], most, floor[listed], 1, original.threads
+        )
+        chosen += (new := listed[batch.order]).tolist()
+        added = features[done : len(chosen)]
+        added[:] = original.block(query, positions[new])
+        _orthonormalise(added, features[:done], new, batch.factor, original)
+        residuals -= added.T @ batch.weights
+        left -= np.einsum("ij,ij->j", added, added)
+        left[new] = -np.inf
+    return positions[chosen]
+
+
+def _orthonormalise(
+    added: Floats, earlier: Floats, new: Indices, factor: Floats, original: Original
+) -> None:
+    overlap = earlier[:, new].T
+
+    def update(part: slice) -> None:
+        outside = added[:, part] - overlap @ earlier[:, part]
+        added[:, part] = linalg.solve_triangular(factor, outside, lower=True, check_finite=False)
+
+    original.threads.map(update, spans(added.shape[1], STRETCH))

@@ -1,0 +1,86 @@
+"""Choose the size, and give the smaller model its record of what was measured."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mercer._arrays import Samples
+from mercer._compression.bound import error_bound
+from mercer._compression.original import Original
+from mercer._compression.reduction import Reduction, Trial
+from mercer._messages import counted, for_reader, option
+from mercer._model.model import Compression, Model
+from mercer._samples import count
+from mercer._solver.problem import Outcome, Reports
+from mercer._threads import Threads
+
+LARGEST_SOUGHT = 4096  # points, for an agreement, unless more are allowed
+NEAR_ENOUGH = 1.1  # the ratio of a size that reaches the agreement to one that does not
+MOST_FUNCTIONS = 2**13
+
+
+def reduced(
+    model: Model, X: Samples | None, most: int | None, agreement: float | None, threads: Threads
+) -> Model:
+    """Return the model on `most` points, or on the fewest that reach `agreement`."""
+    size, functions = count(model.expansion.points), model.expansion.intercepts.size
+    sample, asked = "points" if X is None else "X", most if most and agreement is None else 1
+    if size <= asked:
+        curve = {"n_components": np.array([size]), "agreement": np.ones(1)}
+        return _recorded(model, Compression(size, 1.0, 0, sample, curve, np.zeros(functions)))
+    if functions > MOST_FUNCTIONS:
+        raise ValueError(
+            f"This model has {functions:,} functions, and at most {MOST_FUNCTIONS:,} can be "
+            f"compressed. With {option('multi_class', 'ovr')} there is only one for each class."
+        )
+    reduction = Reduction(original := Original(model, X, threads), X, asked)
+    limit = min(most or LARGEST_SOUGHT, reduction.largest)
+    if agreement is None:
+        chosen = (trials := reduction.trials(limit, halvings=True))[-1]
+    else:
+        trials = _search(reduction, limit, agreement)
+        if not (reaching := [trial for trial in trials if trial.agreement >= agreement]):
+            raise ValueError(_not_reached(trials, agreement, size, limit, X is None))
+        chosen = reaching[0]
+    curve = {"n_components": np.array([trial.size for trial in trials])}
+    curve["agreement"] = np.array([trial.agreement for trial in trials])
+    bound = error_bound(original, chosen.approximation)
+    record = Compression(size, chosen.agreement, reduction.held_out, sample, curve, bound)
+    return _recorded(reduction.model(chosen.approximation), record)
+
+
+def _search(reduction: Reduction, limit: int, agreement: float) -> list[Trial]:
+    """Double the size until the agreement is reached, then bisect. Return the trials by size."""
+    trials, short, enough = dict[int, Trial](), 0, math.inf
+    while short < limit and enough > max(NEAR_ENOUGH * short, short + 1):
+        size = min(max(2 * short, 1), limit) if enough == math.inf else int(short + enough) // 2
+        (trial,) = reduction.trials(size, halvings=False)
+        trials[trial.size] = max(trial, trials.get(trial.size, trial), key=lambda t: t.agreement)
+        if trial.agreement >= agreement:
+            enough = trial.size
+        elif trial.size < size:  # these points span all the others
+            break
+        else:
+            short = size
+    return [trials[size] for size in sorted(trials)]
+
+
+def _not_reached(
+    trials: list[Trial], agreement: float, size: int, limit: int, on_points: bool
+) -> str:
+    best = max(trials, key=lambda trial: trial.agreement)
+    harder = f" Without {for_reader('X', 'DATA')} it is measured on the model's own points, the hardest rows."
+    return (
+        f"No model on up to {limit:,} of the {size:,} points reaches "
+        f"{option('agreement', agreement)}. The best has {best.agreement:.6g}, with "
+        f"{counted(best.size, 'component')}.{harder if on_points else ''}"
+    )
+
+
+def _recorded(model: Model, record: Compression) -> Model:
+    if model.compression is not None:  # by the triangle inequality, the sum bounds both changes
+        record = record._replace(error_bound=record.error_bound + model.compression.error_bound)
+    reports = Reports.uncertified(model.reports.gap.size, Outcome.STALLED)
+    reports.steps[:] = model.reports.steps
+    return replace(model, reports=reports, training=None, validation_curve=None, compression=record)
