@@ -25,7 +25,7 @@ from mercer._threads import OutOfTimeError
 COLD_WIDTH, WARM_WIDTH = 2.0, 0.25  # of the smoothing at the start, in units of the targets' spread
 NARROWER = 3  # at most, at each update of the multipliers
 SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each feature
-PROBES = 3  # random functions that estimate the leverages
+PROBED_STEPS = 3  # at the start, in which the leverages are estimated; later, one step in eight
 MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
 PATIENCE = 100  # steps in which the duality gap must fall by a tenth
 LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
@@ -135,12 +135,7 @@ class _Newton:
         """Take one step, and return the decrease that the quadratic model promised."""
         factor, gradient = self._factored_hessian(), self.gradient
         direction = -linalg.cho_solve((factor, True), gradient, check_finite=False)
-        # A row's squared value under L'^-1 times white noise has its leverage as the mean.
-        noise = self._random.normal(size=(gradient.size, PROBES))
-        probes = linalg.solve_triangular(factor, noise, "T", lower=True, check_finite=False)
-        change, *probed = self.design.values(np.vstack([direction, probes.T]))
-        leverage = sum(each * each for each in probed) + np.finfo(float).tiny
-        self._leverage += (0.3 if self.steps else 1) * (leverage / leverage.mean() - self._leverage)
+        change = self._values_and_leverage(direction, factor)
         self.steps, slope, w = self.steps + 1, float(gradient @ direction), direction[:-1]
         if not slope < 0:
             return 0.0
@@ -169,6 +164,17 @@ class _Newton:
         reports.dual[:] = objective - excess
         self._set_coef(self.loss.coef(self.values))
         return reports
+
+    def _values_and_leverage(self, direction: Floats, factor: Floats) -> Floats:
+        """A row's squared value under L'^-1 times white noise has its leverage as the mean."""
+        if self.steps >= PROBED_STEPS and self.steps % 8:
+            return self.design.values(direction[None]).ravel()
+        noise = self._random.normal(size=(direction.size, 2))  # with more, a pass is much slower
+        probes = linalg.solve_triangular(factor, noise, "T", lower=True, check_finite=False)
+        values = self.design.values(np.vstack([direction, probes.T]))
+        leverage = values[1] ** 2 + values[2] ** 2 + np.finfo(float).tiny
+        self._leverage += (leverage / leverage.mean() - self._leverage) / min(self.steps + 1, 4)
+        return np.array(values[0])
 
     def _set_coef(self, coef: Floats) -> None:
         self._sums, self.coef = self._sums + self.design.sums(coef - self.coef), coef

@@ -14,6 +14,7 @@ from mercer._basis.newton import Result, Start, minimise
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram, Workspace
+from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome, Problems, Reports, Request, Solutions
 from mercer._solver.solve import LARGEST_SMALL, SizeLimits, Solver
@@ -25,6 +26,7 @@ from mercer.kernels import Linear
 from mercer.kernels._base import evaluator_for
 
 STORED_ROWS = 4  # for each point: a problem with no more, or a small one, keeps its features
+LEAST_MEMORY = 2**23  # bytes of kernel rows for the dual solver
 FLOAT32_TOL = 1e-4  # below, float32 would only delay the finish
 ROUGH_TOL = 0.02  # of the objective, for a fit that needs no certificate
 
@@ -44,8 +46,9 @@ class Functions(NamedTuple):
         return cls(basis, weights, reports, hessian)
 
 
-def is_small(rows: int, components: int) -> bool:
-    return rows <= max(STORED_ROWS * components, LARGEST_SMALL)
+def is_small(rows: int, components: int, exact: bool) -> bool:
+    """Newton steps are faster far sooner, but the dual solver gives the stricter certificate."""
+    return rows <= max(STORED_ROWS * components, LARGEST_SMALL if exact else FINISHED_EXACTLY)
 
 
 def solve_all(
@@ -53,7 +56,7 @@ def solve_all(
     layout: Layout,
     start: Functions,
     on: Executor,
-    emit: Callable[[int, Indices, Floats], None] = lambda function, rows, coef: None,
+    emit: Callable[[int, Indices, Floats], None],
     calibrator: Calibrator | None = None,
 ) -> tuple[Functions, list[tuple[Indices, Floats]]]:
     """Return the functions and what the calibrator observed, and emit each one's dual coefficients.
@@ -65,7 +68,8 @@ def solve_all(
     observed: list[tuple[Indices, Floats]] = []
     hessians = [start.hessian]
     shares = (layout.sizes + 1) / (layout.sizes + 1).sum()
-    each = replace(on, memory=on.memory // min(total, SHARES))
+    memory = max(8 * STORED_ROWS * basis.size**2, LEAST_MEMORY)
+    each = replace(on, memory=min(on.memory // min(total, SHARES), memory))
 
     def solve(function: int) -> None:
         on.threads.check()
@@ -80,7 +84,6 @@ def solve_all(
             for column, value in zip(found.reports, result.reports, strict=True):
                 column[function] = value[0]
             hessians[0] = result.reached.hessian if total == 1 else None
-            emit(function, problem.samples, result.coef)
 
             def solve_fold(fold: Layout, tol: float) -> Floats:
                 on.threads.check()
@@ -89,15 +92,16 @@ def solve_all(
                     stated = _stated(formulation, fold, ids)
                     return solver.solve(stated, result.reached, options, result.coef).values[None]
 
-            if calibrator:
+            if calibrator and problem.samples.size:
                 arrays = problem.functions(ids), result.coef[None], result.values[None]
                 full = Solution(result.reports, problem.samples, *arrays)
                 observed.append((ids, calibrator.observe(ids, full, solve_fold)))
-        on.options.progress.finished(1)
+        emit(function, problem.samples, result.coef)
 
     with suppress(OutOfTimeError):
         rows = np.sort(layout.rows)
-        shared = (rows, basis.features(rows)) if is_small(rows.size, basis.size) else None
+        small = is_small(rows.size, basis.size, on.options.exact)
+        shared = (rows, basis.features(rows)) if small else None
         on.threads.map(solve, range(total), SHARES)
     return found._replace(hessian=hessians[0]), observed
 
@@ -115,7 +119,7 @@ class _ProblemSolver:
         self, basis: Basis, rows: Indices, on: Executor, shared: tuple[Indices, Floats] | None
     ) -> None:
         self._basis, self._rows, self._features = basis, rows, None
-        if not is_small(rows.size, basis.size):
+        if not is_small(rows.size, basis.size, on.options.exact):
             return
         features = shared[1][np.searchsorted(shared[0], rows)] if shared else basis.features(rows)
         evaluator = evaluator_for(Linear(), features)

@@ -5,12 +5,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
+from mercer._arrays import PADDING, Floats, Indices, Samples, aligned_empty, padded, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
 from mercer._evaluators.tiling import LONGEST_TASK, dual_coef_of, fill_block, product
+from mercer._loops.points import DualCoef
 from mercer._samples import take
-from mercer._threads import ALONE, Threads
+from mercer._threads import Threads
 
 Result = TypeVar("Result")
 CHUNK_VALUES = 2**19  # of the samples, in one task
@@ -37,7 +38,7 @@ class Stream:
         def evaluate(part: slice) -> None:
             query, points = self._pair(rows[part], float32)
             every = np.arange(query.size)
-            out[:, part] = product(query, every, points, self.cols[used], dual_coef, ALONE)
+            out[:, part] = self._product(query, every, points, self.cols[used], dual_coef)
 
         self._map(evaluate, rows)
         return out
@@ -50,7 +51,7 @@ class Stream:
                 return coef[:, part] @ self.block(rows[part]).T
             used, dual_coef = dual_coef_of(coef[:, part])
             query, points = self._pair(rows[part], float32)
-            return product(points, self.cols, query, used, dual_coef, ALONE)
+            return self._product(points, self.cols, query, used, dual_coef)
 
         total = np.zeros((len(coef), self.cols.size))
         for some in spans(rows.size, 256 * self._chunk):
@@ -68,6 +69,18 @@ class Stream:
             if tile is not out:
                 out[:, part] = tile[:, : query.size]
         return out[:, : rows.size]
+
+    def _product(
+        self,
+        left: KernelEvaluator,
+        rows: Indices,
+        right: KernelEvaluator,
+        cols: Indices,
+        dual_coef: DualCoef,
+    ) -> Floats:
+        if self._chunk > PADDING and cols.size:  # the chunk is a short task as it is
+            return left.apply(rows, right, cols, dual_coef)
+        return product(left, rows, right, cols, dual_coef, self.threads)
 
     def _pair(self, rows: Indices, float32: bool) -> tuple[KernelEvaluator, KernelEvaluator]:
         self.threads.check()

@@ -56,7 +56,12 @@ class NystroemFit:
             with progress.part(1 - GROWTH_SHARE) as rest:
                 on = replace(on, options=replace(on.options, progress=rest))
                 self._latest, observed = solve_all(
-                    self.formulation, self.layout, start, on, calibrator=self.calibrator
+                    self.formulation,
+                    self.layout,
+                    start,
+                    on,
+                    lambda *_: progress.finished(1),
+                    self.calibrator,
                 )
         model = self._model()
         if self.calibrator is None:
