@@ -9,7 +9,12 @@ from typing import Any
 # Set by the command, whose user types `--decimal ,` where Python has `decimal=','`.
 # Not a context variable, since a fit's threads raise errors too.
 COMMAND_LINE: list[str] = []
-_FLAGS = {"C": "-C", "n_jobs": "--jobs", "class_weight": "--balanced"}
+_FLAGS = {
+    "C": "-C",
+    "n_jobs": "--jobs",
+    "class_weight": "--balanced",
+    "n_components": "--components",
+}
 _LIBSVM_FLAGS = {"nu": "-n", "tol": "-e", "cache_size": "-m"}
 # A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -10,6 +10,7 @@ from mercer._cli.libsvm.flags import PREDICT, SCALE, TRAIN, LibsvmCommand
 from mercer._cli.options import (
     CheckOptions,
     Command,
+    CompressOptions,
     Data,
     Json,
     ModelFile,
@@ -17,6 +18,7 @@ from mercer._cli.options import (
     PlotOptions,
     ReadOptions,
     RowsToDraw,
+    SampleRows,
     Target,
     TrainOptions,
     grouped,
@@ -96,6 +98,22 @@ def plot(
     from mercer._cli.commands.plot import run
 
     run(model, data, options, reading)
+
+
+@app.command(cls=Command)
+@grouped
+def compress(
+    *,
+    model: ModelFile,
+    data: SampleRows = None,
+    output: Annotated[str, plain("--output -o", "SMALL", "The file for the smaller model.")],
+    options: CompressOptions,
+    reading: ReadOptions,
+) -> None:
+    """Make a model that predicts nearly the same from fewer points."""
+    from mercer._cli.commands.compress import run
+
+    run(model, data, output, options, reading)
 
 
 @app.command(cls=Command)

@@ -25,11 +25,24 @@ def named_estimator(name: str) -> BaseSVM:
     return resolve(ESTIMATORS[name])()  # type: ignore[no-any-return]
 
 
+def is_nystroem(estimator: BaseSVM) -> bool:
+    return "n_components" in estimator.get_params()
+
+
 def default_name(options: EstimatorOptions, classes: bool) -> str:
     if options.quantile is not None and not classes:
         return "quantile-svr"
     plain = "svc" if classes else "svr"
     return plain if options.nu is None else f"nu-{plain}"
+
+
+def on_components(name: str, options: EstimatorOptions) -> str:
+    """Return the estimator that takes this one's place under --components."""
+    if options.n_components is None or name.startswith("nystroem-"):
+        return name
+    if f"nystroem-{name}" not in ESTIMATORS:
+        raise ValueError(f"--components is for svc and svr. There is no {name} on components.")
+    return f"nystroem-{name}"
 
 
 def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
@@ -48,7 +61,9 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
         if key not in estimator.get_params():
             takers = " or ".join(n for n in ESTIMATORS if key in named_estimator(n).get_params())
             raise ValueError(f"{parameter(key)} has no effect with {name}. It is for -e {takers}.")
-    if options.probability:
+    if is_nystroem(estimator) and given.get("multi_class") == "crammer_singer":
+        raise ValueError(f"--multi-class must be ovo or ovr with --components, or with {name}.")
+    if options.probability or is_nystroem(estimator):
         given["random_state"] = seed % 2**32
     return estimator.set_params(**given)
 

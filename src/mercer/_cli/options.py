@@ -97,6 +97,9 @@ Data = Annotated[
 RowsToDraw = Annotated[
     str | None, Argument(metavar="DATA", help="The rows to draw; a search needs none.")
 ]
+SampleRows = Annotated[
+    str | None, Argument(metavar="DATA", help="Rows like those that the model will see.")
+]
 ModelFile = Annotated[
     str, Argument(metavar="MODEL", help="A file from mercer train or mercer.save.")
 ]
@@ -178,6 +181,9 @@ class EstimatorOptions:
     quantile: float | None = _estimator(
         "--quantile", "X", "The share of targets below the prediction."
     )
+    n_components: int | None = _estimator(
+        "--components", "M", "Train on a basis of M rows, for large tables.", min=1
+    )
     multi_class: Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None = _estimator(
         "--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."
     )
@@ -222,6 +228,19 @@ class OutputOptions:
     keep: Names = _main("--keep", "COLUMN", "Copy it from DATA. Repeatable.")
     no_escape: bool = _main("--no-escape", None, "Write text such as =A1 without a leading '.")
     json: bool = _main("--json", None, "Write a JSON object a line, not CSV.")
+
+
+@dataclass(frozen=True)
+class CompressOptions:
+    n_components: int | None = _main(
+        "--components", "M", "The number of points, or with --agreement the most.", min=1
+    )
+    agreement: float | None = _main(
+        "--agreement",
+        "SHARE",
+        "Find the smallest model that agrees so often, or with this R^2. Default 0.995.",
+    )
+    json: Json = False
 
 
 @dataclass(frozen=True)

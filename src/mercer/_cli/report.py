@@ -34,6 +34,28 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if "model" in result:
         rows = counted(result["rows"], "row")
         lines.append(("Saved", f"{result['model']}, fitted on all {rows}"))
+    _print_lines(lines)
+
+
+def show_compression(result: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+        return
+    found = result["compression"]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("components", justify="right")
+    table.add_column("agreement", justify="right")
+    table.add_column()
+    for size, agreement in zip(
+        found["curve"]["n_components"], found["curve"]["agreement"], strict=True
+    ):
+        table.add_row(
+            f"{size:,}", f"{agreement:.4f}", "saved" * (int(size) == found["n_components"])
+        )
+    _print_lines([("By size", table), *_compression(result), ("Saved", result["model"])])
+
+
+def _print_lines(lines: list[Line]) -> None:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -106,10 +128,37 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
         yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
     if result.get("compression"):
+        yield from _compression(result)
         yield "Certificate", "none, since a compressed model is the optimum of no problem"
     else:
         scope = "of the problem on these components: " if "components" in result else ""
         yield "Certificate", scope + _certificate(result["certificate"])
+
+
+def _compression(result: dict[str, Any]) -> Iterator[Line]:
+    found = result["compression"]
+    yield (
+        "Compressed",
+        f"from {counted(found['original_size'], 'point')} to {found['n_components']:,}",
+    )
+    rows = counted(found["held_out_rows"], "held-out row")
+    if found["sample"] == "points":
+        rows = (
+            f"{found['held_out_rows']:,} of the original's points, held out; rows of DATA tell more"
+        )
+    figure = f"{'R^2 ' * (result['task'] == 'regression')}{found['agreement']:.4f}"
+    yield (
+        "Agreement",
+        f"{figure} on {rows}" if found["held_out_rows"] else "exact: no point was dropped",
+    )
+    if math.isfinite(bound := float(np.max(found["error_bound"]))):
+        # Four digits, which must not be rounded down.
+        yield (
+            "Error bound",
+            f"no function changes by over {_number(bound * 1.0005)} where K(x, x) <= 1",
+        )
+    else:
+        yield "Error bound", "none, since the kernel is not known to be positive semidefinite"
 
 
 def _shortened(kernel: str) -> str:

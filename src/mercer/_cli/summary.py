@@ -52,20 +52,20 @@ def describe(model: AnyModel) -> dict[str, Any]:
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
         "kernel": repr(estimator.kernel_),
         "kernel_parameters": {k: value for k, value in of_kernel.items() if not callable(value)},
-        **_size(estimator),
+        **_size(model, estimator),
         "search": search,
         "certificate": asdict(estimator.certificate_),
     }
 
 
-def _size(estimator: BaseSVM) -> dict[str, Any]:
+def _size(model: AnyModel, estimator: BaseSVM) -> dict[str, Any]:
     if model_of(estimator).training is not None:
         return {"support_vectors": len(estimator.support_)}
     return {
         "support_vectors": None,
         "components": count(estimator.components_),
         "validation_curve": getattr(estimator, "validation_curve_", None),
-        "compression": getattr(estimator, "compression_", None),
+        "compression": getattr(model, "compression_", None),
     }
 
 

@@ -117,7 +117,8 @@ def _check_own_points(model: Model, agreement: float | None) -> None:
 def _features(parts: Unwrapped, model: Model, X: Samples) -> Samples:
     """Return a sample of the rows, as the estimator takes them."""
     kernel = model.expansion.kernel
-    size = count(X) if hasattr(X, "__len__") or getattr(X, "shape", ()) else 0
+    shape = getattr(X, "shape", None)
+    size = count(X) if shape or (shape is None and hasattr(X, "__len__")) else 0
     is_square = isinstance(kernel, Precomputed) and size == model.n_features
     if size > MOST_ROWS and not is_square and not isinstance(X, str | bytes):
         X = take(X, np.sort(np.random.default_rng(0).choice(size, MOST_ROWS, replace=False)))

@@ -83,45 +83,53 @@ class _Objective:
     def at(self, points: Floats) -> tuple[float, Floats, Approximation]:
         """Return the least value on these points, its gradient over 4 gamma, and the solution."""
         threads, start, size = self._original.threads, self._start, len(points)
-        evaluator, centre = evaluator_for(self._original.kernel, points), points.mean(axis=0)
+        evaluator = evaluator_for(self._original.kernel, points)
 
         def block_at(rows: Floats) -> Floats:
             return whole_block(evaluator.for_queries(rows), evaluator, threads)
 
-        def pull(block: Floats, residuals: Floats, rows: Floats) -> Floats:
-            strengths = coef @ residuals.T if coef.shape[1] > 1 else coef * residuals.T
-            strengths *= block
-            return np.asarray(
-                strengths @ (rows - centre) - strengths.sum(axis=1)[:, None] * (points - centre)
-            )
+        blocks = threads.map(lambda part: block_at(self._rows[part]), self._parts)
+        means = np.sum([block.sum(axis=1) for block in blocks], axis=0) / len(self._rows)
+        means *= self._original.refits_intercepts
+        near = block_at(both := np.vstack([points, start.points]))
+        started = near[:, size:] @ start.coef  # g0 at the points
+        coef = self._solve(blocks, means, RIDGE * near[:, :size], RIDGE * started)
+
+        def errors(task: int) -> tuple[float, Floats]:
+            block, part = blocks[task], self._parts[task]
+            residuals = block.T @ coef - means @ coef - self._targets[part]
+            pull = _pull(points, coef, block, residuals, self._rows[part])
+            return float(np.vdot(residuals, residuals)), pull
+
+        # |g - g0|^2 = <g, g - 2 g0> + |g0|^2
+        value = RIDGE * (np.vdot(coef, near[:, :size] @ coef - 2 * started) + self._start_norm)
+        gradient = _pull(points, coef, near, RIDGE * np.vstack([coef, -start.coef]), both)
+        for squares, pull in threads.map(errors, range(len(blocks))):
+            value, gradient = value + squares, gradient + pull
+        shifts = self._sum_means - means @ coef
+        return float(value), gradient, Approximation(points, points, coef, shifts)
+
+    def _solve(self, blocks: list[Floats], means: Floats, matrix: Floats, right: Floats) -> Floats:
+        """Add the rows' moments to the ridge's, and return the coefficients."""
 
         def moments(task: int) -> tuple[Floats, Floats]:
             centred = blocks[task] - means[:, None]
             return centred @ centred.T, centred @ self._targets[self._parts[task]]
 
-        def errors(task: int) -> tuple[float, Floats]:
-            block, part = blocks[task], self._parts[task]
-            residuals = block.T @ coef - means @ coef - self._targets[part]
-            return float(np.vdot(residuals, residuals)), pull(block, residuals, self._rows[part])
-
-        blocks = threads.map(lambda part: block_at(self._rows[part]), self._parts)
-        means = (
-            self._original.refits_intercepts * sum(b.sum(axis=1) for b in blocks) / len(self._rows)
-        )
-        near = block_at(both := np.vstack([points, start.points]))
-        matrix, right = map(sum, zip(*threads.map(moments, range(len(blocks))), strict=True))
-        matrix, right = matrix + RIDGE * near[:, :size], right + RIDGE * near[:, size:] @ start.coef
+        for square, products in self._original.threads.map(moments, range(len(blocks))):
+            matrix += square
+            right += products
         keep_definite(matrix)
-        coef = linalg.cho_solve(linalg.cho_factor(matrix), right)
-        value, gradient = map(sum, zip(*threads.map(errors, range(len(blocks))), strict=True))
-        difference = np.vstack([coef, -start.coef])
-        # |g - g0|^2 = <g, g - 2 g0> + |g0|^2
-        value += RIDGE * (
-            np.vdot(coef, near @ difference - near[:, size:] @ start.coef) + self._start_norm
-        )
-        gradient += pull(near, RIDGE * difference, both)
-        return (
-            float(value),
-            gradient,
-            Approximation(points, points, coef, self._sum_means - means @ coef),
-        )
+        return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), right))
+
+
+def _pull(points: Floats, coef: Floats, block: Floats, residuals: Floats, rows: Floats) -> Floats:
+    """Return sum_i (coef_j . r_i) K(z_j, x_i) (x_i - z_j) for each point."""
+    strengths = (
+        coef @ residuals.T if coef.shape[1] > 1 else coef * residuals.T
+    )  # BLAS is slow at that
+    strengths *= block
+    centre = points.mean(axis=0)  # so that the two terms do not cancel
+    return np.asarray(
+        strengths @ (rows - centre) - strengths.sum(axis=1)[:, None] * (points - centre)
+    )

@@ -70,7 +70,8 @@ def _not_reached(
     trials: list[Trial], agreement: float, size: int, limit: int, on_points: bool
 ) -> str:
     best = max(trials, key=lambda trial: trial.agreement)
-    harder = f" Without {for_reader('X', 'DATA')} it is measured on the model's own points, the hardest rows."
+    data = for_reader("X", "DATA")
+    harder = f" Without {data} it is measured on the model's own points, the hardest rows."
     return (
         f"No model on up to {limit:,} of the {size:,} points reaches "
         f"{option('agreement', agreement)}. The best has {best.agreement:.6g}, with "

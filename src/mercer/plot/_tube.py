@@ -71,7 +71,7 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
         notes.append("A LIBSVM model file records neither the tube's width nor the training rows.")
     else:
         notes.append(why_unmarked(subject))
-        if epsilon is None:
+        if epsilon is None and subject.model.training is not None:
             notes.append("Only they show the tube's width.")
     view.axes[0].label(ax.xaxis)
     Axis(name).label(ax.yaxis)

@@ -10,9 +10,17 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 import mercer
 from mercer._arrays import Array, Indices, Samples
+from mercer._cli.advice import mention_long_fit, mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.model_choice import default_name, make_estimator, named_estimator, table_model
+from mercer._cli.model_choice import (
+    default_name,
+    is_nystroem,
+    make_estimator,
+    named_estimator,
+    on_components,
+    table_model,
+)
 from mercer._cli.options import EstimatorOptions, TrainOptions
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show
@@ -20,6 +28,7 @@ from mercer._cli.summary import AnyModel, describe, has_target, score
 from mercer._cli.target import training_target
 from mercer._cli.terminal import on_terminal, tell
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
 from mercer._messages import DataError, counted, notice
 from mercer._samples import take
@@ -46,29 +55,36 @@ def run(path: str, options: TrainOptions) -> None:
         raise ValueError(f"--tune needs a target to score by, and {name} has none.")
     elif options.target is not None:
         notice(f"A one-class estimator has no target, so {data.y.name!r} is only left out.")
-    estimator = make_estimator(name, settings, options.seed)
+    estimator = make_estimator(on_components(name, settings), settings, options.seed)
     model, table = table_model(data, y, reader, estimator, kernel, not columns.no_scale)
     size, scores = data.X.shape[0], None
     kept, held = _split(size, y if is_classifier(model) else None, options.holdout, options.seed)
     if options.tune:
         model.estimator = _search(estimator, settings, kernel, table.y[kept], options.seed)
     fitted = clone(model.estimator)
+    # A cluster's time cannot be told from this machine's.
+    unbounded = settings.max_time is None and not (is_nystroem(estimator) or options.scheduler)
     if held.size:
         doing = "Tuning" if options.tune else "Fitting"
-        _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
         preprocessing, X, target = table.learn(kept)
+        if unbounded:
+            mention_long_fit(estimator, X, target, options.tune)
+        _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
         checkpoint = options.checkpoint and f"{options.checkpoint}.holdout"
         _fit(fitted, take(X, kept), _some(target, kept), checkpoint, options.scheduler)
         set_fitted(model, preprocessing, fitted)
         scores = score(model, _some(table.y, held), predict_encoded(model, take(X, held)))
-    _announce(f"Fitting on all {size:,} rows")
     preprocessing, X, target = table.learn(np.arange(size))
+    if unbounded and not held.size:
+        mention_long_fit(estimator, X, target, options.tune)
+    _announce(f"Fitting on all {size:,} rows")
     # A search that has been made is not made again: only its best estimator is refitted.
     best = getattr(fitted, "best_estimator_", fitted)
     _fit(best, X, target, options.checkpoint, options.scheduler)
     set_fitted(model, preprocessing, fitted)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
+    mention_small_basis(unwrap(model).estimator, size)
     mercer.save(model, output)
     show({"model": output, "rows": size, **describe(model), "holdout": scores}, options.json)
 
@@ -77,6 +93,13 @@ def _check_options(options: TrainOptions, output: str, path: str) -> None:
     if not 0 <= options.holdout < 1:
         raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {options.holdout:g}.")
     check_model_output(output, path)
+    settings = options.settings
+    if settings.n_components or (
+        settings.estimator and is_nystroem(named_estimator(settings.estimator))
+    ):
+        for flag, given in ("--checkpoint", options.checkpoint), ("--scheduler", options.scheduler):
+            if given:
+                raise ValueError(f"{flag} is for an exact fit, and not for one on --components.")
     if options.checkpoint and options.tune:
         raise ValueError("--checkpoint is for one long fit. Use --max-time to bound --tune.")
     if options.checkpoint and Path(options.checkpoint).resolve() == Path(output).resolve():

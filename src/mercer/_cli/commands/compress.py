@@ -1,0 +1,65 @@
+"""`mercer compress`: a model on fewer points, and its agreement against size."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+import mercer
+from mercer._arrays import Floats, Samples
+from mercer._cli.batches import BatchReader
+from mercer._cli.options import CompressOptions, ReadOptions
+from mercer._cli.output import check_model_output, check_output
+from mercer._cli.report import show_compression
+from mercer._cli.summary import AnyModel, describe, inner
+from mercer._cli.terminal import on_terminal, tell
+from mercer._compression.reduction import MOST_ROWS
+from mercer._messages import DataError
+from mercer._samples import count, stacked_points, take
+from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
+
+
+def run(
+    model_path: str, path: str | None, output: str, options: CompressOptions, reading: ReadOptions
+) -> None:
+    if options.agreement is not None and not 0 < options.agreement <= 1:
+        raise ValueError(f"--agreement is a share, such as 0.995. Got {options.agreement:g}.")
+    if path is None and reading != ReadOptions():
+        raise ValueError("The options for reading a file have no effect without DATA.")
+    check_model_output(output, model_path)
+    check_output(output, path)
+    model = mercer.load(model_path)
+    X = None if path is None else _features(model, path, reading)
+    if on_terminal():
+        tell("Compressing", "step")
+    small = mercer.compress(inner(model), options.n_components, X=X, agreement=options.agreement)
+    if isinstance(model, TableModel):
+        set_fitted(model, preprocessing_of(model), small)
+        small = model
+    mercer.save(small, output)
+    show_compression({"model": output, **describe(small)}, options.json)
+
+
+def _features(model: AnyModel, path: str, reading: ReadOptions) -> Samples:
+    reader = BatchReader(model, reading)
+    with reader.open(path) as file:
+        target = reader.target_column(file, None, needed=False)
+        batches = reader.batches(file, f"Reading {file.name}", target=target)
+        if (X := _sample_of(batch.features for batch in batches)) is None:
+            raise DataError(f"{file.name} has no rows of data.")
+    return X
+
+
+def _sample_of(batches: Iterable[Samples]) -> Samples | None:
+    """Return as many rows as compression uses, drawn evenly from all, in bounded memory."""
+    rng, parts, keys = np.random.default_rng(0), list[Samples](), np.zeros(0)
+    for batch in batches:
+        parts.append(batch)
+        if (keys := np.append(keys, rng.random(count(batch)))).size > 2 * MOST_ROWS:
+            rows, keys = _lowest(parts, keys)
+            parts = [rows]
+    return _lowest(parts, keys)[0] if parts else None
+
+
+def _lowest(parts: list[Samples], keys: Floats) -> tuple[Samples, Floats]:
+    kept = np.sort(np.argsort(keys)[:MOST_ROWS])
+    return take(stacked_points(parts), kept), keys[kept]
