@@ -47,6 +47,7 @@ nav:
       - libsvm.md
   - Store and deploy:
       - model-files.md
+      - compression.md
       - onnx.md
   - Go faster and larger:
       - performance.md
