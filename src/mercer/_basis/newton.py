@@ -23,11 +23,11 @@ from mercer._solver.problem import Outcome, Problems, Reports
 from mercer._threads import OutOfTimeError
 
 COLD_WIDTH, WARM_WIDTH = 2.0, 0.25  # of the smoothing at the start, in units of the targets' spread
-NARROWER = 3  # at most, at each update of the multipliers
+NARROWER, WIDER = 1 / 3, 30  # the smoothing, at each update of the multipliers and after a setback
 SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each feature
 PROBED_STEPS = 3  # at the start, in which the leverages are estimated; later, one step in eight
 MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
-PATIENCE = 100  # steps in which the duality gap must fall by a tenth
+PATIENCE, MOST_SETBACKS = 40, 10  # a setback is so many steps without progress
 LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
 USUAL_STEPS = 16  # with the certificate, for the time left
 
@@ -78,23 +78,30 @@ def minimise(design: Design, problem: Problems, start: Start, options: SolverOpt
 def _iterate(
     newton: "_Newton", options: SolverOptions, seconds_left: Callable[[], float]
 ) -> Outcome:
-    least, since, decrease = math.inf, newton.steps, math.inf
+    least_gap = least_objective = decrease = math.inf
+    since, setbacks = newton.steps, 0
     while True:
         objective, slack = newton.objective_and_slackness()
-        gap, goal = slack + float(np.square(newton.gradient).sum()) / 2, options.tol * objective
-        goal = (0.95 * goal + newton.rounding) / 2**newton.failures
+        gap = slack + float(np.square(newton.gradient).sum()) / 2
+        goal = (0.95 * options.tol * objective + newton.rounding) / 2**newton.failures
         if gap <= goal or (not options.exact and max(slack, decrease) <= goal):
             return Outcome.CONVERGED
-        if gap < 0.9 * least:
-            least, since = gap, newton.steps
         if options.seconds_left() < 0:
             return Outcome.MAX_TIME
         if newton.steps >= options.max_steps:
             return Outcome.MAX_ITER
-        if newton.steps - since > PATIENCE / (4 if newton.design.float32 else 1):
-            return Outcome.STALLED
-        if decrease < slack and slack > 0.6 * goal:
-            newton.update_multipliers(min(NARROWER, math.sqrt(slack / (0.4 * goal))))
+        if gap < least_gap / 2 or objective < least_objective - max(goal, objective / 1000):
+            least_gap, least_objective = min(gap, least_gap), min(objective, least_objective)
+            since = newton.steps
+        if newton.steps - since > PATIENCE:
+            if newton.design.float32 or setbacks == MOST_SETBACKS:
+                return Outcome.STALLED
+            # The smoothing was narrowed too soon. Go back, and from now on narrow it later.
+            newton.update_multipliers(WIDER)
+            since, setbacks = newton.steps, setbacks + 1
+        elif decrease * 10**setbacks < slack and slack > 0.6 * goal:
+            factor = max(NARROWER ** (1 / (setbacks + 1)), math.sqrt(0.4 * goal / slack))
+            newton.update_multipliers(factor)
         decrease = newton.step()
         options.progress.status(f"duality gap {min(gap / max(objective, 1e-300), 1):.1e}")
         options.progress.forecast(seconds_left)
@@ -126,8 +133,8 @@ class _Newton:
         loss, w = float(losses(self.problem, self.values).sum()), self.weights[:-1]
         return float(w @ w / 2 + loss), slackness(self.problem, self.values, self.coef, loss)
 
-    def update_multipliers(self, narrower: float) -> None:
-        self.width /= narrower
+    def update_multipliers(self, factor: float) -> None:
+        self.width *= factor
         self.loss, self._memory = Smoothed.of(self.problem, self.coef, self.width), MEMORY
         self._set_coef(self.loss.coef(self.values))
 
