@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM, compress
 from mercer._compression import compress as entry
-from mercer._compression import moving
+from mercer._compression import moving, pool
 from mercer._compression.elimination import ranked
 from mercer._compression.least_squares import RIDGE
 from mercer._compression.original import Original
@@ -204,6 +204,14 @@ def test_mostly_zero_points_keep_their_zeros():
     rows = np.hstack([X, np.eye(12)[np.arange(len(X)) % 12]])
     small = compress(SVR().fit(rows, TARGET), 10, X=rows)
     assert (np.count_nonzero(small.components_, axis=1) == 3).all()
+
+
+def test_isolated_points_survive_a_cut_of_the_candidates(monkeypatch):
+    monkeypatch.setattr(pool, "MOST_VALUES", 2**15)
+    far = np.column_stack([10.0 * np.arange(1, 6), np.zeros(5)])
+    model = SVR(kernel=Laplacian(1.0)).fit(np.vstack([X, far]), np.append(TARGET, np.full(5, 9)))
+    small = compress(model, 100, X=np.vstack([X, far.repeat(5, axis=0)]))
+    np.testing.assert_allclose(small.predict(far), model.predict(far), atol=0.1)
 
 
 def test_strings():

@@ -11,6 +11,7 @@ from scipy import linalg
 from mercer._arrays import Floats, Indices, spans, sums_by
 from mercer._compression.original import MOST_VALUES, Original, Sample
 from mercer._compression.pivoting import pivoted_cholesky
+from mercer._samples import take
 
 # A round picks a batch from a shortlist, so that all candidates are updated by one matrix product.
 BATCH, SHORTLIST, STRETCH = 32, 256, 2048
@@ -38,12 +39,25 @@ class Candidates:
         """Return the positions of up to so many points."""
         if not self._original.is_semidefinite:
             return self.positions[: 2 * size]  # twice as many, since they are only drawn
-        considered = max(MOST_VALUES // size, size + size // 4)
-        sample, positions = self._sample.first(considered), self.positions[:considered]
-        return _pursue(self._original, sample, positions, min(size, positions.size))
+        sample, positions = self._sample, self.positions
+        if (considered := max(MOST_VALUES // size, size + size // 4)) < positions.size:
+            kept = self._leaders_first[:considered]
+            sample, positions = (
+                Sample(take(sample.rows, kept), sample.sums[:, kept]),
+                positions[kept],
+            )
+        return positions[_pursue(self._original, sample, positions, min(size, positions.size))]
+
+    @cached_property
+    def _leaders_first(self) -> Indices:
+        """A draw alone would lose isolated points, for which no others can stand in."""
+        size = min(MOST_VALUES // self.positions.size, self.positions.size)
+        leaders = _pursue(self._original, self._sample, self.positions, size)
+        return np.concatenate([leaders, np.setdiff1d(np.arange(self.positions.size), leaders)])
 
 
 def _pursue(original: Original, sample: Sample, positions: Indices, size: int) -> Indices:
+    """Return places in `positions`."""
     query, rng = original.query(sample.rows), np.random.default_rng(0)
     residuals, left = sample.sums.T.copy(), original.diagonal[positions]
     features, floor, chosen = np.empty((size, positions.size)), DEPENDENT * left, list[int]()
@@ -67,7 +81,7 @@ def _pursue(original: Original, sample: Sample, positions: Indices, size: int) -
         residuals -= added.T @ batch.weights
         left -= np.einsum("ij,ij->j", added, added)
         left[new] = -np.inf
-    return positions[chosen]
+    return np.array(chosen, np.intp)
 
 
 def _orthonormalise(

@@ -27,9 +27,13 @@ class Trial(NamedTuple):
     approximation: Approximation
 
 
+def _rows_for(size: int) -> int:
+    return min(max(ROWS_PER_POINT * size, FEWEST_FITTED), MOST_FITTED)
+
+
 class Reduction:
-    def __init__(self, original: Original, X: Samples | None, at_least: int) -> None:
-        """Without X the sample is the points, of which `at_least` are left to choose from."""
+    def __init__(self, original: Original, X: Samples | None, at_least: int, at_most: int) -> None:
+        """Prepare for a range of sizes. Without X the sample is the points themselves."""
         self.original = original
         rows_at = original.own_rows if X is None else partial(take, X)
         size = original.size if X is None else count(X)
@@ -39,10 +43,10 @@ class Reduction:
             self.held_out = min(self.held_out, size - at_least)
         held, fitted = order[: self.held_out], order[self.held_out :]
         self._candidates = Candidates(original, held if X is None else held[:0])
-        self.largest = min(self._candidates.positions.size, original.size - 1)
+        self.largest = min(self._candidates.positions.size, original.size - 1, at_most)
         self._held = rows_at(held)
         self._expected = original.model.on("cpu").predict(self._held, original.threads.count)
-        most = min(MOST_FITTED, MOST_VALUES // original.functions)
+        most = min(_rows_for(self.largest), MOST_VALUES // original.functions)
         self._sample = original.sample(rows_at(fitted[:most]))
 
     def trials(self, size: int, halvings: bool) -> list[Trial]:
@@ -51,7 +55,7 @@ class Reduction:
         pool = self._candidates.pool(max(size + min(size, 2048), min(4 * size, 1024), 64))
         if not pool.size:  # every K(z, z) is 0, so any point does as well as all
             pool = self._candidates.positions[:1]
-        sample = self._sample.first(max(ROWS_PER_POINT * size, FEWEST_FITTED))
+        sample = self._sample.first(_rows_for(size))
         ranking = ranked(original, pool, sample, size)
         size = ranking.positions.size
         sizes = [size >> shift for shift in range(size.bit_length() if halvings else 1)]

@@ -34,8 +34,9 @@ def reduced(
             f"This model has {functions:,} functions, and at most {MOST_FUNCTIONS:,} can be "
             f"compressed. With {option('multi_class', 'ovr')} there is only one for each class."
         )
-    reduction = Reduction(original := Original(model, X, threads), X, asked)
-    limit = min(most or LARGEST_SOUGHT, reduction.largest)
+    original = Original(model, X, threads)
+    reduction = Reduction(original, X, asked, most or LARGEST_SOUGHT)
+    limit = reduction.largest
     if agreement is None:
         chosen = (trials := reduction.trials(limit, halvings=True))[-1]
     else:
