@@ -50,6 +50,7 @@ nav:
       - compression.md
       - onnx.md
   - Go faster and larger:
+      - nystroem.md
       - performance.md
       - scaling.md
   - Look things up:

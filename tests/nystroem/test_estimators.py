@@ -113,6 +113,12 @@ def test_a_search_chooses_its_own_grid():
     assert SearchCV(NystroemSVC(n_components=10, random_state=0)).fit(X, y).best_score_ > 0.98
 
 
+def test_a_search_says_why_it_has_no_dual_coefficients():
+    search = SearchCV(NystroemSVR(n_components=3), {"C": [1]}).fit(*wave())
+    with pytest.raises(AttributeError, match="dual_coef_ .*components_"):
+        _ = search.dual_coef_
+
+
 def test_a_warm_start_keeps_its_components_and_adds_to_them():
     X, y = checkerboard(6000)
     model = NystroemSVC(n_components=20, gamma=2, warm_start=True, random_state=0).fit(X, y)

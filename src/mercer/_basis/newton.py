@@ -7,13 +7,14 @@ changed. The Hessian comes from a few rows for each feature, sampled by their le
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from mercer._arrays import EPSILON, Floats
+from mercer._arrays import EPSILON, Floats, Indices
 from mercer._basis.features import Design
 from mercer._basis.loss import Smoothed, losses, slackness
 from mercer._loops.compile_clock import clock
@@ -28,6 +29,7 @@ SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each fe
 PROBED_STEPS = 3  # at the start, in which the leverages are estimated; later, one step in eight
 MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
 PATIENCE, MOST_SETBACKS = 40, 10  # a setback is so many steps without progress
+REACH = 2  # times its last change, which is as far as a value is still expected to move
 LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
 USUAL_STEPS = 16  # with the certificate, for the time left
 
@@ -103,6 +105,8 @@ def _iterate(
             factor = max(NARROWER ** (1 / (setbacks + 1)), math.sqrt(0.4 * goal / slack))
             newton.update_multipliers(factor)
         decrease = newton.step()
+        if options.exact and newton.design.float32 and slack < 0.6 * goal and decrease < 2 * goal:
+            newton.shrink()  # only the dual bound is left to improve
         options.progress.status(f"duality gap {min(gap / max(objective, 1e-300), 1):.1e}")
         options.progress.forecast(seconds_left)
 
@@ -119,13 +123,24 @@ class _Newton:
         self.coef, self.values = np.zeros(y.size), np.full(y.size, np.nan)
         self.loss = Smoothed.of(problem, self.coef, self.width)
         self._sums, self._leverage = np.zeros(self.weights.size), np.ones(y.size)
+        self._active: Indices | None = None  # all rows
+        self._change = np.zeros(y.size)  # of the values, along the last direction
         self._random, self._memory = np.random.default_rng(0), MEMORY
 
     @property
     def gradient(self) -> Floats:
         return np.asarray(np.append(self.weights[:-1], 0) - self._sums)
 
+    def shrink(self) -> None:
+        """Leave out of the passes the rows that are too far from a kink to reach it."""
+        distance = np.abs(np.abs(self.problem.linear - self.values) - self.problem.epsilon)
+        moved = np.abs(self._change)
+        active = np.arange(moved.size) if self._active is None else self._active
+        moved, distance = moved[active], distance[active]
+        self._active = active[distance < 1.5 * self.width + REACH * (moved + moved.mean())]
+
     def restart(self) -> None:
+        self._active = None
         self.values = self.design.values(self.weights[None])[0]
         self._set_coef(self.loss.coef(self.values))
 
@@ -134,6 +149,8 @@ class _Newton:
         return float(w @ w / 2 + loss), slackness(self.problem, self.values, self.coef, loss)
 
     def update_multipliers(self, factor: float) -> None:
+        if self._active is not None:
+            self.restart()
         self.width *= factor
         self.loss, self._memory = Smoothed.of(self.problem, self.coef, self.width), MEMORY
         self._set_coef(self.loss.coef(self.values))
@@ -142,7 +159,7 @@ class _Newton:
         """Take one step, and return the decrease that the quadratic model promised."""
         factor, gradient = self._factored_hessian(), self.gradient
         direction = -linalg.cho_solve((factor, True), gradient, check_finite=False)
-        change = self._values_and_leverage(direction, factor)
+        change = self._change = self._values_and_leverage(direction, factor)
         self.steps, slope, w = self.steps + 1, float(gradient @ direction), direction[:-1]
         if not slope < 0:
             return 0.0
@@ -154,7 +171,7 @@ class _Newton:
 
     def certify(self) -> Reports:
         """Compute everything afresh in float64, with the coefficients made to sum to zero."""
-        problem, self.design = self.problem, self.design.in_float64()
+        problem, self.design, self._active = self.problem, self.design.in_float64(), None
         self.values = self.design.values(self.weights[None])[0]
         coef = self.coef.copy()
         problem.make_feasible(coef[None])
@@ -174,6 +191,10 @@ class _Newton:
 
     def _values_and_leverage(self, direction: Floats, factor: Floats) -> Floats:
         """A row's squared value under L'^-1 times white noise has its leverage as the mean."""
+        if (rows := self._active) is not None:
+            change, design = np.zeros(self.values.size), self.design
+            change[rows] = replace(design, rows=design.rows[rows]).values(direction[None])[0]
+            return change
         if self.steps >= PROBED_STEPS and self.steps % 8:
             return self.design.values(direction[None]).ravel()
         noise = self._random.normal(size=(direction.size, 2))  # with more, a pass is much slower
