@@ -14,7 +14,8 @@ from mercer._training.executor import Executor
 from mercer.kernels import Kernel
 from mercer.kernels._base import support_of
 
-POOL, SMALLEST_POOL = 3, 1000  # candidates; the first, for each new point
+POOL, LEAN_POOL = 6, 3  # candidates for each new point; the second, where they would be many
+FEW, MANY = 1000, 3000  # candidates
 
 
 def better_rows(
@@ -31,7 +32,7 @@ def better_rows(
     mass += mass.mean() / 100 or 1  # a row that is no support vector is a last resort
     # The smallest keys are a sample without replacement, in proportion to the mass.
     keys = random.exponential(size=rows.size) / mass
-    pool = rows[np.argsort(keys)[: max(POOL * count, SMALLEST_POOL)]]
+    pool = rows[np.argsort(keys)[: max(FEW, min(POOL * count, MANY), LEAN_POOL * count)]]
     X = basis.stream.X
     stream, gram = stream_and_gram(kernel, support_of(kernel, X, pool), X, on)
     features, used = basis.features(pool), np.flatnonzero(coef.any(axis=0))
