@@ -105,6 +105,12 @@ class Design:
         sums = self.basis.stream.sums(self.rows[used], coef[None, used], self.float32)
         return np.append(self.basis.whitened(sums[0]), coef.sum())
 
+    def values_and_sums(self, weights: Floats, coef: Floats) -> tuple[Floats, Floats]:
+        """Return both products in float64, from one pass."""
+        basis = self.basis
+        values, sums = basis.stream.both_ways(self.rows, basis.coef(weights[:-1]), coef)
+        return values + weights[-1], np.append(basis.whitened(sums), coef.sum())
+
     def moments(self, chosen: Indices, weights: Floats) -> Floats:
         """Return sum_i weights_i u_i u_i' over these rows u of the matrix."""
         basis, size = self.basis, self.basis.size + 1

@@ -12,13 +12,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, optimize
 
 from mercer._arrays import EPSILON, Floats, Indices
 from mercer._basis.features import Design
-from mercer._basis.loss import Smoothed, losses, slackness
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP, REPORT_WIDTH, certify
+from mercer._loops.smoothed import Losses, best_coef, loss_and_slackness, slope_gain
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome, Problems, Reports
 from mercer._threads import OutOfTimeError
@@ -29,6 +29,7 @@ SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each fe
 PROBED_STEPS = 3  # at the start, in which the leverages are estimated; later, one step in eight
 MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
 PATIENCE, MOST_SETBACKS = 40, 10  # a setback is so many steps without progress
+FLAT = 0.01  # of the first slope, at which a line search may stop
 REACH = 2  # times its last change, which is as far as a value is still expected to move
 LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
 USUAL_STEPS = 16  # with the certificate, for the time left
@@ -44,6 +45,11 @@ class Result(NamedTuple):
     coef: Floats
     values: Floats
     reports: Reports  # of one problem
+
+
+def losses_of(problem: Problems) -> Losses:
+    box = problem.lower, problem.upper
+    return Losses(problem.linear, *box, problem.epsilon, np.zeros(problem.linear.size), 1.0)
 
 
 def minimise(design: Design, problem: Problems, start: Start, options: SolverOptions) -> Result:
@@ -73,6 +79,7 @@ def minimise(design: Design, problem: Problems, start: Start, options: SolverOpt
             if outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME) or (outcome and not was_float32):
                 break
             reports = Reports.uncertified(1, Outcome.MAX_TIME)
+            newton.update_coef()
     reports.intercept[:], reports.steps[:] = newton.weights[-1], newton.steps
     return Result(Start(newton.weights, newton.hessian), newton.coef, newton.values, reports)
 
@@ -118,10 +125,11 @@ class _Newton:
         y, costs = problem.linear, problem.upper - problem.lower
         is_regression = bool((problem.lower * problem.upper).any())
         spread = (float(y[costs > 0].std()) if is_regression else 1.0) or 1.0
-        self.width = spread * (WARM_WIDTH if start.weights[:-1].any() else COLD_WIDTH)
+        width = spread * (WARM_WIDTH if start.weights[:-1].any() else COLD_WIDTH)
+        self._largest_cost = float(costs.max(initial=0))
         self.rounding = float(64 * EPSILON * (costs @ np.abs(y)))
         self.coef, self.values = np.zeros(y.size), np.full(y.size, np.nan)
-        self.loss = Smoothed.of(problem, self.coef, self.width)
+        self.losses = losses_of(problem)._replace(width=width)
         self._sums, self._leverage = np.zeros(self.weights.size), np.ones(y.size)
         self._active: Indices | None = None  # all rows
         self._change = np.zeros(y.size)  # of the values, along the last direction
@@ -137,23 +145,23 @@ class _Newton:
         moved = np.abs(self._change)
         active = np.arange(moved.size) if self._active is None else self._active
         moved, distance = moved[active], distance[active]
-        self._active = active[distance < 1.5 * self.width + REACH * (moved + moved.mean())]
+        self._active = active[distance < 1.5 * self.losses.width + REACH * (moved + moved.mean())]
 
     def restart(self) -> None:
         self._active = None
         self.values = self.design.values(self.weights[None])[0]
-        self._set_coef(self.loss.coef(self.values))
+        self.update_coef()
 
     def objective_and_slackness(self) -> tuple[float, float]:
-        loss, w = float(losses(self.problem, self.values).sum()), self.weights[:-1]
-        return float(w @ w / 2 + loss), slackness(self.problem, self.values, self.coef, loss)
+        loss, slackness = loss_and_slackness(self.losses, self.values, self.coef)
+        return float(self.weights[:-1] @ self.weights[:-1] / 2 + loss), slackness
 
     def update_multipliers(self, factor: float) -> None:
         if self._active is not None:
             self.restart()
-        self.width *= factor
-        self.loss, self._memory = Smoothed.of(self.problem, self.coef, self.width), MEMORY
-        self._set_coef(self.loss.coef(self.values))
+        self.losses = self.losses._replace(centre=self.coef, width=self.losses.width * factor)
+        self._memory = MEMORY
+        self.update_coef()
 
     def step(self) -> float:
         """Take one step, and return the decrease that the quadratic model promised."""
@@ -163,19 +171,18 @@ class _Newton:
         self.steps, slope, w = self.steps + 1, float(gradient @ direction), direction[:-1]
         if not slope < 0:
             return 0.0
-        length = self.loss.best_step(self.values, self.coef, change, slope, w @ w)
+        length = self._line_search(change, slope, float(w @ w))
         self._memory = self._memory / 4 if length > 0.8 else MEMORY
         self.weights, self.values = self.weights + length * direction, self.values + length * change
-        self._set_coef(self.loss.coef(self.values))
+        self.update_coef()
         return -slope / 2
 
     def certify(self) -> Reports:
         """Compute everything afresh in float64, with the coefficients made to sum to zero."""
         problem, self.design, self._active = self.problem, self.design.in_float64(), None
-        self.values = self.design.values(self.weights[None])[0]
-        coef = self.coef.copy()
+        coef = self.coef = self.coef.copy()
         problem.make_feasible(coef[None])
-        self.coef, self._sums = coef, self.design.sums(coef)
+        self.values, self._sums = self.design.values_and_sums(self.weights, coef)
         objective, slack = self.objective_and_slackness()
         # With sum(coef) = 0, the duality gap is the slackness plus |w - sum_i coef_i u_i|^2 / 2.
         residual = np.linalg.norm(self.gradient[:-1])
@@ -186,7 +193,6 @@ class _Newton:
         reports = Reports.uncertified(1, Outcome.CONVERGED)
         reports.gap[:], reports.duality_gap[:] = max(report[GAP], residual), excess
         reports.dual[:] = objective - excess
-        self._set_coef(self.loss.coef(self.values))
         return reports
 
     def _values_and_leverage(self, direction: Floats, factor: Floats) -> Floats:
@@ -204,12 +210,30 @@ class _Newton:
         self._leverage += (leverage / leverage.mean() - self._leverage) / min(self.steps + 1, 4)
         return np.array(values[0])
 
-    def _set_coef(self, coef: Floats) -> None:
+    def _line_search(self, change: Floats, slope: float, squared_norm: float) -> float:
+        def slope_at(step: float) -> float:
+            return (
+                slope
+                + step * squared_norm
+                + slope_gain(self.losses, self.values, self.coef, change, step)
+            )
+
+        far = 1.0
+        while (last := slope_at(far)) < FLAT * slope and far < 1e12:
+            far *= 4
+        if last <= -FLAT * slope:
+            return far
+        return float(optimize.brentq(slope_at, 0, far, xtol=1e-300, rtol=FLAT, disp=False))
+
+    def update_coef(self) -> None:
+        best_coef(self.losses, self.values, coef := np.empty(self.coef.size))
         self._sums, self.coef = self._sums + self.design.sums(coef - self.coef), coef
 
     def _factored_hessian(self) -> Floats:
-        rows = np.flatnonzero(self.loss.is_curved(self.coef))
-        curvature, size = self.loss.curvature[rows], self.weights.size
+        _, lower, upper, epsilon, _, width = self.losses
+        is_curved = (lower < self.coef) & (self.coef < upper)
+        rows = np.flatnonzero(is_curved & (self.coef != 0) if epsilon else is_curved)
+        curvature, size = np.maximum(upper[rows], -lower[rows]) / width, self.weights.size
         if rows.size > (wanted := max(SAMPLED * size, FEWEST_SAMPLED)):
             chance = curvature * (self._leverage[rows] + 0.1 * self._leverage[rows].mean())
             for _ in range(4):
@@ -221,7 +245,7 @@ class _Newton:
             hessian += self._memory * (self.hessian - hessian)
         self.hessian, matrix = hessian, hessian.copy()
         # The intercept has no penalty, and perhaps no row to give it curvature.
-        penalty = np.append(np.ones(size - 1), 1e-6 * self.loss.curvature.max())
+        penalty = np.append(np.ones(size - 1), 1e-6 * self._largest_cost / width)
         matrix[np.diag_indices(size)] += penalty + 4 * size * EPSILON * hessian.diagonal()
         factorise: Callable[[], Any] = partial(np.linalg.cholesky, matrix)
         threads = self.design.basis.threads

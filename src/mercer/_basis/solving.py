@@ -9,12 +9,12 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices
 from mercer._basis.features import Basis, Design
-from mercer._basis.loss import losses
-from mercer._basis.newton import Result, Start, minimise
+from mercer._basis.newton import Result, Start, losses_of, minimise
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.batch import FINISHED_EXACTLY
+from mercer._loops.smoothed import loss_and_slackness
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome, Problems, Reports, Request, Solutions
 from mercer._solver.solve import LARGEST_SMALL, SizeLimits, Solver
@@ -144,8 +144,8 @@ class _ProblemSolver:
         weights[-1] = reports.intercept[0]
 
         def objective(weights: Floats) -> float:
-            w, intercept = weights[:-1], weights[-1]
-            return float(w @ w / 2 + losses(problem, features @ w + intercept).sum())
+            w, values = weights[:-1], features @ weights[:-1] + weights[-1]
+            return float(w @ w / 2 + loss_and_slackness(losses_of(problem), values, values)[0])
 
         if reports.outcome[0] == Outcome.MAX_TIME and objective(start.weights) < objective(weights):
             weights, reports = start.weights, Reports.uncertified(1, Outcome.MAX_TIME)

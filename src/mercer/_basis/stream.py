@@ -8,8 +8,9 @@ import numpy as np
 from mercer._arrays import PADDING, Floats, Indices, Samples, aligned_empty, padded, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import LONGEST_TASK, dual_coef_of, fill_block, product
+from mercer._evaluators.tiling import LONGEST_TASK, STRIP, dual_coef_of, fill_block, product
 from mercer._loops.points import DualCoef
+from mercer._loops.tiles import Transposed
 from mercer._samples import take
 from mercer._threads import Threads
 
@@ -53,10 +54,23 @@ class Stream:
             query, points = self._pair(rows[part], float32)
             return self._product(points, self.cols, query, used, dual_coef)
 
-        total = np.zeros((len(coef), self.cols.size))
-        for some in spans(rows.size, 256 * self._chunk):
-            total += sum(self._map(add_up, rows[some], some.start))
-        return total
+        return sum(self._map(add_up, rows), np.zeros((len(coef), self.cols.size)))
+
+    def both_ways(self, rows: Indices, col_coef: Floats, row_coef: Floats) -> tuple[Floats, Floats]:
+        """Return K[rows, points] @ col_coef and row_coef @ K[rows, points], in float64."""
+        values = np.empty(rows.size)
+
+        def apply(part: slice) -> Floats:
+            query, points = self._pair(rows[part], False)
+            sums, every = np.zeros(self.cols.size), np.arange(query.size)
+            for band in spans(query.size, 4 * STRIP):
+                transposed = Transposed(row_coef[part][band], sums)
+                values[part][band] = query.apply_both_ways(
+                    every[band], points, self.cols, col_coef, transposed
+                )
+            return sums
+
+        return values, sum(self._map(apply, rows), np.zeros(self.cols.size))
 
     def block(self, rows: Indices) -> Floats:
         """Return K[points, rows]."""
@@ -89,6 +103,6 @@ class Stream:
             return query.float32, self.evaluator.float32
         return query, self.evaluator
 
-    def _map(self, task: Callable[[slice], Result], rows: Indices, first: int = 0) -> list[Result]:
+    def _map(self, task: Callable[[slice], Result], rows: Indices) -> list[Result]:
         parts = spans(rows.size, min(self._chunk, padded(max(rows.size // 4 + 1, 1024))))
-        return self.threads.map(task, [slice(first + p.start, first + p.stop) for p in parts])
+        return self.threads.map(task, parts)

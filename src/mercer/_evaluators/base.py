@@ -68,11 +68,11 @@ class KernelEvaluator(ABC):
         return None
 
     def apply_both_ways(
-        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+        self, rows: Indices, other: Self, cols: Indices, col_coef: Floats, transposed: Transposed
     ) -> Floats:
         """Return K[rows, cols] @ col_coef, and add the transposed product to its sums."""
         tile = aligned_empty((cols.size, padded(rows.size)), self.dtype)
-        self.fill(rows, self, cols, tile, 0)
+        self.fill(rows, other, cols, tile, 0)
         transposed.sums[:] += tile[:, : rows.size] @ transposed.coef
         return np.asarray(col_coef @ tile[:, : rows.size])
 

@@ -226,12 +226,12 @@ class CompiledEvaluator(KernelEvaluator):
         return out
 
     def apply_both_ways(
-        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+        self, rows: Indices, other: Self, cols: Indices, col_coef: Floats, transposed: Transposed
     ) -> Floats:
         if self.dtype != np.float64:  # the loop would take the transposed sums in float32
-            return super().apply_both_ways(rows, cols, col_coef, transposed)
+            return super().apply_both_ways(rows, other, cols, col_coef, transposed)
         out = np.empty((1, rows.size))
-        self._evaluate(rows, self, cols, _NO_PRODUCT, 0, one_function(col_coef), out, transposed)
+        self._evaluate(rows, other, cols, _NO_PRODUCT, 0, one_function(col_coef), out, transposed)
         return np.asarray(out[0])
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:

@@ -29,9 +29,9 @@ class ConvertedEvaluator(KernelEvaluator):
         return self.inner.apply(rows, other.inner, cols, dual_coef)
 
     def apply_both_ways(
-        self, rows: Indices, cols: Indices, col_coef: Floats, transposed: Transposed
+        self, rows: Indices, other: Self, cols: Indices, col_coef: Floats, transposed: Transposed
     ) -> Floats:
-        return self.inner.apply_both_ways(rows, cols, col_coef, transposed)
+        return self.inner.apply_both_ways(rows, other.inner, cols, col_coef, transposed)
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         return self.inner.uses_primal_weights(dual_coef)

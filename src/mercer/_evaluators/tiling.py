@@ -160,7 +160,9 @@ def symmetric_product(
             threads.check()
             part = slice(first, first + stretch)
             transposed = Transposed(coef[strip], sums[part])
-            out += evaluator.apply_both_ways(points[strip], points[part], coef[part], transposed)
+            out += evaluator.apply_both_ways(
+                points[strip], evaluator, points[part], coef[part], transposed
+            )
         return out
 
     return _by_triangle(apply, points.size, _strip(evaluator), threads)

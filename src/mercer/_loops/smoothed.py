@@ -1,0 +1,57 @@
+"""The primal loss of each row, and its smoothing by an augmented Lagrangian."""
+
+from typing import NamedTuple
+
+from mercer._arrays import Floats
+from mercer._loops.jit import entry_no_alloc, inlined
+
+
+class Losses(NamedTuple):
+    """A row's loss is the most that coef * (y - value) - epsilon |coef| can be within its box.
+
+    Smoothed, it has -(coef - centre)^2 * width / (2 cost) inside that maximum, which rounds its
+    kinks over the width. The cost is the larger bound, and the slope is minus the best coef.
+    """
+
+    y: Floats
+    lower: Floats
+    upper: Floats
+    epsilon: float
+    centre: Floats
+    width: float
+
+
+@inlined
+def _best_coef(losses: Losses, i: int, value: float) -> float:
+    curvature = max(losses.upper[i], -losses.lower[i]) * (1 / losses.width)
+    coef, reach = losses.centre[i] + curvature * (losses.y[i] - value), curvature * losses.epsilon
+    coef -= min(max(coef, -reach), reach)
+    return float(min(max(coef, losses.lower[i]), losses.upper[i]))
+
+
+@entry_no_alloc
+def best_coef(losses: Losses, values: Floats, out: Floats) -> None:
+    for i in range(out.size):
+        out[i] = _best_coef(losses, i, values[i])
+
+
+@entry_no_alloc
+def slope_gain(losses: Losses, values: Floats, coef: Floats, change: Floats, step: float) -> float:
+    """Return how much the smoothed losses' slope along `change` has grown after this step."""
+    gain = 0.0
+    for i in range(coef.size):
+        gain += (coef[i] - _best_coef(losses, i, values[i] + step * change[i])) * change[i]
+    return gain
+
+
+@entry_no_alloc
+def loss_and_slackness(losses: Losses, values: Floats, coef: Floats) -> tuple[float, float]:
+    """Return the true loss, and the part of the duality gap that is complementary slackness."""
+    total = slackness = 0.0
+    for i in range(coef.size):
+        residual = losses.y[i] - values[i]
+        bound = losses.upper[i] if residual > 0 else -losses.lower[i]
+        loss = bound * max(abs(residual) - losses.epsilon, 0.0)
+        total += loss
+        slackness += loss - coef[i] * residual + losses.epsilon * abs(coef[i])
+    return total, slackness
