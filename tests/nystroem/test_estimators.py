@@ -18,6 +18,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
 from mercer import SVC, NystroemSVC, NystroemSVR, SearchCV
+from mercer._basis import training
+from mercer._basis.solving import solve_all
+from mercer._threads import OutOfTimeError
 from mercer.kernels import BlockFunction
 
 from samples import blobs, wave
@@ -130,6 +133,28 @@ def test_a_warm_start_keeps_its_components_and_adds_to_them():
     assert model.certificate_.primal_objective < objective
 
 
+def test_a_warm_start_on_other_rows_chooses_its_components_anew():
+    X, y = make_moons(600, noise=0.1, random_state=0)
+    model = NystroemSVC(n_components=20, gamma=1, warm_start=True, random_state=0).fit(X, y)
+    assert model.fit(X + 50, y).score(X + 50, y) > 0.95
+
+
+@pytest.mark.parametrize(("classes", "method"), [(2, "ovo"), (3, "ovo"), (3, "ovr")])
+def test_a_fit_that_has_no_time_for_all_rows_still_has_probabilities(classes, method, monkeypatch):
+    def sample_only(formulation, layout, *rest):
+        if layout.rows.size == len(y):
+            raise OutOfTimeError
+        return solve_all(formulation, layout, *rest)
+
+    X, y = blobs(6000, classes, 3, 1.5)
+    model = NystroemSVC(n_components=30, multi_class=method, probability=True, random_state=0)
+    whole = log_loss(y, model.fit(X, y).predict_proba(X))
+    monkeypatch.setattr(training, "solve_all", sample_only)
+    with pytest.warns(ConvergenceWarning, match="no certificate"):
+        model.set_params(max_time=1e6).fit(X, y)
+    assert log_loss(y, model.predict_proba(X)) < 1.1 * whole
+
+
 @pytest.mark.parametrize("ticks", [0, *(2**k for k in range(11))])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_fit_that_runs_out_of_time_anywhere_gives_a_model_and_a_true_certificate(
@@ -143,8 +168,9 @@ def test_a_fit_that_runs_out_of_time_anywhere_gives_a_model_and_a_true_certifica
     assert np.isfinite(model.predict_proba(X)).all()
     if model.certificate_.duality_gap < np.inf:
         assert model.certificate_.dual_objective <= whole.certificate_.primal_objective
-    if ticks >= 1024:
-        assert model.score(X, y) > 0.9 * whole.score(X, y)  # it has at least the sample's model
+    if curve := getattr(model, "validation_curve_", None):  # so it has at least that model
+        assert model.score(X, y) > curve["score"][-1] - 0.03
+    assert curve or ticks < 1024
 
 
 def test_an_interrupted_fit_leaves_the_estimator_as_it_was():

@@ -72,6 +72,19 @@ class Stream:
 
         return values, sum(self._map(apply, rows), np.zeros(self.cols.size))
 
+    def nearest(self, rows: Indices, diagonal: Floats) -> Floats:
+        """Return each point's least K(z, z) - 2 K(z, x) + K(x, x) over the rows, given K(z, z)."""
+
+        def least(part: slice) -> Floats:
+            own, found = self._pair(rows[part], False)[0].diagonal, np.full(diagonal.size, np.inf)
+            for band in spans(own.size, 4 * STRIP):
+                found = np.minimum(
+                    found, (own[band] - 2 * self.block(rows[part][band])).min(axis=1)
+                )
+            return found
+
+        return np.asarray(diagonal + np.min(self._map(least, rows), axis=0))
+
     def block(self, rows: Indices) -> Floats:
         """Return K[points, rows]."""
         out = aligned_empty((self.cols.size, padded(rows.size)), np.float64)

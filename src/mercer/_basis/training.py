@@ -1,13 +1,14 @@
 """Grow a basis on a sample of the rows, and then solve on all of them."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from sklearn.metrics import r2_score
 
-from mercer._arrays import Floats, Indices, Samples, spans, sums_by
-from mercer._basis.features import Basis
+from mercer._arrays import Floats, Indices, Samples, sums_by
+from mercer._basis.features import Basis, stream_and_gram
+from mercer._basis.held_out import HeldOut
 from mercer._basis.selection import better_rows
 from mercer._basis.solving import ROUGH_TOL, Functions, solve_all
 from mercer._formulations.base import Formulation
@@ -16,13 +17,13 @@ from mercer._formulations.layout import Layout
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
+from mercer._model.probability import Calibration
 from mercer._samples import as_numbers, count, stacked_points
 from mercer._solver.options import ProgressCallback
 from mercer._solver.problem import Outcome, Reports
 from mercer._threads import OutOfTimeError
 from mercer._training.calibration import Calibrator
 from mercer._training.executor import Executor
-from mercer._training.trainer import HELD_OUT_VALUES
 from mercer.kernels import Kernel, Precomputed
 from mercer.kernels._base import support_of
 
@@ -44,6 +45,7 @@ class NystroemFit:
     calibrator: Calibrator | None = None
     earlier: Expansion | None = None  # to start from, with the same kernel and functions
     _latest: Functions | None = None
+    _early_calibration: Calibration | None = None  # for when there is no time for the folds
     _curve: list[tuple[int, float]] = field(default_factory=list)
 
     def train(self, on: Executor) -> Model:
@@ -66,6 +68,8 @@ class NystroemFit:
         model = self._model()
         if self.calibrator is None:
             return model
+        if self._early_calibration and len(observed) < np.count_nonzero(self.layout.sizes):
+            return model.with_output(calibration=self._early_calibration)
         return model.with_output(calibration=self.calibrator.calibration(observed))
 
     def _grow(self, on: Executor) -> Functions:
@@ -74,7 +78,7 @@ class NystroemFit:
         sizes = sorted({-(-self.size // 2**times) for times in range(DOUBLINGS + 1)})
         if rows.size <= self.size:
             return self._on_points(self._points(rows), on)
-        if earlier is None:
+        if earlier is None or not self._are_rows(earlier.points, on):
             first = self._points(self.random.choice(rows, sizes[0], replace=False))
             functions = self._on_points(first, on)
         else:
@@ -91,8 +95,10 @@ class NystroemFit:
             self._latest = Functions.unsolved(functions.basis, functions.weights, functions.hessian)
             if on.options.seconds_left() < 0:
                 raise OutOfTimeError
-            if held_out.size > 1:
-                self._curve.append((functions.basis.size, self._score(functions, held_out)))
+            if held_out.rows.size > 1:
+                self._curve.append((functions.basis.size, held_out.score(functions)))
+                if self.calibrator and on.options.deadline < math.inf:
+                    self._early_calibration = held_out.calibration(functions)
             if (wanted := next_size - functions.basis.size) <= 0:
                 break
             basis = functions.basis
@@ -103,6 +109,12 @@ class NystroemFit:
             functions = self._on_points(points, on, self._expansion(functions))
         assert self._latest is not None
         return self._latest
+
+    def _are_rows(self, points: Samples, on: Executor) -> bool:
+        """Points from other data may lie nowhere near these rows."""
+        stream, gram = stream_and_gram(self.kernel, points, self.X, on)
+        distances = stream.nearest(self.layout.rows, gram.diagonal())
+        return bool((distances <= 1e-9 * gram.diagonal()).all())
 
     def _points(self, rows: Indices) -> Samples:
         points = support_of(self.kernel, self.X, rows)
@@ -119,7 +131,7 @@ class NystroemFit:
         self._latest = Functions.unsolved(basis, np.column_stack([weights, intercepts]))
         return self._latest
 
-    def _split(self) -> tuple[Layout, Indices]:
+    def _split(self) -> tuple[Layout, HeldOut]:
         """Return a sample in which each class has its whole weight, and some rows outside it."""
         targets, rows = self.layout.targets, self.layout.rows
         size = min(max(SAMPLE_PER_POINT * self.size, SAMPLE_SHARE * rows.size), 0.8 * rows.size)
@@ -131,7 +143,7 @@ class NystroemFit:
         weights[chosen] = used.weights[chosen] * totals[labels[chosen]] / kept[labels[chosen]]
         outside = self.random.permutation(rows[weights[rows] == 0])
         sample = self.formulation.layout(targets._replace(weights=weights))
-        return sample, np.sort(outside[:MOST_HELD_OUT])
+        return sample, HeldOut(self.formulation, self.layout, np.sort(outside[:MOST_HELD_OUT]))
 
     def _solve_sample(
         self, sample: Layout, start: Functions, on: Executor
@@ -150,24 +162,6 @@ class NystroemFit:
         for function, (where, coef) in sorted(terms.items()):  # whichever thread finished first
             mixed[:, where] += np.outer(mixing[function], coef)
         return functions, mixed
-
-    def _score(self, functions: Functions, rows: Indices) -> float:
-        output, basis, targets = (
-            self.formulation.output(self.layout),
-            functions.basis,
-            self.layout.targets,
-        )
-        coef, intercepts = (
-            basis.coef(functions.weights[:, :-1]),
-            self._intercepts(functions.reports),
-        )
-        parts = spans(rows.size, HELD_OUT_VALUES // intercepts.size + 1)
-        values = (basis.stream.values(rows[part], coef) + intercepts[:, None] for part in parts)
-        predicted = np.concatenate([output.decide(each) for each in values])
-        y, weights = targets.y[rows], targets.weights[rows]
-        if targets.classes.size:
-            return float(np.average(predicted == y, weights=weights))
-        return float(r2_score(y, predicted, sample_weight=weights))
 
     def _intercepts(self, reports: Reports) -> Floats:
         return self.formulation.intercepts(self.layout, reports)

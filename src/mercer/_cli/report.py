@@ -131,8 +131,13 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         yield from _compression(result)
         yield "Certificate", "none, since a compressed model is the optimum of no problem"
     else:
-        scope = "of the problem on these components: " if "components" in result else ""
-        yield "Certificate", scope + _certificate(result["certificate"])
+        text = _certificate(certificate := result["certificate"])
+        if "components" in result:
+            text = f"of the problem on these components: {text}"
+            if 0 < certificate["primal_objective"] < math.inf:  # tol may bound this share
+                share = certificate["duality_gap"] / certificate["primal_objective"]
+                text += f" ({max(share, 0):.2g} of the objective)"
+        yield "Certificate", text
 
 
 def _compression(result: dict[str, Any]) -> Iterator[Line]:

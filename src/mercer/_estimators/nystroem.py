@@ -124,6 +124,7 @@ class NystroemSVC(NystroemSVM, Classifier):
         Seeds the choice of components, and the folds behind the probabilities.
     warm_start : bool
         Whether to keep the last fit's components, add any that are missing, and start from it.
+        They are chosen anew if the kernel has changed, or if they are not all among the rows.
     C, kernel, degree, gamma, coef0, probability, cache_size, class_weight, verbose, max_iter, \\
 decision_function_shape, break_ties, n_jobs, max_time, device
         As in `SVC`. C must be finite, and the kernel positive semidefinite.
@@ -135,7 +136,8 @@ decision_function_shape, break_ties, n_jobs, max_time, device
         Of the problem on these components. The exact fit's optimum may be lower.
     validation_curve_ : dict
         The accuracy ("score") on held-out rows at each size ("n_components") as the basis grew. If
-        it still rises at the end, raise `n_components`. It is absent where every row is a component.
+        it still rises at the end, raise `n_components`. It is absent if the basis did not grow:
+        where every row is a component, a warm start had them all, or `max_time` came first.
 
     Examples
     --------

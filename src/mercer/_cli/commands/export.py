@@ -24,7 +24,8 @@ def run(path: str, output: str | None, form: str) -> None:
         outputs = listed(each.name for each in graph.output)
         tell(f"Wrote {output}, which takes {inputs} and gives {outputs}.")
         return
-    if isinstance(model, TableModel) and (step := _preprocessing(model)):
+    has_support = hasattr(unwrap(model).estimator, "support_")  # or saving gives the deeper reason
+    if has_support and isinstance(model, TableModel) and (step := _preprocessing(model)):
         raise ValueError(
             f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
             "with --no-scale and a --number for each column that is set aside, or use svm-train."

@@ -200,6 +200,11 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         return unwrap(self.estimator_).estimator.components_
 
     @property
+    def validation_curve_(self) -> Any:
+        """A Nystroem model's held-out score as its basis grew."""
+        return unwrap(self.estimator_).estimator.validation_curve_
+
+    @property
     def compression_(self) -> Any:
         """What `mercer.compress` measured, with the error bound in the target's own units."""
         found = copy.copy(unwrap(self.estimator_).estimator.compression_)
