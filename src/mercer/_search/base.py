@@ -126,7 +126,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def __getattr__(self, name: str) -> Any:
         """Offer the best estimator's fitted attributes, such as `certificate_`, as one's own."""
         best = self.__dict__.get("best_estimator_")
-        if name.endswith("_") and not name.startswith("_") and name in dir(best):
+        known = hasattr(type(best), name) or hasattr(best, name)  # the class's may say why not
+        if name.endswith("_") and not name.startswith("_") and known:
             return getattr(best, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
