@@ -20,6 +20,14 @@ _MOVED = {
     "_tabular.model": "_tables.preprocess.model",
     "_training.certificate": "_model.certificate",
 }
+# Parameters that release 0.1.0's classes have gained, with their defaults.
+ADDED_PARAMETERS: dict[str, Any] = {"fold_case": False}
+
+
+def without_added_defaults(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return the parameters as files and checkpoints hold them, so that old ones still match."""
+    unused = [n for n, default in ADDED_PARAMETERS.items() if parameters.get(n) is default]
+    return {name: value for name, value in parameters.items() if name not in unused}
 
 
 def new(name: str) -> Any:

@@ -78,6 +78,21 @@ def test_stray_cells_may_come_early_or_late(run, header, strays):
     assert_reads_its_file(run, [row[0] for row in rows])
 
 
+@pytest.mark.parametrize("kernel", ["", "-k spectrum", "-k subsequence", "--text v2"])
+def test_folded_case_is_kept_in_the_model(run, kernel):
+    write(messages(80, 0), ["v1", "v2"])
+    both = b"v2\nfree cash prize now\nFREE CASH PRIZE NOW\n"
+    for option, version, scores in ("", 1, 2), ("--fold-case", 2, 1):
+        run(f"train a.csv -t v1 {kernel} {option}")
+        assert run("predict a.mercer - --scores", stdin=both).table.score.nunique() == scores
+        assert f"format={version} ".encode() in Path("a.mercer").read_bytes()
+
+
+@pytest.mark.parametrize("option", ["--fold-case", "--length 2"])
+def test_options_for_text_need_text(run, fruit, option):
+    assert "has no effect" in run(f"train fruit.csv -t kind {option}", status=1).err
+
+
 def test_python_chooses_the_same_text(run):
     write(messages(200, strays=range(100, 110)), ["v1", "v2", "a", "b", "c"])
     assert "almost empty or constant. --category a keeps it" in run("train a.csv -t v1").err

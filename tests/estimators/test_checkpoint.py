@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from mercer.kernels import RBF, Spectrum
+from mercer._training.checkpoint import fingerprint
+from mercer.kernels import RBF, Normalized, Spectrum, Subsequence
 
 from reference import assert_converged
 from samples import blobs
@@ -110,6 +111,12 @@ def test_strings_have_a_fingerprint(tmp_path):
     assert clone(model).fit(texts, labels, checkpoint=tmp_path / "fit").n_iter_ == 0
     with pytest.raises(ValueError, match="other data"):
         model.fit(["ab", "cabd", "xyz", "xyw"], labels, checkpoint=tmp_path / "fit")
+
+
+def test_string_kernels_keep_the_fingerprint_of_version_1():
+    known = "e1b30abbb4e3372fd9bbbb0e58c6610a15df48dedb2d559b33c3ae6427696ac5"
+    assert fingerprint(Normalized(Spectrum(2)) + Subsequence()) == known
+    assert fingerprint(Normalized(Spectrum(2, fold_case=True)) + Subsequence()) != known
 
 
 def test_a_checkpoint_of_version_1_always_opens(tmp_path):

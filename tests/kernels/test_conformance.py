@@ -80,6 +80,13 @@ TEXTUAL = [(Spectrum(k), lambda s, t, k=k: spectrum(s, t, k)) for k in (1, 2, 5)
 ]
 
 
+@pytest.mark.parametrize("kind", [Spectrum, Subsequence])
+def test_case_is_folded_on_both_sides(kind):
+    folded = kind(2, fold_case=True)(["Straße", "ÉTÉ"], ["STRASSE", "été", "x"])
+    assert folded.tolist() == kind(2)(["strasse", "été"], ["strasse", "été", "x"]).tolist()
+    assert kind(2)(["été"], ["ÉTÉ"]) == 0
+
+
 def normalized(pair):
     kernel, f = pair
     return Normalized(kernel), lambda x, z: ratio(f(x, z), math.sqrt(f(x, x) * f(z, z)))

@@ -9,11 +9,12 @@ from typing import Any
 
 from mercer import kernels
 from mercer._cli.options import KernelOptions
+from mercer._messages import parameter
 from mercer._tables.preprocess.columns import Column, TextColumn, feature_names, width_of
 from mercer.kernels import Columns, Kernel, Normalized
 from mercer.kernels._base import CompiledKernel, built_in_kernels
 
-_ON_STRINGS = {"spectrum": ("length",), "subsequence": ("length", "decay")}
+_ON_STRINGS = {"spectrum": ("length", "fold_case"), "subsequence": ("length", "decay", "fold_case")}
 _NOT_EXPRESSIBLE = ("Precomputed", "BlockFunction", "PairFunction", "FeatureFunction")
 _CLASSES = {name: kind for name, kind in built_in_kernels().items() if name not in _NOT_EXPRESSIBLE}
 _ON_NUMBERS = {
@@ -32,25 +33,32 @@ class KernelChoice:
     """Some defaults depend on the features, so the kernel is made once those are known."""
 
     def __init__(self, options: KernelOptions, has_text: bool) -> None:
-        self.given = {k: v for k, v in asdict(options).items() if v is not None and k != "kernel"}
+        self.given = {k: v for k, v in asdict(options).items() if v is not None and v is not False}
+        self.given.pop("kernel", None)
         self.is_default = options.kernel is None
-        text = (options.kernel or "rbf").strip()
+        text = self._text = (options.kernel or "rbf").strip()
         self.name = {"polynomial": "poly"}.get(text.lower(), text.lower())
         self._expression = None if self.name in _PARAMETERS else parse_kernel(text)
-        allowed = _PARAMETERS.get(self.name, ())
-        if has_text and self._expression is None:
-            allowed += ("length",)
-        for name in self.given.keys() - set(allowed):
-            takes = " and ".join(f"--{each}" for each in allowed) or "no options"
-            raise ValueError(f"--{name} has no effect with --kernel {text}, which takes {takes}.")
+        # With the default kernel, the data may yet turn out to be text alone.
+        self._check_options(has_text or self.is_default)
         self._object(1)  # so that a value out of range is refused before any data is read
+
+    def _check_options(self, has_text: bool) -> None:
+        allowed = _PARAMETERS.get(self.name, ())
+        if has_text and self._expression is None and self.name not in _ON_STRINGS:
+            allowed += _ON_STRINGS["spectrum"]
+        for name in self.given.keys() - set(allowed):
+            takes = " and ".join(map(parameter, _PARAMETERS.get(self.name, ()))) or "no options"
+            raise ValueError(
+                f"{parameter(name)} has no effect with --kernel {self._text}, which takes {takes}."
+            )
 
     @property
     def on_text(self) -> Kernel:
-        length = self.given.get("length", 3)
+        length, fold_case = self.given.get("length", 3), "fold_case" in self.given
         if self.name == "subsequence":
-            return Normalized(kernels.Subsequence(length, self.given.get("decay", 0.5)))
-        return Normalized(kernels.Spectrum(length))
+            return Normalized(kernels.Subsequence(length, self.given.get("decay", 0.5), fold_case))
+        return Normalized(kernels.Spectrum(length, fold_case))
 
     def input_kind(self, texts: int, others: int) -> str:
         """Return what the kernel will take, given how many columns are text and how many not."""
@@ -65,6 +73,7 @@ class KernelChoice:
     def parameters(self, columns: Sequence[Column]) -> dict[str, Any]:
         """Return the estimator's kernel parameters, in scikit-learn's spelling where it has one."""
         texts = [column.name for column in columns if isinstance(column, TextColumn)]
+        self._check_options(bool(texts))
         has_name = self.name in ("rbf", "linear", "poly", "sigmoid") and "sigma" not in self.given
         if has_name and not texts:
             constant = {"coef0": 1.0} if self.name == "poly" else {}

@@ -164,6 +164,7 @@ class KernelOptions:
         "--length", "N", "Characters that a string kernel matches. Default 3."
     )
     decay: float | None = _kernel("--decay", "X", "For subsequence. Default 0.5.")
+    fold_case: bool = _kernel("--fold-case", None, "A string kernel ignores upper and lower case.")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Strings as counts of k-mers, and under the subsequence kernel."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -10,7 +11,6 @@ from mercer._arrays import PADDING, Array, Floats, Indices, Samples, readonly, s
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import LONGEST_TASK
 from mercer._loops.strings import Strings, subsequences
-from mercer._samples import as_strings
 from mercer._threads import current_threads
 
 LONG_TEXT = 2**19  # letters, whose k-mers take about a tenth of a second to sort
@@ -68,17 +68,24 @@ def in_vocabulary(kmers: Array, counts: Any, vocabulary: Array) -> Any:
 
 
 class SubsequenceEvaluator(KernelEvaluator):
-    def __init__(self, owner: object, length: int, decay: float, X: Samples, against: float = 0):
+    def __init__(
+        self,
+        read: Callable[[Samples], list[str]],
+        length: int,
+        decay: float,
+        X: Samples,
+        against: float = 0,
+    ):
         """`against` is the mean length of the columns' strings, if those are other strings."""
-        self.owner, self.length, self.decay = owner, length, decay
-        self.strings = encode(as_strings(X, owner))
+        self.read, self.length, self.decay = read, length, decay
+        self.strings = encode(read(X))
         self.lengths = np.diff(self.strings.starts)
         self.size = self.lengths.size
         self.width = self.strings.codes.size // max(self.size, 1) + 1
         self.cost = self._work(self.width, against or self.width)
 
     def for_queries(self, X: Samples) -> "SubsequenceEvaluator":
-        return SubsequenceEvaluator(self.owner, self.length, self.decay, X, self.width)
+        return SubsequenceEvaluator(self.read, self.length, self.decay, X, self.width)
 
     def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         for places in self._bands(rows):

@@ -55,7 +55,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
-    write_arrays(arrays, path, _format_of(record))
+    write_arrays(arrays, path, max(_format_of(record), 1 + writer.has_added_parameter))
     if code := writer.left_out:
         warnings.warn(
             f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "
@@ -134,7 +134,7 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
         "cv": writer.optional,
         "scoring": writer.optional,
     }
-    given = model.get_params(deep=False).items()
+    given = writer.parameters_of(model).items()
     parameters = {name: writers.get(name, writer.value)(value) for name, value in given}
     record = {"class": type(model).__name__, "parameters": parameters}
     if not fitted:

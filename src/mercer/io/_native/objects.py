@@ -16,6 +16,7 @@ from mercer import kernels
 from mercer._arrays import Array
 from mercer._messages import for_reader
 from mercer._model.checks import require
+from mercer._pickles import ADDED_PARAMETERS, without_added_defaults
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
 from mercer.kernels._base import built_in_kernels
 
@@ -65,12 +66,18 @@ class ObjectWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.left_out: list[str] = []  # the names of the code that `load` must be given
+        self.has_added_parameter = False  # which format 1 does not have
+
+    def parameters_of(self, owner: Any) -> dict[str, Any]:
+        parameters = without_added_defaults(owner.get_params(deep=False))
+        self.has_added_parameter |= not parameters.keys().isdisjoint(ADDED_PARAMETERS)
+        return parameters
 
     def kernel(self, kernel: Any, numbers: Iterator[int] | None = None) -> Any:
         """Write a kernel, a function or the name of one."""
         numbers = numbers or itertools.count()
         if type(kernel) in KERNELS.values():
-            parts = kernel.get_params(deep=False).items()
+            parts = self.parameters_of(kernel).items()
             parameters = {name: self.kernel(part, numbers) for name, part in parts}
             return {"$": "kernel", "name": type(kernel).__name__, "parameters": parameters}
         if not callable(kernel):
