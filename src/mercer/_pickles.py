@@ -24,8 +24,11 @@ _MOVED = {
 ADDED_PARAMETERS: dict[str, Any] = {"fold_case": False}
 
 
-def without_added_defaults(parameters: dict[str, Any]) -> dict[str, Any]:
+def stored_parameters(owner: Any) -> dict[str, Any]:
     """Return the parameters as files and checkpoints hold them, so that old ones still match."""
+    parameters: dict[str, Any] = owner.get_params(deep=False)
+    if not getattr(type(owner).__init__, "__module__", "").startswith("mercer."):
+        return parameters  # a user's own class may always have had such a name
     unused = [n for n, default in ADDED_PARAMETERS.items() if parameters.get(n) is default]
     return {name: value for name, value in parameters.items() if name not in unused}
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from mercer._training.checkpoint import fingerprint
-from mercer.kernels import RBF, Normalized, Spectrum, Subsequence
+from mercer.kernels import RBF, Kernel, Normalized, Spectrum, Subsequence
 
 from reference import assert_converged
 from samples import blobs
@@ -117,6 +117,18 @@ def test_string_kernels_keep_the_fingerprint_of_version_1():
     known = "e1b30abbb4e3372fd9bbbb0e58c6610a15df48dedb2d559b33c3ae6427696ac5"
     assert fingerprint(Normalized(Spectrum(2)) + Subsequence()) == known
     assert fingerprint(Normalized(Spectrum(2, fold_case=True)) + Subsequence()) != known
+
+
+def test_a_users_kernels_keep_the_fingerprint_of_version_1():
+    class Own(Kernel):
+        def __init__(self, fold_case=False):
+            self.fold_case = fold_case
+
+    class Heir(Spectrum):
+        pass
+
+    known = "4d8e15f74d5330f5fe5f16e668deea4853ffac33468ebc8594cf83ec7db641a0"
+    assert fingerprint(Own(), Heir()) == known
 
 
 def test_a_checkpoint_of_version_1_always_opens(tmp_path):

@@ -19,7 +19,7 @@ from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
-from mercer._pickles import without_added_defaults
+from mercer._pickles import stored_parameters
 from mercer._solver.options import Checkpointer
 from mercer.kernels import Kernel
 
@@ -39,9 +39,7 @@ def fingerprint(*things: Any) -> str:
             digest.update(np.ascontiguousarray(thing, "<f8").reshape(-1).data)
             text = repr(thing.shape)
         elif isinstance(thing, Kernel):
-            text = fingerprint(
-                type(thing).__name__, without_added_defaults(thing.get_params(deep=False))
-            )
+            text = fingerprint(type(thing).__name__, stored_parameters(thing))
         elif isinstance(thing, Mapping):
             text = fingerprint(*sorted(thing.items(), key=lambda item: str(item[0])))
         elif isinstance(thing, set | frozenset):

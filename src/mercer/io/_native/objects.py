@@ -16,7 +16,7 @@ from mercer import kernels
 from mercer._arrays import Array
 from mercer._messages import for_reader
 from mercer._model.checks import require
-from mercer._pickles import ADDED_PARAMETERS, without_added_defaults
+from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
 from mercer.kernels._base import built_in_kernels
 
@@ -69,7 +69,7 @@ class ObjectWriter(Writer):
         self.has_added_parameter = False  # which format 1 does not have
 
     def parameters_of(self, owner: Any) -> dict[str, Any]:
-        parameters = without_added_defaults(owner.get_params(deep=False))
+        parameters = stored_parameters(owner)
         self.has_added_parameter |= not parameters.keys().isdisjoint(ADDED_PARAMETERS)
         return parameters
 
