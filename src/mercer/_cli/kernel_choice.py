@@ -45,7 +45,7 @@ class KernelChoice:
 
     def _check_options(self, has_text: bool) -> None:
         allowed = _PARAMETERS.get(self.name, ())
-        if has_text and self._expression is None and self.name not in _ON_STRINGS:
+        if has_text and self._expression is None:
             allowed += _ON_STRINGS["spectrum"]
         for name in self.given.keys() - set(allowed):
             takes = " and ".join(map(parameter, _PARAMETERS.get(self.name, ()))) or "no options"

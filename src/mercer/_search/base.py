@@ -126,8 +126,9 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def __getattr__(self, name: str) -> Any:
         """Offer the best estimator's fitted attributes, such as `certificate_`, as one's own."""
         best = self.__dict__.get("best_estimator_")
-        known = hasattr(type(best), name) or hasattr(best, name)  # the class's may say why not
-        if name.endswith("_") and not name.startswith("_") and known:
+        is_fitted_name = name.endswith("_") and not name.startswith("_")
+        # One that the class has may raise, with the reason why this model lacks it.
+        if is_fitted_name and (hasattr(type(best), name) or hasattr(best, name)):
             return getattr(best, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
