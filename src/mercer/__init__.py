@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from mercer._estimators.svr import SVR as SVR
     from mercer._estimators.svr import NuSVR as NuSVR
     from mercer._estimators.svr import QuantileSVR as QuantileSVR
+    from mercer._meta.conformal import Conformal as Conformal
+    from mercer._meta.multi_output import MultiOutput as MultiOutput
     from mercer._model.certificate import Certificate as Certificate
     from mercer._search.estimators import SVCCV as SVCCV
     from mercer._search.estimators import SVRCV as SVRCV

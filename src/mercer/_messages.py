@@ -14,6 +14,7 @@ _FLAGS = {
     "n_jobs": "--jobs",
     "class_weight": "--balanced",
     "n_components": "--components",
+    "pos_label": "--positive",
 }
 _LIBSVM_FLAGS = {"nu": "-n", "tol": "-e", "cache_size": "-m"}
 # A cell could otherwise move the cursor, recolour the terminal or reverse the text after it.

@@ -23,6 +23,8 @@ IN_ROOT = (
     "_search.estimators.SearchCV",
     "_search.estimators.SVCCV",
     "_search.estimators.SVRCV",
+    "_meta.conformal.Conformal",
+    "_meta.multi_output.MultiOutput",
     "_model.certificate.Certificate",
     "_compression.compress.compress",
     "io._native.model_file.load",

@@ -21,7 +21,7 @@ _MOVED = {
     "_training.certificate": "_model.certificate",
 }
 # Parameters that release 0.1.0's classes have gained, with their defaults.
-ADDED_PARAMETERS: dict[str, Any] = {"fold_case": False}
+ADDED_PARAMETERS: dict[str, Any] = {"fold_case": False, "threshold": None, "pos_label": None}
 
 
 def stored_parameters(owner: Any) -> dict[str, Any]:

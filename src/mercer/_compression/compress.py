@@ -1,9 +1,8 @@
 """`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
 
-import copy
 import warnings
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from sklearn.base import clone
@@ -14,7 +13,7 @@ from mercer._compression.reduction import MOST_ROWS
 from mercer._compression.sizing import reduced
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.inputs import checked_samples
-from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap
+from mercer._estimators.wrappers import Unwrapped, is_conformal, layers_of, unwrap, with_estimator
 from mercer._messages import counted, for_reader, option
 from mercer._model.model import Model
 from mercer._model.output import Novelty, Regression
@@ -84,6 +83,12 @@ def compress(
     if n_components is None and agreement is None:
         agreement = AGREEMENT
     parts = unwrap(model, _REFUSAL, pipelines=True)
+    if any(map(is_conformal, layers_of(model))):
+        advice = for_reader(
+            "Compress the estimator, and then calibrate it with Conformal(small, cv='prefit').",
+            "Train with --components and --coverage instead.",
+        )
+        raise ValueError(f"Compression would void this model's coverage. {advice}")
     fitted = model_of(estimator := parts.estimator)
     if X is None:
         _check_own_points(fitted, agreement)
@@ -93,12 +98,10 @@ def compress(
         most, wanted = n_components and int(n_components), agreement and float(agreement)
         small = reduced(fitted, X, most, wanted, threads)
     _warn_of_few_rows(small, wanted)
-    # A search's `cv` may be a generator, which cannot be copied.
-    kept: dict[int, Any] = {
-        id(each.cv): each.cv for each in layers_of(model) if hasattr(each, "cv")
-    }
-    kept[id(estimator)] = with_model(clone(estimator), small.on(fitted.expansion.device))
-    return copy.deepcopy(model, kept)
+    result = with_estimator(model, with_model(clone(estimator), small.on(fitted.expansion.device)))
+    for layer in layers_of(result):
+        vars(layer).pop("out_of_fold_values_", None)  # which were the original's, and are large
+    return result  # type: ignore[no-any-return]
 
 
 def _check_own_points(model: Model, agreement: float | None) -> None:

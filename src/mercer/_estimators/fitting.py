@@ -113,8 +113,12 @@ def fit(
         job = Fit(PreparedData(kernel, X), formulation, layout, initial, calibrator(layout))
         model = replace(train_in_time(job, calibrator, place(executor)), **columns)
         executor.options.progress.gap(model.reports.gap.max())
-    has_columns = kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed)
-    publish(estimator, model, X if has_columns else None)
+    publish(estimator, model, with_columns(kernel, X))
+
+
+def with_columns(kernel: Kernel, X: Samples) -> Samples | None:
+    """Return X, if it has columns whose scale a warning could blame."""
+    return X if kernel.input_kind == "numbers" and not isinstance(kernel, Precomputed) else None
 
 
 def publish(estimator: "BaseSVM", model: Model, X: Samples | None) -> None:

@@ -1,5 +1,6 @@
-"""Find the fitted estimator inside searches, pipelines and a table model."""
+"""Find the fitted estimator inside searches, pipelines, a Conformal and a table model."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ def layers_of(model: Any) -> Iterator[Any]:
     yield model
     if isinstance(model, Pipeline):
         yield from layers_of(model[-1])
-    elif hasattr(model, "preprocess"):
+    elif hasattr(model, "preprocess") or is_conformal(model):
         yield from layers_of(model.estimator_)
     elif hasattr(model, "best_estimator_"):
         yield from layers_of(model.best_estimator_)
@@ -38,7 +39,33 @@ def unwrap(model: Any, refusal: str = "is not mercer's.", pipelines: bool = Fals
             table = layer
         elif isinstance(layer, Pipeline) and pipelines:
             transformers += [step for _, step in layer.steps[:-1] if hasattr(step, "transform")]
-        elif not hasattr(layer, "best_estimator_"):
+        elif not (hasattr(layer, "best_estimator_") or is_conformal(layer)):
             break
     kind = type(layer)
-    raise TypeError(f"{kind.__module__.partition('.')[0]}'s {kind.__name__} {refusal}")
+    several = " Each of its estimators_ can be used alone." if is_multi_output(layer) else ""
+    raise TypeError(f"{kind.__module__.partition('.')[0]}'s {kind.__name__} {refusal}{several}")
+
+
+def is_conformal(model: Any) -> bool:
+    return getattr(type(model), "_role", None) == "conformal"
+
+
+def is_multi_output(model: Any) -> bool:
+    return getattr(type(model), "_role", None) == "multi-output"
+
+
+def with_estimator(model: Any, estimator: BaseSVM) -> Any:
+    """Return a copy of a fitted model's wrappers round this estimator."""
+    layers = list(layers_of(model))
+    # A search's `cv` may be a generator, which cannot be copied.
+    kept: dict[int, Any] = {id(each.cv): each.cv for each in layers if hasattr(each, "cv")}
+    return copy.deepcopy(model, kept | {id(layers[-1]): estimator})
+
+
+def fitted_attribute(wrapper: Any, inner: Any, name: str) -> Any:
+    """Offer the fitted attributes of what is inside, such as `certificate_`, as the wrapper's own."""
+    is_fitted_name = name.endswith("_") and not name.startswith("_")
+    # One that the class has may raise, with the reason why this model lacks it.
+    if is_fitted_name and (hasattr(type(inner), name) or hasattr(inner, name)):
+        return getattr(inner, name)
+    raise AttributeError(f"{type(wrapper).__name__!r} object has no attribute {name!r}")

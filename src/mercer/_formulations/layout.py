@@ -113,6 +113,14 @@ class OneVsOne(ByClass):
         return np.asarray(surplus / self.totals.sum())
 
 
+class InRowOrder(OneVsOne):
+    """Two classes with their variables in the rows' order, which other labels of them can share."""
+
+    def members(self, ids: Indices) -> tuple[Indices, Indices, Floats]:
+        rows = np.sort(self.rows)
+        return np.array([0, rows.size]), rows, np.where(self.y[rows] == 0, 1.0, -1.0)
+
+
 class OneVsRest(ByClass):
     """Each class, on the positive side, against all the others."""
 

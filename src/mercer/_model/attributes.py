@@ -28,6 +28,9 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
     }
     if isinstance(output, Classification):
         found |= {"classes_": output.labels, "class_weight_": output.class_weights}
+        found["threshold_"] = output.threshold
+        if output.positive is not None:
+            found["pos_label_"] = output.labels[output.positive]
         found["n_iter_"] = model.reports.steps.astype(np.int64)
         found["probA_"] = found["probB_"] = np.empty(0)
         if isinstance(sigmoids := output.calibration, PairwiseSigmoids):

@@ -141,6 +141,11 @@ def _check_classes(output: Classification, functions: int) -> None:
     expected = total * (total - 1) // 2 if output.in_pairs else total
     require(functions == expected, f"{total} classes need {expected} functions, not {functions}")
     floats(output.class_weights, "the class weights", total)
+    if output.threshold is not None or output.positive is not None:
+        is_class = total == 2 and type(output.positive) is int and output.positive in (0, 1)
+        require(is_class, "its positive class must be one of two")
+    if output.threshold is not None:
+        floats(np.array([output.threshold]), "the threshold", 1)
     if (calibration := output.calibration) is not None:
         suits = isinstance(calibration, PairwiseSigmoids) == output.in_pairs
         require(suits, f"its kind of calibration is not that of the method {method!r}")

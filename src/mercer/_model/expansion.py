@@ -23,8 +23,8 @@ CHUNK_WORK = 2e6  # nanoseconds, at the least, so that a chunk's own overhead do
 FLOAT32_FROM = 2e5  # nanoseconds; less work than this is not worth a second pass
 LOCAL_CHUNK_BYTES = 2**24  # the more rows a chunk has, the closer together are those of a tile
 
-# Takes (functions, rows) values and a bound on their error. Returns each row's class, or -1 where
-# the error leaves it open.
+# Takes (functions, rows) values and a bound on their error. Returns each row's class, or its
+# classes, with -1 where the error leaves one open.
 Rule = Callable[[Floats, Floats | None], Indices]
 
 
@@ -64,7 +64,7 @@ class Expansion:
             if (float32 := self._in_float32(query, threads)) is None:
                 return rule(self._exact(query, np.arange(query.size), threads), None)
             classes = rule(*float32)
-            if (rows := np.flatnonzero(classes < 0)).size:
+            if (rows := np.flatnonzero((classes < 0).reshape(query.size, -1).any(axis=1))).size:
                 classes[rows] = rule(self._exact(query, rows, threads), None)
             return classes
 

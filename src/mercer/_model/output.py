@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Array, Floats, Indices, Mask, class_pairs
 from mercer._loops.votes import count_votes
 from mercer._model.probability import Calibration
 
@@ -51,6 +51,9 @@ class Classification:
     calibration: Calibration | None = None
     break_ties: bool = False
     decision_function_shape: str = "ovr"
+    # Only of two classes: the decision value that parts them, and the one that is looked for.
+    threshold: float | None = None
+    positive: int | None = None
 
     @property
     def in_pairs(self) -> bool:
@@ -62,12 +65,31 @@ class Classification:
         voted = self.in_pairs and self.decision_function_shape == "ovr"
         return np.ascontiguousarray((_class_scores(values) if voted else values).T)
 
+    @property
+    def threshold_shifts(self) -> Floats:
+        """What to add to the (functions, 1) values, to bring the threshold to zero."""
+        shift = self.threshold or 0.0
+        return np.array([[shift]] if self.in_pairs else [[shift], [0.0]])
+
+    def margins(self, values: Floats) -> Floats:
+        """Return the (rows, classes) margin of each class over its strongest rival."""
+        if not self.in_pairs:
+            second, first = np.partition(values, -2, axis=0)[-2:]
+            return np.asarray(values - np.where(values == first, second, first)).T
+        pairs, is_first = opponents(self.labels.size)
+        signs = np.where(is_first, 1.0, -1.0)[..., None]
+        return np.column_stack(
+            [(values[own] * sign).min(axis=0) for own, sign in zip(pairs, signs, strict=True)]
+        )
+
     def decide(self, values: Floats, error_bound: Floats | None = None) -> Array:
         """Return each row's position in `labels`, or -1 where the error could change it.
 
         Of classes with equal votes the first wins, or under `break_ties` that with the best margins.
         """
         self.check()
+        if self.threshold:
+            values = values + self.threshold_shifts
         if not self.in_pairs:
             slack = 0 if error_bound is None else error_bound
             least, most = values - slack, values + slack
@@ -91,6 +113,13 @@ Output = Regression | Novelty | Classification
 
 def is_in_pairs(method: str, classes: int) -> bool:
     return method == "ovo" or (method == "ovr" and classes == 2)
+
+
+def opponents(classes: int) -> tuple[Indices, Mask]:
+    """Return each class's pairs, as (classes, classes - 1), and whether it is their first."""
+    (first, second), pairs = class_pairs(classes), np.zeros((classes, classes - 1), np.intp)
+    pairs[first, second - 1] = pairs[second, first] = np.arange(first.size)
+    return pairs, np.arange(classes)[:, None] <= np.arange(classes - 1)
 
 
 def _tally(values: Floats, error_bound: Floats | None) -> tuple[Floats, Floats, Floats]:

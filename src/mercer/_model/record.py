@@ -14,6 +14,7 @@ from mercer._solver.problem import Outcome, Reports
 
 Record = dict[str, Any]
 _CALIBRATIONS: dict[str, Any] = {"sigmoids": PairwiseSigmoids, "softmax": Softmax}
+_CHOSEN = ("threshold", "positive")
 _FIGURES = {"kkt_gap": "gap", "dual_objective": "dual", "duality_gap": "duality_gap"}
 
 
@@ -54,12 +55,15 @@ def record_of(model: Model) -> Record:
         "margins": training and np.resize(margins, published),
         "calibration": output.calibration and {"kind": kind, **vars(output.calibration)},
     }
+    chosen = {name: getattr(output, name) for name in _CHOSEN}
+    record["classes"] |= {name: value for name, value in chosen.items() if value is not None}
     return record
 
 
 def format_of(record: Record) -> int:
-    """Format 1 has no place for points that are not training rows."""
-    return 2 if record["support"] is None else 1
+    """Format 1 has no place for points that are not training rows, or for a threshold."""
+    has_chosen = any(name in record.get("classes", ()) for name in _CHOSEN)
+    return 2 if record["support"] is None or has_chosen else 1
 
 
 def model_from(record: Record, is_regressor: bool) -> Model:
@@ -74,7 +78,8 @@ def model_from(record: Record, is_regressor: bool) -> Model:
         counts, margins = classes["support_counts"], classes["margins"]
         calibration = classes["calibration"] and _calibration(**classes["calibration"])
         labels, weights = classes["labels"], classes["weights"]
-        output = Classification(labels, weights, classes["method"], calibration)
+        chosen = {name: classes.get(name) for name in _CHOSEN}
+        output = Classification(labels, weights, classes["method"], calibration, **chosen)
     elif is_regressor:
         output = Regression(float(record["laplace_scale"]) if "laplace_scale" in record else None)
     else:

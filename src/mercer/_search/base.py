@@ -18,12 +18,21 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Samples
+from mercer._arrays import Array, Floats, Samples
 from mercer._checks import refuse
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import Place, formulation_of, running, solver_options
+from mercer._estimators.fitting import (
+    Place,
+    formulation_of,
+    model_of,
+    running,
+    solver_options,
+    with_model,
+)
 from mercer._estimators.inputs import checked_data
 from mercer._estimators.kernel_choice import given_kernel
+from mercer._estimators.wrappers import fitted_attribute
+from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
 from mercer._messages import for_reader, option, parameter
 from mercer._pickles import PickledByName
@@ -33,9 +42,11 @@ from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.scoring import make_scoring, metric_of, score_with
 from mercer._search.task import Params, Task, make_splits
+from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
 
 Grid = Sequence[Any] | Array | int | None  # values, or how many to choose, or None to search
 SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
+KEPT_VALUES = 2**20  # rows times classes, beyond which a search keeps no out-of-fold values
 SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of one grid point.
 
 
@@ -51,6 +62,8 @@ def _estimator_has(method: str) -> Any:
 class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     cv: Any
     scoring: Any
+    threshold: str | None = None
+    pos_label: Any = None
     __metadata_request__fit: ClassVar = {"groups": True}  # as a group splitter asks for them
 
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -70,7 +83,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         place: Place,
         refit: Callable[..., object],
     ) -> None:
-        began, task = clock(), self._task(X, y, sample_weight, groups)
+        began, (task, positive) = clock(), self._task(X, y, sample_weight, groups)
         options, max_time = solver_options(task.template, began), task.template.max_time
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
@@ -81,10 +94,17 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         trials = _finished_trials(type(self).__name__, max_time, runner, axes)
         best = trials[index := best_of(trials)]
         model, searched = clone(task.template).set_params(**clone(best.params, safe=False)), clock()
+        values = best.out_of_fold()
+        threshold = self._threshold(task, values, positive)
         if max_time is not None:
             model.max_time = max(round(max_time - (searched - began), 3), 1e-9)
         refit(model, X, y, sample_weight=sample_weight)
         model.max_time = max_time
+        if positive is not None:
+            with_model(model, model_of(model).with_output(threshold=threshold, positive=positive))
+        self.__dict__.pop("out_of_fold_values_", None)
+        if values is not None:
+            self.out_of_fold_values_ = values
         self.refit_time_, self.best_estimator_ = clock() - searched, model
         self.best_index_, self.best_params_, self.best_score_ = index, best.params, best.mean
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
@@ -120,17 +140,12 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def scorer_(self) -> Any:
         """The scorer that `score` applies."""
-        metric = metric_of(self, self.best_estimator_, one_out=False)
+        positive = getattr(self.best_estimator_, "pos_label_", None)
+        metric = metric_of(self, self.best_estimator_, one_out=False, positive=positive)
         return check_scoring(self.best_estimator_, metric)
 
     def __getattr__(self, name: str) -> Any:
-        """Offer the best estimator's fitted attributes, such as `certificate_`, as one's own."""
-        best = self.__dict__.get("best_estimator_")
-        is_fitted_name = name.endswith("_") and not name.startswith("_")
-        # One that the class has may raise, with the reason why this model lacks it.
-        if is_fitted_name and (hasattr(type(best), name) or hasattr(best, name)):
-            return getattr(best, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return fitted_attribute(self, self.__dict__.get("best_estimator_"), name)
 
     def __sklearn_tags__(self) -> Tags:
         return self._template().__sklearn_tags__()
@@ -152,11 +167,14 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         splitter = StratifiedKFold if is_classifier(self) else KFold
         return splitter(5, shuffle=True, random_state=0 if seed is None else seed)
 
-    def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Task:
+    def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> tuple[Task, int | None]:
+        """Also return the position of the positive class, if there is to be one."""
         formulation_of(template := self._template())
-        metric = metric_of(self, template, type(self.cv) is LeaveOneOut)
         kernel = given_kernel(template.kernel)
         samples, targets, columns = checked_data(template, kernel, X, y, sample_weight)
+        positive = self._positive(targets)
+        label = None if positive is None else targets.classes[positive]
+        metric = metric_of(self, template, type(self.cv) is LeaveOneOut, label)
         spread, used = 1.0, targets.weights > 0
         if is_classifier(self):
             y = targets.classes[targets.y]
@@ -167,7 +185,34 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         splits = make_splits(self._splitter(), samples, y, groups, targets)
         weights = None if sample_weight is None else targets.weights
         scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)
-        return Task(template, samples, targets, columns, spread, splits, scoring)
+        width = max(classes := targets.classes.size, 1)
+        if getattr(template, "decision_function_shape", None) == "ovo":
+            width = math.comb(classes, 2)
+        keeps = "decision_values" if width <= 2 or used.size * width <= KEPT_VALUES else None
+        task = Task(template, samples, targets, columns, spread, splits, scoring, keeps)
+        return replace(task, needs_values=self.threshold is not None), positive
+
+    def _positive(self, targets: Targets) -> int | None:
+        if self.threshold is not None:
+            ThresholdRule.of(self.threshold)
+            if targets.classes.size != 2:
+                raise not_two_classes("threshold", targets.classes)
+        if self.pos_label is not None:
+            return position_of(self.pos_label, targets.classes)
+        return None if self.threshold is None else usual_positive(targets.classes, targets.totals)
+
+    def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float | None:
+        if self.threshold is None:
+            return None
+        if values is None:
+            raise ValueError(
+                f"No fold was fitted within {option('max_time', task.template.max_time)}, so "
+                "there are no values to choose a threshold on."
+            )
+        sign, weights = 1 if positive else -1, task.targets.weights
+        rows = ~np.isnan(values) & (weights > 0)
+        is_positive, rule = task.targets.y[rows] == positive, ThresholdRule.of(self.threshold)
+        return sign * rule.choose(is_positive, sign * values[rows], weights[rows])
 
     def _plan(self, task: Task) -> tuple[list[GridAxis], dict[str, Sequence[Any]]]:
         """Return the axes to be chosen from the data, and the values that were given."""

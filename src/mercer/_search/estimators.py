@@ -35,6 +35,8 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
         for each of these four that the estimator has.
     cv, scoring
         As in `GridSearchCV`. The score is by default accuracy, R^2 or a quantile's pinball loss.
+    threshold, pos_label
+        As in `SVCCV`.
     verbose : bool
         Whether to show a progress bar.
 
@@ -53,12 +55,16 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
         *,
         cv: Any = None,
         scoring: Any = None,
+        threshold: str | None = None,
+        pos_label: Any = None,
         verbose: bool | int = False,
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
         self.cv = cv
         self.scoring = scoring
+        self.threshold = threshold
+        self.pos_label = pos_label
         self.verbose = verbose
 
     @property
@@ -142,6 +148,11 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     choose them, refine round the best and go beyond an edge. `kernel_grid` maps other parameters of
     the kernel to lists. `cv` and `scoring` are as in `GridSearchCV`, and the rest as in `SVC`.
 
+    With two classes, `threshold` moves the cut on `decision_function` from zero to `threshold_`.
+    It is "f1", or like "recall=0.8", "precision=0.9" or "cost=5" (of a miss against a false
+    alarm), and is chosen on `out_of_fold_values_`. The default score is then average precision.
+    `pos_label` is the class to be found: by default 1, True or "yes", or else the rarer one.
+
     >>> from sklearn.datasets import load_iris
     >>> SVCCV(Cs=[0.01, 1], gammas=[0.5]).fit(*load_iris(return_X_y=True)).best_params_
     {'C': 1, 'gamma': 0.5}
@@ -171,6 +182,8 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
         break_ties: bool = False,
         random_state: Any = None,
         multi_class: str = "ovo",
+        threshold: str | None = None,
+        pos_label: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
         device: str = "cpu",
@@ -194,6 +207,8 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
         self.break_ties = break_ties
         self.random_state = random_state
         self.multi_class = multi_class
+        self.threshold = threshold
+        self.pos_label = pos_label
         self.n_jobs = n_jobs
         self.max_time = max_time
         self.device = device

@@ -12,7 +12,7 @@ from mercer._estimators.fitting import formulation_of, output_under
 from mercer._estimators.nystroem import NystroemSVM
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
-from mercer._model.output import Classification, Output
+from mercer._model.output import Classification
 from mercer._search.results import Trial
 from mercer._search.scoring import ROW_SCORES
 from mercer._search.task import OneOut, Task, kernel_varies
@@ -69,10 +69,12 @@ class OneOutPath:
             return solution
 
         wholes = trainer.schedule.run(solve_whole, problems, trainer.options)
+        by_votes = isinstance(output, Classification) and output.in_pairs and not output.break_ties
+        by_sign = by_votes and bool(self.data.kernel.is_psd) and not task.needs_values
         parts, work = [], []
         for ids, whole in zip(problems, wholes, strict=True):
             parts.append(Part(ids, whole.reports, whole.terms()))
-            rows = whole.samples[_in_doubt(formulation, layout, output, whole, trainer)]
+            rows = whole.samples[_in_doubt(formulation, layout, by_sign, whole, trainer)]
             work += [(ids, whole, rows[part]) for part in spans(rows.size, ROWS_PER_TASK)]
         chunks = trainer.held_out([(formulation, layout, parts)], everyone)
         values = np.hstack([own for (own,) in chunks])
@@ -96,10 +98,12 @@ class OneOutPath:
         if trial.must_finish or not trial.timed_out:
             row_score = ROW_SCORES[str(task.scoring.direct)]
             trial.scores[:] = row_score(task.targets.y, output.decide(values))
+            if task.keeps and not by_sign:
+                trial.held_out[0] = everyone, getattr(output, task.keeps)(values)
 
 
 def _in_doubt(
-    formulation: Formulation, layout: Layout, output: Output, whole: Solution, trainer: Trainer
+    formulation: Formulation, layout: Layout, by_sign: bool, whole: Solution, trainer: Trainer
 ) -> Mask:
     """Mark the rows whose own prediction might change without them."""
     sizes, kernel = np.abs(whole.coef).max(axis=0), trainer.data.kernel
@@ -108,8 +112,7 @@ def _in_doubt(
         at_bound = (coef == 0) | (coef == box.lower) | (coef == box.upper)
         if at_bound.all():
             return np.ones(sizes.size, bool)  # any row may be what holds the intercept in place
-    by_votes = isinstance(output, Classification) and output.in_pairs and not output.break_ties
-    if not (by_votes and kernel.is_psd):
+    if not by_sign:
         return np.asarray(sizes > 0)
     # Only the sign counts. A row's margin can only fall without it, so a wrong one stays wrong;
     # and by Joachims (2000) a right one stays right if 2 a R^2 + slack < 1, R^2 >= K_ii - K_ij.

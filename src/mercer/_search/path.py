@@ -95,7 +95,7 @@ class Path:
     def _score(self, fits: list[_FoldFit], trainer: Trainer) -> None:
         """Score the fits of one fold."""
         began, task, test = time.perf_counter(), self.task, self.task.splits[fits[0].fold].test
-        predicted = _predictions(fits, test, trainer) if task.scoring.direct else None
+        predicted = self._held_out(fits, test, trainer)
         for position, each in enumerate(fits):
             self.executor.threads.check()
             outcomes = np.concatenate([part.reports.outcome for part in each.parts])
@@ -116,6 +116,25 @@ class Path:
         for each in fits:
             each.trial.score_times[each.fold] = (time.perf_counter() - began) / len(fits)
 
+    def _held_out(self, fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array | None:
+        """Keep each fit's values, and return its predictions if they are what is scored.
+
+        Each kernel value is computed once for all the fits.
+        """
+        direct, keeps = self.task.scoring.direct, self.task.keeps
+        if not (direct or keeps):
+            return None
+        outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
+        fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
+        predicted, kept = [], []
+        for values in trainer.held_out(fitted, rows):
+            pairs = list(zip(outputs, values, strict=True))
+            predicted.append([output.decide(own) for output, own in pairs if direct])
+            kept.append([getattr(output, keeps)(own) for output, own in pairs if keeps])
+        for each, parts in zip(fits, zip(*kept, strict=True), strict=bool(keeps)):
+            each.trial.held_out[each.fold] = rows, np.concatenate(parts)
+        return np.hstack(predicted) if direct else None
+
     def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""
         task, (train, test) = self.task, self.task.splits[each.fold]
@@ -128,13 +147,3 @@ class Path:
         held = task.scoring.on(test)
         X = task.X[np.ix_(test, train)] if stored else held.X
         return score_with(held.scorer, with_model(each.estimator, model), X, held.y, held.weights)
-
-
-def _predictions(fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array:
-    """Return each fit's predictions, with each kernel value computed once for all of them."""
-    outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
-    fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
-    chunks = trainer.held_out(fitted, rows)
-    return np.hstack(
-        [[o.decide(v) for o, v in zip(outputs, values, strict=True)] for values in chunks]
-    )

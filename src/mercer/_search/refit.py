@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mercer._estimators.fitting import formulation_of, with_model
+from mercer._estimators.fitting import formulation_of, model_of, with_model
 from mercer._estimators.nystroem import NystroemSVM, train_nystroem
 from mercer._samples import take
 from mercer._search.results import Trial
@@ -56,6 +56,10 @@ class RefitPath:
         with_model(estimator, replace(model, **columns).on(self.executor.device))
         X = take(task.X, test) if held.X is None else held.X
         trial.scores[fold] = score_with(held.scorer, estimator, X, held.y, held.weights)
+        if task.keeps:
+            rule = getattr(model_of(estimator).output, task.keeps)
+            values = model.expansion.values(take(task.X, test), estimator.n_jobs, rule)
+            trial.held_out[fold] = test, values
         trial.fit_times[fold], trial.score_times[fold] = (
             fitted - began,
             time.perf_counter() - fitted,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from mercer._arrays import Array, Floats
+from mercer._arrays import Array, Floats, Indices
 from mercer._search.task import Params
 
 
@@ -27,9 +27,11 @@ class Trial:
     scores: Floats = field(init=False)
     fit_times: Floats = field(init=False)
     score_times: Floats = field(init=False)
+    # By fold, or all under fold 0: some held-out rows, and the values that the task keeps of them.
+    held_out: dict[int, tuple[Indices, Floats]] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.scores = np.full(self.folds, np.nan)
+        self.scores, self.held_out = np.full(self.folds, np.nan), {}
         self.fit_times, self.score_times = np.zeros((2, self.folds))
 
     def take(self, other: "Trial", folds: range) -> None:
@@ -38,6 +40,13 @@ class Trial:
             getattr(self, name)[folds] = getattr(other, name)[folds]
         self.error, self.timed_out = self.error or other.error, self.timed_out or other.timed_out
         self.unconverged += other.unconverged
+        self.held_out |= other.held_out
+
+    def out_of_fold(self) -> Floats | None:
+        """Return each row's values from the last fold that held it out, or NaN if none did."""
+        if not (folds := [self.held_out[fold] for fold in sorted(self.held_out)]):
+            return None
+        return gathered(self.samples, folds)
 
     def is_dropped(self, seconds_left: float) -> bool:
         """Note whether the deadline has passed, and return whether that ends this trial."""
@@ -47,6 +56,13 @@ class Trial:
     @property
     def mean(self) -> float:
         return float(self.scores.mean())
+
+
+def gathered(size: int, folds: Sequence[tuple[Indices, Floats]]) -> Floats:
+    values = np.full((size, *folds[0][1].shape[1:]), np.nan)
+    for rows, found in folds:
+        values[rows] = found
+    return values
 
 
 def best_of(trials: Sequence[Trial]) -> int:

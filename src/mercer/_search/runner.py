@@ -154,6 +154,9 @@ class Runner:
                 self._progress.finished(len(done.trials) * len(done.folds))
             if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
                 self._progress.status(f"best {best.mean:.4g}")
+                for trial in self.trials:
+                    if trial.mean < best.mean and not best.timed_out:
+                        trial.held_out = {}
 
 
 def _paths(task: Task, trials: list[Trial]) -> list[list[Trial]]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
+from sklearn import get_config, metrics
 from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, make_scorer
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import refuse
@@ -17,11 +17,21 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._samples import take
 
+NO_SCORE = "none"  # as `Scoring.direct`, where only the held-out values are wanted
 # The metrics that are a mean over rows, by each row's score.
 ROW_SCORES: dict[str, Callable[[Array, Array], Array]] = {
     "accuracy": lambda truth, predicted: truth == predicted,
     "neg_mean_squared_error": lambda truth, predicted: -((truth - predicted) ** 2),
     "neg_mean_absolute_error": lambda truth, predicted: -np.abs(truth - predicted),
+}
+# The metrics that depend on which of two classes is the positive one, and what they read.
+_OF_A_CLASS = {
+    "precision": (metrics.precision_score, "predict"),
+    "recall": (metrics.recall_score, "predict"),
+    "f1": (metrics.f1_score, "predict"),
+    "jaccard": (metrics.jaccard_score, "predict"),
+    "average_precision": (metrics.average_precision_score, "decision_function"),
+    "neg_brier_score": (metrics.brier_score_loss, "predict_proba"),
 }
 
 
@@ -39,6 +49,8 @@ class Scoring:
 
     def of_predictions(self, truth: Array, predicted: Array, rows: Indices) -> float:
         weights = None if self.weights is None else self.weights[rows]
+        if self.direct == NO_SCORE:
+            return 0.0
         if self.direct in ROW_SCORES:
             return float(np.average(ROW_SCORES[self.direct](truth, predicted), weights=weights))
         error = np.average((truth - predicted) ** 2, weights=weights)
@@ -59,8 +71,21 @@ def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> flo
     return float(scorer(model, X, y, sample_weight=weights))
 
 
-def metric_of(search: Any, estimator: BaseSVM, one_out: bool) -> Any:
-    """Return the search's `scoring`, or the estimator's default."""
+def metric_of(search: Any, estimator: BaseSVM, one_out: bool, positive: Any = None) -> Any:
+    """Return the search's `scoring`, or the estimator's default, for this positive label if any."""
+    name = search.scoring
+    if name is None and search.threshold is not None and not one_out:
+        name = "average_precision"  # accuracy at the threshold of zero would say little
+    if positive is not None and isinstance(name, str) and name in _OF_A_CLASS:
+        metric, method = _OF_A_CLASS[name]
+        options = {"zero_division": 0} if method == "predict" else {}
+        return make_scorer(
+            metric,
+            response_method=method,
+            greater_is_better=not name.startswith("neg_"),
+            pos_label=positive,
+            **options,
+        )
     if isinstance(search.scoring, str) or callable(search.scoring):
         return search.scoring
     if search.scoring is not None:

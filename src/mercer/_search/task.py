@@ -78,6 +78,8 @@ class Task:
     spread: float  # the target's standard deviation, or for classes the margin of 1
     splits: Sequence[Split]
     scoring: Scoring
+    keeps: str | None = None  # the method of an `Output` that gives what to keep of held-out values
+    needs_values: bool = False  # even where it takes more work than the score does
 
     def estimator(self, params: Params) -> BaseSVM:
         estimator = copy.copy(self.template)
@@ -105,7 +107,8 @@ class Task:
             splits.append(Split(train, test))
         X, targets = take(self.X, rows), Targets.of(y[rows], weights[rows], classes)
         X = X[:, rows] if isinstance(given_kernel(self.template.kernel), Precomputed) else X
-        return replace(self, X=X, targets=targets, splits=splits, scoring=self.scoring.on(rows))
+        scoring = self.scoring.on(rows)
+        return replace(self, X=X, targets=targets, splits=splits, scoring=scoring, keeps=None)
 
 
 def kernel_varies(estimator: BaseSVM) -> bool:

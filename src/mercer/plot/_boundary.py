@@ -21,7 +21,7 @@ def boundary(
     columns: Sequence[int | str] | None = None,
     ax: Any = None,
 ) -> Any:
-    """Draw the level f = 0, the margins f = -1 and f = 1, and the support vectors.
+    """Draw the level f = 0 or `threshold_`, the margins f = -1 and f = 1, and the support vectors.
 
     A free support vector lies on its margin, and a bounded one has the largest coefficient allowed.
     A one-class model has no margins, and needs no `y`. `columns` names the two that span a slice;
@@ -53,10 +53,14 @@ def boundary(
     else:
         entries = field.scatter(ax, labels[subject.shown], subject.classes)
         levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
-    far = 2 + 2 * np.abs(values).max()
-    ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
-    if field.contour(ax, values, 0, colors=INK, linewidths=1.5, linestyles="-", gid="boundary"):
-        entries.append((line_key(color=INK, linewidth=1.5), "boundary"))
+    cut = getattr(subject.output, "threshold", None) or 0.0
+    if cut:  # the margins may both lie on one side of it
+        shades = [tint(0), tint(1)]
+    far = 2 + abs(cut) + 2 * np.abs(values).max()
+    ax.contourf(field.xs, field.ys, values, [-far, *([cut] if cut else levels), far], colors=shades)
+    if field.contour(ax, values, cut, colors=INK, linewidths=1.5, linestyles="-", gid="boundary"):
+        name = f"boundary, f = {cut:.3g}" if cut else "boundary"
+        entries.append((line_key(color=INK, linewidth=1.5), name))
     dashed: Any = {"colors": INK, "linewidths": 0.8, "linestyles": "--", "gid": "margin"}
     if sum(field.contour(ax, values, level, **dashed) for level in levels if level):
         entries.append((line_key(color=INK, linewidth=0.8, linestyle="--"), "margin"))

@@ -60,7 +60,7 @@ def run(path: str, options: TrainOptions) -> None:
     size, scores = data.X.shape[0], None
     kept, held = _split(size, y if is_classifier(model) else None, options.holdout, options.seed)
     if options.tune:
-        model.estimator = _search(estimator, settings, kernel, table.y[kept], options.seed)
+        model.estimator = _search(estimator, settings, kernel, table.targets[0][kept], options.seed)
     fitted = clone(model.estimator)
     # A cluster's time cannot be told from this machine's.
     unbounded = settings.max_time is None and not (is_nystroem(estimator) or options.scheduler)
@@ -73,7 +73,11 @@ def run(path: str, options: TrainOptions) -> None:
         checkpoint = options.checkpoint and f"{options.checkpoint}.holdout"
         _fit(fitted, take(X, kept), _some(target, kept), checkpoint, options.scheduler)
         set_fitted(model, preprocessing, fitted)
-        scores = score(model, _some(table.y, held), predict_encoded(model, take(X, held)))
+        scores = score(
+            model,
+            _some(table.targets[0] if table.targets else None, held),
+            predict_encoded(model, take(X, held)),
+        )
     preprocessing, X, target = table.learn(np.arange(size))
     if unbounded and not held.size:
         mention_long_fit(estimator, X, target, options.tune)

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from mercer._arrays import Floats
+
 
 @dataclass(frozen=True)
 class NumberColumn:
@@ -99,6 +101,13 @@ class Preprocessing:
     names: list[str]  # of all the columns of training; a sparse matrix has none
     n_features: int
     target: Target
+    targets: tuple[Target, ...] = ()  # of a MultiOutput, whose `target` has no name or scale
+
+    def unscaled(self, values: Floats) -> Floats:
+        """Return predictions in the targets' own units. With several, axis 1 is the target."""
+        targets, trailing = self.targets or (self.target,), [1] * (values.ndim - 2)
+        scales, means = np.array([(t.scale, t.mean) for t in targets]).T.reshape(2, -1, *trailing)
+        return np.asarray(values * scales + means)
 
     @classmethod
     def of_matrix(cls, width: int, first_index: int = 1) -> Self:
@@ -108,12 +117,16 @@ class Preprocessing:
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         columns = tuple(_COLUMN_OF[each.pop("kind")](**each) for each in record["columns"])
         names = [] if record["feature_names"] is None else list(record["feature_names"])
-        target = Target(**record["target"])
-        return cls(columns, dict(record["ignored"]), names, int(record["n_features"]), target)
+        target, targets = Target(**record["target"]), record.get("targets", ())
+        several = tuple(Target(**each) for each in targets)
+        return cls(
+            columns, dict(record["ignored"]), names, int(record["n_features"]), target, several
+        )
 
     def record(self) -> dict[str, Any]:
-        """Return the plain values of format 1."""
-        return {
+        """Return the plain values of format 1, and any several targets."""
+        several = {"targets": [vars(each) for each in self.targets]} if self.targets else {}
+        return several | {
             "columns": [{"kind": KIND_OF[type(each)], **vars(each)} for each in self.columns],
             "ignored": self.ignored,
             "target": vars(self.target),

@@ -17,8 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.wrappers import is_conformal, is_multi_output, unwrap
 from mercer._messages import DataError, place
+from mercer._meta.multi_output import columns_of, score_of, stacked_columns
 from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._samples import as_pandas, count
@@ -76,7 +77,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
     ignored_ : dict
         From the name of each other column to the reason.
     target_ : record
-        The target's `name`, `mean` and `scale`.
+        The target's `name`, `mean` and `scale`. Round a `MultiOutput` it is a tuple of them.
     feature_names_in_ : array
         All the columns given to `fit`.
 
@@ -176,13 +177,31 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         """Return a one-class estimator's decision values before their offset."""
         return self._apply("score_samples", X)
 
+    @available_if(_inner_has("predict_interval"))  # type: ignore[untyped-decorator]
+    def predict_interval(self, X: Any) -> Floats:
+        """Return a `Conformal` regressor's intervals, in the target's own units."""
+        fitted = copy.copy(self)
+        return preprocessing_of(fitted).unscaled(fitted._apply("predict_interval", X))  # noqa: SLF001
+
+    @available_if(_inner_has("predict_set"))  # type: ignore[untyped-decorator]
+    def predict_set(self, X: Any) -> Any:
+        """Return a `Conformal` classifier's sets."""
+        return self._apply("predict_set", X)
+
+    @available_if(_inner_has("p_values"))  # type: ignore[untyped-decorator]
+    def p_values(self, X: Any) -> Any:
+        """Return a `Conformal` one-class model's p-values."""
+        return self._apply("p_values", X)
+
     @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy of a classifier, or the R^2 of a regressor."""
         predicted = self.predict(X)
-        truth = read_target(self, _as_column(y, len(predicted)), reader_of(self))
+        _, truth = _read_targets(self, y, len(predicted), reader_of(self))
+        if predicted.ndim == 2:
+            return score_of(self, stacked_columns(truth), predicted, sample_weight)
         metric = r2_score if is_regressor(self.estimator) else accuracy_score
-        return float(metric(truth, predicted, sample_weight=sample_weight))
+        return float(metric(truth[0], predicted, sample_weight=sample_weight))
 
     @property
     def classes_(self) -> Array:
@@ -249,28 +268,33 @@ class TrainingTable:
     ) -> None:
         """`X` is a TypedTable or a sparse matrix."""
         self._model, self.X = model, X
-        self._chosen = replace(chosen, target=Target(_name_of(y)))
-        self.y: Any = None
+        self._chosen, self._several = chosen, is_multi_output(model.estimator)
+        self._names, self.targets = [_name_of(y)], list[Array]()
         if is_classifier(model) or is_regressor(model):
-            self.y = read_target(model, _as_column(y, count(X)), reader)
-        if is_classifier(model):
-            check_class_count(len(pd.unique(self.y)))
+            self._names, self.targets = _read_targets(model, y, count(X), reader)
+        elif y is not None and is_conformal(model.estimator):
+            self.targets = [np.asarray(_as_column(y, count(X)))]  # where -1 marks an anomaly
+        for values in self.targets if is_classifier(model) else ():
+            check_class_count(len(pd.unique(values)))
 
     def learn(
         self, rows: Indices, weights: Floats | None = None
     ) -> tuple[Preprocessing, Samples, Any]:
         """Learn the medians, means and scales from these rows, and apply them to all rows."""
-        model, learnt, X, y = self._model, self._chosen, self.X, self.y
+        model, learnt, X, ys = self._model, self._chosen, self.X, list(self.targets)
         weights = np.ones(rows.size) if weights is None else weights
         if isinstance(X, TypedTable):
             columns = with_statistics(learnt.columns, X, rows, weights, model)
             X = Encoder(columns, _input_kind(model), reader_of(model)).features(X, seen=rows)
             learnt = replace(learnt, columns=columns)
-        if is_regressor(model) and model.scale:
+        targets = [Target(name) for name in self._names]
+        for at, y in enumerate(ys if is_regressor(model) and model.scale else ()):
             mean, scale = map(float, centre_and_scale(y[rows], weights))
-            learnt = replace(learnt, target=Target(learnt.target.name, mean, scale))
-            y = (y - mean) / scale
-        return learnt, X, y
+            targets[at], ys[at] = Target(self._names[at], mean, scale), (y - mean) / scale
+        if not self._several:
+            return replace(learnt, target=targets[0]), X, ys[0] if ys else None
+        frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")
+        return replace(learnt, targets=tuple(targets)), X, frame
 
 
 def preprocessing_of(model: TableModel) -> Preprocessing:
@@ -285,7 +309,7 @@ def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) 
         "estimator_": estimator,
         "columns_": preprocessing.columns,
         "ignored_": preprocessing.ignored,
-        "target_": preprocessing.target,
+        "target_": preprocessing.targets or preprocessing.target,
         "n_features_in_": preprocessing.n_features,
     }
     if preprocessing.names:  # only for show: shap sets it to None, and then passes arrays
@@ -296,12 +320,22 @@ def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) 
 def predict_encoded(model: TableModel, features: Samples) -> Array:
     """Predict for rows that have been preprocessed, in the target's own units."""
     predicted: Array = model.estimator_.predict(features)
-    target = preprocessing_of(model).target
-    return predicted * target.scale + target.mean if is_regressor(model.estimator) else predicted
+    return preprocessing_of(model).unscaled(predicted) if is_regressor(model) else predicted
 
 
 def reader_of(model: TableModel) -> CellReader:
     return CellReader(model.decimal, model.date_order, model.missing)
+
+
+def _read_targets(
+    model: TableModel, y: Any, size: int, reader: CellReader
+) -> tuple[list[str], list[Array]]:
+    """Return the name and the values of each target."""
+    columns = [(_name_of(y), y)]
+    if is_multi_output(model.estimator):
+        columns = [(text_of(name), column) for name, column in columns_of(y)]
+    values = [read_target(model, _as_column(column, size), reader) for _, column in columns]
+    return [name for name, _ in columns], values
 
 
 def read_target(model: TableModel, column: Any, reader: CellReader) -> Array:
@@ -349,6 +383,8 @@ def _name_of(y: Any) -> str:
 
 def _copies_of(y: Any, table: Any) -> list[str]:
     """Return the name of the column that is the target itself, if the table has it."""
+    if isinstance(y, pd.DataFrame):
+        return [name for _, column in y.items() for name in _copies_of(column, table)]
     name = _name_of(y)
     found = name and name in table and np.array_equal(table[name].astype(str), y.astype(str))
     return [name] if found else []

@@ -51,9 +51,10 @@ class PairwiseModel:
             return cls(*parts, expansion.dual_coef.values[None], rho)
         assert training is not None
         coef, sigmoids = pairs_layout(expansion.dual_coef, training.counts), None
+        shift = output.threshold or 0.0  # the format has no threshold but rho
         if isinstance(calibration := output.calibration, PairwiseSigmoids):
-            sigmoids = -calibration.slopes, -calibration.shifts
-        return cls(*parts, coef, rho, output.labels, training.counts, sigmoids)
+            sigmoids = -calibration.slopes, calibration.slopes * shift - calibration.shifts
+        return cls(*parts, coef, rho - shift, output.labels, training.counts, sigmoids)
 
     def owners(self) -> Indices:
         """Return the class of each point."""

@@ -10,6 +10,9 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
+from mercer._estimators.svr import SVR
+from mercer._estimators.wrappers import unwrap
+from mercer._meta.conformal import Calibration
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
@@ -55,9 +58,31 @@ def _check_code(expansion: Expansion, stored: Any) -> None:
         )
 
 
-def checked_preprocessing(record: Node) -> Preprocessing:
+def check_same_input(first: Any, other: Any) -> None:
+    """One check of the samples serves both, and the compiled loops check no bounds."""
+    models = [model_of(unwrap(each).estimator) for each in (first, other)]
+    inputs = [
+        (m.n_features, m.expansion.kernel.input_kind, m.output.labels is None) for m in models
+    ]
+    require(inputs[0] == inputs[1], "its parts must take the same samples, for the same task")
+
+
+def checked_calibration(record: Node, inner: Any, error_model: Any) -> Calibration:
+    found = Calibration.from_record(record | {"error_model": error_model})
+    found.rule.check(model_of(unwrap(inner).estimator).output)
+    require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
+    require(type(found.rows) is int, "its number of held-out rows must be whole")
+    if error_model is not None:
+        require(type(error_model) is SVR, "its model of the errors must be an SVR")
+        check_same_input(inner, error_model)
+    return found
+
+
+def checked_preprocessing(record: Node, inner: Any) -> Preprocessing:
     found = Preprocessing.from_record(record)
-    for column in (*found.columns, found.target):
+    outputs = len(getattr(inner, "estimators_", ()))
+    require(len(found.targets) == outputs, f"its table must name {outputs} outputs")
+    for column in (*found.columns, found.target, *found.targets):
         _check_fields(column)
     require(found.columns, "its table has no columns")
     if any(isinstance(column, SparseColumns) for column in found.columns):

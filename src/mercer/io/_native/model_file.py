@@ -11,20 +11,27 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._messages import DataError
-from mercer._model.checks import require
+from mercer._meta import conformal, multi_output
+from mercer._model.checks import floats, require
 from mercer._model.record import format_of
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
 from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
 from mercer.io._native.container import read_arrays, write_arrays
-from mercer.io._native.estimators import checked_preprocessing, fitted_record, restore_fitted
+from mercer.io._native.estimators import (
+    check_same_input,
+    checked_calibration,
+    checked_preprocessing,
+    fitted_record,
+    restore_fitted,
+)
 from mercer.io._native.objects import KernelNeededError, ObjectReader, ObjectWriter
 from mercer.io._native.values import Node
 
 _CLASSES = {
     name: path
     for name, path in by_name(IN_ROOT + IN_IO).items()
-    if name == "TableModel" or path.startswith(("_estimators.", "_search."))
+    if name == "TableModel" or path.startswith(("_estimators.", "_search.", "_meta."))
 }
 # A file with only these classes is written in format 1, so that the first release can read it.
 _IN_FORMAT_1 = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableModel"}
@@ -114,6 +121,10 @@ def _is_ours(model: Any) -> bool:
 def _check_parameters(model: Any) -> None:
     if isinstance(model, BaseSVM | BaseSearch):
         formulation_of(template_of(model) if isinstance(model, BaseSearch) else model)
+    elif isinstance(model, conformal.Conformal):
+        conformal.check_parameters(model)
+    elif isinstance(model, multi_output.MultiOutput):
+        multi_output.check_parameters(model)
     else:
         check_parameters(model)
 
@@ -143,9 +154,20 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
     if isinstance(model, BaseSVM):
         return record | {"machine": writer.value(fitted_record(model))}
     if isinstance(model, BaseSearch):
-        record["search"] = writer.value({key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS})
+        found = {key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS}
+        if hasattr(model, "out_of_fold_values_"):
+            found["out_of_fold_values"] = model.out_of_fold_values_
+        record["search"] = writer.value(found)
         return record | {"fitted": _estimator_record(model.best_estimator_, writer, fitted=True)}
-    record["table"] = writer.value(preprocessing_of(model).record())
+    if isinstance(model, multi_output.MultiOutput):
+        return record | {"outputs": [_estimator_record(e, writer, True) for e in model.estimators_]}
+    if isinstance(model, conformal.Conformal):
+        calibration = conformal.calibration_of(model).record()
+        if (error_model := calibration.pop("error_model")) is not None:
+            record["error_model"] = _estimator_record(error_model, writer, fitted=True)
+        record["calibration"] = writer.value(calibration)
+    else:
+        record["table"] = writer.value(preprocessing_of(model).record())
     return record | {"fitted": _estimator_record(model.estimator_, writer, fitted=True)}
 
 
@@ -161,14 +183,32 @@ def _estimator(record: Node, fitted: bool) -> Any:
     if isinstance(model, BaseSVM):
         restore_fitted(model, record["machine"])
         return model
+    if isinstance(model, multi_output.MultiOutput):
+        model.estimators_ = [_estimator(each, fitted=True) for each in record["outputs"]]
+        require(model.estimators_, "it has no outputs")
+        for each in model.estimators_:
+            _check_inner(model, each, type(model.estimator))
+            check_same_input(model.estimators_[0], each)
+        return model
     inner = _estimator(record["fitted"], fitted=True)
     if isinstance(model, BaseSearch):
-        expected = type(template_of(model))
-        require(type(inner) is expected, f"its {name} holds a {type(inner).__name__}")
+        _check_inner(model, inner, type(template_of(model)))
         model.best_estimator_ = inner
         for key, kind in _SEARCH_FIELDS.items():
             require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")
             setattr(model, f"{key}_", record["search"][key])
+        if (values := record["search"].get("out_of_fold_values")) is not None:
+            floats(values.ravel(), "the out-of-fold values", finite=False)
+            model.out_of_fold_values_ = values
+    elif isinstance(model, conformal.Conformal):
+        _check_inner(model, inner, type(model.estimator))
+        error_model = _estimator(record["error_model"], True) if "error_model" in record else None
+        calibration = checked_calibration(record["calibration"], inner, error_model)
+        conformal.set_calibrated(model, inner, calibration)
     else:
-        set_fitted(model, checked_preprocessing(record["table"]), inner)
+        set_fitted(model, checked_preprocessing(record["table"], inner), inner)
     return model
+
+
+def _check_inner(model: Any, inner: Any, expected: type) -> None:
+    require(type(inner) is expected, f"its {type(model).__name__} holds a {type(inner).__name__}")

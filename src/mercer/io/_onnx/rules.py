@@ -1,11 +1,9 @@
 """The rules of `mercer._model` as graphs. The functions' values are (rows, functions)."""
 
-from typing import Any
-
 import numpy as np
 
-from mercer._arrays import Indices, class_pairs
-from mercer._model.output import Classification
+from mercer._arrays import class_pairs
+from mercer._model.output import Classification, opponents
 from mercer._model.probability import CLOSEST_TO_CERTAIN, Calibration, Softmax
 from mercer.io._onnx.graph import Value
 
@@ -13,11 +11,12 @@ from mercer.io._onnx.graph import Value
 def classify(output: Classification, values: Value) -> tuple[Value, Value]:
     """Return a merit for each class, whose first maximum wins, and the decision function."""
     classes = output.labels.size
+    merits = values + output.threshold_shifts.T if output.threshold else values
     if not output.in_pairs:
-        return values, values.take([1]) - values.take([0]) if classes == 2 else values
-    pairs, is_first = _opponents(classes)
+        return merits, values.take([1]) - values.take([0]) if classes == 2 else values
+    pairs, is_first = opponents(classes)
     values.graph.holds(pairs.size)
-    each = values.take(pairs)
+    each = merits.take(pairs)
     # An exact zero goes to the pair's second class.
     wins = each.op("Greater", 0.0).op("Equal", is_first).cast(np.float64).sum(2)
     if classes == 2:
@@ -39,13 +38,6 @@ def probabilities(calibration: Calibration, values: Value, classes: int) -> Valu
     p = p.op("Max", CLOSEST_TO_CERTAIN).op("Min", 1 - CLOSEST_TO_CERTAIN)
     both = p.op("Concat", 1.0 - p, axis=1)
     return both if classes == 2 else _couple(both, classes)
-
-
-def _opponents(classes: int) -> tuple[Indices, Any]:
-    """Return each class's pairs, as (classes, classes - 1), and whether it is their first."""
-    (first, second), pairs = class_pairs(classes), np.zeros((classes, classes - 1), np.intp)
-    pairs[first, second - 1] = pairs[second, first] = np.arange(first.size)
-    return pairs, np.arange(classes)[:, None] <= np.arange(classes - 1)
 
 
 def _couple(both: Value, classes: int) -> Value:

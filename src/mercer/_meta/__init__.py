@@ -1,0 +1,1 @@
+"""Estimators that wrap another: conformal prediction, and several outputs."""

@@ -1,0 +1,216 @@
+"""One estimator for each of several targets."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mercer._arrays import Array, Floats, Samples
+from mercer._checks import ParameterError, refuse
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import formulation_of, model_of
+from mercer._estimators.inputs import checked_samples, checked_targets, checked_weights
+from mercer._estimators.wrappers import unwrap
+from mercer._meta import conformal
+from mercer._meta.base import Wrapper, if_inner_has
+from mercer._meta.shared_fit import can_share, fit_together
+from mercer._model.shared import SharedModels
+from mercer._samples import as_pandas, count
+from mercer._search.base import BaseSearch, template_of
+
+
+class MultiOutput(Wrapper):
+    """Fit an estimator to each column of a matrix of numbers or of labels.
+
+    The results are those of separate fits, but outputs with the same kernel share its values.
+
+    Parameters
+    ----------
+    estimator : a mercer classifier or regressor, a search, or a Conformal round either
+        A search chooses parameters for each output.
+
+    Attributes
+    ----------
+    estimators_ : list
+        The fitted one of each output.
+    classes_ : list
+        A classifier's labels, for each output.
+
+    Examples
+    --------
+    >>> from mercer import SVC
+    >>> X, tags = [[0.0], [1.0], [2.0]], [[1, 0], [1, 1], [0, 1]]
+    >>> MultiOutput(SVC(C=10)).fit(X, tags).predict([[0.0], [1.0]])
+    array([[1, 0],
+           [1, 1]])
+    """
+
+    _role = "multi-output"
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """`y` has a column for each output. `groups` goes to the folds of a search or a Conformal."""
+        check_parameters(self)
+        columns, template = columns_of(y), _template(self.estimator)
+        weights, targets = checked_weights(sample_weight, count(X)), []
+        for name, column in columns:
+            with _naming(name):
+                targets.append(checked_targets(template, column, weights))
+                formulation_of(template).layout(targets[-1])
+        if groups is not None and isinstance(self.estimator, BaseSVM):
+            raise ValueError(f"groups are for folds, and {type(template).__name__} has none.")
+        if can_share(self.estimator, targets):
+            self.estimators_ = fit_together(self.estimator, X, columns[0][1], targets)
+            return self
+        fitted, extra = [], {} if groups is None else {"groups": groups}
+        for name, column in columns:
+            with _naming(name):
+                fitted.append(clone(self.estimator).fit(X, column, sample_weight, **extra))
+        self.estimators_ = fitted
+        return self
+
+    def predict(self, X: Samples) -> Array:
+        """Return a column for each output."""
+        shared, X, n_jobs = self._query(X)
+        return stacked_columns(shared.predict(X, n_jobs))
+
+    @if_inner_has("decision_function")  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Samples) -> Any:
+        """Return a column for each output, or if any has over two classes a list of their values."""
+        shared, X, n_jobs = self._query(X)
+        found = shared.apply(X, n_jobs, [model.output.decision_values for model in shared.models])
+        found = [each[:, 0] if each.shape[1] == 1 else each for each in found]
+        return found if any(each.ndim > 1 for each in found) else np.column_stack(found)
+
+    @if_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Samples) -> list[Floats]:
+        """Return a list with each output's (n, classes) probabilities."""
+        shared, X, n_jobs = self._query(X)
+        calibrations: list[Any] = [getattr(m.output, "calibration", None) for m in shared.models]
+        if None in calibrations:
+            raise ValueError("predict_proba is not available when fitted with probability=False")
+        return shared.apply(X, n_jobs, [each.probabilities for each in calibrations])
+
+    @if_inner_has("predict_interval")  # type: ignore[untyped-decorator]
+    def predict_interval(self, X: Samples) -> Floats:
+        """Return (n, outputs, 2) lower and upper ends. The coverage is that of each output."""
+        check_is_fitted(self)
+        return np.stack([each.predict_interval(X) for each in self.estimators_], axis=1)
+
+    @if_inner_has("predict_set")  # type: ignore[untyped-decorator]
+    def predict_set(self, X: Samples) -> list[Array]:
+        """Return a list with each output's (n, classes) sets."""
+        check_is_fitted(self)
+        return [each.predict_set(X) for each in self.estimators_]
+
+    def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
+        """Return the mean R^2 of the outputs, or the share of the rows with every label right."""
+        truth = stacked_columns([np.asarray(column) for _, column in columns_of(y)])
+        return score_of(self, truth, self.predict(X), sample_weight)
+
+    @property
+    def classes_(self) -> list[Array]:
+        """A classifier's labels, for each output."""
+        return [each.classes_ for each in self.estimators_]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X."""
+        return int(self.estimators_[0].n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """Their names, if X had any."""
+        return self.estimators_[0].feature_names_in_  # type: ignore[no-any-return]
+
+    def _query(self, X: Samples) -> tuple[SharedModels, Samples, int | None]:
+        shared, first = shared_models(self), unwrap(self.estimators_[0]).estimator
+        return shared, checked_samples(first, first.kernel_, X, fitting=False), first.n_jobs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shared"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = dict(state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = True
+        return tags
+
+
+def shared_models(model: MultiOutput) -> SharedModels:
+    """Merge the outputs' expansions, unless that has been done for these same ones."""
+    check_is_fitted(model)
+    models = [model_of(unwrap(each).estimator) for each in model.estimators_]
+    shared: SharedModels | None = vars(model).get("_shared")
+    if shared is None or [m.expansion for m in shared.models] != [m.expansion for m in models]:
+        shared = model.__dict__["_shared"] = SharedModels(models)
+    shared.models = models  # whose rules follow break_ties
+    return shared
+
+
+def check_parameters(model: MultiOutput) -> None:
+    if isinstance(inner := model.estimator, conformal.Conformal):
+        conformal.check_parameters(inner)
+        inner = inner.estimator
+    if not (
+        isinstance(inner, BaseSVM | BaseSearch) and (is_classifier(inner) or is_regressor(inner))
+    ):
+        allowed = "one of mercer's classifiers or regressors, or a search over one"
+        if type(inner).__name__ in ("Pipeline", "TableModel"):
+            allowed += f". Put the {type(inner).__name__} outside"
+        raise refuse(model, "estimator", allowed, model.estimator)
+    formulation_of(_template(inner))
+
+
+def columns_of(y: Any) -> list[tuple[Any, Any]]:
+    """Return each output's name or number, and its values."""
+    if y is None:
+        raise ValueError("MultiOutput requires y to be passed, but the target y is None.")
+    y = y.toarray() if sparse.issparse(y) else as_pandas(y)
+    y = y if hasattr(y, "iloc") else np.asarray(y)
+    if y.ndim != 2 or not y.shape[1]:
+        raise ValueError(f"y must have a column for each output. Got the shape {y.shape}.")
+    return list(y.items() if hasattr(y, "iloc") else enumerate(y.T))
+
+
+def stacked_columns(columns: Sequence[Array]) -> Array:
+    """NumPy alone would turn numbers beside texts into texts."""
+    mixed = len({column.dtype.kind in "biuf" for column in columns}) > 1
+    return np.column_stack([column.astype(object) if mixed else column for column in columns])
+
+
+def score_of(model: Any, truth: Array, predicted: Array, sample_weight: Any) -> float:
+    if truth.shape != predicted.shape:
+        raise ValueError(f"y has the shape {truth.shape}, and the predictions {predicted.shape}.")
+    if is_regressor(model):
+        return float(r2_score(truth, predicted, sample_weight=sample_weight))
+    return float(np.average((truth == predicted).all(axis=1), weights=sample_weight))
+
+
+def _template(estimator: Any) -> BaseSVM:
+    if isinstance(estimator, conformal.Conformal):
+        return _template(estimator.estimator)
+    return template_of(estimator) if isinstance(estimator, BaseSearch) else estimator
+
+
+@contextmanager
+def _naming(output: Any) -> Iterator[None]:
+    try:
+        yield
+    except ParameterError:
+        raise
+    except ValueError as error:
+        raise ValueError(f"Output {output!r}: {error}") from error

@@ -1,0 +1,112 @@
+"""Several models on the same input, which compute each kernel value once where they can."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._loops.points import DualCoef
+from mercer._model.expansion import Expansion
+from mercer._model.model import Model
+from mercer._samples import as_pandas, stacked_points, take
+from mercer.kernels._base import same_value
+
+Finish = Callable[[Floats], Array]  # from one model's (functions, rows) values, rows first
+
+
+class _Group(NamedTuple):
+    members: list[int]  # positions among the models
+    expansion: Expansion  # with the functions of one member after another
+    ends: Indices  # of all but the last member's functions
+
+
+class SharedModels:
+    """Models with equal kernels, whose points are rows of one training set, form a group."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models, alike = list(models), list[list[int]]()
+        for at, model in enumerate(models):
+            if found := [group for group in alike if _may_share(models[group[0]], model)]:
+                found[0].append(at)
+            else:
+                alike.append([at])
+        self.groups = [group for members in alike for group in self._merged(members)]
+
+    def apply(self, X: Samples, n_jobs: int | None, rules: Sequence[Finish]) -> list[Array]:
+        """Return each model's rule of its values, as (rows, columns)."""
+        found, widths = dict[int, Array](), dict[int, int]()
+
+        def finish(group: _Group, values: Floats) -> Array:
+            parts = zip(group.members, np.split(values, group.ends), strict=True)
+            columns = {at: rules[at](own).reshape(own.shape[1], -1) for at, own in parts}
+            widths.update({at: each.shape[1] for at, each in columns.items()})
+            return np.hstack(list(columns.values()))
+
+        for group in self.groups:
+            table = group.expansion.values(X, n_jobs, partial(finish, group))
+            ends = np.cumsum([widths[at] for at in group.members[:-1]], dtype=np.intp)
+            found |= zip(group.members, np.hsplit(table, ends), strict=True)
+        return [found[at] for at in range(len(self.models))]
+
+    def predict(self, X: Samples, n_jobs: int | None) -> list[Array]:
+        outputs = [model.output for model in self.models]
+        if outputs[0].labels is None:
+            return [own[:, 0] for own in self.apply(X, n_jobs, [o.decide for o in outputs])]
+        found = dict[int, Array]()
+        for group in self.groups:
+            classes = group.expansion.decide(X, n_jobs, partial(self._decide, group))
+            found |= zip(group.members, classes.T, strict=True)
+        return [output.labels[found[at]] for at, output in enumerate(outputs)]  # type: ignore[index]
+
+    def _decide(self, group: _Group, values: Floats, error_bound: Floats | None) -> Indices:
+        parts = np.split(values, group.ends)
+        bounds = [None] * len(parts) if error_bound is None else np.split(error_bound, group.ends)
+        each = zip(group.members, parts, bounds, strict=True)
+        return np.column_stack([self.models[at].output.decide(v, b) for at, v, b in each])
+
+    def _merged(self, members: list[int]) -> list[_Group]:
+        """Return one group, or one for each member if their training sets turn out to differ."""
+        expansions = [self.models[at].expansion for at in members]
+        alone = [
+            _Group([at], e, np.zeros(0, np.intp)) for at, e in zip(members, expansions, strict=True)
+        ]
+        if len(members) == 1:
+            return alone
+        support = np.concatenate([self.models[at].training.support for at in members])  # type: ignore[union-attr]
+        _, first, places = np.unique(support, return_index=True, return_inverse=True)
+        listed = stacked_points([each.points for each in expansions])
+        points = take(listed, first)
+        if not _are_equal(take(points, places), listed):
+            return alone
+        terms = sparse.block_diag([each.matrix() for each in expansions], "coo")
+        shape = terms.shape[0], first.size
+        matrix = sparse.csc_array((terms.data, (terms.row, places[terms.col])), shape)
+        starts, functions = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+        intercepts = [each.intercepts for each in expansions]
+        merged = replace(
+            expansions[0],
+            points=points,
+            dual_coef=DualCoef(starts, functions, matrix.data, shape[0]),
+            intercepts=np.concatenate(intercepts),
+        )
+        return [_Group(members, merged, np.cumsum([each.size for each in intercepts[:-1]]))]
+
+
+def _may_share(first: Model, second: Model) -> bool:
+    have_rows = first.training is not None and second.training is not None
+    return have_rows and same_value(first.expansion.kernel, second.expansion.kernel)
+
+
+def _are_equal(first: Samples, second: Samples) -> bool:
+    if sparse.issparse(first):
+        return not (first != second).nnz
+    if isinstance(first, list):
+        return all(
+            left is right or same_value(left, right)
+            for left, right in zip(first, second, strict=True)
+        )
+    return bool(np.array_equal(as_pandas(first), as_pandas(second)))
