@@ -41,6 +41,7 @@ IN_IO = (
     "io._libsvm.model.load_libsvm_model",
     "io._libsvm.model.save_libsvm_model",
     "io._onnx.export.to_onnx",
+    "io._onnx.registration.register_skl2onnx",
 )
 
 

@@ -299,8 +299,8 @@ def test_other_models_are_refused_by_name():
             to_onnx(unfitted)
     with pytest.raises(TypeError, match="sklearn's SVC cannot"):
         to_onnx(svm.SVC().fit(X, y))
-    with pytest.raises(TypeError, match="Pipeline cannot"):
-        to_onnx(make_pipeline(StandardScaler(), SVC()).fit(X, y))
+    with pytest.raises(TypeError, match="sklearn's SVC cannot"):
+        to_onnx(make_pipeline(StandardScaler(), svm.SVC()).fit(X, y))
     with pytest.raises(ValueError, match="Labels of the type datetime64"):
         to_onnx(SVC().fit(X, y.astype("datetime64[D]")))
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mercer.io._libsvm.model import load_libsvm_model as load_libsvm_model
     from mercer.io._libsvm.model import save_libsvm_model as save_libsvm_model
     from mercer.io._onnx.export import to_onnx as to_onnx
+    from mercer.io._onnx.registration import register_skl2onnx as register_skl2onnx
 else:
     __all__ = [*_names.by_name(_names.IN_IO)]  # noqa: PLE0604
 

@@ -21,23 +21,25 @@ from mercer._tables.preprocess.columns import SparseColumns
 from mercer._tables.preprocess.model import TableModel
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
+from mercer.io._onnx.pipeline import split, with_steps
 from mercer.io._onnx.rules import classify, probabilities
 from mercer.io._onnx.table import one_hot, read_columns
 from mercer.kernels import Linear
 
 OUTPUTS = ("predict", "decision_function", "predict_proba")
 REFUSAL = (
-    "cannot be exported to ONNX. to_onnx takes a mercer estimator, a refitted search over one, or a "
-    "TableModel."
+    "cannot be exported to ONNX. to_onnx takes a mercer estimator, a Pipeline that ends in one, a "
+    "refitted search over either, or a TableModel."
 )
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     """Return a fitted model as an `onnx.ModelProto` in float64, and write it to `path` if given.
 
-    The input is the matrix "X", or for a TableModel one vector for each column in use. The outputs
-    are named after the model's methods: "predict", and "decision_function" and "predict_proba"
-    where it has them. docs/onnx.md says what can be exported.
+    The input is the matrix "X". A TableModel, or a Pipeline that picks columns by name or reads
+    strings, takes one vector for each column in use. The outputs are named after the model's
+    methods: "predict", and "decision_function" and "predict_proba" where it has them.
+    docs/onnx.md says what can be exported.
 
     >>> from onnxruntime import InferenceSession
     >>> from mercer import SVC
@@ -46,6 +48,18 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     >>> session.run(["predict"], {"X": [[0.5], [3.0]]})[0].tolist()
     ['no', 'yes']
     """
+    steps, last = split(model)
+    exported = graph_of(last)
+    if steps:
+        exported = with_steps(steps, exported)
+    if path is not None:
+        with atomic_write(path) as file:
+            file.write(exported.SerializeToString())
+    return exported
+
+
+def graph_of(model: Any) -> Any:
+    """Return the `onnx.ModelProto` of a model that is not a pipeline."""
     graph = Graph(OUTPUTS)
     table, _, estimator = unwrap(model, REFUSAL)
     fitted = model_of(estimator)
@@ -71,11 +85,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
         _one_function_outputs(output, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
     if not by_column and fitted.feature_names is not None:
         properties["features"] = json.dumps(fitted.feature_names.tolist())
-    exported = graph.finish(f"A fitted mercer {type(estimator).__name__}.", properties)
-    if path is not None:
-        with atomic_write(path) as file:
-            file.write(exported.SerializeToString())
-    return exported
+    return graph.finish(f"A fitted mercer {type(estimator).__name__}.", properties)
 
 
 def _points(expansion: Expansion) -> Any:

@@ -1,5 +1,6 @@
-"""Build an ONNX graph from Python expressions. This is the only importer of onnx."""
+"""Build an ONNX graph from Python expressions."""
 
+import copy
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -113,6 +114,22 @@ class Graph:
         self._constants.append(self._onnx.numpy_helper.from_array(array, name := self._fresh()))
         return Value(self, name)
 
+    def embed(self, model: Any, inputs: Sequence[Value]) -> dict[str, Value]:
+        """Apply another model, whose inside gets new names. Return its outputs by their old ones."""
+        inner = model.graph
+        names = {old.name: new.name for old, new in zip(inner.input, inputs, strict=True)}
+        inner = renamed(inner, names, self._fresh)
+        self.afford([size := sum(len(each.raw_data) for each in inner.initializer)], 1)
+        self._bytes += size
+        self._nodes += inner.node
+        self._constants += inner.initializer
+        return {each.name: Value(self, names[each.name]) for each in model.graph.output}
+
+    def output_like(self, declared: Any, value: Value) -> None:
+        """Give an output the name, type and shape that another model declares."""
+        self._nodes.append(self._helper.make_node("Identity", [value.name], [declared.name]))
+        self._outputs.append(declared)
+
     def afford(self, shape: Sequence[int], itemsize: int = 8) -> None:
         """Refuse a constant that would not fit in the file, before anyone allocates it."""
         if (needed := self._bytes + itemsize * math.prod(shape)) > LARGEST_FILE:
@@ -140,7 +157,7 @@ class Graph:
         inner, self._nodes = self._helper.make_graph(self._nodes, "chunk", inputs, outputs), outer
 
         # Scan takes chunks of one size, so the rows are padded, to at least one.
-        rows, most = x.op("Shape", end=1), max(CHUNK_VALUES // self._widest, 1)
+        rows, most = x.op("Shape").take([0], axis=0), max(CHUNK_VALUES // self._widest, 1)
         at_least_one = rows.op("Max", [1])
         chunks = (at_least_one + np.array([most - 1])).op("Div", [most])
         size = (at_least_one + chunks - [1]).op("Div", chunks)
@@ -180,3 +197,22 @@ class Graph:
             name += "_"
         self._taken.add(name)
         return name
+
+
+def renamed(graph: Any, names: dict[str, str], fresh: Callable[[], str]) -> Any:
+    """Return a copy whose tensors are called as `names` says. Others are added to it by `fresh`."""
+
+    def new(name: str) -> str:
+        if name and name not in names:  # an empty name is an omitted operand
+            names[name] = fresh()
+        return names.get(name, name)
+
+    graphs = [result := copy.deepcopy(graph)]
+    for each in graphs:
+        for tensor in (*each.input, *each.output, *each.initializer, *each.value_info):
+            tensor.name = new(tensor.name)
+        for node in each.node:
+            node.name = ""
+            node.input[:], node.output[:] = [*map(new, node.input)], [*map(new, node.output)]
+            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return result

@@ -1,0 +1,171 @@
+"""Route a pipeline's columns through its steps, and into its last step's graph.
+
+skl2onnx is given one transformer at a time. Given them all, it would go on in float32 after an
+encoder, ignore the order of a selection of all columns, and not say which step it fails on.
+"""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing
+
+from mercer._estimators.wrappers import layers_of
+from mercer.io._onnx.graph import Graph, Value
+from mercer.io._onnx.steps import Block, Conversion
+from mercer.io._onnx.trial import checked_conversion, refusal
+
+Steps = list[tuple[str, Any]]
+
+
+class Column(NamedTuple):
+    block: Block | None  # None for the pipeline's input
+    position: int
+
+
+def split(model: Any) -> tuple[Steps, Any]:
+    """Return the transformers of any pipelines, named as in `get_params`, and what follows them."""
+    steps, prefix = Steps(), ""
+    for layer in layers_of(model):
+        if isinstance(layer, Pipeline):
+            steps += _flattened(prefix, layer.steps[:-1])
+            prefix += f"{layer.steps[-1][0]}__"
+        elif not hasattr(layer, "best_estimator_"):
+            break
+    return steps, layer
+
+
+def _flattened(prefix: str, steps: Steps) -> Iterator[tuple[str, Any]]:
+    for name, step in steps:
+        if isinstance(step, Pipeline):
+            yield from _flattened(f"{prefix}{name}__", step.steps)
+        elif hasattr(step, "transform"):  # not "passthrough", or a sampler that only fit applies
+            yield prefix + name, step
+
+
+def with_steps(steps: Steps, last: Any) -> Any:
+    """Return the ModelProto that applies the steps, and then `last` with all of its outputs."""
+    if [len(each.type.tensor_type.shape.dim) for each in last.graph.input] != [2]:
+        raise TypeError(
+            "A TableModel after other steps cannot be exported to ONNX. End the pipeline in its "
+            "estimator."
+        )
+    name, first = steps[0]
+    if (width := getattr(first, "n_features_in_", None)) is None:
+        raise refusal(name, first, "it has no n_features_in_, so its input is not known.")
+    names = [*getattr(first, "feature_names_in_", ())]
+    route, columns = _Route(), [Column(None, at) for at in range(width)]
+    for name, step in steps:
+        columns = route.follow(name, step, columns)
+
+    graph = Graph([each.name for each in last.graph.output])
+    properties = {e.key: e.value for e in last.metadata_props if e.key != "features"}
+    types = route.input_types(columns)
+    if (names and route.picks_by_name) or object in types.values():
+        tensors = _Tensors.of_vectors(graph, types, names or [f"x{at}" for at in range(width)])
+    else:
+        tensors = _Tensors.of_matrix(graph, width)
+        properties |= {"features": json.dumps(names)} if names else {}
+    for conversion, selections in route.stages:
+        pairs = zip(selections, conversion.inputs, strict=True)
+        results = conversion.apply([tensors.gather(chosen, block.dtype) for chosen, block in pairs])
+        tensors.values.update(zip(conversion.outputs, results, strict=True))
+    outputs = graph.embed(last, [tensors.gather(columns, float)])
+    for declared in last.graph.output:
+        graph.output_like(declared, outputs[declared.name])
+    return graph.finish(f"{last.doc_string} It is the end of a pipeline.", properties)
+
+
+class _Route:
+    """The converted transformers in order, each with the columns for each of its inputs."""
+
+    def __init__(self) -> None:
+        self.stages: list[tuple[Conversion, list[list[Column]]]] = []
+        self.picks_by_name = False
+
+    def follow(self, name: str, step: Any, columns: list[Column]) -> list[Column]:
+        """Return the columns that a step makes of these."""
+        if step == "drop" or not columns:
+            return []
+        if step == "passthrough" or (type(step) is FunctionTransformer and step.func is None):
+            return columns
+        if isinstance(step, Pipeline):
+            for inner, each in _flattened(f"{name}__", step.steps):
+                columns = self.follow(inner, each, columns)
+            return columns
+        if type(step) is FeatureUnion:
+            parts = [(inner, each, columns) for inner, each in step.transformer_list]
+        elif type(step) is ColumnTransformer:
+            parts = [
+                (n, each, self._pick(step, key, columns)) for n, each, key in step.transformers_
+            ]
+        else:
+            strings = [block is not None and block.dtype is object for block, _ in columns]
+            return self._add(checked_conversion(name, step, strings), columns)
+        joined = []
+        for inner, each, chosen in parts:
+            made = self.follow(f"{name}__{inner}", each, chosen)
+            weight = (step.transformer_weights or {}).get(inner)
+            joined += made if weight is None or not made else self._weigh(made, weight)
+        return joined
+
+    def input_types(self, result: list[Column]) -> dict[int, type]:
+        """Return the type of each input column in use, by its position."""
+        uses: list[tuple[list[Column], type]] = [(result, float)]
+        for conversion, selections in self.stages:
+            uses += zip(selections, [block.dtype for block in conversion.inputs], strict=True)
+        uses.sort(key=lambda use: (int, float, object).index(use[1]))  # the most general wins
+        return {at: dtype for chosen, dtype in uses for block, at in chosen if block is None}
+
+    def _pick(self, step: Any, key: Any, columns: list[Column]) -> list[Column]:
+        ends = [key.start, key.stop] if isinstance(key, slice) else np.ravel(key)
+        if any(isinstance(each, str) for each in ends):
+            self.picks_by_name = True
+        places = pd.DataFrame(
+            [range(len(columns))], columns=getattr(step, "feature_names_in_", None)
+        )
+        return [columns[at] for at in np.ravel(_safe_indexing(places, key, axis=1))]
+
+    def _weigh(self, columns: list[Column], weight: float) -> list[Column]:
+        before, after = Block(float, len(columns)), Block(float, len(columns))
+        return self._add(Conversion([before], [after], lambda x: [x[0] * weight]), columns)
+
+    def _add(self, conversion: Conversion, columns: list[Column]) -> list[Column]:
+        remaining = iter(columns)
+        selections = [[*itertools.islice(remaining, block.width)] for block in conversion.inputs]
+        self.stages.append((conversion, selections))
+        return [Column(block, at) for block in conversion.outputs for at in range(block.width)]
+
+
+class _Tensors:
+    """Where each column lies in the graph."""
+
+    def __init__(self, inputs: dict[int, tuple[Block, int]], values: dict[Block, Value]) -> None:
+        self._inputs, self.values = inputs, values
+
+    @classmethod
+    def of_matrix(cls, graph: Graph, width: int) -> "_Tensors":
+        block = Block(float, width)
+        inputs = {at: (block, at) for at in range(width)}
+        return cls(inputs, {block: graph.input("X", float, [width])})
+
+    @classmethod
+    def of_vectors(cls, graph: Graph, types: dict[int, type], names: Sequence[str]) -> "_Tensors":
+        inputs = {at: (Block(types[at], 1), 0) for at in sorted(types)}
+        vectors = {block: graph.input(names[at], block.dtype) for at, (block, _) in inputs.items()}
+        return cls(inputs, {block: each.op("Unsqueeze", [1]) for block, each in vectors.items()})
+
+    def gather(self, columns: list[Column], dtype: type) -> Value:
+        places = [self._inputs[at] if block is None else (block, at) for block, at in columns]
+        parts: list[Value] = []
+        for block, run in itertools.groupby(places, lambda place: place[0]):
+            part, positions = self.values[block], [at for _, at in run]
+            part = part if positions == [*range(block.width)] else part.take(positions)
+            parts.append(block.cast(part, dtype))
+        return parts[0].op("Concat", *parts[1:], axis=1) if parts[1:] else parts[0]

@@ -1,0 +1,152 @@
+"""One fitted transformer as a piece of a graph."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import Normalizer
+
+from mercer._arrays import Array
+from mercer._extras import require
+from mercer.io._onnx.graph import ML_OPSET, OPSET, Value
+
+PURPOSE = "Exporting a pipeline to ONNX"
+UNSEEN = -(2**53)  # a number that is taken to be no encoder's category
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some columns of one type: float, int, or object for strings."""
+
+    dtype: type
+    width: int
+
+    def cast(self, value: Value, dtype: type) -> Value:
+        if self.dtype is float and dtype is int:  # 1.5 and NaN must not pass for some category
+            value = value.op("Equal", value.op("Floor")).where(value, float(UNSEEN))
+        return value if dtype is self.dtype else value.cast(dtype)
+
+
+class Conversion(NamedTuple):
+    inputs: list[Block]
+    outputs: list[Block]
+    apply: Callable[[list[Value]], list[Value]]
+
+
+def convert(step: Any, strings: list[bool], width: int) -> Conversion:
+    """`strings` marks the columns that an earlier step gives as strings; `width` is the result's."""
+    inputs = _input_blocks(step, strings)
+    if type(step) is SimpleImputer:
+        return _imputation(step, inputs)
+    return _by_skl2onnx(step, inputs, width)
+
+
+def spelled(cells: Any) -> Array:
+    """Return cells as a graph takes strings: an empty one is ""."""
+    return np.array(["" if pd.isna(cell) else str(cell) for cell in cells], object)
+
+
+def known_cells(step: Any) -> list[Any]:
+    """Return for each column an encoder's categories or an imputer's fill. Other steps have none."""
+    if type(step) is SimpleImputer:
+        return [[fill] for fill in step.statistics_]
+    return list(getattr(step, "categories_", ()))
+
+
+def _input_blocks(step: Any, strings: list[bool]) -> list[Block]:
+    is_encoder, blocks = hasattr(step, "categories_"), []
+    for cells, is_string in zip(known_cells(step), strings, strict=False):
+        if is_string or any(isinstance(cell, str) for cell in cells):
+            blocks.append(Block(object, 1))
+        else:
+            is_whole = is_encoder and all(isinstance(cell, Integral | np.bool_) for cell in cells)
+            blocks.append(Block(int if is_whole else float, 1))
+    if is_encoder or any(block.dtype is object for block in blocks):
+        return blocks
+    return [Block(float, len(strings))]
+
+
+def _by_skl2onnx(step: Any, inputs: list[Block], width: int) -> Conversion:
+    skl2onnx = require("skl2onnx", "onnx", PURPOSE)
+    types, dtypes = skl2onnx.common.data_types, [block.dtype for block in inputs]
+    if hasattr(step, "categories_"):
+        step, dtypes = copy.copy(step), [object if each is object else int for each in dtypes]
+        step.categories_ = [*map(_categories, step.categories_, dtypes)]
+    kinds = {
+        float: types.DoubleTensorType,
+        int: types.Int64TensorType,
+        object: types.StringTensorType,
+    }
+    declared = [(f"x{at}", kinds[dtypes[at]]([None, each.width])) for at, each in enumerate(inputs)]
+    opsets = {"": OPSET, "ai.onnx.ml": ML_OPSET}
+    model = skl2onnx.convert_sklearn(step, initial_types=declared, target_opset=opsets)
+    if any(each.data_type == each.FLOAT for each in model.graph.initializer):
+        # A trial would miss a rounded threshold, which only the values right beside it show.
+        raise ValueError("It rounds the step's constants to float32.")
+    _keep_lone_factors(model.graph)
+
+    def apply(values: list[Value]) -> list[Value]:
+        values = [*map(Block.cast, inputs, values, dtypes)]
+        *_, result = values[0].graph.embed(model, values).values()  # KMeans has labels first
+        if type(step) is Normalizer:  # skl2onnx divides a row of zeros by zero
+            result = values[0].op("Equal", 0.0).where(0.0, result)
+        return [result.cast(float)]
+
+    return Conversion(inputs, [Block(float, width)], apply)
+
+
+def _categories(categories: Array, dtype: type) -> Array:
+    if dtype is object:
+        return spelled(categories)
+    if not all(float(each).is_integer() for each in categories):
+        raise ValueError("A column's categories must be strings, or whole numbers without NaN.")
+    return categories.astype(np.int64)
+
+
+def _keep_lone_factors(graph: Any) -> None:
+    """Give them two dimensions, or onnxruntime folds them into a MatMul as float32."""
+    used = [node.input for node in graph.node if node.op_type in ("Mul", "Div", "Sqrt")]
+    factors = {name for names in used for name in names}
+    for constant in graph.initializer:
+        if (
+            constant.name in factors
+            and constant.dims == [1]
+            and constant.data_type == constant.DOUBLE
+        ):
+            constant.dims.append(1)
+
+
+def _imputation(step: SimpleImputer, inputs: list[Block]) -> Conversion:
+    """skl2onnx would use ONNX's Imputer, which is float32 and has no strings or indicators."""
+    starts = np.cumsum([block.width for block in inputs])[:-1]
+    indicated = step.indicator_.features_ if step.add_indicator else []
+    fills = np.split(step.statistics_, starts)
+    kept = [np.flatnonzero(~pd.isna(each)) for each in fills]  # a column with no value is dropped
+    outputs = [Block(block.dtype, at.size) for block, at in zip(inputs, kept, strict=True)]
+
+    def apply(values: list[Value]) -> list[Value]:
+        results, masks = [], []
+        for block, cells, fill, at in zip(inputs, values, fills, kept, strict=True):
+            masks.append(empty := _is_empty(cells, block.dtype, step.missing_values))
+            fill = spelled(fill) if block.dtype is object else fill.astype(float)
+            results.append(empty.where(fill, cells).take(at))
+        if len(indicated):
+            results.append(masks[0].op("Concat", *masks[1:], axis=1).take(indicated).cast(float))
+        return results
+
+    return Conversion(
+        inputs, outputs + [Block(float, len(indicated))] * bool(len(indicated)), apply
+    )
+
+
+def _is_empty(cells: Value, dtype: type, marker: Any) -> Value:
+    if dtype is object:
+        table = {"keys_strings": [*spelled([marker])], "values_int64s": [1], "default_int64": 0}
+        return cells.op("LabelEncoder", domain="ai.onnx.ml", **table).cast(bool)
+    is_number = isinstance(marker, Real) and not pd.isna(marker)
+    return cells.op("Equal", float(marker)) if is_number else cells.op("IsNaN")
