@@ -12,13 +12,26 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import is_regressor
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV
+from mercer import (
+    SVC,
+    SVCCV,
+    SVR,
+    SVRCV,
+    Conformal,
+    MultiOutput,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    QuantileSVR,
+    SearchCV,
+)
 from mercer import kernels as k
 from mercer.io import DataWarning, TableModel, to_onnx
 
@@ -42,12 +55,20 @@ def run(model, feed):
 
 def assert_agrees(model, X, feed=None):
     outputs = run(model, X if feed is None else feed)
-    methods = ("predict", "decision_function", "predict_proba")
-    assert list(outputs) == [name for name in methods if hasattr(model, name)]
+    methods = "predict decision_function predict_proba predict_interval predict_set p_values"
+    expected = {}
+    if isinstance(model, Pipeline):  # which passes on only scikit-learn's own methods
+        model, X = model[-1], model[:-1].transform(X)
+    for name in [name for name in methods.split() if hasattr(model, name)]:
+        if isinstance(found := getattr(model, name)(X), list):
+            expected |= {f"{name}_{at}": each for at, each in enumerate(found)}
+        else:
+            expected[name] = found
+    assert list(outputs) == list(expected)
     for name, theirs in outputs.items():
-        ours = getattr(model, name)(X)
+        ours = expected[name]
         assert theirs.shape == ours.shape
-        if name == "predict" and len(outputs) > 1:
+        if ours.dtype == bool or (name == "predict" and not is_regressor(model)):
             assert theirs.tolist() == ours.tolist()
         else:  # a value near zero is a difference of larger terms, so its error is not relative
             np.testing.assert_allclose(theirs, ours, rtol=1e-9, atol=1e-11 * np.abs(ours).max())
@@ -316,3 +337,67 @@ def test_without_onnx_the_error_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(ModuleNotFoundError, match=r'pip install ".\[onnx\]"'):
         to_onnx(SVC().fit(*blobs()))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_threshold(method):
+    X, y = blobs(200, 2, spread=4)
+    model = SVCCV(Cs=[1], gammas=[0.1], multi_class=method, threshold="recall=0.99").fit(X, y)
+    new = scattered(X)
+    assert (model.predict(new) != (model.decision_function(new) > 0)).any()
+    assert_agrees(model, new)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("method", METHODS)
+def test_prediction_sets(method, classes):
+    X, y = blobs(200, classes, spread=4)
+    model = Conformal(SVC(multi_class=method, probability=True), 0.95).fit(X, y)
+    new = scattered(X)
+    assert 1 < model.predict_set(new).sum(axis=1).mean() < classes
+    assert_agrees(model, new)
+
+
+@pytest.mark.parametrize("size", [40, 300])
+@pytest.mark.parametrize(
+    "model",
+    [
+        Conformal(SVR()),
+        Conformal(OneClassSVM()),
+        Conformal(make_pipeline(StandardScaler(), SVR(kernel="linear"))),
+        make_pipeline(StandardScaler(), Conformal(SVRCV(Cs=[1], gammas=[1], epsilons=[0.1]))),
+    ],
+    ids=["intervals", "p-values", "round a pipeline", "in a pipeline"],
+)
+def test_intervals_and_p_values(model, size):
+    X, y = wave(size)
+    assert_agrees(model.fit(X, y), 2 * scattered(X))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SVR(),
+        Conformal(SVR()),
+        SVRCV(Cs=[1], gammas=[0.01, 0.3, 3], epsilons=[0.1]),
+        SVC(probability=True),
+        Conformal(SVC()),
+    ],
+    ids=str,
+)
+def test_several_outputs(estimator):
+    X, y = wave(150)
+    Y = np.column_stack([y, 100 * X[:, 0] + 7, np.cos(3 * X[:, 1]), y])
+    if not is_regressor(estimator):
+        Y = np.median(Y, axis=0) < Y
+        assert_agrees(MultiOutput(estimator).fit(X, Y.cumsum(axis=1)[:, :2]), scattered(X))
+    assert_agrees(make_pipeline(StandardScaler(), MultiOutput(estimator)).fit(X, Y), scattered(X))
+    table = pd.DataFrame(X, columns=["a", "predict_set_1"])
+    model = TableModel(MultiOutput(estimator)).fit(table, Y)
+    assert_agrees(model, table, {"a": X[:, 0], "predict_set_1_": X[:, 1]})
+
+
+def test_labels_of_several_types_become_text():
+    X, y = blobs(60, 2)
+    model = MultiOutput(SVC()).fit(X, pd.DataFrame({"a": y, "b": np.array(["no", "yes"])[y]}))
+    assert run(model, X)["predict"].tolist() == model.predict(X).astype(str).tolist()

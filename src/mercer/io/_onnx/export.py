@@ -1,35 +1,31 @@
 """Put a model's preprocessing, functions and decision rule together in one graph."""
 
 import json
-import math
 import os
-from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import constants, sparse
+from sklearn.base import is_classifier
 
 from mercer._arrays import Array
 from mercer._atomic import atomic_write
-from mercer._estimators.fitting import model_of
-from mercer._estimators.wrappers import unwrap
 from mercer._model.expansion import Expansion
-from mercer._model.output import Classification, Output, Regression
+from mercer._model.shared import SharedModels
 from mercer._samples import as_numbers
 from mercer._tables.preprocess.columns import SparseColumns
-from mercer._tables.preprocess.model import TableModel
+from mercer._tables.preprocess.outputs import parts_of
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
+from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
 from mercer.io._onnx.pipeline import split, with_steps
-from mercer.io._onnx.rules import classify, probabilities
 from mercer.io._onnx.table import one_hot, read_columns
 from mercer.kernels import Linear
 
-OUTPUTS = ("predict", "decision_function", "predict_proba")
 REFUSAL = (
     "cannot be exported to ONNX. to_onnx takes a mercer estimator, a Pipeline that ends in one, a "
-    "refitted search over either, or a TableModel."
+    "refitted search over either, a Conformal, a MultiOutput or a TableModel."
 )
 
 
@@ -38,7 +34,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
 
     The input is the matrix "X". A TableModel, or a Pipeline that picks columns by name or reads
     strings, takes one vector for each column in use. The outputs are named after the model's
-    methods: "predict", and "decision_function" and "predict_proba" where it has them.
+    methods: "predict", and those such as "predict_proba" and "predict_interval" that it has.
     docs/onnx.md says what can be exported.
 
     >>> from onnxruntime import InferenceSession
@@ -60,32 +56,44 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
 
 def graph_of(model: Any) -> Any:
     """Return the `onnx.ModelProto` of a model that is not a pipeline."""
-    graph = Graph(OUTPUTS)
-    table, _, estimator = unwrap(model, REFUSAL)
-    fitted = model_of(estimator)
-    expansion, output = fitted.expansion, fitted.output
-    check_exportable(expansion.kernel)
+    table, outputs, stacked = parts_of(model, REFUSAL)
+    graph, shared = Graph(output_names(len(outputs))), SharedModels([one.model for one in outputs])
+    for group in shared.groups:
+        check_exportable(group.expansion.kernel)
+    first, labels = shared.models[0], labels_of(outputs)
     by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
-    if by_column:
+    if table is not None and by_column:
         x = read_columns(graph, table)
     else:
-        x = graph.input("X", np.float64, _points(expansion).shape[1:])
+        x = graph.input("X", np.float64, _points(first.expansion).shape[1:])
+    results = dict[tuple[str, int], Result]()
 
-    def functions(rows: Value) -> Value:
-        return _functions(expansion, one_hot(table, rows) if by_column else rows)
+    def body(rows: Value) -> list[Value]:
+        functions = partial(_functions, x=one_hot(table, rows) if table and by_column else rows)
+        for members, expansion, ends in shared.groups:
+            values, columns = (
+                functions(expansion),
+                np.split(np.arange(expansion.intercepts.size), ends),
+            )
+            for at, own in zip(members, columns, strict=True):
+                found = results_of(outputs[at], values.take(own) if stacked else values, functions)
+                results.update({(method, at): result for method, result in found.items()})
+        return [result.value for result in results.values()]
 
-    properties = {"kernel": str(expansion.kernel)}
-    if isinstance(output, Classification):
-        labels = _labels(output.labels)
-        properties["classes"] = json.dumps(labels.tolist())
-        if not hasattr(estimator, "predict_proba"):
-            output = replace(output, calibration=None)
-        _classifier_outputs(output, labels, x, functions)
-    else:
-        _one_function_outputs(output, table, graph.in_chunks(x, lambda rows: [functions(rows)])[0])
-    if not by_column and fitted.feature_names is not None:
-        properties["features"] = json.dumps(fitted.feature_names.tolist())
-    return graph.finish(f"A fitted mercer {type(estimator).__name__}.", properties)
+    matrices = graph.in_chunks(x, body)
+    whole = dict(zip(results, matrices, strict=True))
+    for method in dict.fromkeys(method for method, _ in results):
+        each = [results[method, at]._replace(value=whole[method, at]) for at in range(len(outputs))]
+        declare(graph, method, each, labels, stacked)
+    properties = {"kernel": "; ".join(str(group.expansion.kernel) for group in shared.groups)}
+    if is_classifier(outputs[0].estimator):
+        classes = [own.tolist() for own in labels]
+        properties["classes"] = json.dumps(classes if stacked else classes[0])
+    if table is not None and stacked:
+        properties["targets"] = json.dumps([one.target.name for one in outputs])
+    if not by_column and first.feature_names is not None:
+        properties["features"] = json.dumps(first.feature_names.tolist())
+    return graph.finish(f"A fitted mercer {type(outputs[0].estimator).__name__}.", properties)
 
 
 def _points(expansion: Expansion) -> Any:
@@ -117,48 +125,3 @@ def _functions(expansion: Expansion, x: Value) -> Value:
 
 def _dense(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
-
-
-def _labels(classes: Array) -> Array:
-    labels = np.array(classes.tolist()) if classes.dtype == object else classes
-    if labels.dtype.kind not in "biufU":
-        raise ValueError(
-            f"Labels of the type {labels.dtype} cannot be exported to ONNX. Use numbers or strings."
-        )
-    return labels.astype(object) if labels.dtype.kind == "U" else labels
-
-
-def _classifier_outputs(
-    output: Classification, labels: Array, x: Value, functions: Callable[[Value], Value]
-) -> None:
-    output.check()
-    graph, classes = x.graph, len(labels)
-    calibration = output.calibration
-
-    def body(rows: Value) -> list[Value]:
-        results = list(classify(output, values := functions(rows)))
-        return [*results, probabilities(calibration, values, classes)] if calibration else results
-
-    merits, scores, *calibrated = graph.in_chunks(x, body)
-    winners = merits.op("ArgMax", axis=1, keepdims=0)
-    graph.output("predict", graph.constant(labels).take(winners, axis=0), labels.dtype)
-    if classes == 2:
-        graph.output("decision_function", scores.take(0), np.float64)
-    else:
-        by_pair = output.decision_function_shape == "ovo" and output.in_pairs
-        width = math.comb(classes, 2) if by_pair else classes
-        graph.output("decision_function", scores, np.float64, [width])
-    if calibrated:
-        graph.output("predict_proba", calibrated[0], np.float64, [classes])
-
-
-def _one_function_outputs(output: Output, table: TableModel | None, values: Value) -> None:
-    graph = values.graph
-    if isinstance(output, Regression):
-        if table is not None:
-            values = values * table.target_.scale + float(table.target_.mean)
-        graph.output("predict", values.take(0), np.float64)
-    else:
-        scores = values.take(0)
-        graph.output("predict", scores.op("GreaterOrEqual", 0.0).where(1, -1), np.int64)
-        graph.output("decision_function", scores, np.float64)

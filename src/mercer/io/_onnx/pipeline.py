@@ -4,6 +4,7 @@ skl2onnx is given one transformer at a time. Given them all, it would go on in f
 encoder, ignore the order of a selection of all columns, and not say which step it fails on.
 """
 
+import copy
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
-from mercer._estimators.wrappers import layers_of
+from mercer._estimators.wrappers import is_conformal, layers_of
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.steps import Block, Conversion
 from mercer.io._onnx.trial import checked_conversion, refusal
@@ -36,6 +37,11 @@ def split(model: Any) -> tuple[Steps, Any]:
         if isinstance(layer, Pipeline):
             steps += _flattened(prefix, layer.steps[:-1])
             prefix += f"{layer.steps[-1][0]}__"
+        elif is_conformal(layer):  # whose rule reads what the last step reads
+            inner, layer = split(layer.estimator_), copy.copy(layer)
+            steps += [(f"{prefix}estimator__{name}", step) for name, step in inner[0]]
+            layer.estimator_ = inner[1]
+            break
         elif not hasattr(layer, "best_estimator_"):
             break
     return steps, layer

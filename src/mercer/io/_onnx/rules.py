@@ -3,6 +3,7 @@
 import numpy as np
 
 from mercer._arrays import class_pairs
+from mercer._model.conformal import Intervals, Ranks, Sets
 from mercer._model.output import Classification, opponents
 from mercer._model.probability import CLOSEST_TO_CERTAIN, Calibration, Softmax
 from mercer.io._onnx.graph import Value
@@ -55,3 +56,26 @@ def _couple(both: Value, classes: int) -> Value:
         system = system - (system.take([at], axis=2) - identity[:, [at]]) * row
     p = system.take(classes, axis=2).op("Max", 1e-16)
     return p / p.sum(1, keep=True)
+
+
+def half_widths(rule: Intervals, log_errors: Value) -> Value:
+    least, most = rule.limits.tolist()
+    return log_errors.op("Max", least).op("Min", most).op("Exp") * rule.width
+
+
+def in_set(rule: Sets, output: Classification, values: Value, winners: Value) -> Value:
+    classes = output.labels.size
+    pairs, is_first = opponents(classes)
+    values.graph.holds(pairs.size)
+    if output.in_pairs:
+        leads = values.take(pairs) * np.where(is_first, 1.0, -1.0)
+    else:
+        leads = values.op("Unsqueeze", [2]) - values.take(np.arange(classes - 1) + is_first)
+    reaches = leads.op("ReduceMin", [2], keepdims=0).op("GreaterOrEqual", rule.cuts)
+    return reaches.op("Or", winners.op("Equal", np.arange(classes))).cast(np.float64)
+
+
+def p_values(rule: Ranks, values: Value) -> Value:
+    values.graph.holds(rule.scores.size)
+    ranks = values.op("GreaterOrEqual", rule.scores).cast(np.int64).sum(1, keep=True)
+    return values.graph.constant(rule.levels).take(ranks, axis=0)
