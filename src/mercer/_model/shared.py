@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -63,6 +63,11 @@ class SharedModels:
         return [output.labels[found[at]] for at, output in enumerate(outputs)]  # type: ignore[index]
 
     def _decide(self, group: _Group, values: Floats, error_bound: Floats | None) -> Indices:
+        if len(values) == len(group.members):  # two classes each, which are decided all at once
+            outputs: list[Any] = [self.models[at].output for at in group.members]
+            values = values + np.vstack([output.threshold_shifts for output in outputs])
+            unsure = False if error_bound is None else np.abs(values) <= error_bound
+            return np.where(unsure, -1, values <= 0).T
         parts = np.split(values, group.ends)
         bounds = [None] * len(parts) if error_bound is None else np.split(error_bound, group.ends)
         each = zip(group.members, parts, bounds, strict=True)
