@@ -3,6 +3,8 @@
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler
 
+from mercer._cli.validation import shuffled_share
+
 
 def blobs(size=40, classes=2, width=2, spread=1.0, seed=0):
     """Gaussian groups of equal size, which overlap unless the spread is small."""
@@ -33,3 +35,9 @@ def statlog(folder, name):
         scaler = MinMaxScaler((-1, 1)).fit(X)
         X, X_test = scaler.transform(X), scaler.transform(X_test)
     return X, data["y_train"], X_test, data["y_test"]
+
+
+def held_out_split(size, labels, share, seed):
+    """Return the rows that `mercer train` fits on, and those that it scores."""
+    held = shuffled_share(size, None if labels is None else labels.factorize()[0], share, seed)
+    return np.flatnonzero(~held), np.flatnonzero(held)

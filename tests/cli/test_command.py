@@ -44,7 +44,7 @@ def test_version_and_misuse(run):
     ("line", "message"),
     [
         (
-            "train fruit.csv -t kind -t price",
+            "plot m fruit.csv -t kind -t price",
             "--target takes one value, but got 'kind' and 'price'",
         ),
         ("train fruit.csv -t kind --cost=1 -C2", "--cost takes one value, but got '1' and '2'"),

@@ -9,10 +9,11 @@ from sklearn.metrics import confusion_matrix, r2_score
 
 import mercer
 from mercer import SVC, SVR
-from mercer._cli.commands.train import _split
 from mercer._tables.cells import kinds
 from mercer.io import TableModel, write_libsvm
 from mercer.kernels import RBF, Polynomial
+
+from samples import held_out_split
 
 QUICK = "train fruit.csv --holdout 0 --json -t"
 
@@ -33,7 +34,7 @@ def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit):
 
 def test_the_score_comes_from_rows_that_nothing_has_seen(run, fruit):
     scores = run("train fruit.csv -t price --seed 7 --json").json["holdout"]
-    kept, held = _split(90, None, 0.2, 7)
+    kept, held = held_out_split(90, None, 0.2, 7)
     X, y = fruit.drop(columns=["id", "price"]), fruit.price
     predicted = TableModel(SVR()).fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
     assert (scores["rows"], scores["r2"]) == (18, pytest.approx(r2_score(y[held], predicted)))
@@ -44,11 +45,11 @@ def test_the_score_comes_from_rows_that_nothing_has_seen(run, fruit):
 
 def test_the_split_is_shuffled_and_leaves_every_class_to_fit_on(run, fruit):
     labels = pd.Series(["a"] * 50 + ["b"] * 49 + ["c"])
-    kept, held = _split(100, labels, 0.2, 0)
+    kept, held = held_out_split(100, labels, 0.2, 0)
     assert labels[held].value_counts().to_dict() == {"a": 10, "b": 10}
     assert sorted([*kept, *held]) == list(range(100))
     scores = run("train fruit.csv -t kind -C 0.1 --json").json["holdout"]
-    kept, held = _split(90, fruit.kind, 0.2, 0)
+    kept, held = held_out_split(90, fruit.kind, 0.2, 0)
     X, y = fruit.drop(columns=["id", "kind"]), fruit.kind
     predicted = TableModel(SVC(C=0.1)).fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
     assert scores["confusion_matrix"]["counts"] == confusion_matrix(y[held], predicted).tolist()
@@ -218,7 +219,7 @@ def test_a_checkpoint_lets_the_same_command_go_on(run, fruit):
 
 def test_a_quantile_model_reports_its_pinball_loss(run, fruit):
     scores = run("train fruit.csv -t price --quantile 0.8 --json").json["holdout"]
-    kept, held = _split(90, None, 0.2, 0)
+    kept, held = held_out_split(90, None, 0.2, 0)
     X, y = fruit.drop(columns=["id", "price"]), fruit.price
     model = TableModel(mercer.QuantileSVR(quantile=0.8)).fit(X.iloc[kept], y[kept])
     errors = y[held] - model.predict(X.iloc[held])

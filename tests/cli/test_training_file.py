@@ -9,9 +9,10 @@ from sklearn.base import clone
 
 import mercer
 from mercer import SVC
-from mercer._cli.commands.train import _split
 from mercer.io import DataWarning, TableModel
 from mercer.kernels import Normalized, Spectrum
+
+from samples import held_out_split
 
 WORDS = {"ham": "see you at the station bring milk", "spam": "claim your free prize cash now call"}
 
@@ -53,7 +54,7 @@ def fits(monkeypatch):
     return seen
 
 
-HELD = _split(80, pd.Series(["ham", "spam"] * 40), 0.2, 0)[1]
+HELD = held_out_split(80, pd.Series(["ham", "spam"] * 40), 0.2, 0)[1]
 
 
 @pytest.mark.parametrize("options", ["", "--tune", "--holdout 0", "-k spectrum"])
@@ -125,7 +126,7 @@ def test_columns_that_only_held_out_rows_fill_are_in_both_fits(run, fits, option
 def test_a_category_of_held_out_rows_is_scored_as_unseen(run):
     random = np.random.default_rng(0)
     X = pd.DataFrame({"x": random.normal(size=80), "town": random.choice(["Aix", "Pau"], 80)})
-    kept, held = _split(80, None, 0.2, 0)
+    kept, held = held_out_split(80, None, 0.2, 0)
     X.loc[held[:6], "town"] = "Nice"
     X.assign(y=X.x).to_csv("a.csv", index=False)
     model = TableModel(mercer.SVR(gamma=0.5)).fit(X.iloc[kept], X.x[kept].to_numpy())

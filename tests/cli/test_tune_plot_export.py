@@ -9,13 +9,17 @@ from sklearn.model_selection import StratifiedKFold
 
 import mercer
 from mercer import SVC, SVCCV
-from mercer._cli.commands.train import _split
 from mercer.io import TableModel, write_libsvm
+
+from samples import held_out_split
 
 
 def test_the_search_never_sees_the_held_out_rows_and_the_refit_sees_all(run, fruit):
     result = run("train fruit.csv -t kind --tune --ignore price --json").json
-    X, (kept, held) = fruit.drop(columns=["id", "kind", "price"]), _split(90, fruit.kind, 0.2, 0)
+    X, (kept, held) = (
+        fruit.drop(columns=["id", "kind", "price"]),
+        held_out_split(90, fruit.kind, 0.2, 0),
+    )
     search = SVCCV(cv=StratifiedKFold(5, shuffle=True, random_state=0))
     trial = TableModel(search).fit(X.iloc[kept], fruit.kind[kept])
     assert result["search"]["best_params"] == trial.estimator_.best_params_
@@ -86,7 +90,7 @@ def test_each_model_gets_its_picture(run, fruit, training, drawing, kind, words)
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("fruit.csv --kind tube", "no tube picture. It has: regions, gram"),
+        ("fruit.csv --kind tube", "no tube picture. It has: regions, roc, precision-recall, gram"),
         ("--kind search", "needs --tune"),
         ("", "needs rows"),
         ("fruit.csv --column mass", "takes --column 2 times"),

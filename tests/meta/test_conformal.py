@@ -274,3 +274,14 @@ def test_compression_comes_before_calibration():
     small = Conformal(mercer.compress(model.estimator_, 10), cv="prefit").fit(X[300:], y[300:])
     new, truth = curve(2000, 1)
     assert 0.85 < covered(small.predict_interval(new), truth).mean() < 0.95
+
+
+def test_intervals_on_housing_cover_in_every_quartile(shared_data):
+    table = pd.read_csv(shared_data / "housing.csv.gz").drop(columns="ocean_proximity").dropna()
+    table = table.sample(frac=1, random_state=0)
+    y = table.pop("median_house_value").to_numpy() / 1e5
+    X = StandardScaler().fit_transform(table)
+    model = Conformal(SVR(C=10, gamma=0.3)).fit(X[:16000], y[:16000])
+    hits = pd.Series(covered(model.predict_interval(X[16000:]), y[16000:]))
+    assert 0.88 <= hits.mean() <= 0.92
+    assert hits.groupby(pd.qcut(model.predict(X[16000:]), 4).codes).mean().min() >= 0.86

@@ -12,6 +12,7 @@ from mercer._cli.options import (
     Command,
     CompressOptions,
     Data,
+    EvaluateOptions,
     Json,
     ModelFile,
     OutputOptions,
@@ -19,7 +20,6 @@ from mercer._cli.options import (
     ReadOptions,
     RowsToDraw,
     SampleRows,
-    Target,
     TrainOptions,
     grouped,
     plain,
@@ -70,13 +70,11 @@ def predict(model: ModelFile, data: Data, options: OutputOptions, reading: ReadO
 
 @app.command(cls=Command)
 @grouped
-def evaluate(
-    *, model: ModelFile, data: Data, target: Target = None, json: Json = False, reading: ReadOptions
-) -> None:
+def evaluate(model: ModelFile, data: Data, options: EvaluateOptions, reading: ReadOptions) -> None:
     """Score a model on rows whose answers are known."""
     from mercer._cli.commands.evaluate import run
 
-    run(model, data, target, json, reading)
+    run(model, data, options, reading)
 
 
 @app.command(cls=Command)

@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Samples
+from mercer._arrays import Samples
 from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column_called, opened
 from mercer._cli.options import ReadOptions
+from mercer._cli.predictor import Predictor
 from mercer._cli.summary import AnyModel
-from mercer._cli.target import TrueLabels
+from mercer._cli.target import Answers, TrueLabels
 from mercer._estimators.fitting import model_of
-from mercer._estimators.wrappers import unwrap
 from mercer._messages import DataError, counted, listed, notice
 from mercer._samples import count, take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
-from mercer._tables.preprocess.model import TableModel, predict_encoded
 from mercer._tables.read.header import Expected, are_made_up
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
 from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
@@ -38,22 +37,26 @@ class BatchReader:
 
     def __init__(self, model: AnyModel, reading: ReadOptions) -> None:
         self.model, self._reading = model, reading
-        table, _, self.estimator = unwrap(model)
+        self.predictor = Predictor(model)
+        table, self.estimator = self.predictor.table, self.predictor.outputs[0].estimator
         if isinstance(self.estimator.kernel_, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
         self.reader = cell_reader(reading, table)
         self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
         self._columns: Sequence[Column] = table.columns_ if table else ()
-        self._target: str | None = table.target_.name if table and table.target_.name else None
+        self._targets = [
+            one.target.name for one in self.predictor.outputs if table and one.target.name
+        ]
         self.is_by_column = bool(self._columns and self._names)
         used = [column.name for column in self._columns]
         self._needed = used if self.is_by_column else self._names
 
     def open(self, path: str) -> AbstractContextManager[DataFile]:
         words = [word for column in self._columns for word in getattr(column, "categories", ())]
-        words += map(str, getattr(self.estimator, "classes_", ()))
+        for one in self.predictor.outputs:
+            words += map(str, getattr(one.estimator, "classes_", ()))
         # Made-up names alone say that training had no header, so the written ones come first.
-        header = _written([*self._names, self._target] if self._target else self._names)
+        header = _written([*self._names, *self._targets])
         names = _written(self._needed) or header or self._needed
         return opened(path, self._reading, Expected(names, words, self._knows_libsvm, header))
 
@@ -63,44 +66,51 @@ class BatchReader:
         if not self.is_by_column:
             return bool(self._columns)  # a table model of sparse data
         numbered = all(re.fullmatch(rf"{FEATURE}\d+", name) for name in self._names)
-        return numbered and self._target in (LABEL, None)
+        return numbered and self._targets in ([LABEL], [])
 
-    def target_column(self, file: DataFile, asked: str | None, needed: bool) -> str | None:
-        """Return a table's own name for the target."""
+    def target_columns(self, file: DataFile, asked: list[str] | None, needed: bool) -> list[str]:
+        """Return a table's own names for the targets, in the order of the model's outputs."""
+        outputs = len(self.predictor.outputs)
         if isinstance(file, LibsvmFile):
-            return None
-        if asked is not None:
-            return column_called(asked, file)
-        if self._target is None and needed:
+            if needed and outputs > 1:
+                raise DataError(f"{file.name} has one target, and the model has {outputs}.")
+            return []
+        if asked:
+            names = list(dict.fromkeys(column_called(name, file) for name in asked))
+            if len(names) != outputs:
+                raise DataError(
+                    f"The model has {counted(outputs, 'target')}, and --target names {len(names)}."
+                )
+            return self._targets if set(names) == set(self._targets) else names
+        if not self._targets and needed:
             raise DataError("The model does not know its target's name. Give it with --target.")
         try:
-            return self._target and find_columns([self._target], file.empty())[self._target]
+            found = find_columns(self._targets, file.empty())
+            return [found[name] for name in self._targets]
         except DataError as error:
             if needed:
                 advice = "Name the column with the answers with --target."
                 raise DataError(f"{error} {advice}") from None
-            return None
+            return []
 
-    def true_labels(self) -> TrueLabels:
-        return TrueLabels(self.estimator, self.reader, shared_mark(self._columns))
-
-    def predict(self, features: Samples) -> Array:
-        if isinstance(self.model, TableModel):
-            return predict_encoded(self.model, features)
-        return self.model.predict(features)
+    def answers(self, anomaly: str | None = None) -> Answers:
+        mark = shared_mark(self._columns)
+        return Answers(
+            [TrueLabels(one, self.reader, mark, anomaly) for one in self.predictor.outputs]
+        )
 
     def batches(
-        self, file: DataFile, title: str, target: str | None = None, truth: TrueLabels | None = None
+        self, file: DataFile, title: str, targets: Sequence[str] = (), truth: Answers | None = None
     ) -> Generator[RowBatch]:
-        """`target` is the file's own name for a column that is not a feature. `truth` gathers it.
+        """`targets` are the file's own names for columns that are not features. `truth` gathers them.
 
-        As in training, the rows where it is empty are not read, since they may be notes.
+        As in training, the rows where one is empty are not read, since they may be notes.
         """
         with closing(chunks_with_progress(file, title)) as chunks:
             if isinstance(file, LibsvmFile):
                 batches = self._from_libsvm(file, chunks, truth)
             else:
-                batches = self._from_table(file, target, chunks, truth)
+                batches = self._from_table(file, targets, chunks, truth)
             yield from (batch for batch in batches if count(batch.features))
 
     def _columns_called(self, names: Sequence[str]) -> Sequence[Column]:
@@ -119,13 +129,13 @@ class BatchReader:
         return Encoder(self._columns_called(names), "objects" if framed else kind, self.reader)
 
     def _from_table(
-        self, file: TableFile, target: str | None, chunks: Iterator[Any], truth: TrueLabels | None
+        self, file: TableFile, targets: Sequence[str], chunks: Iterator[Any], truth: Answers | None
     ) -> Iterator[RowBatch]:
-        names, renaming = self._match(file, [name for name in file.names if name != target])
+        names, renaming = self._match(file, [name for name in file.names if name not in targets])
         encoder = self._encoder(names)
         for chunk in chunks:
             if truth is not None:
-                chunk = chunk[truth.add(chunk[target])]
+                chunk = chunk[truth.add([chunk[name] for name in targets])]
             cells = chunk[list(renaming)].set_axis(names, axis="columns") if renaming else chunk
             yield RowBatch(encoder.encode(cells), cells, chunk)
         encoder.report_unseen()
@@ -142,7 +152,11 @@ class BatchReader:
                     f"model was trained on {trained:,}."
                 )
         made_up = are_made_up(names)
-        with_target = made_up and not file.has_header and len(file.names) == width + 1
+        with_target = (
+            made_up
+            and not file.has_header
+            and len(file.names) == width + len(self.predictor.outputs)
+        )
         if names and (file.has_header or with_target):
             try:
                 find_columns(self._needed, file.empty())
@@ -172,7 +186,7 @@ class BatchReader:
         return names or present, present
 
     def _from_libsvm(
-        self, file: LibsvmFile, chunks: Iterator[LibsvmRows], truth: TrueLabels | None
+        self, file: LibsvmFile, chunks: Iterator[LibsvmRows], truth: Answers | None
     ) -> Iterator[RowBatch]:
         source, names, first, beyond = file.name, self._names, None, 0
         width = len(names) or getattr(self.model, "n_features_in_", 0)
@@ -191,7 +205,7 @@ class BatchReader:
                 cells = file.table(cells, names, rows)
                 features = encoder.encode(cells)
             if truth is not None:
-                kept = np.flatnonzero(truth.add(file.labels(rows)))
+                kept = np.flatnonzero(truth.add([file.labels(rows)]))
                 features, cells = take(features, kept), take(cells, kept)
             yield RowBatch(features, cells, None)
         if beyond:

@@ -77,44 +77,59 @@ class Dataset:
     """A whole file. `X` is a table of its cells, or a sparse matrix for wide LIBSVM data."""
 
     def __init__(
-        self, path: str, target: str | None, columns: ColumnOptions, how: ReadOptions
+        self,
+        path: str,
+        targets: list[str],
+        columns: ColumnOptions,
+        how: ReadOptions,
+        roles: dict[str, str] | None = None,
     ) -> None:
-        known = [name for name, _ in columns.named] + ([] if target is None else [target])
-        self.y: Any = None
+        self.roles = roles or {}  # the columns of --group, --time and --weight
+        known = [*(name for name, _ in columns.named), *targets, *self.roles.values()]
+        self.ys: list[Any] = []
         self.has_header = self.takes_header = False
         self.given: dict[str, str] = {}  # the kinds that options name
         self.first_index = 1
         with opened(path, how, Expected(known)) as file:
             self.name = file.name
             if isinstance(file, TableFile):
-                self._read_table(file, target, columns)
+                self._read_table(file, targets, columns)
             else:
-                self._read_libsvm(file, target, columns, how)
+                self._read_libsvm(file, targets, columns, how)
 
-    def _read_table(self, file: TableFile, target: str | None, columns: ColumnOptions) -> None:
+    def _read_table(self, file: TableFile, targets: list[str], columns: ColumnOptions) -> None:
         for name, kind in columns.named:
             for each in file.elements(column_called(name, file)):
                 self._give(each, kind)
-        target = None if target is None else column_called(target, file)
-        if target in file.vectors:
-            raise DataError(
-                f"The target {target!r} holds vectors. Name one element, as in {target + '[0]'!r}."
-            )
+        targets = list(dict.fromkeys(column_called(name, file) for name in targets))
+        self.roles = {role: column_called(name, file) for role, name in self.roles.items()}
+        for role, name in [*(("target", each) for each in targets), *self.roles.items()]:
+            if name in file.vectors:
+                raise DataError(
+                    f"The {role} {name!r} holds vectors. Name one element, as in {name + '[0]'!r}."
+                )
+            if role != "target" and name in targets:
+                raise DataError(f"The target {name!r} cannot also be given to --{role}.")
+            if role in ("group", "weight"):  # they are no features, unless given a kind
+                self.given.setdefault(name, "ignore")
         self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
         self.has_header, self.takes_header = file.has_header, file.takes_header
-        if target is not None:
-            self.y, self.X = self.X[target], self.X.drop(columns=target)
+        if targets:
+            self.ys, self.X = [self.X[name] for name in targets], self.X.drop(columns=targets)
 
     def _read_libsvm(
-        self, file: LibsvmFile, target: str | None, columns: ColumnOptions, how: ReadOptions
+        self, file: LibsvmFile, targets: list[str], columns: ColumnOptions, how: ReadOptions
     ) -> None:
-        if target not in (None, LABEL, "1"):
+        if self.roles or len(set(targets)) > 1:
+            flag = f"--{next(iter(self.roles))}" if self.roles else "a second --target"
+            raise does_not_apply(flag, file.name, file.kind)
+        if set(targets) - {LABEL, "1"}:
             notice(f"{file.name} is LIBSVM text, whose target is the first number on each line.")
         rows = joined(chunks_with_progress(file, f"Reading {file.name}"), file.name)
         first = self.first_index = first_index(rows, file.name, how.zero_based)
         width = max(rows.features.shape[1] - first, 1)
         self.X = with_width(rows.features, width, first)
-        self.y = file.labels(rows)
+        self.ys = [file.labels(rows)]
         if width <= WIDEST_TABLE and width * len(rows.lines) <= LARGEST_TABLE:
             names = [f"{FEATURE}{index}" for index in range(first, first + width)]
             self.X = file.table(self.X, names, rows)

@@ -4,14 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import EstimatorOptions
 from mercer._estimators.base import BaseSVM
 from mercer._messages import parameter
+from mercer._meta.conformal import Conformal
+from mercer._meta.multi_output import MultiOutput
 from mercer._names import ESTIMATORS, resolve
 from mercer._tables.cells.kinds import read_columns
 from mercer._tables.cells.reader import CellReader
@@ -69,11 +72,22 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
 
 
 def table_model(
-    data: Dataset, y: Any, reader: CellReader, estimator: BaseSVM, kernel: KernelChoice, scale: bool
+    data: Dataset,
+    ys: list[Any],
+    reader: CellReader,
+    estimator: BaseSVM,
+    kernel: KernelChoice,
+    scale: bool,
 ) -> tuple[TableModel, TrainingTable]:
     """Return the unfitted model, and the rows that all its fits share."""
     missing = None if reader.missing is None else sorted(reader.missing)
-    model, X, given = TableModel(estimator, scale=scale, missing=missing), data.X, data.given
+    # These wrappers only tell the table how to read its targets. Each fit gets its own.
+    wrapped, y = estimator, ys[0] if ys else None
+    if len(ys) > 1:
+        wrapped, y = MultiOutput(estimator), pd.concat(ys, axis="columns")
+    elif ys and is_outlier_detector(estimator):
+        wrapped = Conformal(estimator)
+    model, X, given = TableModel(wrapped, scale=scale, missing=missing), data.X, data.given
     if sparse.issparse(X):
         chosen = Preprocessing.of_matrix(X.shape[1], data.first_index)
     else:

@@ -12,6 +12,10 @@ from typer.core import TyperCommand, TyperOption
 
 from mercer._names import ESTIMATORS
 
+_PICTURES = (
+    *("boundary", "regions", "claims", "tube", "search", "gram"),
+    *("roc", "precision-recall", "calibration"),
+)
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
 
@@ -88,7 +92,8 @@ def _field(panel: str, flags: str, metavar: str | None, text: str, **settings: A
 
 _main, _file = partial(_field, "Options"), partial(_field, "Reading the file")
 _column, _kernel = partial(_field, "Columns"), partial(_field, "Kernel")
-_estimator = partial(_field, "Machine")
+_estimator, _decision = partial(_field, "Machine"), partial(_field, "Decisions and uncertainty")
+_validation, _long = partial(_field, "Validation"), partial(_field, "Long fits")
 
 Data = Annotated[
     str,
@@ -107,6 +112,9 @@ Json = Annotated[bool, plain("--json", None, "Print the result as JSON.")]
 Names = list[str] | None
 Target = Annotated[
     str | None, plain("--target -t", "COLUMN", "The column to predict: its name, or its number.")
+]
+Targets = Annotated[
+    Names, plain("--target -t", "COLUMN", "The column to predict, by name or number. Repeatable.")
 ]
 Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0.", min=0)]
 
@@ -188,34 +196,91 @@ class EstimatorOptions:
     multi_class: Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None = _estimator(
         "--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."
     )
-    balanced: bool = _estimator("--balanced", None, "Give every class the same total weight.")
-    probability: bool = _estimator("--probability", None, "Calibrate, for predict --probabilities.")
+    balanced: bool = _decision("--balanced", None, "Give every class the same total weight.")
+    probability: bool = _decision("--probability", None, "Calibrate, for predict --probabilities.")
     tol: float | None = _estimator("--tol", "X", "The KKT gap. Default 0.001.")
-    max_time: float | None = _estimator(
-        "--max-time", "SECONDS", "The limit for each fit or search."
+    max_time: float | None = _long("--max-time", "SECONDS", "The limit for each fit or search.")
+    cache_size: float | None = _long("--cache-size", "MB", "For kernel values. Default 200.")
+    n_jobs: int | None = _long("--jobs -j", "N", "Threads. Default: all.")
+    device: str | None = _long("--device", "NAME", "cpu (the default), cuda or cuda:N.")
+
+
+@dataclass(frozen=True)
+class ValidationOptions:
+    holdout: float = _validation(
+        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
     )
-    cache_size: float | None = _estimator("--cache-size", "MB", "For kernel values. Default 200.")
-    n_jobs: int | None = _estimator("--jobs -j", "N", "Threads. Default: all.")
-    device: str | None = _estimator("--device", "NAME", "cpu (the default), cuda or cuda:N.")
+    cv: int | None = _validation(
+        "--cv", "K", "Score on K folds in turn, with their spread. For small tables.", min=2
+    )
+    group: str | None = _validation("--group", "COLUMN", "Keep each group's rows on one side.")
+    time: str | None = _validation("--time", "COLUMN", "Fit on the past, and score on the future.")
+    weight: str | None = _validation("--weight", "COLUMN", "How many times each row counts.")
+    scoring: str | None = _validation(
+        "--scoring", "NAME", "What --tune maximises, such as f1, roc_auc or average_precision."
+    )
+    seed: int = _validation("--seed", "N", "For every random choice. Default 0.", min=0, default=0)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that say how to split and count the rows."""
+        given = {"group": self.group, "time": self.time, "weight": self.weight}
+        return {role: name for role, name in given.items() if name is not None}
+
+
+@dataclass(frozen=True)
+class DecisionOptions:
+    positive: str | None = _decision(
+        "--positive", "LABEL", "The class to find. Default: 1, true or yes, or else the rarer."
+    )
+    threshold: str | None = _decision(
+        "--threshold",
+        "RULE",
+        "Move the cut between two classes: f1, recall=0.8, precision=0.9, or cost=5 for a miss "
+        "against a false alarm.",
+    )
+    coverage: float | None = _decision(
+        "--coverage",
+        "SHARE",
+        "Add intervals or sets that are right this often, such as 0.9. One-class then flags only "
+        "the rest of normal rows.",
+    )
+
+    @property
+    def needs_folds(self) -> bool:
+        return self.threshold is not None or self.coverage is not None
+
+
+@dataclass(frozen=True)
+class LongFitOptions:
+    checkpoint: str | None = _long(
+        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
+    )
+    scheduler: str | None = _long(
+        "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."
+    )
+
+
+@dataclass(frozen=True)
+class EvaluateOptions:
+    target: Targets = None
+    positive: str | None = _main(
+        "--positive", "LABEL", "The class to find, or the anomalies' label."
+    )
+    weight: str | None = _main("--weight", "COLUMN", "How many times each row counts.")
+    json: Json = False
 
 
 @dataclass(frozen=True)
 class TrainOptions:
-    target: Target = None
+    target: Targets = None
     output: str | None = _main("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
     tune: bool = _main("--tune", None, "Search for C, nu, gamma and epsilon.")
-    holdout: float = _main(
-        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
-    )
-    checkpoint: str | None = _main(
-        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
-    )
-    scheduler: str | None = _main(
-        "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."
-    )
-    seed: Seed = 0
     json: Json = False
+    validation: ValidationOptions = ValidationOptions()
+    decision: DecisionOptions = DecisionOptions()
     settings: EstimatorOptions = EstimatorOptions()
+    long_fit: LongFitOptions = LongFitOptions()
     kernel: KernelOptions = KernelOptions()
     columns: ColumnOptions = ColumnOptions()
     reading: ReadOptions = ReadOptions()
@@ -249,11 +314,10 @@ class PlotOptions:
     output: str | None = _main(
         "--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."
     )
-    kind: Literal["boundary", "regions", "claims", "tube", "search", "gram"] | None = _main(
-        "--kind",
-        "NAME",
-        "boundary, regions, claims, tube, search or gram. By default the model decides.",
+    kind: Literal[*_PICTURES] | None = _main(  # type: ignore[valid-type]
+        "--kind", "NAME", f"{', '.join(_PICTURES)}. By default the model decides."
     )
+    positive: str | None = _main("--positive", "LABEL", "The class that a curve is drawn for.")
     column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
     target: Target = None
 

@@ -4,7 +4,6 @@ import json
 import math
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,24 +12,25 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mercer._cli.score_report import Line, number_text, score_lines
 from mercer._messages import counted, visible
 
-_LARGEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed
 _MOST_NAMES = 12
-
-Line = tuple[str, Any]
+_SPLITS = {"shuffled": "", "group": ", in whole groups", "time": ", later than those fitted on"}
 
 
 def show(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    if "estimator" not in result:
-        lines = [("Rows", f"{result['rows']:,}"), *_scores(result)]
+    if "task" not in result:
+        lines = [("Rows", f"{result['rows']:,}"), *score_lines(result)]
     else:
         lines = list(_model(result))
-    if scores := result.get("holdout"):
-        lines += [("Held out", counted(scores["rows"], "row")), *_scores(scores)]
+    if scores := result.get("holdout") or result.get("cv"):
+        folds = f" in {scores['folds']} folds" if "folds" in scores else ""
+        rows = counted(scores["rows"], "row") + folds + _SPLITS[result["split"]]
+        lines += [("Held out", rows), *score_lines(scores)]
     if "model" in result:
         rows = counted(result["rows"], "row")
         lines.append(("Saved", f"{result['model']}, fitted on all {rows}"))
@@ -88,10 +88,6 @@ def _names(names: list[Any]) -> str:
     return ", ".join(map(str, names[:_MOST_NAMES])) + more
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
 def _settings(parameters: dict[str, Any]) -> str:
     return ", ".join(
         f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
@@ -101,8 +97,10 @@ def _settings(parameters: dict[str, Any]) -> str:
 
 
 def _model(result: dict[str, Any]) -> Iterator[Line]:
-    yield "Task", result["task"] + (f" of {result['target']}" if result["target"] else "")
-    if result["classes"]:
+    outputs = list(result["outputs"].values()) if "outputs" in result else [result]
+    targets = [each["target"] for each in outputs if each["target"]]
+    yield "Task", result["task"] + (f" of {_names(targets)}" if targets else "")
+    if result.get("classes"):
         yield "Classes", _names(result["classes"])
     titles = {"number": "Numbers", "date": "Dates", "category": "Categories", "text": "Text"}
     for kind, title in titles.items():
@@ -114,19 +112,45 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
     for reason in dict.fromkeys(result["ignored"].values()):
         names = [name for name, why in result["ignored"].items() if why == reason]
         yield "Set aside", f"{_names(names)} ({reason})"
-    estimator = f"{result['estimator']}({_settings(result['parameters'])})"
-    if "components" in result:
-        yield "Machine", f"{estimator} with {counted(result['components'], 'component')}"
-    else:
-        yield "Machine", f"{estimator} with {counted(result['support_vectors'], 'support vector')}"
+    for at, each in enumerate(outputs if "outputs" in result else ()):
+        state = "converged" if each["certificate"]["converged"] else "NOT converged"
+        cut = [f"threshold {each['threshold']['value']:.4g}"] if each["threshold"] else []
+        text = ", ".join([_machine(each), _shortened(each["kernel"]), *cut, state])
+        yield "" if at else "Machines", f"{each['target']}: {text}"
+    if "outputs" not in result:
+        yield from _output(result)
+    if conformal := outputs[0]["conformal"]:
+        share, rows = conformal["coverage"], counted(conformal["rows"], "held-out row")
+        alarms = f", so {100 * (1 - share):g}% false alarms" * (result["task"] == "one-class")
+        yield "Coverage", f"{100 * share:g}%{alarms}, if new rows are like the {rows} that set it"
+
+
+def _machine(result: dict[str, Any]) -> str:
+    key, noun = (
+        ("components", "component")
+        if "components" in result
+        else ("support_vectors", "support vector")
+    )
+    return f"{result['estimator']}({_settings(result['parameters'])}) with {counted(result[key], noun)}"
+
+
+def _output(result: dict[str, Any]) -> Iterator[Line]:
+    yield "Machine", _machine(result)
     if (curve := result.get("validation_curve")) and len(curve["score"]):
         metric = "R^2" if result["task"] == "regression" else "accuracy"
         steps = zip(curve["n_components"], curve["score"], strict=True)
         yield "Basis", f"held-out {metric} " + ", ".join(f"{s:.4f} at {m:,}" for m, s in steps)
     yield "Kernel", _shortened(result["kernel"])
-    if search := result["search"]:
+    if (search := result["search"]) and not (result["threshold"] and search["candidates"] == 1):
         best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
         yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
+    if threshold := result["threshold"]:
+        side = "above" if result["positive"] == result["classes"][1] else "below"
+        rule = f", for {threshold['rule']} out of fold" if threshold["rule"] else ""
+        yield (
+            "Threshold",
+            f"{result['positive']} where the score is {side} {threshold['value']:.4g}{rule}",
+        )
     if result.get("compression"):
         yield from _compression(result)
         yield "Certificate", "none, since a compressed model is the optimum of no problem"
@@ -160,7 +184,7 @@ def _compression(result: dict[str, Any]) -> Iterator[Line]:
         # Four digits, which must not be rounded down.
         yield (
             "Error bound",
-            f"no function changes by over {_number(bound * 1.0005)} where K(x, x) <= 1",
+            f"no function changes by over {number_text(bound * 1.0005)} where K(x, x) <= 1",
         )
     else:
         yield "Error bound", "none, since the kernel is not known to be positive semidefinite"
@@ -180,37 +204,3 @@ def _certificate(certificate: dict[str, Any]) -> str:
         return f"{text}; a stationary point, since the kernel is not positive semidefinite"
     dual, gap = certificate["dual_objective"], max(certificate["duality_gap"], 0)
     return f"{text}, dual objective {dual:.7g}, duality gap {gap:.2g}"
-
-
-def _scores(scores: dict[str, Any]) -> Iterator[Line]:
-    if "outlier_share" in scores:
-        yield "Outliers", f"{scores['outlier_share']:.2%}"
-    if "accuracy" in scores:
-        balanced, commonest = scores["balanced_accuracy"], scores["commonest_class_share"]
-        context = f"balanced {balanced:.4f}; always the commonest class {commonest:.4f}"
-        yield "Accuracy", f"{scores['accuracy']:.4f} ({context})"
-        yield from _confusion(**scores["confusion_matrix"])
-    if "r2" in scores:
-        r2 = scores["r2"]
-        yield "R^2", "none: the target is constant" if r2 is None else f"{r2:.4f}"
-        yield "Error", f"RMSE {_number(scores['rmse'])}, mean absolute {_number(scores['mae'])}"
-        quartiles = "  ".join(f"{k} {_number(v)}" for k, v in scores["residuals"].items())
-        yield "Residuals", quartiles
-    if "pinball_loss" in scores:
-        below = f"{scores['share_below']:.2%} of the targets are below the prediction"
-        yield "Quantile", f"pinball loss {_number(scores['pinball_loss'])}; {below}"
-
-
-def _confusion(labels: list[Any], counts: list[list[int]]) -> Iterator[Line]:
-    if len(labels) > _LARGEST_MATRIX:
-        mistakes = Counter({(i, j): counts[i][j] for i, j in np.argwhere(counts) if i != j})
-        for at, ((i, j), count) in enumerate(mistakes.most_common(10)):
-            yield "" if at else "Mistakes", f"{labels[i]} taken for {labels[j]}: {count:,}"
-        return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("true \\ predicted", overflow="fold")
-    for label in labels:
-        table.add_column(Text(visible(label)), justify="right", overflow="fold")
-    for label, row in zip(labels, counts, strict=True):
-        table.add_row(Text(visible(label)), *(f"{count:,}" for count in row))
-    yield "Confusion", table

@@ -5,45 +5,61 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
+from sklearn.base import is_outlier_detector
 
 from mercer._arrays import Array, Mask
 from mercer._cli.files import Dataset
-from mercer._estimators.base import BaseSVM
 from mercer._messages import DataError, counted, listed, notice, place, quoted
 from mercer._samples import take
+from mercer._search.threshold import usual_positive
 from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
 from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.model import MAX_CLASSES, check_class_count
+from mercer._tables.preprocess.outputs import OneOutput
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*)?")  # not 007, which must come back as it is
 
 
-def training_target(data: Dataset, reader: CellReader, classes: bool | None) -> tuple[bool, Any]:
-    """Return whether the target holds classes, which None leaves open, and its values.
+def training_targets(
+    data: Dataset, reader: CellReader, classes: bool | None
+) -> tuple[bool, list[Any]]:
+    """Return whether the targets hold classes, which None leaves open, and their values.
 
-    The rows that have no target are dropped from `data`.
+    The rows that lack a target are dropped from `data`.
     """
-    if (column := data.y) is None:
+    if not (columns := data.ys):
         raise DataError(f"Say which column to predict with --target: {listed(data.X.columns, 30)}.")
-    given, choice = data.given.pop(column.name, None), ""
-    if given not in (None, "number", "category"):
-        raise DataError(f"The target {column.name!r} cannot also be given to --{given}.")
-    if not is_numeric(column) and reader.distinct(column, valued=True).numbers().in_doubt.any():
-        for name in data.X.columns[:50]:  # they may show what a target of 1.200 means
-            reader.survey(data.X[name], data.given.get(name) or kind_of(data.X[name], reader))
+    kinds, choice = [_given_kind(column, data, reader) for column in columns], ""
     if classes is None:
-        classes, choice = _holds_classes(column, reader, given)
-    values, known = _read(column, reader, classes, exact=given == "category")
-    if not known.any():
-        raise DataError(f"The target {quoted(column.name)} is empty in every row.")
-    if not known.all():
-        _mention_unlabelled(column[~known], int((~known).sum()))
-        data.X = take(data.X, np.flatnonzero(known))
-    y = pd.Series(values[known], column.index[known], name=column.name)
-    if classes:
+        guesses = [_holds_classes(c, reader, kind) for c, kind in zip(columns, kinds, strict=True)]
+        names = {guess: quoted(c.name) for c, (guess, _) in zip(columns, guesses, strict=True)}
+        if len(names) > 1:
+            raise DataError(
+                f"The target {names[True]} looks like classes, and {names[False]} like numbers. "
+                "Say which all are with -e svc or -e svr, or train a model for each."
+            )
+        classes, choice = guesses[0]
+    read = [
+        _read(c, reader, classes, kind == "category")
+        for c, kind in zip(columns, kinds, strict=True)
+    ]
+    kept = np.ones(len(columns[0]), bool)
+    for column, (_, known) in zip(columns, read, strict=True):
+        if not (known & kept).any():
+            others = " that has the other targets" * bool(known.any())
+            raise DataError(f"The target {quoted(column.name)} is empty in every row{others}.")
+        if (dropped := kept & ~known).any():
+            _mention_unlabelled(column[dropped], int(dropped.sum()))
+        kept &= known
+    if not kept.all():
+        data.X = take(data.X, np.flatnonzero(kept))
+    ys = [
+        pd.Series(values[kept], column.index[kept], name=column.name)
+        for column, (values, _) in zip(columns, read, strict=True)
+    ]
+    for y in ys if classes else ():
         check_class_count(count := y.nunique())
         if count < 2:
             raise DataError(
@@ -51,7 +67,56 @@ def training_target(data: Dataset, reader: CellReader, classes: bool | None) -> 
             )
     if choice:
         notice(choice)
-    return classes, y
+    return classes, ys
+
+
+def _given_kind(column: Any, data: Dataset, reader: CellReader) -> str | None:
+    if (given := data.given.pop(column.name, None)) not in (None, "number", "category"):
+        raise DataError(f"The target {column.name!r} cannot also be given to --{given}.")
+    if not is_numeric(column) and reader.distinct(column, valued=True).numbers().in_doubt.any():
+        for name in data.X.columns[:50]:  # they may show what a target of 1.200 means
+            reader.survey(data.X[name], data.given.get(name) or kind_of(data.X[name], reader))
+    return given
+
+
+def named_class(text: str, classes: Array) -> Any:
+    """Return the class that --positive names."""
+    if (at := Lookup([text_of(label) for label in classes.tolist()]).find(text)) < 0:
+        raise DataError(f"--positive {text} is not one of the classes {listed(classes.tolist())}.")
+    return classes.tolist()[at]
+
+
+def anomaly_labels(column: Any, reader: CellReader, positive: str | None, needed: bool) -> Any:
+    """Return -1 for the rows that are labelled as anomalies, and 1 for the others."""
+    labels, known = _read(column, reader, classes=True, exact=False)
+    marks = np.ones(labels.size, np.int64)
+    if known.any():
+        marks[known] = _as_anomalies(labels[known], positive, column.name)
+    if (marks < 0).all() or (needed and (marks > 0).all()):
+        raise DataError(
+            f"The target {quoted(column.name)} must mark some rows as anomalies, and not all."
+        )
+    return pd.Series(marks, column.index, name=column.name)
+
+
+def _as_anomalies(labels: Array, positive: str | None, name: str) -> Array:
+    found, counts = np.unique([text_of(label) for label in labels.tolist()], return_counts=True)
+    if positive is not None:
+        if (at := Lookup(found.tolist()).find(positive)) < 0:
+            raise DataError(
+                f"--positive {positive} is not among the labels {listed(found.tolist())}."
+            )
+    elif "-1" in found and set(found) <= {"-1", "1"}:
+        at = 0
+    elif found.size == 2:
+        at = usual_positive(found, counts)
+        notice(
+            f"Rows with {quoted(found[at])} in {quoted(name)} are taken as anomalies. "
+            "--positive says otherwise."
+        )
+    else:
+        raise DataError(f"Say with --positive which of {listed(found.tolist())} marks an anomaly.")
+    return np.where([text_of(label) == found[at] for label in labels.tolist()], -1, 1)
 
 
 def _holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[bool, str]:
@@ -103,22 +168,43 @@ def _mention_unlabelled(column: Any, count: int) -> None:
     notice(f"{place(column, 0)}: left out {counted(count, 'row')} with no target.{advice}")
 
 
-class TrueLabels:
-    """Gathers the true values, with labels spelled as the model spells them."""
+class Answers:
+    """Gathers the true values of each output, from the rows that have them all."""
 
-    def __init__(self, estimator: BaseSVM, reader: CellReader, trained_mark: str | None) -> None:
-        self._reader, self._mark = reader, trained_mark
-        self._parts: list[Array] = []
-        self._classes = None
-        if not is_regressor(estimator):
-            self._classes = getattr(estimator, "classes_", np.array([-1, 1])).tolist()
+    def __init__(self, outputs: list["TrueLabels"]) -> None:
+        self._outputs, self._parts = outputs, list[list[Array]]()
+
+    def add(self, columns: list[Any]) -> Mask:
+        """Return which of these rows have their answers."""
+        read = [each.read(column) for each, column in zip(self._outputs, columns, strict=True)]
+        known: Mask = np.all([known for _, known in read], axis=0)
+        self._parts.append([values[known] for values, _ in read])
+        return known
+
+    def all(self) -> list[Array]:
+        columns = map(np.concatenate, zip(*self._parts, strict=True))
+        return [each.checked(values) for each, values in zip(self._outputs, columns, strict=True)]
+
+
+class TrueLabels:
+    """Reads one output's true values, with labels spelled as the model spells them."""
+
+    def __init__(
+        self, one: OneOutput, reader: CellReader, trained_mark: str | None, anomaly: str | None
+    ) -> None:
+        self._reader, self._mark, self._anomaly, self._name = reader, trained_mark, anomaly, ""
+        labels = one.model.output.labels
+        self._classes = None if labels is None else labels.tolist()
+        # Such a model was trained on labels as the user has them, and any other only knows 1 and -1.
+        own_words = anomaly is not None or one.calibration is not None
+        self._in_own_words = own_words and is_outlier_detector(one.estimator)
         self._lookup = Lookup([text_of(label) for label in self._classes or ()])
         self._unknown: dict[str, None] = {}
         self._first_empty: Any = None
         self._empty = 0
 
-    def add(self, column: Any) -> Mask:
-        """Return which of these rows have an answer."""
+    def read(self, column: Any) -> tuple[Array, Mask]:
+        """Return the values, and which rows have one."""
         if self._classes is None:
             known = ~np.isnan(values := self._reader.numbers(column, trained_mark=self._mark))
         else:
@@ -129,14 +215,15 @@ class TrueLabels:
             raise DataError(f"Column {quoted(column.name)} does not hold the model's classes.")
         if not known.all() and self._first_empty is None:
             self._first_empty = column[~known].iloc[:1]
-        self._empty += int((~known).sum())
-        self._parts.append(values[known])
-        return known
+        self._empty, self._name = self._empty + int((~known).sum()), column.name
+        return values, known
 
-    def all(self) -> Array:
-        values = np.concatenate(self._parts)
+    def checked(self, values: Array) -> Array:
+        """Return all the values, after saying what was wrong with any."""
         if self._empty:
             _mention_unlabelled(self._first_empty, self._empty)
+        if self._in_own_words and (self._unknown or self._anomaly is not None):
+            return _as_anomalies(values, self._anomaly, self._name)
         if self._unknown and not pd.Index(values).isin(self._classes).any():
             raise DataError(
                 f"The labels are {listed(self._unknown)}, but the model's are "

@@ -87,8 +87,9 @@ class MultiOutput(Wrapper):
     def decision_function(self, X: Samples) -> Any:
         """Return a column for each output, or if any has over two classes a list of their values."""
         shared, X, n_jobs = self._query(X)
-        found = shared.apply(X, n_jobs, [model.output.decision_values for model in shared.models])
-        found = [each[:, 0] if each.shape[1] == 1 else each for each in found]
+        found = shared.apply(
+            X, n_jobs, [*enumerate(m.output.decision_values for m in shared.models)]
+        )
         return found if any(each.ndim > 1 for each in found) else np.column_stack(found)
 
     @if_inner_has("predict_proba")  # type: ignore[untyped-decorator]
@@ -98,7 +99,7 @@ class MultiOutput(Wrapper):
         calibrations: list[Any] = [getattr(m.output, "calibration", None) for m in shared.models]
         if None in calibrations:
             raise ValueError("predict_proba is not available when fitted with probability=False")
-        return shared.apply(X, n_jobs, [each.probabilities for each in calibrations])
+        return shared.apply(X, n_jobs, [*enumerate(each.probabilities for each in calibrations)])
 
     @if_inner_has("predict_interval")  # type: ignore[untyped-decorator]
     def predict_interval(self, X: Samples) -> Floats:

@@ -11,11 +11,12 @@ from mercer._model.checks import floats, require
 from mercer._model.output import Classification, Novelty, Output
 
 ROUNDING = 1e-9  # relative: a new row that ties with a held-out one must not fall below it
+SLACK = 1e-12  # for the rounding of 1 - coverage
 
 
 def rows_needed(coverage: float) -> int:
     """Return the least n with 1 / (n + 1) <= 1 - coverage."""
-    return max(math.ceil(1 / (1 - coverage) - 1 - 1e-9), 1)
+    return max(math.ceil(1 / (1 - coverage + SLACK) - 1), 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ class Ranks:
 
     def cut(self, coverage: float) -> float:
         """Return the least score with p > 1 - coverage, or -inf if the scores are too few."""
-        rejected = int(np.count_nonzero(self.levels[:-1] <= 1 - coverage + 1e-12))
+        rejected = int(np.count_nonzero(self.levels[:-1] <= 1 - coverage + SLACK))
         return float(self.scores[rejected - 1]) if rejected else -math.inf
 
     def check(self, output: Output) -> None:

@@ -36,26 +36,32 @@ class SharedModels:
                 alike.append([at])
         self.groups = [group for members in alike for group in self._merged(members)]
 
-    def apply(self, X: Samples, n_jobs: int | None, rules: Sequence[Finish]) -> list[Array]:
-        """Return each model's rule of its values, as (rows, columns)."""
-        found, widths = dict[int, Array](), dict[int, int]()
+    def apply(
+        self, X: Samples, n_jobs: int | None, rules: Sequence[tuple[int, Finish]]
+    ) -> list[Array]:
+        """Return each rule of the values of the model at its position."""
+        found = dict[int, Array]()
 
         def finish(group: _Group, values: Floats) -> Array:
-            parts = zip(group.members, np.split(values, group.ends), strict=True)
-            columns = {at: rules[at](own).reshape(own.shape[1], -1) for at, own in parts}
-            widths.update({at: each.shape[1] for at, each in columns.items()})
-            return np.hstack(list(columns.values()))
+            """Return a record for each row, so that chunks join whatever each rule's type is."""
+            own = dict(zip(group.members, np.split(values, group.ends), strict=True))
+            fields = {str(n): rule(own[at]) for n, (at, rule) in enumerate(rules) if at in own}
+            records = np.empty(
+                values.shape[1], [(n, a.dtype, a.shape[1:]) for n, a in fields.items()]
+            )
+            for name, array in fields.items():
+                records[name] = array
+            return records
 
         for group in self.groups:
-            table = group.expansion.values(X, n_jobs, partial(finish, group))
-            ends = np.cumsum([widths[at] for at in group.members[:-1]], dtype=np.intp)
-            found |= zip(group.members, np.hsplit(table, ends), strict=True)
-        return [found[at] for at in range(len(self.models))]
+            records = group.expansion.values(X, n_jobs, partial(finish, group))
+            found |= {int(name): records[name].copy() for name in records.dtype.names or ()}
+        return [found[at] for at in range(len(rules))]
 
     def predict(self, X: Samples, n_jobs: int | None) -> list[Array]:
         outputs = [model.output for model in self.models]
         if outputs[0].labels is None:
-            return [own[:, 0] for own in self.apply(X, n_jobs, [o.decide for o in outputs])]
+            return self.apply(X, n_jobs, [*enumerate(output.decide for output in outputs)])
         found = dict[int, Array]()
         for group in self.groups:
             classes = group.expansion.decide(X, n_jobs, partial(self._decide, group))

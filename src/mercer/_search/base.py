@@ -40,7 +40,7 @@ from mercer._samples import is_table, mean_and_deviation
 from mercer._search.grid import AUTOMATIC, GridAxis, automatic_axis, exponent_of, local_search
 from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import CrossValidation, Runner
-from mercer._search.scoring import make_scoring, metric_of, score_with
+from mercer._search.scoring import OF_A_CLASS, make_scoring, metric_of, score_with
 from mercer._search.task import Params, Task, make_splits
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
 
@@ -196,10 +196,14 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         if self.threshold is not None:
             ThresholdRule.of(self.threshold)
             if targets.classes.size != 2:
-                raise not_two_classes("threshold", targets.classes)
+                raise not_two_classes("threshold", targets.classes.size)
         if self.pos_label is not None:
             return position_of(self.pos_label, targets.classes)
-        return None if self.threshold is None else usual_positive(targets.classes, targets.totals)
+        # scikit-learn's own scorers take the label 1 as positive, and fail without it.
+        unnamed = targets.classes.size == 2 and 1 not in targets.classes.tolist()
+        if self.threshold is not None or (unnamed and self.scoring in [*OF_A_CLASS]):
+            return usual_positive(targets.classes, targets.totals)
+        return None
 
     def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float | None:
         if self.threshold is None:

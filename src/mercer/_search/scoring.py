@@ -25,7 +25,7 @@ ROW_SCORES: dict[str, Callable[[Array, Array], Array]] = {
     "neg_mean_absolute_error": lambda truth, predicted: -np.abs(truth - predicted),
 }
 # The metrics that depend on which of two classes is the positive one, and what they read.
-_OF_A_CLASS = {
+OF_A_CLASS = {
     "precision": (metrics.precision_score, "predict"),
     "recall": (metrics.recall_score, "predict"),
     "f1": (metrics.f1_score, "predict"),
@@ -76,8 +76,8 @@ def metric_of(search: Any, estimator: BaseSVM, one_out: bool, positive: Any = No
     name = search.scoring
     if name is None and search.threshold is not None and not one_out:
         name = "average_precision"  # accuracy at the threshold of zero would say little
-    if positive is not None and isinstance(name, str) and name in _OF_A_CLASS:
-        metric, method = _OF_A_CLASS[name]
+    if positive is not None and isinstance(name, str) and name in OF_A_CLASS:
+        metric, method = OF_A_CLASS[name]
         options = {"zero_division": 0} if method == "predict" else {}
         return make_scorer(
             metric,

@@ -83,21 +83,21 @@ class ThresholdRule(NamedTuple):
         return option("threshold", self.text)
 
 
-def not_two_classes(name: str, classes: Array) -> ValueError:
-    found = f"there are {classes.size}" if classes.size else "this is no classifier"
+def not_two_classes(name: str, classes: int) -> ValueError:
+    found = f"there are {classes}" if classes else "this is no classifier"
     return ValueError(f"{parameter(name)} is for two classes, and {found}.")
 
 
 def position_of(label: Any, classes: Array) -> int:
     """Return the position of a `pos_label` among two classes."""
     if classes.size != 2:
-        raise not_two_classes("pos_label", classes)
+        raise not_two_classes("pos_label", classes.size)
     if label not in (names := classes.tolist()):
         raise ValueError(f"{option('pos_label', label)} is not one of the classes {listed(names)}.")
     return int(names.index(label))
 
 
-def usual_positive(classes: Array, totals: Floats) -> int:
+def usual_positive(classes: Array, totals: Array) -> int:
     """Return the second class if the labels are like 0 and 1 or no and yes, or else the rarer."""
     names = tuple(str(label).lower().removesuffix(".0") for label in classes.tolist())
     pairs = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive")

@@ -28,17 +28,18 @@ def run(path: str, options: CheckOptions) -> int:
             "With --gram the file is the kernel, so --kernel and its options do not apply."
         )
     choice = KernelChoice(options.kernel, bool(columns.text))
-    data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
+    targets = [] if options.target is None else [options.target]
+    data, reader = Dataset(path, targets, columns, reading), cell_reader(reading)
     check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
     if options.gram:
         kernel, report = None, check(_matrix(data, reader))
     else:
         estimator, size = OneClassSVM(), data.X.shape[0]
-        _, table = table_model(data, None, reader, estimator, choice, not columns.no_scale)
+        _, table = table_model(data, [], reader, estimator, choice, not columns.no_scale)
         _, X, _ = table.learn(np.arange(size))
         kernel = given_kernel(estimator.kernel) or named_kernel(estimator, X, np.ones(size))
         report = check(kernel, X)
-    lines = np.asarray((data.X if data.y is None else data.y).index)
+    lines = np.asarray((data.ys[0] if data.ys else data.X).index)
     witness = None
     if report.witness is not None:
         witness = {"lines": lines[report.rows], "coefficients": report.witness[report.rows]}

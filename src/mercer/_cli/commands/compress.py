@@ -10,7 +10,7 @@ from mercer._cli.batches import BatchReader
 from mercer._cli.options import CompressOptions, ReadOptions
 from mercer._cli.output import check_model_output, check_output
 from mercer._cli.report import show_compression
-from mercer._cli.summary import AnyModel, describe, inner
+from mercer._cli.summary import AnyModel, check_one_output, describe, inner
 from mercer._cli.terminal import on_terminal, tell
 from mercer._compression.reduction import MOST_ROWS
 from mercer._messages import DataError
@@ -28,6 +28,7 @@ def run(
     check_model_output(output, model_path)
     check_output(output, path)
     model = mercer.load(model_path)
+    check_one_output(model, "compress")
     X = None if path is None else _features(model, path, reading)
     if on_terminal():
         tell("Compressing", "step")
@@ -42,8 +43,8 @@ def run(
 def _features(model: AnyModel, path: str, reading: ReadOptions) -> Samples:
     reader = BatchReader(model, reading)
     with reader.open(path) as file:
-        target = reader.target_column(file, None, needed=False)
-        batches = reader.batches(file, f"Reading {file.name}", target=target)
+        targets = reader.target_columns(file, None, needed=False)
+        batches = reader.batches(file, f"Reading {file.name}", targets)
         if (X := _sample_of(batch.features for batch in batches)) is None:
             raise DataError(f"{file.name} has no rows of data.")
     return X

@@ -1,24 +1,61 @@
 """`mercer evaluate`: score a model on rows whose answers are known."""
 
 import numpy as np
+from sklearn.base import is_classifier
 
 import mercer
 from mercer._cli.batches import BatchReader
-from mercer._cli.options import ReadOptions
+from mercer._cli.files import column_called
+from mercer._cli.notices import after_evaluating
+from mercer._cli.options import EvaluateOptions, ReadOptions
+from mercer._cli.predictor import joined
 from mercer._cli.report import show
-from mercer._cli.summary import has_target, score
+from mercer._cli.scores import Sample, overall, score
+from mercer._cli.summary import has_target
+from mercer._cli.target import named_class
+from mercer._cli.validation import read_weights
 from mercer._messages import DataError
+from mercer._search.threshold import not_two_classes
+from mercer._tables.read.tables import LibsvmFile
 
 
-def run(
-    model_path: str, path: str, target: str | None, as_json: bool, reading: ReadOptions
-) -> None:
+def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptions) -> None:
     reader = BatchReader(model := mercer.load(model_path), reading)
-    truth = reader.true_labels() if has_target(model) or target is not None else None
+    outputs, asked = reader.predictor.outputs, options.positive
+    for labels in (one.model.output.labels for one in outputs if asked is not None):
+        if labels is None or labels.size != 2:
+            raise not_two_classes("pos_label", 0 if labels is None else labels.size)
+    positives = [
+        named_class(asked, one.estimator.classes_)
+        if asked is not None and is_classifier(model)
+        else None
+        for one in outputs
+    ]
+    labelled = has_target(model) or bool(options.target) or asked is not None
+    answers, found, weights = reader.answers(asked) if labelled else None, [], []
     with reader.open(path) as file:
-        name = reader.target_column(file, target, needed=has_target(model))
-        batches = reader.batches(file, "Evaluating", target=name, truth=truth)
-        predictions = [reader.predict(batch.features) for batch in batches]
-    if not predictions:
-        raise DataError(f"{file.name} has no rows{' with a target' if truth else ''}.")
-    show(score(model, truth.all() if truth else None, np.concatenate(predictions)), as_json)
+        names = reader.target_columns(file, options.target, needed=labelled)
+        if isinstance(file, LibsvmFile) and options.weight is not None:
+            raise DataError(f"{file.name} is LIBSVM text, which has no column for --weight.")
+        weight = options.weight and column_called(options.weight, file)  # type: ignore[arg-type]
+        for batch in reader.batches(file, "Evaluating", names, answers):
+            found.append(reader.predictor.for_scoring(batch.features))
+            weights += [read_weights(batch.chunk[weight], reader.reader)] if weight else []
+    if not found:
+        raise DataError(f"{file.name} has no rows{' with a target' if answers else ''}.")
+    predicted, truths = (
+        [joined([*each]) for each in zip(*found, strict=True)],
+        answers.all() if answers else [],
+    )
+    sample = Sample.of(len(predicted[0]["prediction"]), np.concatenate(weights) if weight else None)
+    each = {
+        one.target.name: score(
+            one, truths[at] if truths else None, predicted[at], sample, None, positives[at]
+        )
+        for at, one in enumerate(outputs)
+    }
+    several = reader.predictor.is_multi_output
+    after_evaluating(
+        scores := overall(each, truths, predicted, sample) if several else each.popitem()[1]
+    )
+    show(scores, options.json)

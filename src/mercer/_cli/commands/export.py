@@ -6,11 +6,13 @@ import mercer
 import mercer.io
 from mercer._cli.files import FEATURE
 from mercer._cli.output import check_model_output
+from mercer._cli.summary import check_one_output
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import listed
 from mercer._tables.preprocess.columns import NumberColumn, SparseColumns
 from mercer._tables.preprocess.model import TableModel
+from mercer._tables.preprocess.outputs import parts_of
 
 _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 
@@ -24,6 +26,7 @@ def run(path: str, output: str | None, form: str) -> None:
         outputs = listed(each.name for each in graph.output)
         tell(f"Wrote {output}, which takes {inputs} and gives {outputs}.")
         return
+    check_one_output(model, "A LIBSVM model file")
     has_support = hasattr(unwrap(model).estimator, "support_")  # or saving gives the deeper reason
     if has_support and isinstance(model, TableModel) and (step := _preprocessing(model)):
         raise ValueError(
@@ -32,6 +35,8 @@ def run(path: str, output: str | None, form: str) -> None:
         )
     mercer.io.save_libsvm_model(unwrap(model).estimator, output)
     tell(f"Wrote {output}, for svm-predict.")
+    if parts_of(model).outputs[0].calibration is not None:
+        tell("It gives the predictions alone. ONNX also holds intervals, sets and p-values.")
 
 
 def _preprocessing(model: TableModel) -> str | None:

@@ -5,28 +5,30 @@ import io
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import combinations
+from itertools import combinations, compress
 from typing import IO, Any
 
-import numpy as np
-from sklearn.base import is_classifier
+import pandas as pd
+from sklearn.base import is_classifier, is_regressor
 
 import mercer
-from mercer._arrays import Array, Floats, Samples, spans
+from mercer._arrays import Mask, spans
 from mercer._atomic import atomic_write
 from mercer._cli.batches import BatchReader
 from mercer._cli.files import column_called
+from mercer._cli.notices import mention_less_probable
 from mercer._cli.options import OutputOptions, ReadOptions
 from mercer._cli.output import check_output
-from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import model_of
-from mercer._estimators.inputs import checked_samples
+from mercer._cli.predictor import Predicted, Predictor
+from mercer._cli.scores import less_probable
 from mercer._messages import counted, notice, quoted, visible
 from mercer._samples import count, take
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import text_of
+from mercer._tables.preprocess.outputs import OneOutput
 from mercer._tables.read.source import is_pipe
 from mercer._tables.read.tables import TableFile
 
@@ -40,7 +42,9 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
     if output != "-":
         check_output(output, model_path, path)
     reader = BatchReader(mercer.load(model_path), reading)
-    made = _names(reader.estimator, options)
+    made, outputs = _names(reader.predictor, options), reader.predictor.outputs
+    wanted = [name for name in ("probabilities", "scores") if getattr(options, name)]
+    predictions = disagreeing = 0
     with reader.open(path) as file:
         kept = []
         if isinstance(file, TableFile):
@@ -57,47 +61,73 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
             writer = _JsonLines(stream, names) if options.json else _Csv(stream, names, escape)
             for batch in batches:
                 for part in spans(count(batch.features), _CELLS_OUT // len(made) + 1):
-                    copies = [_copied(batch.chunk[name].iloc[part]) for name in kept]
-                    writer.write(copies + _columns(reader, take(batch.features, part), options))
+                    columns: list[list[Any]] = [
+                        _copied(batch.chunk[name].iloc[part]) for name in kept
+                    ]
+                    results = reader.predictor(take(batch.features, part), wanted)
+                    for one, found in zip(outputs, results, strict=True):
+                        columns += _columns(one, found, options.json)
+                        predictions += len(found["prediction"])
+                        disagreeing += _less_probable(one, found) if options.probabilities else 0
+                    writer.write(columns)
             writer.finish()
+    mention_less_probable(disagreeing, predictions)
 
 
-def _names(estimator: BaseSVM, options: OutputOptions) -> list[str]:
-    names = ["prediction"]
-    classes = estimator.classes_.tolist() if is_classifier(estimator) else []
-    if options.probabilities:
-        if not (hasattr(estimator, "predict_proba") and _calibration(estimator)):
-            advice = "Train it with --probability." if classes else "Only classifiers have them."
-            raise ValueError(f"The model has no probabilities. {advice}")
-        names += [f"probability_{label}" for label in classes]
-    if options.scores:
-        if not hasattr(estimator, "decision_function"):
-            raise ValueError("A regression model has no --scores besides its prediction.")
-        if len(classes) > 2 and estimator.decision_function_shape == "ovo":
-            classes = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
-        names += [f"score_{label}" for label in classes] if len(classes) > 2 else ["score"]
+def _names(predictor: Predictor, options: OutputOptions) -> list[str]:
+    """With several targets, each name has its target's after the first word."""
+    names = []
+    for one in predictor.outputs:
+        target = f"_{one.target.name}" if predictor.is_multi_output else ""
+        names += [f"{word}{target}{rest}" for word, rest in _name_parts(one, options)]
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise ValueError(f"Two columns of the output would both be called {repeated[0]!r}.")
     return names
 
 
-def _calibration(estimator: BaseSVM) -> Any:
-    return getattr(model_of(estimator).output, "calibration", None)
-
-
-def _columns(reader: BatchReader, features: Samples, options: OutputOptions) -> list[list[Any]]:
-    """Return the columns that `_names` names, from one evaluation of the kernel."""
-    estimator, model = reader.estimator, model_of(reader.estimator)
-    rules: list[Callable[[Floats], Array]] = [model.output.decide]
+def _name_parts(one: OneOutput, options: OutputOptions) -> Iterator[tuple[str, str]]:
+    estimator = one.estimator
+    classes = estimator.classes_.tolist() if is_classifier(estimator) else []
+    yield "prediction", ""
+    if one.calibration is not None:
+        words = (
+            ["set"] if classes else ["lower", "upper"] if is_regressor(estimator) else ["p_value"]
+        )
+        yield from ((word, "") for word in words)
     if options.probabilities:
-        rules.append(_calibration(estimator).probabilities)
+        if one.probabilities is None:
+            advice = "Train it with --probability." if classes else "Only classifiers have them."
+            raise ValueError(f"The model has no probabilities. {advice}")
+        yield from (("probability", f"_{label}") for label in classes)
     if options.scores:
-        rules.append(model.output.decision_values)
-    if len(rules) == 1 or model.output.labels is None:
-        return [reader.predict(features).tolist()]
-    X = checked_samples(estimator, model.expansion.kernel, features, fitting=False)
-    positions, *others = model.expansion.values(
-        X, estimator.n_jobs, lambda values: np.column_stack([rule(values) for rule in rules])
-    ).T
-    return [column.tolist() for column in (model.output.labels[positions.astype(np.intp)], *others)]
+        if is_regressor(estimator):
+            raise ValueError("A regression model has no --scores besides its prediction.")
+        if len(classes) > 2 and estimator.decision_function_shape == "ovo":
+            classes = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
+        yield from [("score", f"_{label}") for label in classes] if classes[2:] else [("score", "")]
+
+
+def _columns(one: OneOutput, found: Predicted, as_json: bool) -> Iterator[list[Any]]:
+    """Yield the columns that `_name_parts` names."""
+    for name in ("prediction", "interval", "set", "p_value", "probabilities", "scores"):
+        if name == "set" and name in found:
+            yield _sets(one.estimator.classes_.tolist(), found[name], as_json)
+        elif name in found:
+            yield from found[name].reshape(len(found[name]), -1).T.tolist()
+
+
+def _sets(classes: list[Any], members: Mask, as_json: bool) -> list[Any]:
+    sets = [list(compress(classes, row)) for row in members.tolist()]
+    if as_json:
+        return sets
+    if any("|" in str(label) for label in classes):
+        return [json.dumps(each, ensure_ascii=False) for each in sets]
+    return ["|".join(map(str, each)) for each in sets]
+
+
+def _less_probable(one: OneOutput, found: Predicted) -> int:
+    called = pd.Index(one.estimator.classes_).get_indexer(found["prediction"])
+    return int(less_probable(found["probabilities"], called).sum())
 
 
 def _copied(column: Any) -> list[str]:

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.base import is_classifier
 
 import mercer
-from mercer._arrays import Array, Indices, Samples
-from mercer._cli.advice import mention_long_fit, mention_small_basis
+from mercer._cli import notices, wrapping
+from mercer._cli.advice import mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
+from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.model_choice import (
     default_name,
@@ -21,154 +21,106 @@ from mercer._cli.model_choice import (
     on_components,
     table_model,
 )
-from mercer._cli.options import EstimatorOptions, TrainOptions
+from mercer._cli.options import TrainOptions
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show
-from mercer._cli.summary import AnyModel, describe, has_target, score
-from mercer._cli.target import training_target
-from mercer._cli.terminal import on_terminal, tell
-from mercer._estimators.base import BaseSVM
-from mercer._estimators.wrappers import unwrap
-from mercer._extras import require
-from mercer._messages import DataError, counted, notice
-from mercer._samples import take
-from mercer._search.base import BaseSearch
-from mercer._search.estimators import search_over
+from mercer._cli.summary import describe, has_target
+from mercer._cli.target import anomaly_labels, training_targets
+from mercer._cli.validation import Validation
+from mercer._messages import notice
+from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.encoding import mention_filled
-from mercer._tables.preprocess.model import predict_encoded, set_fitted
+from mercer._tables.preprocess.outputs import parts_of
 
-FOLDS = 5
+HOLDOUT = 0.2
 
 
 def run(path: str, options: TrainOptions) -> None:
-    settings, columns, reading = options.settings, options.columns, options.reading
+    settings, columns, how = options.settings, options.columns, options.validation
     output = options.output or _default_output(path)
     _check_options(options, output, path)
-    kernel = KernelChoice(options.kernel, bool(columns.text))
-    data, reader = Dataset(path, options.target, columns, reading), cell_reader(reading)
-    name, y = settings.estimator, None
-    if name is None or has_target(named_estimator(name)):
-        asked = None if name is None else is_classifier(named_estimator(name))
-        classes, y = training_target(data, reader, asked)
-        name = name or default_name(settings, classes)
-    elif options.tune:
-        raise ValueError(f"--tune needs a target to score by, and {name} has none.")
-    elif options.target is not None:
-        notice(f"A one-class estimator has no target, so {data.y.name!r} is only left out.")
-    estimator = make_estimator(on_components(name, settings), settings, options.seed)
-    model, table = table_model(data, y, reader, estimator, kernel, not columns.no_scale)
-    size, scores = data.X.shape[0], None
-    kept, held = _split(size, y if is_classifier(model) else None, options.holdout, options.seed)
-    if options.tune:
-        model.estimator = _search(estimator, settings, kernel, table.targets[0][kept], options.seed)
-    fitted = clone(model.estimator)
-    # A cluster's time cannot be told from this machine's.
-    unbounded = settings.max_time is None and not (is_nystroem(estimator) or options.scheduler)
-    if held.size:
-        doing = "Tuning" if options.tune else "Fitting"
-        preprocessing, X, target = table.learn(kept)
-        if unbounded:
-            mention_long_fit(estimator, X, target, options.tune)
-        _announce(f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}")
-        checkpoint = options.checkpoint and f"{options.checkpoint}.holdout"
-        _fit(fitted, take(X, kept), _some(target, kept), checkpoint, options.scheduler)
-        set_fitted(model, preprocessing, fitted)
-        scores = score(
-            model,
-            _some(table.targets[0] if table.targets else None, held),
-            predict_encoded(model, take(X, held)),
-        )
-    preprocessing, X, target = table.learn(np.arange(size))
-    if unbounded and not held.size:
-        mention_long_fit(estimator, X, target, options.tune)
-    _announce(f"Fitting on all {size:,} rows")
-    # A search that has been made is not made again: only its best estimator is refitted.
-    best = getattr(fitted, "best_estimator_", fitted)
-    _fit(best, X, target, options.checkpoint, options.scheduler)
-    set_fitted(model, preprocessing, fitted)
+    kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
+    data = Dataset(path, options.target or [], columns, options.reading, how.roles)
+    name, ys = _task(data, reader, options)
+    _check_long_fit(options, len(ys))
+    estimator = make_estimator(on_components(name, settings), settings, how.seed)
+    labelled = len(ys) == 1 and (is_classifier(estimator) or not has_target(estimator))
+    validation = Validation.of(data, reader, ys[0] if labelled else None, how.seed)
+    model, table = table_model(data, ys, reader, estimator, kernel, not columns.no_scale)
+    wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
+    splits = validation.outer_folds(how.cv) if how.cv else validation.holdout(how.holdout)
+    if splits or wrapped.has_folds:
+        notices.mention_dates(table.X, validation)
+    notices.mention_weights(validation.weights, settings.C)
+    fitter = Fitter(model, table, estimator, wrapped, validation, options)
+    scores = fitter.scores(splits) if splits else None
+    fitter.fit_all()
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
-    mention_small_basis(unwrap(model).estimator, size)
+    for one in parts_of(model).outputs:
+        mention_small_basis(one.estimator, validation.size)
     mercer.save(model, output)
-    show({"model": output, "rows": size, **describe(model), "holdout": scores}, options.json)
+    notices.after_training(estimator, ys, scores, options)
+    result = {"model": output, "rows": validation.size, **describe(model)}
+    result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
+    show(result | {"split": validation.kind}, options.json)
+
+
+def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any]]:
+    """Return the estimator's name, and a Series for each target."""
+    name, decision = options.settings.estimator, options.decision
+    if name is None or has_target(named_estimator(name)):
+        asked = None if name is None else is_classifier(named_estimator(name))
+        classes, ys = training_targets(data, reader, asked)
+        return name or default_name(options.settings, classes), ys
+    if len(data.ys) > 1:
+        raise ValueError(f"{name} takes at most one --target: the labels of known anomalies.")
+    uses_labels = options.target and decision.coverage is not None
+    for flag, given in ("--tune", options.tune), ("--positive", decision.positive is not None):
+        if given and not uses_labels:
+            raise ValueError(
+                f"{flag} needs a target to score by, and {name} has none. Give --coverage, and a "
+                "--target in which some rows are labelled as anomalies."
+            )
+    if uses_labels:
+        return name, [anomaly_labels(data.ys[0], reader, decision.positive, options.tune)]
+    if options.target:
+        notice(f"A one-class estimator has no target, so {data.ys[0].name!r} is only left out.")
+    return name, []
 
 
 def _check_options(options: TrainOptions, output: str, path: str) -> None:
-    if not 0 <= options.holdout < 1:
-        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {options.holdout:g}.")
+    how, checkpoint = options.validation, options.long_fit.checkpoint
+    if not 0 <= how.holdout < 1:
+        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {how.holdout:g}.")
+    if how.cv and how.holdout not in (0, HOLDOUT):
+        raise ValueError("--cv holds out every row in turn, so --holdout would have no effect.")
+    if how.group is not None and how.time is not None:
+        raise ValueError("Rows are split either by --group or by --time. Give one of them.")
+    wrapping.check_options(options)
     check_model_output(output, path)
-    settings = options.settings
-    if settings.n_components or (
-        settings.estimator and is_nystroem(named_estimator(settings.estimator))
-    ):
-        for flag, given in ("--checkpoint", options.checkpoint), ("--scheduler", options.scheduler):
-            if given:
-                raise ValueError(f"{flag} is for an exact fit, and not for one on --components.")
-    if options.checkpoint and options.tune:
-        raise ValueError("--checkpoint is for one long fit. Use --max-time to bound --tune.")
-    if options.checkpoint and Path(options.checkpoint).resolve() == Path(output).resolve():
+    _check_long_fit(options, 1)
+    if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
         raise ValueError("--checkpoint and -o must name different files.")
 
 
-def _search(
-    estimator: BaseSVM, settings: EstimatorOptions, kernel: KernelChoice, y: Array, seed: int
-) -> BaseSearch:
-    """Return a search for whatever the options have left open."""
-    given = {"C": settings.C, "nu": settings.nu, "epsilon": settings.epsilon}
-    if isinstance(estimator.kernel, str):
-        given["gamma"] = kernel.given.get("gamma")
-    fixed = {name: [value] for name, value in given.items() if value is not None}
-    # Each fold needs rows of two classes to fit on, or two rows for R^2.
-    if is_classifier(estimator):
-        splitter, most_folds = StratifiedKFold, sorted(np.unique(y, return_counts=True)[1])[-2]
-    else:
-        splitter, most_folds = KFold, len(y) // 2
-    if most_folds < 2:
-        raise DataError(f"{len(y)} rows are too few for --tune to cross-validate on.")
-    return search_over(
-        estimator,
-        fixed | kernel.grid(estimator.kernel),
-        cv=splitter(int(min(FOLDS, most_folds)), shuffle=True, random_state=seed % 2**32),
-        scoring="balanced_accuracy" if settings.balanced else None,
-    )
-
-
-def _fit(
-    estimator: AnyModel, X: Samples, y: Any, checkpoint: str | None, scheduler: str | None
-) -> None:
-    extra: dict[str, Any] = {"checkpoint": checkpoint} if checkpoint else {}  # a search takes none
-    estimator.set_params(verbose=on_terminal())
-    if scheduler is None:
-        estimator.fit(X, y, **extra)
-    else:
-        with require("distributed", "dask", "--scheduler").Client(scheduler) as client:
-            mercer.distributed.fit(estimator, X, y, client=client, **extra)
-    estimator.set_params(verbose=False)
-
-
-def _split(size: int, labels: Any, share: float, seed: int) -> tuple[Indices, Indices]:
-    """Return the rows to fit on and to hold out, shuffled, with each class left some to fit on."""
-    order = np.random.default_rng(seed).permutation(size)
-    groups = np.zeros(size, np.intp) if labels is None else labels.factorize()[0][order]
-    counts, ranks = np.bincount(groups), np.empty(size, np.intp)
-    ranks[np.argsort(groups, kind="stable")] = np.arange(size)
-    ranks -= (np.cumsum(counts) - counts)[groups]
-    held = ranks < np.minimum(np.round(share * counts), counts - 1)[groups]
-    if share and (held.sum() < 2 or (~held).sum() < 4):
-        notice(
-            f"There is no held-out score, because {counted(size, 'row')} leave too few to spare."
-        )
-        held[:] = False
-    return np.sort(order[~held]), np.sort(order[held])
-
-
-def _some(y: Array | None, rows: Indices) -> Array | None:
-    return None if y is None else y[rows]
-
-
-def _announce(step: str) -> None:
-    if on_terminal():
-        tell(step, "step")
+def _check_long_fit(options: TrainOptions, targets: int) -> None:
+    settings, decision, long_fit = options.settings, options.decision, options.long_fit
+    name = settings.estimator
+    on_basis = settings.n_components or (name and is_nystroem(named_estimator(name)))
+    wrappers = {"--coverage": decision.coverage, "several targets": targets > 1}
+    for flag, given in ("--checkpoint", long_fit.checkpoint), ("--scheduler", long_fit.scheduler):
+        if given and on_basis:
+            raise ValueError(f"{flag} is for an exact fit, and not for one on --components.")
+        if given and (used := [each for each, value in wrappers.items() if value]):
+            raise ValueError(f"{flag} does not go with {used[0]}.")
+    many = {
+        "--tune": options.tune,
+        "--threshold": decision.threshold,
+        "--cv": options.validation.cv,
+    }
+    if long_fit.checkpoint and (used := [each for each, value in many.items() if value]):
+        raise ValueError(f"--checkpoint is for one long fit. Use --max-time to bound {used[0]}.")
 
 
 def _default_output(path: str) -> str:

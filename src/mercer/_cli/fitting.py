@@ -1,0 +1,153 @@
+"""The fits of `mercer train`: those that are scored, and the last, on all rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+import mercer
+from mercer._arrays import Indices, Samples
+from mercer._cli.advice import mention_long_fit
+from mercer._cli.model_choice import is_nystroem
+from mercer._cli.options import TrainOptions
+from mercer._cli.predictor import Predicted, Predictor, joined, over_classes
+from mercer._cli.scores import Scores, overall, score, spread
+from mercer._cli.terminal import on_terminal, tell
+from mercer._cli.validation import Split, Validation, some
+from mercer._cli.wrapping import Wrapping
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import with_model
+from mercer._extras import require
+from mercer._messages import DataError
+from mercer._samples import take
+from mercer._search.base import BaseSearch
+from mercer._tables.preprocess.model import TableModel, TrainingTable, set_fitted
+from mercer._tables.preprocess.outputs import parts_of
+
+
+@dataclass
+class Fitter:
+    model: TableModel  # which each fit leaves fitted
+    table: TrainingTable
+    estimator: BaseSVM
+    wrapping: Wrapping
+    validation: Validation
+    options: TrainOptions
+
+    def scores(self, splits: list[Split]) -> Scores:
+        """Return the scores of all held-out rows together, and for several splits their spread."""
+        doing, folds = "Tuning" if self.options.tune else "Fitting", list[list[Predicted]]()
+        for at, (kept, held) in enumerate(splits, 1):
+            step = f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}"
+            self._check_classes(kept)
+            X = self._fit(kept, f"Fold {at}: {step.lower()}" if splits[1:] else step, ".holdout")
+            predictor = Predictor(self.model)
+            folds.append(predictor.for_scoring(take(X, held)))
+            for at, one in enumerate(predictor.outputs if is_classifier(self.estimator) else ()):
+                classes = np.unique(self.table.targets[at])
+                folds[-1][at] = over_classes(folds[-1][at], one.estimator.classes_, classes)
+        rows = [held for _, held in splits]
+        pooled = self._score(
+            np.concatenate(rows), [joined([*each]) for each in zip(*folds, strict=True)]
+        )
+        if len(splits) == 1:
+            return pooled
+        weights = self.validation.weights
+        scored = [
+            each
+            for each in zip(rows, folds, strict=True)
+            if weights is None or weights[each[0]].any()
+        ]
+        return pooled | {"folds": len(splits), **spread([self._score(*each) for each in scored])}
+
+    def fit_all(self) -> None:
+        rows = np.arange(self.validation.size)
+        self._fit(rows, f"Fitting on all {rows.size:,} rows", "")
+        if self.options.decision.positive is None or not is_classifier(self.estimator):
+            return
+        for one, label in zip(parts_of(self.model).outputs, self.wrapping.positives, strict=True):
+            position = one.estimator.classes_.tolist().index(label)
+            with_model(one.estimator, one.model.with_output(positive=position))
+
+    def _fit(self, rows: Indices, step: str, suffix: str) -> Samples:
+        """Fit the model on these rows, and return the features of all rows."""
+        options, weights = self.options, some(self.validation.weights, rows)
+        used = slice(None) if weights is None else weights > 0
+        preprocessing, X, y = self.table.learn(
+            rows[used], None if weights is None else weights[used]
+        )
+        earlier, (checkpoint, scheduler) = (
+            getattr(self.model, "estimator_", None),
+            vars(options.long_fit).values(),
+        )
+        # A cluster's time cannot be told from this machine's.
+        if earlier is None and not (
+            options.settings.max_time or is_nystroem(self.estimator) or scheduler
+        ):
+            mention_long_fit(
+                self.estimator,
+                X,
+                y.iloc[:, 0].to_numpy() if hasattr(y, "iloc") else y,
+                options.tune,
+            )
+        if on_terminal():
+            tell(step, "step")
+        given = {"sample_weight": weights, "checkpoint": checkpoint and checkpoint + suffix}
+        is_last = rows.size == self.validation.size
+        if (
+            is_last
+            and isinstance(earlier, BaseSearch)
+            and not (earlier.threshold or options.validation.cv)
+        ):
+            # A search that has been made is not made again: only its best estimator is refitted.
+            fitted, part = earlier, earlier.best_estimator_
+            fitted.__dict__.pop("out_of_fold_values_", None)  # which are of other rows
+        else:
+            self.model.estimator = self.wrapping.on(rows)
+            fitted = part = self.wrapping.on(rows)
+            given["groups"] = (
+                some(self.validation.groups, rows) if self.wrapping.has_folds else None
+            )
+        given = {name: value for name, value in given.items() if value is not None}
+        _fit(part, X if is_last else take(X, rows), some(y, rows), scheduler, given)
+        set_fitted(self.model, preprocessing, fitted)
+        return X
+
+    def _check_classes(self, kept: Indices) -> None:
+        for labels in self.table.targets if is_classifier(self.estimator) else ():
+            if np.unique(labels[kept]).size < 2:
+                raise DataError(
+                    f"A {self.validation.kind} split leaves only the class {labels[kept].tolist()[0]!r} "
+                    "to fit on. Add rows of the others, or use --holdout 0 and no --cv."
+                )
+
+    def _score(self, rows: Indices, found: list[Predicted]) -> Scores:
+        sample, (_, outputs, several) = self.validation.sample(rows), parts_of(self.model)
+        truths, each = [y[rows] for y in self.table.targets], {}
+        for at, one in enumerate(outputs):
+            classes = np.unique(self.table.targets[at]) if is_classifier(self.estimator) else None
+            truth, positive = truths[at] if truths else None, self.wrapping.positives[at]
+            each[one.target.name] = score(one, truth, found[at], sample, classes, positive)
+        return overall(each, truths, found, sample) if several else each.popitem()[1]
+
+
+def _fit(estimator: Any, X: Samples, y: Any, scheduler: str | None, given: dict[str, Any]) -> None:
+    _set_verbose(estimator, on_terminal())
+    if scheduler is None:
+        estimator.fit(X, y, **given)
+    else:
+        with require("distributed", "dask", "--scheduler").Client(scheduler) as client:
+            mercer.distributed.fit(estimator, X, y, client=client, **given)
+    _set_verbose(estimator, False)
+
+
+def _set_verbose(model: Any, verbose: bool) -> None:
+    if isinstance(model, BaseSVM | BaseSearch):
+        model.set_params(verbose=verbose)
+        return
+    own = vars(model)
+    for each in filter(
+        None, [own["estimator"], own.get("estimator_"), *own.get("estimators_", ())]
+    ):
+        _set_verbose(each, verbose)

@@ -1,0 +1,184 @@
+"""Score predictions against the truth, as plain values."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn import metrics
+from sklearn.base import is_classifier, is_regressor
+
+from mercer._arrays import Array, Floats, Indices, Mask
+from mercer._cli.confidence import r2_interval, share_interval
+from mercer._cli.predictor import Predicted
+from mercer._search.threshold import usual_positive
+from mercer._tables.preprocess.outputs import OneOutput
+
+Scores = dict[str, Any]
+
+
+class Sample(NamedTuple):
+    """How the scored rows count."""
+
+    weights: Floats
+    units: Indices  # rows that are not independent of each other have the same number
+
+    @classmethod
+    def of(cls, size: int, weights: Floats | None = None, units: Any = None) -> "Sample":
+        weights = np.ones(size) if weights is None else weights
+        if not weights.any():
+            raise ValueError("Every row that is to be scored has a weight of zero.")
+        return cls(weights / weights.max(), np.arange(size) if units is None else units)
+
+
+class _Tally:
+    """Gathers the scores, and the 95% intervals of those that have one."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.weights = sample, sample.weights
+        self.scores: Scores = {"rows": sample.weights.size}
+        self.intervals: dict[str, list[float] | None] = {}
+
+    def share(self, name: str, holds: Mask, among: Mask | None = None) -> None:
+        weights = self.weights if among is None else self.weights * among
+        self.scores[name] = float(np.average(holds, weights=weights)) if weights.any() else None
+        self.intervals[name] = share_interval(holds, weights, self.sample.units)
+
+
+def score(
+    one: OneOutput,
+    truth: Array | None,
+    found: Predicted,
+    sample: Sample,
+    classes: Array | None = None,
+    positive: Any = None,
+) -> Scores:
+    """`truth` may be None for a one-class model. `classes` are the columns of `found`'s matrices."""
+    tally, estimator, predicted = _Tally(sample), one.estimator, found["prediction"]
+    if is_regressor(estimator):
+        assert truth is not None
+        _regression(tally, truth, found, getattr(estimator, "quantile", None))
+    elif is_classifier(estimator):
+        assert truth is not None
+        positive = getattr(estimator, "pos_label_", None) if positive is None else positive
+        _classification(
+            tally, estimator.classes_ if classes is None else classes, truth, found, positive
+        )
+    else:
+        tally.share("outlier_share", predicted < 0)
+        if truth is not None:
+            _classification(tally, np.array([-1, 1]), truth, found, -1)
+            tally.share("false_alarm_rate", predicted < 0, truth == 1)
+    return tally.scores | {"confidence_intervals": tally.intervals}
+
+
+def overall(
+    each: dict[str, Scores], truths: list[Array], found: list[Predicted], sample: Sample
+) -> Scores:
+    """Return the scores of several outputs together, and under "outputs" those of each."""
+    tally, first = _Tally(sample), next(iter(each.values()))
+    if "accuracy" in first:
+        right = [truth == own["prediction"] for truth, own in zip(truths, found, strict=True)]
+        tally.share("subset_accuracy", np.all(right, axis=0))
+    for name in {"r2", "accuracy", "f1"} & first.keys():
+        values = [scores[name] for scores in each.values()]
+        tally.scores[name] = None if None in values else float(np.mean(values))
+    return dict(sorted(tally.scores.items())) | {
+        "confidence_intervals": tally.intervals,
+        "outputs": each,
+    }
+
+
+def spread(folds: list[Scores]) -> Scores:
+    """Return each figure's value in each fold, with their mean and standard deviation."""
+    found: Scores = {"by_fold": {}, "mean": {}, "std": {}}
+    for name in dict.fromkeys(k for fold in folds for k, v in fold.items() if isinstance(v, float)):
+        found["by_fold"][name] = values = [fold.get(name) for fold in folds]
+        if len(known := [value for value in values if value is not None]) > 1:
+            size = np.abs(known).max() or 1.0  # keeps the squares finite
+            found["mean"][name] = float(np.mean(known))
+            found["std"][name] = float(np.std(np.divide(known, size), ddof=1) * size)
+    return found
+
+
+def _classification(
+    tally: _Tally, classes: Array, truth: Array, found: Predicted, positive: Any
+) -> None:
+    # By position, since the labels that the model lacks are text even where its own are numbers.
+    index = pd.Index(dict.fromkeys(classes.tolist() + pd.unique(truth).tolist()))
+    actual, called = index.get_indexer(truth), index.get_indexer(found["prediction"])
+    cells, shape = actual * len(index) + called, (len(index), len(index))
+    counts, weighted = (
+        np.bincount(cells, w, len(index) ** 2).reshape(shape) for w in (None, tally.weights)
+    )
+    hits, totals, calls = weighted.diagonal(), weighted.sum(axis=1), weighted.sum(axis=0)
+    present = np.flatnonzero(totals)
+    tally.share("accuracy", actual == called)
+    tally.scores |= {
+        "balanced_accuracy": float(np.mean(hits[present] / totals[present])),
+        "commonest_class_share": float(totals.max() / totals.sum()),
+        "confusion_matrix": {"labels": index.tolist(), "counts": counts.tolist()},
+    }
+    if classes.size == 2:
+        at = usual_positive(classes, totals) if positive is None else index.get_loc(positive)
+        tally.scores["positive"], sought = index.tolist()[at], np.array([at])
+        tally.share("precision", actual == at, called == at)
+        tally.share("recall", called == at, actual == at)
+    else:  # macro averages, in which a class that is never predicted has a precision of 0
+        tally.scores["positive"], sought = None, np.flatnonzero(totals + calls)
+        for name, sizes in ("precision", calls), ("recall", totals):
+            tally.scores[name] = float(np.mean((hits / np.where(sizes > 0, sizes, 1))[sought]))
+    sizes = (totals + calls)[sought]
+    tally.scores["f1"] = float(np.mean(2 * hits[sought] / sizes)) if sizes.all() else None
+    ranked = [at for at in sought if at < classes.size and totals[at] > 0 and present.size > 1]
+    for name, metric in (
+        ("roc_auc", metrics.roc_auc_score),
+        ("average_precision", metrics.average_precision_score),
+    ):
+        values = [
+            metric(actual == at, found["margins"][:, at], sample_weight=tally.weights)
+            for at in ranked
+            if "margins" in found
+        ]
+        tally.scores[name] = float(np.mean(values)) if values else None
+    _of_true_class(tally, np.where(actual < classes.size, actual, -1), called, found)
+
+
+def _of_true_class(tally: _Tally, actual: Indices, called: Indices, found: Predicted) -> None:
+    """`actual` is -1 for a class that the model lacks."""
+    rows, known = np.arange(actual.size), actual >= 0
+    if (probabilities := found.get("probabilities")) is not None:
+        own = (probabilities[rows, actual] * known).clip(
+            np.finfo(float).eps
+        )  # as scikit-learn does
+        tally.scores["log_loss"] = float(np.average(-np.log(own), weights=tally.weights))
+        tally.scores["less_probable_rows"] = int(less_probable(probabilities, called).sum())
+    if (sets := found.get("set")) is not None:
+        tally.share("coverage", sets[rows, actual] & known)
+        tally.scores["mean_set_size"] = float(np.average(sets.sum(axis=1), weights=tally.weights))
+
+
+def less_probable(probabilities: Floats, called: Indices) -> Mask:
+    """Mark the rows whose predicted class is not the most probable one."""
+    return np.asarray(probabilities[np.arange(called.size), called] < probabilities.max(axis=1))
+
+
+def _regression(tally: _Tally, truth: Floats, found: Predicted, quantile: float | None) -> None:
+    predicted, weights = found["prediction"], tally.weights
+    residuals, weighted = truth - predicted, {"sample_weight": weights}
+    size = max(np.abs(truth).max(), np.abs(residuals).max()) or 1.0  # keeps the squares finite
+    scaled, varies = (truth / size, predicted / size), np.ptp(truth[weights > 0]) > 0
+    quartiles = np.quantile(residuals[weights > 0], [0, 0.25, 0.5, 0.75, 1]).tolist()
+    tally.scores |= {
+        "r2": metrics.r2_score(*scaled, **weighted) if varies else None,
+        "rmse": metrics.root_mean_squared_error(*scaled, **weighted) * size,
+        "mae": metrics.mean_absolute_error(truth, predicted, **weighted),
+        "residuals": dict(zip(("min", "q1", "median", "q3", "max"), quartiles, strict=True)),
+    }
+    tally.intervals["r2"] = r2_interval(*scaled, *tally.sample) if varies else None
+    if quantile is not None:
+        loss = metrics.mean_pinball_loss(truth, predicted, alpha=quantile, **weighted)
+        tally.scores["pinball_loss"] = loss
+        tally.share("share_below", truth < predicted)
+    if (ends := found.get("interval")) is not None:
+        tally.share("coverage", (ends[:, 0] <= truth) & (truth <= ends[:, 1]))
+        tally.scores["mean_width"] = float(np.average(ends[:, 1] - ends[:, 0], weights=weights))

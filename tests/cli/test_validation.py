@@ -1,0 +1,153 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.metrics import r2_score
+from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
+
+import mercer
+from mercer._cli.confidence import r2_interval, share_interval
+from mercer._cli.validation import ForwardInTime
+from mercer.io import TableModel
+
+
+@pytest.fixture
+def series(run):
+    """A random walk, in no order, with two rows a day."""
+    random, days = np.random.default_rng(0), np.arange(600) // 2
+    table = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")})
+    table["x"] = random.normal(size=600)
+    table["y"] = table.x + random.normal(size=300).cumsum()[days]
+    table.sample(frac=1, random_state=0).to_csv("s.csv", index=False)
+    return table
+
+
+def test_time_scores_the_future_and_a_shuffle_gets_a_notice(run, series):
+    shuffled, forward = (run(f"train s.csv -t y --json {flag}") for flag in ("", "--time day"))
+    assert "use --time day" in shuffled.err
+    assert "--time" not in forward.err
+    past, future = series[:480], series[480:]
+    model = TableModel(mercer.SVR()).fit(past[["day", "x"]], past.y)
+    assert forward.json["holdout"]["r2"] == pytest.approx(model.score(future, future.y), abs=0.01)
+    assert shuffled.json["holdout"]["r2"] > forward.json["holdout"]["r2"] + 0.3
+
+
+def test_the_folds_of_time_train_on_the_past():
+    times = np.random.default_rng(0).integers(0, 30, 200)
+    splits = list(ForwardInTime(4, times).split())
+    assert len(splits) == 4
+    for past, future in splits:
+        assert past.size == np.sum(times < times[future].min())
+    assert np.unique(held := np.concatenate([future for _, future in splits])).size == held.size
+
+
+def test_tuning_and_calibration_follow_the_time(run, series):
+    options = "-t y --tune -C 1 --epsilon 0.1 --json"
+    shuffled, forward = (
+        run(f"train s.csv {options} {f}").json for f in ("", "--time 1 --coverage 0.9")
+    )
+    assert forward["search"]["best_score"] < 0.5 < shuffled["search"]["best_score"]
+    assert forward["conformal"]["rows"] == 500
+
+
+@pytest.mark.parametrize("options", ["", "--cv 3", "--tune", "--threshold f1"])
+def test_groups_are_never_on_both_sides(run, options):
+    random, person = np.random.default_rng(0), np.arange(400) // 4
+    table = pd.DataFrame(random.normal(size=(100, 6))[person]).add_prefix("x")
+    table["y"] = random.integers(0, 2, 100)[person]
+    table.assign(person=[f"p{n}" for n in person]).to_csv("g.csv", index=False)
+    line = f"train g.csv -t y --gamma 1 --json {options}"
+    leaky, honest = run(line, "--ignore", "person").json, run(line, "--group", "person").json
+    key = "cv" if "cv" in options else "holdout"
+    assert honest[key]["accuracy"] < 0.75 < 0.9 < leaky[key]["accuracy"]
+    assert "person" in honest["ignored"]
+    if "tune" in options:
+        assert honest["search"]["best_score"] < 0.75
+
+
+def test_a_weight_counts_a_row_so_many_times(run, series):
+    table = series.drop(columns="day").assign(n=np.arange(600) % 3)
+    table.to_csv("w.csv", index=False)
+    table.loc[table.index.repeat(table.n), ["x", "y"]].to_csv("r.csv", index=False)
+    run("train w.csv -t y --weight n --tol 1e-8")
+    run("train r.csv -t y --tol 1e-8")
+    np.testing.assert_allclose(*(run(f"predict {m}.mercer w.csv").table for m in "wr"), atol=1e-5)
+    table.assign(n=table.n / 1000).to_csv("w.csv", index=False)
+    assert "use -C 667" in run("train w.csv -t y --weight n").err
+
+
+def test_cv_is_scikit_learns_cross_validation_of_the_whole_fit(run, series):
+    series[["x", "y"]][:40].to_csv("few.csv", index=False)
+    found = run("train few.csv -t y --cv 4 --seed 3 --tol 1e-8 --json").json
+    given = TableModel(mercer.SVR(tol=1e-8)), series[["x"]][:40], series.y[:40]
+    folds = KFold(4, shuffle=True, random_state=3)
+    expected = cross_val_score(*given, cv=folds)
+    assert found["holdout"] is None
+    np.testing.assert_allclose(found["cv"]["by_fold"]["r2"], expected, atol=1e-5)
+    assert found["cv"]["std"]["r2"] == pytest.approx(expected.std(ddof=1), abs=1e-5)
+    assert found["cv"]["r2"] == pytest.approx(
+        r2_score(given[2], cross_val_predict(*given, cv=folds)), abs=1e-5
+    )
+    assert "40 rows in 40 folds" in run("train few.csv -t y --cv 40").out
+
+
+def test_nested_folds_do_not_flatter_a_search_on_noise(run):
+    found = []
+    for seed in range(4):
+        table = pd.DataFrame(np.random.default_rng(seed).normal(size=(30, 4))).add_prefix("x")
+        table.assign(y=np.arange(30) % 2).to_csv("noise.csv", index=False)
+        result = run("train noise.csv -t y --tune --cv 3 --json").json
+        found.append([result["cv"]["accuracy"], result["search"]["best_score"]])
+    nested, selected = np.mean(found, axis=0)
+    assert nested < 0.56 < selected
+
+
+def test_a_class_that_a_fold_never_sees_counts_as_wrong(run, fruit):
+    fruit.loc[0, "kind"] = "apple"
+    fruit.to_csv("fruit.csv", index=False)
+    found = run("train fruit.csv -t kind --cv 3 --probability --json").json["cv"]
+    assert found["confusion_matrix"]["counts"][0][0] == 0
+    assert found["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(("hits", "size"), [(0, 10), (7, 10), (200, 200), (860, 1000)])
+def test_a_share_gets_wilsons_interval(hits, size):
+    expected = stats.binomtest(hits, size).proportion_ci(method="wilson")
+    found = share_interval(np.arange(size) < hits, np.ones(size), np.arange(size))
+    np.testing.assert_allclose(found, expected, atol=1e-7)
+    units = np.arange(size).repeat(5)  # copies of a row say nothing more
+    np.testing.assert_allclose(
+        share_interval(units < hits, np.ones(5 * size), units), expected, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_the_interval_of_r2_covers(copies):
+    units, hits = np.arange(100).repeat(copies), []
+    for seed in range(150):
+        signal, noise = np.random.default_rng(seed).normal(size=(2, 100))[:, units]
+        low, high = r2_interval(2 * signal + noise, 2 * signal, np.ones(units.size), units)
+        hits.append(low < 0.8 < high)
+    assert 0.9 < np.mean(hits) < 0.99
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--time farm", "--time needs dates or numbers, and 'farm' holds"),
+        ("--time sugar", "line 5, column 'sugar': the time is empty"),
+        ("--group sugar", "line 5, column 'sugar': the group is empty"),
+        ("--weight sugar", "line 5, column 'sugar': a weight must be a number of 0 or more"),
+        ("--weight farm", "is not a number"),
+        ("--group kind", "cannot also be given to --group"),
+        ("--group farm --time picked", "either by --group or by --time"),
+        ("--group farm --cv 3", "--cv 3 is too many: these groups allow 2 folds"),
+        ("--group farm --tune", "in 1 group are too few for --tune"),
+        ("--cv 91", "these rows allow 90 folds"),
+        ("--cv 3 --holdout 0.3", "--holdout would have no effect"),
+        ("--cv 3 --checkpoint c", "--checkpoint is for one long fit"),
+        ("--time mass --holdout 0.9", "leaves only the class 'melon'"),
+    ],
+)
+def test_mistakes_are_named(run, fruit, options, message):
+    assert message in run(f"train fruit.csv -t kind {options}", status=1).err

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from sklearn import calibration, metrics
+
+from mercer import SVC, SVCCV, SVR, OneClassSVM, plot
+
+from samples import blobs
+
+X, Y = blobs(400, 2, spread=5)
+NAMES = np.array([r"$\rare$", "usual"])[Y]
+
+
+def axes():
+    return Figure().subplots()
+
+
+@pytest.fixture(scope="module")
+def model():
+    search = SVCCV(Cs=[1], gammas=[0.02], threshold="recall=0.95", pos_label=r"$\rare$")
+    return search.set_params(probability=True, random_state=0).fit(X, NAMES)
+
+
+def test_the_curves_are_scikit_learns_and_the_dot_is_the_threshold(model):
+    values, called = -model.decision_function(X), model.predict(X) != "usual"
+    ax = plot.roc(model, X, NAMES, ax=axes())
+    np.testing.assert_allclose(ax.lines[0].get_data(), metrics.roc_curve(Y == 0, values)[:2])
+    np.testing.assert_allclose(
+        ax.collections[0].get_offsets(), [[called[Y == 1].mean(), called[Y == 0].mean()]]
+    )
+    ax.figure.draw_without_rendering()  # the label is not read as mathematics
+    ax = plot.precision_recall(model, X, NAMES, ax=axes())
+    average = metrics.average_precision_score(Y == 0, values)
+    assert ax.get_legend().get_texts()[0].get_text() == rf"$\rare$, average {average:.3f}"
+    ax = plot.calibration(model, X, NAMES, pos_label="usual", ax=axes())
+    expected = calibration.calibration_curve(
+        Y, model.predict_proba(X)[:, 1], n_bins=8, strategy="quantile"
+    )
+    np.testing.assert_allclose(ax.lines[0].get_data(), expected[::-1])
+
+
+def test_the_boundary_is_drawn_at_the_threshold(model):
+    ax = plot.boundary(model, X, NAMES, ax=axes())
+    (line,) = [each for each in ax.collections if each.get_gid() == "boundary"]
+    values = model.decision_function(line.get_paths()[0].vertices)
+    np.testing.assert_allclose(values, model.threshold_, atol=0.02)
+
+
+def test_many_classes_and_one():
+    X, y = blobs(90, 3)
+    assert len(plot.roc(SVC().fit(X, y), X, y, ax=axes()).collections) == 3
+    ax = plot.roc(OneClassSVM().fit(X[y == 0]), X, np.where(y == 0, 1, -1), ax=axes())
+    assert (
+        ax.get_legend()
+        .get_texts()[0]
+        .get_text()
+        .startswith(("anomaly, area 0.9", "anomaly, area 1"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plot.roc(SVR().fit(X, Y), X, Y, ax=axes()), "is a regressor"),
+        (lambda: plot.calibration(SVC().fit(X, Y), X, Y, ax=axes()), "probability=True"),
+        (lambda: plot.roc(SVC().fit(X, Y), X, 0 * Y, ax=axes()), "needs rows of the class 1"),
+        (lambda: plot.roc(SVC().fit(X, Y), X, Y, pos_label=5, ax=axes()), "not one of the classes"),
+        (lambda: plot.roc(OneClassSVM().fit(X), X, Y, ax=axes()), "-1 for an anomaly"),
+    ],
+)
+def test_mistakes_are_named(draw, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        draw()
