@@ -39,6 +39,11 @@ nav:
       - tuning.md
       - kernels.md
       - pictures.md
+  - Make decisions:
+      - validation.md
+      - thresholds.md
+      - conformal.md
+      - multi-output.md
   - Work from files:
       - command.md
       - tables.md

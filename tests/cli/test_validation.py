@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import r2_score
-from sklearn.model_selection import KFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict, cross_val_score
 
 import mercer
 from mercer._cli.confidence import r2_interval, share_interval
@@ -91,15 +91,16 @@ def test_cv_is_scikit_learns_cross_validation_of_the_whole_fit(run, series):
     assert "40 rows in 40 folds" in run("train few.csv -t y --cv 40").out
 
 
-def test_nested_folds_do_not_flatter_a_search_on_noise(run):
-    found = []
-    for seed in range(4):
-        table = pd.DataFrame(np.random.default_rng(seed).normal(size=(30, 4))).add_prefix("x")
-        table.assign(y=np.arange(30) % 2).to_csv("noise.csv", index=False)
-        result = run("train noise.csv -t y --tune --cv 3 --json").json
-        found.append([result["cv"]["accuracy"], result["search"]["best_score"]])
-    nested, selected = np.mean(found, axis=0)
-    assert nested < 0.56 < selected
+def test_cv_makes_the_search_again_in_each_fold(run):
+    X, y = (
+        pd.DataFrame(np.random.default_rng(0).normal(size=(30, 4))).add_prefix("x"),
+        np.arange(30) % 2,
+    )
+    X.assign(y=y).to_csv("noise.csv", index=False)
+    found = run("train noise.csv -t y --tune --cv 3 --json").json["cv"]
+    inner, outer = (StratifiedKFold(folds, shuffle=True, random_state=0) for folds in (5, 3))
+    expected = cross_val_score(TableModel(mercer.SVCCV(cv=inner)), X, y, cv=outer)
+    assert found["by_fold"]["accuracy"] == expected.tolist()
 
 
 def test_a_class_that_a_fold_never_sees_counts_as_wrong(run, fruit):
