@@ -12,7 +12,7 @@ from sklearn.base import clone
 import mercer
 from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from mercer._evaluators.device import DeviceEvaluator, placed
-from mercer.kernels import RBF, Chi2, Exponential, Laplacian, Linear, Polynomial, Sigmoid
+from mercer.kernels import RBF, Chi2, Exponential, Laplacian, Linear, Matern, Polynomial, Sigmoid
 
 from reference import assert_converged, assert_optimal, decision_values, labels_by_formula
 from samples import blobs, mostly_zero
@@ -59,6 +59,7 @@ def test_the_local_optimum(device, machine, monkeypatch):
         Polynomial(3, 0.2),
         RBF(0.3),
         RBF(3000.0),
+        *(Matern(2.0, nu) for nu in (0.5, 1.5, 2.5)),
         Sigmoid(0.1),
         Exponential(2),
         Laplacian(0.2),

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from mercer._estimators.svr import SVR as SVR
     from mercer._estimators.svr import NuSVR as NuSVR
     from mercer._estimators.svr import QuantileSVR as QuantileSVR
+    from mercer._explanation.explain import explain as explain
+    from mercer._explanation.result import Explanation as Explanation
+    from mercer._explanation.weights import feature_weights as feature_weights
     from mercer._meta.conformal import Conformal as Conformal
     from mercer._meta.multi_output import MultiOutput as MultiOutput
     from mercer._model.certificate import Certificate as Certificate

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
@@ -27,9 +28,10 @@ def check_number(
     above: float | None = None,
     at_least: float | None = None,
     at_most: float | None = None,
+    value: Any = ...,
 ) -> None:
-    """Require a number in range, and finite unless `at_most` is infinite."""
-    value = getattr(owner, name)
+    """Require a number in range, and finite unless `at_most` is infinite. `value` is an entry of it."""
+    value = getattr(owner, name) if value is ... else value
     if not (
         is_number(value)
         and (above is None or value > above)

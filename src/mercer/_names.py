@@ -27,6 +27,9 @@ IN_ROOT = (
     "_meta.multi_output.MultiOutput",
     "_model.certificate.Certificate",
     "_compression.compress.compress",
+    "_explanation.explain.explain",
+    "_explanation.result.Explanation",
+    "_explanation.weights.feature_weights",
     "io._native.model_file.load",
     "io._native.model_file.save",
 )

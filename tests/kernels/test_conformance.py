@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.gaussian_process import kernels as gp
 from sklearn.metrics import pairwise
 
 from mercer import kernels
@@ -27,6 +28,7 @@ from mercer.kernels import (
     Kernel,
     Laplacian,
     Linear,
+    Matern,
     Normalized,
     PairFunction,
     Polynomial,
@@ -66,6 +68,10 @@ NUMERIC = [
     (Polynomial(2, 0.5, -1), lambda x, z: (x @ z / 2 - 1) ** 2),
     (Polynomial(2, 0, -3), lambda x, z: 9),
     (RBF(0.3), lambda x, z: math.exp(-0.3 * (x - z) @ (x - z))),
+    *(
+        (Matern(1.7, nu), lambda x, z, nu=nu: gp.Matern(1.7, nu=nu)([x], [z])[0, 0])
+        for nu in (0.5, 1.5, 2.5)
+    ),
     (RBF(sigma=2), lambda x, z: math.exp(-(x - z) @ (x - z) / 8)),
     (Sigmoid(0.5, 0.2), lambda x, z: math.tanh(x @ z / 2 + 0.2)),
     (Exponential(2.0), lambda x, z: math.exp(x @ z / 4)),

@@ -17,7 +17,7 @@ from mercer._evaluators.tiling import local_product, local_symmetric_product
 from mercer._loops.points import one_function
 from mercer._solver import dual, joint, solve
 from mercer._threads import ALONE
-from mercer.kernels import RBF, Laplacian
+from mercer.kernels import RBF, Laplacian, Matern
 from mercer.kernels._base import evaluator_for
 
 from reference import (
@@ -97,7 +97,9 @@ def test_every_formulation_reaches_its_optimum(estimator, classes, weighted, ran
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize("kernel", [RBF(gamma=8.0), Laplacian(gamma=12.0)], ids=repr)
+@pytest.mark.parametrize(
+    "kernel", [RBF(gamma=8.0), Laplacian(gamma=12.0), Matern(0.1), Matern(0.08, 0.5)], ids=repr
+)
 def test_the_objective_is_clarabels(kernel, layout, ran):
     X, _, y = field(900)
     sign, K = 2.0 * y - 1, kernel(X, X)
@@ -206,7 +208,9 @@ def test_a_function_with_no_intercept_keeps_its_far_tail(ran):
     size=st.integers(1, 400),
     width=st.integers(1, 12),
     spread=st.sampled_from([1e-3, 1.0, 4.0, 30.0, 1e4]),
-    kernel=st.sampled_from([RBF(gamma=1.0), Laplacian(gamma=3.0)]),
+    kernel=st.sampled_from(
+        [RBF(gamma=1.0), Laplacian(gamma=3.0), *(Matern(0.3, nu) for nu in (0.5, 1.5, 2.5))]
+    ),
     is_sparse=st.booleans(),
 )
 def test_only_values_below_the_floor_are_skipped(seed, size, width, spread, kernel, is_sparse):

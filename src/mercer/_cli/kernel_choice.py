@@ -26,6 +26,7 @@ _PARAMETERS = {
     name: tuple(option.name for option in fields(KernelOptions) if hasattr(kind(), option.name))
     for name, kind in _ON_NUMBERS.items()
 } | _ON_STRINGS
+_WIDTHS = {"gamma", "sigma", "length_scale"}
 _OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 
 
@@ -100,7 +101,7 @@ class KernelChoice:
         grid: dict[str, list[Any]] = {}
         for path, value in kernel.get_params().items():
             name = path.rpartition("__")[2]
-            if name in ("gamma", "sigma") and value and not self.given.keys() & {"gamma", "sigma"}:
+            if name in _WIDTHS and value and not self.given.keys() & _WIDTHS:
                 step = 4.0 if name == "gamma" else 2.0
                 grid[f"kernel__{path}"] = [value * step**power for power in range(-2, 3)]
             elif name in ("k", "length") and "length" not in self.given:
@@ -112,7 +113,7 @@ class KernelChoice:
             return self._expression
         if self.name in _ON_STRINGS:
             return self.on_text
-        defaults = {"gamma": 1 / width, "sigma": math.sqrt(width)}
+        defaults = {"gamma": 1 / width, "sigma": math.sqrt(width), "length_scale": math.sqrt(width)}
         values = {k: v for k, v in self.given.items() if k in _PARAMETERS[self.name]}
         scales = [name for name in _PARAMETERS[self.name] if name in defaults]
         if scales and not values.keys() & defaults:

@@ -161,11 +161,13 @@ class KernelOptions:
     kernel: str | None = _kernel(
         "--kernel -k",
         "KERNEL",
-        "rbf (the default), linear, poly, sigmoid, laplacian, exponential, chi2, intersection, "
-        "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'.",
+        "rbf (the default), linear, poly, sigmoid, matern, laplacian, exponential, chi2, "
+        "intersection, tanimoto, spectrum, subsequence, or an expression: "
+        "'RBF(0.5) + 0.1 * Polynomial(2)'.",
     )
     gamma: float | None = _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
     sigma: float | None = _kernel("--sigma", "X", "For rbf and exponential.")
+    length_scale: float | None = _kernel("--length-scale", "X", "For matern.")
     degree: int | None = _kernel("--degree", "N", "For poly. Default 3.")
     coef0: float | None = _kernel("--coef0", "X", "For poly and sigmoid.")
     length: int | None = _kernel(

@@ -18,6 +18,7 @@ from mercer._evaluators.tiling import whole_block
 from mercer._samples import count
 from mercer.kernels import RBF
 from mercer.kernels._base import evaluator_for
+from mercer.kernels._distance import gamma_of
 
 FEWEST_STEPS, MOST_STEPS = 5, 30
 ROWS, ROWS_PER_POINT, FEWEST_ROWS_PER_POINT = 12_000, 16, 4
@@ -35,7 +36,7 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
     kernel, size = original.kernel, count(start.points)
     if not (type(kernel) is RBF and isinstance(start.points, np.ndarray)):
         return None
-    width, gamma = start.points.shape[1], _gamma(kernel)
+    width, gamma = start.points.shape[1], gamma_of(kernel)
     wanted = min(max(ROWS, ROWS_PER_POINT * size), MOST_VALUES // max(size, width))
     sample = sample.first(wanted)
     work = count(sample.rows) * size * (size + 2 * width + 3 * original.functions)
@@ -43,10 +44,11 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
     lengths = np.linalg.norm(start.coef, axis=1)
     typical = np.median(lengths)
     enough = steps >= FEWEST_STEPS and count(sample.rows) >= FEWEST_ROWS_PER_POINT * size
-    if not (enough and gamma > 0 and typical > 0):
+    if not (enough and np.max(gamma) > 0 and typical > 0):
         return None
     # The larger its coefficients, the less far a point should go in one step.
-    scales = np.sqrt(typical / (lengths + 0.3 * typical) / gamma)[:, None] * np.ones(width)
+    spacing = 1 / np.sqrt(np.where(np.full(width, gamma) > 0, gamma, np.inf))
+    scales = np.sqrt(typical / (lengths + 0.3 * typical))[:, None] * spacing
     if np.count_nonzero(start.points) < SPARSE_BELOW * start.points.size:
         scales *= start.points != 0  # prediction skips the zeros
     objective, found = _Objective(original, start, sample), list[tuple[float, Approximation]]()
@@ -62,12 +64,6 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
     with suppress(_OutOfStepsError):
         optimize.minimize(evaluate, np.zeros(scales.size), jac=True, method="L-BFGS-B", tol=1e-10)
     return found[-1][1]
-
-
-def _gamma(kernel: RBF) -> float:
-    if kernel.sigma is not None:
-        return 0.5 / kernel.sigma**2
-    return 1.0 if kernel.gamma is None else float(kernel.gamma)
 
 
 class _Objective:

@@ -9,6 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
 
+Steps = list[tuple[str, Any]]
+
 
 class Unwrapped(NamedTuple):
     table: Any  # the TableModel, or None
@@ -44,6 +46,31 @@ def unwrap(model: Any, refusal: str = "is not mercer's.", pipelines: bool = Fals
     kind = type(layer)
     several = " Each of its estimators_ can be used alone." if is_multi_output(layer) else ""
     raise TypeError(f"{kind.__module__.partition('.')[0]}'s {kind.__name__} {refusal}{several}")
+
+
+def steps_of(model: Any) -> tuple[Steps, Any]:
+    """Return the transformers of any pipelines, named as in `get_params`, and what follows them."""
+    steps, prefix = Steps(), ""
+    for layer in layers_of(model):
+        if isinstance(layer, Pipeline):
+            steps += flattened(prefix, layer.steps[:-1])
+            prefix += f"{layer.steps[-1][0]}__"
+        elif is_conformal(layer):  # whose rule reads what the last step reads
+            inner, layer = steps_of(layer.estimator_), copy.copy(layer)
+            steps += [(f"{prefix}estimator__{name}", step) for name, step in inner[0]]
+            layer.estimator_ = inner[1]
+            break
+        elif not hasattr(layer, "best_estimator_"):
+            break
+    return steps, layer
+
+
+def flattened(prefix: str, steps: Steps) -> Iterator[tuple[str, Any]]:
+    for name, step in steps:
+        if isinstance(step, Pipeline):
+            yield from flattened(f"{prefix}{name}__", step.steps)
+        elif hasattr(step, "transform"):  # not "passthrough", or a sampler that only fit applies
+            yield prefix + name, step
 
 
 def is_conformal(model: Any) -> bool:

@@ -18,6 +18,8 @@ from mercer._loops.tiles import (
     ABSOLUTE_DIFFERENCE,
     CHI_SQUARED,
     EXP2,
+    LOG2_E,
+    MATERN,
     MINIMUM,
     NOT_TRANSPOSED,
     POWER,
@@ -46,7 +48,7 @@ _NO_PRODUCT = np.zeros((0, 0))
 
 @dataclass(frozen=True)
 class KernelFormula:
-    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after centring the points.
+    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after stretching and centring.
 
     The bias of a point is `shift / 2 + norm_factor * |x|^2`.
     """
@@ -55,6 +57,7 @@ class KernelFormula:
     formula: Formula
     shift: float = 0.0
     norm_factor: float = 0.0
+    stretch: Floats | None = None  # a factor for each column
     centre: Floats | None = None
     used: Indices | None = None  # the only columns that sparse points keep, if most are empty
     width: int = 0  # of the samples as given
@@ -64,23 +67,40 @@ class KernelFormula:
         return self.formula.term in (CHI_SQUARED, MINIMUM)
 
     def space(self, points: Points) -> Space | None:
-        """Place the points in space, if K = 2^(-rate distance) or 2^(-rate distance^2)."""
+        """Place the points in space, if K falls exponentially with a distance or its square."""
         term, link, scale = self.formula[:3]
-        rate = -self.norm_factor if term == PRODUCT else -scale
-        of_distance = term in (PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE) and link == EXP2
-        if of_distance and rate > 0 and self.shift == 0 and self.width <= MOST_COLUMNS:
-            return Space(points, rate, squared=term != ABSOLUTE_DIFFERENCE)
+        squared, rate = term != ABSOLUTE_DIFFERENCE, self.norm_factor if term == PRODUCT else scale
+        rate *= LOG2_E**2 if link == MATERN else -1
+        of_distance = term in (PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE)
+        decays = of_distance and link in (EXP2, MATERN) and rate > 0 and self.shift == 0
+        if decays and self.width <= MOST_COLUMNS:
+            return Space(points, rate, squared, 2 if squared and link == EXP2 else 1)
         return None
+
+    def stretched(self, X: Samples) -> Any:
+        X = as_numbers(X, self.owner)
+        if self.stretch is None:
+            return X
+        if X.shape[1] != self.stretch.size:
+            raise ValueError(
+                f"This {type(self.owner).__name__} has a width for each of {self.stretch.size} "
+                f"columns, and the samples have {X.shape[1]}."
+            )
+        with np.errstate(over="ignore", invalid="ignore"):
+            if sparse.issparse(X):
+                return type(X)((X.data * self.stretch[X.indices], X.indices, X.indptr), X.shape)
+            return X * self.stretch
 
 
 def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvaluator":
     """Prepare samples for a formula, and refuse those whose values would overflow the solver."""
-    X, (term, link, scale) = as_numbers(X, definition.owner), definition.formula[:3]
-    if (term, link) == (SQUARED_DIFFERENCE, EXP2):  # a Gaussian is faster by dot products
-        formula, centre = Formula(PRODUCT, EXP2, -2 * scale), _useful_centre(X)
+    X, (term, link, scale, degree) = definition.stretched(X), definition.formula[:4]
+    # Dot products are faster. Under the root of exp(-distance) they would lose half their digits.
+    if term == SQUARED_DIFFERENCE and degree > 0:
+        formula, centre = Formula(PRODUCT, link, -2 * scale, degree), _useful_centre(X)
         expanded = replace(definition, formula=formula, norm_factor=scale, centre=centre)
         evaluator = CompiledEvaluator.of(expanded, X)
-        if -scale * math.log(2) * float(evaluator.norms.max(initial=0)) <= CANCELLATION:
+        if abs(scale) * math.log(2) * float(evaluator.norms.max(initial=0)) <= CANCELLATION:
             return evaluator
     evaluator = CompiledEvaluator.of(definition, X)
     if evaluator.max_abs_value == np.inf and term == PRODUCT:
@@ -158,9 +178,10 @@ class CompiledEvaluator(KernelEvaluator):
             per_entry *= 2
         if not points.dense and formula.term not in _SKIP_ZEROS:
             entries = min(points.width, 30 * entries)
-        self.cost = (0.1 + per_entry * 2 * entries) * points.values.itemsize
+        per_value = 0.2 if formula.link == MATERN else 0.1
+        self.cost = (per_value + per_entry * 2 * entries) * points.values.itemsize
         self.is_linear = formula == Formula(PRODUCT, POWER, 1.0) and definition.shift == 0
-        if formula.link in (EXP2, TANH, RATIO):
+        if formula.link in (EXP2, TANH, RATIO, MATERN):
             self.max_abs_value = 1.0
         if (space := space or definition.space(points)) is not None:
             self.locality = Locality(space, formula, points, self.cost)
@@ -201,7 +222,7 @@ class CompiledEvaluator(KernelEvaluator):
         return cls(definition, Points(starts, features, values, bias, X.shape[1], dense), norms)
 
     def for_queries(self, X: Samples) -> "CompiledEvaluator":
-        X = as_numbers(X, self.definition.owner)
+        X = self.definition.stretched(X)
         if X.shape[1] != self.definition.width:
             raise ValueError(
                 f"{self.definition.owner} was given samples of {X.shape[1]} and of "
@@ -250,6 +271,8 @@ class CompiledEvaluator(KernelEvaluator):
         formula = self.definition.formula
         if formula.link == RATIO:
             return (self.norms > 0).astype(np.float64)
+        if formula.link == MATERN:
+            return np.ones(self.size)
         if formula.term == MINIMUM:
             owners = np.repeat(np.arange(self.size), np.diff(self.points.starts))
             return sums_by(owners, self.points.values, self.size)
@@ -290,6 +313,8 @@ class CompiledEvaluator(KernelEvaluator):
             error = np.expm1(steps * rounding) * (2 * reach) ** formula.degree / 2 + 1e-30
         elif formula.link == TANH:
             error = slack + 8 * rounding
+        elif formula.link == MATERN:  # whose slope in t is at most 1/2
+            error = slack / 2 + 12 * rounding + 2**FLOOR32 / 2
         elif self.definition.norm_factor < 0 and slack.max() < 1:  # a Gaussian, so at most 1
             error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding + 2**FLOOR32 / 2
         else:

@@ -20,7 +20,7 @@ from mercer._messages import option
 
 DEVICE_NAME = re.compile(r"cpu|torch:cpu|cuda(:\d+)?")
 _DISTANCES = {tiles.SQUARED_DIFFERENCE: 2, tiles.ABSOLUTE_DIFFERENCE: 1}  # as norms
-_LINKS = (tiles.POWER, tiles.EXP2, tiles.TANH, tiles.GROWING_EXP2)
+_LINKS = (tiles.POWER, tiles.EXP2, tiles.TANH, tiles.GROWING_EXP2, tiles.MATERN)
 _SETTINGS = threading.Lock()
 
 
@@ -48,7 +48,7 @@ def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEva
                 return DeviceEvaluator(part, torch, target)
         raise ValueError(
             f"The kernel {kernel} does not run on {option('device', device)}. Linear, Polynomial, RBF, "
-            "Sigmoid, Exponential and Laplacian do, with their sums and multiples. "
+            "Matern, Sigmoid, Exponential and Laplacian do, with their sums and multiples. "
             f"Use {option('device', 'cpu')}."
         )
 
@@ -143,6 +143,9 @@ class DeviceEvaluator(KernelEvaluator):
         t = total.mul_(scale).add_(bias)
         if link == tiles.POWER:
             return t.pow_(degree)
+        if link == tiles.MATERN:
+            a = t.nan_to_num_(1e30).clamp_(0, 1e30).sqrt_()
+            return (1 + a * ((degree > 0) + a * ((degree > 1) / 3))) * (-a).exp_()
         return t.tanh_() if link == tiles.TANH else t.exp2_()
 
     @contextmanager

@@ -15,7 +15,7 @@ from mercer._arrays import EPSILON32, Array, Floats, Indices, aligned_empty
 from mercer._loops.boxes import Boxes, BoxVectors, Neighbours, bound_cells, count_near, split_cells
 from mercer._loops.points import NO_COEF, DualCoef, Points, reordered
 from mercer._loops.target import LANE_BYTES
-from mercer._loops.tiles import NOT_TRANSPOSED, Formula, Transposed, evaluate
+from mercer._loops.tiles import MATERN, NOT_TRANSPOSED, Formula, Transposed, evaluate
 
 FLOOR32, FLOOR64 = -22.0, -56.0  # below the rounding error of a kernel value near 1
 FEWEST_POINTS = 2048
@@ -26,10 +26,13 @@ GROUP = LANE_BYTES // 4
 
 
 class Space:
-    """Points as coordinates in which the distance, or its square, is -log2 K."""
+    """Points as coordinates in which K falls as 2^-(distance^power).
 
-    def __init__(self, points: Points, rate: float, squared: bool) -> None:
-        self._points, self.squared = points, squared
+    `squared` says that the distance is Euclidean, and is compared by its square.
+    """
+
+    def __init__(self, points: Points, rate: float, squared: bool, power: int) -> None:
+        self._points, self.squared, self._power = points, squared, power
         self._scale = rate**0.5 if squared else rate
         self._lock = threading.Lock()
         self._arranged: tuple[Array, Indices, float] | None = None
@@ -46,7 +49,7 @@ class Space:
         """Return the distance, or its square, beyond which the tiles give less than 2^floor."""
         # The coordinates are rounded, and so is the tiles' exponent.
         rounding, reach = 4 * EPSILON32 * self._arrange()[2], 1.001 * (0.1 - floor)
-        return float((reach**0.5 + rounding) ** 2 if self.squared else reach + rounding)
+        return float((reach ** (1 / self._power) + rounding) ** (1 + self.squared))
 
     def boxes(self, points: Indices, ends: Indices) -> Boxes:
         boxes = Boxes(*np.empty((2, ends.size, self._points.width), np.float32))
@@ -57,8 +60,8 @@ class Space:
         """Estimate the share of the kernel's values that are above 2^floor."""
         size = self._points.bias.size
         sample = self._scaled(np.arange(0, size, size // 96 + 1))
-        metric = "sqeuclidean" if self.squared else "cityblock"
-        return float(np.mean(~(distance.pdist(sample, metric) > -floor)))
+        metric = "euclidean" if self.squared else "cityblock"
+        return float(np.mean(~(distance.pdist(sample, metric) ** self._power > -floor)))
 
     def _scaled(self, rows: Indices | slice) -> Array:
         starts, features, values, bias, width, dense = self._points
@@ -107,7 +110,10 @@ class Locality:
     def __init__(self, space: Space, formula: Formula, points: Points, cost: float) -> None:
         self.space, self.points, self.cost = space, points, cost
         self.lanes = LANE_BYTES // points.values.itemsize
-        self.formula = formula._replace(floor=FLOOR32 if points.values.itemsize == 4 else FLOOR64)
+        self.floor = FLOOR32 if points.values.itemsize == 4 else FLOOR64
+        # At the floor, a Matern kernel's polynomial is below 2^(5 degree) in float32, and 2^(6 degree).
+        spare = (5 if self.floor == FLOOR32 else 6) * formula.degree * (formula.link == MATERN)
+        self.formula = formula._replace(floor=self.floor - spare)
         self._share: float | None = None
 
     @property

@@ -83,7 +83,7 @@ class Scores:
     def skipped(self) -> float:
         """Bound what the skipped kernel values would add to a difference of two scores."""
         local = self.gram.exact.local
-        return 0.0 if local is None else float(2 * 2**local.formula.floor * np.abs(self.coef).sum())
+        return 0.0 if local is None else float(2 * 2**local.floor * np.abs(self.coef).sum())
 
     def error_estimate(self, gap: float = np.inf) -> float:
         """Estimate the error that float32 has put into a refined value since it was refined.

@@ -1,6 +1,6 @@
 """Bounding boxes of points in space, which tell where a kernel that decays with distance is zero.
 
-Coordinates are float32, and scaled so that the distance, or its square, is -log2 K.
+Coordinates are float32, and scaled so that the distance, or its square, is about -log2 K.
 """
 
 from typing import Annotated, NamedTuple

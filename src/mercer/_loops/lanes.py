@@ -201,6 +201,11 @@ def magnitude(_: Any, lanes: Any) -> Any:
     return lanewise(lambda builder, vector: call_llvm(builder, "fabs", vector), lanes)
 
 
+@intrinsic
+def square_root(_: Any, lanes: Any) -> Any:
+    return lanewise(lambda builder, vector: call_llvm(builder, "sqrt", vector), lanes)
+
+
 def _reduction(lanes: Any, combine: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0]

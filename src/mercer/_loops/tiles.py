@@ -26,6 +26,7 @@ from mercer._loops.lanes import (
     magnitude,
     maximum,
     multiply_add,
+    square_root,
     store,
 )
 from mercer._loops.points import DualCoef, Points, entries
@@ -39,7 +40,9 @@ from mercer._loops.target import LANE_BYTES
 
 PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
-POWER, EXP2, TANH, GROWING_EXP2, RATIO = range(5)
+# MATERN is p(a) exp(-a) for a = sqrt(t), with p = 1, 1 + a or 1 + a + a^2 / 3 by the degree.
+POWER, EXP2, TANH, GROWING_EXP2, RATIO, MATERN = range(6)
+LOG2_E = 1.4426950408889634
 SHARED = 6 if LANE_BYTES == 256 else 2  # points that share each load; their sums fill the registers
 STRIP = 48  # points per pass over a panel; a multiple of SHARED
 PACKED_AT_ONCE = 16  # rows
@@ -54,7 +57,7 @@ class Formula(NamedTuple):
     link: int
     scale: float
     degree: int = 1
-    floor: float = -np.inf  # EXP2 gives zero for an argument below this
+    floor: float = -np.inf  # a power of two with an exponent below this counts as zero
 
 
 class Panel(NamedTuple):
@@ -126,7 +129,7 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
 
 
 @inlined
-def _add_term(term: int, total: Lanes, x: Lanes, z: float) -> Lanes:
+def add_term(term: int, total: Lanes, x: Lanes, z: float) -> Lanes:
     """Add any term but the product, which has loops of its own."""
     if term == MINIMUM:
         return total + if_greater(x, z, z, x)
@@ -151,7 +154,7 @@ def sum_terms(
             start += lanes
     elif points.dense:
         for entry in own:
-            total = _add_term(term, total, load(values, start), points.values[entry])
+            total = add_term(term, total, load(values, start), points.values[entry])
             start += lanes
     elif term == PRODUCT:
         for entry in own:
@@ -160,15 +163,15 @@ def sum_terms(
     elif term == MINIMUM:  # nothing is negative, so a zero on either side gives zero
         for entry in own:
             x = load(values, start + lines[points.features[entry]] * lanes)
-            total = _add_term(MINIMUM, total, x, points.values[entry])
+            total = add_term(MINIMUM, total, x, points.values[entry])
     else:  # a zero on one side still counts, so every line is visited
         for entry in own:
             line = lines[points.features[entry]]
             if line == 0:
-                total = _add_term(term, total, filled(values, 0), points.values[entry])
+                total = add_term(term, total, filled(values, 0), points.values[entry])
             spare[line] = points.values[entry]
         for line in range(1, height):
-            total = _add_term(term, total, load(values, start + line * lanes), spare[line])
+            total = add_term(term, total, load(values, start + line * lanes), spare[line])
             spare[line] = 0
     return total
 
@@ -184,6 +187,10 @@ def apply_link(formula: Formula, total: Lanes, bias: Lanes) -> Lanes:
         return if_greater(1023, t, exp2(t, formula.floor), np.inf)
     if formula.link == RATIO:
         return if_greater(bias, total, total / (bias - total), 0)
+    if formula.link == MATERN:
+        a = square_root(maximum(if_greater(1e30, t, t, 1e30), 0))  # NaN counts as far away
+        slope = multiply_add(a, (formula.degree > 1) / 3, formula.degree > 0)
+        return multiply_add(slope, a, 1) * exp2(a * -LOG2_E, formula.floor)
     power, degree = if_greater(t, t, 0, 1), formula.degree  # one in every lane
     while degree > 0:
         if degree & 1:

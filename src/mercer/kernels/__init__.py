@@ -5,7 +5,7 @@ from mercer.kernels._base import Kernel
 from mercer.kernels._conformance import check_kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction, PairFunction, Precomputed
 from mercer.kernels._definiteness import MercerReport, check_mercer, nearest_psd
-from mercer.kernels._distance import RBF, Chi2, Laplacian
+from mercer.kernels._distance import RBF, Chi2, Laplacian, Matern
 from mercer.kernels._dot_product import Exponential, Linear, Polynomial, Sigmoid
 from mercer.kernels._overlap import Intersection, Tanimoto
 from mercer.kernels._rkhs import RKHSFunction
@@ -26,6 +26,7 @@ __all__ = [
     "Kernel",
     "Laplacian",
     "Linear",
+    "Matern",
     "MercerExpansion",
     "MercerReport",
     "Normalized",

@@ -184,7 +184,7 @@ class Kernel(PickledByName):
     def __repr__(self) -> str:
         defaults = _parameters(type(self).__init__)
         shown = (
-            f"{name}={value.item() if isinstance(value, np.generic) else value!r}"
+            f"{name}={value.tolist() if isinstance(value, np.generic | np.ndarray) else value!r}"
             for name, value in self.get_params(deep=False).items()
             if not same_value(value, defaults[name])
         )
@@ -296,11 +296,17 @@ def snapshot(kernel: Kernel) -> Kernel:
     duplicate = copy.copy(kernel)
     inner = {name: part for name, part in vars(kernel).items() if isinstance(part, Kernel)}
     vars(duplicate).update({name: snapshot(part) for name, part in inner.items()})
+    if isinstance(kernel, CompiledKernel):  # whose widths may be the user's own list
+        vars(duplicate).update(copy.deepcopy(vars(kernel)))
     return duplicate
 
 
+def is_per_column(kernel: Kernel) -> bool:
+    return isinstance(kernel, CompiledKernel) and formula_of(kernel).stretch is not None
+
+
 def same_value(left: Any, right: Any) -> bool:
-    if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+    if hasattr(left, "__array__") or hasattr(right, "__array__"):
         return bool(np.array_equal(left, right))
     if isinstance(left, partial) and isinstance(right, partial):  # they compare by identity
         parts = [(p.func, *p.args, *p.keywords, *p.keywords.values()) for p in (left, right)]

@@ -3,10 +3,21 @@
 import math
 from typing import Any, Self
 
-from mercer._checks import ParameterError, check_number
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mercer._arrays import Floats
+from mercer._checks import ParameterError, check_number, is_number, refuse
 from mercer._evaluators.compiled import KernelFormula
-from mercer._loops.tiles import ABSOLUTE_DIFFERENCE, CHI_SQUARED, EXP2, SQUARED_DIFFERENCE, Formula
-from mercer.kernels._base import CompiledKernel
+from mercer._loops.tiles import (
+    ABSOLUTE_DIFFERENCE,
+    CHI_SQUARED,
+    EXP2,
+    MATERN,
+    SQUARED_DIFFERENCE,
+    Formula,
+)
+from mercer.kernels._base import CompiledKernel, same_value
 
 
 class _Decay(CompiledKernel):
@@ -15,27 +26,57 @@ class _Decay(CompiledKernel):
     is_psd = True
     _is_normalized = True
     _term: int
-    gamma: float | None
+    gamma: Any
 
     def __init__(self, gamma: float = 1.0) -> None:
         self.gamma = gamma
         check_number(self, "gamma", at_least=0)
 
     @property
-    def _gamma(self) -> float:
-        return 1.0 if self.gamma is None else float(self.gamma)
+    def _gamma(self) -> float | Floats:
+        return 1.0 if self.gamma is None else _numbers(self.gamma)
 
     def _formula(self) -> KernelFormula:
-        in_base_two = min(self._gamma / math.log(2), 1e307)
-        return KernelFormula(self, Formula(self._term, EXP2, -in_base_two))
+        gamma, stretch = _split(self._gamma)
+        in_base_two = min(gamma / math.log(2), 1e307)
+        return KernelFormula(self, Formula(self._term, EXP2, -in_base_two), stretch=stretch)
+
+
+def _split(rates: float | Floats) -> tuple[float, Floats | None]:
+    """Return one rate for a squared distance, and any factors of the columns that make up the rest."""
+    if isinstance(rates, float):
+        return rates, None
+    return float(rates.max()), np.sqrt(rates / (rates.max() or 1))
+
+
+def _numbers(value: Any) -> float | Floats:
+    return np.array(value, float) if np.ndim(value) else float(value)
+
+
+def _check_widths(owner: Any, name: str, **limit: float) -> None:
+    """Require a number within the limit, or one for each column."""
+    value = getattr(owner, name)
+    if not isinstance(value, list | tuple) and not np.ndim(value):
+        check_number(owner, name, **limit)
+    elif not len(value):
+        raise refuse(owner, name, "a number, or one for each column", value)
+    else:
+        for each in value:
+            check_number(owner, name, **limit, value=each)
 
 
 class RBF(_Decay):
-    """K(x, z) = exp(-gamma |x - z|^2), or exp(-|x - z|^2 / (2 sigma^2)). By default gamma is 1."""
+    """K(x, z) = exp(-gamma |x - z|^2), or exp(-|x - z|^2 / (2 sigma^2)). By default gamma is 1.
+
+    With a gamma for each column it is exp(-sum_k gamma_k (x_k - z_k)^2), and 0 ignores a column.
+
+    >>> RBF([1, 0])([[0, 0]], [[0, 9], [1, 9]]).round(3)
+    array([[1.   , 0.368]])
+    """
 
     _term = SQUARED_DIFFERENCE
 
-    def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
+    def __init__(self, gamma: ArrayLike | None = None, *, sigma: float | None = None) -> None:
         self.gamma, self.sigma = gamma, sigma
         if gamma is not None and sigma is not None:
             raise ParameterError(
@@ -43,7 +84,7 @@ class RBF(_Decay):
                 "gamma = 1 / (2 sigma^2)."
             )
         if gamma is not None:
-            check_number(self, "gamma", at_least=0)
+            _check_widths(self, "gamma", at_least=0)
         if sigma is not None:
             check_number(self, "sigma", above=1e-150)
 
@@ -54,19 +95,45 @@ class RBF(_Decay):
 
     def __eq__(self, other: object) -> bool:
         if type(self) is RBF and type(other) is RBF:  # however the width is spelled
-            return self._gamma == other._gamma
+            return same_value(self._gamma, other._gamma)
         return super().__eq__(other)
 
     __hash__ = _Decay.__hash__
 
     @property
-    def _gamma(self) -> float:
+    def _gamma(self) -> float | Floats:
         return super()._gamma if self.sigma is None else 0.5 / float(self.sigma) / float(self.sigma)
 
 
-def gamma_of(kernel: RBF) -> float:
+def gamma_of(kernel: RBF) -> float | Floats:
     """Return gamma, however the width is spelled."""
     return kernel._gamma
+
+
+class Matern(CompiledKernel):
+    """K(x, z) = p(a) exp(-a), for a = sqrt(2 nu) |(x - z) / length_scale|, as in scikit-learn.
+
+    p is 1, 1 + a or 1 + a + a^2 / 3 for a `nu` of 0.5, 1.5 or 2.5: the larger, the smoother the
+    functions, and `RBF` is the limit. `length_scale` is a number, or one for each column.
+
+    >>> Matern(2.0, nu=0.5)([[0, 0]], [[0, 2]]).round(3)
+    array([[0.368]])
+    """
+
+    is_psd = True
+    _is_normalized = True
+
+    def __init__(self, length_scale: ArrayLike = 1.0, nu: float = 1.5) -> None:
+        self.length_scale, self.nu = length_scale, nu
+        _check_widths(self, "length_scale", above=1e-150)
+        if not (is_number(nu) and nu in (0.5, 1.5, 2.5)):
+            raise refuse(self, "nu", "0.5, 1.5 or 2.5", nu)
+
+    def _formula(self) -> KernelFormula:
+        lengths = _numbers(self.length_scale)
+        rate, stretch = _split(2 * float(self.nu) / lengths / lengths)
+        formula = Formula(SQUARED_DIFFERENCE, MATERN, rate, int(self.nu))
+        return KernelFormula(self, formula, stretch=stretch)
 
 
 class Laplacian(_Decay):

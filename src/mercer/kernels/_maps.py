@@ -72,11 +72,11 @@ def scaled(inner: Features, factor: float) -> Features:
     )
 
 
-def normalized(inner: Features) -> Features:
+def normalized(inner: Features, lengths: Callable[[], Floats] | None = None) -> Features:
     def values() -> Floats:
         rows = inner.values()
-        norms = np.hypot.reduce(rows, axis=1, keepdims=True, initial=0)  # squares could overflow
-        return np.asarray(rows / np.where(norms > 0, norms, 1))
+        norms = lengths() if lengths else np.hypot.reduce(rows, axis=1, initial=0)  # no overflow
+        return np.asarray(rows / np.where(norms > 0, norms, 1)[:, None])
 
     return Features(
         inner.width, values, lambda: [Term(1.0, (f"({_name(t)} / norm)",)) for t in inner.terms()]
@@ -179,7 +179,7 @@ def _name(term: Term) -> str:
 
 
 def _check_room(features: Features, column_bytes: int, what: str, owner: object) -> None:
-    needed, room = features.width * column_bytes, _memory() // _COPIES
+    needed, room = features.width * column_bytes, memory() // _COPIES
     if needed > room:
         # Decimals, because these numbers can be beyond a float.
         exact = features.width < 10**24
@@ -191,11 +191,11 @@ def _check_room(features: Features, column_bytes: int, what: str, owner: object)
         )
 
 
-def _memory() -> int:
+def memory() -> int:
     """Return the bytes of the machine, or of its container where that has less. Windows gets 16 GiB."""
-    memory = 2**34
+    size = 2**34
     if sys.platform != "win32":
         with suppress(OSError, ValueError):
-            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-            memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return memory
+            size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+            size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+    return size

@@ -1,6 +1,8 @@
 """Kernels on strings. A letter is a Unicode code point, and case counts unless it is folded."""
 
-from mercer._arrays import Samples
+from typing import Any
+
+from mercer._arrays import Array, Samples
 from mercer._checks import check_flag, check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import within_limit
@@ -9,6 +11,7 @@ from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_voc
 from mercer._samples import as_strings
 from mercer.kernels._base import Kernel
 from mercer.kernels._dot_product import linear_evaluator
+from mercer.kernels._maps import Features, Labels, Term
 
 
 class _OnStrings(Kernel):
@@ -28,7 +31,18 @@ class Spectrum(_OnStrings):
     array([[7., 0.]])
     >>> Spectrum(2, fold_case=True)(["banana"], ["BANDANA"])
     array([[7.]])
+
+    Its feature map counts each n-gram that occurs in the texts given, so map in one call the texts
+    that are to be compared, or fit a `FeatureMap`.
+
+    >>> Spectrum(2).feature_names(["banana", "nab"])
+    ['ab', 'an', 'ba', 'na']
+    >>> Spectrum(2).feature_map(["banana", "nab"])
+    array([[0., 2., 1., 2.],
+           [1., 0., 0., 1.]])
     """
+
+    _vocabulary: Array | None = None  # the n-grams of the map, if they are not those of its input
 
     def __init__(self, k: int = 3, fold_case: bool = False) -> None:
         self.k, self.fold_case = k, fold_case
@@ -36,14 +50,32 @@ class Spectrum(_OnStrings):
         check_integer(self, "k", at_least=1)
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
-        k = int(self.k)
-        vocabulary, counts = count_kmers(self._texts(X), k)
+        vocabulary, counts = self._count(X)
 
         def convert(texts: Samples) -> Samples:
-            return in_vocabulary(*count_kmers(self._texts(texts), k), vocabulary)
+            return in_vocabulary(*self._count(texts), vocabulary)
 
         counts.resize((counts.shape[0], vocabulary.size + 1))
         return ConvertedEvaluator(linear_evaluator(counts, self), convert)
+
+    def _count(self, X: Samples) -> tuple[Array, Any]:
+        return count_kmers(self._texts(X), int(self.k))
+
+    def _spelled(self, kmers: Array) -> list[str]:
+        # NumPy drops the zero bytes at the end of each.
+        return [
+            each.ljust(4 * self.k, b"\0").decode("utf-32-be", "surrogatepass") for each in kmers
+        ]
+
+    def _features(self, X: Samples, labels: Labels) -> Features:
+        kmers, counts = self._count(X)
+        if self._vocabulary is not None:
+            kmers, counts = self._vocabulary, in_vocabulary(kmers, counts, self._vocabulary)[:, :-1]
+        return Features(
+            kmers.size,
+            counts.toarray,
+            lambda: [Term(1.0, (each,)) for each in self._spelled(kmers)],
+        )
 
 
 class Subsequence(_OnStrings):

@@ -16,6 +16,7 @@ from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
 from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, sample_rows
+from mercer.kernels._vocabulary import with_vocabulary
 
 
 class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -67,8 +68,9 @@ class FeatureMap(_KernelTransformer):
         self.kernel = kernel
 
     def fit(self, X: Samples, y: Any = None) -> Self:
-        """Check that the map exists and fits in memory. Nothing is learnt from the values of X."""
+        """Check that the map exists and fits in memory. A spectrum kernel learns X's n-grams."""
         kernel, X = self._fit_kernel(X)
+        kernel = with_vocabulary(kernel, X)
         _maps.check_rows(kernel._features(X, _maps.labels_of(X)), count(X), kernel)
         self.kernel_, self._example = kernel, take(X, np.arange(1))
         return self

@@ -13,7 +13,7 @@ from mercer._evaluators.rescaled import RescaledEvaluator
 from mercer._samples import columns_of
 from mercer.kernels import _maps
 from mercer.kernels._algebra import Wrapper
-from mercer.kernels._base import Factored, InputKind, Kernel
+from mercer.kernels._base import Factored, InputKind, Kernel, parts_of
 from mercer.kernels._maps import Features, Labels
 
 
@@ -44,7 +44,12 @@ class Normalized(Wrapper):
         return 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
-        return _maps.normalized(self.kernel._features(X, labels))
+        inner = self.kernel._features(X, labels)
+        if any(getattr(part, "_vocabulary", None) is not None for part in parts_of(self)):
+            return _maps.normalized(
+                inner, lambda: np.sqrt(self.kernel.diag(X))
+            )  # unknown ones count
+        return _maps.normalized(inner)
 
 
 class Columns(Wrapper):

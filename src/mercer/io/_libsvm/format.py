@@ -25,6 +25,7 @@ from mercer._tables.read.libsvm import (
 from mercer._tables.read.source import Source, open_source
 from mercer.io._libsvm.pairwise import PairwiseModel
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
+from mercer.kernels._base import is_per_column
 from mercer.kernels._distance import gamma_of
 
 # Both in the order of svm-train's -s and -t.
@@ -70,7 +71,7 @@ class LibsvmModel:
 def kernel_fields(kernel: Kernel) -> tuple[str, dict[str, Any]]:
     """Return LIBSVM's name for a kernel, and its parameters."""
     for name, (kind, keys) in KERNELS.items():
-        if type(kernel) is kind:
+        if type(kernel) is kind and not is_per_column(kernel):
             plain = RBF(gamma_of(kernel)) if isinstance(kernel, RBF) else kernel
             return name, {key: getattr(plain, key) for key in keys}
     raise ValueError(

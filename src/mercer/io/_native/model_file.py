@@ -62,7 +62,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
-    write_arrays(arrays, path, max(_format_of(record), 1 + writer.has_added_parameter))
+    write_arrays(arrays, path, max(_format_of(record), 1 + writer.needs_format_2))
     if code := writer.left_out:
         warnings.warn(
             f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "

@@ -18,7 +18,7 @@ from mercer._messages import for_reader
 from mercer._model.checks import require
 from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
-from mercer.kernels._base import built_in_kernels
+from mercer.kernels._base import built_in_kernels, is_per_column
 
 KERNELS = built_in_kernels()
 _SPLITTERS = {
@@ -66,17 +66,18 @@ class ObjectWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.left_out: list[str] = []  # the names of the code that `load` must be given
-        self.has_added_parameter = False  # which format 1 does not have
+        self.needs_format_2 = False
 
     def parameters_of(self, owner: Any) -> dict[str, Any]:
         parameters = stored_parameters(owner)
-        self.has_added_parameter |= not parameters.keys().isdisjoint(ADDED_PARAMETERS)
+        self.needs_format_2 |= not parameters.keys().isdisjoint(ADDED_PARAMETERS)
         return parameters
 
     def kernel(self, kernel: Any, numbers: Iterator[int] | None = None) -> Any:
         """Write a kernel, a function or the name of one."""
         numbers = numbers or itertools.count()
         if type(kernel) in KERNELS.values():
+            self.needs_format_2 |= isinstance(kernel, kernels.Matern) or is_per_column(kernel)
             parts = self.parameters_of(kernel).items()
             parameters = {name: self.kernel(part, numbers) for name, part in parts}
             return {"$": "kernel", "name": type(kernel).__name__, "parameters": parameters}

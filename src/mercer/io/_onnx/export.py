@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from mercer._arrays import Array
 from mercer._atomic import atomic_write
+from mercer._estimators.wrappers import steps_of
 from mercer._model.expansion import Expansion
 from mercer._model.shared import SharedModels
 from mercer._samples import as_numbers
@@ -19,7 +20,7 @@ from mercer._tables.preprocess.outputs import parts_of
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
-from mercer.io._onnx.pipeline import split, with_steps
+from mercer.io._onnx.pipeline import with_steps
 from mercer.io._onnx.table import one_hot, read_columns
 from mercer.kernels import Linear
 
@@ -44,7 +45,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     >>> session.run(["predict"], {"X": [[0.5], [3.0]]})[0].tolist()
     ['no', 'yes']
     """
-    steps, last = split(model)
+    steps, last = steps_of(model)
     exported = graph_of(last)
     if steps:
         exported = with_steps(steps, exported)

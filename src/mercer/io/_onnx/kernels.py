@@ -76,8 +76,11 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     if points is not None:
         # The evaluator decides whether a Gaussian goes by dot products, and about which centre.
         definition = compiled_evaluator(definition, points).definition
-        if definition.centre is not None:
-            x, points = x - definition.centre, points - definition.centre
+    if definition.stretch is not None:
+        x = x * definition.stretch
+        points = None if points is None else points * definition.stretch
+    if points is not None and definition.centre is not None:
+        x, points = x - definition.centre, points - definition.centre
     term, link, scale, degree = definition.formula[:4]
     unit = math.log(2) if _LINKS.get(link) == "Exp" else 1.0  # ONNX has no power of two
     total, shift = _sum_terms(term, x, points), unit * definition.shift
@@ -88,6 +91,9 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     if link == tiles.RATIO:
         return _ratio(total, -total + bias)
     t = total * (unit * scale) + bias
+    if link == tiles.MATERN:
+        a = t.op("Max", 0.0).op("Min", 1e30).op("Sqrt")
+        return ((a * ((degree > 1) / 3) + float(degree > 0)) * a + 1.0) * (-a).op("Exp")
     return _power(t, degree) if link == tiles.POWER else t.op(_LINKS[link])
 
 

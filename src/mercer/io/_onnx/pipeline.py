@@ -4,10 +4,9 @@ skl2onnx is given one transformer at a time. Given them all, it would go on in f
 encoder, ignore the order of a selection of all columns, and not say which step it fails on.
 """
 
-import copy
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,42 +16,15 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
-from mercer._estimators.wrappers import is_conformal, layers_of
+from mercer._estimators.wrappers import Steps, flattened
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.steps import Block, Conversion
 from mercer.io._onnx.trial import checked_conversion, refusal
-
-Steps = list[tuple[str, Any]]
 
 
 class Column(NamedTuple):
     block: Block | None  # None for the pipeline's input
     position: int
-
-
-def split(model: Any) -> tuple[Steps, Any]:
-    """Return the transformers of any pipelines, named as in `get_params`, and what follows them."""
-    steps, prefix = Steps(), ""
-    for layer in layers_of(model):
-        if isinstance(layer, Pipeline):
-            steps += _flattened(prefix, layer.steps[:-1])
-            prefix += f"{layer.steps[-1][0]}__"
-        elif is_conformal(layer):  # whose rule reads what the last step reads
-            inner, layer = split(layer.estimator_), copy.copy(layer)
-            steps += [(f"{prefix}estimator__{name}", step) for name, step in inner[0]]
-            layer.estimator_ = inner[1]
-            break
-        elif not hasattr(layer, "best_estimator_"):
-            break
-    return steps, layer
-
-
-def _flattened(prefix: str, steps: Steps) -> Iterator[tuple[str, Any]]:
-    for name, step in steps:
-        if isinstance(step, Pipeline):
-            yield from _flattened(f"{prefix}{name}__", step.steps)
-        elif hasattr(step, "transform"):  # not "passthrough", or a sampler that only fit applies
-            yield prefix + name, step
 
 
 def with_steps(steps: Steps, last: Any) -> Any:
@@ -102,7 +74,7 @@ class _Route:
         if step == "passthrough" or (type(step) is FunctionTransformer and step.func is None):
             return columns
         if isinstance(step, Pipeline):
-            for inner, each in _flattened(f"{name}__", step.steps):
+            for inner, each in flattened(f"{name}__", step.steps):
                 columns = self.follow(inner, each, columns)
             return columns
         if type(step) is FeatureUnion:

@@ -1,0 +1,1 @@
+"""A fitted model in, the reasons for its values out."""

@@ -1,0 +1,174 @@
+"""Exact interventional Shapley values, for a kernel that `terms.separated` can write out."""
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import optimize, sparse, special
+
+from mercer._arrays import Floats, Indices, Samples, aligned_empty, spans
+from mercer._explanation.functions import Functions
+from mercer._explanation.levels import Levels
+from mercer._explanation.subject import block
+from mercer._explanation.terms import PRODUCTS, Factor, Term
+from mercer._loops.shapley import Entries, Rules, multiply_factors, sum_shapley
+from mercer._loops.target import LANE_BYTES
+from mercer._samples import as_numbers, count, joined, take
+from mercer._threads import Threads
+from mercer.kernels._base import CompiledKernel, formula_of
+
+LANES = LANE_BYTES // 8
+ROWS, OTHERS = 32, 128  # to be explained, and of the background, at a time
+TASKS, TASK_VALUES, TASK_WORK = 8, 2**20, 2**26
+
+
+def linear_values(weights: Floats, X: Samples, background: Samples, groups: Indices) -> Floats:
+    """Return the (rows, groups, functions) values of (functions, columns) weights."""
+    X = X.toarray() if sparse.issparse(X) else X
+    terms = (X - np.asarray(background.mean(axis=0)).ravel())[:, :, None] * weights.T
+    return np.add.reduceat(terms, np.unique(groups, return_index=True)[1], axis=1)
+
+
+def exact_values(
+    functions: Functions,
+    terms: list[Term],
+    X: Samples,
+    background: Samples,
+    groups: Indices,
+    threads: Threads,
+) -> Floats:
+    """Return (rows, groups, functions) values. `groups` has each column's, and rises."""
+    points, coef = functions.expansion.points, functions.coef.tocsc()
+    values = np.zeros((count(X), groups[-1] + 1, coef.shape[0]))
+    for term in terms:
+        if term.is_linear:
+            order = np.argsort(term.factors[0].columns)
+            columns = term.factors[0].columns[order]
+            weights, own, usual = (_numbers(each, columns) for each in (points, X, background))
+            weights = sparse.csr_array(coef @ weights).toarray() * term.weight
+            values[:, np.unique(groups[columns])] += linear_values(
+                weights, own, usual, groups[columns]
+            )
+    if not (terms := [term for term in terms if not term.is_linear]) or not count(points):
+        return values
+    for rows in spans(count(X), ROWS):
+        for others in spans(count(background), OTHERS):
+            both = joined(take(X, rows), take(background, others))
+            levels = Levels.of(both, groups)
+            for term in terms:
+                table = _FactorTable(term, both, levels, groups, points)
+                found = table.shapley(rows.stop - rows.start, coef, threads)
+                values[rows, table.groups] += found * (term.weight / count(background))
+    return values
+
+
+def _numbers(X: Samples, columns: Indices) -> Any:
+    if np.array_equal(columns, np.arange(X.shape[1])) and not hasattr(X, "iloc"):
+        return as_numbers(X, None)
+    return X[:, columns] if sparse.issparse(X) else as_numbers(block(X, columns), None)
+
+
+class _FactorTable:
+    """A term's factor for each level of each group that varies, as a *line* of values by point."""
+
+    def __init__(
+        self, term: Term, both: Samples, levels: Levels, group_of: Indices, points: Samples
+    ) -> None:
+        read = group_of[np.concatenate([factor.columns for factor in term.factors])]
+        self.groups = np.intersect1d(read, levels.groups)
+        codes = levels.codes[:, np.searchsorted(levels.groups, self.groups)]
+        sizes = codes.max(axis=0) + 1
+        self._codes = np.ascontiguousarray(codes + (np.cumsum(sizes) - sizes))
+        # Each line's group, and the first row that has its level.
+        self._owners = np.repeat(self.groups, sizes)
+        self._examples = np.unique(self._codes, return_index=True)[1] // max(self.groups.size, 1)
+        self._both, self._points, self._constant = both, points, np.ones(count(points))
+        self._products, self._others = list[tuple[Any, ...]](), list[tuple[Any, Indices]]()
+        for factor in term.factors if self.groups.size else ():
+            if type(factor.kernel) in PRODUCTS:
+                self._add_product(factor, levels.varies[factor.columns], group_of)
+            elif (lines := np.flatnonzero(self._owners == group_of[factor.columns[0]])).size:
+                self._others.append((factor.wrap(factor.kernel), lines))
+            else:
+                self._constant *= factor.wrap(factor.kernel)(take(both, slice(0, 1)), points)[0]
+
+    def _add_product(self, factor: Factor, varies: Any, group_of: Indices) -> None:
+        assert isinstance(factor.kernel, CompiledKernel)
+        rows, points = (_numbers(each, factor.columns) for each in (self._both, self._points))
+        if not varies.all():  # a column of zeros on both sides gives a factor of 1
+            fixed = sparse.diags_array(~varies, dtype=float)
+            self._constant *= factor.kernel(rows[:1] @ fixed, points @ fixed)[0]
+        definition, columns = formula_of(factor.kernel), np.flatnonzero(varies)
+        stretch = np.ones(varies.size) if definition.stretch is None else definition.stretch
+        places = group_of[factor.columns[columns]], np.arange(columns.size)
+        shape = group_of[-1] + 1, columns.size
+        listed = sparse.csr_array((np.ones(columns.size), places), shape)[self._owners]
+        starts, at = listed.indptr.astype(np.intp), listed.indices.astype(np.intp)
+        values = block(rows, columns)[np.repeat(self._examples, np.diff(starts)), at]
+        scales = definition.formula.scale * stretch[columns] ** 2
+        entries = Entries(starts, at, values)
+        self._products.append((definition.formula.term, scales, entries, points[:, columns]))
+
+    def shapley(self, rows: int, coef: Any, threads: Threads) -> Floats:
+        """Return (rows, groups, functions) sums over the background, which follows these rows."""
+        size, groups, rules = count(self._points), self.groups.size, _rules(self.groups.size)
+        if not groups:
+            return np.zeros((rows, 0, coef.shape[0]))
+        own, others = np.split(self._codes, [rows])
+        held = self._owners.size + own.size + sum(each[1].size for each in self._products)
+        step = min(size // TASKS, TASK_VALUES // held, TASK_WORK // (own.size * len(others)))
+
+        def task(part: slice) -> Floats:
+            threads.check()
+            table = self._table(part)
+            out = np.zeros((own.size, table.shape[0] * LANES))
+            sum_shapley(table, own, others, rules, out)
+            sections = out[:, : part.stop - part.start] * self._constant[part]
+            return np.asarray(coef[:, part] @ sections.T)
+
+        total = np.zeros((coef.shape[0], own.size))
+        parts = spans(size, (step // LANES + 1) * LANES)
+        for some in spans(len(parts), 2 * TASKS):
+            total += np.sum(threads.map(task, parts[some]), axis=0)
+        return total.T.reshape(rows, groups, -1)
+
+    def _table(self, part: slice) -> Floats:
+        lines = np.ones((part.stop - part.start, self._owners.size))
+        for kernel, own in self._others:
+            lines[:, own] *= kernel(
+                take(self._both, self._examples[own]), take(self._points, part)
+            ).T
+        table = _in_vectors(lines)
+        for term, scales, entries, points in self._products:
+            cells = points[part].toarray() if sparse.issparse(points) else points[part]
+            multiply_factors(term, scales, entries, _in_vectors(cells), table)
+        return table
+
+
+def _in_vectors(by_point: Floats) -> Floats:
+    """Turn (points, lines) into (vectors, lines, lanes), padded with zeros."""
+    padded = np.pad(by_point, [(0, -len(by_point) % LANES), (0, 0)])
+    out = aligned_empty((len(padded) // LANES, by_point.shape[1], LANES), np.float64)
+    out[:] = padded.reshape(len(out), LANES, -1).transpose(0, 2, 1)
+    return out
+
+
+def _rules(groups: int) -> Rules:
+    """Return rules up to one that is exact for this many groups."""
+    sizes = [1]
+    while 2 * sizes[-1] < groups:
+        sizes.append(sizes[-1] + sizes[-1] // 8 + 1)
+    nodes, weights, reach = zip(*map(_rule, sizes), strict=True)
+    return Rules(np.cumsum([0, *sizes]), *map(np.concatenate, (nodes, weights)), np.array(reach))  # type: ignore[call-arg]
+
+
+@cache
+def _rule(size: int) -> tuple[Floats, Floats, float]:
+    """With L = sum |u - w| / |u + w|, n nodes are within (L / 2)^2n e^L / (2n)! of the integral."""
+
+    def excess(L: float) -> float:
+        return 2 * size * math.log(L / 2) + L - math.lgamma(2 * size + 1) - math.log(1e-15)
+
+    nodes, weights = special.roots_legendre(size)
+    return (nodes + 1) / 2, weights / 2, optimize.brentq(excess, 1e-12, 4 * size)

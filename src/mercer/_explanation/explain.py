@@ -1,0 +1,151 @@
+"""`mercer.explain`: choose the method that suits the kernel, and name what it finds."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer._arrays import Floats, Indices, Samples
+from mercer._explanation.exact import exact_values, linear_values
+from mercer._explanation.functions import Functions
+from mercer._explanation.ngrams import ngram_values, spectrum_terms
+from mercer._explanation.result import Explanation, Source
+from mercer._explanation.sampled import sampled_values
+from mercer._explanation.subject import Subject
+from mercer._explanation.terms import Factor, NotSeparableError, separated, whole
+from mercer._messages import counted, for_reader
+from mercer._model.shared import SharedModels
+from mercer._samples import column_names, count, take
+from mercer._threads import threads_for
+from mercer.kernels import Precomputed
+from mercer.kernels._maps import memory
+
+BACKGROUND = 100  # rows
+
+
+def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Explanation:
+    """Return the interventional Shapley values of a model's function at each row of X.
+
+    A feature's value is how much knowing it moves the function from its mean over the background.
+    The function is a regressor's prediction or else the decision value, of which more than two
+    classes have one for each pair, or for each class. docs/explaining.md says which kernels are exact.
+
+    Parameters
+    ----------
+    model : a fitted estimator, or a search, Pipeline, TableModel, Conformal or MultiOutput
+    X : samples as `predict` takes them
+    background : samples like X, optional
+        The rows to compare with. By default they are up to 100 of X, drawn with a fixed seed; the
+        n-grams of a text are compared with no text. The time is proportional to their number.
+
+    Examples
+    --------
+    >>> from mercer import SVR
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> model = SVR(C=10).fit(X, 3 * X[:, 1] + X[:, 2])
+    >>> found = explain(model, X)
+    >>> found.importance().index.tolist(), found.exact
+    (['x2', 'x3', 'x1'], True)
+    >>> np.allclose(found.base_values + found.values.sum(axis=1), model.predict(X))
+    True
+    """
+    subject = Subject(model)
+    features = subject.features(X)
+    given = None if background is None else subject.features(background)
+    (groups, names), n_jobs = subject.groups(), subject.estimator.n_jobs
+    sums = np.hstack([each.at(features, n_jobs) for each in subject.functions])
+    output_names = [
+        name
+        for one, functions in zip(subject.outputs, subject.functions, strict=True)
+        for name in subject.function_names(one, functions)
+    ]
+    source = Source(subject, features, sums)
+
+    def result(values: Floats, base: Floats, data: Any, errors: Floats | None) -> Explanation:
+        if not np.isfinite(values).all():
+            raise ValueError(f"{subject.estimator.kernel_} overflows on mixtures of these rows.")
+        exact, errors = errors is None, np.zeros_like(values) if errors is None else errors
+        if sums.shape[1] == 1 and not subject.is_multi_output:
+            values, base, errors = values[..., 0], base[..., 0], errors[..., 0]
+        names = [*data.columns]
+        return Explanation(
+            values, base, names, output_names, data, exact, errors, None, _source=source
+        )
+
+    kernels = [_whole(each, groups) for each in subject.functions]
+    spectra, ngrams = [spectrum_terms(kernel) for kernel in kernels], None
+    if spectra[0][0] and all(kernel.kernel == kernels[0].kernel for kernel in kernels):
+        columns = subject.feature_names()
+        found = [
+            ngram_values(f, spectra[0][0], features, given, columns) for f in subject.functions
+        ]
+        values = np.concatenate([own for own, _ in found], axis=2)
+        ngrams = result(values, sums - values.sum(axis=1), found[0][1], None)
+        if spectra[0][1] and len(names) == 1:
+            return replace(ngrams, ngrams=ngrams)
+    _check_size(count(features), len(names), sums.shape[1])
+    given = _sample_of(features) if given is None else given
+    values, errors = _by_group(subject, features, given, groups)
+    base = np.hstack([each.at(given, n_jobs).mean(axis=0) for each in subject.functions])
+    data = subject.shown(X, features, names)
+    return replace(result(values, np.tile(base, (len(sums), 1)), data, errors), ngrams=ngrams)
+
+
+def _whole(functions: Functions, groups: Indices) -> Factor:
+    return whole(functions.expansion.kernel, groups.size, column_names(functions.expansion.points))
+
+
+def _sample_of(X: Samples) -> Samples:
+    if (size := count(X)) == 1:
+        option = for_reader("background=", "--background")
+        warnings.warn(
+            f"One row is its own background, so every value is 0. Give other rows as {option}.",
+            stacklevel=3,
+        )
+    return take(X, np.sort(np.random.default_rng(0).permutation(size)[:BACKGROUND]))
+
+
+def _check_size(rows: int, features: int, functions: int) -> None:
+    if (needed := 8 * rows * features * functions) > memory() // 8:
+        raise ValueError(
+            f"The values of {counted(rows, 'row')}, {counted(features, 'feature')} and "
+            f"{counted(functions, 'function')} would take {needed / 1e9:.3g} GB. "
+            "Explain fewer rows at a time."
+        )
+
+
+def _by_group(
+    subject: Subject, X: Samples, background: Samples, groups: Indices
+) -> tuple[Floats, Floats | None]:
+    """Return the values of all outputs' functions, and their errors if any were sampled."""
+    found, is_exact = dict[int, Floats](), True
+    for members, expansion, _ in SharedModels([one.model for one in subject.outputs]).groups:
+        parts = [subject.functions[at] for at in members]
+        values, errors = _values(
+            Functions.on(expansion, parts), X, background, groups, subject.estimator.n_jobs
+        )
+        both = np.stack([values, np.zeros_like(values) if errors is None else errors])
+        ends = np.cumsum([len(part.names) for part in parts[:-1]], dtype=np.intp)
+        found |= zip(members, np.split(both, ends, axis=-1), strict=True)
+        is_exact &= errors is None
+    values, errors = np.concatenate([found[at] for at in sorted(found)], axis=-1)
+    return values, None if is_exact else errors
+
+
+def _values(
+    functions: Functions, X: Samples, background: Samples, groups: Indices, n_jobs: int | None
+) -> tuple[Floats, Floats | None]:
+    if isinstance(functions.expansion.kernel, Precomputed):  # linear in the values that it is given
+        weights = np.zeros((len(functions.names), groups.size))
+        np.add.at(weights.T, functions.expansion.points, functions.coef.toarray().T)
+        return linear_values(weights, X, background, groups), None
+    if not groups.any():  # one feature gets all
+        usual = functions.at(background, n_jobs).mean(axis=0)
+        return (functions.at(X, n_jobs) - usual)[:, None], None
+    try:
+        terms = separated(_whole(functions, groups), groups)
+    except NotSeparableError:
+        return sampled_values(functions, X, background, groups, n_jobs)
+    with threads_for(n_jobs) as threads:
+        return exact_values(functions, terms, X, background, groups, threads), None

@@ -1,0 +1,173 @@
+"""What `mercer.explain` returns."""
+
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mercer._arrays import Floats, Samples, class_pairs
+from mercer._explanation.subject import Subject
+from mercer._messages import listed
+from mercer._model.output import Classification
+from mercer._samples import take
+from mercer.kernels import Precomputed
+
+
+class Source(NamedTuple):
+    subject: Subject
+    features: Samples
+    values: Floats  # (rows, functions), over all outputs
+    output: int = 0  # that `mix` is of
+    mix: Any = None  # sparse (rows, that output's functions): the function chosen for each row
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """Shapley values: for each row, `base_values` plus the sum of `values` is the function's value.
+
+    Attributes
+    ----------
+    values : array of shape (rows, features), or (rows, features, functions) if there are several
+    base_values : array of shape (rows,) or (rows, functions)
+        The function's mean over the background.
+    feature_names : list of str
+    output_names : list of str
+        Of each function, or after `select` of each row's.
+    data : DataFrame
+        Each feature's value in each row.
+    exact : bool
+        False where the values were sampled.
+    standard_errors : array shaped as `values`
+        Of the sampling, and 0 where the values are exact. The background is taken as given.
+    ngrams : Explanation or None
+        The part of the function that spectrum kernels make, by n-gram.
+    """
+
+    values: Floats
+    base_values: Floats
+    feature_names: list[str]
+    output_names: list[str]
+    data: Any
+    exact: bool
+    standard_errors: Floats
+    ngrams: "Explanation | None"
+    _source: Source = field(kw_only=True)
+
+    def select(self, output: str | int | None = None) -> "Explanation":
+        """Return the explanation of one function for each row.
+
+        `output` is one of `output_names` or its position, or a target's name. Of several classes,
+        the default is each row's predicted class against the runner-up.
+        """
+        if self.values.ndim == 2:
+            if output not in (None, 0, *self.output_names[:1]):
+                raise ValueError(f"There is only the function {self.output_names[0]!r}.")
+            return self
+        source = self._source
+        starts = np.cumsum([0, *(len(each.names) for each in source.subject.functions)])
+        at, function = self._find(output, starts)
+        own, rows = slice(*starts[at : at + 2]), len(self.values)
+        if function is None:
+            mix, names = _winners(source.subject.outputs[at].model.output, source.values[:, own])
+        else:
+            places = np.arange(rows), np.full(rows, function - own.start)
+            mix = sparse.coo_array((np.ones(rows), places), (rows, own.stop - own.start))
+            names = [self.output_names[function]] * rows
+
+        def mixed(array: Floats, signs: Floats) -> Floats:
+            found = np.zeros(array.shape[:-1])
+            np.add.at(found, mix.row, (array[mix.row, ..., own.start + mix.col].T * signs).T)
+            return found
+
+        return replace(
+            self,
+            values=mixed(self.values, mix.data),
+            base_values=mixed(self.base_values, mix.data),
+            standard_errors=mixed(self.standard_errors, np.abs(mix.data)),  # at the most
+            output_names=names,
+            ngrams=self.ngrams and self.ngrams.select(output),
+            _source=source._replace(output=at, mix=mix.tocsr()),
+        )
+
+    def importance(self) -> Any:
+        """Return each feature's mean absolute value as a Series, largest first.
+
+        With several classes or outputs it is that of `select()`, or the mean over the outputs.
+        """
+        chosen = self if self._source.subject.is_multi_output else self.select()
+        sizes = np.abs(chosen.values).reshape(*chosen.values.shape[:2], -1).mean(axis=(0, 2))
+        return pd.Series(sizes, self.feature_names).sort_values(ascending=False, kind="stable")
+
+    def examples(self, row: int, n: int = 5) -> Any:
+        """Return the n support vectors or components that add most to a row's value, either way.
+
+        The table is indexed by their rows in the training set, or their places in `components_`.
+        It has each one's `contribution`, which is its coefficient times its kernel value, its
+        `class` if it has one, and then its own features.
+        """
+        subject, features, _, at, mix = self.select()._source  # noqa: SLF001 - its own class
+        functions, model = subject.functions[at], subject.outputs[at].model
+        points, kernel = model.expansion.points, model.expansion.kernel
+        coef = (functions.coef if mix is None else mix[[row]] @ functions.coef).toarray()[0]
+        sample, stored = take(features, np.array([row])), isinstance(kernel, Precomputed)
+        terms = coef * (sample[0, points] if stored else kernel(sample, points)[0])
+        best = np.argsort(-np.abs(terms), kind="stable")[: min(n, np.count_nonzero(coef))]
+        table = pd.DataFrame({"contribution": terms[best]})
+        if model.training is not None and isinstance(model.output, Classification):
+            table["class"] = np.repeat(model.output.labels, model.training.counts)[best]
+        if not stored:
+            own = subject.decoded(take(points, best), subject.groups()[1]).reset_index(drop=True)
+            table = pd.concat([table, own], axis="columns")
+        if model.training is None:
+            return table.set_axis(pd.Index(best, name="component"))
+        return table.set_axis(pd.Index(model.training.support[best], name="training row"))
+
+    def to_shap(self) -> Any:
+        """Return it as a `shap.Explanation`, for shap's pictures. Only this needs shap."""
+        return import_module("shap").Explanation(
+            self.values,
+            self.base_values,
+            self.data.to_numpy(),
+            feature_names=self.feature_names,
+            output_names=self.output_names if self.values.ndim == 3 else None,
+            error_std=None if self.exact else self.standard_errors,
+        )
+
+    def _find(self, output: str | int | None, starts: Any) -> tuple[int, int | None]:
+        """Return the output's position, and its function's among all; None for its winner."""
+        targets = [one.target.name for one in self._source.subject.outputs]
+        if (output is None and len(targets) == 1) or (
+            isinstance(output, str) and output in targets
+        ):
+            at = 0 if output is None else targets.index(str(output))
+            return at, None if starts[at + 1] - starts[at] > 1 else int(starts[at])
+        function = self.output_names.index(output) if output in self.output_names else output
+        if not (isinstance(function, int | np.integer) and 0 <= function < starts[-1]):
+            names = self.output_names if output is not None else targets
+            raise ValueError(f"Choose one of the outputs {listed(names)}. Got {output!r}.")
+        return int(np.searchsorted(starts, function, "right")) - 1, int(function)
+
+    def __repr__(self) -> str:
+        return f"<Explanation of shape {self.values.shape}, {'exact' if self.exact else 'sampled'}>"
+
+
+def _winners(output: Any, values: Floats) -> tuple[Any, list[str]]:
+    """Return the signs that make each row's winner less its runner-up, and what that is called."""
+    values, rows, labels = np.ascontiguousarray(values.T), np.arange(len(values)), output.labels
+    first, scores = (
+        output.decide(values),
+        replace(output, decision_function_shape="ovr").decision_values(values).copy(),
+    )
+    scores[rows, first] = -np.inf
+    second = scores.argmax(axis=1)
+    names = [f"{a} against {b}" for a, b in zip(labels[first], labels[second], strict=True)]
+    if output.in_pairs:
+        numbers = np.zeros((labels.size, labels.size), np.intp)
+        numbers[class_pairs(labels.size)] = np.arange(len(values))
+        entries = np.where(first < second, 1.0, -1.0), (rows, (numbers + numbers.T)[first, second])
+    else:
+        entries = np.repeat([1.0, -1.0], rows.size), (np.tile(rows, 2), np.r_[first, second])
+    return sparse.coo_array(entries, values.T.shape), names
