@@ -230,12 +230,13 @@ def test_rows_that_lack_one_of_the_targets_are_left_out(run):
         ("cost", "--tune --scoring f1", "does not suit the task"),
         ("claim", "--tune --scoring neg_log_loss", "needs --probability"),
         ("grade", "--tune --scoring f1", "For 3, use f1_macro"),
+        ("cost", "--tune --scoring neg_mean_poisson_deviance", "Use --no-scale"),
         ("cost", "--coverage 90", "--coverage is a share"),
         ("cost", "--coverage 0.9999", "--coverage 0.9999 needs at least 9,999 held-out rows"),
         ("cost", "--coverage 0.9 --checkpoint c", "--checkpoint does not go with --coverage"),
         ("cost time", "--scheduler nowhere", "--scheduler does not go with several targets"),
         ("claim cost", "", "'claim' looks like classes, and 'cost' like numbers"),
-        ("claim", "-e one-class --tune", "Give --coverage, and a --target"),
+        ("claim", "-e one-class --tune", "give --coverage, and a --target"),
         ("grade", "-e one-class --coverage 0.9", "Say with --positive which of"),
     ],
 )
@@ -273,3 +274,15 @@ def test_the_recall_on_adult_with_few_positives(run, shared_data):
         < run("evaluate thin.mercer --json", shared_data / "adult-test.csv.gz").json["recall"]
         < 0.86
     )
+
+
+def test_the_model_keeps_its_positive_class_and_its_label_of_anomalies(run, train, new):
+    train("claim")
+    new.assign(claim=new.claim.map({"ok": "fraud", "fraud": "ok"})).to_csv("flip.csv", index=False)
+    assert run("evaluate m flip.csv --json").json["positive"] == "fraud"
+    new[["a", "b"]].assign(y=np.where(new.a > 2.5, 1, -1)).to_csv("t.csv", index=False)
+    line = "train t.csv -t y -e one-class --coverage 0.95"
+    assert "Say with --positive" in run(line, status=1).err
+    run(f"{line} --positive 1 --tune --scoring average_precision")
+    assert run("evaluate t.mercer t.csv -t y --json").json["roc_auc"] > 0.9
+    assert "must be roc_auc or" in run(f"{line} --positive 1 --tune --scoring f1", status=1).err

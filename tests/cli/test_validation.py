@@ -152,3 +152,28 @@ def test_the_interval_of_r2_covers(copies):
 )
 def test_mistakes_are_named(run, fruit, options, message):
     assert message in run(f"train fruit.csv -t kind {options}", status=1).err
+
+
+def test_probabilities_are_calibrated_on_whole_groups(run):
+    random, person = np.random.default_rng(0), np.arange(400) // 4
+    table = pd.DataFrame(random.normal(size=(100, 6))[person]).add_prefix("x")
+    table.assign(y=random.integers(0, 2, 100)[person], g=person).to_csv("g.csv", index=False)
+    for split in "--group g", "--time g --ignore g":
+        found = run(f"train g.csv -t y -C 100 --probability --cv 3 --json {split}").json["cv"]
+        assert found["log_loss"] < 0.9
+        assert found["roc_auc"] == pytest.approx(np.mean(found["by_fold"]["roc_auc"]))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--threshold f1",
+        "--tune --scoring roc_auc",
+        "--coverage 0.8",
+        "-e one-class --coverage 0.9 --tune",
+    ],
+)
+def test_a_rare_class_may_start_late(run, options):
+    x, t = np.random.default_rng(0).normal(size=500), np.arange(500)
+    pd.DataFrame({"t": t, "x": x, "y": (x > 1) & (t > 150)}).to_csv("late.csv", index=False)
+    assert run(f"train late.csv -t y --time t --json {options}").json["holdout"]["roc_auc"] > 0.8

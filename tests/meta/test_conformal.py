@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
@@ -285,3 +286,22 @@ def test_intervals_on_housing_cover_in_every_quartile(shared_data):
     hits = pd.Series(covered(model.predict_interval(X[16000:]), y[16000:]))
     assert 0.88 <= hits.mean() <= 0.92
     assert hits.groupby(pd.qcut(model.predict(X[16000:]), 4).codes).mean().min() >= 0.86
+
+
+def test_a_pipeline_takes_weights_under_metadata_routing():
+    X, y = curve(100, 0)
+    model = Conformal(make_pipeline(StandardScaler(), SVR()))
+    expected = clone(model).fit(X, y, 1 + X[:, 0]).predict_interval(X)
+    with sklearn.config_context(enable_metadata_routing=True):
+        np.testing.assert_array_equal(model.fit(X, y, 1 + X[:, 0]).predict_interval(X), expected)
+
+
+def test_a_search_with_listed_folds_inside_one_split():
+    X, y = curve(200, 0)
+    search = mercer.SearchCV(SVR(), {"C": [0.001, 1]}, cv=list(KFold(3).split(X)))
+    assert Conformal(search, cv=ONE_SPLIT).fit(X, y).best_params_ == {"C": 1}
+
+
+def test_labels_that_mark_no_anomaly_get_a_warning():
+    with pytest.warns(UserWarning, match="y has no -1"):
+        Conformal(OneClassSVM()).fit(normal(50, 0), np.arange(50) < 3)

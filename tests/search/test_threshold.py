@@ -156,3 +156,28 @@ def test_what_cannot_have_a_threshold_says_why():
 def test_a_threshold_that_finds_almost_nothing_warns():
     with pytest.warns(UserWarning, match="finds only . of the .* positive rows"):
         SVCCV(**POINT, threshold="cost=0.001").fit(X, np.random.default_rng(0).permutation(Y))
+
+
+def test_a_threshold_carries_over_where_the_intercept_is_hardly_determined():
+    for seed in range(6):
+        X, y = make_classification(4000, 10, weights=[0.9], class_sep=0.8, random_state=seed)
+        point = {"Cs": [0.002], "gammas": [0.05], "class_weight": "balanced"}
+        search = SVCCV(**point, threshold="recall=0.8").fit(X[:1000], y[:1000])
+        assert 0.65 < metrics.recall_score(y[1000:], search.predict(X[1000:])) < 0.92
+        sets = mercer.Conformal(SVCCV(**point)).fit(X[:1000], y[:1000]).predict_set(X[1000:])
+        assert sets[y[1000:] == 1, 1].mean() > 0.8
+
+
+def test_a_threshold_of_ones_own():
+    search = SVCCV(**POINT, threshold="score=-0.4").fit(X, Y)
+    np.testing.assert_array_equal(search.predict(X), search.decision_function(X) > -0.4)
+
+
+@pytest.mark.parametrize("wrap", [lambda s: s, mercer.Conformal], ids=["alone", "wrapped"])
+def test_groups_stay_whole_for_thresholds_and_probabilities(wrap):
+    random, groups = np.random.default_rng(0), np.arange(1500) // 5
+    X, y = random.normal(size=(300, 5))[groups], random.integers(0, 2, 300)[groups]
+    search = SVCCV(Cs=[100], gammas=[1], threshold="recall=0.8", probability=True, random_state=0)
+    model = wrap(search).fit(X[:750], y[:750], groups=groups[:750])
+    assert metrics.recall_score(y[750:], model.predict(X[750:])) > 0.6
+    assert metrics.log_loss(y[750:], model.predict_proba(X[750:])) < 0.8

@@ -20,6 +20,7 @@ from mercer._samples import count, take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
+from mercer._tables.preprocess.model import preprocessing_of
 from mercer._tables.read.header import Expected, are_made_up
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
 from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
@@ -94,7 +95,8 @@ class BatchReader:
             return []
 
     def answers(self, anomaly: str | None = None) -> Answers:
-        mark = shared_mark(self._columns)
+        mark, table = shared_mark(self._columns), self.predictor.table
+        anomaly = anomaly or (preprocessing_of(table).anomaly if table else None) or None
         return Answers(
             [TrueLabels(one, self.reader, mark, anomaly) for one in self.predictor.outputs]
         )

@@ -1,6 +1,6 @@
 """The fits of `mercer train`: those that are scored, and the last, on all rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from mercer._cli.advice import mention_long_fit
 from mercer._cli.model_choice import is_nystroem
 from mercer._cli.options import TrainOptions
 from mercer._cli.predictor import Predicted, Predictor, joined, over_classes
-from mercer._cli.scores import Scores, overall, score, spread
+from mercer._cli.scores import Scores, over_folds, overall, score
 from mercer._cli.terminal import on_terminal, tell
 from mercer._cli.validation import Split, Validation, some
 from mercer._cli.wrapping import Wrapping
@@ -22,7 +22,7 @@ from mercer._extras import require
 from mercer._messages import DataError
 from mercer._samples import take
 from mercer._search.base import BaseSearch
-from mercer._tables.preprocess.model import TableModel, TrainingTable, set_fitted
+from mercer._tables.preprocess.model import TableModel, TrainingTable, preprocessing_of, set_fitted
 from mercer._tables.preprocess.outputs import parts_of
 
 
@@ -59,16 +59,21 @@ class Fitter:
             for each in zip(rows, folds, strict=True)
             if weights is None or weights[each[0]].any()
         ]
-        return pooled | {"folds": len(splits), **spread([self._score(*each) for each in scored])}
+        return over_folds(pooled, [self._score(*each) for each in scored]) | {"folds": len(splits)}
 
-    def fit_all(self) -> None:
+    def fit_all(self, anomaly: str) -> None:
+        """The model keeps its positive class, or its label of anomalies, for later scores."""
         rows = np.arange(self.validation.size)
         self._fit(rows, f"Fitting on all {rows.size:,} rows", "")
-        if self.options.decision.positive is None or not is_classifier(self.estimator):
-            return
+        set_fitted(
+            self.model,
+            replace(preprocessing_of(self.model), anomaly=anomaly),
+            self.model.estimator_,
+        )
         for one, label in zip(parts_of(self.model).outputs, self.wrapping.positives, strict=True):
-            position = one.estimator.classes_.tolist().index(label)
-            with_model(one.estimator, one.model.with_output(positive=position))
+            if label is not None and not hasattr(one.estimator, "pos_label_"):
+                position = one.estimator.classes_.tolist().index(label)
+                with_model(one.estimator, one.model.with_output(positive=position))
 
     def _fit(self, rows: Indices, step: str, suffix: str) -> Samples:
         """Fit the model on these rows, and return the features of all rows."""
@@ -106,9 +111,8 @@ class Fitter:
         else:
             self.model.estimator = self.wrapping.on(rows)
             fitted = part = self.wrapping.on(rows)
-            given["groups"] = (
-                some(self.validation.groups, rows) if self.wrapping.has_folds else None
-            )
+        if options.settings.probability or (fitted is part and self.wrapping.has_folds):
+            given["groups"] = self.validation.units(rows)
         given = {name: value for name, value in given.items() if value is not None}
         _fit(part, X if is_last else take(X, rows), some(y, rows), scheduler, given)
         set_fitted(self.model, preprocessing, fitted)
@@ -127,7 +131,8 @@ class Fitter:
         truths, each = [y[rows] for y in self.table.targets], {}
         for at, one in enumerate(outputs):
             classes = np.unique(self.table.targets[at]) if is_classifier(self.estimator) else None
-            truth, positive = truths[at] if truths else None, self.wrapping.positives[at]
+            truth = truths[at] if truths else None
+            positive = getattr(one.estimator, "pos_label_", self.wrapping.positives[at])
             each[one.target.name] = score(one, truth, found[at], sample, classes, positive)
         return overall(each, truths, found, sample) if several else each.popitem()[1]
 

@@ -88,8 +88,8 @@ def overall(
     }
 
 
-def spread(folds: list[Scores]) -> Scores:
-    """Return each figure's value in each fold, with their mean and standard deviation."""
+def over_folds(pooled: Scores, folds: list[Scores]) -> Scores:
+    """Add each figure's value in each fold, with their mean and standard deviation."""
     found: Scores = {"by_fold": {}, "mean": {}, "std": {}}
     for name in dict.fromkeys(k for fold in folds for k, v in fold.items() if isinstance(v, float)):
         found["by_fold"][name] = values = [fold.get(name) for fold in folds]
@@ -97,7 +97,16 @@ def spread(folds: list[Scores]) -> Scores:
             size = np.abs(known).max() or 1.0  # keeps the squares finite
             found["mean"][name] = float(np.mean(known))
             found["std"][name] = float(np.std(np.divide(known, size), ddof=1) * size)
-    return found
+    # The folds' decision values are on different scales, and cannot be ranked together.
+    found |= {
+        name: found["mean"].get(name) for name in pooled.keys() & {"roc_auc", "average_precision"}
+    }
+    if "outputs" in pooled:
+        each = pooled["outputs"].items()
+        found["outputs"] = {
+            k: over_folds(v, [fold["outputs"][k] for fold in folds]) for k, v in each
+        }
+    return pooled | found
 
 
 def _classification(
@@ -119,7 +128,11 @@ def _classification(
         "confusion_matrix": {"labels": index.tolist(), "counts": counts.tolist()},
     }
     if classes.size == 2:
-        at = usual_positive(classes, totals) if positive is None else index.get_loc(positive)
+        at = (
+            usual_positive(classes, counts.sum(axis=1))
+            if positive is None
+            else index.get_loc(positive)
+        )
         tally.scores["positive"], sought = index.tolist()[at], np.array([at])
         tally.share("precision", actual == at, called == at)
         tally.share("recall", called == at, actual == at)

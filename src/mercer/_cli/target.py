@@ -86,37 +86,30 @@ def named_class(text: str, classes: Array) -> Any:
     return classes.tolist()[at]
 
 
-def anomaly_labels(column: Any, reader: CellReader, positive: str | None, needed: bool) -> Any:
-    """Return -1 for the rows that are labelled as anomalies, and 1 for the others."""
+def anomaly_labels(column: Any, reader: CellReader, positive: str | None) -> tuple[Any, str]:
+    """Return -1 for the rows that are labelled as anomalies and 1 for the others, and that label."""
     labels, known = _read(column, reader, classes=True, exact=False)
-    marks = np.ones(labels.size, np.int64)
-    if known.any():
-        marks[known] = _as_anomalies(labels[known], positive, column.name)
-    if (marks < 0).all() or (needed and (marks > 0).all()):
-        raise DataError(
-            f"The target {quoted(column.name)} must mark some rows as anomalies, and not all."
-        )
-    return pd.Series(marks, column.index, name=column.name)
-
-
-def _as_anomalies(labels: Array, positive: str | None, name: str) -> Array:
-    found, counts = np.unique([text_of(label) for label in labels.tolist()], return_counts=True)
+    texts, name = np.array([text_of(label) for label in labels.tolist()]), quoted(column.name)
+    found, counts = np.unique(texts[known], return_counts=True)
+    if not found.size:
+        raise DataError(f"The target {name} is empty in every row.")
     if positive is not None:
         if (at := Lookup(found.tolist()).find(positive)) < 0:
             raise DataError(
                 f"--positive {positive} is not among the labels {listed(found.tolist())}."
             )
-    elif "-1" in found and set(found) <= {"-1", "1"}:
-        at = 0
-    elif found.size == 2:
-        at = usual_positive(found, counts)
-        notice(
-            f"Rows with {quoted(found[at])} in {quoted(name)} are taken as anomalies. "
-            "--positive says otherwise."
-        )
     else:
-        raise DataError(f"Say with --positive which of {listed(found.tolist())} marks an anomaly.")
-    return np.where([text_of(label) == found[at] for label in labels.tolist()], -1, 1)
+        at = 0 if found[0] == "-1" else usual_positive(found, counts) if found.size == 2 else -1
+        if at < 0 or found.size > 2 or 2 * counts[at] > texts.size:
+            raise DataError(
+                f"Say with --positive which of {listed(found.tolist())} marks an anomaly."
+            )
+        notice(
+            f"Rows with {quoted(found[at])} in {name} are taken as anomalies. --positive says otherwise."
+        )
+    if (anomalous := known & (texts == found[at])).all():
+        raise DataError(f"The target {name} marks every row as an anomaly.")
+    return pd.Series(np.where(anomalous, -1, 1), column.index, name=column.name), str(found[at])
 
 
 def _holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[bool, str]:
@@ -192,12 +185,13 @@ class TrueLabels:
     def __init__(
         self, one: OneOutput, reader: CellReader, trained_mark: str | None, anomaly: str | None
     ) -> None:
-        self._reader, self._mark, self._anomaly, self._name = reader, trained_mark, anomaly, ""
+        self._reader, self._mark, self._anomaly = (
+            reader,
+            trained_mark,
+            anomaly if is_outlier_detector(one.estimator) else None,
+        )
         labels = one.model.output.labels
         self._classes = None if labels is None else labels.tolist()
-        # Such a model was trained on labels as the user has them, and any other only knows 1 and -1.
-        own_words = anomaly is not None or one.calibration is not None
-        self._in_own_words = own_words and is_outlier_detector(one.estimator)
         self._lookup = Lookup([text_of(label) for label in self._classes or ()])
         self._unknown: dict[str, None] = {}
         self._first_empty: Any = None
@@ -205,6 +199,10 @@ class TrueLabels:
 
     def read(self, column: Any) -> tuple[Array, Mask]:
         """Return the values, and which rows have one."""
+        if self._anomaly is not None:  # as in training, a row with no label counts as normal
+            cells, lookup = self._reader.distinct(column), Lookup([self._anomaly])
+            marks = np.array([-1 if lookup.find(text) == 0 else 1 for text in cells.texts])
+            return marks[cells.codes], np.ones(len(column), bool)
         if self._classes is None:
             known = ~np.isnan(values := self._reader.numbers(column, trained_mark=self._mark))
         else:
@@ -215,15 +213,15 @@ class TrueLabels:
             raise DataError(f"Column {quoted(column.name)} does not hold the model's classes.")
         if not known.all() and self._first_empty is None:
             self._first_empty = column[~known].iloc[:1]
-        self._empty, self._name = self._empty + int((~known).sum()), column.name
+        self._empty += int((~known).sum())
         return values, known
 
     def checked(self, values: Array) -> Array:
         """Return all the values, after saying what was wrong with any."""
         if self._empty:
             _mention_unlabelled(self._first_empty, self._empty)
-        if self._in_own_words and (self._unknown or self._anomaly is not None):
-            return _as_anomalies(values, self._anomaly, self._name)
+        if self._anomaly is not None and not (values < 0).any():
+            notice(f"No row has the label {quoted(self._anomaly)}, so all count as normal.")
         if self._unknown and not pd.Index(values).isin(self._classes).any():
             raise DataError(
                 f"The labels are {listed(self._unknown)}, but the model's are "

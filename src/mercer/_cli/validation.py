@@ -1,7 +1,7 @@
 """Split the rows as the data calls for: shuffled by class, in whole groups, or past from future."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,14 +25,17 @@ Split = tuple[Indices, Indices]
 class ForwardInTime:
     """`TimeSeriesSplit` over the distinct times, so that rows may come in any order, and tie."""
 
-    def __init__(self, n_splits: int, times: Indices) -> None:
+    def __init__(self, n_splits: int, times: Indices, labels: Sequence[Array] = ()) -> None:
+        """A fold is left out if any of `labels` has only one class in its past."""
         self.n_splits, self._times = n_splits, np.unique(times, return_inverse=True)[1]
+        self._labels = labels
 
     def split(self, *_: Any) -> Iterator[Split]:
         steps = np.arange(self._times.max() + 1)
         for past, future in model_selection.TimeSeriesSplit(self.n_splits).split(steps):
             before = self._times <= past[-1]
-            yield np.flatnonzero(before), np.flatnonzero(~before & (self._times <= future[-1]))
+            if all(np.unique(each[before]).size > 1 for each in self._labels):
+                yield np.flatnonzero(before), np.flatnonzero(~before & (self._times <= future[-1]))
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,14 @@ class Validation:
     weights: Floats | None
 
     @classmethod
-    def of(cls, data: Dataset, reader: CellReader, labels: Any, seed: int) -> "Validation":
+    def of(cls, data: Dataset, reader: CellReader, labels: list[Any], seed: int) -> "Validation":
         columns = {role: data.X[name] for role, name in data.roles.items()}
         groups = _groups(columns["group"], reader) if "group" in columns else None
         times = _times(columns["time"], reader, data) if "time" in columns else None
         weights = read_weights(columns["weight"], reader) if "weight" in columns else None
         if weights is not None and not weights.any():
             raise DataError(f"The weight {data.roles['weight']!r} is zero in every row.")
-        codes = None if labels is None else pd.factorize(labels)[0]
+        codes = _rarest_labels(labels) if labels else None
         return cls(data.X.shape[0], seed, codes, groups, times, weights)
 
     @property
@@ -100,16 +103,26 @@ class Validation:
             units = counted(self._most_folds(rows) + (self.kind == "time"), self.kind)
             what = f"{rows.size} rows" + ("" if self.kind == "shuffled" else f" in {units}")
             raise DataError(f"{what} are too few for {purpose} to cross-validate on.")
-        return self._splitter(rows, count, bool(classes))
+        if self.times is None:
+            return self._splitter(rows, count, bool(classes))
+        forward = ForwardInTime(count, self.times[rows], [y[rows] for y in classes])
+        if not next(forward.split(), None):
+            raise DataError(
+                f"A second class comes too late in time for {purpose} to learn from it."
+            )
+        return forward
+
+    def units(self, rows: Indices) -> Indices | None:
+        """Number these rows by group, or by block of consecutive times."""
+        if self._units is None:
+            return None
+        units: Indices = np.unique(self._units[rows], return_inverse=True)[1]
+        if self.times is None:
+            return units
+        return units * BLOCKS // (units.max() + 1) if units.any() else None
 
     def sample(self, rows: Indices) -> Sample:
-        units = (
-            None if self._units is None else np.unique(self._units[rows], return_inverse=True)[1]
-        )
-        if units is not None and self.times is not None:
-            units = units * BLOCKS // (units.max() + 1)
-            units = units if units.any() else None  # one time, whose rows are all that there is
-        return Sample.of(rows.size, some(self.weights, rows), units)
+        return Sample.of(rows.size, some(self.weights, rows), self.units(rows))
 
     @property
     def _units(self) -> Indices | None:
@@ -131,6 +144,13 @@ class Validation:
         if self.weights is not None and not self.weights[kept].any():
             raise DataError("Every row that a split leaves to fit on has a weight of zero.")
         return kept, held
+
+
+def _rarest_labels(labels: list[Any]) -> Indices:
+    """Number the rows by their label, or of several targets by their rarest one."""
+    codes = np.array([pd.factorize(each)[0] for each in labels])
+    rarest = np.argmin([np.bincount(each)[each] for each in codes], axis=0)
+    return np.asarray(pd.factorize(codes[rarest, np.arange(rarest.size)] * len(codes) + rarest)[0])
 
 
 def shuffled_share(size: int, labels: Indices | None, share: float, seed: int) -> Array:

@@ -29,6 +29,7 @@ _OF_NUMBERS = (
     "d2_pinball",
     "d2_tweedie",
 )
+_OF_AMOUNTS = ("percentage", "log_error", "deviance", "tweedie")  # which standardising would void
 _OF_PROBABILITIES = ("log_loss", "brier", "roc_auc_ov")
 
 
@@ -128,6 +129,8 @@ class Wrapping:
         if any(part in scoring for part in _OF_NUMBERS) != regression:
             task = "regression, such as r2" if regression else "classes, such as f1 or roc_auc"
             raise ValueError(f"--scoring {scoring} does not suit the task. Choose one for {task}.")
+        if any(part in scoring for part in _OF_AMOUNTS) and not self._options.columns.no_scale:
+            raise ValueError(f"--scoring {scoring} needs the target as it is. Use --no-scale.")
         if classes > 2 and scoring in ("roc_auc", "precision", "recall", "f1", "jaccard"):
             other = "roc_auc_ovr --probability" if scoring == "roc_auc" else f"{scoring}_macro"
             raise ValueError(f"--scoring {scoring} is for two classes. For {classes}, use {other}.")

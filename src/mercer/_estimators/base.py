@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -60,11 +60,20 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     warm_start: bool
     device: str
 
+    __metadata_request__fit: ClassVar = {
+        "groups": False
+    }  # they are usually meant for a splitter alone
     dual_coef_, support_ = _OfSupportVectors(), _OfSupportVectors()
     support_vectors_, n_support_ = _OfSupportVectors(), _OfSupportVectors()
 
     def fit(
-        self, X: Samples, y: Any, sample_weight: Any = None, *, checkpoint: FilePath | None = None
+        self,
+        X: Samples,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        checkpoint: FilePath | None = None,
+        groups: Any = None,
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
@@ -78,8 +87,10 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         checkpoint : path, optional
             A file that gets the coefficients at intervals and at the end. If it is there, the fit
             goes on from it; one of other data or parameters is refused.
+        groups : array of shape (n_samples,), optional
+            Only for `probability=True`, whose folds then keep the rows of a group together.
         """
-        fitting.fit(self, X, y, sample_weight, checkpoint)
+        fitting.fit(self, X, y, sample_weight, checkpoint, groups=groups)
         return self
 
     def set_params(self, **params: Any) -> Self:

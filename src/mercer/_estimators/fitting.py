@@ -95,10 +95,11 @@ def fit(
     sample_weight: Any,
     checkpoint: FilePath | None,
     place: Place = lambda here: here,
+    groups: Any = None,
 ) -> None:
     began, formulation = clock(), formulation_of(estimator)
     kernel = given_kernel(estimator.kernel)
-    X, targets, columns = checked_data(estimator, kernel, X, y, sample_weight)
+    X, targets, columns = checked_data(estimator, kernel, X, y, sample_weight, groups)
     layout = formulation.layout(targets)
     kernel = kernel or named_kernel(estimator, X, targets.weights)
     checkpointer = open_checkpoint(estimator, checkpoint, kernel, (X, targets.y, targets.weights))

@@ -19,11 +19,20 @@ _COLUMNS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"
 
 
 def checked_data(
-    estimator: BaseEstimator, kernel: Kernel | None, X: Samples, y: Any, sample_weight: Any
+    estimator: BaseEstimator,
+    kernel: Kernel | None,
+    X: Samples,
+    y: Any,
+    sample_weight: Any,
+    groups: Any = None,
 ) -> tuple[Samples, Targets, dict[str, Any]]:
     """Return the samples, their targets, and the fields of a `Model` that describe the columns."""
     X, columns = checked_training_samples(estimator, kernel, X)
-    return X, checked_targets(estimator, y, checked_weights(sample_weight, count(X))), columns
+    return (
+        X,
+        checked_targets(estimator, y, checked_weights(sample_weight, count(X)), groups),
+        columns,
+    )
 
 
 def checked_training_samples(
@@ -36,7 +45,9 @@ def checked_training_samples(
     return X, {field: vars(draft).get(name) for field, name in _COLUMNS.items()}
 
 
-def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Targets:
+def checked_targets(
+    estimator: BaseEstimator, y: Any, weights: Floats, groups: Any = None
+) -> Targets:
     if not isinstance(estimator, ClassifierMixin | RegressorMixin):
         return Targets.of(np.ones(weights.size), weights, np.zeros(0))
     y = checked_column(estimator, y, weights.size)
@@ -49,7 +60,13 @@ def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Target
             "The number of classes has to be greater than one; got 1 class "
             f"({classes.tolist()[0]!r})."
         )
-    return Targets.of(y, weights, classes)
+    if groups is None or not hasattr(estimator, "predict_proba"):
+        return Targets.of(y, weights, classes)
+    if np.shape(groups) != y.shape:
+        raise ValueError(f"groups has shape {np.shape(groups)}; expected {y.shape}, one per row.")
+    return Targets.of(y, weights, classes)._replace(
+        groups=np.unique(groups, return_inverse=True)[1]
+    )
 
 
 def checked_samples(
@@ -113,6 +130,12 @@ def checked_column(estimator: BaseEstimator, y: Any, size: int) -> Array:
             f"This {name} estimator requires y to be passed, but the target y is None."
         )
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+        shape: tuple[int, ...] = getattr(y, "shape", ())
+        if len(shape) == 2 and shape[1] > 1:
+            raise ValueError(
+                f"y should be a 1d array, got an array of shape {shape} instead. "
+                "mercer.MultiOutput takes several targets."
+            )
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
     if len(y) != size:

@@ -42,6 +42,7 @@ class NystroemSVM(BaseSVM):
         sample_weight: Any = None,
         *,
         checkpoint: fitting.FilePath | None = None,
+        groups: Any = None,
     ) -> Self:
         """Choose the components and fit. If that fails, the estimator stays as it was.
 
@@ -54,13 +55,15 @@ class NystroemSVM(BaseSVM):
             It multiplies a row's loss, and a weight of 0 leaves the row out.
         checkpoint : None
             Only the exact estimators take one.
+        groups : array of shape (n_samples,), optional
+            For the folds of `probability=True`, as in `SVC`.
         """
         if checkpoint is not None:
             name = type(self).__name__
             raise ValueError(f"{name} takes no checkpoint. Use max_time, and then warm_start.")
         began, formulation = clock(), fitting.formulation_of(self)
         kernel = given_kernel(self.kernel)
-        X, targets, columns = checked_data(self, kernel, X, y, sample_weight)
+        X, targets, columns = checked_data(self, kernel, X, y, sample_weight, groups)
         layout = formulation.layout(targets)
         kernel = kernel or named_kernel(self, X, targets.weights)
         earlier = self._earlier(kernel, layout, columns["n_features"])

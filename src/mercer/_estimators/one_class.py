@@ -62,8 +62,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
         sample_weight: Any = None,
         *,
         checkpoint: FilePath | None = None,
+        groups: Any = None,
     ) -> Self:
-        """Find the region that holds most of X. `y` is ignored."""
+        """Find the region that holds most of X. `y` and `groups` are ignored."""
         return super().fit(X, y, sample_weight, checkpoint=checkpoint)
 
     def decision_function(self, X: Samples) -> Floats:

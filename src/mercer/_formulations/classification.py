@@ -53,7 +53,7 @@ class ClassifierFormulation(Formulation):
         elif self.class_weight is not None:
             weights = compute_class_weight(self.class_weight, classes=classes, y=classes)
         if np.count_nonzero(totals * weights) < 2:
-            source = for_reader("sample_weight and class_weight", "the -wi options")
+            source = for_reader("sample_weight and class_weight", "--weight", "the -wi options")
             raise ValueError(f"Fewer than two classes have any weight. Check {source}.")
         return weights
 

@@ -20,6 +20,7 @@ class Targets(NamedTuple):
     classes: Array  # empty where there are none
     totals: Floats  # each class's weight, over all shards
     included: Mask | None = None  # the rows that get variables, if not just those with weight
+    groups: Indices | None = None  # whose rows the folds of probabilities keep together
 
     @classmethod
     def of(cls, y: Array, weights: Floats, classes: Array) -> "Targets":
@@ -28,7 +29,9 @@ class Targets(NamedTuple):
 
     def reweighted(self, weights: Floats) -> "Targets":
         """Return a fold, which keeps a variable for every row that has weight now."""
-        return self.of(self.y, weights, self.classes)._replace(included=self.weights > 0)
+        return self.of(self.y, weights, self.classes)._replace(
+            included=self.weights > 0, groups=self.groups
+        )
 
     def subsample(self, size: int, random: np.random.Generator) -> Indices:
         """Return about `size` of the rows that have weight, with every class kept."""

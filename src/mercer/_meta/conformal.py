@@ -1,6 +1,7 @@
 """Conformal prediction round any of mercer's estimators."""
 
 import copy
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,6 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
-from sklearn.pipeline import Pipeline
 from sklearn.utils import indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -20,7 +20,7 @@ from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_column, checked_weights
 from mercer._estimators.svr import SVR
 from mercer._estimators.wrappers import fitted_attribute, unwrap, with_estimator
-from mercer._meta.base import Wrapper, if_inner_has
+from mercer._meta.base import Wrapper, if_inner_has, last_step
 from mercer._meta.calibration import intervals_for, ranks_for, sets_for
 from mercer._meta.held_out import Rows, features_of, out_of_fold, scores_at
 from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rule_record
@@ -131,9 +131,12 @@ class Conformal(Wrapper):
         X, groups = indexable(X, groups)
         anomalies = np.zeros(size := count(X), bool)
         if not is_outlier_detector(self.estimator):
-            y = checked_column(_last_step(self.estimator), y, size)
+            y = checked_column(last_step(self.estimator)[0], y, size)
         elif y is not None:
-            anomalies, y = np.ravel(indexable(X, y)[1]) == -1, None
+            labels, y = np.ravel(indexable(X, y)[1]), None
+            if not (anomalies := labels == -1).any() and len(set(labels.tolist())) == 2:
+                message = "y has no -1, which marks an anomaly, so every row is taken as normal."
+                warnings.warn(message, stacklevel=3)
             if anomalies.all():
                 raise ValueError("Every row is labelled -1, an anomaly, so none is left to fit on.")
         weights = None if sample_weight is None else checked_weights(sample_weight, size)
@@ -179,6 +182,16 @@ class Conformal(Wrapper):
         """Return the estimator's probabilities."""
         return self._fitted().predict_proba(X)
 
+    @if_inner_has("predict_log_proba")  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Samples) -> Any:
+        """Return the logarithm of `predict_proba`."""
+        return self._fitted().predict_log_proba(X)
+
+    @_only_for(is_outlier_detector, "a one-class model")  # type: ignore[untyped-decorator]
+    def fit_predict(self, X: Samples, y: Any = None, **given: Any) -> Array:
+        """Fit, and return 1 or -1 for each of the same rows."""
+        return self.fit(X, y, **given).predict(X)
+
     @if_inner_has("score_samples")  # type: ignore[untyped-decorator]
     def score_samples(self, X: Samples) -> Any:
         """Return a one-class model's decision values before their offset."""
@@ -187,7 +200,8 @@ class Conformal(Wrapper):
     @if_inner_has("score")  # type: ignore[untyped-decorator]
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
         """Return the estimator's score."""
-        return float(self._fitted().score(X, y, sample_weight=sample_weight))
+        given = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self._fitted().score(X, y, **given))
 
     def _fitted(self) -> Any:
         check_is_fitted(self)
@@ -222,7 +236,7 @@ def set_calibrated(model: Conformal, estimator: Any, calibration: Calibration) -
 
 
 def check_parameters(model: Conformal) -> None:
-    if not isinstance(last := _last_step(model.estimator), BaseSVM | BaseSearch):
+    if not isinstance(last := last_step(model.estimator)[0], BaseSVM | BaseSearch):
         name, allowed = (
             type(last).__name__,
             "one of mercer's, a search, or a Pipeline ending in one",
@@ -234,10 +248,6 @@ def check_parameters(model: Conformal) -> None:
         raise refuse(model, "coverage", "a share above 0 and below 1, such as 0.9", model.coverage)
     if isinstance(model.cv, str) and model.cv != "prefit":
         raise refuse(model, "cv", "a number of folds, a splitter, 'prefit' or None", model.cv)
-
-
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
 def _calibrated(

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier, is_outlier_detector
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -19,14 +20,15 @@ from mercer._estimators.inputs import checked_data, checked_samples, checked_wei
 from mercer._estimators.wrappers import unwrap
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
-from mercer._messages import option
+from mercer._messages import option, parameter
+from mercer._meta.base import fitted_clone, last_step
 from mercer._model.output import Classification, Novelty
 from mercer._samples import count, take
 from mercer._search.base import BaseSearch
-from mercer._search.results import gathered
+from mercer._search.out_of_fold import NO_ROWS, FoldValues, gathered, reference_rows, rows_to_score
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.scoring import NO_SCORE, Scoring
-from mercer._search.task import Split, Task, make_splits
+from mercer._search.task import Split, Task, in_groups, make_splits
 
 FOLDS = 5
 
@@ -47,11 +49,12 @@ class Rows:
 
     def splits(self, cv: Any, stratified: bool) -> Sequence[Split]:
         """Split the rows that are not anomalies. A number of folds are shuffled."""
-        if cv is None or isinstance(cv, int | np.integer):
-            kind = (
-                GroupKFold if self.groups is not None else StratifiedKFold if stratified else KFold
+        if self.groups is not None:
+            cv = in_groups(cv, stratified)
+        elif _is_count(cv):
+            cv = (StratifiedKFold if stratified else KFold)(
+                FOLDS if cv is None else cv, shuffle=True, random_state=0
             )
-            cv = kind(FOLDS if cv is None else cv, shuffle=True, random_state=0)
         classes, y = np.zeros(0), np.zeros(count(self.X), np.intp)
         if stratified:
             classes, y = np.unique(self.y, return_inverse=True)
@@ -62,36 +65,57 @@ class Rows:
 
     def fit(self, estimator: Any, rows: Indices) -> Any:
         """Return a clone that is fitted on these rows, and that takes samples as X has them."""
-        fitted, size = clone(estimator), count(self.X)
+        (last, prefix), size = last_step(estimator), count(self.X)
         X, y, weights, groups = self.X, self.y, self.sample_weight, self.groups
-        if isinstance(fitted, BaseSearch) and self.anomalies.any():
-            return self._search_by_anomalies(fitted, rows)
-        if rows.size < size and get_tags(fitted).input_tags.pairwise:
+        if isinstance(last, BaseSearch) and self.anomalies.any():
+            if prefix:
+                raise ValueError(
+                    "To search by labelled anomalies, put the Pipeline round Conformal."
+                )
+            return self._search_by_anomalies(clone(last), rows)
+        cv = getattr(last, "cv", None)
+        lists_rows = not _is_count(cv) and (hasattr(cv, "test_fold") or not hasattr(cv, "split"))
+        if rows.size < size and (lists_rows or get_tags(estimator).input_tags.pairwise):
             weights = self.weights * np.bincount(rows, minlength=size)
         elif rows.size < size:
             X, y, weights, groups = (
                 v if v is None else take(v, rows) for v in (X, y, weights, groups)
             )
-        last, prefix = fitted, ""
-        while isinstance(last, Pipeline):
-            last, prefix = last[-1], f"{prefix}{last.steps[-1][0]}__"
-        given = {"sample_weight": weights, "groups": groups if hasattr(last, "cv") else None}
-        return fitted.fit(X, y, **{prefix + k: v for k, v in given.items() if v is not None})
+        return fitted_clone(estimator, X, y, weights, groups)
 
     def _search_by_anomalies(self, search: BaseSearch, rows: Indices) -> BaseSearch:
-        """Score each fold by how well it tells the anomalies from its held-out rows."""
-        cv, anomalies = search.cv, np.flatnonzero(self.anomalies)
-        groups = None if self.groups is None else take(self.groups, rows)
-        normal = Rows(rows, None, None, groups, np.zeros(rows.size, bool))
+        """Score each fold by how well it ranks the anomalies below its held-out rows."""
+        cv, scoring, anomalies = search.cv, search.scoring, np.flatnonzero(self.anomalies)
+        among = rows if _is_count(cv) else np.arange(self.anomalies.size)
+        groups = None if self.groups is None else take(self.groups, among)
+        splits = Rows(among, None, None, groups, np.zeros(among.size, bool)).splits(cv, False)
+        normal = [[np.intersect1d(among[side], rows) for side in split] for split in splits]
         folds = [
-            (rows[train], np.union1d(rows[test], anomalies))
-            for train, test in normal.splits(cv, stratified=False)
+            (train, np.union1d(test, anomalies))
+            for train, test in normal
+            if train.size and test.size
         ]
-        search.set_params(cv=folds, scoring=search.scoring or "roc_auc")
+        if isinstance(scoring, str) and scoring not in ANOMALY_SCORES:
+            allowed = f"{' or '.join(ANOMALY_SCORES)} with labelled anomalies"
+            raise ValueError(f"{parameter('scoring')} must be {allowed}. Got {scoring!r}.")
+        search.set_params(cv=folds, scoring=ANOMALY_SCORES.get(scoring or "roc_auc", scoring))
         search.fit(self.X, np.where(self.anomalies, -1, 1), self.sample_weight)
         weights = self.weights * np.bincount(rows, minlength=count(self.X))
         search.best_estimator_.fit(self.X, sample_weight=weights)
-        return search.set_params(cv=cv)  # type: ignore[no-any-return]
+        return search.set_params(cv=cv, scoring=scoring or "roc_auc")  # type: ignore[no-any-return]
+
+
+def _is_count(cv: Any) -> bool:
+    return cv is None or isinstance(cv, int | np.integer)
+
+
+def _precision_of_anomalies(model: Any, X: Samples, y: Any, sample_weight: Any = None) -> float:
+    return float(
+        average_precision_score(y < 0, -model.decision_function(X), sample_weight=sample_weight)
+    )
+
+
+ANOMALY_SCORES = {"roc_auc": "roc_auc", "average_precision": _precision_of_anomalies}
 
 
 def features_of(fitted: Any, X: Samples) -> tuple[BaseSVM, Samples]:
@@ -118,16 +142,18 @@ def out_of_fold(fitted: Any, rows: Rows, splits: Sequence[Split]) -> Floats:
     if not (steps or is_outlier_detector(estimator)):
         return _by_warm_starts(estimator, rows, splits)
     template, weights, found = _at_best_point(fitted), rows.weights, []
+    reference = reference_rows(weights, len(splits)) if is_classifier(estimator) else NO_ROWS
     for train, test in splits:
-        fold = rows.fit(template, train)
-        scores = scores_at(fold, take(rows.X, test))
+        fold, (scored, seen) = rows.fit(template, train), rows_to_score(train, test, reference)
+        scores = scores_at(fold, take(rows.X, scored))
         if is_outlier_detector(estimator):  # whose coefficients sum to nu times the weight
             scores *= weights.sum() / weights[train].sum()
         elif is_classifier(estimator):
-            known, scores = scores, np.full((test.size, estimator.classes_.size), -np.inf)
+            known, scores = scores, np.full((scored.size, estimator.classes_.size), -np.inf)
             scores[:, np.searchsorted(estimator.classes_, fold.classes_)] = known
-        found.append((test, scores))
-    return gathered(weights.size, found)
+        found.append(FoldValues(test, seen, scores))
+    final = scores_at(fitted, take(rows.X, reference)) if reference.size else None
+    return gathered(weights.size, found, final)
 
 
 def _at_best_point(fitted: Any) -> Any:
@@ -156,7 +182,7 @@ def _by_warm_starts(estimator: BaseSVM, rows: Rows, splits: Sequence[Split]) -> 
         (trial,) = Runner(executor).evaluate(CrossValidation(task), [{}])
     if trial.error is not None:
         raise trial.error
-    if (values := trial.out_of_fold()) is None:
+    if (values := trial.out_of_fold(task.at_reference(estimator))) is None:
         raise ValueError(f"No fold was fitted within {option('max_time', template.max_time)}.")
     if trial.unconverged or trial.timed_out:
         warnings.warn(

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +18,7 @@ from mercer._estimators.fitting import formulation_of, model_of
 from mercer._estimators.inputs import checked_samples, checked_targets, checked_weights
 from mercer._estimators.wrappers import unwrap
 from mercer._meta import conformal
-from mercer._meta.base import Wrapper, if_inner_has
+from mercer._meta.base import Wrapper, fitted_clone, if_inner_has
 from mercer._meta.shared_fit import can_share, fit_together
 from mercer._model.shared import SharedModels
 from mercer._samples import as_pandas, count
@@ -58,24 +58,23 @@ class MultiOutput(Wrapper):
         self.estimator = estimator
 
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """`y` has a column for each output. `groups` goes to the folds of a search or a Conformal."""
+        """`y` has a column for each output. `groups` keeps related rows in one fold, of any folds."""
         check_parameters(self)
         columns, template = columns_of(y), _template(self.estimator)
         weights, targets = checked_weights(sample_weight, count(X)), []
         for name, column in columns:
             with _naming(name):
-                targets.append(checked_targets(template, column, weights))
+                targets.append(checked_targets(template, column, weights, groups))
                 formulation_of(template).layout(targets[-1])
-        if groups is not None and isinstance(self.estimator, BaseSVM):
-            raise ValueError(f"groups are for folds, and {type(template).__name__} has none.")
         if can_share(self.estimator, targets):
-            self.estimators_ = fit_together(self.estimator, X, columns[0][1], targets)
-            return self
-        fitted, extra = [], {} if groups is None else {"groups": groups}
-        for name, column in columns:
-            with _naming(name):
-                fitted.append(clone(self.estimator).fit(X, column, sample_weight, **extra))
+            fitted = fit_together(self.estimator, X, columns[0][1], targets)
+        else:
+            fitted = []
+            for name, column in columns:
+                with _naming(name):
+                    fitted.append(fitted_clone(self.estimator, X, column, sample_weight, groups))
         self.estimators_ = fitted
+        shared_models(self)
         return self
 
     def predict(self, X: Samples) -> Array:

@@ -62,8 +62,7 @@ def record_of(model: Model) -> Record:
 
 def format_of(record: Record) -> int:
     """Format 1 has no place for points that are not training rows, or for a threshold."""
-    has_chosen = any(name in record.get("classes", ()) for name in _CHOSEN)
-    return 2 if record["support"] is None or has_chosen else 1
+    return 2 if record["support"] is None or "threshold" in record.get("classes", ()) else 1
 
 
 def model_from(record: Record, is_regressor: bool) -> Model:

@@ -41,7 +41,7 @@ from mercer._search.grid import AUTOMATIC, GridAxis, automatic_axis, exponent_of
 from mercer._search.results import Trial, best_of, table_of
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.scoring import OF_A_CLASS, make_scoring, metric_of, score_with
-from mercer._search.task import Params, Task, make_splits
+from mercer._search.task import Params, Task, in_groups, make_splits
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
 
 Grid = Sequence[Any] | Array | int | None  # values, or how many to choose, or None to search
@@ -94,12 +94,13 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         trials = _finished_trials(type(self).__name__, max_time, runner, axes)
         best = trials[index := best_of(trials)]
         model, searched = clone(task.template).set_params(**clone(best.params, safe=False)), clock()
-        values = best.out_of_fold()
-        threshold = self._threshold(task, values, positive)
         if max_time is not None:
             model.max_time = max(round(max_time - (searched - began), 3), 1e-9)
-        refit(model, X, y, sample_weight=sample_weight)
+        extra = {"groups": groups} if groups is not None and hasattr(model, "predict_proba") else {}
+        refit(model, X, y, sample_weight=sample_weight, **extra)
         model.max_time = max_time
+        values = best.out_of_fold(task.at_reference(model))
+        threshold = self._threshold(task, values, positive)
         if positive is not None:
             with_model(model, model_of(model).with_output(threshold=threshold, positive=positive))
         self.__dict__.pop("out_of_fold_values_", None)
@@ -157,9 +158,11 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def _grid(self) -> dict[str, tuple[str, Grid]]:
         """Return, for each searched parameter, the argument that gives its grid, and that grid."""
 
-    def _splitter(self) -> Any:
+    def _splitter(self, groups: Any) -> Any:
         """Shuffle by default where the grid is ours too: a file in order must not mislead it."""
         template, grid = self._template(), self._grid()
+        if groups is not None and self.threshold is not None:
+            return in_groups(self.cv, is_classifier(self))
         _, values = grid.get(formulation_of(template).path[-1], ("", ()))
         if self.cv is not None or values is not None:
             return self.cv
@@ -171,7 +174,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         """Also return the position of the positive class, if there is to be one."""
         formulation_of(template := self._template())
         kernel = given_kernel(template.kernel)
-        samples, targets, columns = checked_data(template, kernel, X, y, sample_weight)
+        samples, targets, columns = checked_data(template, kernel, X, y, sample_weight, groups)
         positive = self._positive(targets)
         label = None if positive is None else targets.classes[positive]
         metric = metric_of(self, template, type(self.cv) is LeaveOneOut, label)
@@ -182,7 +185,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             y, spread = targets.y, mean_and_deviation(targets.y[used], targets.weights[used])[1]
         # Beside a small target, a tol in its units would pass the zero function as the optimum.
         template.tol *= min(2.0 ** exponent_of(spread), 1.0)
-        splits = make_splits(self._splitter(), samples, y, groups, targets)
+        splits = make_splits(self._splitter(groups), samples, y, groups, targets)
         weights = None if sample_weight is None else targets.weights
         scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)
         width = max(classes := targets.classes.size, 1)
@@ -202,12 +205,14 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         # scikit-learn's own scorers take the label 1 as positive, and fail without it.
         unnamed = targets.classes.size == 2 and 1 not in targets.classes.tolist()
         if self.threshold is not None or (unnamed and self.scoring in [*OF_A_CLASS]):
-            return usual_positive(targets.classes, targets.totals)
+            return usual_positive(targets.classes, np.bincount(targets.y))
         return None
 
     def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float | None:
         if self.threshold is None:
             return None
+        if (rule := ThresholdRule.of(self.threshold)).metric == "score":
+            return rule.value
         if values is None:
             raise ValueError(
                 f"No fold was fitted within {option('max_time', task.template.max_time)}, so "
@@ -215,7 +220,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             )
         sign, weights = 1 if positive else -1, task.targets.weights
         rows = ~np.isnan(values) & (weights > 0)
-        is_positive, rule = task.targets.y[rows] == positive, ThresholdRule.of(self.threshold)
+        is_positive = task.targets.y[rows] == positive
         return sign * rule.choose(is_positive, sign * values[rows], weights[rows])
 
     def _plan(self, task: Task) -> tuple[list[GridAxis], dict[str, Sequence[Any]]]:

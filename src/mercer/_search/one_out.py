@@ -13,6 +13,7 @@ from mercer._estimators.nystroem import NystroemSVM
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._model.output import Classification
+from mercer._search.out_of_fold import NO_ROWS, FoldValues
 from mercer._search.results import Trial
 from mercer._search.scoring import ROW_SCORES
 from mercer._search.task import OneOut, Task, kernel_varies
@@ -99,7 +100,9 @@ class OneOutPath:
             row_score = ROW_SCORES[str(task.scoring.direct)]
             trial.scores[:] = row_score(task.targets.y, output.decide(values))
             if task.keeps and not by_sign:
-                trial.held_out[0] = everyone, getattr(output, task.keeps)(values)
+                trial.held_out[0] = FoldValues(
+                    everyone, NO_ROWS, getattr(output, task.keeps)(values)
+                )
 
 
 def _in_doubt(

@@ -9,6 +9,7 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import calibrator_of, formulation_of, output_under, with_model
+from mercer._search.out_of_fold import FoldValues, rows_to_score
 from mercer._search.results import Trial
 from mercer._search.scoring import score_with
 from mercer._search.task import Task
@@ -95,7 +96,7 @@ class Path:
     def _score(self, fits: list[_FoldFit], trainer: Trainer) -> None:
         """Score the fits of one fold."""
         began, task, test = time.perf_counter(), self.task, self.task.splits[fits[0].fold].test
-        predicted = self._held_out(fits, test, trainer)
+        predicted = self._held_out(fits, trainer)
         for position, each in enumerate(fits):
             self.executor.threads.check()
             outcomes = np.concatenate([part.reports.outcome for part in each.parts])
@@ -116,7 +117,7 @@ class Path:
         for each in fits:
             each.trial.score_times[each.fold] = (time.perf_counter() - began) / len(fits)
 
-    def _held_out(self, fits: list[_FoldFit], rows: Indices, trainer: Trainer) -> Array | None:
+    def _held_out(self, fits: list[_FoldFit], trainer: Trainer) -> Array | None:
         """Keep each fit's values, and return its predictions if they are what is scored.
 
         Each kernel value is computed once for all the fits.
@@ -126,14 +127,15 @@ class Path:
             return None
         outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
         fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
-        predicted, kept = [], []
+        (train, test), predicted, kept = self.task.splits[fits[0].fold], [], []
+        rows, seen = rows_to_score(train, test, self.task.reference)
         for values in trainer.held_out(fitted, rows):
             pairs = list(zip(outputs, values, strict=True))
             predicted.append([output.decide(own) for output, own in pairs if direct])
             kept.append([getattr(output, keeps)(own) for output, own in pairs if keeps])
         for each, parts in zip(fits, zip(*kept, strict=True), strict=bool(keeps)):
-            each.trial.held_out[each.fold] = rows, np.concatenate(parts)
-        return np.hstack(predicted) if direct else None
+            each.trial.held_out[each.fold] = FoldValues(test, seen, np.concatenate(parts))
+        return np.hstack(predicted)[:, : test.size] if direct else None
 
     def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""

@@ -8,6 +8,7 @@ from typing import Any
 from mercer._estimators.fitting import formulation_of, model_of, with_model
 from mercer._estimators.nystroem import NystroemSVM, train_nystroem
 from mercer._samples import take
+from mercer._search.out_of_fold import FoldValues, rows_to_score
 from mercer._search.results import Trial
 from mercer._search.scoring import score_with
 from mercer._search.task import Task
@@ -58,8 +59,9 @@ class RefitPath:
         trial.scores[fold] = score_with(held.scorer, estimator, X, held.y, held.weights)
         if task.keeps:
             rule = getattr(model_of(estimator).output, task.keeps)
-            values = model.expansion.values(take(task.X, test), estimator.n_jobs, rule)
-            trial.held_out[fold] = test, values
+            rows, seen = rows_to_score(*task.splits[fold], task.reference)
+            values = model.expansion.values(take(task.X, rows), estimator.n_jobs, rule)
+            trial.held_out[fold] = FoldValues(test, seen, values)
         trial.fit_times[fold], trial.score_times[fold] = (
             fitted - began,
             time.perf_counter() - fitted,

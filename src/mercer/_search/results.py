@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Array, Floats
+from mercer._search.out_of_fold import FoldValues, gathered
 from mercer._search.task import Params
 
 
@@ -27,8 +28,7 @@ class Trial:
     scores: Floats = field(init=False)
     fit_times: Floats = field(init=False)
     score_times: Floats = field(init=False)
-    # By fold, or all under fold 0: some held-out rows, and the values that the task keeps of them.
-    held_out: dict[int, tuple[Indices, Floats]] = field(init=False)
+    held_out: dict[int, FoldValues] = field(init=False)  # by fold, or all under fold 0
 
     def __post_init__(self) -> None:
         self.scores, self.held_out = np.full(self.folds, np.nan), {}
@@ -42,11 +42,9 @@ class Trial:
         self.unconverged += other.unconverged
         self.held_out |= other.held_out
 
-    def out_of_fold(self) -> Floats | None:
-        """Return each row's values from the last fold that held it out, or NaN if none did."""
-        if not (folds := [self.held_out[fold] for fold in sorted(self.held_out)]):
-            return None
-        return gathered(self.samples, folds)
+    def out_of_fold(self, final: Floats | None = None) -> Floats | None:
+        folds = [self.held_out[fold] for fold in sorted(self.held_out)]
+        return gathered(self.samples, folds, final) if folds else None
 
     def is_dropped(self, seconds_left: float) -> bool:
         """Note whether the deadline has passed, and return whether that ends this trial."""
@@ -56,13 +54,6 @@ class Trial:
     @property
     def mean(self) -> float:
         return float(self.scores.mean())
-
-
-def gathered(size: int, folds: Sequence[tuple[Indices, Floats]]) -> Floats:
-    values = np.full((size, *folds[0][1].shape[1:]), np.nan)
-    for rows, found in folds:
-        values[rows] = found
-    return values
 
 
 def best_of(trials: Sequence[Trial]) -> int:

@@ -26,12 +26,13 @@ ROW_SCORES: dict[str, Callable[[Array, Array], Array]] = {
 }
 # The metrics that depend on which of two classes is the positive one, and what they read.
 OF_A_CLASS = {
-    "precision": (metrics.precision_score, "predict"),
-    "recall": (metrics.recall_score, "predict"),
-    "f1": (metrics.f1_score, "predict"),
-    "jaccard": (metrics.jaccard_score, "predict"),
-    "average_precision": (metrics.average_precision_score, "decision_function"),
-    "neg_brier_score": (metrics.brier_score_loss, "predict_proba"),
+    "precision": ("precision_score", "predict"),
+    "recall": ("recall_score", "predict"),
+    "f1": ("f1_score", "predict"),
+    "jaccard": ("jaccard_score", "predict"),
+    "average_precision": ("average_precision_score", "decision_function"),
+    "neg_brier_score": ("brier_score_loss", "predict_proba"),
+    "d2_brier_score": ("d2_brier_score", "predict_proba"),
 }
 
 
@@ -80,7 +81,7 @@ def metric_of(search: Any, estimator: BaseSVM, one_out: bool, positive: Any = No
         metric, method = OF_A_CLASS[name]
         options = {"zero_division": 0} if method == "predict" else {}
         return make_scorer(
-            metric,
+            getattr(metrics, metric),
             response_method=method,
             greater_is_better=not name.startswith("neg_"),
             pos_label=positive,

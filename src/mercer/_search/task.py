@@ -4,17 +4,26 @@ import copy
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import LeaveOneOut, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    LeaveOneOut,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 
 from mercer._arrays import Floats, Indices, Samples
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import model_of
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._formulations.layout import Targets
 from mercer._messages import for_reader
 from mercer._samples import take
+from mercer._search.out_of_fold import NO_ROWS, reference_rows
 from mercer._search.scoring import Scoring
 from mercer.kernels import Kernel, Precomputed
 
@@ -38,6 +47,14 @@ class OneOut(Sequence[Split]):
 
     def __getitem__(self, row: int) -> Split:  # type: ignore[override]
         return Split(np.delete(self._rows, row), self._rows[[row]])
+
+
+def in_groups(cv: Any, stratified: bool) -> Any:
+    """Return a splitter as it is, and for a number of folds or None one that keeps groups whole."""
+    if cv is not None and not isinstance(cv, int | np.integer):
+        return cv
+    kind = StratifiedGroupKFold if stratified else GroupKFold
+    return kind(5 if cv is None else cv, shuffle=True, random_state=0)
 
 
 def make_splits(cv: Any, X: Samples, y: Any, groups: Any, targets: Targets) -> Sequence[Split]:
@@ -81,6 +98,18 @@ class Task:
     keeps: str | None = None  # the method of an `Output` that gives what to keep of held-out values
     needs_values: bool = False  # even where it takes more work than the score does
 
+    @cached_property
+    def reference(self) -> Indices:
+        """The rows at which a classifier's folds are compared with its final fit."""
+        wanted = self.keeps and self.needs_values and self.targets.classes.size
+        return reference_rows(self.targets.weights, len(self.splits)) if wanted else NO_ROWS
+
+    def at_reference(self, estimator: BaseSVM) -> Floats | None:
+        if not (self.keeps and self.reference.size):
+            return None
+        rule = getattr((model := model_of(estimator)).output, self.keeps)
+        return model.expansion.values(take(self.X, self.reference), estimator.n_jobs, rule)
+
     def estimator(self, params: Params) -> BaseSVM:
         estimator = copy.copy(self.template)
         estimator.kernel = copy.copy(estimator.kernel)  # set_params changes a kernel in place
@@ -97,7 +126,7 @@ class Task:
     def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""
         y, weights, classes = self.targets.y, self.targets.weights, self.targets.classes
-        rows = self.targets.subsample(size, random)
+        rows, groups = self.targets.subsample(size, random), self.targets.groups
         positions, splits = np.full(y.size, -1), []
         positions[rows] = np.arange(rows.size)
         for fold in range(len(self.splits)):
@@ -105,7 +134,12 @@ class Task:
             if min(train.size, test.size) < 10:
                 return None
             splits.append(Split(train, test))
-        X, targets = take(self.X, rows), Targets.of(y[rows], weights[rows], classes)
+        X, targets = (
+            take(self.X, rows),
+            Targets.of(y[rows], weights[rows], classes)._replace(
+                groups=None if groups is None else groups[rows]
+            ),
+        )
         X = X[:, rows] if isinstance(given_kernel(self.template.kernel), Precomputed) else X
         scoring = self.scoring.on(rows)
         return replace(self, X=X, targets=targets, splits=splits, scoring=scoring, keeps=None)

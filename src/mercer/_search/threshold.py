@@ -27,11 +27,14 @@ class ThresholdRule(NamedTuple):
             value = float(number)
         except ValueError:
             value = math.nan
-        in_range = math.isfinite(value) and 0 < value <= _LIMITS.get(metric, 0)
+        in_range = math.isfinite(value) and (
+            metric == "score" or 0 < value <= _LIMITS.get(metric, 0)
+        )
         if not (isinstance(text, str) and (in_range or text.lower() == "f1")):
             raise ParameterError(
                 f"{parameter('threshold')} must be f1, or like recall=0.8, precision=0.9 (shares "
-                f"above 0 and up to 1) or cost=5 (of a miss against a false alarm). Got {text!r}."
+                f"above 0 and up to 1), cost=5 (of a miss against a false alarm) or score=-0.4 (a "
+                f"decision value). Got {text!r}."
             )
         return cls(text, metric, value)
 
@@ -98,10 +101,10 @@ def position_of(label: Any, classes: Array) -> int:
 
 
 def usual_positive(classes: Array, totals: Array) -> int:
-    """Return the second class if the labels are like 0 and 1 or no and yes, or else the rarer."""
+    """Return 1 of 0 and 1, yes of no and yes, and the like; or else the clearly rarer, or the second."""
     names = tuple(str(label).lower().removesuffix(".0") for label in classes.tolist())
     pairs = ("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), ("negative", "positive")
     for pair in pairs:
         if set(names) == set(pair):
             return names.index(pair[1])
-    return int(totals[1] <= totals[0])
+    return int(totals[0] >= 0.8 * totals[1])

@@ -34,9 +34,15 @@ class Calibrator:
         weights = np.where(layout.weights > 0, layout.targets.weights, 0)
         # The smoothing counts rows, so small weights must not make the sample look tiny.
         self._weights = weights / min(weights[weights > 0].mean(), 1)
-        fold = _stratified_folds(
-            layout.y, np.flatnonzero(weights), check_random_state(random_state)
-        )
+        random, groups = check_random_state(random_state), layout.targets.groups
+        if groups is None or np.unique(groups[weights > 0]).size < 2:
+            fold = _stratified_folds(layout.y, np.flatnonzero(weights), random)
+        else:  # a group counts as its rarest class, so that each class is spread over the folds
+            rarest = np.full(groups.max() + 1, layout.y.size)
+            np.minimum.at(rarest, groups, np.bincount(layout.y)[layout.y])
+            used = random.permutation(np.unique(groups[weights > 0]))
+            rarest[used[np.argsort(rarest[used], kind="stable")]] = np.arange(used.size) % FOLDS
+            fold = np.where(weights > 0, rarest[groups], -1)
         self._folds = [(fold == f, layout.without(fold == f)) for f in range(fold.max() + 1)]
 
     def observe(self, ids: Indices, full: Solution, solve_fold: FoldSolver) -> Floats:

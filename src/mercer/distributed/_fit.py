@@ -44,7 +44,11 @@ def fit(
         raise ValueError(
             "A search takes no checkpoint. Use max_time, then fit its best point with one."
         )
-    if isinstance(estimator, BaseSVM) and groups is not None:
+    if (
+        isinstance(estimator, BaseSVM)
+        and groups is not None
+        and not hasattr(estimator, "predict_proba")
+    ):
         raise ValueError(f"groups are for a search's folds; {type(estimator).__name__} has none.")
     # Some parts of Dask take no client, and use the current one.
     with closing(Cluster(client)) as cluster, client.as_current():
@@ -58,5 +62,5 @@ def fit(
             refit = partial(fit, client=client)
             estimator._fit(X, y, sample_weight, groups, place, refit)  # noqa: SLF001 - `fit`, on a cluster
         else:
-            fitting.fit(estimator, X, y, sample_weight, checkpoint, place)
+            fitting.fit(estimator, X, y, sample_weight, checkpoint, place, groups)
     return estimator

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._cli import notices, wrapping
@@ -41,11 +41,10 @@ def run(path: str, options: TrainOptions) -> None:
     _check_options(options, output, path)
     kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
     data = Dataset(path, options.target or [], columns, options.reading, how.roles)
-    name, ys = _task(data, reader, options)
+    name, ys, anomaly = _task(data, reader, options)
     _check_long_fit(options, len(ys))
     estimator = make_estimator(on_components(name, settings), settings, how.seed)
-    labelled = len(ys) == 1 and (is_classifier(estimator) or not has_target(estimator))
-    validation = Validation.of(data, reader, ys[0] if labelled else None, how.seed)
+    validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
     model, table = table_model(data, ys, reader, estimator, kernel, not columns.no_scale)
     wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
     splits = validation.outer_folds(how.cv) if how.cv else validation.holdout(how.holdout)
@@ -54,7 +53,7 @@ def run(path: str, options: TrainOptions) -> None:
     notices.mention_weights(validation.weights, settings.C)
     fitter = Fitter(model, table, estimator, wrapped, validation, options)
     scores = fitter.scores(splits) if splits else None
-    fitter.fit_all()
+    fitter.fit_all(anomaly)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
     for one in parts_of(model).outputs:
@@ -66,27 +65,28 @@ def run(path: str, options: TrainOptions) -> None:
     show(result | {"split": validation.kind}, options.json)
 
 
-def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any]]:
-    """Return the estimator's name, and a Series for each target."""
+def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any], str]:
+    """Return the estimator's name, a Series for each target, and any label of anomalies."""
     name, decision = options.settings.estimator, options.decision
     if name is None or has_target(named_estimator(name)):
         asked = None if name is None else is_classifier(named_estimator(name))
         classes, ys = training_targets(data, reader, asked)
-        return name or default_name(options.settings, classes), ys
+        return name or default_name(options.settings, classes), ys, ""
     if len(data.ys) > 1:
         raise ValueError(f"{name} takes at most one --target: the labels of known anomalies.")
     uses_labels = options.target and decision.coverage is not None
     for flag, given in ("--tune", options.tune), ("--positive", decision.positive is not None):
         if given and not uses_labels:
             raise ValueError(
-                f"{flag} needs a target to score by, and {name} has none. Give --coverage, and a "
-                "--target in which some rows are labelled as anomalies."
+                f"{flag} needs a target to score by. For {name}, give --coverage, and a --target in "
+                "which some rows are labelled as anomalies."
             )
     if uses_labels:
-        return name, [anomaly_labels(data.ys[0], reader, decision.positive, options.tune)]
+        marks, anomaly = anomaly_labels(data.ys[0], reader, decision.positive)
+        return name, [marks], anomaly
     if options.target:
         notice(f"A one-class estimator has no target, so {data.ys[0].name!r} is only left out.")
-    return name, []
+    return name, [], ""
 
 
 def _check_options(options: TrainOptions, output: str, path: str) -> None:

@@ -102,6 +102,7 @@ class Preprocessing:
     n_features: int
     target: Target
     targets: tuple[Target, ...] = ()  # of a MultiOutput, whose `target` has no name or scale
+    anomaly: str = ""  # the label that `mercer train` took as an anomaly, if any
 
     def unscaled(self, values: Floats) -> Floats:
         """Return predictions in the targets' own units. With several, axis 1 is the target."""
@@ -120,16 +121,26 @@ class Preprocessing:
         target, targets = Target(**record["target"]), record.get("targets", ())
         several = tuple(Target(**each) for each in targets)
         return cls(
-            columns, dict(record["ignored"]), names, int(record["n_features"]), target, several
+            columns,
+            dict(record["ignored"]),
+            names,
+            int(record["n_features"]),
+            target,
+            several,
+            str(record.get("anomaly", "")),
         )
 
     def record(self) -> dict[str, Any]:
-        """Return the plain values of format 1, and any several targets."""
+        """Return the plain values of format 1, and what later ones add."""
         several = {"targets": [vars(each) for each in self.targets]} if self.targets else {}
-        return several | {
-            "columns": [{"kind": KIND_OF[type(each)], **vars(each)} for each in self.columns],
-            "ignored": self.ignored,
-            "target": vars(self.target),
-            "n_features": self.n_features,
-            "feature_names": np.array(self.names, object) if self.names else None,
-        }
+        return (
+            several
+            | ({"anomaly": self.anomaly} if self.anomaly else {})
+            | {
+                "columns": [{"kind": KIND_OF[type(each)], **vars(each)} for each in self.columns],
+                "ignored": self.ignored,
+                "target": vars(self.target),
+                "n_features": self.n_features,
+                "feature_names": np.array(self.names, object) if self.names else None,
+            }
+        )
