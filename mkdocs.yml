@@ -44,6 +44,7 @@ nav:
       - thresholds.md
       - conformal.md
       - multi-output.md
+      - explaining.md
   - Work from files:
       - command.md
       - tables.md

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import load_digits, load_iris, make_blobs, make_moons
+from sklearn.datasets import load_diabetes, load_digits, load_iris, make_blobs, make_moons
 
-from mercer import SVC, SVCCV, SVR, plot
+from mercer import SVC, SVCCV, SVR, explain, plot
+from mercer.io import TableModel
 from mercer.kernels import RBF
 
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else "build/pictures")
@@ -53,3 +54,10 @@ save(axes, "search")
 
 X, y = flowers.data, flowers.target_names[flowers.target]
 save(plot.gram(RBF(gamma=0.5), X, y, ax=panels(2, 10, 4.4)), "gram", dpi=75)
+
+axes = panels(2, 11, 4.2)
+X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+found = explain(TableModel(SVR()).fit(X, y.rename("progression")), X)
+plot.importance(found, ax=axes[0])
+plot.waterfall(found, 0, n=7, ax=axes[1])
+save(axes, "explain")

@@ -21,7 +21,12 @@ _MOVED = {
     "_training.certificate": "_model.certificate",
 }
 # Parameters that release 0.1.0's classes have gained, with their defaults.
-ADDED_PARAMETERS: dict[str, Any] = {"fold_case": False, "threshold": None, "pos_label": None}
+ADDED_PARAMETERS: dict[str, Any] = {
+    "fold_case": False,
+    "threshold": None,
+    "pos_label": None,
+    "per_column": False,
+}
 
 
 def stored_parameters(owner: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
 
 from mercer import SVC, SVCCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV
-from mercer._search import base
+from mercer._search import exploring
 from mercer._training import trainer
 from mercer.kernels import RBF, Linear
 
@@ -67,7 +67,7 @@ def test_nu_stays_feasible_for_uneven_classes():
 
 def test_a_subsample_is_prepared_alone_and_once_for_each_kernel(monkeypatch):
     sizes, prepare = [], trainer.evaluator_for
-    monkeypatch.setattr(base, "SUBSAMPLE", 100)
+    monkeypatch.setattr(exploring, "SUBSAMPLE", 100)
     monkeypatch.setattr(
         trainer, "evaluator_for", lambda k, X, d: sizes.append(len(X)) or prepare(k, X, d)
     )

@@ -13,6 +13,7 @@ from mercer._cli.options import (
     CompressOptions,
     Data,
     EvaluateOptions,
+    ExplainOptions,
     Json,
     ModelFile,
     OutputOptions,
@@ -73,6 +74,15 @@ def predict(model: ModelFile, data: Data, options: OutputOptions, reading: ReadO
 def evaluate(model: ModelFile, data: Data, options: EvaluateOptions, reading: ReadOptions) -> None:
     """Score a model on rows whose answers are known."""
     from mercer._cli.commands.evaluate import run
+
+    run(model, data, options, reading)
+
+
+@app.command(cls=Command)
+@grouped
+def explain(model: ModelFile, data: Data, options: ExplainOptions, reading: ReadOptions) -> None:
+    """Show which columns matter, or why one row gets its value."""
+    from mercer._cli.commands.explain import run
 
     run(model, data, options, reading)
 

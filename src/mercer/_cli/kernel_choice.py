@@ -40,6 +40,7 @@ class KernelChoice:
         text = self._text = (options.kernel or "rbf").strip()
         self.name = {"polynomial": "poly"}.get(text.lower(), text.lower())
         self._expression = None if self.name in _PARAMETERS else parse_kernel(text)
+        self.is_expression = self._expression is not None
         # With the default kernel, the data may yet turn out to be text alone.
         self._check_options(has_text or self.is_default)
         self._object(1)  # so that a value out of range is refused before any data is read

@@ -14,7 +14,7 @@ from mercer._names import ESTIMATORS
 
 _PICTURES = (
     *("boundary", "regions", "claims", "tube", "search", "gram"),
-    *("roc", "precision-recall", "calibration"),
+    *("roc", "precision-recall", "calibration", "importance", "waterfall"),
 )
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
@@ -274,6 +274,14 @@ class EvaluateOptions:
 
 
 @dataclass(frozen=True)
+class SearchOptions:
+    per_column: bool = _kernel("--per-column", None, "Tune, and learn a gamma for each column.")
+    tune_kernel: bool = _kernel(
+        "--tune-kernel", None, "Tune, and search all widths and weights of the kernel too."
+    )
+
+
+@dataclass(frozen=True)
 class TrainOptions:
     target: Targets = None
     output: str | None = _main("--output -o", "MODEL", "Default: DATA's name with .mercer, here.")
@@ -282,8 +290,9 @@ class TrainOptions:
     validation: ValidationOptions = ValidationOptions()
     decision: DecisionOptions = DecisionOptions()
     settings: EstimatorOptions = EstimatorOptions()
-    long_fit: LongFitOptions = LongFitOptions()
     kernel: KernelOptions = KernelOptions()
+    search: SearchOptions = SearchOptions()
+    long_fit: LongFitOptions = LongFitOptions()
     columns: ColumnOptions = ColumnOptions()
     reading: ReadOptions = ReadOptions()
 
@@ -312,6 +321,25 @@ class CompressOptions:
 
 
 @dataclass(frozen=True)
+class ExplainOptions:
+    row: int | None = _main("--row", "N", "Give the reasons for this row, counting from 1.", min=1)
+    output: str | None = _main(
+        "--output -o",
+        "FILE",
+        "Write each row's values, as CSV or to a .json. - is standard output.",
+    )
+    rows: int | None = _main(
+        "--rows", "N", "Sample so many rows. Default 200, or with -o all.", min=1
+    )
+    background: str | None = _main(
+        "--background", "DATA", "Compare with up to 100 of these rows, and not of DATA's own."
+    )
+    target: str | None = _main("--target -t", "COLUMN", "Of several targets, the one to explain.")
+    seed: Seed = 0
+    json: Json = False
+
+
+@dataclass(frozen=True)
 class PlotOptions:
     output: str | None = _main(
         "--output -o", "FILE", "PNG, SVG or PDF. Default: MODEL's name with .png."
@@ -320,6 +348,7 @@ class PlotOptions:
         "--kind", "NAME", f"{', '.join(_PICTURES)}. By default the model decides."
     )
     positive: str | None = _main("--positive", "LABEL", "The class that a curve is drawn for.")
+    row: int | None = _main("--row", "N", "The row of a waterfall, from 1.", min=1)
     column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
     target: Target = None
 

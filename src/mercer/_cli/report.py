@@ -34,7 +34,7 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if "model" in result:
         rows = counted(result["rows"], "row")
         lines.append(("Saved", f"{result['model']}, fitted on all {rows}"))
-    _print_lines(lines)
+    print_lines(lines)
 
 
 def show_compression(result: dict[str, Any], as_json: bool) -> None:
@@ -52,10 +52,10 @@ def show_compression(result: dict[str, Any], as_json: bool) -> None:
         table.add_row(
             f"{size:,}", f"{agreement:.4f}", "saved" * (int(size) == found["n_components"])
         )
-    _print_lines([("By size", table), *_compression(result), ("Saved", result["model"])])
+    print_lines([("By size", table), *_compression(result), ("Saved", result["model"])])
 
 
-def _print_lines(lines: list[Line]) -> None:
+def print_lines(lines: list[Line]) -> None:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
@@ -141,8 +141,11 @@ def _output(result: dict[str, Any]) -> Iterator[Line]:
         steps = zip(curve["n_components"], curve["score"], strict=True)
         yield "Basis", f"held-out {metric} " + ", ".join(f"{s:.4f} at {m:,}" for m, s in steps)
     yield "Kernel", _shortened(result["kernel"])
+    if gammas := result["gamma_by_feature"]:
+        largest = sorted(gammas.items(), key=lambda item: -item[1])
+        yield "Gammas", _names([f"{name} {gamma:.3g}" for name, gamma in largest])
     if (search := result["search"]) and not (result["threshold"] and search["candidates"] == 1):
-        best = f"{_settings(search['best_params'])}, best of {search['candidates']:,}"
+        best = f"{_shortened(_settings(search['best_params']))}, best of {search['candidates']:,}"
         yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
     if threshold := result["threshold"]:
         side = "above" if result["positive"] == result["classes"][1] else "below"
@@ -192,6 +195,7 @@ def _compression(result: dict[str, Any]) -> Iterator[Line]:
 
 def _shortened(kernel: str) -> str:
     kernel = re.sub(r"(?<==)\d+\.\d{7,}(e-?\d+)?", lambda match: f"{float(match[0]):.4g}", kernel)
+    kernel = re.sub(r"\[[\d.e, +-]{60,}\]", "[one for each column]", kernel)
     return re.sub(r"(\[(?:'[^']*', ){3})(?:'[^']*', ){4,}'[^']*'\]", r"\1...]", kernel)
 
 

@@ -1,16 +1,21 @@
 """What the commands say of a model, as plain values."""
 
-from dataclasses import asdict
+import copy
+from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.base import BaseSVM
+from mercer._explanation.subject import Subject
+from mercer._messages import listed
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
 from mercer._samples import count
 from mercer._search.base import BaseSearch
-from mercer._tables.preprocess.model import TableModel, preprocessing_of
+from mercer._tables.preprocess.encoding import Lookup
+from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
 from mercer._tables.preprocess.outputs import OneOutput, parts_of
 
 _SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
@@ -31,6 +36,25 @@ def check_one_output(model: AnyModel, taker: str) -> None:
         raise ValueError(f"{taker} is for a model of one target. Train one for each.")
 
 
+def one_output(model: AnyModel, target: str | None, taker: str) -> Any:
+    """Return a model of one target as it is, and of several the one that --target names."""
+    table, outputs, several = parts_of(model)
+    names = [one.target.name for one in outputs]
+    if not several:
+        return model
+    if (at := Lookup(names).find(target or "")) < 0:
+        raise ValueError(
+            f"{taker} is of one output, and this model has {len(names)}. "
+            f"Choose one with --target: {listed(names)}."
+        )
+    if table is None:
+        return model.estimators_[at]
+    alone = copy.copy(table).set_params(estimator=table.estimator.estimator)
+    preprocessing = replace(preprocessing_of(table), target=outputs[at].target, targets=())
+    set_fitted(alone, preprocessing, table.estimator_.estimators_[at])
+    return alone
+
+
 def describe(model: AnyModel) -> dict[str, Any]:
     table, outputs, several = parts_of(model)
     first = outputs[0].estimator
@@ -43,13 +67,19 @@ def describe(model: AnyModel) -> dict[str, Any]:
         "features": getattr(first, "n_features_in_", None),
     }
     if not several:
-        return shared | _output(outputs[0])
-    return shared | {"target": None, "outputs": {one.target.name: _output(one) for one in outputs}}
+        return shared | _output(outputs[0], model)
+    return shared | {
+        "target": None,
+        "outputs": {one.target.name: _output(one, model) for one in outputs},
+    }
 
 
-def _output(one: OneOutput) -> dict[str, Any]:
+def _output(one: OneOutput, model: AnyModel) -> dict[str, Any]:
     estimator, tuned, search, threshold = one.estimator, one.search, None, None
     parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
+    gammas = None
+    if np.ndim(gamma := of_kernel.get("gamma")):
+        gammas = dict(zip(Subject(model).feature_names(), map(float, gamma), strict=True))
     if tuned is not None:
         search = {"best_params": tuned.best_params_, "best_score": tuned.best_score_}
         search["candidates"] = len(tuned.cv_results_["params"])
@@ -69,6 +99,7 @@ def _output(one: OneOutput) -> dict[str, Any]:
         "parameters": {name: parameters[name] for name in _SHOWN if name in parameters},
         "kernel": repr(estimator.kernel_),
         "kernel_parameters": {k: value for k, value in of_kernel.items() if not callable(value)},
+        "gamma_by_feature": gammas,
         **_size(one),
         "search": search,
         "certificate": asdict(estimator.certificate_),

@@ -17,6 +17,7 @@ from mercer._estimators.fitting import formulation_of
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
 from mercer._search.estimators import SearchCV, search_over
+from mercer._search.kernel_axes import mention_untuned
 from mercer._search.scoring import OF_A_CLASS
 from mercer._search.threshold import ThresholdRule, not_two_classes, usual_positive
 
@@ -115,7 +116,14 @@ class Wrapping:
         if isinstance(estimator.kernel, str):
             given["gamma"] = self._kernel.given.get("gamma")
         fixed = {name: [value] for name, value in given.items() if value is not None}
-        return search_over(estimator, fixed | self._kernel.grid(estimator.kernel), **how)
+        if options.search.per_column:
+            how["per_column"] = True
+        if options.search.tune_kernel:
+            return search_over(estimator, fixed, tune_kernel=True, **how)
+        grid = self._kernel.grid(estimator.kernel)
+        if self._kernel.is_expression:
+            mention_untuned(estimator.kernel, "--tune-kernel")
+        return search_over(estimator, fixed | grid, **how)
 
     def _check(self, classes: int) -> None:
         decision, scoring = self._options.decision, self._options.validation.scoring

@@ -13,7 +13,7 @@ from mercer._explanation.ngrams import ngram_values, spectrum_terms
 from mercer._explanation.result import Explanation, Source
 from mercer._explanation.sampled import sampled_values
 from mercer._explanation.subject import Subject
-from mercer._explanation.terms import Factor, NotSeparableError, separated, whole
+from mercer._explanation.terms import Factor, NotSeparableError, Term, separated, whole
 from mercer._messages import counted, for_reader
 from mercer._model.shared import SharedModels
 from mercer._samples import column_names, count, take
@@ -73,23 +73,32 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
             values, base, names, output_names, data, exact, errors, None, _source=source
         )
 
-    kernels = [_whole(each, groups) for each in subject.functions]
-    spectra, ngrams = [spectrum_terms(kernel) for kernel in kernels], None
-    if spectra[0][0] and all(kernel.kernel == kernels[0].kernel for kernel in kernels):
-        columns = subject.feature_names()
-        found = [
-            ngram_values(f, spectra[0][0], features, given, columns) for f in subject.functions
-        ]
+    ngrams, alone = None, is_by_ngram(subject)
+    if terms := _spectra(subject)[0]:
+        others, columns = given if alone else None, subject.feature_names()
+        found = [ngram_values(each, terms, features, others, columns) for each in subject.functions]
         values = np.concatenate([own for own, _ in found], axis=2)
-        ngrams = result(values, sums - values.sum(axis=1), found[0][1], None)
-        if spectra[0][1] and len(names) == 1:
-            return replace(ngrams, ngrams=ngrams)
+        ngrams = replace(
+            result(values, sums - values.sum(axis=1), found[0][1], None), is_by_ngram=True
+        )
+        if alone:
+            return ngrams
     _check_size(count(features), len(names), sums.shape[1])
     given = _sample_of(features) if given is None else given
     values, errors = _by_group(subject, features, given, groups)
     base = np.hstack([each.at(given, n_jobs).mean(axis=0) for each in subject.functions])
     data = subject.shown(X, features, names)
     return replace(result(values, np.tile(base, (len(sums), 1)), data, errors), ngrams=ngrams)
+
+
+def is_by_ngram(subject: Subject) -> bool:
+    """Whether the model reads one text, and only by spectrum kernels."""
+    return _spectra(subject)[1] and len(subject.groups()[1]) == 1
+
+
+def _spectra(subject: Subject) -> tuple[list[Term], bool]:
+    first, *others = (_whole(each, subject.groups()[0]) for each in subject.functions)
+    return spectrum_terms(first) if all(o.kernel == first.kernel for o in others) else ([], False)
 
 
 def _whole(functions: Functions, groups: Indices) -> Factor:

@@ -13,6 +13,7 @@ from mercer._explanation.subject import Subject
 from mercer._messages import listed
 from mercer._model.output import Classification
 from mercer._samples import take
+from mercer._tables.cells.reader import text_of
 from mercer.kernels import Precomputed
 
 
@@ -43,7 +44,9 @@ class Explanation:
     standard_errors : array shaped as `values`
         Of the sampling, and 0 where the values are exact. The background is taken as given.
     ngrams : Explanation or None
-        The part of the function that spectrum kernels make, by n-gram.
+        Beside other columns, the part of the function that spectrum kernels make, by n-gram.
+    is_by_ngram : bool
+        Whether the features are n-grams, whose `data` are their counts.
     """
 
     values: Floats
@@ -54,6 +57,7 @@ class Explanation:
     exact: bool
     standard_errors: Floats
     ngrams: "Explanation | None"
+    is_by_ngram: bool = False
     _source: Source = field(kw_only=True)
 
     def select(self, output: str | int | None = None) -> "Explanation":
@@ -100,6 +104,22 @@ class Explanation:
         chosen = self if self._source.subject.is_multi_output else self.select()
         sizes = np.abs(chosen.values).reshape(*chosen.values.shape[:2], -1).mean(axis=(0, 2))
         return pd.Series(sizes, self.feature_names).sort_values(ascending=False, kind="stable")
+
+    def reasons(self, row: int) -> Any:
+        """Return a table of a row's features, the largest contribution first, as `select()` has them.
+
+        It has each one's `value`, `contribution` and `standard_error`. N-grams that add nothing are
+        left out.
+        """
+        chosen = self.select()
+        columns = {
+            "value": chosen.data.iloc[[row]].astype(object).to_numpy()[0],
+            "contribution": chosen.values[row],
+            "standard_error": chosen.standard_errors[row],
+        }
+        table = pd.DataFrame(columns, pd.Index(self.feature_names, object, name="feature"))
+        table = table[table["contribution"] != 0] if self.is_by_ngram else table
+        return table.sort_values("contribution", key=abs, ascending=False, kind="stable")
 
     def examples(self, row: int, n: int = 5) -> Any:
         """Return the n support vectors or components that add most to a row's value, either way.
@@ -152,6 +172,15 @@ class Explanation:
 
     def __repr__(self) -> str:
         return f"<Explanation of shape {self.values.shape}, {'exact' if self.exact else 'sampled'}>"
+
+
+def cell_text(cell: Any) -> str:
+    """Write a feature's value for people."""
+    if isinstance(cell, float | np.floating) and not np.isnan(cell):
+        return f"{cell:.6g}"
+    if not pd.api.types.is_scalar(cell):
+        return str(cell)
+    return "empty" if pd.isna(cell) or cell == "" else text_of(cell)
 
 
 def _winners(output: Any, values: Floats) -> tuple[Any, list[str]]:

@@ -3,23 +3,20 @@
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, LeaveOneOut, ParameterGrid, StratifiedKFold
+from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Samples
-from mercer._checks import refuse
+from mercer._checks import check_flag
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import (
     Place,
@@ -34,18 +31,19 @@ from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.wrappers import fitted_attribute
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
-from mercer._messages import for_reader, option, parameter
+from mercer._messages import option, parameter
 from mercer._pickles import PickledByName
 from mercer._samples import is_table, mean_and_deviation
-from mercer._search.grid import AUTOMATIC, GridAxis, automatic_axis, exponent_of, local_search
-from mercer._search.results import Trial, best_of, table_of
-from mercer._search.runner import CrossValidation, Runner
+from mercer._search.exploring import Explorer, Found, Grids, Plan
+from mercer._search.grid import exponent_of
+from mercer._search.kernel_axes import is_composite, mention_untuned
+from mercer._search.per_column import MOST_COLUMNS
+from mercer._search.results import is_clearly_better, table_of
 from mercer._search.scoring import OF_A_CLASS, make_scoring, metric_of, score_with
-from mercer._search.task import Params, Task, in_groups, make_splits
+from mercer._search.task import Task, in_groups, make_splits
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
+from mercer._training.executor import Executor
 
-Grid = Sequence[Any] | Array | int | None  # values, or how many to choose, or None to search
-SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
 KEPT_VALUES = 2**20  # rows times classes, beyond which a search keeps no out-of-fold values
 SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of one grid point.
 
@@ -64,6 +62,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     scoring: Any
     threshold: str | None = None
     pos_label: Any = None
+    per_column: bool = False
     __metadata_request__fit: ClassVar = {"groups": True}  # as a group splitter asks for them
 
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -89,11 +88,11 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         options = replace(options, deadline=deadline, grace=options.grace / 2)
         with running(task.template, options, self) as executor:
             executor.threads.seconds_left = options.seconds_to_cutoff
-            axes, given = self._plan(task)
-            _explore(task, axes, given, runner := Runner(place(executor)))
-        trials = _finished_trials(type(self).__name__, max_time, runner, axes)
-        best = trials[index := best_of(trials)]
-        model, searched = clone(task.template).set_params(**clone(best.params, safe=False)), clock()
+            trials, index, params = self._explore(task, place(executor))
+        best, model, searched = trials[index], clone(task.template), clock()
+        if self.per_column and "kernel" in params:  # an object, which takes none of these
+            model.set_params(gamma="scale", degree=3, coef0=0.0)
+        model.set_params(**clone(params, safe=False))
         if max_time is not None:
             model.max_time = max(round(max_time - (searched - began), 3), 1e-9)
         extra = {"groups": groups} if groups is not None and hasattr(model, "predict_proba") else {}
@@ -107,8 +106,30 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         if values is not None:
             self.out_of_fold_values_ = values
         self.refit_time_, self.best_estimator_ = clock() - searched, model
-        self.best_index_, self.best_params_, self.best_score_ = index, best.params, best.mean
+        self.best_index_, self.best_params_, self.best_score_ = index, params, best.mean
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
+
+    def _explore(self, task: Task, on: Executor) -> Found:
+        name, grids = type(self).__name__, self._grid()
+        explorer = Explorer(name, task, plan := Plan.of(self, grids, task), on)
+        found = explorer.plain()
+        if self.per_column:
+            return explorer.per_column(found)
+        tunes_kernel = any(axis.of_kernel for axis in plan.axes) and is_composite(
+            task.template.kernel
+        )
+        if tunes_kernel and getattr(task.template.kernel, "input_kind", "") == "numbers":
+            own = {key: grid for key, grid in grids.items() if not key.startswith("kernel")}
+            task = replace(task, template=task.estimator({"kernel": "rbf"}), keeps=None)
+            plan = Plan.of(self, own | {"gamma": ("", None)}, task)
+            if on.options.seconds_left() > 0 and is_clearly_better(
+                rbf := Explorer(name, task, plan, on).plain().trial, found.trial
+            ):
+                warnings.warn(
+                    f"The tuned kernel scores {found.trial.mean:.4f}, and a plain RBF {rbf.mean:.4f}.",
+                    stacklevel=4,
+                )
+        return found
 
     def predict(self, X: Samples) -> Array:
         """Predict with the best estimator."""
@@ -155,7 +176,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def _template(self) -> BaseSVM: ...
 
     @abstractmethod
-    def _grid(self) -> dict[str, tuple[str, Grid]]:
+    def _grid(self) -> Grids:
         """Return, for each searched parameter, the argument that gives its grid, and that grid."""
 
     def _splitter(self, groups: Any) -> Any:
@@ -175,6 +196,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         formulation_of(template := self._template())
         kernel = given_kernel(template.kernel)
         samples, targets, columns = checked_data(template, kernel, X, y, sample_weight, groups)
+        self._check_kernel(template, samples)
         positive = self._positive(targets)
         label = None if positive is None else targets.classes[positive]
         metric = metric_of(self, template, type(self.cv) is LeaveOneOut, label)
@@ -194,6 +216,25 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         keeps = "decision_values" if width <= 2 or used.size * width <= KEPT_VALUES else None
         task = Task(template, samples, targets, columns, spread, splits, scoring, keeps)
         return replace(task, needs_values=self.threshold is not None), positive
+
+    def _check_kernel(self, template: BaseSVM, X: Samples) -> None:
+        check_flag(self, "per_column")
+        suits = template.kernel == "rbf" and self._grid().keys() & {"gamma", "kernel"} == {"gamma"}
+        if self.per_column and not (suits and (is_classifier(self) or is_regressor(self))):
+            raise ValueError(
+                f"{parameter('per_column')} is for a classifier or a regressor with "
+                f"{option('kernel', 'rbf')}, whose gamma is searched."
+            )
+        if self.per_column and X.shape[1] > MOST_COLUMNS:
+            raise ValueError(
+                f"{parameter('per_column')} takes up to {MOST_COLUMNS:,} columns. Got {X.shape[1]:,}."
+            )
+        if argument := self._open_grid():
+            mention_untuned(template.kernel, f"{argument}='auto'")
+
+    @abstractmethod
+    def _open_grid(self) -> str | None:
+        """Return the argument for the kernel's grid, if the whole choice was left to the search."""
 
     def _positive(self, targets: Targets) -> int | None:
         if self.threshold is not None:
@@ -222,70 +263,3 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         rows = ~np.isnan(values) & (weights > 0)
         is_positive = task.targets.y[rows] == positive
         return sign * rule.choose(is_positive, sign * values[rows], weights[rows])
-
-    def _plan(self, task: Task) -> tuple[list[GridAxis], dict[str, Sequence[Any]]]:
-        """Return the axes to be chosen from the data, and the values that were given."""
-        axes, given, first = list[GridAxis](), dict[str, Sequence[Any]](), Params()
-        gamma_first = sorted(self._grid().items(), key=lambda item: item[0] != "gamma")
-        for name, (argument, values) in gamma_first:
-            if name in AUTOMATIC and values is None:
-                axes.append(axis := automatic_axis(name, task, first))
-                first[name] = axis.value(axis.start[-1])
-            elif name in AUTOMATIC and isinstance(values, Integral):
-                if isinstance(values, bool) or values < 1:
-                    raise refuse(self, argument, "an integer >= 1", values)
-                given[name] = automatic_axis(name, task, first).spread(int(values))
-            else:
-                given[name] = list(values) if isinstance(values, Iterable) else []
-                if isinstance(values, str | Mapping) or not given[name]:
-                    raise refuse(self, argument, "a list of at least one value", values)
-        return sorted(axes, key=lambda axis: axis.name), given
-
-
-def _explore(
-    task: Task, axes: list[GridAxis], given: dict[str, Sequence[Any]], runner: Runner
-) -> None:
-    evaluate, origin = partial(runner.evaluate, CrossValidation(task)), None
-    if not axes:
-        evaluate(list(ParameterGrid(given)))
-        return
-    large = np.count_nonzero(task.targets.weights) > 2 * SUBSAMPLE
-    if large and (smaller := task.subsample(SUBSAMPLE, np.random.default_rng(0))):
-        roughly = partial(runner.evaluate, CrossValidation(smaller))
-        origin = local_search(axes, given, roughly, None, [2])
-    local_search(axes, given, evaluate, origin, [2, 1] if origin is None else [1])
-
-
-def _finished_trials(
-    name: str, max_time: float | None, runner: Runner, axes: list[GridAxis]
-) -> list[Trial]:
-    """Return the trials to be reported, after saying what went wrong with any."""
-    trials = runner.trials
-    kept = [trial for trial in trials if not trial.timed_out]
-    if all(np.isnan(trial.mean) for trial in kept):  # then a rough score is better than none
-        kept += [trial for trial in trials if trial.timed_out and not np.isnan(trial.mean)]
-    if not kept:
-        message = (
-            f"{name} reached {option('max_time', max_time)} before any grid point was scored, and "
-            f"took the first, {trials[0].params}. Raise {parameter('max_time')}, or tune on fewer rows."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        return trials[:1]
-    failed = [trial for trial in kept if np.isnan(trial.mean)]
-    if failed:
-        cause = f"At {failed[0].params}: {failed[0].error or 'the score is NaN.'}"
-        if len(failed) == len(kept):
-            raise ValueError(f"Every grid point of {name} failed. {cause}") from failed[0].error
-        message = f"{len(failed)} of {len(kept)} grid points failed, and score NaN. {cause}"
-        warnings.warn(message, FitFailedWarning, stacklevel=4)
-    if runner.cut_short:
-        limit = option("max_time", max_time)
-        message = f"{name} reached {limit}, and chose among the {len(kept)} grid points done."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    elif short := [trial for trial in kept if trial.unconverged]:
-        message = (
-            f"At {len(short)} grid points, such as {short[0].params}, a fold's fit stopped short "
-            f"of tol. Raise {for_reader('max_iter or tol', '--tol')}, or scale the data."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    return sorted(kept, key=lambda trial: [trial.samples, *(trial.params[a.name] for a in axes)])

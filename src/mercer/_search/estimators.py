@@ -1,6 +1,6 @@
 """Estimators that choose their own parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
@@ -10,7 +10,9 @@ from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.fitting import formulation_of
 from mercer._estimators.svc import SVC
 from mercer._estimators.svr import SVR
-from mercer._search.base import BaseSearch, Grid
+from mercer._search.base import BaseSearch
+from mercer._search.exploring import Grid, Grids
+from mercer._search.kernel_axes import is_composite, tunable, with_weights
 from mercer._search.task import KERNELS_WITH_GAMMA
 from mercer.kernels import Kernel
 
@@ -18,6 +20,10 @@ from mercer.kernels import Kernel
 def default_grid(estimator: BaseSVM) -> dict[str, Grid]:
     gamma = ["gamma"] if estimator.kernel in KERNELS_WITH_GAMMA else []
     return dict.fromkeys([*gamma, *formulation_of(estimator).path])
+
+
+def _is_auto(grid: Any) -> bool:
+    return isinstance(grid, str) and grid == "auto"
 
 
 class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
@@ -32,10 +38,11 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     param_grid : dict, optional
         From a parameter's name to a list of values. For C, gamma, nu and epsilon it may also be how
         many values to choose from the data, or None to search for the best. By default it searches
-        for each of these four that the estimator has.
+        for each of these four that the estimator has. "auto" adds all the widths and weights of a
+        kernel object, and None as a value searches for one of those.
     cv, scoring
         As in `GridSearchCV`. The score is by default accuracy, R^2 or a quantile's pinball loss.
-    threshold, pos_label
+    per_column, threshold, pos_label
         As in `SVCCV`.
     verbose : bool
         Whether to show a progress bar.
@@ -51,10 +58,11 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     def __init__(
         self,
         estimator: BaseSVM,
-        param_grid: Mapping[str, Grid] | None = None,
+        param_grid: Mapping[str, Grid] | str | None = None,
         *,
         cv: Any = None,
         scoring: Any = None,
+        per_column: bool = False,
         threshold: str | None = None,
         pos_label: Any = None,
         verbose: bool | int = False,
@@ -63,6 +71,7 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
         self.param_grid = param_grid
         self.cv = cv
         self.scoring = scoring
+        self.per_column = per_column
         self.threshold = threshold
         self.pos_label = pos_label
         self.verbose = verbose
@@ -75,13 +84,21 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     def _template(self) -> BaseSVM:
         if not isinstance(self.estimator, BaseSVM):
             raise refuse(self, "estimator", "one of mercer's, such as NuSVC()", self.estimator)
-        return clone(self.estimator)  # type: ignore[no-any-return]
+        template: BaseSVM = clone(self.estimator)
+        if _is_auto(self.param_grid):
+            template.kernel = with_weights(template.kernel)
+        return template
 
-    def _grid(self) -> dict[str, tuple[str, Grid]]:
-        grid = default_grid(self.estimator) if self.param_grid is None else self.param_grid
+    def _open_grid(self) -> str | None:
+        return "param_grid" if self.param_grid is None else None
+
+    def _grid(self) -> Grids:
+        template, grid = self._template(), self.param_grid
+        if grid is None or _is_auto(grid):
+            grid = default_grid(template) | dict.fromkeys(tunable(template.kernel) if grid else ())
         if not (isinstance(grid, Mapping) and grid):
             raise refuse(self, "param_grid", "a dict from parameter names to lists", grid)
-        if unknown := grid.keys() - self.estimator.get_params().keys():
+        if unknown := grid.keys() - template.get_params().keys():
             name = type(self.estimator).__name__
             raise ParameterError(f"param_grid names {sorted(unknown)}, which {name} does not have.")
         if "gamma" in grid and "kernel" not in grid and self.kernel not in KERNELS_WITH_GAMMA:
@@ -96,13 +113,19 @@ class _FlatSearch(BaseSearch):
 
     _estimator_class: ClassVar[type[BaseSVM]]
     kernel: Any
-    kernel_grid: Mapping[str, Sequence[Any]] | None
+    kernel_grid: Mapping[str, Grid] | str | None
 
     def _template(self) -> BaseSVM:
         shared = self._estimator_class().get_params().keys() & vars(self).keys() - {"verbose"}
-        return self._estimator_class(**{name: getattr(self, name) for name in shared})
+        template = self._estimator_class(**{name: getattr(self, name) for name in shared})
+        if _is_auto(self.kernel_grid):
+            template.kernel = with_weights(template.kernel)
+        return template
 
-    def _grid(self) -> dict[str, tuple[str, Grid]]:
+    def _open_grid(self) -> str | None:
+        return "kernel_grid" if self.kernel_grid is None and self.Cs is None else None
+
+    def _grid(self) -> Grids:
         names = default_grid(self._template())
         if "gamma" not in names and self.gammas is not None:
             raise ParameterError(
@@ -113,8 +136,12 @@ class _FlatSearch(BaseSearch):
         return grid | {name: (f"{name}s", getattr(self, f"{name}s")) for name in names}
 
     def _kernel_values(self) -> dict[str, Grid]:
+        if _is_auto(self.kernel_grid):
+            return dict.fromkeys(tunable(self._template().kernel))
         if not isinstance(grid := self.kernel_grid or {}, Mapping):
-            raise refuse(self, "kernel_grid", "a dict from parameter names to lists", grid)
+            raise refuse(
+                self, "kernel_grid", "'auto', or a dict from parameter names to lists", grid
+            )
         prefix = ""
         known = {"poly": ["degree", "coef0"], "sigmoid": ["coef0"]}.get(str(self.kernel), [])
         if isinstance(self.kernel, Kernel):
@@ -128,17 +155,23 @@ class _FlatSearch(BaseSearch):
 
 
 def search_over(
-    estimator: BaseSVM, fixed: Mapping[str, Sequence[Any]], **options: Any
+    estimator: BaseSVM, fixed: Mapping[str, Grid], tune_kernel: bool = False, **options: Any
 ) -> BaseSearch:
     """Return the search for what `fixed` leaves open: an `SVCCV` or `SVRCV`, where that will do."""
     grid = default_grid(estimator)
+    if tune_kernel:
+        estimator = clone(estimator).set_params(kernel=with_weights(estimator.kernel))
+        fixed = dict.fromkeys(tunable(estimator.kernel)) | dict(fixed)
     if (flat := {SVC: SVCCV, SVR: SVRCV}.get(type(estimator))) is None:
         return SearchCV(estimator, grid | dict(fixed), **options)
     shared = flat().get_params().keys() & vars(estimator).keys()
     params = {name: getattr(estimator, name) for name in shared}
     params |= {f"{name}s": values for name, values in fixed.items() if name in grid}
     kernel_grid = {name: values for name, values in fixed.items() if name not in grid}
-    return flat(**params | options, kernel_grid=kernel_grid or None)  # type: ignore[no-any-return]
+    return flat(  # type: ignore[no-any-return]
+        **params | options,
+        kernel_grid=kernel_grid or ({} if is_composite(estimator.kernel) else None),
+    )
 
 
 class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
@@ -146,7 +179,9 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
 
     `Cs` and `gammas` are lists of values, or how many to choose from the data; None lets the search
     choose them, refine round the best and go beyond an edge. `kernel_grid` maps other parameters of
-    the kernel to lists. `cv` and `scoring` are as in `GridSearchCV`, and the rest as in `SVC`.
+    the kernel to lists, or is "auto" to search for all the widths and weights of a kernel object.
+    `per_column=True` learns a gamma for each column, and keeps them in `kernel_` if they clearly
+    improve the score. `cv` and `scoring` are as in `GridSearchCV`, and the rest as in `SVC`.
 
     With two classes, `threshold` moves the cut on `decision_function` from zero to `threshold_`.
     It is "f1", or like "recall=0.8", "precision=0.9" or "cost=5" (of a miss against a false
@@ -166,9 +201,10 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
         Cs: Grid = None,
         gammas: Grid = None,
         kernel: KernelLike = "rbf",
-        kernel_grid: Mapping[str, Sequence[Any]] | None = None,
+        kernel_grid: Mapping[str, Grid] | str | None = None,
         cv: Any = None,
         scoring: Any = None,
+        per_column: bool = False,
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -194,6 +230,7 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
         self.kernel_grid = kernel_grid
         self.cv = cv
         self.scoring = scoring
+        self.per_column = per_column
         self.degree = degree
         self.coef0 = coef0
         self.shrinking = shrinking
@@ -236,9 +273,10 @@ class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
         gammas: Grid = None,
         epsilons: Grid = None,
         kernel: KernelLike = "rbf",
-        kernel_grid: Mapping[str, Sequence[Any]] | None = None,
+        kernel_grid: Mapping[str, Grid] | str | None = None,
         cv: Any = None,
         scoring: Any = None,
+        per_column: bool = False,
         degree: int = 3,
         coef0: float = 0.0,
         shrinking: bool = True,
@@ -257,6 +295,7 @@ class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
         self.kernel_grid = kernel_grid
         self.cv = cv
         self.scoring = scoring
+        self.per_column = per_column
         self.degree = degree
         self.coef0 = coef0
         self.shrinking = shrinking

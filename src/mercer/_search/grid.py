@@ -15,14 +15,13 @@ from mercer._estimators.fitting import formulation_of
 from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._formulations.classification import NuSVCFormulation
 from mercer._samples import take
-from mercer._search.results import Trial, best_of
+from mercer._search.results import NEGLIGIBLE, Trial, best_of
 from mercer._search.task import Params, Task
 from mercer._threads import OutOfTimeError
 from mercer.kernels import Precomputed
 
 AUTOMATIC = ("gamma", "C", "nu", "epsilon")  # that have an axis; C's depends on the kernel
 SAMPLE = 400  # rows, for distances and for the size of kernel values
-NEGLIGIBLE = 1e-4  # a relative gain in the score that is not worth another round
 Point = tuple[int, ...]
 
 
@@ -34,12 +33,19 @@ class GridAxis:
     start: Sequence[int]
     lowest: int
     highest: int
-    unit: float = 1.0
+    unit: Any = 1.0  # a number, or one for each column
     base: float = 2.0
     alone: bool = False  # whether it moves by itself; the others trade off along a diagonal ridge
+    of_kernel: bool = False  # a kernel object's: these start together, and move one at a time
 
-    def value(self, exponent: float) -> float:
-        return float(self.unit * self.base**exponent)
+    def value(self, exponent: float) -> Any:
+        value = self.unit * self.base**exponent
+        return value if np.ndim(value) else float(value)
+
+    def exponent(self, value: Any) -> int:
+        """Return the nearest one on the axis."""
+        found = round(math.log(np.sum(value) / (np.sum(self.unit) or 1) or 1, self.base))
+        return min(max(found, self.lowest), self.highest)
 
     def spread(self, count: int) -> list[float]:
         """Return values evenly spaced in the exponent, a step beyond each end of the start."""
@@ -112,8 +118,7 @@ def local_search(
     best, score = origin, -math.inf
     for step in steps:
         while True:
-            starts = itertools.product(*(axis.start for axis in axes))
-            wanted = starts if best is None else _neighbours(axes, best, step)
+            wanted = _starts(axes) if best is None else _neighbours(axes, best, step)
             points = sorted(set(wanted) - {point for point, _ in tried})
             new = [(p, each) for p in points for each in ParameterGrid(given | _grid_at(axes, p))]
             if not new or not (trials := evaluate([params for _, params in new])):
@@ -133,14 +138,23 @@ def _grid_at(axes: Sequence[GridAxis], point: Point) -> dict[str, Sequence[Any]]
     return {axis.name: [axis.value(exponent)] for axis, exponent in zip(axes, point, strict=True)}
 
 
+def _starts(axes: Sequence[GridAxis]) -> list[Point]:
+    """A kernel's axes are all at their first value, or all at their last."""
+    each_way = ([[a.start[end]] if a.of_kernel else a.start for a in axes] for end in (0, -1))
+    return [point for starts in each_way for point in itertools.product(*starts)]
+
+
 def _neighbours(axes: Sequence[GridAxis], centre: Point, step: int) -> list[Point]:
-    # Beside gamma the score is flat in C and epsilon, and a step finer than 4 would only follow noise.
-    with_gamma, points = any(axis.name == "gamma" for axis in axes), []
-    strides = [2 if with_gamma and axis.name in ("C", "epsilon") else step for axis in axes]
-    for moves in itertools.product(*((-stride, 0, stride) for stride in strides)):
-        point = tuple(exponent + move for exponent, move in zip(centre, moves, strict=True))
-        moved = [axis for axis, move in zip(axes, moves, strict=True) if move]
-        inside = all(a.lowest <= e <= a.highest for a, e in zip(axes, point, strict=True))
-        if inside and (len(moved) == 1 or not any(axis.alone for axis in moved)):
-            points.append(point)
+    # Beside a width the score is flat in C and epsilon, and a step finer than 4 would only follow noise.
+    with_width, points = any(axis.name == "gamma" or axis.of_kernel for axis in axes), []
+    strides = [2 if with_width and axis.name in ("C", "epsilon") else step for axis in axes]
+    for free in [axis for axis in axes if axis.of_kernel] or axes[:1]:
+        pairs = zip(axes, strides, strict=True)
+        ways = ((0,) if a.of_kernel and a is not free else (-s, 0, s) for a, s in pairs)
+        for moves in itertools.product(*ways):
+            point = tuple(exponent + move for exponent, move in zip(centre, moves, strict=True))
+            moved = [axis for axis, move in zip(axes, moves, strict=True) if move]
+            inside = all(a.lowest <= e <= a.highest for a, e in zip(axes, point, strict=True))
+            if inside and (len(moved) == 1 or not any(axis.alone for axis in moved)):
+                points.append(point)
     return points

@@ -16,7 +16,7 @@ from mercer._model.output import Classification
 from mercer._search.out_of_fold import NO_ROWS, FoldValues
 from mercer._search.results import Trial
 from mercer._search.scoring import ROW_SCORES
-from mercer._search.task import OneOut, Task, kernel_varies
+from mercer._search.task import OneOut, Task
 from mercer._solver.problem import Outcome, Problems
 from mercer._solver.solve import Solver
 from mercer._training.assembly import Part
@@ -34,7 +34,7 @@ def has_shortcut(task: Task, estimator: BaseSVM) -> bool:
     # The totals of a nu formulation, and balanced weights, depend on the number of rows.
     counts_rows = hasattr(estimator, "nu") or getattr(estimator, "class_weight", None) == "balanced"
     same_problem = not (
-        kernel_varies(estimator) or counts_rows or isinstance(estimator, NystroemSVM)
+        task.kernel_varies(estimator) or counts_rows or isinstance(estimator, NystroemSVM)
     )
     return isinstance(task.splits, OneOut) and task.scoring.direct in ROW_SCORES and same_problem
 

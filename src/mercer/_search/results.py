@@ -12,6 +12,8 @@ from mercer._arrays import Array, Floats
 from mercer._search.out_of_fold import FoldValues, gathered
 from mercer._search.task import Params
 
+NEGLIGIBLE = 1e-4  # a relative gain in the score that is not worth another round
+
 
 @dataclass
 class Trial:
@@ -59,6 +61,13 @@ class Trial:
 def best_of(trials: Sequence[Trial]) -> int:
     """Return the position of the first of the best."""
     return int(ranks(trials).argmin())
+
+
+def is_clearly_better(trial: Trial, other: Trial) -> bool:
+    """Whether the mean gain over the same folds exceeds its standard error."""
+    gains = trial.scores - other.scores
+    error = gains.std(ddof=1) / np.sqrt(gains.size) if gains.size > 1 else 0
+    return bool(gains.mean() > max(error, NEGLIGIBLE * abs(other.mean)))
 
 
 def ranks(trials: Sequence[Trial]) -> Array:

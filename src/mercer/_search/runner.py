@@ -15,7 +15,7 @@ from mercer._search.one_out import OneOutPath, has_shortcut
 from mercer._search.path import Path
 from mercer._search.refit import RefitPath
 from mercer._search.results import Trial, best_of
-from mercer._search.task import Params, Task, kernel_varies
+from mercer._search.task import Params, Task
 from mercer._solver.options import ProgressCallback
 from mercer._threads import OutOfTimeError
 from mercer._training.executor import Executor
@@ -126,7 +126,7 @@ class Runner:
         work = []
         for trials in paths:
             estimator = task.estimator(trials[0].params)
-            apart = (by_fold or kernel_varies(estimator)) and not has_shortcut(task, estimator)
+            apart = (by_fold or task.kernel_varies(estimator)) and not has_shortcut(task, estimator)
             parts = spans(len(folds), 1 if apart else len(folds))
             work += [(trials, folds[part]) for part in parts]
         at_once = min(len(work), SHARES) if in_parallel and on.is_local else 1

@@ -25,7 +25,7 @@ from mercer._messages import for_reader
 from mercer._samples import take
 from mercer._search.out_of_fold import NO_ROWS, reference_rows
 from mercer._search.scoring import Scoring
-from mercer.kernels import Kernel, Precomputed
+from mercer.kernels import RBF, Kernel, Precomputed
 
 Params = dict[str, Any]
 KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
@@ -97,6 +97,7 @@ class Task:
     scoring: Scoring
     keeps: str | None = None  # the method of an `Output` that gives what to keep of held-out values
     needs_values: bool = False  # even where it takes more work than the score does
+    widths: Floats | None = None  # for each fold, each column's factor of an RBF's gamma
 
     @cached_property
     def reference(self) -> Indices:
@@ -120,8 +121,15 @@ class Task:
         return weights * np.bincount(self.splits[fold].train, minlength=weights.size)
 
     def kernel(self, estimator: BaseSVM, fold: int) -> Kernel:
+        if self.widths is not None:
+            return RBF(estimator.gamma * self.widths[fold])
         given = given_kernel(estimator.kernel)
         return given or named_kernel(estimator, self.X, self.training_weights(fold))
+
+    def kernel_varies(self, estimator: BaseSVM) -> bool:
+        """Whether each fold has a kernel of its own."""
+        by_variance = estimator.kernel in KERNELS_WITH_GAMMA and estimator.gamma == "scale"
+        return by_variance or self.widths is not None
 
     def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""
@@ -143,8 +151,3 @@ class Task:
         X = X[:, rows] if isinstance(given_kernel(self.template.kernel), Precomputed) else X
         scoring = self.scoring.on(rows)
         return replace(self, X=X, targets=targets, splits=splits, scoring=scoring, keeps=None)
-
-
-def kernel_varies(estimator: BaseSVM) -> bool:
-    """Whether each fold has a kernel of its own."""
-    return estimator.kernel in KERNELS_WITH_GAMMA and estimator.gamma == "scale"

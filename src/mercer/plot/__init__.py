@@ -2,6 +2,7 @@
 
 from mercer.plot._boundary import boundary
 from mercer.plot._curves import calibration, precision_recall, roc
+from mercer.plot._explanation import importance, waterfall
 from mercer.plot._gram import gram
 from mercer.plot._regions import claims, regions
 from mercer.plot._search import search
@@ -12,9 +13,11 @@ __all__ = [
     "calibration",
     "claims",
     "gram",
+    "importance",
     "precision_recall",
     "regions",
     "roc",
     "search",
     "tube",
+    "waterfall",
 ]

@@ -1,7 +1,5 @@
 """`mercer plot`: one of `mercer.plot`'s pictures, written to a file."""
 
-import copy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +9,21 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._atomic import atomic_write
-from mercer._cli.batches import BatchReader
+from mercer._cli.explaining import ROWS, Explaining
 from mercer._cli.options import PlotOptions, ReadOptions
 from mercer._cli.output import check_output
-from mercer._cli.summary import AnyModel, has_target, inner
+from mercer._cli.rows import all_rows
+from mercer._cli.summary import AnyModel, has_target, inner, one_output
 from mercer._cli.target import named_class
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
-from mercer._messages import DataError, listed
-from mercer._samples import joined
-from mercer._tables.cells.kinds import typed
+from mercer._messages import listed
 from mercer._tables.cells.names import find_columns
-from mercer._tables.preprocess.columns import KIND_OF
-from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.model import preprocessing_of, set_fitted
 from mercer._tables.preprocess.outputs import parts_of
-from mercer._tables.read.tables import LibsvmFile
 
 _FORMATS = ("png", "svg", "pdf")
+_EXPLANATIONS = ("importance", "waterfall")
 _CURVES = ("roc", "precision-recall", "calibration")
 
 
@@ -38,9 +32,18 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     check_output(output := options.output or f"{Path(model_path).stem}.png", model_path, path)
     if (form := Path(output).suffix[1:].lower()) not in _FORMATS:
         raise ValueError(f"The name {output} must end in .png, .svg or .pdf.")
-    model, target = _one_output(mercer.load(model_path), options.target)
-    kind, columns = _chosen_kind(model, options.kind, path is not None), options.column or []
+    model, target = mercer.load(model_path), options.target
+    if parts_of(model).is_multi_output:
+        model, target = one_output(model, target, "A picture"), None
+    kind, columns = (
+        _chosen_kind(
+            model, options.kind or ("waterfall" if options.row else None), path is not None
+        ),
+        options.column or [],
+    )
     wanted = {"tube": 1, "boundary": 2, "regions": 2, "claims": 2}.get(kind, 0)
+    if (options.row is None) == (kind == "waterfall"):
+        raise ValueError("--row is for the waterfall picture, which needs it.")
     if options.positive is not None and kind not in _CURVES:
         raise ValueError(f"--positive has no effect on the {kind} picture.")
     if columns and len(columns) != wanted:
@@ -54,8 +57,13 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     ax = figure.subplots(1, 2 if pair else 1)
     if kind == "search" or path is None:
         plot.search(model, ax=ax)
+    elif kind in _EXPLANATIONS:
+        explaining = Explaining(model, path, reading)
+        getattr(plot, kind)(explaining.of(explaining.chosen(options.row, ROWS)), ax=ax)
     else:
-        X, y = _rows(model, path, target, reading, kind, options.positive)
+        answers = "if any" if kind == "gram" else "needed"
+        answers = answers if has_target(model) or kind in _CURVES else "no"
+        X, y = all_rows(model, path, reading, target, answers, options.positive)
         chosen, given = [_column(name, X) for name in columns], dict[str, Any]()
         if chosen:
             given = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen}
@@ -66,21 +74,6 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     with atomic_write(output) as file:
         figure.savefig(file, format=form)
     tell(f"Wrote the {kind} picture to {output}.")
-
-
-def _one_output(model: AnyModel, target: str | None) -> tuple[Any, str | None]:
-    """Return the model to draw, and the name of its answers. Of several, --target picks one."""
-    table, outputs, several = parts_of(model)
-    if not several:
-        return model, target
-    names = [one.target.name for one in outputs]
-    if table is None or (at := Lookup(names).find(target or "")) < 0:
-        advice = f"Choose one with --target: {listed(names)}." if table else "Draw it in Python."
-        raise ValueError(f"A picture shows one output, and this model has {len(names)}. {advice}")
-    alone = copy.copy(table).set_params(estimator=table.estimator.estimator)
-    preprocessing = replace(preprocessing_of(table), target=outputs[at].target, targets=())
-    set_fitted(alone, preprocessing, table.estimator_.estimators_[at])
-    return alone, None
 
 
 def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
@@ -96,6 +89,7 @@ def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
     if not is_regressor(estimator):
         suitable += _CURVES if hasattr(estimator, "predict_proba") else _CURVES[:2]
     suitable += ["gram", "search"] if hasattr(inner(model), "cv_results_") else ["gram"]
+    suitable += _EXPLANATIONS
     kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
     if kind not in suitable:
         need = {"search": " That needs --tune.", "claims": " That needs --multi-class ovr."}
@@ -106,37 +100,6 @@ def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
     if kind != "search" and not has_data:
         raise ValueError(f"The {kind} picture needs rows: mercer plot MODEL DATA.")
     return kind
-
-
-def _rows(
-    model: AnyModel,
-    path: str,
-    target: str | None,
-    reading: ReadOptions,
-    kind: str,
-    positive: str | None,
-) -> tuple[Any, Any]:
-    """Return the rows as the model takes them, and their targets."""
-    reader = BatchReader(model, reading)
-    with reader.open(path) as file:
-        has_answers = has_target(model) or kind in _CURVES
-        asked = None if target is None else [target]
-        names = reader.target_columns(file, asked, has_answers and kind != "gram")
-        is_labelled = bool(names) or isinstance(file, LibsvmFile)
-        truth = reader.answers(positive) if has_answers and is_labelled else None
-        batches = list(reader.batches(file, f"Reading {file.name}", names, truth))
-    if not batches:
-        raise DataError(f"{file.name} has no rows {'with a target' if truth else 'of data'}.")
-    if reader.is_by_column:
-        table = pd.concat([batch.cells for batch in batches])
-        kinds = {column.name: KIND_OF[type(column)] for column in model.columns_}
-        table = table[list(find_columns(kinds, table).values())].set_axis(list(kinds), axis=1)
-        X = typed(table, reader.reader, kinds)
-    else:
-        X = joined(*(batch.features for batch in batches))
-    return X, pd.Series(
-        truth.all()[0].tolist(), name=names[0] if names else None
-    ) if truth else None
 
 
 def _column(name: str, X: Any) -> str | int:

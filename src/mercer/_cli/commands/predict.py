@@ -1,22 +1,18 @@
 """`mercer predict`: one row out for each row in, in constant memory."""
 
-import csv
-import io
 import json
-import math
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import combinations, compress
-from typing import IO, Any
+from typing import Any
 
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._arrays import Mask, spans
-from mercer._atomic import atomic_write
 from mercer._cli.batches import BatchReader
 from mercer._cli.files import column_called
 from mercer._cli.notices import mention_less_probable
@@ -24,9 +20,8 @@ from mercer._cli.options import OutputOptions, ReadOptions
 from mercer._cli.output import check_output
 from mercer._cli.predictor import Predicted, Predictor
 from mercer._cli.scores import less_probable
-from mercer._messages import counted, notice, quoted, visible
+from mercer._cli.writers import CsvWriter, JsonLinesWriter, check_plain_name, destination
 from mercer._samples import count, take
-from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import text_of
 from mercer._tables.preprocess.outputs import OneOutput
 from mercer._tables.read.source import is_pipe
@@ -37,8 +32,7 @@ _CELLS_OUT = 400_000  # at a time
 
 def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions) -> None:
     output = options.output
-    if output.lower().endswith((".xlsx", ".parquet", ".gz", ".bz2", ".xz", ".zip")):
-        raise ValueError(f"The output is plain CSV or JSON, which the name {output} would hide.")
+    check_plain_name(output)
     if output != "-":
         check_output(output, model_path, path)
     reader = BatchReader(mercer.load(model_path), reading)
@@ -56,9 +50,11 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
         # On a terminal, or through a pipe that ends there, a bar would run into the rows.
         shown = output != "-" or not (sys.stdout.isatty() or is_pipe(sys.stdout))
         batches = reader.batches(file, "Predicting" if shown else "")
-        with _destination(output) as stream, closing(batches):
+        with destination(output) as stream, closing(batches):
             names, escape = kept + made, not options.no_escape
-            writer = _JsonLines(stream, names) if options.json else _Csv(stream, names, escape)
+            writer = (
+                JsonLinesWriter(stream, names) if options.json else CsvWriter(stream, names, escape)
+            )
             for batch in batches:
                 for part in spans(count(batch.features), _CELLS_OUT // len(made) + 1):
                     columns: list[list[Any]] = [
@@ -133,69 +129,3 @@ def _less_probable(one: OneOutput, found: Predicted) -> int:
 def _copied(column: Any) -> list[str]:
     cells = column.astype(object).where(column.notna(), "").tolist()
     return [cell if isinstance(cell, str) else text_of(cell) for cell in cells]
-
-
-@contextmanager
-def _destination(output: str) -> Iterator[IO[str]]:
-    if output != "-":
-        with atomic_write(output, "w") as file:
-            yield file
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, as in a file
-    yield sys.stdout
-
-
-def is_formula(text: str) -> bool:
-    """Whether a spreadsheet would run this cell. It runs neither a number nor a lone sign."""
-    if len(text) < 2 or text.lstrip(" ")[:1] not in ("=", "+", "-", "@", "\t", "\r"):
-        return False
-    point, comma, unit = read_number(text.strip(" "))
-    return not (math.isfinite(point) or math.isfinite(comma)) or unit not in ("", "%")
-
-
-class _Csv:
-    """The header waits for the first rows, so that a file that cannot be read gives no output."""
-
-    def __init__(self, stream: IO[str], names: list[str], escape: bool) -> None:
-        self._stream, self._escape, self._escaped, self._example = stream, escape, 0, ""
-        self._on_terminal = stream.isatty()
-        self._header: list[list[str]] = [self._safe(names)]
-
-    def write(self, columns: list[list[Any]]) -> None:
-        columns = [self._safe(c) if isinstance(c[0], str) else c for c in columns]
-        text, rows = io.StringIO(), [*self._header, *zip(*columns, strict=True)]
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        if "\r" in text.getvalue():  # which the csv module quotes only if it ends lines
-            text = io.StringIO()
-            csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
-        self._header = []
-        self._stream.write(text.getvalue())
-        self._stream.flush()
-
-    def finish(self) -> None:
-        self.write([])
-        if self._escaped:
-            notice(
-                f"Put a ' before {counted(self._escaped, 'cell')} that a spreadsheet would run as a "
-                f"formula, such as {quoted(self._example)}. --no-escape turns that off."
-            )
-
-    def _safe(self, texts: list[str]) -> list[str]:
-        if self._escape and (risky := set(filter(is_formula, set(texts)))):
-            self._escaped += sum(text in risky for text in texts)
-            self._example = self._example or min(risky)
-            texts = [f"'{text}" if text in risky else text for text in texts]
-        return list(map(visible, texts)) if self._on_terminal else texts
-
-
-class _JsonLines:
-    def __init__(self, stream: IO[str], names: list[str]) -> None:
-        self._stream, self._names = stream, names
-
-    def write(self, columns: list[list[Any]]) -> None:
-        rows = (dict(zip(self._names, row, strict=True)) for row in zip(*columns, strict=True))
-        self._stream.write("".join(json.dumps(row) + "\n" for row in rows))
-
-    def finish(self) -> None:
-        self._stream.flush()

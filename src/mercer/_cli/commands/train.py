@@ -1,6 +1,7 @@
 """`mercer train`: score on held-out rows, refit on all, and save."""
 
 import re
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,13 @@ from mercer._messages import notice
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.outputs import parts_of
+from mercer.kernels._base import is_per_column
 
 HOLDOUT = 0.2
 
 
 def run(path: str, options: TrainOptions) -> None:
+    options = replace(options, tune=options.tune or any(astuple(options.search)))
     settings, columns, how = options.settings, options.columns, options.validation
     output = options.output or _default_output(path)
     _check_options(options, output, path)
@@ -58,6 +61,10 @@ def run(path: str, options: TrainOptions) -> None:
     mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
     for one in parts_of(model).outputs:
         mention_small_basis(one.estimator, validation.size)
+        if options.search.per_column and not is_per_column(one.estimator.kernel_):
+            notice(
+                f"For {one.target.name!r}, a gamma for each column scored no better, so all share one."
+            )
     mercer.save(model, output)
     notices.after_training(estimator, ys, scores, options)
     result = {"model": output, "rows": validation.size, **describe(model)}

@@ -1,0 +1,116 @@
+"""`mercer explain`: which columns matter, and why one row gets its value."""
+
+import json
+from contextlib import ExitStack
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+
+import mercer
+from mercer._arrays import Indices
+from mercer._cli.explaining import ROWS, Explaining
+from mercer._cli.explanation_report import explanation_lines, row_summary
+from mercer._cli.options import ExplainOptions, ReadOptions
+from mercer._cli.output import check_output
+from mercer._cli.report import print_json, print_lines
+from mercer._cli.summary import one_output
+from mercer._cli.terminal import on_terminal
+from mercer._cli.writers import CsvWriter, check_plain_name, destination
+from mercer._estimators.wrappers import unwrap
+from mercer._explanation.result import Explanation
+from mercer._progress import rich_bar
+
+
+def run(model_path: str, path: str, options: ExplainOptions, reading: ReadOptions) -> None:
+    if options.row is not None and options.rows is not None:
+        raise ValueError("--row explains one row, so --rows would have no effect.")
+    if (output := options.output) not in (None, "-"):
+        check_plain_name(str(output))
+        check_output(str(output), model_path, path, options.background)
+    model = one_output(mercer.load(model_path), options.target, "An explanation")
+    explaining = Explaining(model, path, reading, options.background, options.seed)
+    rows = explaining.chosen(options.row, options.rows or (None if output else ROWS))
+    totals, done, exact = pd.Series(dtype=float), 0, True
+    with ExitStack() as stack:
+        writer = None
+        if output is not None:
+            as_json = options.json or output.lower().endswith(".json")
+            writer = _Writer(stack.enter_context(destination(output)), as_json)
+        shown = on_terminal() and output != "-"
+        update = stack.enter_context(rich_bar("Explaining", "", transient=True)) if shown else None
+        for own, found in explaining.in_parts(rows):
+            totals = totals.add(found.importance().groupby(level=0).sum() * own.size, fill_value=0)
+            done, exact = done + own.size, exact and found.exact
+            if writer:
+                writer.write(own, found)
+            if update:
+                update(total=rows.size, completed=done)
+        if writer:
+            writer.finish()
+    if output == "-":
+        return
+    result: dict[str, Any] = {
+        "rows": done,
+        "background_rows": explaining.background_rows,
+        "exact": exact,
+    }
+    if options.row is None:
+        result["importance"] = (totals / done).sort_values(ascending=False, kind="stable").to_dict()
+    else:
+        result |= row_summary(options.row, found)
+        result["threshold"] = getattr(unwrap(model).estimator, "threshold_", None)
+    if options.json:
+        print_json(result)
+    else:
+        print_lines(
+            [
+                *explanation_lines(result, found, explaining.size),
+                *([("Wrote", output)] if output else []),
+            ]
+        )
+
+
+class _Writer:
+    """Writes every row's values: as a JSON list, or as CSV with a line for each row or n-gram."""
+
+    def __init__(self, stream: IO[str], as_json: bool) -> None:
+        self._stream, self._as_json, self._opening = stream, as_json, "[\n"
+        self._csv: CsvWriter | None = None
+
+    def write(self, rows: Indices, found: Explanation) -> None:
+        names = np.resize(found.output_names, rows.size)
+        heads = {"row": rows + 1, "function": names, "base_value": found.base_values}
+        if self._as_json:
+            for at in range(rows.size):
+                reasons, record = found.reasons(at), {k: v[at].item() for k, v in heads.items()}
+                record["values"] = (
+                    reasons["contribution"].groupby(level=0, sort=False).sum().to_dict()
+                )
+                if not found.exact:
+                    record["standard_errors"] = reasons["standard_error"].to_dict()
+                self._stream.write(self._opening + json.dumps(record))
+                self._opening = ",\n"
+            return
+        if found.is_by_ngram:
+            owners, ngrams = found.values.nonzero()
+            titles = [*heads, "ngram", "contribution"]
+            spelled = np.array(found.feature_names, object)[ngrams]
+            columns = [
+                *(own[owners] for own in heads.values()),
+                spelled,
+                found.values[owners, ngrams],
+            ]
+        else:
+            titles = [
+                name + "_" * (name in found.feature_names) for name in heads
+            ] + found.feature_names
+            columns = [*heads.values(), *found.values.T]
+        self._csv = self._csv or CsvWriter(self._stream, titles, escape=True, has_flag=False)
+        self._csv.write([column.tolist() for column in columns if column.size])
+
+    def finish(self) -> None:
+        if self._csv:
+            self._csv.finish()
+        else:
+            self._stream.write("\n]\n")

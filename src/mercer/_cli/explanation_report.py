@@ -1,0 +1,122 @@
+"""An explanation as plain values, and as the lines of a report."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from mercer._cli.score_report import Line, number_text
+from mercer._explanation.result import Explanation, cell_text
+from mercer._messages import counted, visible
+
+SHOWN, SHOWN_NGRAMS, EXAMPLES = 20, 6, 5
+
+
+def row_summary(number: int, found: Explanation) -> dict[str, Any]:
+    def listing(table: Any) -> list[dict[str, Any]]:
+        return [{k: _plain(v) for k, v in row.items()} for row in table.to_dict("records")]
+
+    examples = found.examples(0, EXAMPLES)
+    own = examples.shape[1] - (1 if found.is_by_ngram else len(found.feature_names))
+    key = "component" if examples.index.name == "component" else "training_row"
+    heads = listing(examples.iloc[:, :own].assign(**{key: examples.index + 1}))
+    return {
+        "row": number,
+        "function": found.output_names[0],
+        "value": found.base_values[0] + found.values[0].sum(),
+        "base_value": found.base_values[0],
+        "reasons": listing(found.reasons(0).reset_index()),
+        "ngrams": found.ngrams and listing(found.ngrams.reasons(0).reset_index()),
+        "examples": [
+            h | {"features": f} for h, f in zip(heads, listing(examples.iloc[:, own:]), strict=True)
+        ],
+    }
+
+
+def _plain(cell: Any) -> Any:
+    return cell if isinstance(cell, int | float | str) else cell_text(cell)
+
+
+def explanation_lines(result: dict[str, Any], found: Explanation, size: int) -> Iterator[Line]:
+    def name(text: str) -> str:
+        return repr(text) if found.is_by_ngram else text
+
+    if "importance" in result:
+        yield "Rows", f"{result['rows']:,}" + f" of {size:,}, at random" * (result["rows"] < size)
+        total, items = sum(result["importance"].values()) or 1, [*result["importance"].items()]
+        cells = [(name(k), number_text(v), f"{v / total:.1%}") for k, v in items]
+        yield "Importance", _table(("feature", "mean |value|", "share"), cells, SHOWN, 1)
+    else:
+        value, base = number_text(result["value"]), number_text(result["base_value"])
+        yield (
+            f"Row {result['row']:,}",
+            f"{result['function']}: {value}, from a base value of {base}",
+        )
+        if result["threshold"] is not None:
+            yield (
+                "Threshold",
+                f"{number_text(result['threshold'])}, above which the first class wins",
+            )
+        yield "Reasons", _reasons(result["reasons"], found.is_by_ngram, result["exact"])
+        if result["ngrams"]:
+            yield "N-grams", _reasons(result["ngrams"], True, True)
+        yield "Examples", _examples(result["examples"])
+    others = (
+        counted(result["background_rows"], "background row")
+        if result["background_rows"]
+        else "no text"
+    )
+    yield "Method", f"{'exact' if result['exact'] else 'sampled'} Shapley values, against {others}"
+
+
+def _reasons(reasons: list[dict[str, Any]], by_ngram: bool, exact: bool) -> Table:
+    most = SHOWN
+    if by_ngram:  # the strongest of each side come first
+        sides = [[each for each in reasons if sign * each["contribution"] > 0] for sign in (1, -1)]
+        first = sides[0][:SHOWN_NGRAMS] + sides[1][:SHOWN_NGRAMS]
+        reasons, most = first + sides[0][SHOWN_NGRAMS:] + sides[1][SHOWN_NGRAMS:], len(first)
+    cells = [
+        (
+            repr(each["feature"]) if by_ngram else each["feature"],
+            _cut(cell_text(each["value"]), 40),
+            _signed(each["contribution"]) + f" ± {each['standard_error']:.2g}" * (not exact),
+        )
+        for each in reasons
+    ]
+    titles = ("n-gram", "count") if by_ngram else ("feature", "value")
+    return _table((*titles, "contribution"), cells, most, 2)
+
+
+def _examples(examples: list[dict[str, Any]]) -> Table:
+    key = "component" if examples and "component" in examples[0] else "training_row"
+    cells = [
+        (
+            f"{each[key]:,}",
+            str(each.get("class", "")),
+            _cut(", ".join(map(cell_text, each["features"].values())), 40),
+            _signed(each["contribution"]),
+        )
+        for each in examples
+    ]
+    title = "class" * any("class" in each for each in examples)
+    return _table((key.replace("_", " "), title, "values", "contribution"), cells, EXAMPLES, 3)
+
+
+def _table(titles: tuple[str, ...], cells: list[Any], most: int, first_number: int) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for at, title in enumerate(titles):
+        table.add_column(title, justify="left" if at < first_number else "right", overflow="fold")
+    for row in cells[:most]:
+        table.add_row(*(Text(visible(cell)) for cell in row))
+    if len(cells) > most:
+        table.add_row(f"and {len(cells) - most:,} more")
+    return table
+
+
+def _signed(value: float) -> str:
+    return "+" * (value > 0) + number_text(value)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"

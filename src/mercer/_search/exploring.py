@@ -1,0 +1,160 @@
+"""Plan which grid points a search tries, try them, and say what went wrong with any."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.model_selection import ParameterGrid
+
+from mercer._arrays import Array
+from mercer._checks import refuse
+from mercer._messages import for_reader, option, parameter
+from mercer._samples import take
+from mercer._search.grid import AUTOMATIC, GridAxis, Point, automatic_axis, local_search
+from mercer._search.kernel_axes import kernel_axis, tunable
+from mercer._search.per_column import kernel_of, learnt_widths
+from mercer._search.results import Trial, best_of, is_clearly_better
+from mercer._search.runner import CrossValidation, Runner
+from mercer._search.task import Params, Task
+from mercer._training.executor import Executor
+
+Grid = Sequence[Any] | Array | int | None  # values, or how many to choose, or None to search
+Grids = dict[str, tuple[str, Grid]]  # by parameter: the argument that gives its grid, and that grid
+SUBSAMPLE = 4000  # rows for the early rounds of an automatic search on over twice as many
+KERNEL_SAMPLE = 100  # rows, on which a kernel's widths get their starts
+
+
+class Plan(NamedTuple):
+    axes: list[GridAxis]  # that are chosen from the data
+    given: dict[str, Sequence[Any]]
+
+    @classmethod
+    def of(cls, search: Any, grids: Grids, task: Task) -> "Plan":
+        axes, given, first = list[GridAxis](), dict[str, Sequence[Any]](), Params()
+        kernel, rows = task.template.kernel, np.flatnonzero(task.targets.weights)
+        # C's axis depends on the kernel's size.
+        for name, (argument, values) in sorted(grids.items(), key=lambda item: item[0] == "C"):
+            if values is None and name in tunable(kernel):
+                sample = take(task.X, rows[:: rows.size // KERNEL_SAMPLE + 1])
+                axes.append(axis := kernel_axis(name, kernel, sample))  # type: ignore[arg-type]
+                first[name] = axis.value(axis.start[-1])
+            elif name in AUTOMATIC and values is None:
+                axes.append(axis := automatic_axis(name, task, first))
+                first[name] = axis.value(axis.start[-1])
+            elif name in AUTOMATIC and isinstance(values, Integral):
+                if isinstance(values, bool) or values < 1:
+                    raise refuse(search, argument, "an integer >= 1", values)
+                given[name] = automatic_axis(name, task, first).spread(int(values))
+            else:
+                given[name] = list(values) if isinstance(values, Iterable) else []
+                if isinstance(values, str | Mapping) or not given[name]:
+                    raise refuse(search, argument, "a list of at least one value", values)
+        return cls(sorted(axes, key=lambda axis: axis.name), given)
+
+    def point_of(self, params: Params) -> Point:
+        return tuple(axis.exponent(params[axis.name]) for axis in self.axes)
+
+
+class Found(NamedTuple):
+    trials: list[Trial]
+    best: int
+    params: Params  # of the refit
+
+    @property
+    def trial(self) -> Trial:
+        return self.trials[self.best]
+
+
+@dataclass
+class Explorer:
+    name: str  # of the search, for messages
+    task: Task
+    plan: Plan
+    executor: Executor
+
+    def plain(self) -> Found:
+        runner, origin = Runner(self.executor), None
+        if self.plan.axes and self._smaller:
+            roughly = partial(runner.evaluate, CrossValidation(self._smaller))
+            origin = local_search(*self.plan, roughly, None, [2])
+        self._search(runner, self.task, origin, [2, 1] if origin is None else [1])
+        trials = self._finished(runner)
+        return Found(trials, best := best_of(trials), trials[best].params)
+
+    def per_column(self, plain: Found) -> Found:
+        """Return the search with a gamma for each column, if that scores clearly better."""
+        runners = list[Runner]()
+
+        def explore(task: Task, start: Params, steps: list[int]) -> Trial | None:
+            runners.append(runner := Runner(self.executor))
+            self._search(runner, task, self.plan.point_of(start), steps)
+            done = [
+                trial for trial in runner.trials if not (trial.timed_out or np.isnan(trial.mean))
+            ]
+            return done[best_of(done)] if done else None
+
+        rough, seconds_left = (
+            replace(self._smaller or self.task, keeps=None),
+            self.executor.options.seconds_left,
+        )
+        learnt = learnt_widths(rough, plain.trial, partial(explore, steps=[2]), seconds_left)
+        if learnt is None or seconds_left() < 0:
+            message = f"{self.name} had no time left to learn a gamma for each column."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            return plain
+        trial = explore(replace(self.task, widths=learnt.widths), learnt.trial.params, [1])
+        if trial is None or not is_clearly_better(trial, plain.trial):
+            return plain
+        trials = self._finished(runners[-1])
+        return Found(
+            trials, best := best_of(trials), kernel_of(trials[best].params, learnt.widths[-1])
+        )
+
+    @cached_property
+    def _smaller(self) -> Task | None:
+        large = np.count_nonzero(self.task.targets.weights) > 2 * SUBSAMPLE
+        return self.task.subsample(SUBSAMPLE, np.random.default_rng(0)) if large else None
+
+    def _search(self, runner: Runner, task: Task, origin: Point | None, steps: list[int]) -> None:
+        evaluate = partial(runner.evaluate, CrossValidation(task))
+        if self.plan.axes:
+            local_search(*self.plan, evaluate, origin, steps)
+        else:
+            evaluate(list(ParameterGrid(self.plan.given)))
+
+    def _finished(self, runner: Runner) -> list[Trial]:
+        """Return the trials to be reported, after saying what went wrong with any."""
+        trials, name, max_time = runner.trials, self.name, self.task.template.max_time
+        kept = [trial for trial in trials if not trial.timed_out]
+        if all(np.isnan(trial.mean) for trial in kept):  # then a rough score is better than none
+            kept += [trial for trial in trials if trial.timed_out and not np.isnan(trial.mean)]
+        if not kept:
+            message = (
+                f"{name} reached {option('max_time', max_time)} before any grid point was scored, and "
+                f"took the first, {trials[0].params}. Raise {parameter('max_time')}, or tune on fewer rows."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            return trials[:1]
+        failed = [trial for trial in kept if np.isnan(trial.mean)]
+        if failed:
+            cause = f"At {failed[0].params}: {failed[0].error or 'the score is NaN.'}"
+            if len(failed) == len(kept):
+                raise ValueError(f"Every grid point of {name} failed. {cause}") from failed[0].error
+            message = f"{len(failed)} of {len(kept)} grid points failed, and score NaN. {cause}"
+            warnings.warn(message, FitFailedWarning, stacklevel=5)
+        if runner.cut_short:
+            limit = option("max_time", max_time)
+            message = f"{name} reached {limit}, and chose among the {len(kept)} grid points done."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        elif short := [trial for trial in kept if trial.unconverged]:
+            message = (
+                f"At {len(short)} grid points, such as {short[0].params}, a fold's fit stopped short "
+                f"of tol. Raise {for_reader('max_iter or tol', '--tol')}, or scale the data."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return sorted(kept, key=lambda trial: (trial.samples, self.plan.point_of(trial.params)))
