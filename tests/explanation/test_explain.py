@@ -9,7 +9,7 @@ import shap
 from scipy import sparse, special
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC as TheirSVC
 
 import mercer
@@ -133,7 +133,7 @@ def test_a_compressed_model_and_several_outputs():
         model = mercer.MultiOutput(estimator).fit(X, np.column_stack([Y, X[:, 4], Y**2]))
         found = assert_exact(model, model.predict)
         np.testing.assert_array_equal(found.select("1").values, found.values[:, :, 1])
-    with pytest.raises(ValueError, match="Choose one of the outputs '0', '1', '2'"):
+    with pytest.raises(ValueError, match="select.. one of '0', '1', '2'"):
         found.examples(0)
 
 
@@ -332,3 +332,52 @@ def test_mistakes_are_named():
     with pytest.raises(TypeError, match="sklearn's SVC cannot be explained"):
         explain(TheirSVC().fit(X, CLASSES), X)
     assert not explain(SVR(epsilon=99).fit(X, Y), X).values.any()
+
+
+def _cloud():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    return X, np.sin(X[:, 0])
+
+
+def test_a_step_without_names_is_not_taken_to_keep_the_columns():
+    X, y = _cloud()
+    model = make_pipeline(FunctionTransformer(np.fliplr), SVR()).fit(X, y)
+    found = explain(model, X)
+    assert found.importance().index[0] == "x3"
+    assert found.reasons(0).loc["x3", "value"] == X[0, 0]
+
+
+def test_a_libsvm_file_knows_no_training_rows(tmp_path):
+    X, y = _cloud()
+    mercer.io.save_libsvm_model(model := SVR().fit(X, y), tmp_path / "model")
+    loaded = explain(mercer.io.load_libsvm_model(tmp_path / "model"), X).examples(0)
+    assert loaded.index.name == "support vector"
+    assert model.support_[loaded.index].tolist() == explain(model, X).examples(0).index.tolist()
+
+
+def test_an_explanation_pickles_and_keeps_its_own_rows():
+    X, y = _cloud()
+    found = explain(SVR().fit(X, y), X)
+    examples, reasons = found.examples(-1), found.reasons(-1)
+    X[:] = 0
+    for each in (found, pickle.loads(pickle.dumps(found))):
+        pd.testing.assert_frame_equal(each.examples(59), examples)
+        pd.testing.assert_frame_equal(each.reasons(59), reasons)
+    with pytest.raises(IndexError, match="from 0 to 59"):
+        found.examples(60)
+
+
+def test_a_number_that_is_a_position_and_another_name_is_refused():
+    X, y = _cloud()
+    found = explain(SVC(multi_class="ovr").fit(X, np.digitize(y, [-0.5, 0.5]) + 1), X)
+    assert found.select("1").output_names[0] == found.select(0).output_names[0] == "1"
+    with pytest.raises(ValueError, match="Give the name as text"):
+        found.select(1)
+
+
+def test_a_text_without_ngrams():
+    model = SVC(kernel=mercer.kernels.Spectrum(3)).fit(["win cash", "see you"], [1, 0])
+    found = explain(model, ["ok"])
+    assert found.importance().empty
+    assert found.reasons(0).empty
+    assert found.base_values == pytest.approx(model.decision_function(["ok"]))

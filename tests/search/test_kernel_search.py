@@ -26,6 +26,7 @@ def test_two_columns_of_thirty_are_found(tmp_path):
     (X, y), new = two_of(30, 800), two_of(30, 2000, 1)
     model = SVRCV(per_column=True).fit(X, y)
     assert model.score(*new) > 0.8
+    assert model.cv_results_["params"][model.best_index_] == model.best_params_
     assert model.kernel_.gamma[:2].min() > 100 * model.kernel_.gamma[2:].max()
     np.testing.assert_allclose(
         SVR(**model.best_params_).fit(X, y).predict(X), model.predict(X), atol=0.02
@@ -184,6 +185,7 @@ def test_a_search_says_when_it_leaves_them_or_a_plain_rbf_wins():
             SVRCV(per_column=True, kernel="linear"),
             "per_column is for a classifier or a regressor with kernel='rbf'",
         ),
+        (SVRCV(per_column=True, gammas=["scale", 0.1]), "needs numbers for gamma"),
         (SVRCV(per_column="yes"), "True or False"),
         (SVRCV(kernel=RBF(), kernel_grid="all"), "'auto', or a dict"),
     ],

@@ -19,7 +19,7 @@ def row_summary(number: int, found: Explanation) -> dict[str, Any]:
 
     examples = found.examples(0, EXAMPLES)
     own = examples.shape[1] - (1 if found.is_by_ngram else len(found.feature_names))
-    key = "component" if examples.index.name == "component" else "training_row"
+    key = examples.index.name.replace(" ", "_")
     heads = listing(examples.iloc[:, :own].assign(**{key: examples.index + 1}))
     return {
         "row": number,
@@ -89,7 +89,8 @@ def _reasons(reasons: list[dict[str, Any]], by_ngram: bool, exact: bool) -> Tabl
 
 
 def _examples(examples: list[dict[str, Any]]) -> Table:
-    key = "component" if examples and "component" in examples[0] else "training_row"
+    keys = {"component", "support_vector"}.intersection(*examples) if examples else ()
+    key = next(iter(keys), "training_row")
     cells = [
         (
             f"{each[key]:,}",

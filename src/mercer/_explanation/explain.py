@@ -1,6 +1,7 @@
 """`mercer.explain`: choose the method that suits the kernel, and name what it finds."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -60,7 +61,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
         for one, functions in zip(subject.outputs, subject.functions, strict=True)
         for name in subject.function_names(one, functions)
     ]
-    source = Source(subject, features, sums)
+    source = Source(subject, deepcopy(features), sums)
 
     def result(values: Floats, base: Floats, data: Any, errors: Floats | None) -> Explanation:
         if not np.isfinite(values).all():
@@ -87,7 +88,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     given = _sample_of(features) if given is None else given
     values, errors = _by_group(subject, features, given, groups)
     base = np.hstack([each.at(given, n_jobs).mean(axis=0) for each in subject.functions])
-    data = subject.shown(X, features, names)
+    data = subject.shown(X, features, names).copy()
     return replace(result(values, np.tile(base, (len(sums), 1)), data, errors), ngrams=ngrams)
 
 

@@ -102,7 +102,7 @@ class Explanation:
         With several classes or outputs it is that of `select()`, or the mean over the outputs.
         """
         chosen = self if self._source.subject.is_multi_output else self.select()
-        sizes = np.abs(chosen.values).reshape(*chosen.values.shape[:2], -1).mean(axis=(0, 2))
+        sizes = np.abs(np.atleast_3d(chosen.values)).mean(axis=(0, 2))
         return pd.Series(sizes, self.feature_names).sort_values(ascending=False, kind="stable")
 
     def reasons(self, row: int) -> Any:
@@ -111,7 +111,7 @@ class Explanation:
         It has each one's `value`, `contribution` and `standard_error`. N-grams that add nothing are
         left out.
         """
-        chosen = self.select()
+        chosen, row = self.select(), self._position(row)
         columns = {
             "value": chosen.data.iloc[[row]].astype(object).to_numpy()[0],
             "contribution": chosen.values[row],
@@ -126,15 +126,17 @@ class Explanation:
 
         The table is indexed by their rows in the training set, or their places in `components_`.
         It has each one's `contribution`, which is its coefficient times its kernel value, its
-        `class` if it has one, and then its own features.
+        `class` if it has one, and then its own features as the model keeps them: with empty cells
+        filled in, and after a Pipeline's steps.
         """
+        row = self._position(row)
         subject, features, _, at, mix = self.select()._source  # noqa: SLF001 - its own class
         functions, model = subject.functions[at], subject.outputs[at].model
         points, kernel = model.expansion.points, model.expansion.kernel
         coef = (functions.coef if mix is None else mix[[row]] @ functions.coef).toarray()[0]
         sample, stored = take(features, np.array([row])), isinstance(kernel, Precomputed)
         terms = coef * (sample[0, points] if stored else kernel(sample, points)[0])
-        best = np.argsort(-np.abs(terms), kind="stable")[: min(n, np.count_nonzero(coef))]
+        best = np.argsort(-np.abs(terms), kind="stable")[: np.clip(n, 0, np.count_nonzero(terms))]
         table = pd.DataFrame({"contribution": terms[best]})
         if model.training is not None and isinstance(model.output, Classification):
             table["class"] = np.repeat(model.output.labels, model.training.counts)[best]
@@ -143,7 +145,8 @@ class Explanation:
             table = pd.concat([table, own], axis="columns")
         if model.training is None:
             return table.set_axis(pd.Index(best, name="component"))
-        return table.set_axis(pd.Index(model.training.support[best], name="training row"))
+        name = "support vector" if model.is_from_libsvm_file and not stored else "training row"
+        return table.set_axis(pd.Index(model.training.support[best], name=name))
 
     def to_shap(self) -> Any:
         """Return it as a `shap.Explanation`, for shap's pictures. Only this needs shap."""
@@ -156,6 +159,11 @@ class Explanation:
             error_std=None if self.exact else self.standard_errors,
         )
 
+    def _position(self, row: int) -> int:
+        if not -(size := len(self.values)) <= row < size:
+            raise IndexError(f"There is no row {row}: the rows are numbered from 0 to {size - 1}.")
+        return row % size
+
     def _find(self, output: str | int | None, starts: Any) -> tuple[int, int | None]:
         """Return the output's position, and its function's among all; None for its winner."""
         targets = [one.target.name for one in self._source.subject.outputs]
@@ -164,10 +172,17 @@ class Explanation:
         ):
             at = 0 if output is None else targets.index(str(output))
             return at, None if starts[at + 1] - starts[at] > 1 else int(starts[at])
+        if output is None:
+            raise ValueError(f"There are several outputs. First select() one of {listed(targets)}.")
         function = self.output_names.index(output) if output in self.output_names else output
         if not (isinstance(function, int | np.integer) and 0 <= function < starts[-1]):
-            names = self.output_names if output is not None else targets
-            raise ValueError(f"Choose one of the outputs {listed(names)}. Got {output!r}.")
+            names = listed(self.output_names)
+            raise ValueError(f"Choose one of the outputs {names}. Got {output!r}.")
+        if str(output) in self.output_names and self.output_names[function] != str(output):
+            raise ValueError(
+                f"{output} is the position of {self.output_names[function]!r}, and also the name "
+                f"of another function. Give the name as text, such as '{output}'."
+            )
         return int(np.searchsorted(starts, function, "right")) - 1, int(function)
 
     def __repr__(self) -> str:

@@ -22,13 +22,16 @@ REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or another 
 
 class Subject:
     def __init__(self, model: Any) -> None:
-        steps, last = steps_of(model)
+        self._model, (steps, last) = model, steps_of(model)
         self.steps = [step for _, step in steps]
         self.table, self.outputs, self.is_multi_output = parts_of(last, REFUSAL)
         self.functions = [Functions.of(one) for one in self.outputs]
         self.estimator = self.outputs[0].estimator
         by_column = self.table is not None and preprocessing_of(self.table).names
         self._columns = self.table.columns_ if self.table is not None and by_column else ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Subject, (self._model,)
 
     def features(self, X: Samples) -> Samples:
         """Return the rows as the kernel takes them."""
@@ -75,7 +78,10 @@ class Subject:
         if self._columns and not self.steps and self.table is not None:
             table = as_table(X, preprocessing_of(self.table).names)
             return table[list(find_columns(names, table).values())].set_axis(names, axis=1)
-        if self.steps and _input_names(self.steps[0]) == names:
+        named = self.steps and (
+            _names_after(self.steps) is not None or hasattr(self.estimator, "feature_names_in_")
+        )
+        if named and _input_names(self.steps[0]) == names:
             return _frame(X, names)
         return self.decoded(features, names)
 

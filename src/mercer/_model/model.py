@@ -56,6 +56,11 @@ class Model:
         return f"this model {origin} {size}, and has no support vectors"
 
     @property
+    def is_from_libsvm_file(self) -> bool:
+        """Such a file records neither the fit's settings nor its support vectors' rows."""
+        return not (np.isfinite(self.reports.gap).all() or self.reports.steps.any())
+
+    @property
     def certificate(self) -> Certificate:
         return certificate_of(self.reports, self.convex)
 

@@ -225,6 +225,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
                 f"{parameter('per_column')} is for a classifier or a regressor with "
                 f"{option('kernel', 'rbf')}, whose gamma is searched."
             )
+        if self.per_column and np.asarray(self._grid()["gamma"][1]).dtype.kind == "U":
+            raise ValueError(f"{parameter('per_column')} needs numbers for gamma, and not names.")
         if self.per_column and X.shape[1] > MOST_COLUMNS:
             raise ValueError(
                 f"{parameter('per_column')} takes up to {MOST_COLUMNS:,} columns. Got {X.shape[1]:,}."

@@ -110,10 +110,9 @@ class Explorer:
         trial = explore(replace(self.task, widths=learnt.widths), learnt.trial.params, [1])
         if trial is None or not is_clearly_better(trial, plain.trial):
             return plain
-        trials = self._finished(runners[-1])
-        return Found(
-            trials, best := best_of(trials), kernel_of(trials[best].params, learnt.widths[-1])
-        )
+        for each in (trials := self._finished(runners[-1])):
+            each.params = kernel_of(each.params, learnt.widths[-1])
+        return Found(trials, best := best_of(trials), trials[best].params)
 
     @cached_property
     def _smaller(self) -> Task | None:

@@ -49,7 +49,7 @@ def is_composite(kernel: Any) -> bool:
 
 
 def mention_untuned(kernel: Any, remedy: str) -> None:
-    if is_composite(kernel):
+    if is_composite(kernel) or type(kernel) is k.Matern:  # which has no name to be searched by
         warnings.warn(
             f"The widths and weights of {kernel!s:.200} are left as given, which can score below a "
             f"plain RBF. {remedy} tunes them.",

@@ -128,7 +128,7 @@ class Subject:
     @property
     def knows_settings(self) -> bool:
         """Whether C, nu and epsilon are those of the fit. A LIBSVM model file has none of them."""
-        return bool(np.isfinite(self.model.reports.gap).all() or self.model.reports.steps.any())
+        return not self.model.is_from_libsvm_file
 
     def describe(self) -> str:
         """Return a title, such as "SVC, C=10, RBF(gamma=0.5)"."""
