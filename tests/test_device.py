@@ -11,7 +11,9 @@ from sklearn.base import clone
 
 import mercer
 from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
+from mercer._estimators.fitting import running
 from mercer._evaluators.device import DeviceEvaluator, placed
+from mercer._solver.options import SolverOptions
 from mercer.kernels import RBF, Chi2, Exponential, Laplacian, Linear, Matern, Polynomial, Sigmoid
 
 from reference import assert_converged, assert_optimal, decision_values, labels_by_formula
@@ -100,6 +102,56 @@ def test_float32_never_shows_even_if_the_user_has_allowed_less(device, shift, pa
     assert_optimal(model, data, labels)
     np.testing.assert_array_equal(predicted, labels_by_formula(model, data, labels, data))
     np.testing.assert_allclose(values, decision_values(model, data, labels, data)[:, 0], atol=1e-7)
+
+
+def test_an_inherited_precision_stays_inherited(device):
+    backends = __import__("torch").backends
+    matmul = backends.cuda.matmul if device == "cuda" else backends.mkldnn.matmul
+    before = backends.fp32_precision
+    matmul.fp32_precision, backends.fp32_precision = "none", "tf32"
+    try:
+        SVC(device=device).fit(X[::5], y[::5])
+        assert matmul.fp32_precision == "tf32"
+        backends.fp32_precision = "ieee"
+        assert matmul.fp32_precision == "ieee"
+    finally:
+        backends.fp32_precision = before
+
+
+def test_cuda_means_the_device_of_the_thread_that_asked(monkeypatch):
+    cuda = __import__("torch").cuda
+    monkeypatch.setattr(cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(cuda, "current_device", lambda: 3)
+    with running(SVC(device="cuda"), SolverOptions(1e-3)) as executor:
+        assert executor.device == "cuda:3"
+
+
+@pytest.mark.parametrize("kernel", [RBF(0.1), Laplacian(0.1), Matern(3, 0.5), Linear()], ids=str)
+def test_very_wide_sparse_points_take_small_tiles(device, kernel, monkeypatch):
+    random, widths, sum_terms = np.random.default_rng(0), [], DeviceEvaluator._sum_terms
+    columns = random.choice(2**20, 500, replace=False)[random.integers(0, 500, 1500)]
+    data = sparse.csr_array(
+        (random.normal(size=1500), (np.arange(1500) // 5, columns)), (310, 2**20)
+    )
+    monkeypatch.setattr("mercer._evaluators.compiled.WIDE", 2**21)  # so no column is dropped
+    monkeypatch.setattr(
+        DeviceEvaluator,
+        "_sum_terms",
+        lambda self, z, x: widths.append(x.shape[1]) or sum_terms(self, z, x),
+    )
+    evaluator, tile = placed(kernel._make_evaluator(data), device, kernel), np.empty((310, 64))
+    evaluator.fill(np.arange(290, 310), evaluator, np.arange(310), tile, 0)
+    np.testing.assert_allclose(tile[:, :20], kernel(data, data[290:]), atol=1e-12)
+    assert 0 < max(widths) <= 51
+
+
+def test_dense_data_with_many_zeros_is_expanded_once(device, monkeypatch):
+    data, kernel = mostly_zero(150, 300, 0.1)[0], RBF(0.01)
+    evaluator = placed(kernel._make_evaluator(data), device, kernel)
+    assert not evaluator.host.points.dense
+    monkeypatch.setattr(DeviceEvaluator, "_entries", None)
+    evaluator.fill(np.arange(150), evaluator, np.arange(150), tile := np.empty((150, 192)), 0)
+    np.testing.assert_allclose(tile[:, :150], kernel(data), atol=1e-12)
 
 
 def test_a_search(device):

@@ -18,6 +18,7 @@ from mercer._estimators.diagnosis import explain_stop
 from mercer._estimators.inputs import checked_data
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._estimators.progress import progress_bar
+from mercer._evaluators.device import pinned
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._loops.compile_clock import clock
@@ -155,9 +156,9 @@ def running(estimator: "BaseSVM", options: SolverOptions, search: Any = None) ->
         threads_for(estimator.n_jobs) as threads,
         progress_bar(type(owner).__name__, bool(owner.verbose), unit, options.deadline) as progress,
     ):
-        memory = int(estimator.cache_size * 2**20)
+        memory, device = int(estimator.cache_size * 2**20), pinned(estimator.device)
         try:
-            yield Executor(replace(options, progress=progress), threads, memory, estimator.device)
+            yield Executor(replace(options, progress=progress), threads, memory, device)
         except KeyboardInterrupt:
             options.checkpointer.write()
             raise

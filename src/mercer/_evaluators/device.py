@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,16 @@ DEVICE_NAME = re.compile(r"cpu|torch:cpu|cuda(:\d+)?")
 _DISTANCES = {tiles.SQUARED_DIFFERENCE: 2, tiles.ABSOLUTE_DIFFERENCE: 1}  # as norms
 _LINKS = (tiles.POWER, tiles.EXP2, tiles.TANH, tiles.GROWING_EXP2, tiles.MATERN)
 _SETTINGS = threading.Lock()
+GPU_OVERHEAD = 2e6  # nanoseconds, since each task ends by waiting for the device
+DENSE_SHARE = 1 / 16  # of non-zeros, from which points of any number are kept dense
+
+
+def pinned(device: str) -> str:
+    """Give "cuda" the index that it has on this thread. PyTorch starts each other thread at 0."""
+    torch = sys.modules.get("torch")
+    if device == "cuda" and torch is not None and torch.cuda.is_initialized():
+        return f"cuda:{torch.cuda.current_device()}"
+    return device
 
 
 def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEvaluator:
@@ -29,8 +40,9 @@ def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEva
     if device == "cpu":
         return evaluator
     torch = require("torch", "torch", option("device", device))
-    target = torch.device(device.removeprefix("torch:"))
-    if target.type == "cuda" and (target.index or 0) >= (found := torch.cuda.device_count()):
+    name = pinned(device).removeprefix("torch:")
+    target = torch.device("cuda:0" if name == "cuda" else name)
+    if target.type == "cuda" and target.index >= (found := torch.cuda.device_count()):
         raise ValueError(
             f"{option('device', device)} is not available: PyTorch finds {found} CUDA devices."
         )
@@ -64,27 +76,36 @@ class DeviceEvaluator(KernelEvaluator):
         self.host, self.torch, self.device = host, torch, device
         self.size, self.width, self.dtype = host.size, host.width, host.dtype
         on_gpu, points = device.type == "cuda", host.points
-        self.cost = host.cost / 200 if on_gpu else host.cost
+        self.cost, self.overhead = (host.cost / 200, GPU_OVERHEAD) if on_gpu else (host.cost, 0.0)
         self._room = 2**26 if on_gpu else 2**20  # numbers in a tile
-        self._bias, self._values = self._send(points.bias), self._send(points.values)
-        if not points.dense:
-            self._starts = self._send(points.starts)
-            self._features = self._send(points.features.astype(np.intp))
+        self._bias, self._values = (self._copy(each) for each in (points.bias, points.values))
+        self._matrix: Any = None
+        if points.dense:
+            self._matrix = self._values.view(self.size, points.width)
+            return
+        self._starts = self._copy(points.starts)
+        self._features = self._copy(points.features.astype(np.intp))
+        # The host skips zeros, but a matrix product does not, so expand them once if there is room.
+        if self.size * points.width <= max(self._room, points.values.size / DENSE_SHARE):
+            self._matrix = self._dense(torch.arange(self.size, device=device), None)
+            del self._values, self._starts, self._features
 
     def for_queries(self, X: Samples) -> "DeviceEvaluator":
         return DeviceEvaluator(self.host.for_queries(X), self.torch, self.device)
 
     def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
-        for band, part, tile in self._tiles(rows, other, cols):
+        row_numbers, col_numbers = self._send(rows, cols)
+        for band, part, tile in self._tiles(row_numbers, other, col_numbers):
             out[part, at + band.start : at + band.stop] = tile.cpu().numpy()
 
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         starts, functions, values, total = dual_coef
         entries = slice(starts[0], starts[-1])
-        owners = self._send(np.repeat(np.arange(cols.size), np.diff(starts)))
-        functions, values = self._send(functions[entries]), self._send(values[entries])
+        integers = rows, cols, np.repeat(np.arange(cols.size), np.diff(starts)), functions[entries]
+        row_numbers, col_numbers, owners, functions = self._send(*integers)
+        (values,) = self._send(values[entries])
         out = self.torch.zeros((total, rows.size), dtype=self.torch.float64, device=self.device)
-        for band, part, tile in self._tiles(rows, other, cols, total):
+        for band, part, tile in self._tiles(row_numbers, other, col_numbers, total):
             own = slice(*(starts[[part.start, part.stop]] - starts[0]))
             coef = out.new_zeros((total, len(tile)))
             coef[functions[own], owners[own] - part.start] = values[own]
@@ -103,33 +124,61 @@ class DeviceEvaluator(KernelEvaluator):
         single.error = host.error * 2 * max(1, width / (tiles.RUN + width // tiles.RUN))
         return single
 
-    def _send(self, array: Array) -> Any:
+    def _copy(self, array: Array) -> Any:
         return self.torch.tensor(np.ascontiguousarray(array), device=self.device)
 
-    def points(self, rows: Any) -> tuple[Any, Any]:
-        """Return these points as a dense matrix, and their biases."""
-        width = self.host.points.width
-        if self.host.points.dense:
-            return self._values.view(self.size, width)[rows], self._bias[rows]
+    def _send(self, *arrays: Array) -> Any:
+        """Upload arrays of one dtype at once. From pinned memory, the host need not wait for it."""
+        joined = self.torch.from_numpy(np.concatenate(arrays))
+        if self.device.type == "cuda":
+            joined = joined.pin_memory().to(self.device, non_blocking=True)
+        return joined.split([array.size for array in arrays])
+
+    def _entries(self, rows: Any) -> tuple[Any, Any, Any]:
+        """Return the place among the rows, the column and the value of each of their non-zeros."""
         lengths = self._starts[rows + 1] - self._starts[rows]
         owners = self.torch.repeat_interleave(lengths)
         shifts = self._starts[rows] - (lengths.cumsum(0) - lengths)
         entries = self.torch.arange(len(owners), device=self.device) + shifts[owners]
-        matrix = self._values.new_zeros((len(rows), width))
-        matrix[owners, self._features[entries]] = self._values[entries]
-        return matrix, self._bias[rows]
+        return owners, self._features[entries], self._values[entries]
+
+    def _dense(self, rows: Any, used: Any) -> Any:
+        """Return these points as a matrix: of all columns, or of the `used` and one for the rest.
+
+        The other side is zero in the rest, so they count only in a distance, and there by their norm.
+        """
+        norm = _DISTANCES.get(self.host.definition.formula.term)
+        if self._matrix is not None and used is None:
+            return self._matrix[rows]
+        owners, features, values = self._entries(rows)
+        width = self.host.points.width if used is None else len(used)
+        matrix = values.new_zeros((len(rows), width))
+        if used is None:
+            matrix[owners, features] = values
+            return matrix
+        places = self.torch.searchsorted(used, features)
+        found = used[places] == features
+        matrix[owners[found], places[found]] = values[found]
+        if norm is not None:
+            matrix[:, -1].index_add_(0, owners[~found], values[~found].abs() ** norm).pow_(1 / norm)
+        return matrix
 
     def _tiles(
-        self, rows: Indices, other: Self, cols: Indices, functions: int = 1
+        self, rows: Any, other: Self, cols: Any, functions: int = 1
     ) -> Iterator[tuple[slice, slice, Any]]:
         """Yield spans of the rows and of the columns, with their (columns, rows) tile."""
-        longest = max(self.host.points.width, functions)
-        side = max(min(math.isqrt(self._room), 4 * self._room // longest), 1)
-        row_numbers, col_numbers = self._send(rows), self._send(cols)
-        for band in spans(rows.size, side):
-            x, x_bias = self.points(row_numbers[band])
-            for part in spans(cols.size, side):
-                z, z_bias = other.points(col_numbers[part])
+        width, room = self.host.points.width, self._room
+        is_sparse = self._matrix is None and other._matrix is None
+        side = max(room // width, math.isqrt(room // (self.width + 1)) * is_sparse)
+        side = max(min(math.isqrt(room), side, room // functions), 1)
+        for band in spans(len(rows), side):
+            used = None
+            if is_sparse:  # only the band's own columns, and a last that no point has
+                features = self._entries(rows[band])[1]
+                used = self.torch.cat([features.unique(), features.new_full((1,), width)])
+            x, x_bias = self._dense(rows[band], used), self._bias[rows[band]]
+            for part in spans(len(cols), side):
+                z, z_bias = other._dense(cols[part], used), other._bias[cols[part]]
                 yield band, part, self._link(self._sum_terms(z, x), z_bias[:, None] + x_bias)
 
     def _sum_terms(self, z: Any, x: Any) -> Any:
@@ -154,7 +203,10 @@ class DeviceEvaluator(KernelEvaluator):
         backends = self.torch.backends
         matmul = backends.cuda.matmul if self.device.type == "cuda" else backends.mkldnn.matmul
         with _SETTINGS, self.torch.autocast(self.device.type, enabled=False):
-            before, matmul.fp32_precision = matmul.fp32_precision, "ieee"
+            # Reading gives the inherited value, which must not be written back as the user's own.
+            before, matmul.fp32_precision = matmul.fp32_precision, "none"
+            before = "none" if matmul.fp32_precision == before else before
+            matmul.fp32_precision = "ieee"
             try:
                 yield
             finally:
