@@ -7,7 +7,8 @@ from unittest import mock
 
 import numpy as np
 from measure import added_memory, best_time, in_process, print_header, print_row, run_cases
-from workloads import RACE, fashion
+from sklearn.base import clone
+from workloads import RACE, covtype, fashion, flights
 
 import mercer
 
@@ -17,20 +18,26 @@ def _fashion_part(folder, part):
     return np.array_split(work.X, 2)[part].copy(), np.array_split(work.y < 5, 2)[part]
 
 
-def _sharded_fit(workers, make_parts, params):
+def _sharded_fit(workers, make_parts, estimator):
     """Return what a fit took. The workers make their own rows, so the driver never has them."""
     import dask.array as da  # noqa: PLC0415 - only the cluster's cases need Dask
     from distributed import Client, wait  # noqa: PLC0415
 
-    from mercer.distributed import _partitions, fit  # noqa: PLC0415
+    from mercer.distributed import _cluster, _partitions, fit  # noqa: PLC0415
 
     tally, apply_update = Counter(), _partitions.Shards.apply_update
+    gather = _cluster.Cluster.gather
 
-    def counted(shards, update, rebuilding):
-        start, replies = time.perf_counter(), apply_update(shards, update, rebuilding)
-        sent = getattr(update.points, "nbytes", 0) + sum(reply.points.nbytes for reply in replies)
-        tally.update(rounds=1, waiting=time.perf_counter() - start, megabytes=sent / 2**20)
+    def counted(shards, update, terms, rebuilding):
+        replies = apply_update(shards, update, terms, rebuilding)
+        sent = sum(each.points.nbytes for each in (terms, *replies) if each)
+        tally.update(rounds=1, megabytes=sent / 2**20)
         return replies
+
+    def timed(cluster, futures):
+        start, results = time.perf_counter(), gather(cluster, futures)
+        tally.update(waiting=time.perf_counter() - start)
+        return results
 
     with Client(
         n_workers=workers,
@@ -59,13 +66,17 @@ def _sharded_fit(workers, make_parts, params):
             )
             for side in range(2)
         )
-        fit(mercer.SVC(**params), X[::21], y[::21], client=client)  # load the loops
-        with mock.patch.object(_partitions.Shards, "apply_update", counted):
-            run = partial(fit, mercer.SVC(**params, n_jobs=1), X, y, client=client)
+        fit(clone(estimator), X[::21], y[::21], client=client)  # load the loops
+        with (
+            mock.patch.object(_partitions.Shards, "apply_update", counted),
+            mock.patch.object(_cluster.Cluster, "gather", timed),
+        ):
+            run = partial(fit, estimator, X, y, client=client)
             memory, (seconds, model) = added_memory(partial(best_time, run, 1))
+    assert model.certificate_.converged
     return (
         len(X),
-        len(model.support_),
+        len(getattr(model, "support_", ())),
         seconds,
         seconds - tally["waiting"],
         tally["rounds"],
@@ -90,7 +101,41 @@ def workers(folder):
     print_header(*COLUMNS)
     parts = [partial(_fashion_part, folder, part) for part in range(2)]
     for count in (1, 2):
-        print_row(count, *in_process(_sharded_fit, count, parts, {"C": 10, "gamma": 1 / 784}))
+        print_row(
+            count,
+            *in_process(_sharded_fit, count, parts, mercer.SVC(C=10, gamma=1 / 784, n_jobs=1)),
+        )
+
+
+AGAINST_LOCAL = {
+    "flights": (partial(flights, rows=200_000), mercer.SVC),
+    "covtype": (covtype, mercer.SVC),
+    "nystroem": (partial(flights, rows=1_000_000), partial(mercer.NystroemSVC, random_state=0)),
+}
+
+
+def _part(folder, name, part):
+    work = AGAINST_LOCAL[name][0](folder)
+    return np.array_split(work.X, 2)[part].copy(), np.array_split(work.y > 0, 2)[part]
+
+
+def _local_fit(folder, name):
+    load, kind = AGAINST_LOCAL[name]
+    work = load(folder)
+    estimator = kind(**work.params).fit(work.X[::21], work.y[::21])  # load the loops
+    return best_time(partial(estimator.fit, work.X, work.y), 1)[0], clone(estimator)
+
+
+def _against_local(name):
+    def case(folder):
+        print_header(*COLUMNS, "Local fit, s", "Ratio")
+        local, estimator = in_process(_local_fit, folder, name)
+        parts = [partial(_part, folder, name, part) for part in range(2)]
+        found = in_process(_sharded_fit, 2, parts, estimator)
+        print_row(2, *found, local, found[2] / local)
+
+    case.__name__ = name
+    return case
 
 
 def _separable_part(rows, seed):
@@ -102,7 +147,7 @@ def driver(_):
     print_header(*COLUMNS)
     for rows in (50_000, 500_000):
         parts = [partial(_separable_part, rows, seed) for seed in range(2)]
-        print_row(2, *in_process(_sharded_fit, 2, parts, {"gamma": 0.002, "C": 10}))
+        print_row(2, *in_process(_sharded_fit, 2, parts, mercer.SVC(C=10, gamma=0.002)))
 
 
 def devices(folder):
@@ -120,4 +165,4 @@ def devices(folder):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, workers, driver, devices)
+    run_cases(__doc__, *map(_against_local, AGAINST_LOCAL), workers, driver, devices)

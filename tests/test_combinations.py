@@ -77,7 +77,7 @@ REFUSED = {
         ({"table", "histograms", *CODE, *NOT_NUMBERS}, "LIBSVM"),
     ],
     "shards": [
-        ({"crammer_singer", "NuSVC", "NuSVR", "OneClassSVM", *SEARCHES}, "but not with"),
+        ({"crammer_singer", *SEARCHES}, "but not with"),
         ({"precomputed"}, "but not with"),
     ],
     "device": [({"histograms", "precomputed", *CODE, *NOT_NUMBERS}, "does not run on device")],

@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
 import mercer
-from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, OneClassSVM, QuantileSVR, SearchCV
+from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, QuantileSVR, SearchCV
 from mercer._cli import main
 from mercer._solver.options import ProgressCallback
 from mercer.distributed import fit, predict
@@ -224,7 +224,6 @@ def test_one_problem_in_memory_is_split_by_rows(client):
         SVC(multi_class="ovr"),
         SVC(multi_class="crammer_singer"),
         NuSVC(),
-        OneClassSVM(),
     ],
     ids=str,
 )
@@ -320,8 +319,8 @@ def test_errors_come_back_with_their_cause(client):
         (SVC(kernel=broken), in_parts(X), y, ArithmeticError, "the kernel broke"),
         (SVC(), in_parts(X), y[1:], ValueError, "2000 rows"),
         (SVC(), in_parts(X), 0 * y, ValueError, "1 class"),
-        (NuSVC(), in_parts(X), y, ValueError, "not with NuSVC"),
-        (SVC(probability=True), in_parts(X), y, ValueError, "not with probability"),
+        (NuSVC(nu=0.9), in_parts(X), np.arange(2000) < 50, ValueError, "infeasible"),
+        (SVC(C=np.inf), in_parts(X), y, ValueError, "not with C=inf"),
     ]:
         with pytest.raises(error, match=cause):
             fit(estimator, data, labels, client=client)
@@ -339,6 +338,21 @@ def test_the_command_takes_a_scheduler(client, tmp_path, monkeypatch):
         pd.read_csv("data.csv").to_numpy()[:, :4],
         y,
     )
+
+
+def test_the_command_fits_a_fixed_basis_there(client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(X, columns=list("abcd")).assign(kind=y).to_csv("data.csv", index=False)
+    words = ["train", "data.csv", "-t", "kind", "--components", "20", "--holdout", "0"]
+    assert main([*words, "-o", "local.mercer"]) == 0
+    with get_task_stream(client) as stream:
+        assert main([*words, "--scheduler", client.scheduler.address]) == 0
+    assert stream.data
+    ours, local = (mercer.load(f"{name}.mercer").estimator_ for name in ("data", "local"))
+    assert ours.certificate_.dual_objective == pytest.approx(
+        local.certificate_.dual_objective, rel=1e-6
+    )
+    assert main([*words, "--tune", "--scheduler", client.scheduler.address]) != 0
 
 
 def test_a_checkpoint_moves_between_one_machine_and_the_cluster(client, tmp_path):

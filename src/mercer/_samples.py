@@ -1,6 +1,7 @@
 """Collections of samples: arrays, sparse matrices, plain lists, and the data frames of any library."""
 
 import sys
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from types import ModuleType
@@ -14,6 +15,16 @@ from sklearn.utils import _safe_indexing, check_array  # both are in its public 
 from mercer._arrays import EPSILON, Floats, Indices, Samples
 
 
+class RemoteSamples(ABC):
+    """Samples that are not in this process."""
+
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def take(self, rows: Any) -> Samples:
+        """Fetch these rows."""
+
+
 def count(X: Samples) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
@@ -25,7 +36,7 @@ def take(X: Samples, rows: Indices | slice) -> Samples:
         return X.tocsr()[rows]
     if isinstance(X, list | tuple):
         return X[rows] if isinstance(rows, slice) else [X[row] for row in rows.tolist()]
-    return _safe_indexing(X, rows)
+    return X.take(rows) if isinstance(X, RemoteSamples) else _safe_indexing(X, rows)
 
 
 def is_table(X: Samples) -> bool:

@@ -231,7 +231,7 @@ def test_what_cannot_work_is_refused_with_the_cause(settings, cause):
         NystroemSVC(**settings).fit(*blobs())
 
 
-def test_sizes_past_the_limits_a_checkpoint_and_a_cluster_are_refused(tmp_path):
+def test_sizes_past_the_limits_a_checkpoint_and_a_search_on_a_cluster_are_refused(tmp_path):
     X = np.zeros((40_000, 1))
     with pytest.raises(ValueError, match="limit is 30,000 components"):
         NystroemSVR(n_components=10**6).fit(X, X[:, 0])
@@ -240,4 +240,4 @@ def test_sizes_past_the_limits_a_checkpoint_and_a_cluster_are_refused(tmp_path):
     with pytest.raises(ValueError, match="no checkpoint"):
         NystroemSVR().fit(X, X[:, 0], checkpoint=tmp_path / "state")
     with pytest.raises(ValueError, match="one machine"):
-        mercer.distributed.fit(NystroemSVR(), X, X[:, 0], client=None)
+        mercer.distributed.fit(mercer.SearchCV(NystroemSVR(), {"C": [1]}), X, X[:, 0], client=None)

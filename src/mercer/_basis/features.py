@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mercer._arrays import PADDING, Floats, Indices, Samples, spans
-from mercer._basis.stream import Stream
+from mercer._basis.stream import RemoteRows, Stream
 from mercer._evaluators.tiling import whole_block
 from mercer._samples import count, take
 from mercer._training.executor import Executor
@@ -28,7 +28,10 @@ def stream_and_gram(
 ) -> tuple[Stream, Floats]:
     """Return the kernel values between the points and X, and those among the points."""
     evaluator = evaluator_for(kernel, points, on.device)
-    stream = Stream(evaluator, np.arange(count(points)), X, on.threads)
+    if isinstance(X, RemoteRows):
+        stream = X.stream(kernel, points, evaluator, on.threads)
+    else:
+        stream = Stream(evaluator, np.arange(count(points)), X, on.threads)
     if isinstance(kernel, Precomputed):  # whose points are row numbers
         return stream, stream.block(points)
     return stream, whole_block(evaluator, evaluator, on.threads)
@@ -44,7 +47,7 @@ class Basis:
             rank, factor[0, 0] = 1, 1
         kept = pivots[:rank].astype(np.intp) - 1
         self.size, self.points, self.threads = int(rank), take(points, kept), stream.threads
-        self.stream = Stream(stream.evaluator, kept, stream.X, stream.threads)
+        self.stream = stream.on(kept)
         inverse = lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=1)[0]
         single = stream.evaluator.float32
         amplified = np.inf if single is None else np.median(single.error) * np.abs(inverse).max()
@@ -72,10 +75,10 @@ class Basis:
 
     def features(self, rows: Indices) -> Floats:
         """Return the (rows, points) features."""
-        out = np.empty((rows.size, self.size))
+        out, (stream, rows) = np.empty((rows.size, self.size)), self.stream.at_hand(rows)
 
         def fill(part: slice) -> None:
-            out[part] = self.whitened(self.stream.block(rows[part])).T
+            out[part] = self.whitened(stream.block(rows[part])).T
 
         self.threads.map(fill, spans(rows.size, max(256, 2**18 // self.size)))
         return out
@@ -114,10 +117,11 @@ class Design:
     def moments(self, chosen: Indices, weights: Floats) -> Floats:
         """Return sum_i weights_i u_i u_i' over these rows u of the matrix."""
         basis, size = self.basis, self.basis.size + 1
+        stream, rows = basis.stream.at_hand(self.rows[chosen])
 
         def moment(part: slice) -> Floats:
             scaled, roots = np.empty((size, part.stop - part.start)), np.sqrt(weights[part])
-            features = basis.whitened(basis.stream.block(self.rows[chosen[part]]))
+            features = basis.whitened(stream.block(rows[part]))
             np.multiply(features, roots, out=scaled[:-1])
             scaled[-1] = roots
             return scaled @ scaled.T

@@ -1,7 +1,8 @@
 """Kernel values between a few points and many rows, which are prepared a chunk at a time."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -11,12 +12,27 @@ from mercer._evaluators.stored import StoredEvaluator
 from mercer._evaluators.tiling import LONGEST_TASK, STRIP, dual_coef_of, fill_block, product
 from mercer._loops.points import DualCoef
 from mercer._loops.tiles import Transposed
-from mercer._samples import take
+from mercer._samples import RemoteSamples, take
 from mercer._threads import Threads
+from mercer.kernels import Kernel
 
 Result = TypeVar("Result")
 CHUNK_VALUES = 2**19  # of the samples, in one task
 CHUNK_ROWS = 2**13
+
+
+class RemoteRows(RemoteSamples):
+    """Rows in other processes, which make the passes over them."""
+
+    @abstractmethod
+    def stream(
+        self, kernel: Kernel, points: Samples, evaluator: KernelEvaluator, threads: Threads
+    ) -> "Stream":
+        """Take the points, and their evaluator in this process."""
+
+    @abstractmethod
+    def keep(self, rows: Indices) -> None:
+        """Take some rows that many passes are about to read."""
 
 
 class Stream:
@@ -30,6 +46,13 @@ class Stream:
         width = X.shape[1] if isinstance(X, np.ndarray) and X.ndim == 2 else evaluator.width
         in_time = LONGEST_TASK / (evaluator.cost * (cols.size + 1))
         self._chunk = padded(int(min(CHUNK_VALUES / (width + 1), in_time, CHUNK_ROWS)) + 1)
+
+    def on(self, cols: Indices) -> Self:
+        return type(self)(self.evaluator, cols, self.X, self.threads)
+
+    def at_hand(self, rows: Indices) -> tuple["Stream", Indices]:
+        """Return a stream that has these rows in this process, and their numbers there."""
+        return self, rows
 
     def values(self, rows: Indices, coef: Floats, float32: bool = False) -> Floats:
         """Return coef @ K[points, rows], for (functions, points) coefficients."""

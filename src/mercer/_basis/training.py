@@ -11,6 +11,7 @@ from mercer._basis.features import Basis, stream_and_gram
 from mercer._basis.held_out import HeldOut
 from mercer._basis.selection import better_rows
 from mercer._basis.solving import ROUGH_TOL, Functions, solve_all
+from mercer._basis.stream import RemoteRows
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import NEVER
 from mercer._formulations.layout import Layout
@@ -88,6 +89,8 @@ class NystroemFit:
                 return functions
             sizes.insert(0, functions.basis.size)
         sample, held_out = self._split()
+        if isinstance(self.X, RemoteRows):
+            self.X.keep(np.append(sample.rows, held_out.rows))
         quick = replace(on.options, tol=ROUGH_TOL, exact=False, progress=ProgressCallback())
         for next_size in [*sizes[1:], 0]:
             on.options.progress.status(f"{functions.basis.size:,} components on a sample")

@@ -58,19 +58,13 @@ class NystroemSVM(BaseSVM):
         groups : array of shape (n_samples,), optional
             For the folds of `probability=True`, as in `SVC`.
         """
-        if checkpoint is not None:
-            name = type(self).__name__
-            raise ValueError(f"{name} takes no checkpoint. Use max_time, and then warm_start.")
+        refuse_checkpoint(self, checkpoint)
         began, formulation = clock(), fitting.formulation_of(self)
         kernel = given_kernel(self.kernel)
         X, targets, columns = checked_data(self, kernel, X, y, sample_weight, groups)
         layout = formulation.layout(targets)
         kernel = kernel or named_kernel(self, X, targets.weights)
-        earlier = self._earlier(kernel, layout, columns["n_features"])
-        options = fitting.solver_options(self, began)
-        with fitting.running(self, options) as on:
-            on.threads.seconds_left = options.seconds_to_cutoff
-            model = train_nystroem(self, kernel, X, layout, on, earlier)
+        model = fit_nystroem(self, kernel, X, layout, columns["n_features"], began)
         fitting.publish(self, replace(model, **columns), None)
         return self
 
@@ -90,6 +84,27 @@ class NystroemSVM(BaseSVM):
         check_number(self, "C", above=0)
         if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
             check_integer(self, "random_state", at_least=0)
+
+
+def refuse_checkpoint(estimator: BaseSVM, checkpoint: fitting.FilePath | None) -> None:
+    if checkpoint is not None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} takes no checkpoint. Use max_time, and then warm_start.")
+
+
+def fit_nystroem(
+    estimator: NystroemSVM,
+    kernel: Kernel,
+    X: Samples,
+    layout: Layout,
+    width: int | None,
+    began: float,
+) -> Model:
+    earlier = estimator._earlier(kernel, layout, width)  # noqa: SLF001 - a part of its `fit`
+    options = fitting.solver_options(estimator, began)
+    with fitting.running(estimator, options) as on:
+        on.threads.seconds_left = options.seconds_to_cutoff
+        return train_nystroem(estimator, kernel, X, layout, on, earlier)
 
 
 def train_nystroem(

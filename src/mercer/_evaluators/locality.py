@@ -59,11 +59,12 @@ class Space:
     def sampled_share(self, floor: float) -> float:
         """Estimate the share of the kernel's values that are above 2^floor."""
         size = self._points.bias.size
-        sample = self._scaled(np.arange(0, size, size // 96 + 1))
+        sample = self.scaled(np.arange(0, size, size // 96 + 1))
         metric = "euclidean" if self.squared else "cityblock"
         return float(np.mean(~(distance.pdist(sample, metric) ** self._power > -floor)))
 
-    def _scaled(self, rows: Indices | slice) -> Array:
+    def scaled(self, rows: Indices | slice = slice(None)) -> Array:
+        """Return the coordinates of these points, without arranging them."""
         starts, features, values, bias, width, dense = self._points
         shape, parts = (bias.size, width), (values, features.view(np.int32), starts)
         X: Any = (values.reshape(shape) if dense else sparse.csr_array(parts, shape))[rows]
@@ -76,7 +77,7 @@ class Space:
         """Return the coordinates, each point's place in a k-d tree, and a bound on their lengths."""
         with self._lock:
             if self._arranged is None:
-                coordinates = self._scaled(slice(None))
+                coordinates = self.scaled()
                 points = np.arange(len(coordinates))
                 split_cells(coordinates, points, points.copy(), LEAF, np.zeros(1))
                 rank = np.empty_like(points)

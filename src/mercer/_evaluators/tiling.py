@@ -15,6 +15,7 @@ from mercer._threads import Threads
 SHORTEST_TASK = 2e5  # nanoseconds: worth another thread
 LONGEST_TASK = 3e7  # nanoseconds: short enough to interrupt
 TASKS = 16
+WHOLE = slice(None)
 STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
 
 
@@ -137,17 +138,45 @@ def local_product(
     return out
 
 
-def own_product(
-    evaluator: KernelEvaluator, rows: Indices, cols: Indices, dual_coef: DualCoef, threads: Threads
+def near_product(
+    left: KernelEvaluator,
+    rows: Indices,
+    right: KernelEvaluator,
+    cols: Indices,
+    dual_coef: DualCoef,
+    threads: Threads,
 ) -> Floats:
-    """As `product` among one evaluator's points, and by locality where that pays."""
-    if (local := evaluator.local) is None or not (rows.size and cols.size):
-        return product(evaluator, rows, evaluator, cols, dual_coef, threads)
-    return local_product(local, local.rows(rows), local, local.columns(cols, dual_coef), threads)
+    """As `product`, and by locality where that pays among the left's points."""
+    if (
+        (local := left.local) is None
+        or (other := right.locality) is None
+        or not rows.size * cols.size
+    ):
+        return product(left, rows, right, cols, dual_coef, threads)
+    return local_product(local, local.rows(rows), other, other.columns(cols, dual_coef), threads)
+
+
+def share_of_symmetric_product(
+    evaluator: KernelEvaluator, coef: Floats, threads: Threads, share: slice
+) -> Floats:
+    """Return the part of coef @ K that these strips of its triangle make. The parts add up."""
+    every = np.arange(coef.size)
+    if evaluator.is_linear:
+        out = np.zeros(coef.size)
+        rows = every[share].copy()
+        out[rows] = product(evaluator, rows, evaluator, every, one_function(coef), threads)[0]
+        return out
+    if evaluator.local is None:
+        return symmetric_product(evaluator, every, coef, threads, share)
+    return local_symmetric_product(evaluator.local, every, coef, threads, share)
 
 
 def symmetric_product(
-    evaluator: KernelEvaluator, points: Indices, coef: Floats, threads: Threads
+    evaluator: KernelEvaluator,
+    points: Indices,
+    coef: Floats,
+    threads: Threads,
+    share: slice = WHOLE,
 ) -> Floats:
     """Return coef @ K[points, points] for one function, from one triangle of K."""
     stretch = min(
@@ -165,11 +194,11 @@ def symmetric_product(
             )
         return out
 
-    return _by_triangle(apply, points.size, _strip(evaluator), threads)
+    return _by_triangle(apply, points.size, _strip(evaluator), threads, share)
 
 
 def local_symmetric_product(
-    local: Locality, points: Indices, coef: Floats, threads: Threads
+    local: Locality, points: Indices, coef: Floats, threads: Threads, share: slice = WHOLE
 ) -> Floats:
     """As `symmetric_product`, without the tiles that are negligible."""
     rows, columns = local.rows(points), local.columns(points, one_function(coef))
@@ -182,12 +211,12 @@ def local_symmetric_product(
         return local.apply(local, rows, panels, later, transposed).ravel()
 
     out = np.empty(points.size)
-    out[rows.order] = _by_triangle(apply, points.size, STRIP, threads)
+    out[rows.order] = _by_triangle(apply, points.size, STRIP, threads, share)
     return out
 
 
 def _by_triangle(
-    apply: Callable[[slice, Floats], Floats], size: int, width: int, threads: Threads
+    apply: Callable[[slice, Floats], Floats], size: int, width: int, threads: Threads, share: slice
 ) -> Floats:
     """`apply` takes a strip of rows against the columns from its first on.
 
@@ -201,7 +230,7 @@ def _by_triangle(
             sums[strip] = before + apply(strip, sums)
         return sums
 
-    strips = spans(size, width)
+    strips = spans(size, width)[share]
     shares = [strips[task::TASKS] for task in range(min(TASKS, len(strips)))]
     return sum(threads.map(add_up, shares), np.zeros(size))
 

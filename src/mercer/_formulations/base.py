@@ -63,7 +63,7 @@ class Formulation(ABC):
     C: float = 1.0
     # The parameters that a search chooses besides the kernel's, from the slowest to change.
     path: ClassVar[tuple[str, ...]] = ("C",)
-    shardable: ClassVar[bool] = True  # whether zero is feasible, and `finish` is this class's
+    starts_at_zero: ClassVar[bool] = True  # whether zero is feasible, and `finish` is this class's
     subsampled: ClassVar[bool] = True  # whether a subsample's model may stand in, under `max_time`
     infeasible: ClassVar[str] = ""  # the error for data that allows no C=inf
 

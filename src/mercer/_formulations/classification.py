@@ -80,7 +80,7 @@ class NuSVCFormulation(ClassifierFormulation):
     """
 
     nu: float
-    path, shardable = ("nu",), False
+    path, starts_at_zero = ("nu",), False
 
     def layout(self, targets: Targets) -> ByClass:
         layout = super().layout(targets)

@@ -13,7 +13,7 @@ from mercer._solver.problem import JointProblem, Outcome, Reports, Request
 
 
 class CrammerSingerFormulation(ClassifierFormulation):
-    shardable = False
+    starts_at_zero = False
 
     def layout(self, targets: Targets) -> ByClass:
         return ByClass(targets, self._class_weights(targets))

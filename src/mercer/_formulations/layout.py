@@ -27,6 +27,11 @@ class Targets(NamedTuple):
         totals = sums_by(y, weights, classes.size) if classes.size else np.zeros(0)
         return cls(y, weights, classes, totals)
 
+    def of_rows(self, labels: Array, weights: Floats) -> "Targets":
+        """Return those of some rows, which keep the classes and totals of all."""
+        y = np.searchsorted(self.classes, labels) if self.classes.size else labels
+        return Targets(y, weights, self.classes, self.totals)
+
     def reweighted(self, weights: Floats) -> "Targets":
         """Return a fold, which keeps a variable for every row that has weight now."""
         return self.of(self.y, weights, self.classes)._replace(

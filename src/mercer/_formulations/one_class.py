@@ -19,7 +19,7 @@ class OneClassFormulation(Formulation):
     """Maximise -a.K.a / 2 with 0 <= a <= weight and sum(a) = nu W, where W is the total weight."""
 
     nu: float
-    path, shardable = ("nu",), False
+    path, starts_at_zero = ("nu",), False
     subsampled = False  # its threshold would reject far more than a share nu of the other rows
 
     def state(self, layout: Layout, ids: Indices) -> Problems:

@@ -58,7 +58,7 @@ class NuSVRFormulation(RegressorFormulation):
     """
 
     nu: float
-    path, shardable = ("nu", "C"), False
+    path, starts_at_zero = ("nu", "C"), False
 
     def state(self, layout: Layout, ids: Indices) -> Problems:
         indptr, rows, y = layout.members(ids)

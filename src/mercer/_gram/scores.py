@@ -9,6 +9,11 @@ from mercer._gram.cache import KernelRows, open_rows
 from mercer._gram.source import Gram, Workspace
 
 
+def float64_drift(travel: float, largest_value: float) -> float:
+    """Bound the rounding that a score gathers while the coefficients move so far in all."""
+    return float(1000 * EPSILON * travel * largest_value)
+
+
 class Scores:
     """Holds `values = coef @ K`, both (functions, variables).
 
@@ -122,7 +127,7 @@ class Scores:
 
         Pains are taken where that may bring a bound below the value's `clearance`.
         """
-        drift = 1000 * EPSILON * self._travel.sum() * np.abs(self.diagonal).max() + self.skipped()
+        drift = float64_drift(self._travel.sum(), np.abs(self.diagonal).max()) + self.skipped()
         if not self.uses_float32:
             return np.full(self.samples.size, drift)
         # Where a float32 kernel value is the same each time, its errors cancel as a coefficient
@@ -141,17 +146,16 @@ class Scores:
     def _bound_by_mass(
         self, error: Floats, size: Floats, loose: Floats, clearance: Floats
     ) -> Floats:
-        """It costs half as much as a float64 value, so a sample must show that it saves more."""
         rows = np.flatnonzero(~self.refined & (clearance > 0) & (clearance <= loose))
-        bound = np.full(size.size, np.inf)
-        if rows.size >= 8 * PADDING:
-            relative = RelativeError(self.evaluator, error, size)
-            for some in (rows[:: rows.size // PADDING + 1], rows):
-                mass = self._product(self.evaluator, some, relative.mass_coef[None])[0]
-                bound[some] = relative.bound(error[some], mass)
-                if np.mean(bound[some] < clearance[some]) < 0.6:
-                    break
-        return bound
+        if not rows.size:
+            return np.full(size.size, np.inf)
+        relative = RelativeError(self.evaluator, error, size)
+        return relative.bound_where_it_pays(
+            error,
+            rows,
+            clearance,
+            lambda some: self._product(self.evaluator, some, relative.mass_coef[None])[0],
+        )
 
     def abandon_float32(self) -> None:
         self.evaluator = self.gram.exact

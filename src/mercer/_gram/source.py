@@ -15,7 +15,7 @@ from mercer._evaluators.tiling import (
     dual_coef_of,
     fill_block,
     local_symmetric_product,
-    own_product,
+    near_product,
     symmetric_product,
 )
 from mercer._threads import Threads
@@ -85,4 +85,4 @@ class Gram:
                 return symmetric_product(evaluator, rows, dual_coef.values, self.threads)[None]
             if evaluator is self.exact:
                 return local_symmetric_product(local, rows, dual_coef.values, self.threads)[None]
-        return own_product(evaluator, rows, points, dual_coef, self.threads)
+        return near_product(evaluator, rows, evaluator, points, dual_coef, self.threads)

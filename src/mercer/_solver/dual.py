@@ -19,6 +19,11 @@ class Violations(NamedTuple):
     amounts: Floats  # (directions, variables); negative for a variable that is clear of the margin
     free: Mask
 
+    def by_group(self, group: Array) -> "Violations":
+        """Give each of two groups directions of its own, so that it sends its own worst variables."""
+        own = [np.where(group == each, self.amounts, -np.inf) for each in range(2)]
+        return self._replace(amounts=np.vstack(own))
+
 
 class Step(NamedTuple):
     coef: Floats  # (functions, working set)
@@ -61,12 +66,8 @@ class BoxDual:
         gap = optimality.kkt_violations(
             self.variables, self.groups, gradient, rows, violation, free
         )
-        if self.groups > 1:  # each group must send its own worst variables
-            member = self.variables.group[rows] == 0
-            violation = np.vstack(
-                [np.where(member, violation, -np.inf), np.where(member, -np.inf, violation)]
-            )
-        return Violations(gap, violation, free)
+        found = Violations(gap, violation, free)
+        return found.by_group(self.variables.group[rows]) if self.groups > 1 else found
 
     def solve_block(
         self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float

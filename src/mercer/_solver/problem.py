@@ -116,6 +116,13 @@ class Problems:
         box = self.lower[span], self.upper[span]
         return Variables(coef[0, span], *box, self.group[span], self.epsilon)
 
+    def capacities(self) -> Floats:
+        """Return, shaped as `totals`, the sum of each group's bounds on the side of its total."""
+        positive = self.totals[self.problem_index, self.group] > 0
+        bounds, shape = np.where(positive, self.upper, self.lower), (len(self.totals), 2)
+        sums = sums_by(self.constraint_index(), bounds, math.prod(shape))
+        return sums.reshape(shape)[:, : self.totals.shape[1]]
+
     def make_feasible(self, coef: Floats) -> None:
         make_feasible(self.variables(coef), self.indptr, self.totals)
 

@@ -56,6 +56,12 @@ def work_shares(sizes: Indices) -> Floats:
     return np.asarray(work / work.sum())
 
 
+def iterate_for(dual: Dual, scores: Scores, held_out_values: bool) -> LocalIterate:
+    if (local := scores.evaluator.local) is None:
+        return LocalIterate(dual, scores, held_out_values)
+    return SpatialIterate(dual, scores, held_out_values, local)
+
+
 @dataclass(frozen=True)
 class Solver:
     """Solves one problem after another. Those on the same samples share their kernel rows."""
@@ -122,11 +128,7 @@ class Solver:
             scores, self.workspace.scores = self.workspace.scores, None
             if not (isinstance(scores, Scores) and scores.resume(samples, coef)):
                 scores = Scores(self.gram, samples, coef, self.workspace)
-            if (local := scores.evaluator.local) is None:
-                iterate = LocalIterate(dual, scores, self.options.held_out_values)
-            else:
-                iterate = SpatialIterate(dual, scores, self.options.held_out_values, local)
-            decompose(iterate, self.options, report)
+            decompose(iterate_for(dual, scores, self.options.held_out_values), self.options, report)
         except OutOfTimeError:
             self.workspace.kept = None  # it may hold rows that are half computed
             report[:], report[STEPS] = (

@@ -1,4 +1,4 @@
-"""Where a fit or a search runs: on threads here, or with `distributed._executor` on a cluster."""
+"""Where a fit or a search runs: on threads here, or with `distributed._cluster` on a cluster."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -100,7 +100,7 @@ def _stopped(fit: Fit, model: Model, on: Executor) -> Model:
     reports = Reports.uncertified(model.reports.gap.size, Outcome.MAX_TIME)
     reports.intercept[:], steps = model.reports.intercept, model.reports.steps
     # Only then is it a feasible point of the whole problem.
-    if formulation.shardable and math.isfinite(formulation.C):
+    if formulation.starts_at_zero and math.isfinite(formulation.C):
         with suppress(OutOfTimeError):
             on.threads.check()
             cost = fit.data.get(fit.layout, on).evaluator.cost / on.threads.count

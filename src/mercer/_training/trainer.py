@@ -11,7 +11,7 @@ import numpy as np
 from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import own_product
+from mercer._evaluators.tiling import near_product
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram
@@ -77,7 +77,7 @@ class Trainer:
         support, dual_coef, intercepts = stack(fits)
         evaluator, threads = self.evaluator, self.executor.threads
         for part in spans(rows.size, max(HELD_OUT_VALUES // intercepts.size, 64)):
-            values = own_product(evaluator, rows[part], support, dual_coef, threads)
+            values = near_product(evaluator, rows[part], evaluator, support, dual_coef, threads)
             yield np.split(values + intercepts[:, None], len(fits))
 
 

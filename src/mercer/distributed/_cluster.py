@@ -1,9 +1,12 @@
 """One fit's use of a Dask client: its tasks, its data, and the executor that shares out its work."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from mercer._extras import require
@@ -16,8 +19,9 @@ dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
 is_collection = dask.is_dask_collection
 
-WORKER_WAIT = 60  # seconds that a cluster without workers gets to bring one up
+WORKER_WAIT = 60  # seconds without a worker, after which the user is told of the wait
 TASKS_PER_THREAD = 8
+EXPECTED_THREADS = 8  # of a cluster that has no workers yet, and may scale with its tasks
 
 
 class Cluster:
@@ -28,25 +32,23 @@ class Cluster:
             raise TypeError(
                 f"client must be a dask.distributed.Client, got {type(client).__name__}."
             )
-        self.client, self._held = client, list[Any]()
+        self.client, self._held = client, dict[int, Any]()
 
     def close(self) -> None:
-        self.release(list(self._held))
+        self.release(list(self._held.values()))
 
-    def workers(self) -> list[str]:
-        if not (addresses := sorted(self.client.nthreads())):
-            self.client.wait_for_workers(1, timeout=WORKER_WAIT)
-            addresses = sorted(self.client.nthreads())
-        return addresses
+    def slots(self) -> list[str | None]:
+        """Return each thread's worker. Waiting for one would keep an adaptive cluster empty."""
+        threads = sorted(self.client.nthreads().items())
+        return [worker for worker, own in threads for _ in range(own)] or [None] * EXPECTED_THREADS
 
     def hold(self, futures: Sequence[Any]) -> Any:
-        self._held += futures
+        self._held.update({id(future): future for future in futures})
         return futures
 
     def release(self, futures: Sequence[Any]) -> None:
-        gone = set(map(id, futures))
-        self._held = [future for future in self._held if id(future) not in gone]
         for future in futures:
+            self._held.pop(id(future), None)
             future.release()
 
     def submit(self, function: Callable[..., Any], *args: Any, near: str | None = None) -> Any:
@@ -58,8 +60,7 @@ class Cluster:
 
         It is a task and not scattered data, so that the scheduler can make it again if a worker dies.
         """
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-            return self.submit(partial(_unpacked, thing))  # in which Dask does not search for tasks
+        return self.submit(partial(_unpacked, thing))  # in which Dask does not search for tasks
 
     def gather(self, futures: Sequence[Any]) -> list[Any]:
         """Return the results, and let go of the futures."""
@@ -68,18 +69,34 @@ class Cluster:
 
     def completed(self, futures: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Yield each future's position and result as it finishes, and let go of them all."""
-        positions = {future.key: i for i, future in enumerate(futures)}
+        positions, finished = (
+            {future.key: i for i, future in enumerate(futures)},
+            SimpleQueue[Any](),
+        )
         try:
-            while pending := [future for future in futures if future.key in positions]:
-                try:
-                    done = list(distributed.wait(pending, 1, "FIRST_COMPLETED").done)
-                except TimeoutError:
-                    self.workers()  # raises rather than wait for ever on an empty cluster
-                    continue
+            # Each call of `distributed.wait` that times out would leave an asyncio task behind.
+            for future in futures:
+                future.add_done_callback(finished.put)
+            while positions:
+                done = [self._next(finished), *(finished.get() for _ in range(finished.qsize()))]
                 for future, result in zip(done, self.client.gather(done), strict=True):
                     yield positions.pop(future.key), result
         finally:
             self.release(futures)
+
+    def _next(self, finished: SimpleQueue[Any]) -> Any:
+        """Workers may queue for hours, so a cluster without any is a warning and not an error."""
+        idle = 0
+        while True:
+            with suppress(Empty):
+                return finished.get(timeout=1)
+            idle = 0 if self.client.nthreads() else idle + 1
+            if idle == WORKER_WAIT:
+                warnings.warn(
+                    f"The cluster has had no workers for {idle} s. The fit waits for one, until it "
+                    "is interrupted.",
+                    stacklevel=2,
+                )
 
 
 def _unpacked(thing: Any) -> Any:
@@ -106,8 +123,8 @@ class DaskExecutor(Executor):
     is_local = False
 
     @classmethod
-    def of(cls, cluster: Cluster, here: Executor) -> "DaskExecutor":
-        return cls(here.options, here.threads, here.memory, "cpu", cluster, here.device)
+    def of(cls, cluster: Cluster, device: str, here: Executor) -> "DaskExecutor":
+        return cls(here.options, here.threads, here.memory, "cpu", cluster, device)
 
     def run(
         self, job: Job[Item, Result], items: Sequence[Item], emit: Callable[[Result], None]
@@ -119,7 +136,7 @@ class DaskExecutor(Executor):
         deadline = time.time() + self.options.seconds_left()
         silent = replace(self.options, progress=ProgressCallback(), checkpointer=Checkpointer())
         options = replace(silent, deadline=deadline)
-        tasks = min(len(items), TASKS_PER_THREAD * sum(cluster.client.nthreads().values()) or 1)
+        tasks = min(len(items), TASKS_PER_THREAD * len(cluster.slots()))
         # In a partial, the items are not searched for Dask's own tasks.
         calls = (
             partial(_run, items[task::tasks], options, self.memory, self.workers_device)

@@ -8,9 +8,9 @@ from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.nystroem import NystroemSVM
 from mercer._search.base import BaseSearch, template_of
-from mercer.distributed._cluster import Cluster, DaskExecutor, is_collection
+from mercer.distributed._cluster import Cluster, DaskExecutor, dask, is_collection
 from mercer.distributed._collections import in_memory
-from mercer.distributed._sharded import fit_sharded, is_one_problem
+from mercer.distributed._sharded import fit_sharded, is_split_by_rows
 
 Estimator = TypeVar("Estimator", bound=BaseSVM | BaseSearch)
 
@@ -28,7 +28,7 @@ def fit(
     """Fit the estimator on the workers of a `dask.distributed.Client`, and return it.
 
     If X is a Dask array or DataFrame, its rows stay in their partitions and no process holds them
-    all; that takes an `SVC`, an `SVR` or a `QuantileSVR`. If X is in memory, it is sent to each
+    all; that takes any estimator, but no search. If X is in memory, it is sent to each
     worker once, and they share out the class pairs, a search's folds, or one problem's rows.
     Either way the result is an ordinary fitted estimator, at the same optimum as a local fit.
 
@@ -38,8 +38,10 @@ def fit(
     if not isinstance(estimator, BaseSVM | BaseSearch):
         raise TypeError(f"Expected one of mercer's estimators, got {type(estimator).__name__}.")
     inner = template_of(estimator) if isinstance(estimator, BaseSearch) else estimator
-    if isinstance(inner, NystroemSVM):
-        raise ValueError(f"{type(inner).__name__} runs on one machine only. Call its own fit.")
+    if isinstance(inner, NystroemSVM) and inner is not estimator:
+        raise ValueError(
+            f"A search over {type(inner).__name__} runs on one machine only. Tune on a sample there."
+        )
     if isinstance(estimator, BaseSearch) and checkpoint is not None:
         raise ValueError(
             "A search takes no checkpoint. Use max_time, then fit its best point with one."
@@ -51,13 +53,16 @@ def fit(
     ):
         raise ValueError(f"groups are for a search's folds; {type(estimator).__name__} has none.")
     # Some parts of Dask take no client, and use the current one.
-    with closing(Cluster(client)) as cluster, client.as_current():
-        place = partial(DaskExecutor.of, cluster)
+    large_tasks = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
+    with large_tasks, closing(Cluster(client)) as cluster, client.as_current():
+        place = partial(DaskExecutor.of, cluster, inner.device)
         if not is_collection(X):
             columns = {"y": y, "sample_weight": sample_weight, "groups": groups}
             y, sample_weight, groups = in_memory(cluster, columns)
-        if is_collection(X) or is_one_problem(estimator, X, y):
-            fit_sharded(estimator, X, y, sample_weight, checkpoint, cluster)
+        elif is_collection(groups):
+            raise ValueError("Beside rows in a Dask collection, give groups as an array in memory.")
+        if is_collection(X) or is_split_by_rows(estimator, X, y):
+            fit_sharded(estimator, (X, y, sample_weight), groups, checkpoint, cluster)
         elif isinstance(estimator, BaseSearch):
             refit = partial(fit, client=client)
             estimator._fit(X, y, sample_weight, groups, place, refit)  # noqa: SLF001 - `fit`, on a cluster

@@ -1,66 +1,51 @@
-"""The driver's side of one large problem. It holds the support vectors and the working set."""
+"""The driver's side of one large problem. It holds the support vectors and the candidates."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mercer._arrays import EPSILON32, Floats, Indices, Samples
-from mercer._formulations.base import Terms
 from mercer._gram.source import Gram, Workspace
 from mercer._loops import optimality
-from mercer._loops.block import solve_block
 from mercer._loops.compile_clock import clock
-from mercer._loops.optimality import DUALITY_GAP, INTERCEPT, REPORT_WIDTH, Variables
+from mercer._loops.optimality import DUALITY_GAP, GAP, REPORT_WIDTH
 from mercer._samples import stacked_points, take
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Step, Violations
 from mercer._solver.forecast import Counts
-from mercer._solver.selection import count_new_variables, select
+from mercer._solver.selection import FEWEST_NEW, MOST_NEW, select
 from mercer._training.executor import Executor
+from mercer.distributed._messages import (
+    Candidates,
+    Coefficients,
+    Move,
+    Rebuild,
+    Refine,
+    ShardedProblem,
+    Update,
+)
 from mercer.distributed._partitions import Shards
-from mercer.distributed._shard import Candidates, ShardedProblem, Update
+from mercer.distributed._points import PointStore
+from mercer.distributed._scores import share_of_support_scores, skipped
+from mercer.distributed._subproblem import solve_subproblem
 from mercer.kernels._base import evaluator_for
 
-
-class PointStore:
-    """Points by id, in pieces of falling size, so that a round need not copy them all."""
-
-    def __init__(self, ids: Indices, points: Samples) -> None:
-        self._pieces = [(ids, points)]  # each sorted by id
-
-    def add(self, ids: Indices, points: Samples) -> None:
-        order = np.argsort(ids)
-        self._pieces.append((ids[order], take(points, order)))
-
-    def get(self, ids: Indices) -> Samples:
-        missing, positions, parts = np.arange(ids.size), [], []
-        for known, points in self._pieces:
-            at = np.searchsorted(known, ids[missing])
-            found = at < np.searchsorted(known, ids[missing], "right")
-            positions.append(missing[found])
-            parts.append(take(points, at[found]))
-            missing = missing[~found]
-        return take(stacked_points(parts), np.argsort(np.concatenate(positions)))
-
-    def tidy(self, needed: Indices) -> None:
-        """Merge the last pieces while they are of like size, keeping only these ids of theirs."""
-        pieces = self._pieces
-        while len(pieces) > 1 and 2 * pieces[-1][0].size >= pieces[-2][0].size:
-            ids = np.intersect1d(np.concatenate([pieces[-2][0], pieces[-1][0]]), needed)
-            pieces[-2:] = [(ids, self.get(ids))]
-
-
-def stacked(parts: Sequence[Candidates]) -> Candidates:
-    return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def chosen(candidates: Candidates, positions: Indices) -> Candidates:
-    return Candidates._make(column[positions] for column in candidates)
+# Of the rows for each of the cluster's threads, so that the driver's work stays below a worker's.
+NEW_SHARE, LARGEST_SHARE = 1 / 8, 1 / 2
+FEWEST_SHARED = 2048  # support vectors for each task that computes their scores
 
 
 class ShardedIterate:
-    """Each move is one update to the shards, whose replies are the next round's candidates."""
+    """Each move is one update to the shards, whose replies are the next round's candidates.
+
+    The candidates are the free variables and those nearest to the margin or beyond it. They take the
+    place of the active set: the driver solves for them at length, and a round brings the rest up to date.
+    """
+
+    all_active = True
 
     def __init__(
         self,
@@ -70,133 +55,163 @@ class ShardedIterate:
         intercept: float,
         on: Executor,
     ) -> None:
-        self._shards, self._problem, self._intercept = shards, problem, intercept
-        self._function, self._executor = int(problem.ids[0]), on
+        self._shards, self._problem, self._executor = shards, problem, on
+        self._intercepts, self._threads = np.full(2, intercept), len(shards.cluster.slots())
         self.support, points = start  # sorted by id
         self._store = PointStore(self.support.ids, points)
         self._diagonal = problem.kernel.diag(points) if self.support.ids.size else np.zeros(0)
-        self.uses_float32, self._workspace = True, Workspace()
-        self._clear: tuple[float, float] | None = None
+        self.uses_float32, self._workspace, self._skipped = True, Workspace(), 0.0
         self._previous, self._free_count = np.zeros(0, np.intp), 0
-        self._working_set_limit = working_set_limit(on.memory)
-        self._began, self._work = clock(), 0.0
-        self._rebuild()
-
-    @property
-    def all_active(self) -> bool:
-        return not self._shrunk
-
-    @property
-    def points(self) -> Samples:
-        return self._store.get(self.support.ids)
+        self._began, self._moved, self._error = clock(), 0, 0.0
+        self._travel: float | None = None  # since the scores were last computed afresh in float64
+        self._drift = float(np.sum((self.support.coef * self._diagonal) ** 2))
+        self._send(Rebuild(float32=True), self._support_terms())
+        if self.support.ids.size:  # the first candidates were chosen without an intercept
+            self._intercepts = self._report(self._candidates)[:2]
+            self._send(None)
 
     def kkt_violations(self) -> KKTStatus:
-        candidates, size = self._candidates, self._candidates.ids.size
+        candidates, problem, size = self._candidates, self._problem, self._candidates.ids.size
         violation, free = np.empty((2, size)), np.empty(size, bool)
-        variables = self._variables(candidates)
+        variables, every = candidates.variables(problem.epsilon), np.arange(size)
         gap = optimality.kkt_violations(
-            variables, 1, candidates.gradient, np.arange(size), violation, free
+            variables, problem.groups, candidates.gradient, every, violation, free
         )
-        self._violations, self._free_count = Violations(gap, violation, free), int(free.sum())
+        found = Violations(gap, violation, free)
+        self._violations = found.by_group(variables.group) if problem.groups > 1 else found
+        self._free_count = int(np.count_nonzero(free & (candidates.coef != 0)))
         rounding = optimality.rounding(self.support.coef, self.support.linear, self._diagonal)
-        error_estimate = EPSILON32 * max(np.sqrt(self._drift), 4 * self._problem.epsilon)
-        return KKTStatus(gap, rounding, float(error_estimate) if self.uses_float32 else 0.0)
+        error = EPSILON32 * max(math.sqrt(self._drift), 4 * problem.epsilon)
+        return KKTStatus(gap, rounding + self._skipped, error if self.uses_float32 else 0.0)
 
     def counts(self) -> Counts:
         return Counts(self.support.ids.size, self._free_count, self._violators)
 
     def shrink(self) -> None:
-        gap = max(self._violations.gap, 0)
-        self._clear = self._middle() - gap / 2, self._middle() + gap / 2
+        """The candidates are shrunk while they are solved for."""
+
+    def unshrink(self) -> None:
+        """The shards keep all scores up to date."""
 
     def select(self) -> tuple[Indices, bool]:
-        ids = self._candidates.ids
-        limit, previous = self._working_set_limit, np.isin(ids, self._previous)
-        working_set = select(self._violations, self.support.ids.size, limit, previous)
+        ids, each = self._candidates.ids, self._shards.rows / self._threads
+        limit = max(working_set_limit(self._executor.memory), int(LARGEST_SHARE * each))
+        working_set = np.arange(ids.size)
+        if ids.size > limit:
+            previous = np.isin(ids, self._previous)
+            working_set = select(self._violations, self.support.ids.size, limit, previous)
         self._previous = ids[working_set]
-        return working_set, working_set.size == self._active
+        return working_set, self._violators + self._free_count <= working_set.size
 
     def solve_block(self, working_set: Indices, tol: float, max_steps: float) -> Step:
-        members, kernel = chosen(self._candidates, working_set), self._problem.kernel
+        members, problem, on = self._candidates.take(working_set), self._problem, self._executor
         new = members.coef == 0
         fresh = np.cumsum(self._candidates.coef == 0)[working_set[new]] - 1
         self._store.add(members.ids[new], take(self._fresh, fresh))
         self._points_in_set = self._store.get(members.ids)
-        exact = evaluator_for(kernel, self._points_in_set, self._problem.device)
-        evaluator = (self.uses_float32 and exact.float32) or exact
-        self._diagonal_in_set = exact.diagonal
-        gram = Gram(exact, self._executor.threads, self._executor.memory)
-        self._square = gram.square(evaluator, np.arange(working_set.size), self._workspace)
-        variables = self._variables(members)
-        steps, solved = solve_block(variables, 1, members.gradient, self._square, tol, max_steps)
-        return Step(variables.coef[None], steps, solved)
+        self._evaluator = evaluator_for(problem.kernel, self._points_in_set, problem.device)
+        gram = Gram(self._evaluator, on.threads, on.memory)
+        options = replace(on.options, tol=tol, max_steps=max_steps)
+        step, self._gain, active = solve_subproblem(
+            members, problem, gram, self._workspace, options, self.uses_float32
+        )
+        self._intercepts = self._report(active)[:2]
+        return step
 
     def move(self, working_set: Indices, coef: Floats) -> float:
-        old, size = chosen(self._candidates, working_set), working_set.size
-        change = coef[0] - old.coef
-        pull = (change.astype(self._square.dtype) @ self._square)[:size]
-        new = old._replace(coef=coef[0], gradient=old.gradient - pull)
-        self._intercept = float(self._report(new)[INTERCEPT])
+        old = self._candidates.take(working_set)
+        new, change = old._replace(coef=coef[0]), coef[0] - old.coef
         self._take_in(new)
-        self._drift += float(np.sum((change * self._diagonal_in_set) ** 2))
-        self._work += size * self._active
         moved = np.flatnonzero(change)
-        points = take(self._points_in_set, moved)
-        self._send(self._update(new.ids[moved], points, new.coef[moved], change[moved]))
-        self._exact = False
-        penalty = self._problem.epsilon * (np.abs(new.coef) - np.abs(old.coef)).sum()
-        return float(change @ (old.gradient + new.gradient) / 2 - penalty)
-
-    def unshrink(self) -> None:
-        if not self._exact:
-            self._rebuild()
+        self._drift += float(np.sum((change * self._evaluator.diagonal) ** 2))
+        self._moved += moved.size
+        if self._travel is not None:
+            self._travel += np.abs(change).sum()
+        terms = Coefficients(new.ids[moved], take(self._points_in_set, moved), new.coef[moved])
+        self._send(Move(change[moved]), terms)
+        return self._gain
 
     def refine_float64(self, tol: float) -> bool:
-        self.unshrink()
+        """As in `LocalIterate`: first the scores that are likely to matter, then all that may."""
+        support, scores = self._support_terms(), None
+        # Updates are as exact as starting again while they are the smaller sum.
+        if self._travel is None or self._travel >= np.abs(support.coef).sum():
+            scores, self._travel = self._support_scores(support), 0.0
+        self._refine_within(2 * self._error, support, scores)
+        self._drift = 0.0
+        if self.kkt_violations().gap > tol:
+            return False
+        self._refine_within(None, support, None)
         return True
 
     def abandon_float32(self) -> None:
-        self.uses_float32 = False
-        self.unshrink()
+        self.uses_float32, self._travel = False, 0.0
+        self._send(Rebuild(float32=False), self._support_terms())
 
     def closing_time(self) -> float | None:
-        closing = 2 * self.support.ids.size * (self._active + self._shrunk)
-        return (clock() - self._began) * closing / self._work if self._work else None
+        support = self.support.ids.size
+        return self._seconds_for(support * (1 + support / self._shards.rows))
 
     def certify(self, report: Floats) -> None:
-        """Ask once for every support vector, and again for the others' loss at their intercept."""
-        for _ in range(2):
-            nothing = self._update(self.support.ids[:0], None, np.zeros(0), np.zeros(0))
-            self._send(replace(nothing, with_support=True, clear=None))
-            found = self._report(self._candidates)
-            self._intercept = float(found[INTERCEPT])
-        report[: DUALITY_GAP + 1] = found[: DUALITY_GAP + 1]
-        report[DUALITY_GAP] += self._loss
+        """Ask for every support vector, and for the other rows' loss at the intercept."""
+        self._intercepts = self._report(self._candidates)[:2]
+        self.certified, loss = self.ask("support")
+        report[: DUALITY_GAP + 1] = self._report(self.certified)[: DUALITY_GAP + 1]
+        report[GAP] += self._skipped
+        report[DUALITY_GAP] += loss
 
-    def terms(self) -> Terms:
-        """After `certify`, return the support vectors' coefficients and the function's values there."""
-        support = chosen(self._candidates, np.flatnonzero(self._candidates.coef))
-        values = support.linear - support.gradient + self._intercept
-        return Terms(support.ids, np.full(support.ids.size, self._function), support.coef, values)
+    def ask(self, which: Any) -> tuple[Candidates, float]:
+        """Return the "support" or "all" variables with the worst of the rest, and the others' loss."""
+        update = Update(self._problem, None, self._intercepts, 0.0, which)
+        replies = self._shards.apply_update(update, None, self._rebuilding)
+        return Candidates.stacked([r.candidates for r in replies]), sum(r.loss for r in replies)
 
-    def _variables(self, rows: Candidates) -> Variables:
-        group = np.zeros(rows.ids.size, np.uint8)
-        return Variables(rows.coef, rows.lower, rows.upper, group, self._problem.epsilon)
+    def _support_scores(self, support: Coefficients) -> Floats:
+        if not support.ids.size:
+            return np.zeros(0)
+        cluster, shared = self._shards.cluster, self._shards.shared(support)
+        tasks = min(self._threads, support.ids.size // FEWEST_SHARED + 1)
+        shares = (slice(task, None, tasks) for task in range(tasks))
+        futures = [
+            cluster.submit(
+                partial(share_of_support_scores, self._problem, share), shared, near=near
+            )
+            for share, near in zip(shares, cluster.slots() * tasks, strict=False)
+        ]
+        return np.asarray(np.sum(cluster.gather(futures), axis=0))
 
-    def _middle(self) -> float:
-        """Return the point half way between the steepest slope up and the shallowest down."""
-        steepest, candidates = int(self._violations.amounts[0].argmax()), self._candidates
-        kink = self._problem.epsilon * (1 if candidates.coef[steepest] >= 0 else -1)
-        return float(candidates.gradient[steepest] - kink - self._violations.gap / 2)
+    def _refine_within(
+        self, error: float | None, support: Coefficients, scores: Floats | None
+    ) -> None:
+        """Refining may widen the interval between the extreme slopes, and then more scores matter."""
+        interval = self._interval()
+        while True:
+            self._send(Refine(interval, error, scores), support)
+            (low, high), scores = self._interval(), None
+            if (low >= interval[0]).all() and (high <= interval[1]).all():
+                return
+            interval = np.array([np.minimum(low, interval[0]), np.maximum(high, interval[1])])
+            error = None if error is None else 2 * self._error
+
+    def _interval(self) -> Floats:
+        candidates, every = self._candidates, np.arange(self._candidates.ids.size)
+        up, down = candidates.slopes(self._problem.epsilon)
+        ends = np.zeros((2, self._problem.groups))
+        for group in range(self._problem.groups):
+            own = every[candidates.group == group]
+            found = np.array([up[own].max(initial=-np.inf), down[own].min(initial=np.inf)])
+            if (found := found[np.isfinite(found)]).size:
+                ends[:, group] = found.min(), found.max()
+        return ends
 
     def _report(self, candidates: Candidates) -> Floats:
-        report, size = np.zeros(REPORT_WIDTH), candidates.ids.size
+        report, size, problem = np.zeros(REPORT_WIDTH), candidates.ids.size, self._problem
         diagonal = np.zeros(size)
         _, here, there = np.intersect1d(candidates.ids, self.support.ids, True, return_indices=True)
         diagonal[here] = self._diagonal[there]
-        variables, rows = self._variables(candidates), np.arange(size)
+        variables, (_, linear, *_, gradient) = candidates.variables(problem.epsilon), candidates
         optimality.certify(
-            variables, 1, rows, candidates.linear, candidates.gradient, diagonal, report
+            variables, problem.groups, np.arange(size), linear, gradient, diagonal, report
         )
         return report
 
@@ -204,39 +219,41 @@ class ShardedIterate:
         """Replace the working set's entries among the support vectors."""
         stay = np.flatnonzero(~np.isin(self.support.ids, working_set.ids))
         enter = np.flatnonzero(working_set.coef)
-        support = stacked([chosen(self.support, stay), chosen(working_set, enter)])
+        support = Candidates.stacked([self.support.take(stay), working_set.take(enter)])
         order = np.argsort(support.ids)
-        self.support = chosen(support, order)
+        self.support = support.take(order)
         self._store.tidy(self.support.ids)
-        self._diagonal = np.concatenate([self._diagonal[stay], self._diagonal_in_set[enter]])[order]
-        functions = np.full((1, order.size), self._function)
+        self._diagonal = np.append(self._diagonal[stay], self._evaluator.diagonal[enter])[order]
+        self._skipped = skipped(self._evaluator, self.support.coef)
+        functions = np.full((1, order.size), self._problem.ids[0])
         self._executor.options.checkpointer.watch(
-            self.support.ids, functions, self.support.coef[None].copy
+            self.support.ids // 2, functions, self.support.coef[None].copy
         )
 
-    def _update(self, ids: Indices, points: Samples, coef: Floats, change: Floats | None) -> Update:
-        limit = self._working_set_limit
-        new_variables = count_new_variables(self._free_count, self.support.ids.size, limit)
-        float32 = self.uses_float32 and change is not None
-        wanted = new_variables / 2 / self._shards.rows
-        clear = None if change is None else self._clear
-        return Update(
-            self._problem, 0, ids, points, coef, change, float32, self._intercept, wanted, clear
-        )
+    def _support_terms(self) -> Coefficients:
+        return Coefficients(self.support.ids, self._store.get(self.support.ids), self.support.coef)
 
-    def _rebuilding(self) -> Update:
-        return self._update(self.support.ids, self.points, self.support.coef, None)
+    def _rebuilding(self) -> tuple[Rebuild, Coefficients]:
+        """For a shard that was lost. Once any score is exact, the certificate may count on it."""
+        return Rebuild(float32=self._travel is None), self._support_terms()
 
-    def _rebuild(self) -> None:
-        self._send(self._rebuilding())
-        self._drift, self._exact = 0.0, True
+    def _seconds_for(self, moves: float) -> float | None:
+        return (clock() - self._began) * moves / self._moved if self._moved else None
 
-    def _send(self, update: Update) -> None:
-        replies = self._shards.apply_update(
-            update, lambda: replace(self._rebuilding(), with_support=update.with_support)
-        )
-        self._candidates = stacked([reply.candidates for reply in replies])
+    def _count_new(self) -> float:
+        """They grow with the support vectors, so that the driver's memory follows only those."""
+        most = max(NEW_SHARE * self._shards.rows / self._threads, MOST_NEW, self._free_count)
+        if each := self._seconds_for(1):
+            most = min(most, self._executor.options.seconds_left() / each / 4)
+        return max(min(2 * self.support.ids.size, most), FEWEST_NEW)
+
+    def _send(
+        self, action: Move | Rebuild | Refine | None, terms: Coefficients | None = None
+    ) -> None:
+        wanted = self._count_new() / 2 / self._problem.groups / self._shards.rows
+        update = Update(self._problem, action, self._intercepts, wanted)
+        replies = self._shards.apply_update(update, terms, self._rebuilding)
+        self._candidates = Candidates.stacked([reply.candidates for reply in replies])
         self._fresh = stacked_points([reply.points for reply in replies])
-        self._active, self._shrunk = sum(r.active for r in replies), sum(r.shrunk for r in replies)
         self._violators = sum(reply.violators for reply in replies)
-        self._loss = sum(reply.loss for reply in replies)
+        self._error = max(self._error, *(reply.error for reply in replies))

@@ -1,29 +1,22 @@
-"""What a worker does with its rows of one large problem: keep their scores, and propose violators."""
+"""A worker's rows of the training set."""
 
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
-from mercer._arrays import Array, Floats, Indices, Samples, spans, sums_by
+from mercer._arrays import Array, Floats, Indices, Samples, sums_by
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.inputs import checked_column, checked_training_samples, checked_weights
 from mercer._estimators.kernel_choice import Moments, given_kernel, moments_of
-from mercer._evaluators.tiling import dual_coef_of, product
-from mercer._formulations.base import Formulation
-from mercer._formulations.layout import Targets
-from mercer._samples import count, take
-from mercer._solver.problem import Problems
-from mercer._solver.selection import choose_violators
-from mercer._threads import threads_for
+from mercer._evaluators.base import KernelEvaluator
+from mercer._samples import count, stacked_points, take
 from mercer._training.checkpoint import fingerprint
-from mercer.distributed._cluster import dask, distributed
-from mercer.kernels import Kernel
+from mercer.distributed._cluster import dask
+from mercer.distributed._messages import ShardedProblem
 from mercer.kernels._base import evaluator_for
-
-CHUNK_NUMBERS = 2**21  # of the rows that are prepared at a time
 
 
 class Summary(NamedTuple):
@@ -33,80 +26,51 @@ class Summary(NamedTuple):
     moments: Moments | None
 
 
-class ShardedProblem(NamedTuple):
-    """One function's problem, which each shard states for its own rows."""
-
-    formulation: Formulation
-    targets: Targets  # for the classes and their totals over all shards
-    ids: Indices  # the one problem
-    epsilon: float
-    kernel: Kernel
-    device: str
-
-    def targets_of(self, y: Array, weights: Floats) -> Targets:
-        classes = self.targets.classes
-        y = np.searchsorted(classes, y) if classes.size else y
-        return self.targets._replace(y=y, weights=weights)
-
-
-@dataclass(frozen=True)
-class Update:
-    """Coefficients that moved; or all that are not zero, from which the scores are rebuilt."""
-
-    problem: ShardedProblem
-    number: int  # counts the fit's updates, so that a shard knows if it has missed one
-    ids: Indices
-    points: Samples
-    coef: Floats
-    change: Floats | None  # None to rebuild
-    float32: bool
-    intercept: float
-    wanted: float  # candidates each way, for each row
-    clear: tuple[float, float] | None = None  # rows whose slopes lie outside these may be shrunk
-    with_support: bool = False
-
-
-class Candidates(NamedTuple):
-    """Variables, by their rows' numbers in the whole data."""
-
-    ids: Indices
-    linear: Floats
-    lower: Floats
-    upper: Floats
-    coef: Floats
-    gradient: Floats
-
-
-class Reply(NamedTuple):
-    candidates: Candidates
-    points: Samples  # of those whose coefficient is zero, since the driver has the others
-    active: int
-    shrunk: int
-    violators: int
-    loss: float  # of the rows at zero that are not among the candidates
-    worker: str
-
-
+@dataclass
 class Shard:
-    def __init__(self, estimator: BaseSVM, first: int, X: Samples, y: Any, weights: Any) -> None:
-        self.estimator, self.first = estimator, first
-        kernel = given_kernel(estimator.kernel)
-        self.X, self.columns = checked_training_samples(estimator, kernel, X)
-        size = count(self.X)
-        self.weights = checked_weights(weights, size, may_be_zero=True)
-        self.y = checked_column(estimator, y, size)
-        self.digest = fingerprint(self.X, self.y, self.weights)
-        self.state: _State | None = None
+    rows: Indices  # their numbers in the whole data, in order
+    X: Samples
+    y: Array
+    weights: Floats
+    columns: dict[str, Any]
+    _prepared: KernelEvaluator | None = field(default=None, init=False)
+
+    @classmethod
+    def checked(cls, estimator: BaseSVM, first: int, X: Samples, y: Any, weights: Any) -> "Shard":
+        X, columns = checked_training_samples(estimator, given_kernel(estimator.kernel), X)
+        size = count(X)
+        weights = checked_weights(weights, size, may_be_zero=True)
+        y = checked_column(estimator, y, size) if needs_target(estimator) else np.ones(size)
+        return cls(first + np.arange(size), X, y, weights, columns)
+
+    @classmethod
+    def joined(cls, *parts: "Shard") -> "Shard":
+        """Take parts whose rows follow one another."""
+        names = "rows", "X", "y", "weights"
+        own = {name: stacked_points([getattr(part, name) for part in parts]) for name in names}
+        return cls(**own, columns=parts[0].columns)
+
+    def part(self, at: Indices) -> "Shard":
+        return Shard(self.rows[at], take(self.X, at), self.y[at], self.weights[at], self.columns)
+
+    @cached_property
+    def digest(self) -> str:
+        return fingerprint(self.X, self.y, self.weights)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"state": None}  # a copy rebuilds its own
+        return vars(self) | {"_prepared": None}
 
     def __sizeof__(self) -> int:
-        """Tell Dask how costly it is to move, so that it stays on its worker."""
-        return int(dask.sizeof.sizeof(self.X)) + 8 * sys.getsizeof(self.weights)
+        """Tell Dask how costly it is to move, with its prepared copy, so that it stays in place."""
+        return 2 * int(dask.sizeof.sizeof(self.X)) + 8 * self.weights.nbytes
 
-    def summary(self) -> Summary:
-        estimator, weights = self.estimator, self.weights
+    def prepared(self, problem: ShardedProblem) -> KernelEvaluator:
+        if (evaluator := self._prepared) is None:  # a shard serves one fit, and so one kernel
+            evaluator = self._prepared = evaluator_for(problem.kernel, self.X, problem.device)
+        return evaluator
+
+    def summary(self, estimator: BaseSVM) -> Summary:
+        weights = self.weights
         if is_classifier(estimator):
             labels, positions = np.unique(self.y, return_inverse=True)
             totals = sums_by(positions, weights, labels.size)
@@ -116,91 +80,18 @@ class Shard:
         moments = moments_of(self.X, weights) if scaled else None
         return Summary(self.columns, labels, totals, moments)
 
-    def fetch(self, problem: ShardedProblem, ids: Indices) -> tuple[Candidates, Samples]:
-        """Return those of these variables that are here, and their points."""
-        state = _State(self, problem)
-        positions = state.positions_of(ids)[0]
-        return state.candidates(positions), take(self.X, state.rows[positions])
+    def fetch(self, names: tuple[str, ...], rows: Indices | None) -> list[Samples]:
+        """Return the numbers of those rows that are here, and these attributes at them."""
+        at = slice(None) if rows is None else np.flatnonzero(np.isin(self.rows, rows))
+        return [take(getattr(self, name), at) for name in ("rows", *names)]
 
-    def labels_of(self, ids: Indices) -> Array:
-        return self.y[ids[(ids >= self.first) & (ids < self.first + self.y.size)] - self.first]
-
-    def apply_update(self, update: Update) -> Reply | None:
-        """Carry out the update. Return None if an earlier one was missed: then it takes a rebuild."""
-        state, self.state = self.state, None  # a failure half way must leave nothing to trust
-        if update.change is None:
-            state = _State(self, update.problem)
-        elif state is None or state.number != update.number - 1:
-            return None
-        state.apply(update)
-        self.state = state
-        return state.reply(update)
+    def rows_to_start(self, problem: ShardedProblem, shares: Floats) -> Indices:
+        """Return rows whose bounds make up these shares of each group's bounds here."""
+        box = problem.on(self.rows, self.y, self.weights)[1]
+        coef = np.zeros((1, box.samples.size))
+        replace(box, totals=shares * box.capacities()).make_feasible(coef)
+        return np.asarray(self.rows[box.samples[coef[0] != 0]])
 
 
-class _State:
-    def __init__(self, shard: Shard, problem: ShardedProblem) -> None:
-        self.X, self.first, self.problem, self.number = shard.X, shard.first, problem, -1
-        layout = problem.formulation.layout(problem.targets_of(shard.y, shard.weights))
-        box = problem.formulation.state(layout, problem.ids)
-        assert isinstance(box, Problems)
-        order = np.argsort(box.samples)
-        self.rows, self.linear = box.samples[order], box.linear[order]
-        self.lower, self.upper = box.lower[order], box.upper[order]
-        self.coef, self.gradient = np.zeros(self.rows.size), self.linear.copy()
-        self.active = np.arange(self.rows.size)
-
-    def positions_of(self, ids: Indices) -> tuple[Indices, Indices]:
-        """Return the variables that have these ids, and where among the ids each stands."""
-        _, positions, among = np.intersect1d(self.first + self.rows, ids, True, return_indices=True)
-        return positions, among
-
-    def candidates(self, positions: Indices) -> Candidates:
-        columns = self.linear, self.lower, self.upper, self.coef, self.gradient
-        ids = self.first + self.rows[positions]
-        return Candidates(ids, *(column[positions] for column in columns))
-
-    def apply(self, update: Update) -> None:
-        positions, among = self.positions_of(update.ids)
-        if update.clear is not None:
-            up, down = self._slopes()
-            keep = (up >= update.clear[0]) | (down <= update.clear[1])
-            keep |= np.isin(self.active, positions)
-            if np.count_nonzero(keep) <= keep.size // 2:
-                self.active = self.active[keep]
-        self.coef[positions], self.number = update.coef[among], update.number
-        moves = update.coef if update.change is None else update.change
-        cols, weights = dual_coef_of(moves[None])
-        if not cols.size:
-            return
-        problem = self.problem
-        points = evaluator_for(problem.kernel, update.points, problem.device)
-        with threads_for(1) as threads:
-            for part in spans(self.active.size, max(CHUNK_NUMBERS // (points.width + 8), 256)):
-                left, right = points.for_queries(take(self.X, self.rows[self.active[part]])), points
-                if update.float32 and left.float32 and right.float32:
-                    left, right = left.float32, right.float32
-                change = product(left, np.arange(left.size), right, cols, weights, threads)
-                self.gradient[self.active[part]] -= change[0]
-
-    def reply(self, update: Update) -> Reply:
-        (up, down), coef = self._slopes(), self.coef[self.active]
-        chosen = (coef != 0) if update.with_support else (up == down)
-        wanted, violators = max(int(update.wanted * self.rows.size), 2), 0
-        for violation in (up - update.intercept, update.intercept - down) if coef.size else ():
-            eligible = (violation > 0) & (up != down)
-            violators += int(np.count_nonzero(eligible))
-            chosen[choose_violators(violation, eligible, wanted)] = True
-            chosen[violation.argmax()] = True
-        candidates, rest = self.candidates(self.active[chosen]), ~chosen & (coef == 0)
-        over, under = (up - update.intercept)[rest].clip(0), (update.intercept - down)[rest].clip(0)
-        loss = self.upper[self.active[rest]] @ over - self.lower[self.active[rest]] @ under
-        points = take(self.X, candidates.ids[candidates.coef == 0] - self.first)
-        shrunk, worker = self.rows.size - coef.size, distributed.get_worker().address
-        return Reply(candidates, points, coef.size, shrunk, violators, float(loss), worker)
-
-    def _slopes(self) -> tuple[Floats, Floats]:
-        """Return the active variables' slopes upwards and downwards; infinite at a bound."""
-        _, _, lower, upper, coef, gradient = self.candidates(self.active)
-        epsilon = self.problem.epsilon
-        up = np.where(coef < upper, gradient - np.where(coef >= 0, epsilon, -epsilon), -np.inf)
-        return up, np.where(coef > lower, gradient - np.where(coef > 0, epsilon, -epsilon), np.inf)
+def needs_target(estimator: BaseSVM) -> bool:
+    return bool(is_classifier(estimator) or is_regressor(estimator))

@@ -116,9 +116,11 @@ def _check_long_fit(options: TrainOptions, targets: int) -> None:
     name = settings.estimator
     on_basis = settings.n_components or (name and is_nystroem(named_estimator(name)))
     wrappers = {"--coverage": decision.coverage, "several targets": targets > 1}
+    if on_basis and long_fit.checkpoint:
+        raise ValueError("--checkpoint is for an exact fit, and not for one on --components.")
+    if on_basis and long_fit.scheduler and (options.tune or decision.threshold):
+        raise ValueError("With --components, --tune and --threshold do not go with --scheduler.")
     for flag, given in ("--checkpoint", long_fit.checkpoint), ("--scheduler", long_fit.scheduler):
-        if given and on_basis:
-            raise ValueError(f"{flag} is for an exact fit, and not for one on --components.")
         if given and (used := [each for each, value in wrappers.items() if value]):
             raise ValueError(f"{flag} does not go with {used[0]}.")
     many = {
