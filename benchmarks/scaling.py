@@ -110,6 +110,7 @@ def workers(folder):
 AGAINST_LOCAL = {
     "flights": (partial(flights, rows=200_000), mercer.SVC),
     "covtype": (covtype, mercer.SVC),
+    "adult": (RACE["adult"], mercer.SVC),
     "nystroem": (partial(flights, rows=1_000_000), partial(mercer.NystroemSVC, random_state=0)),
 }
 

@@ -1,6 +1,6 @@
 """Open the user's data as the options say, and find the columns that they name."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
@@ -83,7 +83,10 @@ class Dataset:
         columns: ColumnOptions,
         how: ReadOptions,
         roles: dict[str, str] | None = None,
+        sample: Callable[[TableFile, list[str]], list[Any]] | None = None,
     ) -> None:
+        """`sample` takes the file and its targets, and gives the chunks to read in place of all."""
+        self._sample = sample
         self.roles = roles or {}  # the columns of --group, --time and --weight
         known = [*(name for name, _ in columns.named), *targets, *self.roles.values()]
         self.ys: list[Any] = []
@@ -112,7 +115,8 @@ class Dataset:
                 raise DataError(f"The target {name!r} cannot also be given to --{role}.")
             if role in ("group", "weight"):  # they are no features, unless given a kind
                 self.given.setdefault(name, "ignore")
-        self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
+        chunks = chunks_with_progress(file, f"Reading {file.name}")
+        self.X = file.whole(self._sample(file, targets) if self._sample else chunks)
         self.has_header, self.takes_header = file.has_header, file.takes_header
         if targets:
             self.ys, self.X = [self.X[name] for name in targets], self.X.drop(columns=targets)

@@ -1,5 +1,6 @@
 """The fits of `mercer train`: those that are scored, and the last, on all rows."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +13,13 @@ from mercer._cli.advice import mention_long_fit
 from mercer._cli.model_choice import is_nystroem
 from mercer._cli.options import TrainOptions
 from mercer._cli.predictor import Predicted, Predictor, joined, over_classes
+from mercer._cli.remote_parts import RemoteParts, connected
 from mercer._cli.scores import Scores, over_folds, overall, score
 from mercer._cli.terminal import on_terminal, tell
 from mercer._cli.validation import Split, Validation, some
 from mercer._cli.wrapping import Wrapping
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
-from mercer._extras import require
 from mercer._messages import DataError
 from mercer._samples import take
 from mercer._search.base import BaseSearch
@@ -34,12 +35,14 @@ class Fitter:
     wrapping: Wrapping
     validation: Validation
     options: TrainOptions
+    remote: RemoteParts | None  # if the table is only a sample
 
     def scores(self, splits: list[Split]) -> Scores:
         """Return the scores of all held-out rows together, and for several splits their spread."""
         doing, folds = "Tuning" if self.options.tune else "Fitting", list[list[Predicted]]()
         for at, (kept, held) in enumerate(splits, 1):
             step = f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}"
+            step = f"Fitting, to score on {held.size:,} rows" if self.remote else step
             self._check_classes(kept)
             X = self._fit(kept, f"Fold {at}: {step.lower()}" if splits[1:] else step, ".holdout")
             predictor = Predictor(self.model)
@@ -64,7 +67,8 @@ class Fitter:
     def fit_all(self, anomaly: str) -> None:
         """The model keeps its positive class, or its label of anomalies, for later scores."""
         rows = np.arange(self.validation.size)
-        self._fit(rows, f"Fitting on all {rows.size:,} rows", "")
+        size = "" if self.remote else f"{rows.size:,} "
+        self._fit(rows, f"Fitting on all {size}rows", "")
         set_fitted(
             self.model,
             replace(preprocessing_of(self.model), anomaly=anomaly),
@@ -114,7 +118,19 @@ class Fitter:
         if options.settings.probability or (fitted is part and self.wrapping.has_folds):
             given["groups"] = self.validation.units(rows)
         given = {name: value for name, value in given.items() if value is not None}
-        _fit(part, X if is_last else take(X, rows), some(y, rows), scheduler, given)
+        _set_verbose(part, on_terminal())
+        with connected(scheduler) if scheduler else nullcontext() as client:
+            data = X if is_last else take(X, rows), some(y, rows)
+            if self.remote:
+                *found, given["sample_weight"] = self.remote.collections(
+                    client, preprocessing, rows
+                )
+                data = found[0], found[1]
+            if client is None:
+                part.fit(*data, **given)
+            else:
+                mercer.distributed.fit(part, *data, client=client, **given)
+        _set_verbose(part, False)
         set_fitted(self.model, preprocessing, fitted)
         return X
 
@@ -135,16 +151,6 @@ class Fitter:
             positive = getattr(one.estimator, "pos_label_", self.wrapping.positives[at])
             each[one.target.name] = score(one, truth, found[at], sample, classes, positive)
         return overall(each, truths, found, sample) if several else each.popitem()[1]
-
-
-def _fit(estimator: Any, X: Samples, y: Any, scheduler: str | None, given: dict[str, Any]) -> None:
-    _set_verbose(estimator, on_terminal())
-    if scheduler is None:
-        estimator.fit(X, y, **given)
-    else:
-        with require("distributed", "dask", "--scheduler").Client(scheduler) as client:
-            mercer.distributed.fit(estimator, X, y, client=client, **given)
-    _set_verbose(estimator, False)
 
 
 def _set_verbose(model: Any, verbose: bool) -> None:

@@ -24,6 +24,7 @@ from mercer._cli.model_choice import (
 )
 from mercer._cli.options import TrainOptions
 from mercer._cli.output import check_model_output
+from mercer._cli.remote_parts import RemoteParts
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
 from mercer._cli.target import anomaly_labels, training_targets
@@ -43,10 +44,14 @@ def run(path: str, options: TrainOptions) -> None:
     output = options.output or _default_output(path)
     _check_options(options, output, path)
     kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
-    data = Dataset(path, options.target or [], columns, options.reading, how.roles)
+    remote = RemoteParts.if_possible(path, options)
+    sample = remote.sample if remote else None
+    data = Dataset(path, options.target or [], columns, options.reading, how.roles, sample)
     name, ys, anomaly = _task(data, reader, options)
     _check_long_fit(options, len(ys))
     estimator = make_estimator(on_components(name, settings), settings, how.seed)
+    if remote and not is_classifier(estimator):
+        ys = remote.at_random(data, ys)
     validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
     model, table = table_model(data, ys, reader, estimator, kernel, not columns.no_scale)
     wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
@@ -54,20 +59,24 @@ def run(path: str, options: TrainOptions) -> None:
     if splits or wrapped.has_folds:
         notices.mention_dates(table.X, validation)
     notices.mention_weights(validation.weights, settings.C)
-    fitter = Fitter(model, table, estimator, wrapped, validation, options)
+    if remote:
+        remote.bind(data, table.targets, reader, estimator)
+    fitter = Fitter(model, table, estimator, wrapped, validation, options, remote)
     scores = fitter.scores(splits) if splits else None
     fitter.fit_all(anomaly)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
-    mention_filled({each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling})
+    filled = {each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling}
+    mention_filled(remote.filled if remote else filled)
+    rows = remote.rows if remote else validation.size
     for one in parts_of(model).outputs:
-        mention_small_basis(one.estimator, validation.size)
+        mention_small_basis(one.estimator, rows)
         if options.search.per_column and not is_per_column(one.estimator.kernel_):
             notice(
                 f"For {one.target.name!r}, a gamma for each column scored no better, so all share one."
             )
     mercer.save(model, output)
     notices.after_training(estimator, ys, scores, options)
-    result = {"model": output, "rows": validation.size, **describe(model)}
+    result = {"model": output, "rows": rows, **describe(model)}
     result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
     show(result | {"split": validation.kind}, options.json)
 

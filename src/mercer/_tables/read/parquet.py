@@ -1,5 +1,6 @@
 """The batches of a Parquet file, or of a folder of Parquet parts."""
 
+import copy
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -54,7 +55,7 @@ class Parquet:
     has_header = True
 
     def __init__(self, name: str, parts: list[ParquetPart], known: Collection[str]) -> None:
-        self._name, self._parts, self._rows, self._rows_read = name, parts, 0, 0
+        self._name, self._parts, self._sizes, self._rows_read = name, parts, list[int](), 0
         self._stored, lengths = list[str](), dict[str, set[int]]()
         for part in parts:
             with _opened(part) as file:
@@ -70,7 +71,7 @@ class Parquet:
                         f"{parts[0].name} and {part.name} are not parts of one table: only one of "
                         f"them has {listed(odd)}."
                     )
-                self._rows += file.metadata.num_rows
+                self._sizes.append(file.metadata.num_rows)
                 for column, found in _vector_lengths(file):
                     lengths.setdefault(column, set()).update(found)
         self.own_names = list(as_table(pd.DataFrame(columns=self._stored)).columns)
@@ -80,20 +81,30 @@ class Parquet:
                 self.vectors[own] = [f"{own}[{at}]" for at in range(min(found))]
         names = [each for own in self.own_names for each in self.vectors.get(own, [own])]
         self.names = list(as_table(pd.DataFrame(columns=names)).columns)
+        self.rows, self._first = sum(self._sizes), 0
 
     def share_read(self) -> float | None:
-        return self._rows_read / self._rows if self._rows else None
+        return self._rows_read / self.rows if self.rows else None
+
+    def each_part(self) -> list["Parquet"]:
+        """Return a reader of each part alone, whose rows keep their numbers in the whole."""
+        readers, first = [], 0
+        for part, size in zip(self._parts, self._sizes, strict=True):
+            readers.append(own := copy.copy(self))
+            vars(own).update(_parts=[part], _sizes=[size], _first=first)
+            first += size
+        return readers
 
     def tables(self) -> Iterator[Any]:
-        size = max(CHUNK_CELLS // max(len(self.names), 1), 16)
+        size, done = max(CHUNK_CELLS // max(len(self.names), 1), 16), self._first
         for part in self._parts:
             with _opened(part) as file:
                 inside = set(file.schema_arrow.names)
                 columns = [column for column in self._stored if column in inside]
                 for batch in file.iter_batches(size, columns=columns, use_threads=False):
                     table = self._table(batch, part)
-                    first, self._rows_read = self._rows_read + 1, self._rows_read + len(table)
-                    table.index = pd.RangeIndex(first, first + len(table), name="row")
+                    table.index = pd.RangeIndex(done + 1, done + 1 + len(table), name="row")
+                    self._rows_read = done = done + len(table)
                     table.attrs = {"source": self._name}
                     yield table
 

@@ -74,7 +74,7 @@ class TableFile:
         self.own_names = reader.own_names if isinstance(reader, Parquet) else reader.names
         self.vectors = reader.vectors if isinstance(reader, Parquet) else {}
         self.kind, self.takes_header = _FORMATS[form][0], "header" in _FORMATS[form][1].split()
-        self.chunks, self.share_read = reader.tables, share_read
+        self.reader, self.chunks, self.share_read = reader, reader.tables, share_read
 
     def elements(self, name: str) -> list[str]:
         """Return the columns that an option for this one applies to."""

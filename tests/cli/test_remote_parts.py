@@ -1,0 +1,115 @@
+"""`mercer train --scheduler` on a folder of Parquet parts, with workers in this process."""
+
+import json
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import mercer
+from mercer._cli import main, remote_parts
+from mercer._tables.read.parquet import Parquet
+
+from samples import blobs
+
+X, y = blobs(600, width=3)
+TABLE = pd.DataFrame(X, columns=list("abc")).assign(
+    colour=np.array(["red", "green", "blue"])[np.arange(600) % 3],
+    text=np.array(["abab abba", "cdcd dccd"])[y],
+    w=1.0 + np.arange(600) % 2,
+    kind=np.array(["no", "yes"], object)[y],
+    amount=X[:, 0] * 100 + 7,
+)
+TABLE.loc[[5, 400], "b"] = np.nan
+TABLE.loc[[7, 500], ["kind", "amount"]] = None
+TABLE.loc[[9, 550], "kind"] = "n/a", "Yes"
+
+
+@pytest.fixture
+def train(local_client, tmp_path, monkeypatch, capsys):
+    """Returns the report, the notes, the model, and whether the command's thread read any rows."""
+    monkeypatch.chdir(tmp_path)
+    readers, tables = [], Parquet.tables
+    monkeypatch.setattr(
+        Parquet, "tables", lambda self: readers.append(threading.current_thread()) or tables(self)
+    )
+
+    def run(table, words, on_cluster=True):
+        (tmp_path / "data").mkdir(exist_ok=True)
+        for number, rows in enumerate([slice(0, 250), slice(0, 0), slice(250, None)]):
+            table[rows].to_parquet(f"data/part.{number}.parquet")
+        readers.clear()
+        cluster = ["--scheduler", local_client.scheduler.address] * on_cluster
+        code, (out, err) = (
+            main(["train", "data", "--json", *words.split(), *cluster]),
+            capsys.readouterr(),
+        )
+        if code:
+            return None, err, None, None
+        return json.loads(out), err, mercer.load("data.mercer"), threading.main_thread() in readers
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "-t kind --ignore amount --weight w --probability",
+        "-t amount --ignore kind",
+        "-t kind --ignore amount --text text",
+        "-t kind --ignore amount --components 20 --holdout 0",
+        "-e one-class --nu 0.1 --ignore kind --ignore amount",
+    ],
+)
+def test_a_small_folder_gives_the_local_model(train, words):
+    expected, _, local, _ = train(TABLE, f"{words} --tol 1e-6", on_cluster=False)
+    report, notes, model, read_here = train(TABLE, f"{words} --tol 1e-6")
+    assert report, notes
+    assert not read_here
+    assert "Filled 2 empty cells" in notes
+    assert (report["rows"], model.columns_) == (expected["rows"], local.columns_)
+    assert (report["holdout"] or {}).get("rows") == (expected["holdout"] or {}).get("rows")
+    method = "predict" if "-t amount" in words else "decision_function"
+    np.testing.assert_allclose(
+        getattr(model, method)(TABLE), getattr(local, method)(TABLE), atol=1e-3
+    )
+
+
+def test_a_large_folder_is_sampled_with_every_class(train, monkeypatch):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 100)
+    table = TABLE.drop(columns=["amount", "text", "w"])
+    table.loc[590, ["kind", "colour"]], table.loc[591, "colour"] = ("rare", "red"), "mauve"
+    report, notes, model, read_here = train(table, "-t kind")
+    assert not read_here
+    assert "a sample of about 100 of the 600 rows" in notes
+    assert "In 'colour', 1 cell outside the sample" in notes
+    assert report["rows"] == model.estimator_.shape_fit_[0] == 597
+    assert 10 < report["holdout"]["rows"] < 30
+    assert model.classes_.tolist() == ["no", "rare", "yes"]
+    assert model.certificate_.converged
+
+
+def test_the_sample_of_a_regression_takes_in_no_rare_targets(train, monkeypatch):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 100)
+    table = TABLE[["a", "b"]].assign(amount=np.where(np.arange(600) == 591, 1e6, X[:, 0]))
+    report, _, model, _ = train(table, "-t amount")
+    assert report["rows"] == 600
+    assert model.target_.scale < 10
+
+
+def test_a_bad_cell_outside_the_sample_is_named(train, monkeypatch):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 50)
+    table = TABLE[["a", "w", "kind"]].copy()
+    table.loc[591, "w"] = -1
+    report, error, *_ = train(table, "-t kind --weight w")
+    assert report is None
+    assert "row 592" in error
+    assert "a weight must be" in error
+
+
+def test_an_option_that_needs_the_rows_says_so(train):
+    report, notes, _, read_here = train(TABLE[["a", "b", "kind"]], "-t kind --cv 2")
+    assert read_here
+    assert "since --cv needs them" in notes
+    assert report["cv"]
