@@ -30,15 +30,29 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
 
     A feature's value is how much knowing it moves the function from its mean over the background.
     The function is a regressor's prediction or else the decision value, of which more than two
-    classes have one for each pair, or for each class. docs/explaining.md says which kernels are exact.
+    classes have one for each pair, or for each class.
+
+    The features are the columns of X, or in a Pipeline those that reach its last step. A TableModel's
+    category is one feature. If a model reads only a text, by `Spectrum`, they are its n-grams.
+
+    The values are exact for `RBF`, `Laplacian`, `Chi2`, `Exponential`, `Linear`, `Intersection`, a
+    precomputed kernel and any kernel that reads one feature, and for sums, multiples, products, powers
+    and `Columns` of those, up to 2,048 terms. For other kernels they are sampled.
 
     Parameters
     ----------
-    model : a fitted estimator, or a search, Pipeline, TableModel, Conformal or MultiOutput
-    X : samples as `predict` takes them
-    background : samples like X, optional
-        The rows to compare with. By default they are up to 100 of X, drawn with a fixed seed; the
-        n-grams of a text are compared with no text. The time is proportional to their number.
+    model : estimator
+        A fitted mercer estimator, or a search, Pipeline, TableModel, Conformal or MultiOutput around one.
+    X : samples
+        The rows to explain, as `predict` takes them.
+    background : samples like X, default=None
+        The rows to compare with. The time is proportional to their number. None means up to 100 rows of
+        X, drawn with a fixed seed, so give some to explain a single row. For n-grams, None means an empty
+        text.
+
+    Returns
+    -------
+    Explanation
 
     Examples
     --------

@@ -27,24 +27,28 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """Shapley values: for each row, `base_values` plus the sum of `values` is the function's value.
+    """The Shapley values that `explain` returns.
+
+    For each row, `base_values` plus the sum of `values` over the features is the function's value.
 
     Attributes
     ----------
-    values : array of shape (rows, features), or (rows, features, functions) if there are several
-    base_values : array of shape (rows,) or (rows, functions)
+    values : ndarray of shape (n_samples, n_features) or (n_samples, n_features, n_functions)
+        The Shapley values. They have the last axis if there are several functions, or a MultiOutput.
+    base_values : ndarray of shape (n_samples,) or (n_samples, n_functions)
         The function's mean over the background.
     feature_names : list of str
+        The names of the columns or n-grams.
     output_names : list of str
-        Of each function, or after `select` of each row's.
-    data : DataFrame
+        The name of each function, or after `select` that of each row's function.
+    data : DataFrame of shape (n_samples, n_features)
         Each feature's value in each row.
     exact : bool
-        False where the values were sampled.
-    standard_errors : array shaped as `values`
-        Of the sampling, and 0 where the values are exact. The background is taken as given.
+        False if the values were sampled.
+    standard_errors : ndarray shaped as `values`
+        The errors of that sampling, or 0 if the values are exact. The background is taken as given.
     ngrams : Explanation or None
-        Beside other columns, the part of the function that spectrum kernels make, by n-gram.
+        If spectrum kernels make only a part of the function, that part, by n-gram.
     is_by_ngram : bool
         Whether the features are n-grams, whose `data` are their counts.
     """
@@ -63,8 +67,16 @@ class Explanation:
     def select(self, output: str | int | None = None) -> "Explanation":
         """Return the explanation of one function for each row.
 
-        `output` is one of `output_names` or its position, or a target's name. Of several classes,
-        the default is each row's predicted class against the runner-up.
+        Parameters
+        ----------
+        output : str or int, default=None
+            One of `output_names` or its position, or the name of one target of a MultiOutput. Of several
+            classes, None or a target's name takes each row's predicted class against the runner-up.
+
+        Returns
+        -------
+        Explanation
+            Its `values` have the shape (n_samples, n_features).
         """
         if self.values.ndim == 2:
             if output not in (None, 0, *self.output_names[:1]):
@@ -97,19 +109,32 @@ class Explanation:
         )
 
     def importance(self) -> Any:
-        """Return each feature's mean absolute value as a Series, largest first.
+        """Return each feature's mean absolute value, largest first.
 
-        With several classes or outputs it is that of `select()`, or the mean over the outputs.
+        With several classes it is that of `select()`. For a MultiOutput it is the mean over all functions.
+
+        Returns
+        -------
+        Series
+            Indexed by the features' names.
         """
         chosen = self if self._source.subject.is_multi_output else self.select()
         sizes = np.abs(np.atleast_3d(chosen.values)).mean(axis=(0, 2))
         return pd.Series(sizes, self.feature_names).sort_values(ascending=False, kind="stable")
 
     def reasons(self, row: int) -> Any:
-        """Return a table of a row's features, the largest contribution first, as `select()` has them.
+        """Return a row's features, the largest contribution first, for the function of `select()`.
 
-        It has each one's `value`, `contribution` and `standard_error`. N-grams that add nothing are
-        left out.
+        Parameters
+        ----------
+        row : int
+            The position of the row among those explained.
+
+        Returns
+        -------
+        DataFrame
+            Each feature's `value`, `contribution` and `standard_error`, indexed by its name. N-grams that
+            add nothing are left out.
         """
         chosen, row = self.select(), self._position(row)
         columns = {
@@ -122,12 +147,22 @@ class Explanation:
         return table.sort_values("contribution", key=abs, ascending=False, kind="stable")
 
     def examples(self, row: int, n: int = 5) -> Any:
-        """Return the n support vectors or components that add most to a row's value, either way.
+        """Return the support vectors or components that add most to a row's value, with either sign.
 
-        The table is indexed by their rows in the training set, or their places in `components_`.
-        It has each one's `contribution`, which is its coefficient times its kernel value, its
-        `class` if it has one, and then its own features as the model keeps them: with empty cells
-        filled in, and after a Pipeline's steps.
+        Parameters
+        ----------
+        row : int
+            The position of the row among those explained.
+        n : int, default=5
+            The most to return.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by their rows in the training set, or their positions in `components_`. It has each
+            one's `contribution`, which is its coefficient times its kernel value, its `class` if it has
+            one, and then its features as the model keeps them: with empty cells filled in, and after a
+            Pipeline's steps.
         """
         row = self._position(row)
         subject, features, _, at, mix = self.select()._source  # noqa: SLF001 - its own class
@@ -149,7 +184,12 @@ class Explanation:
         return table.set_axis(pd.Index(model.training.support[best], name=name))
 
     def to_shap(self) -> Any:
-        """Return it as a `shap.Explanation`, for shap's pictures. Only this needs shap."""
+        """Convert it for shap's plots. This needs the shap package.
+
+        Returns
+        -------
+        shap.Explanation
+        """
         return import_module("shap").Explanation(
             self.values,
             self.base_values,

@@ -22,12 +22,15 @@ def feature_weights(model: Any) -> Any:
 
     Parameters
     ----------
-    model : a fitted estimator, or a search, Pipeline or other wrapper round one
-        Its kernel must be linear, polynomial, a spectrum kernel, or an expression of those.
+    model : estimator
+        A fitted mercer estimator, or a search, Pipeline, TableModel, Conformal or MultiOutput around one.
+        Its kernel must have a finite map, as `Linear`, `Polynomial`, `Spectrum` and expressions of
+        those do.
 
     Returns
     -------
-    pandas.Series, or with several functions a DataFrame that has a column for each
+    Series or DataFrame
+        Indexed by the features' names. Several functions, or a MultiOutput, give a column for each.
 
     Examples
     --------

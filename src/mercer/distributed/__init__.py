@@ -1,4 +1,4 @@
-"""Fit and predict on a Dask cluster. docs/scaling.md says which way suits which size."""
+"""Fit and predict on a Dask cluster. It needs the dask extra, here and on each worker."""
 
 from mercer.distributed._fit import fit
 from mercer.distributed._lazy import predict

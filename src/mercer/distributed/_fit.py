@@ -25,15 +25,40 @@ def fit(
     groups: Any = None,
     checkpoint: fitting.FilePath | None = None,
 ) -> Estimator:
-    """Fit the estimator on the workers of a `dask.distributed.Client`, and return it.
+    """Fit an estimator on the workers of a Dask cluster.
 
     If X is a Dask array or DataFrame, its rows stay in their partitions and no process holds them
-    all; that takes any estimator, but no search. If X is in memory, it is sent to each
-    worker once, and they share out the class pairs, a search's folds, or one problem's rows.
-    Either way the result is an ordinary fitted estimator, at the same optimum as a local fit.
+    all. That refuses a search, `multi_class="crammer_singer"`, `C=inf` and a precomputed kernel.
+    If X is in memory, it is sent to each worker once, and they share out the class pairs, a search's
+    folds, or one problem's rows. Either way the result is an ordinary fitted estimator, at the same
+    optimum as a local fit.
 
         with Client() as client:
             model = mercer.distributed.fit(SVC(C=10), X, y, client=client)
+
+    Parameters
+    ----------
+    estimator : estimator
+        A mercer estimator or search, but not a wrapper around one. It is fitted in place.
+    X : array-like, sparse matrix, or Dask array or DataFrame
+        The training rows.
+    y : array-like or Dask collection of shape (n_samples,), default=None
+        The classes or targets, paired with the rows by position. A one-class model needs none.
+    client : dask.distributed.Client
+        The cluster. Each worker needs mercer installed.
+    sample_weight : array-like or Dask collection of shape (n_samples,), default=None
+        The weight of each row.
+    groups : array-like of shape (n_samples,), default=None
+        Each row's group, which the folds of a search or of `probability=True` keep together. It must be
+        in memory if X is not.
+    checkpoint : str or path-like, default=None
+        A file to save the progress in, and to resume from if it exists. A search or a Nystroem estimator
+        takes none.
+
+    Returns
+    -------
+    estimator
+        The one that was given, now fitted.
     """
     if not isinstance(estimator, BaseSVM | BaseSearch):
         raise TypeError(f"Expected one of mercer's estimators, got {type(estimator).__name__}.")

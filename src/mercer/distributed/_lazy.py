@@ -17,11 +17,24 @@ METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba",
 
 
 def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
-    """Return the model's predictions for a Dask array or DataFrame, as a lazy one of the same kind.
-
-    `method` may also be "decision_function" or "predict_proba".
+    """Return a model's predictions for a Dask array or DataFrame, as a lazy collection.
 
         labels = mercer.distributed.predict(model, X).compute()
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model.
+    X : Dask array or DataFrame
+        The rows, with the columns that the model takes.
+    method : str, default="predict"
+        The model's method to apply to each partition: "predict", "decision_function", "predict_proba",
+        "predict_log_proba" or "score_samples".
+
+    Returns
+    -------
+    Dask array, Series or DataFrame
+        The result, not yet computed. For a DataFrame it has X's index.
     """
     check_is_fitted(model)
     if method not in METHODS or not hasattr(model, method):

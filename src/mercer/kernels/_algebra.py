@@ -18,7 +18,18 @@ from mercer.kernels._maps import Features, Labels
 
 
 class Constant(Kernel):
-    """K(x, z) = value, for samples of any kind. `kernel + 1` adds one."""
+    """K(x, z) = value, for samples of any kind. `kernel + 1` adds one.
+
+    Parameters
+    ----------
+    value : float, default=1.0
+        The constant, above 0.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     input_kind = "objects"
     is_psd = True
@@ -92,7 +103,18 @@ class Wrapper(_Expression):
 
 
 class Sum(_Pair):
-    """K(x, z) = k1(x, z) + k2(x, z), written `k1 + k2`."""
+    """K(x, z) = k1(x, z) + k2(x, z), written `k1 + k2`.
+
+    Parameters
+    ----------
+    k1, k2 : Kernel
+        The two terms.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        True if both kernels are positive semidefinite, and otherwise None, for not known.
+    """
 
     _precedence = 1
 
@@ -123,7 +145,18 @@ class Sum(_Pair):
 
 
 class Product(_Pair):
-    """K(x, z) = k1(x, z) k2(x, z), written `k1 * k2`."""
+    """K(x, z) = k1(x, z) k2(x, z), written `k1 * k2`.
+
+    Parameters
+    ----------
+    k1, k2 : Kernel
+        The two factors.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        True if both kernels are positive semidefinite, and otherwise None, for not known.
+    """
 
     _precedence = 2
 
@@ -145,7 +178,20 @@ class Product(_Pair):
 
 
 class Scaled(Wrapper):
-    """K(x, z) = factor kernel(x, z), written `factor * kernel`."""
+    """K(x, z) = factor kernel(x, z), written `factor * kernel`.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to multiply.
+    factor : float
+        The multiplier, above 0.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        That of `kernel`: True, False, or None for not known.
+    """
 
     _precedence = 2
 
@@ -170,7 +216,21 @@ class Scaled(Wrapper):
 
 
 class Power(Wrapper):
-    """K(x, z) = kernel(x, z)^exponent for a whole exponent, written `kernel ** exponent`."""
+    """K(x, z) = kernel(x, z)^exponent for a whole exponent, written `kernel ** exponent`.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The base.
+    exponent : int
+        The power, at least 0.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        True if `kernel` is positive semidefinite or the exponent is 0. Otherwise it is None, for not
+        known, from an exponent of 2.
+    """
 
     _precedence = 3
 

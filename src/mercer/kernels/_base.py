@@ -47,8 +47,24 @@ def _parameters(constructor: Any) -> dict[str, Any]:
 
 
 class Kernel(PickledByName):
-    """A kernel K(x, z). To write one, store its parameters under their own names and add `block`.
+    """The base class of the kernels K(x, z).
 
+    `k(X, Y)` is the matrix of values between two sets of samples, and `k(X)` the Gram matrix. The
+    operators `+`, `*` and `**` combine kernels with each other and with positive numbers.
+
+    To write a kernel, store each parameter of `__init__` under its own name and define `block`.
+    `check_kernel` tests the result.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        Whether every Gram matrix is positive semidefinite. The default is None, for not known.
+    input_kind : {"numbers", "strings", "objects"}
+        What `block` is given: a float64 array or CSR matrix (the default), a list of strings, or
+        the samples as they are.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> class Brownian(Kernel):
     ...     is_psd = True
@@ -77,13 +93,37 @@ class Kernel(PickledByName):
         return "numbers"
 
     def block(self, X: Samples, Y: Samples) -> Floats:
-        """Return the matrix of K(x, y) for each x in X and y in Y. It may run on several threads."""
+        """Compute K(x, y) for each x in X and y in Y. A subclass defines this.
+
+        It may run on several threads at once, and a value must not depend on the other samples.
+
+        Parameters
+        ----------
+        X, Y : samples
+            Two sets of samples, in the form that `input_kind` names.
+
+        Returns
+        -------
+        ndarray of shape (n_samples_X, n_samples_Y)
+        """
         if type(self)._make_evaluator is Kernel._make_evaluator:
             raise NotImplementedError(f"{type(self).__name__} must define block(X, Y).")
         return self(X, Y)
 
     def __call__(self, X: Samples, Y: Samples = None) -> Floats:
-        """Return the block K(X, Y), or the Gram matrix of X."""
+        """Return the matrix K(X, Y), or the Gram matrix of X.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+        Y : samples like X, default=None
+            The samples of the columns. None means X.
+
+        Returns
+        -------
+        ndarray of shape (n_samples_X, n_samples_Y)
+        """
         check_same_columns(column_names(X), column_names(Y), self)
         X = in_order(X, column_names(Y))
         right = self._make_evaluator(X if Y is None else Y)
@@ -94,12 +134,41 @@ class Kernel(PickledByName):
         return block
 
     def diag(self, X: Samples) -> Floats:
-        """Return K(x, x) for each sample."""
+        """Return K(x, x) for each sample.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self._make_evaluator(X).diagonal
 
     def feature_map(self, X: Samples) -> Floats:
         """Return the matrix Phi(X) with Phi(X) @ Phi(Y).T = K(X, Y), where it has finite width.
 
+        `Linear`, `Polynomial`, `Spectrum`, `Constant` and `FeatureFunction` have such a map, and so
+        has any expression of those.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_out)
+
+        Raises
+        ------
+        ValueError
+            If the kernel has no finite real map, or the result would not fit in memory.
+
+        Examples
+        --------
         >>> from mercer.kernels import Polynomial
         >>> Polynomial(2, coef0=0).feature_map([[1.0, 2.0]]).round(3)
         array([[1.   , 4.   , 2.828]])
@@ -109,6 +178,17 @@ class Kernel(PickledByName):
     def feature_names(self, X: Samples) -> list[str]:
         """Name the columns of `feature_map(X)`, after X's own columns or else x1, x2, ...
 
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        list of str
+
+        Examples
+        --------
         >>> from mercer.kernels import Polynomial
         >>> Polynomial(2).feature_names([[1.0, 2.0]])
         ['x1^2', 'x2^2', 'sqrt(2) x1 x2', 'sqrt(2) x1', 'sqrt(2) x2', '1']
@@ -116,7 +196,17 @@ class Kernel(PickledByName):
         return _maps.names_of(self._features(X, _maps.labels_of(X)), self)
 
     def section(self, x: Any) -> "kernels.RKHSFunction":
-        """Return the function K(x, .) of one sample x."""
+        """Return the function K(x, .) of one sample x.
+
+        Parameters
+        ----------
+        x : one sample
+            Such as a row of numbers or a string.
+
+        Returns
+        -------
+        RKHSFunction
+        """
         return kernels.RKHSFunction._section(self, x)
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
@@ -143,7 +233,18 @@ class Kernel(PickledByName):
         return kernels.Power(self, exponent)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters, with those of inner kernels as `k1__gamma` if `deep`."""
+        """Return the kernel's parameters.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include those of inner kernels, under names such as `k1__gamma`.
+
+        Returns
+        -------
+        dict
+            The value of each parameter, by name.
+        """
         params = {name: getattr(self, name) for name in _parameters(type(self).__init__)}
         for name, inner in list(params.items()):
             if deep and isinstance(inner, Kernel):
@@ -151,7 +252,17 @@ class Kernel(PickledByName):
         return params
 
     def set_params(self, **params: Any) -> Self:
-        """Change parameters in place. If one is refused, none is changed."""
+        """Change parameters in place. If one is refused, none is changed.
+
+        Parameters
+        ----------
+        **params : dict
+            The new values, under the names that `get_params` gives.
+
+        Returns
+        -------
+        self
+        """
         values, nested = self.get_params(deep=False), dict[str, dict[str, Any]]()
         for key, value in params.items():
             name, _, rest = key.partition("__")

@@ -32,19 +32,33 @@ def check_kernel(
     rtol: float = 1e-9,
     skip: Collection[str] = (),
 ) -> None:
-    """Run the conformance suite on up to 200 of the samples, and raise AssertionError on a failure.
+    """Test a kernel on up to 200 of the samples, with the checks that the built-in kernels pass.
+
+    - "formula": the values equal those of `formula`, if it is given.
+    - "blocks": a value does not depend on the other samples in its block.
+    - "symmetry" and "diagonal": the Gram matrix is symmetric, and `diag` is its diagonal.
+    - "definiteness": a declared `is_psd = True` holds on the samples.
+    - "feature_map": Phi(X) Phi(X)' = K, if there is a finite map.
+    - "products" and "float32": the sums that training uses agree with the blocks.
+    - "clone" and "pickle": a copy gives the same values.
 
     Parameters
     ----------
     kernel : Kernel
+        The kernel to test.
     X : samples
-    formula : callable, optional
+        Of the kind that the kernel takes.
+    formula : callable, default=None
         A naive K(x, z) of two single samples, for the blocks to be compared with.
-    rtol : float
+    rtol : float, default=1e-9
         The error allowed, relative to the largest kernel value.
-    skip : names of checks
-        Out of "formula", "blocks", "symmetry", "diagonal", "definiteness", "feature_map",
-        "products", "float32", "clone" and "pickle".
+    skip : collection of str, default=()
+        The names of checks to leave out.
+
+    Raises
+    ------
+    AssertionError
+        If any check fails. The message lists each failure.
 
     Examples
     --------

@@ -38,6 +38,16 @@ class BlockFunction(_Function):
 
     This is what a plain callable means as an estimator's `kernel`.
 
+    Parameters
+    ----------
+    function : callable
+        Takes X and Y, and returns an array of shape (n_samples_X, n_samples_Y). It is called on parts
+        of the data, perhaps on several threads at once.
+    is_psd : bool or None, default=None
+        Whether every Gram matrix is positive semidefinite. With None, a fit tests that on a sample.
+
+    Examples
+    --------
     >>> BlockFunction(lambda X, Y: X @ Y.T, is_psd=True)([[1.0, 2.0]], [[3.0, 4.0]])
     array([[11.]])
     """
@@ -52,6 +62,15 @@ class BlockFunction(_Function):
 class PairFunction(_Function):
     """K(x, z) = function(x, z), for a function that takes any two objects and returns a number.
 
+    Parameters
+    ----------
+    function : callable
+        Takes two samples, and returns a number. It is called on each pair, which suits small data.
+    is_psd : bool or None, default=None
+        Whether every Gram matrix is positive semidefinite. With None, a fit tests that on a sample.
+
+    Examples
+    --------
     >>> PairFunction(lambda a, b: len(a & b))([{"ant", "bee"}, {"bee"}])
     array([[2., 1.],
            [1., 1.]])
@@ -80,6 +99,18 @@ class FeatureFunction(Kernel):
 
     The function is called once on a whole set, and its result trains like a linear kernel.
 
+    Parameters
+    ----------
+    function : callable
+        Takes a set of samples, and returns a dense or sparse matrix with a row for each.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+
+    Examples
+    --------
     >>> FeatureFunction(lambda words: [[len(w), w.count("a")] for w in words])(["banana"], ["bar"])
     array([[21.]])
     """
@@ -131,6 +162,16 @@ def _as_batch(X: Samples) -> Samples:
 class Precomputed(Kernel):
     """The kernel of `kernel="precomputed"`: each sample is its row of values against the training set.
 
+    So `fit` takes the square Gram matrix, and `predict` a matrix of shape
+    (n_samples, n_training_samples). It has no parameters.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        None, for not known.
+
+    Examples
+    --------
     >>> from mercer import SVC
     >>> SVC(kernel=Precomputed()).fit(np.eye(2), ["a", "b"]).predict([[0.1, 0.9]]).tolist()
     ['b']

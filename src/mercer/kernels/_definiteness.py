@@ -30,19 +30,25 @@ class MercerReport(PickledByName):
     is_psd : bool
         Whether K is symmetric and has no eigenvalue below -tolerance.
     is_symmetric : bool
-        Whether `asymmetry`, the largest |K(u, v) - K(v, u)|, is within the tolerance.
+        Whether `asymmetry` is within the tolerance.
+    asymmetry : float
+        The largest |K(u, v) - K(v, u)|.
     min_eigenvalue : float
         The smallest eigenvalue of (K + K') / 2.
     tolerance : float
         `rtol` times the largest eigenvalue in magnitude.
-    violations : array of shape (n_pairs, 2)
+    violations : ndarray of shape (n_pairs, 2)
         The pairs of rows with K(u, v)^2 > K(u, u) K(v, v), the worst first.
-    witness : array of shape (n_samples,), or None
-        A unit vector with c'Kc = min_eigenvalue < -tolerance. It is zero outside `rows`.
-    feature_map_error, feature_map_matches : float and bool, or None without a feature map
-        The largest |Phi(u).Phi(v) - K(u, v)|, and whether that is within the tolerance.
-    rows : array
-        The rows that were examined, out of `n_samples`.
+    witness : ndarray of shape (n_samples,), or None
+        A unit vector with c'Kc = min_eigenvalue < -tolerance, if there is one. It is zero outside `rows`.
+    feature_map_error : float or None
+        The largest |Phi(u).Phi(v) - K(u, v)|, or None without a feature map.
+    feature_map_matches : bool or None
+        Whether that is within the tolerance.
+    rows : ndarray of int
+        The rows that were examined.
+    n_samples : int
+        The number of rows that were given.
     """
 
     is_psd: bool
@@ -97,15 +103,23 @@ def check_mercer(
 
     Parameters
     ----------
-    kernel : Kernel, block function, or square matrix
-    X : samples
-        Not needed for a matrix, unless there is a feature map to apply to it.
-    feature_map : callable, optional
+    kernel : Kernel, callable, or array-like of shape (n_samples, n_samples)
+        A kernel, a function from two sets of samples to a matrix, or a Gram matrix.
+    X : samples, default=None
+        The points. A Gram matrix needs none, unless there is a feature map to apply to them.
+    feature_map : callable, default=None
         A function from samples to rows of features, claimed to give Phi(X) Phi(X)' = K.
-    max_samples : int
-        Of more points than this, a sample is drawn by `random_state`.
-    rtol : float, optional
-        The tolerance over the largest eigenvalue: by default 1e-10, or 1e-5 for float32 values.
+    max_samples : int, default=1000
+        Of more points than this, a random sample is examined.
+    rtol : float, default=None
+        The tolerance over the largest eigenvalue. None means 1e-10, or 1e-5 for float32 values.
+    random_state : int, RandomState or None, default=0
+        The seed of that sample.
+
+    Returns
+    -------
+    MercerReport
+        It is true if every check passed. A sample can refute Mercer's condition, but never prove it.
 
     Examples
     --------
@@ -175,6 +189,17 @@ def nearest_psd(K: Any) -> Floats:
 
     That is (K + K') / 2 with its negative eigenvalues set to zero.
 
+    Parameters
+    ----------
+    K : array-like or sparse matrix of shape (n_samples, n_samples)
+        The matrix to repair.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_samples)
+
+    Examples
+    --------
     >>> nearest_psd([[0.0, 2.0], [2.0, 0.0]])
     array([[1., 1.],
            [1., 1.]])

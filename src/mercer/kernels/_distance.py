@@ -66,10 +66,24 @@ def _check_widths(owner: Any, name: str, **limit: float) -> None:
 
 
 class RBF(_Decay):
-    """K(x, z) = exp(-gamma |x - z|^2), or exp(-|x - z|^2 / (2 sigma^2)). By default gamma is 1.
+    """The Gaussian kernel, K(x, z) = exp(-gamma |x - z|^2) = exp(-|x - z|^2 / (2 sigma^2)).
 
     With a gamma for each column it is exp(-sum_k gamma_k (x_k - z_k)^2), and 0 ignores a column.
 
+    Parameters
+    ----------
+    gamma : float or array-like of shape (n_features,), default=None
+        At least 0. The larger it is, the narrower the kernel. None means 1, unless `sigma` is given.
+    sigma : float, default=None
+        The width, above 0, in place of gamma = 1 / (2 sigma^2). Give only one of the two.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+
+    Examples
+    --------
     >>> RBF([1, 0])([[0, 0]], [[0, 9], [1, 9]]).round(3)
     array([[1.   , 0.368]])
     """
@@ -89,7 +103,17 @@ class RBF(_Decay):
             check_number(self, "sigma", above=1e-150)
 
     def set_params(self, **params: Any) -> Self:
-        """Change the width. A new gamma replaces a sigma, and the reverse, so either can be tuned."""
+        """Change the width. A new gamma replaces a sigma, and the reverse, so either can be tuned.
+
+        Parameters
+        ----------
+        **params : dict
+            The new `gamma` or `sigma`.
+
+        Returns
+        -------
+        self
+        """
         given = any(params.get(name) is not None for name in ("gamma", "sigma"))
         return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
 
@@ -113,9 +137,22 @@ def gamma_of(kernel: RBF) -> float | Floats:
 class Matern(CompiledKernel):
     """K(x, z) = p(a) exp(-a), for a = sqrt(2 nu) |(x - z) / length_scale|, as in scikit-learn.
 
-    p is 1, 1 + a or 1 + a + a^2 / 3 for a `nu` of 0.5, 1.5 or 2.5: the larger, the smoother the
-    functions, and `RBF` is the limit. `length_scale` is a number, or one for each column.
+    p is 1, 1 + a or 1 + a + a^2 / 3 for a `nu` of 0.5, 1.5 or 2.5.
 
+    Parameters
+    ----------
+    length_scale : float or array-like of shape (n_features,), default=1.0
+        The width, above 0, for all columns or for each.
+    nu : {0.5, 1.5, 2.5}, default=1.5
+        The larger it is, the smoother the functions. `RBF` is the limit.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+
+    Examples
+    --------
     >>> Matern(2.0, nu=0.5)([[0, 0]], [[0, 2]]).round(3)
     array([[0.368]])
     """
@@ -137,12 +174,34 @@ class Matern(CompiledKernel):
 
 
 class Laplacian(_Decay):
-    """K(x, z) = exp(-gamma sum_k |x_k - z_k|)"""
+    """K(x, z) = exp(-gamma sum_k |x_k - z_k|), on the L1 distance.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        At least 0. The larger it is, the narrower the kernel.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     _term = ABSOLUTE_DIFFERENCE
 
 
 class Chi2(_Decay):
-    """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0."""
+    """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0.
+
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        At least 0. The larger it is, the narrower the kernel.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     _term = CHI_SQUARED

@@ -16,7 +16,13 @@ _DOT_PRODUCT = Formula(PRODUCT, POWER, 1.0)
 
 
 class Linear(CompiledKernel):
-    """K(x, z) = x.z"""
+    """The linear kernel, K(x, z) = x.z. It has no parameters.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     is_psd = True
 
@@ -36,6 +42,20 @@ class Polynomial(CompiledKernel):
 
     The defaults give the textbook's (x.z + 1)^3. Those of `SVC(kernel="poly")` are scikit-learn's:
     coef0=0 and gamma="scale".
+
+    Parameters
+    ----------
+    degree : int, default=3
+        The power, at least 0.
+    gamma : float, default=1.0
+        The factor of the dot product, at least 0.
+    coef0 : float, default=1.0
+        The constant, which weights the terms of lower degree.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True if coef0 >= 0, or if the kernel is a constant that is not negative.
     """
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 1.0) -> None:
@@ -64,7 +84,18 @@ class Polynomial(CompiledKernel):
 
 
 class Exponential(CompiledKernel):
-    """K(x, z) = exp(x.z / sigma^2). Normalised, it is RBF(sigma=sigma)."""
+    """K(x, z) = exp(x.z / sigma^2). Normalised, it is RBF(sigma=sigma).
+
+    Parameters
+    ----------
+    sigma : float, default=1.0
+        The width, above 0.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     is_psd = True
 
@@ -86,6 +117,20 @@ class Exponential(CompiledKernel):
 class Sigmoid(CompiledKernel):
     """K(x, z) = tanh(gamma x.z + coef0). It is not positive semidefinite, but it still trains.
 
+    Parameters
+    ----------
+    gamma : float, default=1.0
+        The factor of the dot product, at least 0.
+    coef0 : float, default=0.0
+        The constant that is added to it.
+
+    Attributes
+    ----------
+    is_psd : bool
+        False, unless gamma is 0 and coef0 >= 0.
+
+    Examples
+    --------
     >>> import numpy as np
     >>> print(np.linalg.eigvalsh(Sigmoid(gamma=1, coef0=0)([[1.0], [2.0]])).round(4))
     [-0.0909  1.8518]

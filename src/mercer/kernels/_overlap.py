@@ -6,7 +6,13 @@ from mercer.kernels._base import CompiledKernel
 
 
 class Intersection(CompiledKernel):
-    """K(x, z) = sum_k min(x_k, z_k), for x, z >= 0."""
+    """Histogram intersection, K(x, z) = sum_k min(x_k, z_k), for x, z >= 0. It has no parameters.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+    """
 
     is_psd = True
 
@@ -15,9 +21,14 @@ class Intersection(CompiledKernel):
 
 
 class Tanimoto(CompiledKernel):
-    """K(x, z) = x.z / (x.x + z.z - x.z), and 0 between two zero vectors.
+    """K(x, z) = x.z / (x.x + z.z - x.z), and 0 between two zero vectors. It has no parameters.
 
     On zeros and ones it is the Jaccard index: the size of the intersection over that of the union.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
     """
 
     is_psd = True

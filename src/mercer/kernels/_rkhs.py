@@ -30,8 +30,30 @@ from mercer.kernels._custom import Precomputed
 
 
 class RKHSFunction(PickledByName):
-    """h(x) = sum_i coef[i] kernel(points[i], x). Functions add, subtract and scale by a number.
+    """A function h(x) = sum_i coef[i] kernel(points[i], x) in a reproducing kernel Hilbert space.
 
+    Functions of the same kernel add and subtract, and any can be multiplied or divided by a number.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The reproducing kernel.
+    points : samples
+        Of the kind that the kernel takes.
+    coef : array-like of shape (n_points,)
+        The coefficient of each point.
+
+    Attributes
+    ----------
+    kernel : Kernel
+        A copy of the one given.
+    points : samples
+        The points, which for a kernel on numbers are a float64 matrix.
+    coef : ndarray of shape (n_points,)
+        The coefficients.
+
+    Examples
+    --------
     >>> from mercer.kernels import Polynomial
     >>> k = Polynomial(2)
     >>> h = RKHSFunction(k, [[0.0, 1.0], [1.0, 1.0]], [2.0, -1.0])
@@ -63,13 +85,33 @@ class RKHSFunction(PickledByName):
         return cls(kernel, points, [1.0])
 
     def __call__(self, X: Samples) -> Any:
-        """Return the value at each sample, or a number for one sample on its own."""
+        """Return the value at each sample, or a number for one sample on its own.
+
+        Parameters
+        ----------
+        X : samples, or one sample
+            Of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or float
+        """
         if self._is_one_sample(X):
             return float(self._values(_alone(self.kernel, X))[0])
         return self._values(X)
 
     def inner(self, other: "RKHSFunction") -> float:
-        """Return <h, g> = sum_ij h.coef[i] g.coef[j] kernel(h.points[i], g.points[j])."""
+        """Return <h, g> = sum_ij h.coef[i] g.coef[j] kernel(h.points[i], g.points[j]).
+
+        Parameters
+        ----------
+        other : RKHSFunction
+            The function g, of the same kernel, which must not be precomputed.
+
+        Returns
+        -------
+        float
+        """
         self._check_space(other)
         if isinstance(self.kernel, Precomputed):
             raise ValueError(
@@ -79,7 +121,17 @@ class RKHSFunction(PickledByName):
         return float(other.coef @ self._values(other.points)) if other.coef.size else 0.0
 
     def norm(self) -> float:
-        """Return sqrt(<h, h>)."""
+        """Return sqrt(<h, h>).
+
+        Returns
+        -------
+        float
+
+        Raises
+        ------
+        ValueError
+            If <h, h> is negative, as it can be under a kernel that is not positive semidefinite.
+        """
         square = self.inner(self)
         if square < 0 and not self.kernel.is_psd:
             size = np.abs(self.coef) @ np.sqrt(np.abs(self._evaluator.diagonal))

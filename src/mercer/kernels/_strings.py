@@ -27,6 +27,22 @@ class _OnStrings(Kernel):
 class Spectrum(_OnStrings):
     """K(s, t) = sum_u count(u in s) count(u in t), over the strings u of k letters.
 
+    The samples are strings. The values grow with their lengths, so it is usually put in `Normalized`.
+
+    Parameters
+    ----------
+    k : int, default=3
+        The length of the n-grams, at least 1.
+    fold_case : bool, default=False
+        Whether upper and lower case count as the same letter, by `str.casefold`.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+
+    Examples
+    --------
     >>> Spectrum(2)(["banana"], ["bandana", "b"])
     array([[7., 0.]])
     >>> Spectrum(2, fold_case=True)(["banana"], ["BANDANA"])
@@ -81,9 +97,25 @@ class Spectrum(_OnStrings):
 class Subsequence(_OnStrings):
     """K(s, t) = sum of decay^(span in s + span in t), over common subsequences of `length` letters.
 
-    A subsequence may have gaps; its span runs from its first letter to its last. With
-    `fold_case`, here and in `Spectrum`, upper and lower case are the same letter.
+    The samples are strings. A subsequence may have gaps; its span runs from its first letter to its
+    last. One value takes about `length` len(s) len(t) steps.
 
+    Parameters
+    ----------
+    length : int, default=3
+        The number of letters in a subsequence, at least 1.
+    decay : float, default=0.5
+        Above 0 and at most 1. The smaller it is, the less a subsequence with gaps counts.
+    fold_case : bool, default=False
+        Whether upper and lower case count as the same letter, by `str.casefold`.
+
+    Attributes
+    ----------
+    is_psd : bool
+        True: every Gram matrix is positive semidefinite.
+
+    Examples
+    --------
     >>> Subsequence(2, decay=0.5)(["cat"], ["car", "cat"])  # 0.5^4, and 2 * 0.5^4 + 0.5^6
     array([[0.0625  , 0.140625]])
     """

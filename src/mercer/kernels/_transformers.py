@@ -58,6 +58,22 @@ class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # typ
 class FeatureMap(_KernelTransformer):
     """The transformer X -> kernel.feature_map(X), for a kernel whose feature space is finite.
 
+    Parameters
+    ----------
+    kernel : Kernel
+        `Linear`, `Polynomial`, `Spectrum`, `Constant`, `FeatureFunction`, or an expression of those.
+
+    Attributes
+    ----------
+    kernel_ : Kernel
+        A copy of `kernel`, in which any `Spectrum` has a column for each n-gram seen in `fit`.
+    n_features_in_ : int
+        The number of columns in `fit`, if the samples have columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a DataFrame with names that are strings.
+
+    Examples
+    --------
     >>> from mercer.kernels import Polynomial
     >>> features = FeatureMap(Polynomial(2, coef0=0)).fit([[1.0, 2.0]])
     >>> features.get_feature_names_out(["age", "dose"]).tolist()
@@ -68,7 +84,19 @@ class FeatureMap(_KernelTransformer):
         self.kernel = kernel
 
     def fit(self, X: Samples, y: Any = None) -> Self:
-        """Check that the map exists and fits in memory. A spectrum kernel learns X's n-grams."""
+        """Check that the map exists and fits in memory. A spectrum kernel learns X's n-grams.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
         kernel, X = self._fit_kernel(X)
         kernel = with_vocabulary(kernel, X)
         _maps.check_rows(kernel._features(X, _maps.labels_of(X)), count(X), kernel)
@@ -76,12 +104,32 @@ class FeatureMap(_KernelTransformer):
         return self
 
     def transform(self, X: Samples) -> Floats:
-        """Return Phi(X), one sample a row."""
+        """Return Phi(X), one sample a row.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features_out)
+        """
         check_is_fitted(self)
         return self.kernel_.feature_map(self._checked(self.kernel_, X, fitting=False))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return each feature's formula, in the inputs' names or else in x1, x2, ..."""
+        """Return each feature's formula, in the inputs' names or else in x1, x2, ...
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names of the input's columns. None means those of `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
         names = self._input_names(input_features)
         labels = _maps.labels_of(self._example) if names is None else names.__getitem__
         features = self.kernel_._features(self._example, labels)
@@ -96,19 +144,28 @@ class MercerExpansion(_KernelTransformer):
 
     Parameters
     ----------
-    kernel : Kernel or block function
-    n_components : int, optional
-        The most terms to keep. Terms whose eigenvalue is zero to rounding are always dropped.
-    max_samples : int
-        Of more rows than this, a sample is drawn by `random_state`.
-    random_state : int, RandomState or None
+    kernel : Kernel or callable
+        A positive semidefinite kernel, or such a function from two sets of samples to a matrix.
+    n_components : int, default=None
+        The most terms to keep; None sets no limit. Those whose eigenvalue is zero to rounding are
+        always dropped.
+    max_samples : int, default=1000
+        Of more rows than this, a random sample is used.
+    random_state : int, RandomState or None, default=0
+        The seed of that sample.
 
     Attributes
     ----------
-    eigenvalues_ : array of shape (n_terms,)
+    eigenvalues_ : ndarray of shape (n_terms,)
         The lambda_n, largest first.
     points_ : samples
         The x_i.
+    kernel_ : Kernel
+        A copy of `kernel`, or a `BlockFunction` of it.
+    n_features_in_ : int
+        The number of columns in `fit`, if the samples have columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X was a DataFrame with names that are strings.
 
     Examples
     --------
@@ -130,7 +187,19 @@ class MercerExpansion(_KernelTransformer):
         self.max_samples, self.random_state = max_samples, random_state
 
     def fit(self, X: Samples, y: Any = None) -> Self:
-        """Find the eigenvalues and eigenfunctions under the distribution that X is drawn from."""
+        """Find the eigenvalues and eigenfunctions under the distribution that X is drawn from.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+        y : None, default=None
+            Ignored.
+
+        Returns
+        -------
+        self
+        """
         if self.n_components is not None:
             check_integer(self, "n_components", at_least=1)
         kernel, X = self._fit_kernel(X)
@@ -153,7 +222,17 @@ class MercerExpansion(_KernelTransformer):
         return self
 
     def transform(self, X: Samples) -> Floats:
-        """Return the features sqrt(lambda_n) phi_n(x), whose dot products approximate the kernel."""
+        """Return the features sqrt(lambda_n) phi_n(x), whose dot products approximate the kernel.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_terms)
+        """
         check_is_fitted(self)
         X = self._checked(self.kernel_, X, fitting=False)
         out = np.empty((count(X), self.eigenvalues_.size))
@@ -162,10 +241,30 @@ class MercerExpansion(_KernelTransformer):
         return out
 
     def eigenfunctions(self, X: Samples) -> Floats:
-        """Return phi_n(x), with a row for each sample and a column for each term."""
+        """Return phi_n(x), with a row for each sample and a column for each term.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix, DataFrame or sequence
+            The samples, of the kind that the kernel takes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_terms)
+        """
         return np.asarray(np.asarray(self.transform(X)) / np.sqrt(self.eigenvalues_))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return phi1, phi2, ..."""
+        """Return the names of the features: phi1, phi2 and so on.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names of the input's columns, which are only checked against those of `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
         self._input_names(input_features)
         return np.array([f"phi{n + 1}" for n in range(self.eigenvalues_.size)], object)

@@ -20,6 +20,18 @@ from mercer.kernels._maps import Features, Labels
 class Normalized(Wrapper):
     """K(x, z) = kernel(x, z) / sqrt(kernel(x, x) kernel(z, z)), and 0 where either of those is 0.
 
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel to normalise. It must have K(x, x) >= 0.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        That of `kernel`: True, False, or None for not known.
+
+    Examples
+    --------
     >>> from mercer.kernels import Linear
     >>> Normalized(Linear())([[3.0, 4.0]], [[1.0, 0.0], [0.0, 0.0]])
     array([[0.6, 0. ]])
@@ -55,6 +67,21 @@ class Normalized(Wrapper):
 class Columns(Wrapper):
     """K(x, z) = kernel(x[columns], z[columns]), for one column or several, by position or by name.
 
+    Parameters
+    ----------
+    kernel : Kernel
+        The kernel that reads those columns.
+    columns : int, str, or list of int or of str
+        Their positions, or their names in a DataFrame. Give a string kernel its one column of text
+        as a single position or name.
+
+    Attributes
+    ----------
+    is_psd : bool or None
+        That of `kernel`: True, False, or None for not known.
+
+    Examples
+    --------
     >>> from mercer.kernels import Linear
     >>> Columns(Linear(), [0, 2])([[1.0, 100.0, 2.0]])
     array([[5.]])

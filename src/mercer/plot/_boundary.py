@@ -24,9 +24,29 @@ def boundary(
     """Draw the level f = 0 or `threshold_`, the margins f = -1 and f = 1, and the support vectors.
 
     A free support vector lies on its margin, and a bounded one has the largest coefficient allowed.
-    A one-class model has no margins, and needs no `y`. `columns` names the two that span a slice;
-    without it, wider data is projected. Returns the axes.
+    A one-class model has no margins.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted two-class or one-class model, or a search, Pipeline or TableModel around one.
+    X : samples
+        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
+        The support vectors are marked if these are the training rows, in their order.
+    y : array-like of shape (n_samples,), default=None
+        Their classes. A one-class model needs none.
+    columns : pair of int or of str, default=None
+        The positions or names of the two columns to slice along, with each other one at its median or
+        commonest value. With None, data of more than two columns is projected onto a plane.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVC
     >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]

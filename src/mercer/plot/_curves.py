@@ -30,10 +30,26 @@ class _Class(NamedTuple):
 def roc(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw recall against the false alarm rate, with a dot at the model's own threshold.
 
-    Give rows that the model was not fitted on. There is a curve for `pos_label`, or of more than
-    two classes one for each against the rest. A one-class model's `y` is -1 for an anomaly and 1
-    otherwise. Returns the axes.
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier or one-class model, or a search, Pipeline or TableModel around one.
+    X : samples
+        Rows that the model was not fitted on, as `predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their classes. For a one-class model, -1 for an anomaly and 1 otherwise.
+    pos_label : label, default=None
+        The class to draw a curve for, against the rest. None means the positive one of two classes, or
+        each of up to ten.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
 
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVC
     >>> model = SVC().fit([[0], [1]], ["no", "yes"])
@@ -56,8 +72,28 @@ def precision_recall(
 ) -> Any:
     """Draw precision against recall, which says more than `roc` where a class is rare.
 
-    The arguments are those of `roc`. Returns the axes.
+    A dot marks the model's own threshold.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier or one-class model, or a search, Pipeline or TableModel around one.
+    X : samples
+        Rows that the model was not fitted on, as `predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their classes. For a one-class model, -1 for an anomaly and 1 otherwise.
+    pos_label : label, default=None
+        The class to draw a curve for, against the rest. None means the positive one of two classes, or
+        each of up to ten.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVC
     >>> X, y = [[0], [1], [2]], ["no", "no", "yes"]
@@ -79,10 +115,28 @@ def precision_recall(
 
 
 def calibration(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None) -> Any:
-    """Draw how often a class occurs against its predicted probability, in bins of equal size.
+    """Draw how often a class occurs against its predicted probability, in bins of equally many rows.
 
-    The model needs `probability=True`. The arguments are those of `roc`. Returns the axes.
+    Parameters
+    ----------
+    model : estimator
+        A classifier fitted with `probability=True`, or a search, Pipeline or TableModel around one.
+    X : samples
+        Rows that the model was not fitted on, as `predict` takes them.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    pos_label : label, default=None
+        The class to draw a curve for, against the rest. None means the positive one of two classes, or
+        each of up to ten.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
 
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from sklearn.datasets import load_iris
     >>> from mercer import SVC

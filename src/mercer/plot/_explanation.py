@@ -13,8 +13,23 @@ _UP, _DOWN = canvas.colour(5), canvas.colour(0)
 
 
 def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
-    """Draw the mean absolute Shapley value of the n features where it is largest. Returns the axes.
+    """Draw the mean absolute Shapley value of the features where it is largest.
 
+    Parameters
+    ----------
+    explanation : Explanation
+        What `mercer.explain` returned.
+    n : int, default=15
+        The most features to draw.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVR, explain
     >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
@@ -35,11 +50,28 @@ def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
 
 
 def waterfall(explanation: Explanation, row: int = 0, *, n: int = 10, ax: Any = None) -> Any:
-    """Draw how a row's features take its value from the background's mean. Returns the axes.
+    """Draw how a row's features take its value from the background's mean.
 
-    The n largest get a bar each, and the rest share one. With several classes it is the predicted
-    class against the runner-up; `explanation.select` picks another function.
+    With several classes the value is that of the predicted class against the runner-up.
+    `explanation.select` picks another function, or one of several outputs.
 
+    Parameters
+    ----------
+    explanation : Explanation
+        What `mercer.explain` returned.
+    row : int, default=0
+        The position of the row among those explained.
+    n : int, default=10
+        The number of largest contributions that get a bar each. The rest share one.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVR, explain
     >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]

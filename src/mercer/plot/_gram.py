@@ -20,9 +20,23 @@ MOST_CLASSES = 30
 def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any, Any]:
     """Draw the matrix K(x_i, x_j) and its eigenvalues, of which a Mercer kernel has none below 0.
 
-    `kernel` is a kernel object, a function of two sets of samples, "precomputed" or a fitted model.
-    `y` sorts the rows. `ax` is a pair of axes, or one subplot to split, and the pair is returned.
+    Parameters
+    ----------
+    kernel : Kernel, callable, "precomputed" or estimator
+        A kernel, a function from two sets of samples to a matrix, or a fitted model that has a kernel.
+    X : samples
+        The rows, or for "precomputed" their Gram matrix. Of more than 1,000, a random sample is drawn.
+    y : array-like of shape (n_samples,), default=None
+        Labels to sort the rows by.
+    ax : pair of matplotlib Axes, or one Axes, default=None
+        Where to draw the two panels. One subplot is split in two, and None makes a new pyplot figure.
 
+    Returns
+    -------
+    tuple of two matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer.kernels import Sigmoid
     >>> matrix, spectrum = gram(Sigmoid(), [[1.0], [2.0]], ax=Figure().subplots(1, 2))

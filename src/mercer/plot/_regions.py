@@ -21,8 +21,26 @@ def regions(
 ) -> Any:
     """Colour each point of the plane by the class that `predict` gives it, under the rows.
 
-    `columns` names the two that span a slice; without it, wider data is projected. Returns the axes.
+    Parameters
+    ----------
+    model : estimator
+        A fitted classifier, or a search, Pipeline or TableModel around one.
+    X : samples
+        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    columns : pair of int or of str, default=None
+        The positions or names of the two columns to slice along, with each other one at its median or
+        commonest value. With None, data of more than two columns is projected onto a plane.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
 
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from sklearn.datasets import load_iris
     >>> from mercer import SVC
@@ -43,9 +61,29 @@ def claims(
 ) -> tuple[Any, Any]:
     """Show where several one-vs-rest functions are positive, or none, beside their largest.
 
-    Class k claims x if f_k(x) > 0, and `predict` gives argmax_k f_k(x). `ax` is a pair of axes, or
-    one subplot to split, and the pair is returned. `columns` is as in `regions`.
+    Class k claims x if f_k(x) > 0, and `predict` gives argmax_k f_k(x).
 
+    Parameters
+    ----------
+    model : estimator
+        A classifier of three or more classes, fitted with `multi_class="ovr"`, or a search, Pipeline or
+        TableModel around one.
+    X : samples
+        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
+    y : array-like of shape (n_samples,)
+        Their classes.
+    columns : pair of int or of str, default=None
+        The positions or names of the two columns to slice along, with each other one at its median or
+        commonest value. With None, data of more than two columns is projected onto a plane.
+    ax : pair of matplotlib Axes, or one Axes, default=None
+        Where to draw the two panels. One subplot is split in two, and None makes a new pyplot figure.
+
+    Returns
+    -------
+    tuple of two matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVC
     >>> X, y = [[0, 0], [2, 0], [1, 2]], ["a", "b", "c"]

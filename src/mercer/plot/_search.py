@@ -20,9 +20,25 @@ _STAR = {"marker": "*", "s": 220, "color": "white", "edgecolors": canvas.INK, "z
 def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = None) -> Any:
     """Draw a search's mean scores as a heat map over two parameters, or a curve over one.
 
-    `parameters` names them; by default they are C and gamma, or else the first that vary. Each
-    point shows the best score over all other parameters. Returns the axes.
+    Each point shows the best score over all other parameters.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted search, such as `SVCCV`, `SearchCV` or scikit-learn's `GridSearchCV`, or a Pipeline or
+        TableModel around one.
+    parameters : list of one or two str, default=None
+        The parameters on the axes. None takes the first two that vary, with C or nu first, and gamma or
+        sigma next.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from sklearn.datasets import load_iris
     >>> from sklearn.model_selection import GridSearchCV

@@ -26,9 +26,29 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
     """Draw the function f, the tube |y - f| <= epsilon, and the support vectors.
 
     Free support vectors lie on the tube's edge, and bounded ones outside. A quantile has no tube.
-    `column` names the one to slice along. Without it, wider data is drawn against its predictions,
-    where the tube is a straight band. Returns the axes.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted regressor, or a search, Pipeline or TableModel around one.
+    X : samples
+        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
+        The support vectors are marked if these are the training rows, in their order.
+    y : array-like of shape (n_samples,)
+        Their targets.
+    column : int or str, default=None
+        The position or name of the column to slice along, with each other one at its median or
+        commonest value. With None, data of several columns is drawn against its predictions, where the
+        tube is a straight band.
+    ax : matplotlib Axes, default=None
+        Where to draw. None makes a new pyplot figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
     >>> from matplotlib.figure import Figure
     >>> from mercer import SVR
     >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 0.8, 0.9, 0.1]

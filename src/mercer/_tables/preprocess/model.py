@@ -57,29 +57,45 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
 
     Parameters
     ----------
-    estimator : a mercer estimator
-    kinds : dict, optional
-        "number", "category", "date", "text" or "ignore", for columns that should not be guessed.
-    scale : bool
-        False leaves numbers and the target as they are.
-    missing : list of str, optional
-        What stands for an empty cell, in place of "?", "NA" and the like.
-    decimal : "." or ",", optional
-    date_order : "dmy" or "mdy", optional
-        These two are needed only where the cells themselves leave it open.
+    estimator : estimator
+        A mercer estimator or search, or a Conformal or MultiOutput around one. Its kernel must not be
+        precomputed.
+    kinds : dict, default=None
+        From a column's name to "number", "category", "date", "text" or "ignore". The kinds of the other
+        columns are inferred.
+    scale : bool, default=True
+        False leaves numbers and the target unscaled.
+    missing : collection of str, default=None
+        What stands for an empty cell, in place of "?", "NA", "NULL" and the like.
+    decimal : {".", ","}, default=None
+        The decimal mark, for cells such as 1,200. None infers it from the other cells.
+    date_order : {"dmy", "mdy"}, default=None
+        Whether the day or the month comes first in 01/02/2024. None infers it from the other cells.
 
     Attributes
     ----------
     estimator_ : estimator
-        The fitted one, whose input `preprocess` gives.
+        The fitted copy of `estimator`, whose input `preprocess` gives.
     columns_ : tuple
         A record of each column in use, in the order of their features. Only its `name` is public.
     ignored_ : dict
-        From the name of each other column to the reason.
+        From the name of each other column to the reason why it is not used.
     target_ : record
-        The target's `name`, `mean` and `scale`. Round a `MultiOutput` it is a tuple of them.
-    feature_names_in_ : array
-        All the columns given to `fit`.
+        The target's `name`, `mean` and `scale`. Around a MultiOutput it is a tuple of them.
+    n_features_in_ : int
+        The number of columns given to `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, unless X was a sparse matrix.
+    classes_ : ndarray of shape (n_classes,)
+        A classifier's labels.
+    certificate_ : Certificate
+        The estimator's certificate, on the scaled features and target.
+    components_ : samples
+        The points of a compressed or Nystroem model, as `preprocess` would give them.
+    validation_curve_ : dict
+        A Nystroem model's held-out score as its basis grew.
+    compression_ : Bunch
+        What `mercer.compress` measured, with the error bound in the target's own units.
 
     Examples
     --------
@@ -109,10 +125,23 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         self.date_order = date_order
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **fit_params: Any) -> Self:
-        """Learn the preprocessing and fit. A sparse matrix reaches the estimator as it is.
+        """Learn the preprocessing, and fit a copy of the estimator.
 
-        `fit_params`, such as `groups` or `checkpoint`, go to the estimator's `fit`, which gets
-        every row in its order.
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_columns)
+            The raw rows. A sparse matrix reaches the estimator as it is.
+        y : array-like of shape (n_samples,), default=None
+            The classes or targets, with a column for each output of a MultiOutput. A one-class model needs
+            none.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, in the preprocessing's statistics and in the fit.
+        **fit_params : dict
+            Passed to the estimator's `fit`, which gets every row in its order: `groups`, for example.
+
+        Returns
+        -------
+        self
         """
         check_parameters(self)
         reader, y = reader_of(self), as_pandas(y)
@@ -138,7 +167,18 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         return self
 
     def preprocess(self, X: Any) -> Samples:
-        """Return the rows as `estimator_` takes them."""
+        """Return the rows as `estimator_` takes them.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features_out)
+            A string kernel gets a list of texts, or a DataFrame where it reads texts beside numbers.
+        """
         preprocessing = preprocessing_of(self)
         if not preprocessing.names:
             return X
@@ -148,54 +188,163 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the names of the features that `preprocess` makes, such as "colour=red"."""
+        """Return the names of the features that `preprocess` makes, such as "colour=red".
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Ignored: the names are those of `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
         columns = preprocessing_of(self).columns
         return np.array([name for each in columns for name in feature_names(each)], object)
 
     def predict(self, X: Any) -> Array:
-        """Return each row's class, or its value in the target's own units."""
+        """Return each row's class, or its value in the target's own units.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or (n_samples, n_outputs) for a MultiOutput
+        """
         fitted = copy.copy(self)  # which a refit on another thread leaves alone
         return predict_encoded(fitted, fitted.preprocess(X))
 
     @available_if(_inner_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
-        """Return the estimator's decision values."""
+        """Return the estimator's decision values.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray
+            Shaped as the estimator's own result, which for a MultiOutput may be a list.
+        """
         return self._apply("decision_function", X)
 
     @available_if(_inner_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
-        """Return each class's probability."""
+        """Return each class's probability.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            For a MultiOutput it is shaped as that returns it.
+        """
         return self._apply("predict_proba", X)
 
     @available_if(_inner_has("predict_log_proba"))  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:
-        """Return the logarithm of each class's probability."""
+        """Return the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         return self._apply("predict_log_proba", X)
 
     @available_if(_inner_has("score_samples"))  # type: ignore[untyped-decorator]
     def score_samples(self, X: Any) -> Any:
-        """Return a one-class estimator's decision values before their offset."""
+        """Return a one-class estimator's decision values before their offset.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self._apply("score_samples", X)
 
     @available_if(_inner_has("predict_interval"))  # type: ignore[untyped-decorator]
     def predict_interval(self, X: Any) -> Floats:
-        """Return a `Conformal` regressor's intervals, in the target's own units."""
+        """Return a `Conformal` regressor's intervals, in the target's own units.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2), or (n_samples, n_outputs, 2) for a MultiOutput
+            The lower and upper ends.
+        """
         fitted = copy.copy(self)
         return preprocessing_of(fitted).unscaled(fitted._apply("predict_interval", X))  # noqa: SLF001
 
     @available_if(_inner_has("predict_set"))  # type: ignore[untyped-decorator]
     def predict_set(self, X: Any) -> Any:
-        """Return a `Conformal` classifier's sets."""
+        """Return a `Conformal` classifier's sets.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Whether each of `classes_` is in the row's set.
+        """
         return self._apply("predict_set", X)
 
     @available_if(_inner_has("p_values"))  # type: ignore[untyped-decorator]
     def p_values(self, X: Any) -> Any:
-        """Return a `Conformal` one-class model's p-values."""
+        """Return a `Conformal` one-class model's p-values.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The share of normal rows that are at least as unusual.
+        """
         return self._apply("p_values", X)
 
     @available_if(_inner_has("score"))  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of a classifier, or the R^2 of a regressor."""
+        """Return the accuracy of a classifier, or the R^2 of a regressor.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+            Their true classes or targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+        """
         predicted = self.predict(X)
         _, truth = _read_targets(self, y, len(predicted), reader_of(self))
         if predicted.ndim == 2:

@@ -147,17 +147,26 @@ def check_indexing(owner: str, n_features: Any, zero_based: Any) -> None:
 def read_libsvm(
     source: Source, *, n_features: int | None = None, zero_based: bool | None = None
 ) -> tuple[Any, Floats]:
-    """Read LIBSVM data, compressed or not, and return a CSR array and the labels.
+    """Read a file in LIBSVM's data format.
 
     Comments and `qid` are skipped, indices may come in any order, and a line with no label gets NaN.
 
     Parameters
     ----------
-    source : path or binary stream
-    n_features : int, optional
+    source : str, path-like or binary stream
+        The file, or "-" for standard input. It may be compressed.
+    n_features : int, default=None
         The training file's width. A narrower file is padded; a wider one is cut, with a warning.
-    zero_based : bool, optional
-        By default indices start at 1, unless the file has an index 0.
+        None means as far as the largest index.
+    zero_based : bool, default=None
+        Whether the first column has the index 0. With None it has 1, unless the file has an index 0.
+
+    Returns
+    -------
+    X : scipy.sparse.csr_array of shape (n_samples, n_features)
+        The rows.
+    y : ndarray of shape (n_samples,)
+        Their labels, as floats.
 
     Examples
     --------
@@ -185,6 +194,17 @@ def read_libsvm(
 def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
     """Write rows and their numeric labels as LIBSVM data, one-based and without loss.
 
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows, whose values must be finite.
+    y : array-like of shape (n_samples,)
+        Their labels or targets, as numbers.
+    path : str or path-like
+        The file to write.
+
+    Examples
+    --------
     >>> from pathlib import Path
     >>> write_libsvm([[0.0, 0.5]], [-1], "rows.txt")
     >>> Path("rows.txt").read_text().split()

@@ -255,10 +255,54 @@ def read_table(
 ) -> Any:
     """Read CSV, TSV, xlsx, ARFF, or a file or folder of Parquet, as the command does.
 
-    The DataFrame's columns hold numbers, dates or categories, and its index is each row's line in
-    the file. The options are needed only where the file is ambiguous, and a `DataError` then names
-    the one that settles it. docs/tables.md lists them.
+    The options are needed only where the file is ambiguous. Whatever is skipped, or read in one of two
+    possible ways, gives a `DataWarning`.
 
+    Parameters
+    ----------
+    source : str, path-like or binary stream
+        The file, or "-" for standard input. It may be compressed by gzip, bzip2, xz or zip. The
+        content decides the format. xlsx and Parquet need the extras of those names.
+    kinds : dict, default=None
+        From a column's name to "number", "category", "date", "text" or "ignore". The kinds of the other
+        columns are inferred.
+    missing : collection of str, default=None
+        What stands for an empty cell, in place of "?", "NA", "NULL" and the like.
+    decimal : {".", ","}, default=None
+        The decimal mark, for cells such as 1,200. None infers it from the other cells.
+    date_order : {"dmy", "mdy"}, default=None
+        Whether the day or the month comes first in 01/02/2024. None infers it from the other cells.
+    delimiter : str, default=None
+        One character, "tab", "space" for any run of spaces and tabs, or "none" for a single column.
+        None infers it.
+    encoding : str, default=None
+        Any that Python knows. None recognises UTF-8, UTF-16 and UTF-32, and reads other text as
+        Windows-1252, with a warning.
+    header : bool, default=None
+        Whether the first row names the columns. None infers it. Without a header they are `column1`,
+        `column2` and so on.
+    skip_lines : int, default=None
+        The exact number of lines above the table. None skips any titles, with a warning.
+    sheet : str, default=None
+        The name of an xlsx sheet. None takes the first visible one that has cells, or the one with the
+        most of the columns in `kinds`.
+    quotes : bool, default=True
+        False reads quotation marks as ordinary text.
+    all_rows : bool, default=False
+        True keeps the rows that look like units, a total or a note, which are otherwise skipped.
+
+    Returns
+    -------
+    DataFrame
+        Its columns hold numbers, dates or categories, and its index is each row's line in the file.
+
+    Raises
+    ------
+    DataError
+        If the file cannot be read, or is ambiguous. The message names the option that settles it.
+
+    Examples
+    --------
     >>> from io import BytesIO
     >>> read_table(BytesIO(b"price;sold\\n1.200,5;31.01.2024\\n?;01.02.2024\\n")).price.tolist()
     [1200.5, nan]

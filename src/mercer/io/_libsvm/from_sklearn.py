@@ -25,6 +25,18 @@ def from_sklearn(model: Any) -> Any:
 
     Nothing is trained, so its `certificate_` claims nothing.
 
+    Parameters
+    ----------
+    model : SVC, NuSVC, SVR, NuSVR or OneClassSVM of sklearn.svm
+        A fitted one. Of a pipeline pass the last step, and of a search its `best_estimator_`.
+
+    Returns
+    -------
+    estimator
+        The fitted mercer estimator of the same name.
+
+    Examples
+    --------
     >>> from sklearn import svm
     >>> from_sklearn(svm.SVC(C=10).fit([[0.0], [2.0]], ["no", "yes"])).predict([[1.5]]).tolist()
     ['yes']

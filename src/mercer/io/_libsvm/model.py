@@ -48,11 +48,15 @@ def save_libsvm_model(
 
     Parameters
     ----------
-    model : SVC, NuSVC, SVR, NuSVR or OneClassSVM, or a search that has one as `best_estimator_`
-    path : str or path
-    X, y : the training set, optional
-        With it, a regressor or a one-class model gets the probabilities of `svm-train -b 1`.
-        A classifier has its own, if it was fitted with `probability=True`.
+    model : SVC, NuSVC, SVR, NuSVR or OneClassSVM
+        A fitted one, or a search that has one as `best_estimator_`.
+    path : str or path-like
+        The file to write.
+    X : array-like or sparse matrix of shape (n_samples, n_features), default=None
+        The training rows. With them, a regressor or a one-class model gets the probabilities of
+        `svm-train -b 1`. A classifier takes none: it has its own, if fitted with `probability=True`.
+    y : array-like of shape (n_samples,), default=None
+        A regressor's training targets, to go with X.
 
     Examples
     --------
@@ -79,12 +83,17 @@ def load_libsvm_model(
 
     Parameters
     ----------
-    source : path or binary stream
-    n_features : int, optional
-        The data's width, which the file does not record. By default, as far as its last index.
+    source : str, path-like or binary stream
+        The file, or "-" for standard input.
+    n_features : int, default=None
+        The data's width, which the file does not record. None means as far as its largest index.
         With a precomputed kernel it is the number of training rows.
-    zero_based : bool, optional
-        By default indices start at 1, unless the file has an index 0.
+    zero_based : bool, default=None
+        Whether the first column has the index 0. With None it has 1, unless the file has an index 0.
+
+    Returns
+    -------
+    SVC, NuSVC, SVR, NuSVR or OneClassSVM
 
     Examples
     --------

@@ -50,8 +50,20 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError,
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file. If that fails, any earlier file there stays whole.
 
-    A kernel that is Python code is left out, with a warning, and `load` must be given it.
+    The file holds no code, and opens in every later release. It discloses the training rows that are
+    support vectors. A kernel that is Python code is left out, with a warning, and `load` must be
+    given it.
 
+    Parameters
+    ----------
+    model : estimator
+        A fitted mercer estimator or search, or a Conformal, MultiOutput or TableModel around one. For a
+        Pipeline or a subclass, use pickle.
+    path : str or path-like
+        The file to write.
+
+    Examples
+    --------
     >>> from mercer import SVC
     >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
     >>> save(model, "model.mercer")
@@ -76,9 +88,15 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
 
     Parameters
     ----------
-    path : str or path
-    kernel : kernel or function, optional
+    path : str or path-like
+        The file to read.
+    kernel : Kernel or callable, default=None
         Only for a model whose kernel has Python code in it: the one that it was trained with.
+
+    Returns
+    -------
+    estimator
+        The fitted model. `mercer train` writes a `mercer.io.TableModel`.
 
     Raises
     ------

@@ -31,13 +31,37 @@ REFUSAL = (
 
 
 def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
-    """Return a fitted model as an `onnx.ModelProto` in float64, and write it to `path` if given.
+    """Convert a fitted model to an ONNX graph that computes in float64. It needs the onnx extra.
 
-    The input is the matrix "X". A TableModel, or a Pipeline that picks columns by name or reads
-    strings, takes one vector for each column in use. The outputs are named after the model's
-    methods: "predict", and those such as "predict_proba" and "predict_interval" that it has.
-    docs/onnx.md says what can be exported.
+    The input is the float64 matrix "X". A TableModel, or a Pipeline that picks columns by name or reads
+    strings, takes one vector for each column in use, named after it. For a TableModel those are float64
+    for numbers and for dates (the days since 1970), with NaN for an empty cell, and strings for
+    categories.
 
+    The outputs are named after the model's methods: "predict", and those of "decision_function",
+    "predict_proba", "predict_interval", "predict_set" and "p_values" that it has.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted mercer estimator, or a refitted search, Pipeline, TableModel, Conformal or MultiOutput
+        around one. skl2onnx converts a Pipeline's transformers, and each is checked against its own
+        `transform`.
+    path : str or path-like, default=None
+        A file to write it to.
+
+    Returns
+    -------
+    onnx.ModelProto
+
+    Raises
+    ------
+    ValueError
+        If the kernel takes strings, is precomputed or is Python code, if a transformer does not convert
+        exactly, or if the graph would exceed 2 GiB.
+
+    Examples
+    --------
     >>> from onnxruntime import InferenceSession
     >>> from mercer import SVC
     >>> model = SVC().fit([[0.0], [2.0]], ["no", "yes"])
