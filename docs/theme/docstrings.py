@@ -1,6 +1,6 @@
-"""Docstrings are written for `help()`. This adapts them to the site's Markdown."""
+"""Docstrings are written for `help()`. This gives the site the same text, adapted to Markdown."""
 
-import re
+import inspect
 from typing import Any
 
 import griffe
@@ -12,7 +12,9 @@ class ForMarkdown(griffe.Extension):
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
         if obj.docstring is None:
             return
-        text = re.sub(r"\bdocs/([\w-]+\.md)", r"[\g<0>](\1)", obj.docstring.value)
+        text = obj.docstring.value
+        if any(d.callable_path.endswith(".documented") for d in getattr(obj, "decorators", ())):
+            text = inspect.getdoc(griffe.dynamic_import(obj.path))  # the source has only a part
         if EXAMPLES not in text:  # outside that section, >>> would be three nested quotations
             text = text.replace("\n>>> ", f"\n{EXAMPLES}>>> ", 1)
         obj.docstring.value = text

@@ -11,6 +11,7 @@ from mercer._arrays import Samples
 from mercer._checks import is_number, refuse
 from mercer._compression.reduction import MOST_ROWS
 from mercer._compression.sizing import reduced
+from mercer._docstrings import documented
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import Unwrapped, is_conformal, layers_of, unwrap, with_estimator
@@ -31,6 +32,7 @@ _REFUSAL = (
 )
 
 
+@documented
 def compress(
     model: Fitted,
     n_components: int | None = None,
@@ -45,21 +47,29 @@ def compress(
 
     Parameters
     ----------
-    model : a fitted estimator, or a search, Pipeline or TableModel around one
-    n_components : int, optional
+    model : estimator
+        A fitted one of mercer's, or a search, `Pipeline` or `TableModel` around one.
+    n_components : int or None
         The number of points, or with `agreement` the most. There are fewer if more add nothing.
-    X : samples as `predict` takes them, optional
+    X : samples as `predict` takes them, or None
         A sample of the data that the model will see, of which some is held out. Without it
         the model's own points are the sample. A precomputed kernel needs it.
-    agreement : float, optional
+    agreement : float or None
         Find the smallest model that predicts as the original does on this share of the held-out
         rows, or for a regressor with this R^2. It is 0.995 if `n_components` is not given either.
 
     Returns
     -------
-    The same class as `model`. Its `components_` are the points, and its `compression_` has
-    `original_size`, `n_components`, `agreement`, `held_out_rows`, `sample`, `curve` and
-    `error_bound`, which docs/compression.md describes.
+    estimator
+        Of the same class as `model`. Its `components_` take the place of the support vectors, and
+        its `certificate_` claims nothing. Its `compression_` has these fields:
+
+        - `original_size`, `n_components`: the number of points before and after.
+        - `agreement`: the share or R^2 that was measured on the held-out rows.
+        - `held_out_rows`, `sample`: their number, and whether they came from "X" or the "points".
+        - `curve`: a dict with the "agreement" at several values of "n_components".
+        - `error_bound`: for each entry of `intercept_`, a bound on the change in that function at
+          any x with K(x, x) <= 1.
 
     Raises
     ------
@@ -69,7 +79,7 @@ def compress(
     Examples
     --------
     >>> import numpy as np
-    >>> from mercer import SVR
+    >>> from mercer import SVR, compress
     >>> X = np.linspace(0, 6, 500)[:, None]
     >>> small = compress(SVR(epsilon=0).fit(X, np.sin(X[:, 0])), 10, X=X)
     >>> small.components_.shape, small.compression_.agreement > 0.999

@@ -16,6 +16,7 @@ from sklearn.utils import Tags
 from mercer import _pickles
 from mercer._arrays import Samples
 from mercer._checks import check_flag, check_integer, check_number, refuse
+from mercer._docstrings import documented
 from mercer._estimators import fitting
 from mercer._estimators.fitting import FilePath, model_of, unfitted_state, with_model
 from mercer._estimators.inputs import checked_samples
@@ -66,6 +67,7 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     dual_coef_, support_ = _OfSupportVectors(), _OfSupportVectors()
     support_vectors_, n_support_ = _OfSupportVectors(), _OfSupportVectors()
 
+    @documented
     def fit(
         self,
         X: Samples,
@@ -77,24 +79,28 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     ) -> Self:
         """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
-        Parameters
-        ----------
-        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
-            Or the Gram matrix for `kernel="precomputed"`, or whatever a kernel object takes.
-        y : array of shape (n_samples,)
-        sample_weight : array of shape (n_samples,), optional
-            A weight of 2 counts a row twice, and a weight of 0 leaves it out.
-        checkpoint : path, optional
-            A file that gets the coefficients at intervals and at the end. If it is there, the fit
-            goes on from it; one of other data or parameters is refused.
-        groups : array of shape (n_samples,), optional
-            Only for `probability=True`, whose folds then keep the rows of a group together.
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         fitting.fit(self, X, y, sample_weight, checkpoint, groups=groups)
         return self
 
+    @documented
     def set_params(self, **params: Any) -> Self:
-        """Set parameters for the next fit. A new `device` also moves a fitted model's predictions."""
+        """Set parameters for the next fit. A new `device` also moves a fitted model's predictions.
+
+        Parameters
+        ----------
+        **params : dict
+            New values by name. A kernel object's are named as in `kernel__gamma`.
+
+        Returns
+        -------
+        self
+            The same estimator.
+        """
         super().set_params(**params)
         if "device" in params and self.__sklearn_is_fitted__():
             self._check_device()

@@ -10,6 +10,7 @@ from mercer._arrays import Samples
 from mercer._basis.checks import check_semidefinite, check_size
 from mercer._basis.training import NystroemFit
 from mercer._checks import check_choice, check_integer, check_number, refuse
+from mercer._docstrings import documented
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.inputs import checked_data
@@ -30,11 +31,39 @@ from mercer.kernels._base import same_value
 
 
 class NystroemSVM(BaseSVM):
+    """What the Nystroem estimators share.
+
+    Parameters
+    ----------
+    n_components : int
+        The most points in the basis, up to 30,000. With as many as there are rows, the fit is exact.
+    tol : float
+        The duality gap at which a fit ends, as a share of the objective. A problem of up to 5,120
+        rows, or four for each component, is solved to a KKT gap of `tol` instead.
+    random_state : int, RandomState or None
+        Seeds the choice of components, and the folds behind any probabilities.
+    warm_start : bool
+        Whether to keep the last fit's components, add any that are missing, and start from it.
+        They are chosen anew if the kernel has changed, or if they are not all among the rows.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        The basis, chosen among the training rows. It has fewer points if more would add nothing.
+    certificate_ : Certificate
+        How close the fit is to the optimum on these components. The exact fit's may be lower.
+    validation_curve_ : dict
+        The accuracy or R^2 ("score") on held-out rows at each size ("n_components") as the basis
+        grew. If it still rises at the end, raise `n_components`. It is absent if the basis did not
+        grow: where every row is a component, a warm start had them all, or `max_time` came first.
+    """
+
     n_components: int
     random_state: Any
     shrinking = True  # of the dual solver, which takes the small problems
     _reads_by_chunk = True
 
+    @documented
     def fit(
         self,
         X: Samples,
@@ -46,17 +75,19 @@ class NystroemSVM(BaseSVM):
     ) -> Self:
         """Choose the components and fit. If that fails, the estimator stays as it was.
 
+        A dense X of any dtype, or a memory map, is not copied.
+
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
-            Or whatever a kernel object takes. An array of any dtype, or a memory map, is not copied.
-        y : array of shape (n_samples,)
-        sample_weight : array of shape (n_samples,), optional
+        sample_weight : array of shape (n_samples,) or None
             It multiplies a row's loss, and a weight of 0 leaves the row out.
         checkpoint : None
             Only the exact estimators take one.
-        groups : array of shape (n_samples,), optional
-            For the folds of `probability=True`, as in `SVC`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         refuse_checkpoint(self, checkpoint)
         began, formulation = clock(), fitting.formulation_of(self)
@@ -124,42 +155,30 @@ def train_nystroem(
     return NystroemFit(kernel, X, formulation, layout, size, random, calibrator, earlier).train(on)
 
 
+@documented
 class NystroemSVC(NystroemSVM, Classifier):
-    """C-support vector classification with functions on at most `n_components` of the rows.
+    """C-support vector classification on a basis of at most `n_components` of the rows.
 
     Minimises |f|^2 / 2 + C sum_i max(0, 1 - y_i (f(x_i) + b)) over f in the span of the K(z, .),
-    for z in `components_`. Time is linear in the rows. docs/nystroem.md says which data it suits.
+    for z in `components_`, which all classes share. Time is linear in the rows. It suits many noisy
+    rows with a smooth boundary; for a fine boundary use `SVC`. The kernel must be positive
+    semidefinite.
 
     Parameters
     ----------
-    n_components : int
-        The most points. All classes share them. With as many as rows, the fit is `SVC`'s.
-    tol : float
-        The duality gap at which a fit ends, as a share of the objective. A problem of up to 5,120
-        rows, or four for each component, is solved to a KKT gap of `tol` instead.
     multi_class : "ovo" or "ovr"
-    random_state : int, RandomState or None
-        Seeds the choice of components, and the folds behind the probabilities.
-    warm_start : bool
-        Whether to keep the last fit's components, add any that are missing, and start from it.
-        They are chosen anew if the kernel has changed, or if they are not all among the rows.
-    C, kernel, degree, gamma, coef0, probability, cache_size, class_weight, verbose, max_iter, \\
-decision_function_shape, break_ties, n_jobs, max_time, device
-        As in `SVC`. C must be finite, and the kernel positive semidefinite.
+        Solve a problem for each pair of classes, or one for each class against the rest.
 
     Attributes
     ----------
-    components_ : the points, which are some of the training rows
-    certificate_ : Certificate
-        Of the problem on these components. The exact fit's optimum may be lower.
-    validation_curve_ : dict
-        The accuracy ("score") on held-out rows at each size ("n_components") as the basis grew. If
-        it still rises at the end, raise `n_components`. It is absent if the basis did not grow:
-        where every row is a component, a warm start had them all, or `max_time` came first.
+    components_, validation_curve_, certificate_, kernel_, classes_, class_weight_, intercept_
+    coef_, functions_, probA_, probB_, n_iter_, fit_status_, n_features_in_, feature_names_in_
+    threshold_, pos_label_, compression_
 
     Examples
     --------
     >>> from sklearn.datasets import make_moons
+    >>> from mercer import NystroemSVC
     >>> X, y = make_moons(10_000, noise=0.1, random_state=0)
     >>> model = NystroemSVC(n_components=20, random_state=0).fit(X, y)
     >>> model.components_.shape, model.score(X, y) > 0.99
@@ -220,26 +239,23 @@ decision_function_shape, break_ties, n_jobs, max_time, device
         return CSVCFormulation(C=C, class_weight=weights, method=self.multi_class)
 
 
+@documented
 class NystroemSVR(NystroemSVM, Regressor):
-    """Epsilon-support vector regression with a function on at most `n_components` of the rows.
+    """Epsilon-support vector regression on a basis of at most `n_components` of the rows.
 
     Minimises |f|^2 / 2 + C sum_i max(0, |y_i - f(x_i) - b| - epsilon) over f in the span of the
-    K(z, .), for z in `components_`. Time is linear in the rows.
-
-    Parameters
-    ----------
-    n_components, tol, random_state, warm_start
-        As in `NystroemSVC`.
-    kernel, degree, gamma, coef0, C, epsilon, cache_size, verbose, max_iter, n_jobs, max_time, device
-        As in `SVR`. C must be finite, and the kernel positive semidefinite.
+    K(z, .), for z in `components_`. Time is linear in the rows. It suits many noisy rows with a
+    smooth function. The kernel must be positive semidefinite.
 
     Attributes
     ----------
-    components_, certificate_, validation_curve_
-        As in `NystroemSVC`, with R^2 as the score.
+    components_, validation_curve_, certificate_, kernel_, intercept_, coef_, functions_, n_iter_
+    fit_status_, n_features_in_, feature_names_in_, compression_
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from mercer import NystroemSVR
     >>> X = np.linspace(0, 6, 10_000)[:, None]
     >>> model = NystroemSVR(n_components=8, epsilon=0.01, random_state=0).fit(X, np.sin(X[:, 0]))
     >>> model.predict([[np.pi / 2]]).round(1)

@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_choice, check_flag, check_integer, check_number, is_number, refuse
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import CSVCFormulation, NuSVCFormulation
@@ -25,29 +26,61 @@ def wants_probabilities(classifier: Any) -> bool:
 
 
 class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
+    """What the classifiers share.
+
+    Attributes
+    ----------
+    dual_coef_ : array of shape (n_classes - 1, n_SV) or (n_classes, n_SV)
+        The coefficients of the support vectors. Those of pairs of classes are in LIBSVM's layout,
+        with a row for each other class. The other methods have a row for each class.
+    intercept_ : array of shape (n_functions,)
+        The constant term of each function: one for each pair of classes, or else for each class.
+    n_iter_ : array of shape (n_subproblems,)
+        The number of steps that the solver took on each subproblem.
+    """
+
     class_weight: dict[Any, float] | str | None
     decision_function_shape: str
     break_ties: bool
     probability: bool | str
     random_state: Any
 
+    @documented
     def decision_function(self, X: Samples) -> Floats:
         """Return the decision values.
 
-        With two classes that is one value a row, positive for `classes_[1]`. With more it is a
-        column for each class, or for each pair if `decision_function_shape="ovo"`.
+        Returns
+        -------
+        array of shape (n_samples,), (n_samples, n_classes) or (n_samples, n_pairs)
+            With two classes, one value a row, positive for `classes_[1]`. With more, a column for
+            each class, or for each pair if `decision_function_shape="ovo"`.
         """
         model, X = self._query(X)
         return model.decision_function(X, self.n_jobs)
 
+    @documented
     def predict(self, X: Samples) -> Array:
-        """Return each row's class."""
+        """Return each row's class.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Labels from `classes_`.
+        """
         model, X = self._query(X)
         return model.predict(X, self.n_jobs)
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    @documented
     def predict_proba(self, X: Samples) -> Floats:
-        """Return each class's probability, calibrated on out-of-fold decision values."""
+        """Return each class's probability. It needs a fit with `probability=True`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`. They are calibrated on out-of-fold decision values, so
+            the most probable class can differ from that of `predict`.
+        """
         model, X = self._query(X)
         if not isinstance(output := model.output, Classification) or output.calibration is None:
             raise NotFittedError(
@@ -56,8 +89,15 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         return model.expansion.values(X, self.n_jobs, output.calibration.probabilities)
 
     @available_if(wants_probabilities)  # type: ignore[untyped-decorator]
+    @documented
     def predict_log_proba(self, X: Samples) -> Floats:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         return np.log(self.predict_proba(X))  # type: ignore[no-any-return]
 
     def _check_parameters(self) -> None:
@@ -75,13 +115,28 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
             check_choice(self, "class_weight", ("balanced",), "a dict or None")
 
 
+@documented
 class SVC(Classifier):
-    """C-support vector classification, with the parameters and attributes of `sklearn.svm.SVC`.
+    """C-support vector classification, a drop-in for `sklearn.svm.SVC`.
 
-    Maximises sum(a) - 1/2 sum_ij a_i a_j y_i y_j K(x_i, x_j) with 0 <= a_i <= C and
-    sum(a_i y_i) = 0. `multi_class` is "ovo" (each pair of classes), "ovr" (each class against the
-    rest) or "crammer_singer" (one joint problem). docs/estimators.md lists the parameters.
+    For two classes it maximises sum(a) - 1/2 sum_ij a_i a_j y_i y_j K(x_i, x_j) with
+    0 <= a_i <= C and sum(a_i y_i) = 0. Scale the columns first. `SVCCV` chooses C and gamma.
 
+    Parameters
+    ----------
+    C : float
+        The penalty on margin errors, above 0. A larger C fits the data more closely. `inf` is the
+        hard margin, and an error if the classes cannot be separated.
+
+    Attributes
+    ----------
+    certificate_, kernel_, classes_, class_weight_, support_, support_vectors_, n_support_
+    dual_coef_, intercept_, coef_, functions_, margin_, probA_, probB_, n_iter_, fit_status_
+    shape_fit_, n_features_in_, feature_names_in_, threshold_, pos_label_, components_, compression_
+
+    Examples
+    --------
+    >>> from mercer import SVC
     >>> model = SVC(kernel="linear").fit([[0.0], [2.0]], ["no", "yes"])
     >>> model.decision_function([[3.0]]), model.certificate_.converged
     (array([2.]), True)
@@ -142,13 +197,28 @@ class SVC(Classifier):
         return kind(C=float(self.C), class_weight=self.class_weight, method=self.multi_class)
 
 
+@documented
 class NuSVC(Classifier):
-    """Nu-support vector classification, with the parameters and attributes of `sklearn.svm.NuSVC`.
+    """Nu-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
 
-    Minimises sum_ij a_i a_j y_i y_j K(x_i, x_j) with 0 <= a_i <= 1, sum(a_i y_i) = 0 and
-    sum(a) = nu n, for each pair of classes. At most a share nu of the rows is inside the margin, and
-    at least that share are support vectors.
+    For each pair of classes it minimises sum_ij a_i a_j y_i y_j K(x_i, x_j) with 0 <= a_i <= 1,
+    sum(a_i y_i) = 0 and sum(a) = nu n.
 
+    Parameters
+    ----------
+    nu : float
+        At most this share of the rows are margin errors, and at least this share are support
+        vectors. It is above 0, and at most twice the smaller class's share of any pair.
+
+    Attributes
+    ----------
+    certificate_, kernel_, classes_, class_weight_, support_, support_vectors_, n_support_
+    dual_coef_, intercept_, coef_, functions_, margin_, probA_, probB_, n_iter_, fit_status_
+    shape_fit_, n_features_in_, feature_names_in_, threshold_, pos_label_, components_, compression_
+
+    Examples
+    --------
+    >>> from mercer import NuSVC
     >>> NuSVC(kernel="linear").fit([[0.0], [2.0]], ["no", "yes"]).decision_function([[3.0]])
     array([2.])
     """

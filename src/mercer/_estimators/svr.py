@@ -6,6 +6,7 @@ from sklearn.base import RegressorMixin
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_number, is_number, refuse
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._formulations.base import Formulation
 from mercer._formulations.regression import (
@@ -16,18 +17,41 @@ from mercer._formulations.regression import (
 
 
 class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
+    @documented
     def predict(self, X: Samples) -> Floats:
-        """Return sum_i dual_coef_i K(x_i, x) + intercept for each row x."""
+        """Return each row's prediction.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The fitted function's values, with its intercept.
+        """
         model, X = self._query(X)
         return model.predict(X, self.n_jobs)
 
 
+@documented
 class SVR(Regressor):
-    """Epsilon-support vector regression, with the parameters and attributes of `sklearn.svm.SVR`.
+    """Epsilon-support vector regression, a drop-in for `sklearn.svm.SVR`.
 
     Maximises y.b - epsilon sum|b_i| - 1/2 sum_ij b_i b_j K(x_i, x_j) with |b_i| <= C and
-    sum(b) = 0. docs/estimators.md lists the parameters.
+    sum(b) = 0. Scale the columns first. `SVRCV` chooses C, gamma and epsilon.
 
+    Parameters
+    ----------
+    C : float
+        The penalty on errors beyond the tube, above 0. A larger C fits the data more closely. `inf`
+        allows none, and is an error if no function keeps all rows within the tube.
+
+    Attributes
+    ----------
+    certificate_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+    functions_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    components_, compression_, laplace_scale_
+
+    Examples
+    --------
+    >>> from mercer import SVR
     >>> SVR(kernel="linear", C=10, epsilon=0.5).fit([[0.0], [2.0]], [0.0, 3.0]).predict([[1.0]])
     array([1.5])
     """
@@ -73,12 +97,27 @@ class SVR(Regressor):
         return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))
 
 
+@documented
 class NuSVR(Regressor):
-    """Nu-support vector regression, with the parameters and attributes of `sklearn.svm.NuSVR`.
+    """Nu-support vector regression, a drop-in for `sklearn.svm.NuSVR`.
 
     Maximises y.b - 1/2 sum_ij b_i b_j K(x_i, x_j) with |b_i| <= C, sum(b) = 0 and
-    sum|b_i| <= C nu n. The tube gets the width that leaves at most a share nu of the rows outside.
+    sum|b_i| <= C nu n. The fit finds the width of the tube.
 
+    Parameters
+    ----------
+    nu : float
+        At most this share of the rows lie outside the tube. It is above 0 and at most 1.
+
+    Attributes
+    ----------
+    certificate_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+    functions_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    components_, compression_, laplace_scale_
+
+    Examples
+    --------
+    >>> from mercer import NuSVR
     >>> NuSVR(kernel="linear", C=10).fit([[0.0], [2.0]], [0.0, 3.0]).predict([[1.0]])
     array([1.5])
     """
@@ -124,12 +163,27 @@ class NuSVR(Regressor):
         return NuSVRFormulation(C=float(self.C), nu=float(self.nu))
 
 
+@documented
 class QuantileSVR(Regressor):
-    """Quantile regression: about a share `quantile` of the targets lies below the prediction.
+    """Quantile regression with a kernel.
 
     Minimises |f|^2 / 2 + C sum_i max(q r_i, (q - 1) r_i), the pinball loss of the residuals
-    r = y - f(x) at the quantile q. The other parameters and the attributes are those of `SVR`.
+    r = y - f(x) at the quantile q.
 
+    Parameters
+    ----------
+    quantile : float
+        About this share of the targets lie below the prediction. It is above 0 and below 1.
+
+    Attributes
+    ----------
+    certificate_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+    functions_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+    components_, compression_
+
+    Examples
+    --------
+    >>> from mercer import QuantileSVR
     >>> QuantileSVR(quantile=0.7, kernel="linear").fit([[0.0]] * 5, [1, 2, 3, 4, 5]).predict([[0.0]])
     array([4.])
     """

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._checks import is_number, refuse
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_column, checked_weights
@@ -58,8 +59,12 @@ def _only_for(is_kind: Callable[[Any], bool], kind: str) -> Any:
     return available_if(check)
 
 
+@documented
 class Conformal(Wrapper):
     """Prediction intervals, prediction sets or p-values that hold the truth as often as asked.
+
+    It measures the estimator's errors on held-out rows. A regressor then has `predict_interval`, a
+    classifier `predict_set`, and a one-class model `p_values`.
 
     The guarantee assumes that new rows are exchangeable with the held-out ones, as independent
     rows from one population are. It then holds on average over rows, for any data and any model:
@@ -67,24 +72,29 @@ class Conformal(Wrapper):
 
     Parameters
     ----------
-    estimator : a mercer estimator, a search, or a Pipeline that ends in one
+    estimator : estimator
+        One of mercer's, a search, or a `Pipeline` that ends in either.
     coverage : float
-        The share of new rows that are to be inside their interval, in their set, or for a one-class
-        model accepted: there 1 - coverage is the false alarm rate.
-    cv : int, splitter or "prefit", optional
-        With several folds, five by default, it calibrates on out-of-fold errors and keeps the
-        fit on all rows. With one split it keeps the fit on that split's training rows. With
-        "prefit" the estimator is already fitted, and all of X is for calibration.
+        The share of new rows that are to be inside their interval or their set. For a one-class
+        model, 1 - coverage is the false alarm rate. It needs at least coverage / (1 - coverage)
+        held-out rows.
+    cv : int, splitter, "prefit" or None
+        With several folds, it calibrates on out-of-fold errors and keeps the fit on all rows. None
+        is five, and a number of folds are shuffled. With one split, such as `ShuffleSplit(1)`, it
+        keeps the fit on that split's training rows. With "prefit" the estimator is already fitted,
+        and all of X, which it must not have seen, is for calibration.
 
     Attributes
     ----------
     estimator_ : estimator
-        The fitted one, whose attributes and methods this offers as its own. A one-class model's
-        threshold is moved, so that `predict` gives -1 where the p-value is at most 1 - coverage.
+        The fitted one. Its fitted attributes are also this model's. A one-class model's threshold
+        is moved, so that `predict` gives -1 where the p-value is at most 1 - coverage.
+    classes_, n_features_in_, feature_names_in_
 
     Examples
     --------
-    >>> from mercer import SVR
+    >>> import numpy as np
+    >>> from mercer import SVR, Conformal
     >>> X = np.linspace(0, 6, 1000)[:, None]
     >>> y = np.sin(X[:, 0]) + np.random.default_rng(0).normal(0, 0.1 * X[:, 0])
     >>> low, high = Conformal(SVR()).fit(X, y).predict_interval([[1.0], [5.0]]).T
@@ -101,12 +111,26 @@ class Conformal(Wrapper):
         self.coverage = coverage
         self.cv = cv
 
+    @documented
     def fit(
         self, X: Samples, y: Any = None, sample_weight: Any = None, *, groups: Any = None
     ) -> Self:
-        """Fit and calibrate. `groups` keeps related rows in one fold.
+        """Fit the estimator, and calibrate it on held-out rows.
 
-        A one-class model leaves out the rows where y is -1. A search over one scores by them.
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or None
+            The labels or targets. A one-class model needs none. It leaves out the rows where y is
+            -1, as known anomalies, and a search over one scores by them.
+        sample_weight : array of shape (n_samples,) or None
+            Each row's weight, in both the fits and the calibration.
+        groups : array of shape (n_samples,) or None
+            Each row's group. A number of folds keeps the groups whole, and a splitter is given them.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         check_parameters(self)
         rows = self._rows(X, y, sample_weight, groups)
@@ -143,17 +167,30 @@ class Conformal(Wrapper):
         return Rows(X, y, weights, groups, anomalies)
 
     @_only_for(is_regressor, "a regressor")  # type: ignore[untyped-decorator]
+    @documented
     def predict_interval(self, X: Samples) -> Floats:
-        """Return (n, 2) lower and upper ends, further apart where the errors are larger."""
+        """Return an interval for each row's target. Only for a regressor.
+
+        Returns
+        -------
+        array of shape (n_samples, 2)
+            The lower and upper ends, which are further apart where the errors are larger.
+        """
         calibration, estimator, features = self._query(X)
         predicted = model_of(estimator).predict(features, estimator.n_jobs)
         return calibration.intervals(predicted, features)
 
     @_only_for(is_classifier, "a classifier")  # type: ignore[untyped-decorator]
+    @documented
     def predict_set(self, X: Samples) -> Mask:
-        """Return (n, classes) booleans: whether each of `classes_` is in the row's set.
+        """Return a set of classes for each row. Only for a classifier.
 
         The coverage holds within each class. A set always includes the predicted class.
+
+        Returns
+        -------
+        boolean array of shape (n_samples, n_classes)
+            Whether each of `classes_` is in the row's set.
         """
         calibration, estimator, features = self._query(X)
         assert isinstance(calibration.rule, Sets)
@@ -161,45 +198,108 @@ class Conformal(Wrapper):
         return model.expansion.values(features, estimator.n_jobs, rule)
 
     @_only_for(is_outlier_detector, "a one-class model")  # type: ignore[untyped-decorator]
+    @documented
     def p_values(self, X: Samples) -> Floats:
-        """Return for each row the share of normal rows that are at least as unusual."""
+        """Return a p-value for each row. Only for a one-class model.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The share of normal rows that are at least as unusual.
+        """
         calibration, estimator, features = self._query(X)
         assert isinstance(calibration.rule, Ranks)
         values = model_of(estimator).decision_function(features, estimator.n_jobs)
         return calibration.rule.p_values(values)
 
+    @documented
     def predict(self, X: Samples) -> Array:
-        """Predict with the fitted estimator."""
+        """Predict with the fitted estimator.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Each row's label or number. A one-class model gives -1 for an outlier, and otherwise 1.
+        """
         return self._fitted().predict(X)  # type: ignore[no-any-return]
 
     @if_inner_has("decision_function")  # type: ignore[untyped-decorator]
+    @documented
     def decision_function(self, X: Samples) -> Any:
-        """Return the estimator's decision values."""
+        """Return the estimator's decision values.
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_columns)
+            One value a row, or with more than two classes a column for each class or pair.
+        """
         return self._fitted().decision_function(X)
 
     @if_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    @documented
     def predict_proba(self, X: Samples) -> Any:
-        """Return the estimator's probabilities."""
+        """Return the estimator's probabilities. It needs `probability=True`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         return self._fitted().predict_proba(X)
 
     @if_inner_has("predict_log_proba")  # type: ignore[untyped-decorator]
+    @documented
     def predict_log_proba(self, X: Samples) -> Any:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         return self._fitted().predict_log_proba(X)
 
     @_only_for(is_outlier_detector, "a one-class model")  # type: ignore[untyped-decorator]
-    def fit_predict(self, X: Samples, y: Any = None, **given: Any) -> Array:
-        """Fit, and return 1 or -1 for each of the same rows."""
-        return self.fit(X, y, **given).predict(X)
+    @documented
+    def fit_predict(self, X: Samples, y: Any = None, **fit_params: Any) -> Array:
+        """Fit, and say which of the same rows are outliers. Only for a one-class model.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or None
+            -1 for a known anomaly, which the fit leaves out.
+        **fit_params : dict
+            `sample_weight` and `groups`, for `fit`.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            1 for an inlier and -1 for an outlier.
+        """
+        return self.fit(X, y, **fit_params).predict(X)
 
     @if_inner_has("score_samples")  # type: ignore[untyped-decorator]
+    @documented
     def score_samples(self, X: Samples) -> Any:
-        """Return a one-class model's decision values before their offset."""
+        """Return a one-class model's decision values before their offset.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Lower for a more unusual row.
+        """
         return self._fitted().score_samples(X)
 
     @if_inner_has("score")  # type: ignore[untyped-decorator]
+    @documented
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
-        """Return the estimator's score."""
+        """Return the estimator's score.
+
+        Returns
+        -------
+        float
+            Accuracy or R^2, or for a search the value of its `scoring`.
+        """
         given = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(self._fitted().score(X, y, **given))
 

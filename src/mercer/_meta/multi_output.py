@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Samples
 from mercer._checks import ParameterError, refuse
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of
 from mercer._estimators.inputs import checked_samples, checked_targets, checked_weights
@@ -25,6 +26,7 @@ from mercer._samples import as_pandas, count
 from mercer._search.base import BaseSearch, template_of
 
 
+@documented
 class MultiOutput(Wrapper):
     """Fit an estimator to each column of a matrix of numbers or of labels.
 
@@ -32,19 +34,21 @@ class MultiOutput(Wrapper):
 
     Parameters
     ----------
-    estimator : a mercer classifier or regressor, a search, or a Conformal round either
-        A search chooses parameters for each output.
+    estimator : estimator
+        One of mercer's classifiers or regressors, a search, or a `Conformal` around either. A search
+        chooses parameters for each output.
 
     Attributes
     ----------
-    estimators_ : list
+    estimators_ : list of estimators
         The fitted one of each output.
-    classes_ : list
+    classes_ : list of arrays
         A classifier's labels, for each output.
+    n_features_in_, feature_names_in_
 
     Examples
     --------
-    >>> from mercer import SVC
+    >>> from mercer import SVC, MultiOutput
     >>> X, tags = [[0.0], [1.0], [2.0]], [[1, 0], [1, 1], [0, 1]]
     >>> MultiOutput(SVC(C=10)).fit(X, tags).predict([[0.0], [1.0]])
     array([[1, 0],
@@ -57,8 +61,22 @@ class MultiOutput(Wrapper):
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
+    @documented
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """`y` has a column for each output. `groups` keeps related rows in one fold, of any folds."""
+        """Fit a copy of the estimator to each output.
+
+        Parameters
+        ----------
+        y : array, sparse matrix or DataFrame of shape (n_samples, n_outputs)
+            The labels or targets, with a column for each output.
+        groups : array of shape (n_samples,) or None
+            Each row's group, for the folds of a search, a `Conformal` or `probability=True`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         check_parameters(self)
         columns, template = columns_of(y), _template(self.estimator)
         weights, targets = checked_weights(sample_weight, count(X)), []
@@ -77,14 +95,28 @@ class MultiOutput(Wrapper):
         shared_models(self)
         return self
 
+    @documented
     def predict(self, X: Samples) -> Array:
-        """Return a column for each output."""
+        """Predict every output.
+
+        Returns
+        -------
+        array of shape (n_samples, n_outputs)
+            Labels or numbers.
+        """
         shared, X, n_jobs = self._query(X)
         return stacked_columns(shared.predict(X, n_jobs))
 
     @if_inner_has("decision_function")  # type: ignore[untyped-decorator]
+    @documented
     def decision_function(self, X: Samples) -> Any:
-        """Return a column for each output, or if any has over two classes a list of their values."""
+        """Return the classifiers' decision values.
+
+        Returns
+        -------
+        array of shape (n_samples, n_outputs), or list of arrays
+            A column for each output; or if any has over two classes, a list with each one's values.
+        """
         shared, X, n_jobs = self._query(X)
         found = shared.apply(
             X, n_jobs, [*enumerate(m.output.decision_values for m in shared.models)]
@@ -92,8 +124,15 @@ class MultiOutput(Wrapper):
         return found if any(each.ndim > 1 for each in found) else np.column_stack(found)
 
     @if_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    @documented
     def predict_proba(self, X: Samples) -> list[Floats]:
-        """Return a list with each output's (n, classes) probabilities."""
+        """Return the classifiers' probabilities. It needs `probability=True`.
+
+        Returns
+        -------
+        list of arrays of shape (n_samples, n_classes)
+            One for each output.
+        """
         shared, X, n_jobs = self._query(X)
         calibrations: list[Any] = [getattr(m.output, "calibration", None) for m in shared.models]
         if None in calibrations:
@@ -101,19 +140,45 @@ class MultiOutput(Wrapper):
         return shared.apply(X, n_jobs, [*enumerate(each.probabilities for each in calibrations)])
 
     @if_inner_has("predict_interval")  # type: ignore[untyped-decorator]
+    @documented
     def predict_interval(self, X: Samples) -> Floats:
-        """Return (n, outputs, 2) lower and upper ends. The coverage is that of each output."""
+        """Return an interval for each output. Only around a `Conformal` regressor.
+
+        Returns
+        -------
+        array of shape (n_samples, n_outputs, 2)
+            The lower and upper ends. The coverage holds for each output, and not for all at once.
+        """
         check_is_fitted(self)
         return np.stack([each.predict_interval(X) for each in self.estimators_], axis=1)
 
     @if_inner_has("predict_set")  # type: ignore[untyped-decorator]
+    @documented
     def predict_set(self, X: Samples) -> list[Array]:
-        """Return a list with each output's (n, classes) sets."""
+        """Return a set of classes for each output. Only around a `Conformal` classifier.
+
+        Returns
+        -------
+        list of arrays of shape (n_samples, n_classes)
+            For each output, whether each of its classes is in the row's set.
+        """
         check_is_fitted(self)
         return [each.predict_set(X) for each in self.estimators_]
 
+    @documented
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
-        """Return the mean R^2 of the outputs, or the share of the rows with every label right."""
+        """Score the predictions of all outputs together.
+
+        Parameters
+        ----------
+        y : array, sparse matrix or DataFrame of shape (n_samples, n_outputs)
+            The labels or targets, with a column for each output.
+
+        Returns
+        -------
+        float
+            The mean R^2 of the outputs, or the share of the rows with every label right.
+        """
         truth = stacked_columns([np.asarray(column) for _, column in columns_of(y)])
         return score_of(self, truth, self.predict(X), sample_weight)
 

@@ -13,7 +13,9 @@ from mercer._solver.problem import Reports
 
 @dataclass(frozen=True, kw_only=True)
 class Certificate(PickledByName):
-    """What float64 arithmetic over all training rows says of a fit.
+    """How close a fit is to the optimum, as computed in float64 over all training rows.
+
+    A fitted estimator has one as `certificate_`.
 
     Attributes
     ----------
@@ -24,13 +26,17 @@ class Certificate(PickledByName):
         The largest violation of the optimality conditions, over all subproblems. It includes an
         allowance for the rounding error of computing it. It is infinite, and so are the
         objectives, where `max_time` stopped the fit without them.
-    dual_objective, primal_objective : float
-        Summed over the subproblems. The optimum lies between the two.
+    dual_objective : float
+        A lower bound on the optimum, summed over the subproblems.
+    primal_objective : float
+        An upper bound on the same.
     duality_gap : float
         Their difference.
     convex : bool
         False where the kernel is not positive semidefinite. The fit is then a stationary point
         and nothing bounds the optimum, so `primal_objective` and `duality_gap` are infinite.
+    subproblems : sequence of Certificate
+        The same for each subproblem, such as each pair of classes.
 
     Examples
     --------

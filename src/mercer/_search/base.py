@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_flag
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import (
     Place,
@@ -58,6 +59,56 @@ def _estimator_has(method: str) -> Any:
 
 
 class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
+    """What the searches share.
+
+    Parameters
+    ----------
+    cv : int, splitter, iterable of splits or None
+        A number of folds, which are stratified for classes and not shuffled; one of scikit-learn's
+        splitters; or pairs of training and test rows. None is five folds, which are shuffled with a
+        fixed seed if the search chooses the values of C (or without a C, of nu).
+    scoring : str, callable or None
+        The name of a scikit-learn metric, or a function of (estimator, X, y) that is larger for a
+        better model. None is accuracy for classes, or average precision with a `threshold`. For
+        numbers it is R^2, or the negated squared error under `cv=LeaveOneOut()`.
+    per_column : bool
+        Whether to learn a gamma for each column of the "rbf" kernel. They are kept, in
+        `kernel_.gamma`, only if they clearly improve the score.
+    threshold : str or None
+        For two classes, how to move the cut on `decision_function` away from zero: "f1" for the
+        best F1, "recall=0.8" or "precision=0.9" to reach that value, "cost=5" where a miss costs
+        five false alarms, or "score=-0.4" for that cut. It is chosen on `out_of_fold_values_`.
+    pos_label : label or None
+        The class that `threshold` and scores such as "f1" look for. None is 1, True, "yes" or
+        "positive" beside its opposite, and otherwise the clearly rarer class, or else the second.
+    verbose : bool or int
+        Whether to show a progress bar on standard error, with the best score so far.
+
+    Attributes
+    ----------
+    best_estimator_ : estimator
+        The fit on all rows at the best grid point. Its fitted attributes are also the search's.
+    best_params_ : dict
+        The searched parameters at that point. Of equal scores the first wins.
+    best_score_ : float
+        The mean score of that point over the folds.
+    best_index_ : int
+        Its position in `cv_results_`.
+    cv_results_ : dict
+        A table for `pandas.DataFrame`, with a row for each grid point: "params", "mean_test_score",
+        "rank_test_score", each fold's score, the times, and the "n_samples" that it was tried on.
+    out_of_fold_values_ : array of shape (n_samples,) or (n_samples, n_columns)
+        Each row's decision values, or prediction, from the fold that held it out at the best point;
+        NaN if none did. It is absent where more than two classes would make it over 2^20 values,
+        and for a classifier's leave-one-out without a threshold.
+    scorer_ : callable
+        The scorer that `score` applies.
+    n_splits_ : int
+        The number of folds.
+    refit_time_ : float
+        The seconds that the fit on all rows took.
+    """
+
     cv: Any
     scoring: Any
     threshold: str | None = None
@@ -65,10 +116,22 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     per_column: bool = False
     __metadata_request__fit: ClassVar = {"groups": True}  # as a group splitter asks for them
 
+    @documented
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Cross-validate the grid, then fit its best point on all rows.
 
-        `sample_weight` goes to both the fits and the scores, and `groups` to the splitter.
+        Parameters
+        ----------
+        sample_weight : array of shape (n_samples,) or None
+            Each row's weight, in both the fits and the scores.
+        groups : array of shape (n_samples,) or None
+            Each row's group, for a `cv` that takes groups, such as `GroupKFold()`. With a
+            `threshold`, a number of folds or None also keeps the groups whole.
+
+        Returns
+        -------
+        self
+            The fitted search.
         """
         self._fit(X, y, sample_weight, groups, lambda here: here, type(self._template()).fit)
         return self
@@ -131,31 +194,66 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
                 )
         return found
 
+    @documented
     def predict(self, X: Samples) -> Array:
-        """Predict with the best estimator."""
+        """Predict with the best estimator.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            Each row's label or number.
+        """
         check_is_fitted(self)
         return self.best_estimator_.predict(X)  # type: ignore[no-any-return]
 
     @_estimator_has("decision_function")  # type: ignore[untyped-decorator]
+    @documented
     def decision_function(self, X: Samples) -> Any:
-        """Return the best estimator's decision values."""
+        """Return the best estimator's decision values.
+
+        Returns
+        -------
+        array of shape (n_samples,) or (n_samples, n_columns)
+            One value a row, or with more than two classes a column for each class or pair.
+        """
         check_is_fitted(self)
         return self.best_estimator_.decision_function(X)
 
     @_estimator_has("predict_proba")  # type: ignore[untyped-decorator]
+    @documented
     def predict_proba(self, X: Samples) -> Any:
-        """Return the best estimator's probabilities."""
+        """Return the best estimator's probabilities. It needs `probability=True`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         check_is_fitted(self)
         return self.best_estimator_.predict_proba(X)
 
     @_estimator_has("predict_log_proba")  # type: ignore[untyped-decorator]
+    @documented
     def predict_log_proba(self, X: Samples) -> Any:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         check_is_fitted(self)
         return self.best_estimator_.predict_log_proba(X)
 
+    @documented
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
-        """Score the best estimator by `scoring`, which by default is accuracy or R^2."""
+        """Score the best estimator.
+
+        Returns
+        -------
+        float
+            The value of `scoring`, or of the search's default score.
+        """
         check_is_fitted(self)
         return score_with(self.scorer_, self.best_estimator_, X, y, sample_weight)
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 
 from mercer._checks import ParameterError, refuse
+from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.fitting import formulation_of
 from mercer._estimators.svc import SVC
@@ -26,31 +27,33 @@ def _is_auto(grid: Any) -> bool:
     return isinstance(grid, str) and grid == "auto"
 
 
+@documented
 class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     """Choose any mercer estimator's parameters by cross-validation, and refit it on all rows.
 
-    It predicts as `best_estimator_` does, and has the attributes of `GridSearchCV`.
+    It then predicts as `best_estimator_` does.
 
     Parameters
     ----------
     estimator : a mercer estimator
-        Its `max_time`, `n_jobs` and `cache_size` are for the whole search.
-    param_grid : dict, optional
+        Its `max_time`, `n_jobs` and `cache_size` are for the whole search. A `QuantileSVR` is by
+        default scored by its pinball loss, and a `OneClassSVM` needs a `scoring`.
+    param_grid : dict, "auto" or None
         From a parameter's name to a list of values. For C, gamma, nu and epsilon it may also be how
-        many values to choose from the data, or None to search for the best. By default it searches
-        for each of these four that the estimator has. "auto" adds all the widths and weights of a
-        kernel object, and None as a value searches for one of those.
-    cv, scoring
-        As in `GridSearchCV`. The score is by default accuracy, R^2 or a quantile's pinball loss.
-    per_column, threshold, pos_label
-        As in `SVCCV`.
-    verbose : bool
-        Whether to show a progress bar.
+        many values to choose from the data, or None to search for the best. Without a grid it
+        searches for each of these four that the estimator has. "auto" adds all the widths and
+        weights of a kernel object, and None in place of a list searches for one of those.
+
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_, cv_results_, out_of_fold_values_
+    scorer_, n_splits_, refit_time_, certificate_, kernel_, n_features_in_, feature_names_in_
+    classes_, threshold_, pos_label_
 
     Examples
     --------
     >>> from sklearn.datasets import load_iris
-    >>> from mercer import NuSVC
+    >>> from mercer import NuSVC, SearchCV
     >>> SearchCV(NuSVC(), {"nu": [0.3, 0.99]}).fit(*load_iris(return_X_y=True)).best_params_
     {'nu': 0.3}
     """
@@ -109,7 +112,23 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
 
 
 class _FlatSearch(BaseSearch):
-    """A search that takes its estimator's parameters as its own."""
+    """A search that takes its estimator's parameters as its own.
+
+    Parameters
+    ----------
+    Cs : list, int or None
+        The values of C to try, or how many to spread over a range chosen from the data. None
+        searches: it starts from such a range, and moves on until no neighbour of the best is better.
+    gammas : list, int or None
+        The values of gamma, in the same way. Only for "rbf", "poly" and "sigmoid".
+    kernel_grid : dict, "auto" or None
+        Lists of values for the kernel's other parameters, such as {"degree": [2, 3]}, or for a
+        kernel object {"kernel__gamma": [0.1, 1]}. "auto" searches for all the widths and weights of
+        a kernel object, and None in place of a list for one of them.
+    max_time : float or None
+        A limit in seconds for the search and the refit together. After three quarters of it, the
+        search warns and takes the best point so far.
+    """
 
     _estimator_class: ClassVar[type[BaseSVM]]
     kernel: Any
@@ -174,21 +193,28 @@ def search_over(
     )
 
 
+@documented
 class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
-    """An `SVC` whose C and gamma are chosen by cross-validation. docs/tuning.md explains how.
+    """An `SVC` whose C and gamma are chosen by cross-validation.
 
-    `Cs` and `gammas` are lists of values, or how many to choose from the data; None lets the search
-    choose them, refine round the best and go beyond an edge. `kernel_grid` maps other parameters of
-    the kernel to lists, or is "auto" to search for all the widths and weights of a kernel object.
-    `per_column=True` learns a gamma for each column, and keeps them in `kernel_` if they clearly
-    improve the score. `cv` and `scoring` are as in `GridSearchCV`, and the rest as in `SVC`.
+    It refits the best grid point on all rows, and then predicts as that `SVC` does. On scaled
+    columns, the defaults suit most problems.
 
-    With two classes, `threshold` moves the cut on `decision_function` from zero to `threshold_`.
-    It is "f1", or like "recall=0.8", "precision=0.9" or "cost=5" (of a miss against a false
-    alarm), and is chosen on `out_of_fold_values_`. The default score is then average precision.
-    `pos_label` is the class to be found: by default 1, True or "yes", or else the rarer one.
+    Parameters
+    ----------
+    random_state : int, RandomState or None
+        Seeds the shuffle of the default folds, and the folds of `probability=True`.
 
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_, cv_results_, out_of_fold_values_
+    scorer_, n_splits_, refit_time_, certificate_, kernel_, n_features_in_, feature_names_in_
+    classes_, threshold_, pos_label_
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
+    >>> from mercer import SVCCV
     >>> SVCCV(Cs=[0.01, 1], gammas=[0.5]).fit(*load_iris(return_X_y=True)).best_params_
     {'C': 1, 'gamma': 0.5}
     """
@@ -254,11 +280,26 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
 
 
+@documented
 class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
-    """An `SVR` whose C, gamma and epsilon are chosen by cross-validation, as `SVCCV` does it.
+    """An `SVR` whose C, gamma and epsilon are chosen by cross-validation.
 
-    The score is R^2 by default, and the negated squared error under `cv=LeaveOneOut()`.
+    It refits the best grid point on all rows, and then predicts as that `SVR` does. Where the
+    target's standard deviation is below 1, `tol` is multiplied by the nearest power of two to it.
 
+    Parameters
+    ----------
+    epsilons : list, int or None
+        The values of epsilon, half the width of the tube, in the same way.
+
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_, cv_results_, out_of_fold_values_
+    scorer_, n_splits_, refit_time_, certificate_, kernel_, n_features_in_, feature_names_in_
+
+    Examples
+    --------
+    >>> from mercer import SVRCV
     >>> X, y = [[x] for x in range(10)], range(10)
     >>> SVRCV(kernel="linear", Cs=[1], epsilons=[0, 2]).fit(X, y).best_params_
     {'C': 1, 'epsilon': 0}
