@@ -238,7 +238,7 @@ def test_a_pipelines_features_keep_their_names():
 def test_the_winner_against_the_runner_up(method):
     model = SVC(multi_class=method, break_ties=True).fit(X, CLASSES)
     found, scores = explain(model, X).select(), model.decision_function(X)
-    second, first = np.argsort(scores, axis=1)[:, -2:].T
+    first, second = np.argsort(-scores, axis=1, kind="stable")[:, :2].T  # ties go to the earlier
     assert found.output_names == [f"{a} against {b}" for a, b in zip(first, second, strict=True)]
     expected = scores[range(90), first] - scores[range(90), second]
     if method == "ovo":

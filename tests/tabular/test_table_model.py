@@ -277,3 +277,13 @@ def test_a_pickle_holds_the_versioned_record_and_no_private_name(X):
 def test_a_refit_on_a_sparse_matrix_forgets_the_names():
     model = TableModel(SVR()).fit(TABLE, PRICE).fit(sparse.csr_array(np.eye(61)), PRICE)
     assert not hasattr(model, "feature_names_in_")
+
+
+@pytest.mark.parametrize(
+    "name", ["certificate_", "components_", "validation_curve_", "compression_"]
+)
+def test_several_outputs_lack_the_attributes_of_one_estimator(name):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"])
+    model = TableModel(mercer.MultiOutput(SVR())).fit(X, X.add_prefix("next "))
+    with pytest.raises(AttributeError, match="Each of its estimators_"):
+        getattr(model, name)

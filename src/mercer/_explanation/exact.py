@@ -10,7 +10,7 @@ from scipy import optimize, sparse, special
 from mercer._arrays import Floats, Indices, Samples, aligned_empty, spans
 from mercer._explanation.functions import Functions
 from mercer._explanation.levels import Levels
-from mercer._explanation.subject import block
+from mercer._explanation.subject import dense_columns
 from mercer._explanation.terms import PRODUCTS, Factor, Term
 from mercer._loops.shapley import Entries, Rules, multiply_factors, sum_shapley
 from mercer._loops.target import LANE_BYTES
@@ -66,7 +66,7 @@ def exact_values(
 def _numbers(X: Samples, columns: Indices) -> Any:
     if np.array_equal(columns, np.arange(X.shape[1])) and not hasattr(X, "iloc"):
         return as_numbers(X, None)
-    return X[:, columns] if sparse.issparse(X) else as_numbers(block(X, columns), None)
+    return X[:, columns] if sparse.issparse(X) else as_numbers(dense_columns(X, columns), None)
 
 
 class _FactorTable:
@@ -105,7 +105,7 @@ class _FactorTable:
         shape = group_of[-1] + 1, columns.size
         listed = sparse.csr_array((np.ones(columns.size), places), shape)[self._owners]
         starts, at = listed.indptr.astype(np.intp), listed.indices.astype(np.intp)
-        values = block(rows, columns)[np.repeat(self._examples, np.diff(starts)), at]
+        values = dense_columns(rows, columns)[np.repeat(self._examples, np.diff(starts)), at]
         scales = definition.formula.scale * stretch[columns] ** 2
         entries = Entries(starts, at, values)
         self._products.append((definition.formula.term, scales, entries, points[:, columns]))

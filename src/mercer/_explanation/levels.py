@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from mercer._arrays import Indices, Mask, Samples
-from mercer._explanation.subject import block
+from mercer._explanation.subject import dense_columns
 from mercer._samples import count
 
 
@@ -19,7 +19,7 @@ class Levels(NamedTuple):
     @classmethod
     def of(cls, X: Samples, group_of: Indices) -> "Levels":
         columns = np.unique(X.indices) if sparse.issparse(X) else np.arange(group_of.size)
-        cells = block(X, columns)
+        cells = dense_columns(X, columns)
         if cells.dtype == object:
             cells = np.column_stack([_numbered(column) for column in cells.T])
         varying = (cells != cells[0]).any(axis=0)

@@ -30,8 +30,9 @@ class Explanation:
     """The Shapley values that `explain` returns.
 
     For each row, `base_values` plus the sum of `values` over the features is the function's value.
+    Each parameter is also an attribute.
 
-    Attributes
+    Parameters
     ----------
     values : ndarray of shape (n_samples, n_features) or (n_samples, n_features, n_functions)
         The Shapley values. They have the last axis if there are several functions, or a MultiOutput.
@@ -51,6 +52,8 @@ class Explanation:
         If spectrum kernels make only a part of the function, that part, by n-gram.
     is_by_ngram : bool
         Whether the features are n-grams, whose `data` are their counts.
+    _source : private
+        The model and the rows, which the methods read. Only `explain` can supply it.
     """
 
     values: Floats

@@ -10,7 +10,7 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._explanation.functions import Functions
 from mercer._explanation.levels import Levels
-from mercer._explanation.subject import block
+from mercer._explanation.subject import dense_columns
 from mercer._samples import count, joined, stacked_points, take
 
 ORDERS = 400  # over the whole background, each with its reverse
@@ -65,7 +65,7 @@ def _mixed(pair: Samples, taken: Mask, differing: Indices, group_of: Indices) ->
     columns = np.unique(pair.indices) if sparse.issparse(pair) else np.arange(group_of.size)
     # A group that does not differ may take either row's values.
     places = np.searchsorted(differing, group_of[columns]).clip(max=differing.size - 1)
-    cells = np.where(taken[:, places], *block(pair, columns))
+    cells = np.where(taken[:, places], *dense_columns(pair, columns))
     if sparse.issparse(pair):
         own = sparse.csr_array(cells)
         return sparse.csr_array(

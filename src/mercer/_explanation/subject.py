@@ -17,7 +17,7 @@ from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, TextCo
 from mercer._tables.preprocess.model import preprocessing_of
 from mercer._tables.preprocess.outputs import OneOutput, parts_of
 
-REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or another wrapper round one."
+REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrapper around one."
 
 
 class Subject:
@@ -91,7 +91,7 @@ class Subject:
             return _frame(features, names)
         cells, start = dict[str, Any](), 0
         for column in self._columns:
-            own = block(features, np.arange(start, start := start + width_of(column)))
+            own = dense_columns(features, np.arange(start, start := start + width_of(column)))
             if isinstance(column, CategoryColumn):
                 cells[column.name] = np.array(column.categories, object)[own.argmax(axis=1)]
             elif isinstance(column, TextColumn):
@@ -103,7 +103,7 @@ class Subject:
         return pd.DataFrame(cells)
 
 
-def block(X: Samples, columns: Indices) -> Array:
+def dense_columns(X: Samples, columns: Indices) -> Array:
     """Return these columns as a dense matrix. Samples that have no columns count as one."""
     if hasattr(X, "iloc") and X.ndim == 2:
         return np.asarray(X.iloc[:, columns])
@@ -116,7 +116,7 @@ def _frame(X: Samples, names: list[str]) -> Any:
     if hasattr(X := as_pandas(X), "columns"):
         return X.set_axis(names, axis=1)
     X = np.asarray(X) if isinstance(X, list) and len(names) > 1 else X
-    return pd.DataFrame(block(X, np.arange(len(names))), columns=names)
+    return pd.DataFrame(dense_columns(X, np.arange(len(names))), columns=names)
 
 
 def _input_names(step: Any) -> list[str]:

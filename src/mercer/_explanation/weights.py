@@ -53,7 +53,7 @@ def feature_weights(model: Any) -> Any:
 
 def weights_in(kernel: Kernel, points: Samples, coef: Any, width: int) -> Floats:
     """Return the (functions, features) weights, without holding every point's features."""
-    _maps.check_rows(_maps.ones(0)._replace(width=width), coef.shape[0], kernel)
+    _maps.check_rows(width, coef.shape[0], kernel)
     weights, coef = np.zeros((coef.shape[0], width)), coef.tocsc()
     for part in spans(count(points), VALUES_AT_ONCE // max(width, 1) + 1):
         weights += coef[:, part] @ kernel.feature_map(take(points, part))

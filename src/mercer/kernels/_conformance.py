@@ -50,7 +50,7 @@ def check_kernel(
         Of the kind that the kernel takes.
     formula : callable, default=None
         A naive K(x, z) of two single samples, for the blocks to be compared with.
-    rtol : float, default=1e-9
+    rtol : float, default=1e-09
         The error allowed, relative to the largest kernel value.
     skip : collection of str, default=()
         The names of checks to leave out.

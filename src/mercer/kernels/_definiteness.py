@@ -25,7 +25,9 @@ RTOL, RTOL_FLOAT32 = 1e-10, 1e-5
 class MercerReport(PickledByName):
     """What `check_mercer` found. Print it for a summary; it is true if every check passed.
 
-    Attributes
+    Each parameter is also an attribute.
+
+    Parameters
     ----------
     is_psd : bool
         Whether K is symmetric and has no eigenvalue below -tolerance.

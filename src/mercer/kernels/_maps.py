@@ -143,13 +143,13 @@ def _monomials(X: Floats, degree: int) -> Iterator[Floats]:
         yield level[:, np.argsort(variables, kind="stable")]
 
 
-def check_rows(features: Features, rows: int, owner: object) -> None:
+def check_rows(width: int, rows: int, owner: object) -> None:
     # A polynomial's tables of indices take as much as a few more rows.
-    _check_room(features, 8 * max(rows, 4), f"{rows:,} rows", owner)
+    _check_room(width, 8 * max(rows, 4), f"{rows:,} rows", owner)
 
 
 def values_of(features: Features, rows: int, owner: object) -> Floats:
-    check_rows(features, rows, owner)
+    check_rows(features.width, rows, owner)
     with np.errstate(over="ignore", invalid="ignore"):
         values = features.values()
     if not np.isfinite(values).all():
@@ -158,7 +158,7 @@ def values_of(features: Features, rows: int, owner: object) -> Floats:
 
 
 def names_of(features: Features, owner: object) -> list[str]:
-    _check_room(features, _NAME_BYTES, "their names", owner)
+    _check_room(features.width, _NAME_BYTES, "their names", owner)
     names, seen = [], Counter[str]()
     for name in map(_name, features.terms()):
         seen[name] += 1  # a table's columns must differ
@@ -178,14 +178,13 @@ def _name(term: Term) -> str:
     return " ".join(powers if powers and number == "1" else [number, *powers])
 
 
-def _check_room(features: Features, column_bytes: int, what: str, owner: object) -> None:
-    needed, room = features.width * column_bytes, memory() // _COPIES
+def _check_room(width: int, column_bytes: int, what: str, owner: object) -> None:
+    needed, room = width * column_bytes, memory() // _COPIES
     if needed > room:
         # Decimals, because these numbers can be beyond a float.
-        exact = features.width < 10**24
-        width = f"{features.width:,}" if exact else f"{Decimal(features.width):.3g}"
+        columns = f"{width:,}" if width < 10**24 else f"{Decimal(width):.3g}"
         raise NoFeatureMapError(
-            f"The feature map of {owner} has {width} columns, which for {what} would take "
+            f"The feature map of {owner} has {columns} columns, which for {what} would take "
             f"{Decimal(needed) / 10**9:.3g} GB; there is room for {room / 1e9:.3g} GB. Use the kernel "
             "itself, or MercerExpansion(kernel, n_components) for its leading features."
         )

@@ -99,7 +99,7 @@ class FeatureMap(_KernelTransformer):
         """
         kernel, X = self._fit_kernel(X)
         kernel = with_vocabulary(kernel, X)
-        _maps.check_rows(kernel._features(X, _maps.labels_of(X)), count(X), kernel)
+        _maps.check_rows(kernel._features(X, _maps.labels_of(X)).width, count(X), kernel)
         self.kernel_, self._example = kernel, take(X, np.arange(1))
         return self
 

@@ -58,9 +58,8 @@ class Normalized(Wrapper):
     def _features(self, X: Samples, labels: Labels) -> Features:
         inner = self.kernel._features(X, labels)
         if any(getattr(part, "_vocabulary", None) is not None for part in parts_of(self)):
-            return _maps.normalized(
-                inner, lambda: np.sqrt(self.kernel.diag(X))
-            )  # unknown ones count
+            # N-grams outside the vocabulary have no column, but still count towards the norm.
+            return _maps.normalized(inner, lambda: np.sqrt(self.kernel.diag(X)))
         return _maps.normalized(inner)
 
 

@@ -22,8 +22,8 @@ class _Class(NamedTuple):
     position: int
     name: str
     colour: str
-    holds: Mask
-    called: Mask
+    actual: Mask
+    predicted: Mask
     scores: Floats
 
 
@@ -58,10 +58,10 @@ def roc(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None
     """
     subject, ax, entries = Subject(model, X), canvas.one_axes(ax), []
     for each in _classes(subject, y, pos_label):
-        shown = metrics.RocCurveDisplay.from_predictions(each.holds, each.scores, ax=ax, name="?")
+        shown = metrics.RocCurveDisplay.from_predictions(each.actual, each.scores, ax=ax, name="?")
         shown.line_.set_color(each.colour)
         entries.append((shown.line_, f"{each.name}, area {shown.roc_auc:.3f}"))
-        point = each.called[~each.holds].mean(), each.called[each.holds].mean()
+        point = each.predicted[~each.actual].mean(), each.predicted[each.actual].mean()
         ax.scatter(*point, color=each.colour, **_POINT)
     entries.append((_diagonal(ax), "chance"))
     return _finished(ax, subject, entries, "false alarm rate", "recall")
@@ -103,14 +103,14 @@ def precision_recall(
     subject, ax, entries = Subject(model, X), canvas.one_axes(ax), []
     for each in (classes := list(_classes(subject, y, pos_label))):
         display = metrics.PrecisionRecallDisplay
-        shown = display.from_predictions(each.holds, each.scores, ax=ax, name="?")
+        shown = display.from_predictions(each.actual, each.scores, ax=ax, name="?")
         shown.line_.set_color(each.colour)
         entries.append((shown.line_, f"{each.name}, average {shown.average_precision:.3f}"))
-        if each.called.any():
-            point = each.called[each.holds].mean(), each.holds[each.called].mean()
+        if each.predicted.any():
+            point = each.predicted[each.actual].mean(), each.actual[each.predicted].mean()
             ax.scatter(*point, color=each.colour, **_POINT)
     if len(classes) == 1:
-        entries.append((ax.axhline(classes[0].holds.mean(), ls=":", color=canvas.GREY), "chance"))
+        entries.append((ax.axhline(classes[0].actual.mean(), ls=":", color=canvas.GREY), "chance"))
     return _finished(ax, subject, entries, "recall", "precision")
 
 
@@ -152,7 +152,7 @@ def calibration(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: An
     for each in _classes(subject, y, pos_label):
         style = {"n_bins": bins, "strategy": "quantile", "color": each.colour, "markersize": 4}
         shown = CalibrationDisplay.from_predictions(
-            each.holds, probabilities[:, each.position], ax=ax, name="?", ref_line=False, **style
+            each.actual, probabilities[:, each.position], ax=ax, name="?", ref_line=False, **style
         )
         entries.append((shown.line_, each.name))
     entries.append((_diagonal(ax), "calibrated"))
@@ -163,7 +163,7 @@ def _classes(subject: Subject, y: Any, pos_label: Any) -> Iterator[_Class]:
     output, values = subject.output, subject.values(subject.features)
     if isinstance(output, Regression):
         raise TypeError(f"{type(subject.estimator).__name__} is a regressor. Draw it with tube().")
-    called, names = subject.classes_of(values), output.labels.tolist()
+    predicted, names = subject.classes_of(values), output.labels.tolist()
     if isinstance(output, Classification):
         labels, margins, positive = subject.labels(y), output.margins(values), output.positive
     elif np.isin(y := checked_length(y, subject.size), [-1, 1]).all():
@@ -187,7 +187,7 @@ def _classes(subject: Subject, y: Any, pos_label: Any) -> Iterator[_Class]:
             raise ValueError(f"A curve needs rows of the class {names[at]!r}, and other rows.")
         name = canvas.short(names[at]) if isinstance(output, Classification) else "anomaly"
         colour = canvas.colour(chosen.index(at))
-        yield _Class(at, name, colour, labels == at, called == at, margins[:, at])
+        yield _Class(at, name, colour, labels == at, predicted == at, margins[:, at])
 
 
 def _diagonal(ax: Any) -> Any:

@@ -17,7 +17,8 @@ from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
 from mercer._samples import as_pandas, count, take
 from mercer._tables.preprocess.columns import Target
-from mercer._tables.preprocess.model import read_target, reader_of
+from mercer._tables.preprocess.targets import read_target
+from mercer._tables.preprocess.training import reader_of
 from mercer.kernels import Precomputed
 
 MOST_ROWS = 2000  # more marks than this hide the picture
@@ -93,7 +94,7 @@ class Subject:
         if self.table is None:
             return values
         column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
-        return read_target(self.table, column, reader_of(self.table))
+        return read_target(self.table.estimator, column, reader_of(self.table))
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""

@@ -20,27 +20,27 @@ def loose_key(text: str) -> str | float:
 
 
 def merge_spellings(name: str, cells: Distinct) -> list[str]:
-    """Return the texts, with each slip such as one 'Male' among many 'male' put right."""
+    """Return the texts, with each typo, such as one 'Male' among many 'male', corrected."""
     counts, groups = Counter[str](), dict[str | float, list[str]]()
     for text, count in zip(cells.texts, cells.counts.tolist(), strict=True):
         counts[text] += count
     for text, _ in counts.most_common():
         groups.setdefault(loose_key(text), []).append(text)
-    slips, twins = dict[str, str](), list[str]()
+    typos, similar = dict[str, str](), list[str]()
     for key, (usual, *others) in groups.items():
         # In short codes, such as AA and Aa or mg and Mg, the case tends to carry meaning.
         word = key in ("yes", "no") or (len(usual) > 3 and any(map(str.isalpha, usual)))
         if others and word and counts[others[0]] <= _RARE * counts[usual]:
-            slips |= dict.fromkeys(others, usual)
+            typos |= dict.fromkeys(others, usual)
         elif others and len(usual) > 1:
-            twins.append(f"{quoted(usual)} and {quoted(others[0])}")
-    if twins:
-        notice(f"Column {name!r} has both {twins[0]}, which count as different.")
-    if slips:
-        slip, usual = next(iter(slips.items()))
-        more = f", and likewise {len(slips) - 1:,} more" if len(slips) > 1 else ""
+            similar.append(f"{quoted(usual)} and {quoted(others[0])}")
+    if similar:
+        notice(f"Column {name!r} has both {similar[0]}, which count as different.")
+    if typos:
+        typo, usual = next(iter(typos.items()))
+        more = f", and likewise {len(typos) - 1:,} more" if len(typos) > 1 else ""
         notice(
-            f"Column {name!r}: took {quoted(slip)} for {quoted(usual)}{more}. "
+            f"Column {name!r}: took {quoted(typo)} for {quoted(usual)}{more}. "
             f"{kind_option(name, 'category')} keeps every spelling."
         )
-    return [slips.get(text, text) for text in cells.texts]
+    return [typos.get(text, text) for text in cells.texts]

@@ -64,7 +64,7 @@ def shared_mark(columns: Sequence[Column]) -> str | None:
 
 
 class Encoder:
-    """Turns one table, whole or in parts, into the estimator's input, and counts what it mends.
+    """Turns a table, whole or in parts, into the estimator's input. It counts empty and unseen cells.
 
     The input is a matrix with the features in the order of the columns. It is a list of strings
     for a kernel that takes strings, and a DataFrame of named features for one that takes objects.

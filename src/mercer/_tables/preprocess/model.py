@@ -2,37 +2,42 @@
 
 import copy
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import Tags, column_or_1d, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Indices, Samples
+from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.wrappers import is_conformal, is_multi_output, unwrap
-from mercer._messages import DataError, place
-from mercer._meta.multi_output import columns_of, score_of, stacked_columns
+from mercer._estimators.wrappers import unwrap
+from mercer._messages import DataError
+from mercer._meta.multi_output import score_of, stacked_columns
 from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
-from mercer._samples import as_pandas, count
-from mercer._tables.cells.kinds import TypedTable, given_kinds, read_columns
+from mercer._samples import as_pandas
+from mercer._tables.cells.kinds import given_kinds, read_columns
 from mercer._tables.cells.names import as_table
-from mercer._tables.cells.reader import CellReader, is_numeric, text_of
-from mercer._tables.preprocess.columns import Preprocessing, Target, feature_names
+from mercer._tables.preprocess.columns import Preprocessing, feature_names
 from mercer._tables.preprocess.encoding import Encoder
-from mercer._tables.preprocess.learning import centre_and_scale, choose_columns, with_statistics
+from mercer._tables.preprocess.learning import choose_columns
 from mercer._tables.preprocess.selection import TARGET, select_columns
+from mercer._tables.preprocess.targets import (
+    MAX_CLASSES,
+    check_class_count,
+    copies_of,
+    read_targets,
+)
+from mercer._tables.preprocess.training import TrainingTable, input_kind_of, reader_of
 from mercer.kernels import Precomputed
 
-MAX_CLASSES = 2000
+__all__ = ["MAX_CLASSES", "TrainingTable", "check_class_count"]  # the command takes them from here
+
 _FROM_PREPROCESSING = (
     "columns_",
     "ignored_",
@@ -154,11 +159,11 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             chosen = Preprocessing.of_matrix(X.shape[1])
         else:
             given = given_kinds(self.kinds, X)
-            leaked = _copies_of(y, X)
+            leaked = copies_of(y, X)
             given |= dict.fromkeys(leaked, "ignore")
             X = read_columns(X, reader, given)
             selection = select_columns(X.take(rows)).ignoring(leaked, TARGET)
-            chosen, X = choose_columns(X, rows, selection, reader, _input_kind(self))
+            chosen, X = choose_columns(X, rows, selection, reader, input_kind_of(self))
         table = TrainingTable(self, chosen, X, y, reader)
         preprocessing, features, target = table.learn(rows, weights[rows])
         fit_params["sample_weight"] = sample_weight
@@ -182,7 +187,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         preprocessing = preprocessing_of(self)
         if not preprocessing.names:
             return X
-        encoder = Encoder(preprocessing.columns, _input_kind(self), reader_of(self))
+        encoder = Encoder(preprocessing.columns, input_kind_of(self), reader_of(self))
         features = encoder.encode(as_table(X, preprocessing.names))
         encoder.report_unseen()
         return features
@@ -245,7 +250,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            For a MultiOutput it is shaped as that returns it.
+            A MultiOutput gives a list with one of these for each output.
         """
         return self._apply("predict_proba", X)
 
@@ -308,7 +313,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            Whether each of `classes_` is in the row's set.
+            Whether each of `classes_` is in the row's set. A MultiOutput gives a list of these.
         """
         return self._apply("predict_set", X)
 
@@ -346,7 +351,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         float
         """
         predicted = self.predict(X)
-        _, truth = _read_targets(self, y, len(predicted), reader_of(self))
+        _, truth = read_targets(self.estimator, y, len(predicted), reader_of(self))
         if predicted.ndim == 2:
             return score_of(self, stacked_columns(truth), predicted, sample_weight)
         metric = r2_score if is_regressor(self.estimator) else accuracy_score
@@ -360,24 +365,31 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
     @property
     def certificate_(self) -> Certificate:
         """The estimator's certificate, on the scaled features and target."""
-        return unwrap(self.estimator_).estimator.certificate_  # type: ignore[no-any-return]
+        return self._svm().certificate_  # type: ignore[no-any-return]
 
     @property
     def components_(self) -> Samples:
         """The points of a compressed or Nystroem model, as `preprocess` would give them."""
-        return unwrap(self.estimator_).estimator.components_
+        return self._svm().components_
 
     @property
     def validation_curve_(self) -> Any:
         """A Nystroem model's held-out score as its basis grew."""
-        return unwrap(self.estimator_).estimator.validation_curve_
+        return self._svm().validation_curve_
 
     @property
     def compression_(self) -> Any:
         """What `mercer.compress` measured, with the error bound in the target's own units."""
-        found = copy.copy(unwrap(self.estimator_).estimator.compression_)
+        found = copy.copy(self._svm().compression_)
         found.error_bound = found.error_bound * self.target_.scale
         return found
+
+    def _svm(self) -> Any:
+        """Return the one SVM inside. Properties need an AttributeError, or `hasattr` would raise."""
+        try:
+            return unwrap(self.estimator_, "is not a single mercer estimator.").estimator
+        except TypeError as error:
+            raise AttributeError(str(error)) from None
 
     def _apply(self, method: str, X: Any) -> Any:
         fitted = copy.copy(self)
@@ -409,43 +421,6 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         return tags
 
 
-class TrainingTable:
-    """Rows that have been read and have their columns `chosen`, for any number of fits."""
-
-    def __init__(
-        self, model: TableModel, chosen: Preprocessing, X: Samples, y: Any, reader: CellReader
-    ) -> None:
-        """`X` is a TypedTable or a sparse matrix."""
-        self._model, self.X = model, X
-        self._chosen, self._several = chosen, is_multi_output(model.estimator)
-        self._names, self.targets = [_name_of(y)], list[Array]()
-        if is_classifier(model) or is_regressor(model):
-            self._names, self.targets = _read_targets(model, y, count(X), reader)
-        elif y is not None and is_conformal(model.estimator):
-            self.targets = [np.asarray(_as_column(y, count(X)))]  # where -1 marks an anomaly
-        for values in self.targets if is_classifier(model) else ():
-            check_class_count(len(pd.unique(values)))
-
-    def learn(
-        self, rows: Indices, weights: Floats | None = None
-    ) -> tuple[Preprocessing, Samples, Any]:
-        """Learn the medians, means and scales from these rows, and apply them to all rows."""
-        model, learnt, X, ys = self._model, self._chosen, self.X, list(self.targets)
-        weights = np.ones(rows.size) if weights is None else weights
-        if isinstance(X, TypedTable):
-            columns = with_statistics(learnt.columns, X, rows, weights, model)
-            X = Encoder(columns, _input_kind(model), reader_of(model)).features(X, seen=rows)
-            learnt = replace(learnt, columns=columns)
-        targets = [Target(name) for name in self._names]
-        for at, y in enumerate(ys if is_regressor(model) and model.scale else ()):
-            mean, scale = map(float, centre_and_scale(y[rows], weights))
-            targets[at], ys[at] = Target(self._names[at], mean, scale), (y - mean) / scale
-        if not self._several:
-            return replace(learnt, target=targets[0]), X, ys[0] if ys else None
-        frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")
-        return replace(learnt, targets=tuple(targets)), X, frame
-
-
 def preprocessing_of(model: TableModel) -> Preprocessing:
     check_is_fitted(model)
     return vars(model)["_preprocessing"]  # type: ignore[no-any-return]
@@ -472,37 +447,6 @@ def predict_encoded(model: TableModel, features: Samples) -> Array:
     return preprocessing_of(model).unscaled(predicted) if is_regressor(model) else predicted
 
 
-def reader_of(model: TableModel) -> CellReader:
-    return CellReader(model.decimal, model.date_order, model.missing)
-
-
-def _read_targets(
-    model: TableModel, y: Any, size: int, reader: CellReader
-) -> tuple[list[str], list[Array]]:
-    """Return the name and the values of each target."""
-    columns = [(_name_of(y), y)]
-    if is_multi_output(model.estimator):
-        columns = [(text_of(name), column) for name, column in columns_of(y)]
-    values = [read_target(model, _as_column(column, size), reader) for _, column in columns]
-    return [name for name, _ in columns], values
-
-
-def read_target(model: TableModel, column: Any, reader: CellReader) -> Array:
-    values: Array
-    if is_regressor(model):
-        empty = np.isnan(values := reader.numbers(column))
-    elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
-        empty = pd.isna(values := column.to_numpy())
-    else:
-        empty = (values := reader.texts(column).astype(str)) == ""
-    if empty.any():
-        raise DataError(
-            f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
-            "pass missing=[] if that is a label."
-        )
-    return values
-
-
 def check_parameters(model: TableModel) -> None:
     if isinstance(model.estimator, type) or not hasattr(model.estimator, "fit"):
         raise refuse(model, "estimator", "an estimator, such as SVC()", model.estimator)
@@ -513,37 +457,5 @@ def check_parameters(model: TableModel) -> None:
     reader_of(model)  # which checks the parameters that say how to read cells
 
 
-def check_class_count(classes: int) -> None:
-    if classes > MAX_CLASSES:
-        raise DataError(f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
-
-
 def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in state.items() if name not in _FROM_PREPROCESSING}
-
-
-def _input_kind(model: TableModel) -> str:
-    return getattr(getattr(model.estimator, "kernel", None), "input_kind", "numbers")
-
-
-def _name_of(y: Any) -> str:
-    return "" if getattr(y, "name", None) is None else text_of(y.name)
-
-
-def _copies_of(y: Any, table: Any) -> list[str]:
-    """Return the name of the column that is the target itself, if the table has it."""
-    if isinstance(y, pd.DataFrame):
-        return [name for _, column in y.items() for name in _copies_of(column, table)]
-    name = _name_of(y)
-    found = name and name in table and np.array_equal(table[name].astype(str), y.astype(str))
-    return [name] if found else []
-
-
-def _as_column(y: Any, size: int) -> Any:
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = as_pandas(y)
-    column = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
-    if len(column) != size:
-        raise ValueError(f"X has {size} rows, and y has {len(column)}.")
-    return column.rename("y") if column.name is None else column

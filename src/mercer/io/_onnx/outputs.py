@@ -49,8 +49,8 @@ def results_of(
             found["predict_interval"] = Result(ends * scale + mean, 2)
         return found
     output.check()
-    (merits, scores), classes = classify(output, values), output.labels.size
-    winners = merits.op("ArgMax", axis=1)
+    (votes, scores), classes = classify(output, values), output.labels.size
+    winners = votes.op("ArgMax", axis=1)
     by_pair = output.decision_function_shape == "ovo" and output.in_pairs
     width = None if classes == 2 else math.comb(classes, 2) if by_pair else classes
     found = {

@@ -10,14 +10,14 @@ from mercer.io._onnx.graph import Value
 
 
 def classify(output: Classification, values: Value) -> tuple[Value, Value]:
-    """Return a merit for each class, whose first maximum wins, and the decision function."""
+    """Return each class's votes or value, whose first maximum wins, and the decision function."""
     classes = output.labels.size
-    merits = values + output.threshold_shifts.T if output.threshold else values
+    shifted = values + output.threshold_shifts.T if output.threshold else values
     if not output.in_pairs:
-        return merits, values.take([1]) - values.take([0]) if classes == 2 else values
+        return shifted, values.take([1]) - values.take([0]) if classes == 2 else values
     pairs, is_first = opponents(classes)
     values.graph.holds(pairs.size)
-    each = merits.take(pairs)
+    each = shifted.take(pairs)
     # An exact zero goes to the pair's second class.
     wins = each.op("Greater", 0.0).op("Equal", is_first).cast(np.float64).sum(2)
     if classes == 2:
@@ -68,10 +68,10 @@ def in_set(rule: Sets, output: Classification, values: Value, winners: Value) ->
     pairs, is_first = opponents(classes)
     values.graph.holds(pairs.size)
     if output.in_pairs:
-        leads = values.take(pairs) * np.where(is_first, 1.0, -1.0)
+        margins = values.take(pairs) * np.where(is_first, 1.0, -1.0)
     else:
-        leads = values.op("Unsqueeze", [2]) - values.take(np.arange(classes - 1) + is_first)
-    reaches = leads.op("ReduceMin", [2], keepdims=0).op("GreaterOrEqual", rule.cuts)
+        margins = values.op("Unsqueeze", [2]) - values.take(np.arange(classes - 1) + is_first)
+    reaches = margins.op("ReduceMin", [2], keepdims=0).op("GreaterOrEqual", rule.cuts)
     return reaches.op("Or", winners.op("Equal", np.arange(classes))).cast(np.float64)
 
 

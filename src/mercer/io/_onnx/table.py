@@ -10,7 +10,8 @@ from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
 from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, NumberColumn, width_of
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.model import TableModel, reader_of
+from mercer._tables.preprocess.model import TableModel
+from mercer._tables.preprocess.training import reader_of
 from mercer.io._onnx.graph import Graph, Value
 
 _ABOUT = {

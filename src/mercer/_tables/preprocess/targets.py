@@ -1,0 +1,72 @@
+"""Read the targets of a table as its estimator takes them: numbers or labels."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_regressor
+from sklearn.utils import column_or_1d
+
+from mercer._arrays import Array
+from mercer._estimators.wrappers import is_multi_output
+from mercer._messages import DataError, place
+from mercer._meta.multi_output import columns_of
+from mercer._samples import as_pandas
+from mercer._tables.cells.reader import CellReader, is_numeric, text_of
+
+MAX_CLASSES = 2000
+
+
+def read_targets(
+    estimator: Any, y: Any, size: int, reader: CellReader
+) -> tuple[list[str], list[Array]]:
+    """Return the name and the values of each target."""
+    columns = [(name_of(y), y)]
+    if is_multi_output(estimator):
+        columns = [(text_of(name), column) for name, column in columns_of(y)]
+    values = [read_target(estimator, as_column(column, size), reader) for _, column in columns]
+    return [name for name, _ in columns], values
+
+
+def read_target(estimator: Any, column: Any, reader: CellReader) -> Array:
+    values: Array
+    if is_regressor(estimator):
+        empty = np.isnan(values := reader.numbers(column))
+    elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
+        empty = pd.isna(values := column.to_numpy())
+    else:
+        empty = (values := reader.texts(column).astype(str)) == ""
+    if empty.any():
+        raise DataError(
+            f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
+            "pass missing=[] if that is a label."
+        )
+    return values
+
+
+def check_class_count(classes: int) -> None:
+    if classes > MAX_CLASSES:
+        raise DataError(f"The target has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
+
+
+def name_of(y: Any) -> str:
+    return "" if getattr(y, "name", None) is None else text_of(y.name)
+
+
+def copies_of(y: Any, table: Any) -> list[str]:
+    """Return the name of the column that is the target itself, if the table has it."""
+    if isinstance(y, pd.DataFrame):
+        return [name for _, column in y.items() for name in copies_of(column, table)]
+    name = name_of(y)
+    found = name and name in table and np.array_equal(table[name].astype(str), y.astype(str))
+    return [name] if found else []
+
+
+def as_column(y: Any, size: int) -> Any:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    y = as_pandas(y)
+    column = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
+    if len(column) != size:
+        raise ValueError(f"X has {size} rows, and y has {len(column)}.")
+    return column.rename("y") if column.name is None else column
