@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
     __all__ = [*_names.by_name(_names.IN_ROOT)]  # noqa: PLE0604
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _pickles.register_moved_modules()
 
 

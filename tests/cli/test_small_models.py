@@ -40,7 +40,7 @@ def test_compress_does_what_the_function_does(run, waves, target):
     assert found["curve"]["n_components"] == [1, 2, 4, 8, 16]
     shown = run("inspect small.mercer").out
     assert "with 16 components" in shown
-    assert "optimum of no problem" in shown
+    assert "is an approximation" in shown
     assert "compressed to 16" in run("export small.mercer --format libsvm", status=1).err
     assert len(run(f"predict small.mercer {target}.csv").table) == len(waves)
 

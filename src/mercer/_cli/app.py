@@ -9,7 +9,6 @@ from mercer._cli import libsvm
 from mercer._cli.libsvm.flags import PREDICT, SCALE, TRAIN, LibsvmCommand
 from mercer._cli.options import (
     CheckOptions,
-    Command,
     CompressOptions,
     Data,
     EvaluateOptions,
@@ -22,9 +21,8 @@ from mercer._cli.options import (
     RowsToDraw,
     SampleRows,
     TrainOptions,
-    grouped,
-    plain,
 )
+from mercer._cli.parsing import Command, grouped, plain
 
 app = typer.Typer(
     add_completion=False,

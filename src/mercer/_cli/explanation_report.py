@@ -53,11 +53,12 @@ def explanation_lines(result: dict[str, Any], found: Explanation, size: int) -> 
             f"Row {result['row']:,}",
             f"{result['function']}: {value}, from a base value of {base}",
         )
-        if result["threshold"] is not None:
-            yield (
-                "Threshold",
-                f"{number_text(result['threshold'])}, above which the first class wins",
+        if (threshold := result["threshold"]) is not None:
+            side, winner = (
+                ("above", "first") if result["value"] > threshold else ("below", "second")
             )
+            text = f"the value is {side} it, so the {winner} of these classes is predicted"
+            yield "Threshold", f"{number_text(threshold)}; {text}"
         yield "Reasons", _reasons(result["reasons"], found.is_by_ngram, result["exact"])
         if result["ngrams"]:
             yield "N-grams", _reasons(result["ngrams"], True, True)
@@ -101,13 +102,15 @@ def _examples(examples: list[dict[str, Any]]) -> Table:
         for each in examples
     ]
     title = "class" * any("class" in each for each in examples)
-    return _table((key.replace("_", " "), title, "values", "contribution"), cells, EXAMPLES, 3)
+    names = _cut(", ".join(map(str, examples[0]["features"])), 40) if examples else "values"
+    return _table((key.replace("_", " "), title, names, "contribution"), cells, EXAMPLES, 3)
 
 
 def _table(titles: tuple[str, ...], cells: list[Any], most: int, first_number: int) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for at, title in enumerate(titles):
-        table.add_column(title, justify="left" if at < first_number else "right", overflow="fold")
+        side: Any = "left" if at < first_number else "right"
+        table.add_column(Text(visible(title)), justify=side, overflow="fold")
     for row in cells[:most]:
         table.add_row(*(Text(visible(cell)) for cell in row))
     if len(cells) > most:

@@ -86,10 +86,8 @@ class Fitter:
         preprocessing, X, y = self.table.learn(
             rows[used], None if weights is None else weights[used]
         )
-        earlier, (checkpoint, scheduler) = (
-            getattr(self.model, "estimator_", None),
-            vars(options.long_fit).values(),
-        )
+        earlier = getattr(self.model, "estimator_", None)
+        checkpoint, scheduler = options.long_fit.checkpoint, options.long_fit.scheduler
         # A cluster's time cannot be told from this machine's.
         if earlier is None and not (
             options.settings.max_time or is_nystroem(self.estimator) or scheduler
@@ -158,7 +156,6 @@ def _set_verbose(model: Any, verbose: bool) -> None:
         model.set_params(verbose=verbose)
         return
     own = vars(model)
-    for each in filter(
-        None, [own["estimator"], own.get("estimator_"), *own.get("estimators_", ())]
-    ):
+    inner = [own["estimator"], own.get("estimator_"), *own.get("estimators_", ())]
+    for each in filter(None, inner):
         _set_verbose(each, verbose)

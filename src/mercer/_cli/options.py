@@ -1,99 +1,26 @@
-"""Groups of options that several commands share."""
+"""The commands' options, in groups that several share."""
 
-import copy
-import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import partial, wraps
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
 
-from typer import Argument, Option
-from typer.core import TyperCommand, TyperOption
+from typer import Argument
 
+from mercer._cli.parsing import grouped_option, plain
 from mercer._names import ESTIMATORS
 
 _PICTURES = (
     *("boundary", "regions", "claims", "tube", "search", "gram"),
     *("roc", "precision-recall", "calibration", "importance", "waterfall"),
 )
-_NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
-
-class Command(TyperCommand):
-    def get_help_option(self, ctx: Any) -> Any:
-        if (option := super().get_help_option(ctx)) is not None:
-            option.metavar = _NO_VALUE
-        return option
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse conflicts. Typer keeps an option's last value, so parse again with all repeatable."""
-        rest = super().parse_args(ctx, list(args))
-        single = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
-        parser = self.make_parser(ctx)
-        for option in single:
-            repeatable = copy.copy(option)
-            repeatable.multiple = True
-            repeatable.add_to_parser(parser, ctx)
-        given = parser.parse_args(list(args))[0]
-        for option in single:
-            texts = given.get(str(option.name), [])
-            values = {option.process_value(ctx, text): text for text in texts}
-            if len(values) < 2:
-                continue
-            if option.secondary_opts:
-                ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other.")
-            listing = " and ".join(map(repr, values.values()))
-            ctx.fail(f"{option.opts[0]} takes one value, but got {listing}.")
-        return rest
-
-
-def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Show Typer each field of a dataclass parameter, and of those inside it, as its own option."""
-    flat = list(_options_of(command))
-
-    @wraps(command)
-    def gathered(**values: Any) -> Any:
-        return _call(command, values)
-
-    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {p.name: p.annotation for p in flat}
-    return gathered
-
-
-def _options_of(owner: Any) -> Iterator[inspect.Parameter]:
-    declared = {each.name: each.metadata for each in fields(owner)} if is_dataclass(owner) else {}
-    for name, p in inspect.signature(owner).parameters.items():
-        if is_dataclass(kind := p.annotation):
-            yield from _options_of(kind)
-        else:
-            kind = Annotated[kind, declared[name]["option"]] if declared.get(name) else kind
-            yield p.replace(kind=p.KEYWORD_ONLY, annotation=kind)
-
-
-def _call(owner: Any, values: dict[str, Any]) -> Any:
-    """Call a command or make a group, with its own share of the values."""
-    kinds = {name: p.annotation for name, p in inspect.signature(owner).parameters.items()}
-    given = {n: _call(k, values) if is_dataclass(k) else values[n] for n, k in kinds.items()}
-    return owner(**given)
-
-
-def plain(flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
-    settings.setdefault("rich_help_panel", "Options")
-    metavar = metavar or _NO_VALUE
-    return Option(*flags.split(), metavar=metavar, help=text, show_default=False, **settings)
-
-
-def _field(panel: str, flags: str, metavar: str | None, text: str, **settings: Any) -> Any:
-    """Return an option as a group's field. By default it is None, or for a switch False."""
-    default = settings.pop("default", None if metavar or "/" in flags else False)
-    option = plain(flags, metavar, text, rich_help_panel=panel, **settings)
-    return field(default=default, metadata={"option": option})
-
-
-_main, _file = partial(_field, "Options"), partial(_field, "Reading the file")
-_column, _kernel = partial(_field, "Columns"), partial(_field, "Kernel")
-_estimator, _decision = partial(_field, "Machine"), partial(_field, "Decisions and uncertainty")
-_validation, _long = partial(_field, "Validation"), partial(_field, "Long fits")
+_main, _file = partial(grouped_option, "Options"), partial(grouped_option, "Reading the file")
+_column, _kernel = partial(grouped_option, "Columns"), partial(grouped_option, "Kernel")
+_estimator, _decision = (
+    partial(grouped_option, "Estimator"),
+    partial(grouped_option, "Decisions and uncertainty"),
+)
+_validation, _long = partial(grouped_option, "Validation"), partial(grouped_option, "Long fits")
 
 Data = Annotated[
     str,
@@ -184,10 +111,10 @@ class EstimatorOptions:
         "NAME",
         f"{', '.join(ESTIMATORS)}. By default svc for classes and svr for numbers.",
     )
-    C: float | None = _estimator("--cost -C", "X", "The price of errors. Default 1.")
-    nu: float | None = _estimator("--nu", "X", "Bounds the share of errors. Default 0.5.")
+    C: float | None = _estimator("--cost -C", "X", "The penalty on errors. Default 1.")
+    nu: float | None = _estimator("--nu", "X", "Bounds the fraction of errors. Default 0.5.")
     epsilon: float | None = _estimator(
-        "--epsilon", "X", "The tube, in the target's standard deviations. Default 0.1."
+        "--epsilon", "X", "The tube's half-width, in the target's standard deviations. Default 0.1."
     )
     quantile: float | None = _estimator(
         "--quantile", "X", "The share of targets below the prediction."
@@ -200,9 +127,9 @@ class EstimatorOptions:
     )
     balanced: bool = _decision("--balanced", None, "Give every class the same total weight.")
     probability: bool = _decision("--probability", None, "Calibrate, for predict --probabilities.")
-    tol: float | None = _estimator("--tol", "X", "The KKT gap. Default 0.001.")
+    tol: float | None = _estimator("--tol", "X", "The tolerance on the KKT gap. Default 0.001.")
     max_time: float | None = _long("--max-time", "SECONDS", "The limit for each fit or search.")
-    cache_size: float | None = _long("--cache-size", "MB", "For kernel values. Default 200.")
+    cache_size: float | None = _long("--cache-size", "MB", "Memory for kernel values. Default 200.")
     n_jobs: int | None = _long("--jobs -j", "N", "Threads. Default: all.")
     device: str | None = _long("--device", "NAME", "cpu (the default), cuda or cuda:N.")
 
@@ -210,7 +137,7 @@ class EstimatorOptions:
 @dataclass(frozen=True)
 class ValidationOptions:
     holdout: float = _validation(
-        "--holdout", "SHARE", "Of the rows, to score on; 0 for none. Default 0.2.", default=0.2
+        "--holdout", "SHARE", "The rows held out for scoring; 0 for none. Default 0.2.", default=0.2
     )
     cv: int | None = _validation(
         "--cv", "K", "Score on K folds in turn, with their spread. For small tables.", min=2
@@ -244,8 +171,8 @@ class DecisionOptions:
     coverage: float | None = _decision(
         "--coverage",
         "SHARE",
-        "Add intervals or sets that are right this often, such as 0.9. One-class then flags only "
-        "the rest of normal rows.",
+        "Add intervals or sets that are right this often, such as 0.9. For one-class, 0.99 means "
+        "1% false alarms.",
     )
 
     @property
@@ -256,7 +183,7 @@ class DecisionOptions:
 @dataclass(frozen=True)
 class LongFitOptions:
     checkpoint: str | None = _long(
-        "--checkpoint", "FILE", "Keep the fit's state here, and go on from it."
+        "--checkpoint", "FILE", "Save the fit's state here, and resume from it."
     )
     scheduler: str | None = _long(
         "--scheduler", "ADDRESS", "Fit on the Dask cluster at this address."

@@ -164,7 +164,7 @@ class _Reading:
     input_kind: str
 
     def encoded(self, learnt: Preprocessing, left_out: Indices, part: Parquet) -> tuple[Any, ...]:
-        """Return X, y, the weights, and the counts of the rows and of the cells that were mended."""
+        """Return X, y, the weights, and the counts of the rows and of the cells that were filled."""
         encoder, pieces = Encoder(learnt.columns, self.input_kind, self.reader), []
         for whole in part.tables():
             y, known = self._targets(whole, learnt)

@@ -115,27 +115,30 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
     for at, each in enumerate(outputs if "outputs" in result else ()):
         state = "converged" if each["certificate"]["converged"] else "NOT converged"
         cut = [f"threshold {each['threshold']['value']:.4g}"] if each["threshold"] else []
-        text = ", ".join([_machine(each), _shortened(each["kernel"]), *cut, state])
-        yield "" if at else "Machines", f"{each['target']}: {text}"
+        text = ", ".join([_estimator(each), _shortened(each["kernel"]), *cut, state])
+        yield "" if at else "Estimators", f"{each['target']}: {text}"
     if "outputs" not in result:
         yield from _output(result)
     if conformal := outputs[0]["conformal"]:
         share, rows = conformal["coverage"], counted(conformal["rows"], "held-out row")
         alarms = f", so {100 * (1 - share):g}% false alarms" * (result["task"] == "one-class")
-        yield "Coverage", f"{100 * share:g}%{alarms}, if new rows are like the {rows} that set it"
+        yield "Coverage", f"{100 * share:g}%{alarms}, calibrated on {rows}"
 
 
-def _machine(result: dict[str, Any]) -> str:
+def _estimator(result: dict[str, Any]) -> str:
     key, noun = (
         ("components", "component")
         if "components" in result
         else ("support_vectors", "support vector")
     )
-    return f"{result['estimator']}({_settings(result['parameters'])}) with {counted(result[key], noun)}"
+    parameters = dict(result["parameters"])
+    if len(result["classes"] or ()) == 2 and parameters.get("multi_class") == "ovo":
+        del parameters["multi_class"]
+    return f"{result['estimator']}({_settings(parameters)}) with {counted(result[key], noun)}"
 
 
 def _output(result: dict[str, Any]) -> Iterator[Line]:
-    yield "Machine", _machine(result)
+    yield "Estimator", _estimator(result)
     if (curve := result.get("validation_curve")) and len(curve["score"]):
         metric = "R^2" if result["task"] == "regression" else "accuracy"
         steps = zip(curve["n_components"], curve["score"], strict=True)
@@ -156,7 +159,7 @@ def _output(result: dict[str, Any]) -> Iterator[Line]:
         )
     if result.get("compression"):
         yield from _compression(result)
-        yield "Certificate", "none, since a compressed model is the optimum of no problem"
+        yield "Certificate", "none, since a compressed model is an approximation"
     else:
         text = _certificate(certificate := result["certificate"])
         if "components" in result:
@@ -175,9 +178,7 @@ def _compression(result: dict[str, Any]) -> Iterator[Line]:
     )
     rows = counted(found["held_out_rows"], "held-out row")
     if found["sample"] == "points":
-        rows = (
-            f"{found['held_out_rows']:,} of the original's points, held out; rows of DATA tell more"
-        )
+        rows = f"{found['held_out_rows']:,} of the original's points, held out; give DATA for a better figure"
     figure = f"{'R^2 ' * (result['task'] == 'regression')}{found['agreement']:.4f}"
     yield (
         "Agreement",

@@ -1,16 +1,15 @@
-"""Put round the estimator what the options ask for: a search, a threshold, a coverage, outputs."""
+"""Wrap the estimator as the options ask: a search, a threshold, a coverage, outputs."""
 
-import difflib
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.metrics import get_scorer_names
 
 from mercer._arrays import Array, Indices
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import TrainOptions
 from mercer._cli.target import named_class
+from mercer._cli.train_checks import check_task
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
@@ -19,39 +18,7 @@ from mercer._meta.multi_output import MultiOutput
 from mercer._search.estimators import SearchCV, search_over
 from mercer._search.kernel_axes import mention_untuned
 from mercer._search.scoring import OF_A_CLASS
-from mercer._search.threshold import ThresholdRule, not_two_classes, usual_positive
-
-_OF_NUMBERS = (
-    "error",
-    "r2",
-    "explained_variance",
-    "deviance",
-    "d2_absolute",
-    "d2_pinball",
-    "d2_tweedie",
-)
-_OF_AMOUNTS = ("percentage", "log_error", "deviance", "tweedie")  # which standardising would void
-_OF_PROBABILITIES = ("log_loss", "brier", "roc_auc_ov")
-
-
-def check_options(options: TrainOptions) -> None:
-    """Refuse what is wrong whatever the data is."""
-    decision, scoring = options.decision, options.validation.scoring
-    if decision.threshold is not None:
-        ThresholdRule.of(decision.threshold)
-    if decision.coverage is not None and not 0 < decision.coverage < 1:
-        raise ValueError(f"--coverage is a share, such as 0.9. Got {decision.coverage:g}.")
-    if scoring is None:
-        return
-    if not options.tune:
-        raise ValueError("--scoring says what --tune is to maximise, so it needs --tune.")
-    if scoring not in (names := get_scorer_names()):
-        near = difflib.get_close_matches(scoring, names) or ["accuracy", "f1", "roc_auc", "r2"]
-        raise ValueError(
-            f"--scoring {scoring} is none of scikit-learn's scorers. Try {' or '.join(near)}."
-        )
-    if any(part in scoring for part in _OF_PROBABILITIES) and not options.settings.probability:
-        raise ValueError(f"--scoring {scoring} needs --probability.")
+from mercer._search.threshold import usual_positive
 
 
 class Wrapping:
@@ -69,7 +36,8 @@ class Wrapping:
         self._validation, self._several = validation, len(targets) > 1
         self._labels = targets if is_classifier(estimator) else []
         classes = [np.unique(labels, return_counts=True) for labels in self._labels]
-        self._check(max([each.size for each, _ in classes], default=0))
+        most = max([each.size for each, _ in classes], default=0)
+        check_task(options, is_regressor(estimator), most)
         # Each output's positive class, if it has two.
         self.positives: list[Any] = [None] * max(len(targets), 1)
         for at, (labels, counts) in enumerate(classes):
@@ -124,21 +92,3 @@ class Wrapping:
         if self._kernel.is_expression:
             mention_untuned(estimator.kernel, "--tune-kernel")
         return search_over(estimator, fixed | grid, **how)
-
-    def _check(self, classes: int) -> None:
-        decision, scoring = self._options.decision, self._options.validation.scoring
-        regression = is_regressor(self._estimator)
-        if decision.threshold is not None and classes != 2:
-            raise not_two_classes("threshold", classes)
-        if decision.positive is not None and (regression or classes > 2):
-            raise not_two_classes("pos_label", classes)
-        if scoring is None:
-            return
-        if any(part in scoring for part in _OF_NUMBERS) != regression:
-            task = "regression, such as r2" if regression else "classes, such as f1 or roc_auc"
-            raise ValueError(f"--scoring {scoring} does not suit the task. Choose one for {task}.")
-        if any(part in scoring for part in _OF_AMOUNTS) and not self._options.columns.no_scale:
-            raise ValueError(f"--scoring {scoring} needs the target as it is. Use --no-scale.")
-        if classes > 2 and scoring in ("roc_auc", "precision", "recall", "f1", "jaccard"):
-            other = "roc_auc_ovr --probability" if scoring == "roc_auc" else f"{scoring}_macro"
-            raise ValueError(f"--scoring {scoring} is for two classes. For {classes}, use {other}.")

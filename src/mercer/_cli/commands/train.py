@@ -16,18 +16,17 @@ from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.model_choice import (
     default_name,
-    is_nystroem,
     make_estimator,
     named_estimator,
     on_components,
     table_model,
 )
 from mercer._cli.options import TrainOptions
-from mercer._cli.output import check_model_output
 from mercer._cli.remote_parts import RemoteParts
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
 from mercer._cli.target import anomaly_labels, training_targets
+from mercer._cli.train_checks import check_long_fit, check_options
 from mercer._cli.validation import Validation
 from mercer._messages import notice
 from mercer._tables.cells.reader import CellReader
@@ -35,20 +34,18 @@ from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.outputs import parts_of
 from mercer.kernels._base import is_per_column
 
-HOLDOUT = 0.2
-
 
 def run(path: str, options: TrainOptions) -> None:
     options = replace(options, tune=options.tune or any(astuple(options.search)))
     settings, columns, how = options.settings, options.columns, options.validation
     output = options.output or _default_output(path)
-    _check_options(options, output, path)
+    check_options(options, output, path)
     kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
     remote = RemoteParts.if_possible(path, options)
     sample = remote.sample if remote else None
     data = Dataset(path, options.target or [], columns, options.reading, how.roles, sample)
     name, ys, anomaly = _task(data, reader, options)
-    _check_long_fit(options, len(ys))
+    check_long_fit(options, len(ys))
     estimator = make_estimator(on_components(name, settings), settings, how.seed)
     if remote and not is_classifier(estimator):
         ys = remote.at_random(data, ys)
@@ -103,42 +100,6 @@ def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str
     if options.target:
         notice(f"A one-class estimator has no target, so {data.ys[0].name!r} is only left out.")
     return name, [], ""
-
-
-def _check_options(options: TrainOptions, output: str, path: str) -> None:
-    how, checkpoint = options.validation, options.long_fit.checkpoint
-    if not 0 <= how.holdout < 1:
-        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {how.holdout:g}.")
-    if how.cv and how.holdout not in (0, HOLDOUT):
-        raise ValueError("--cv holds out every row in turn, so --holdout would have no effect.")
-    if how.group is not None and how.time is not None:
-        raise ValueError("Rows are split either by --group or by --time. Give one of them.")
-    wrapping.check_options(options)
-    check_model_output(output, path)
-    _check_long_fit(options, 1)
-    if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
-        raise ValueError("--checkpoint and -o must name different files.")
-
-
-def _check_long_fit(options: TrainOptions, targets: int) -> None:
-    settings, decision, long_fit = options.settings, options.decision, options.long_fit
-    name = settings.estimator
-    on_basis = settings.n_components or (name and is_nystroem(named_estimator(name)))
-    wrappers = {"--coverage": decision.coverage, "several targets": targets > 1}
-    if on_basis and long_fit.checkpoint:
-        raise ValueError("--checkpoint is for an exact fit, and not for one on --components.")
-    if on_basis and long_fit.scheduler and (options.tune or decision.threshold):
-        raise ValueError("With --components, --tune and --threshold do not go with --scheduler.")
-    for flag, given in ("--checkpoint", long_fit.checkpoint), ("--scheduler", long_fit.scheduler):
-        if given and (used := [each for each, value in wrappers.items() if value]):
-            raise ValueError(f"{flag} does not go with {used[0]}.")
-    many = {
-        "--tune": options.tune,
-        "--threshold": decision.threshold,
-        "--cv": options.validation.cv,
-    }
-    if long_fit.checkpoint and (used := [each for each, value in many.items() if value]):
-        raise ValueError(f"--checkpoint is for one long fit. Use --max-time to bound {used[0]}.")
 
 
 def _default_output(path: str) -> str:
