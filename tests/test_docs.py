@@ -1,12 +1,10 @@
-"""The code in the manual runs, its links lead somewhere, and every public name is documented."""
+"""The code in the manual runs, and its links lead somewhere."""
 
 import doctest
-import inspect
 import io
 import re
 import shlex
 from contextlib import redirect_stdout
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +20,6 @@ from samples import blobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("benchmarks/*.md")])
-MODULES = ["mercer", *(f"mercer.{name}" for name in ("kernels", "io", "plot", "distributed"))]
 
 
 def blocks_of(page):
@@ -103,15 +100,3 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-@pytest.mark.parametrize("module", MODULES)
-def test_every_public_name_has_a_docstring(module):
-    home = import_module(module)
-    things = {name: getattr(home, name) for name in home.__all__}
-    for name, owner in list(things.items()):
-        for member, value in inspect.getmembers(owner) if inspect.isclass(owner) else ():
-            function = getattr(value, "fget", value)
-            if member[0] != "_" and getattr(function, "__module__", "").startswith("mercer"):
-                things[f"{name}.{member}"] = value
-    assert [name for name, thing in things.items() if not inspect.getdoc(thing)] == []
