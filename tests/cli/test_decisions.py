@@ -127,8 +127,23 @@ def test_intervals(run, train, new):
     np.testing.assert_allclose(table[["lower", "upper"]], mercer.load("m").predict_interval(new))
     assert found["coverage"] == new.cost.between(table.lower, table.upper).mean()
     assert found["coverage"] == pytest.approx(0.9, abs=0.04)
-    assert "90%, if new rows are like the 800 held-out rows" in run("inspect m").out
-    assert "would void" in run("compress m -o small", status=1).err
+    assert "90%, calibrated on 800 held-out rows" in run("inspect m").out
+
+
+@pytest.mark.parametrize("target", ["cost", "grade"])
+def test_a_compressed_model_is_calibrated_again(run, train, new, target):
+    train(target, options="--coverage 0.9")
+    assert "--calibration FILE" in run("compress m -o small", status=1).err
+    new[:1000].to_csv("held.csv", index=False)
+    new[1000:].to_csv("rest.csv", index=False)
+    shown = run("compress m --components 8 --calibration held.csv -o small").out
+    assert "calibrated on 1,000 held-out rows" in shown
+    assert 0.86 < run("evaluate small rest.csv --json").json["coverage"] < 0.96
+    same = mercer.compress(mercer.load("m"), 8, calibration=(new[:1000], new[target][:1000]))
+    method = "predict_interval" if target == "cost" else "predict_set"
+    np.testing.assert_allclose(
+        getattr(mercer.load("small"), method)(new), getattr(same, method)(new)
+    )
 
 
 def test_sets(run, train, new):

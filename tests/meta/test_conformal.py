@@ -277,6 +277,46 @@ def test_compression_comes_before_calibration():
     assert 0.85 < covered(small.predict_interval(new), truth).mean() < 0.95
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        Conformal(SVR()),
+        make_pipeline(StandardScaler(), Conformal(SVR())),
+        Conformal(make_pipeline(StandardScaler(), SVR())),
+        TableModel(Conformal(SVR())),
+    ],
+)
+def test_compress_calibrates_the_smaller_model(model):
+    (X, y), (held, known), (new, truth) = curve(600, 0), curve(1500, 1), curve(3000, 2)
+    model = clone(model).fit(X, 3 * y + 7)
+    # So few points that the original's intervals would be far too narrow.
+    small = mercer.compress(model, 2, X=X, calibration=(held, 3 * known + 7))
+    outer = small[-1] if hasattr(small, "steps") else small
+    intervals = outer.predict_interval(small[0].transform(new) if outer is not small else new)
+    assert 0.87 < covered(intervals, 3 * truth + 7).mean() < 0.93
+    assert len(pickle.dumps(small)) < len(pickle.dumps(model)) / 3
+
+
+def test_a_compressed_alarm_keeps_its_rate_and_its_bound():
+    X, held, new = np.random.default_rng(0).normal(size=(3, 2000, 2))
+    model = Conformal(OneClassSVM(), coverage=0.95).fit(X)
+    small = mercer.compress(model, 5, calibration=(held, None))
+    assert 0.03 < np.mean(small.predict(new) == -1) < 0.07
+    change = np.abs(small.decision_function(new) - model.decision_function(new)).max()
+    assert change <= small.compression_.error_bound[0]
+
+
+def test_calibration_rows_are_checked():
+    X, y = curve(300, 0)
+    model = Conformal(SVR()).fit(X, y)
+    with pytest.warns(UserWarning, match="include 100% of the model's own points"):
+        mercer.compress(model, 5, calibration=(X, y))
+    with pytest.raises(ValueError, match="a pair"):
+        mercer.compress(model, 5, calibration=X)
+    with pytest.raises(ValueError, match="only for a Conformal model"):
+        mercer.compress(model.estimator_, 5, calibration=(X, y))
+
+
 def test_intervals_on_housing_cover_in_every_quartile(shared_data):
     table = pd.read_csv(shared_data / "housing.csv.gz").drop(columns="ocean_proximity").dropna()
     table = table.sample(frac=1, random_state=0)

@@ -23,8 +23,9 @@ from mercer._estimators.fitting import with_model
 from mercer._messages import DataError
 from mercer._samples import take
 from mercer._search.base import BaseSearch
-from mercer._tables.preprocess.model import TableModel, TrainingTable, preprocessing_of, set_fitted
+from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
 from mercer._tables.preprocess.outputs import parts_of
+from mercer._tables.preprocess.training import TrainingTable
 
 
 @dataclass

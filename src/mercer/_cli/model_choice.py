@@ -20,8 +20,9 @@ from mercer._tables.cells.kinds import read_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.learning import choose_columns
-from mercer._tables.preprocess.model import TableModel, TrainingTable
+from mercer._tables.preprocess.model import TableModel
 from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
+from mercer._tables.preprocess.training import TrainingTable
 
 
 def named_estimator(name: str) -> BaseSVM:

@@ -244,6 +244,11 @@ class CompressOptions:
         "SHARE",
         "Find the smallest model that agrees so often, or with this R^2. Default 0.995.",
     )
+    calibration: str | None = _main(
+        "--calibration",
+        "FILE",
+        "For a model with --coverage: rows that it was not trained on, with their targets.",
+    )
     json: Json = False
 
 

@@ -24,7 +24,7 @@ from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import Encoder
-from mercer._tables.preprocess.model import MAX_CLASSES
+from mercer._tables.preprocess.targets import MAX_CLASSES
 from mercer._tables.read.parquet import Parquet, parts_in
 from mercer._tables.read.tables import TableFile
 

@@ -52,7 +52,8 @@ def show_compression(result: dict[str, Any], as_json: bool) -> None:
         table.add_row(
             f"{size:,}", f"{agreement:.4f}", "saved" * (int(size) == found["n_components"])
         )
-    print_lines([("By size", table), *_compression(result), ("Saved", result["model"])])
+    lines = [*_compression(result), *_coverage(result, result)]
+    print_lines([("By size", table), *lines, ("Saved", result["model"])])
 
 
 def print_lines(lines: list[Line]) -> None:
@@ -119,7 +120,11 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         yield "" if at else "Estimators", f"{each['target']}: {text}"
     if "outputs" not in result:
         yield from _output(result)
-    if conformal := outputs[0]["conformal"]:
+    yield from _coverage(result, outputs[0])
+
+
+def _coverage(result: dict[str, Any], output: dict[str, Any]) -> Iterator[Line]:
+    if conformal := output["conformal"]:
         share, rows = conformal["coverage"], counted(conformal["rows"], "held-out row")
         alarms = f", so {100 * (1 - share):g}% false alarms" * (result["task"] == "one-class")
         yield "Coverage", f"{100 * share:g}%{alarms}, calibrated on {rows}"
@@ -178,7 +183,8 @@ def _compression(result: dict[str, Any]) -> Iterator[Line]:
     )
     rows = counted(found["held_out_rows"], "held-out row")
     if found["sample"] == "points":
-        rows = f"{found['held_out_rows']:,} of the original's points, held out; give DATA for a better figure"
+        rows = f"{found['held_out_rows']:,} of the original's points, held out"
+        rows += "; give DATA for a better figure"
     figure = f"{'R^2 ' * (result['task'] == 'regression')}{found['agreement']:.4f}"
     yield (
         "Agreement",

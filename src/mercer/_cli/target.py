@@ -16,8 +16,8 @@ from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.model import MAX_CLASSES, check_class_count
 from mercer._tables.preprocess.outputs import OneOutput
+from mercer._tables.preprocess.targets import MAX_CLASSES, check_class_count
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*)?")  # not 007, which must come back as it is
 

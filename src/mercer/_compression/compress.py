@@ -2,19 +2,20 @@
 
 import warnings
 from numbers import Integral
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import clone
 
 from mercer._arrays import Samples
 from mercer._checks import is_number, refuse
+from mercer._compression.recalibration import check_calibration, recalibrate
 from mercer._compression.reduction import MOST_ROWS
 from mercer._compression.sizing import reduced
 from mercer._docstrings import documented
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.inputs import checked_samples
-from mercer._estimators.wrappers import Unwrapped, is_conformal, layers_of, unwrap, with_estimator
+from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap, with_estimator
 from mercer._messages import counted, for_reader, option
 from mercer._model.model import Model
 from mercer._model.output import Novelty, Regression
@@ -39,6 +40,7 @@ def compress(
     *,
     X: Samples | None = None,
     agreement: float | None = None,
+    calibration: tuple[Samples, Any] | None = None,
 ) -> Fitted:
     """Return a copy of a fitted model that predicts nearly the same from fewer points.
 
@@ -48,7 +50,7 @@ def compress(
     Parameters
     ----------
     model : estimator
-        A fitted one of mercer's, or a search, `Pipeline` or `TableModel` around one.
+        A fitted one of mercer's, or a search, `Pipeline`, `Conformal` or `TableModel` around one.
     n_components : int or None
         The number of points, or with `agreement` the most. There are fewer if more add nothing.
     X : samples as `predict` takes them, or None
@@ -57,6 +59,9 @@ def compress(
     agreement : float or None
         Find the smallest model that predicts as the original does on this share of the held-out
         rows, or for a regressor with this R^2. It is 0.995 if `n_components` is not given either.
+    calibration : pair (X, y) or None
+        Rows that the model was not fitted on, and their true values. A `Conformal` model needs
+        them, because its coverage must be calibrated again. A one-class model's y may be None.
 
     Returns
     -------
@@ -93,12 +98,11 @@ def compress(
     if n_components is None and agreement is None:
         agreement = AGREEMENT
     parts = unwrap(model, _REFUSAL, pipelines=True)
-    if any(map(is_conformal, layers_of(model))):
-        advice = for_reader(
-            "Compress the estimator, and then calibrate it with Conformal(small, cv='prefit').",
-            "Train with --components and --coverage instead.",
-        )
-        raise ValueError(f"Compression would void this model's coverage. {advice}")
+    check_calibration(model, calibration is not None)
+    if calibration is not None and not (
+        isinstance(calibration, tuple | list) and len(calibration) == 2
+    ):
+        raise refuse("compress", "calibration", "a pair (X, y)", type(calibration))
     fitted = model_of(estimator := parts.estimator)
     if X is None:
         _check_own_points(fitted, agreement)
@@ -111,6 +115,8 @@ def compress(
     result = with_estimator(model, with_model(clone(estimator), small.on(fitted.expansion.device)))
     for layer in layers_of(result):
         vars(layer).pop("out_of_fold_values_", None)  # which were the original's, and are large
+    if calibration is not None:
+        recalibrate(result, *calibration, fitted.expansion.points)
     return result  # type: ignore[no-any-return]
 
 

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from mercer._arrays import Floats, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
+from mercer._estimators.nystroem import NystroemSVR
 from mercer._estimators.svr import SVR
 from mercer._messages import counted, listed, option
 from mercer._meta.held_out import Rows
@@ -22,11 +23,14 @@ from mercer.kernels import Precomputed
 FEWEST_FITTED, MOST_FITTED = 50, 8000
 SMALLEST_ERROR = 0.2  # of the median; it is added, or the logarithms of the smallest would rule
 STIFF_C = 0.5  # over the mean K(x, x): the logarithm of an error's size is mostly noise
+MOST_COMPONENTS = 100
+
+ErrorModel = SVR | NystroemSVR
 
 
 def intervals_for(
     estimator: BaseSVM, given: Rows, rows: Indices, errors: Floats, coverage: float
-) -> tuple[Intervals, SVR | None]:
+) -> tuple[Intervals, ErrorModel | None]:
     """Return the rule, and the model of the errors' logarithms. `rows` are those held out."""
     X, weights, sizes = given.X, given.weights, np.abs(errors)
     error_model, rule, log_errors = None, Intervals(1.0, np.zeros(2)), np.zeros(errors.size)
@@ -53,14 +57,18 @@ def _some_whole_groups(rows: Indices, groups: Any) -> Indices:
 
 def _error_model(
     estimator: BaseSVM, X: Samples, rows: Indices, logs: Floats, weights: Floats
-) -> SVR:
+) -> ErrorModel:
     kernel = estimator.kernel_
+    template: ErrorModel
     if isinstance(kernel, Precomputed) and not (count(X) == X.shape[1] and np.allclose(X, X.T)):
         # These rows have kernel values only against the training rows, which serve as features.
         template = SVR(C=STIFF_C)
     else:
         diagonal = X.diagonal() if isinstance(kernel, Precomputed) else kernel.diag(take(X, rows))
         template = SVR(kernel=kernel, C=STIFF_C / (np.abs(diagonal).mean() or 1))
+        if kernel.is_psd and hasattr(estimator, "components_"):  # a small model must stay small
+            size = min(count(estimator.components_), MOST_COMPONENTS)
+            template = NystroemSVR(n_components=size, kernel=kernel, C=template.C, random_state=0)
     shared = {name: getattr(estimator, name) for name in ("n_jobs", "cache_size", "device")}
     template.set_params(epsilon=0.5, **shared)
     given = Rows(X, logs, weights / weights[rows].mean(), None, np.zeros(logs.size, bool))
@@ -97,6 +105,9 @@ def ranks_for(
     """Return the ranks of decision values, and a copy whose zero is at p = 1 - coverage."""
     ranks, model = Ranks.of(scores, weights), model_of(estimator)
     cut = _checked_cut(ranks, coverage)
+    if (found := model.compression) is not None:
+        bound = found.error_bound + np.abs(cut + model.expansion.intercepts)
+        model = replace(model, compression=found._replace(error_bound=bound))
     model = replace(model, expansion=replace(model.expansion, intercepts=np.array([-cut])))
     moved = with_model(clone(estimator), model.with_output(density_marks=None))
     return replace(ranks, scores=ranks.scores - cut), moved

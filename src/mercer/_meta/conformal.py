@@ -19,10 +19,9 @@ from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_column, checked_weights
-from mercer._estimators.svr import SVR
 from mercer._estimators.wrappers import fitted_attribute, unwrap, with_estimator
 from mercer._meta.base import Wrapper, if_inner_has, last_step
-from mercer._meta.calibration import intervals_for, ranks_for, sets_for
+from mercer._meta.calibration import ErrorModel, intervals_for, ranks_for, sets_for
 from mercer._meta.held_out import Rows, features_of, out_of_fold, scores_at
 from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rule_record
 from mercer._pickles import pop_record, with_record
@@ -34,7 +33,7 @@ class Calibration(NamedTuple):
     rule: Rule
     coverage: float
     rows: int  # that were held out
-    error_model: SVR | None = None  # of the logarithm of a regression's errors
+    error_model: ErrorModel | None = None  # of the logarithm of a regression's errors
 
     def record(self) -> dict[str, Any]:
         return self._asdict() | {"rule": rule_record(self.rule)}

@@ -28,7 +28,7 @@ from mercer._search.base import BaseSearch
 from mercer._search.out_of_fold import NO_ROWS, FoldValues, gathered, reference_rows, rows_to_score
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.scoring import NO_SCORE, Scoring
-from mercer._search.task import Split, Task, in_groups, make_splits
+from mercer._search.task import Split, Task, in_groups, is_count, make_splits
 
 FOLDS = 5
 
@@ -51,7 +51,7 @@ class Rows:
         """Split the rows that are not anomalies. A number of folds are shuffled."""
         if self.groups is not None:
             cv = in_groups(cv, stratified)
-        elif _is_count(cv):
+        elif is_count(cv):
             cv = (StratifiedKFold if stratified else KFold)(
                 FOLDS if cv is None else cv, shuffle=True, random_state=0
             )
@@ -74,7 +74,7 @@ class Rows:
                 )
             return self._search_by_anomalies(clone(last), rows)
         cv = getattr(last, "cv", None)
-        lists_rows = not _is_count(cv) and (hasattr(cv, "test_fold") or not hasattr(cv, "split"))
+        lists_rows = not is_count(cv) and (hasattr(cv, "test_fold") or not hasattr(cv, "split"))
         if rows.size < size and (lists_rows or get_tags(estimator).input_tags.pairwise):
             weights = self.weights * np.bincount(rows, minlength=size)
         elif rows.size < size:
@@ -86,7 +86,7 @@ class Rows:
     def _search_by_anomalies(self, search: BaseSearch, rows: Indices) -> BaseSearch:
         """Score each fold by how well it ranks the anomalies below its held-out rows."""
         cv, scoring, anomalies = search.cv, search.scoring, np.flatnonzero(self.anomalies)
-        among = rows if _is_count(cv) else np.arange(self.anomalies.size)
+        among = rows if is_count(cv) else np.arange(self.anomalies.size)
         groups = None if self.groups is None else take(self.groups, among)
         splits = Rows(among, None, None, groups, np.zeros(among.size, bool)).splits(cv, False)
         normal = [[np.intersect1d(among[side], rows) for side in split] for split in splits]
@@ -103,10 +103,6 @@ class Rows:
         weights = self.weights * np.bincount(rows, minlength=count(self.X))
         search.best_estimator_.fit(self.X, sample_weight=weights)
         return search.set_params(cv=cv, scoring=scoring or "roc_auc")  # type: ignore[no-any-return]
-
-
-def _is_count(cv: Any) -> bool:
-    return cv is None or isinstance(cv, int | np.integer)
 
 
 def _precision_of_anomalies(model: Any, X: Samples, y: Any, sample_weight: Any = None) -> float:

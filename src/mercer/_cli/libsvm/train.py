@@ -15,7 +15,7 @@ from mercer._cli.libsvm.report import training_report
 from mercer._cli.output import check_output
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, notice
-from mercer._tables.preprocess.model import MAX_CLASSES
+from mercer._tables.preprocess.targets import MAX_CLASSES
 from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
 from mercer.io._libsvm.folds import class_order, splits
 from mercer.io._libsvm.format import (

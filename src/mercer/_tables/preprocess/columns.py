@@ -67,6 +67,9 @@ class Target:
     mean: float = 0.0
     scale: float = 1.0
 
+    def scaled(self, values: Floats) -> Floats:
+        return (values - self.mean) / self.scale
+
 
 Column = NumberColumn | DateColumn | CategoryColumn | TextColumn | SparseColumns
 

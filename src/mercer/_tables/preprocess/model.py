@@ -27,16 +27,9 @@ from mercer._tables.preprocess.columns import Preprocessing, feature_names
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.learning import choose_columns
 from mercer._tables.preprocess.selection import TARGET, select_columns
-from mercer._tables.preprocess.targets import (
-    MAX_CLASSES,
-    check_class_count,
-    copies_of,
-    read_targets,
-)
+from mercer._tables.preprocess.targets import copies_of, read_targets
 from mercer._tables.preprocess.training import TrainingTable, input_kind_of, reader_of
 from mercer.kernels import Precomputed
-
-__all__ = ["MAX_CLASSES", "TrainingTable", "check_class_count"]  # the command takes them from here
 
 _FROM_PREPROCESSING = (
     "columns_",
@@ -445,6 +438,12 @@ def predict_encoded(model: TableModel, features: Samples) -> Array:
     """Predict for rows that have been preprocessed, in the target's own units."""
     predicted: Array = model.estimator_.predict(features)
     return preprocessing_of(model).unscaled(predicted) if is_regressor(model) else predicted
+
+
+def encoded_target(model: TableModel, y: Any, size: int) -> Array:
+    """Return the one target of new rows as `estimator_` takes it."""
+    _, (values,) = read_targets(model.estimator, y, size, reader_of(model))
+    return preprocessing_of(model).target.scaled(values) if is_regressor(model) else values
 
 
 def check_parameters(model: TableModel) -> None:

@@ -51,7 +51,8 @@ class TrainingTable:
         targets = [Target(name) for name in self._names]
         for at, y in enumerate(ys if is_regressor(model) and model.scale else ()):
             mean, scale = map(float, centre_and_scale(y[rows], weights))
-            targets[at], ys[at] = Target(self._names[at], mean, scale), (y - mean) / scale
+            targets[at] = Target(self._names[at], mean, scale)
+            ys[at] = targets[at].scaled(y)
         if not self._several:
             return replace(learnt, target=targets[0]), X, ys[0] if ys else None
         frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")

@@ -10,8 +10,8 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
-from mercer._estimators.svr import SVR
 from mercer._estimators.wrappers import unwrap
+from mercer._meta.calibration import ErrorModel
 from mercer._meta.conformal import Calibration
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
@@ -73,7 +73,7 @@ def checked_calibration(record: Node, inner: Any, error_model: Any) -> Calibrati
     require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
     require(type(found.rows) is int, "its number of held-out rows must be whole")
     if error_model is not None:
-        require(type(error_model) is SVR, "its model of the errors must be an SVR")
+        require(isinstance(error_model, ErrorModel), "its model of the errors must be an SVR")
         check_same_input(inner, error_model)
     return found
 
