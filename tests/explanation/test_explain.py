@@ -355,10 +355,11 @@ def test_a_libsvm_file_knows_no_training_rows(tmp_path):
     assert model.support_[loaded.index].tolist() == explain(model, X).examples(0).index.tolist()
 
 
-def test_an_explanation_pickles_and_keeps_its_own_rows():
+def test_an_explanation_pickles_and_keeps_its_own_rows_and_model():
     X, y = _cloud()
-    found = explain(SVR().fit(X, y), X)
+    found = explain(model := SVR().fit(X, y), X)
     examples, reasons = found.examples(-1), found.reasons(-1)
+    model.fit(X[:20], y[:20])
     X[:] = 0
     for each in (found, pickle.loads(pickle.dumps(found))):
         pd.testing.assert_frame_equal(each.examples(59), examples)

@@ -12,6 +12,7 @@ from mercer._arrays import Floats, Samples, class_pairs
 from mercer._explanation.subject import Subject
 from mercer._messages import listed
 from mercer._model.output import Classification
+from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._samples import take
 from mercer._tables.cells.reader import text_of
 from mercer.kernels import Precomputed
@@ -24,9 +25,24 @@ class Source(NamedTuple):
     output: int = 0  # that `mix` is of
     mix: Any = None  # sparse (rows, that output's functions): the function chosen for each row
 
+    def record(self) -> dict[str, Any]:
+        return {
+            "steps": self.subject.steps,
+            "model": self.subject.last,
+            "features": self.features,
+            "values": self.values,
+            "output": self.output,
+            "mix": self.mix,
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Source":
+        subject = Subject(record["model"], record["steps"])
+        return cls(subject, record["features"], record["values"], record["output"], record["mix"])
+
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(PickledByName):
     """The Shapley values that `explain` returns.
 
     For each row, `base_values` plus the sum of `values` over the features is the function's value.
@@ -227,6 +243,16 @@ class Explanation:
                 f"of another function. Give the name as text, such as '{output}'."
             )
         return int(np.searchsorted(starts, function, "right")) - 1, int(function)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_source"}
+        return with_record(state, self._source.record(), 2)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        record = pop_record(vars(self), newest=2)
+        assert record is not None
+        vars(self)["_source"] = Source.from_record(record)
 
     def __repr__(self) -> str:
         return f"<Explanation of shape {self.values.shape}, {'exact' if self.exact else 'sampled'}>"

@@ -1,5 +1,7 @@
 """A model taken out of its wrappers, and its input's columns in groups that each get one value."""
 
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,15 @@ REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrappe
 
 
 class Subject:
-    def __init__(self, model: Any) -> None:
-        self._model, (steps, last) = model, steps_of(model)
-        self.steps = [step for _, step in steps]
-        self.table, self.outputs, self.is_multi_output = parts_of(last, REFUSAL)
+    def __init__(self, model: Any, earlier_steps: Sequence[Any] = ()) -> None:
+        steps, last = steps_of(model)
+        self.steps = [*earlier_steps, *(step for _, step in steps)]
+        self.last = copy.copy(last)  # so that a refit does not change an explanation
+        self.table, self.outputs, self.is_multi_output = parts_of(self.last, REFUSAL)
         self.functions = [Functions.of(one) for one in self.outputs]
         self.estimator = self.outputs[0].estimator
         by_column = self.table is not None and preprocessing_of(self.table).names
         self._columns = self.table.columns_ if self.table is not None and by_column else ()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Subject, (self._model,)
 
     def features(self, X: Samples) -> Samples:
         """Return the rows as the kernel takes them."""
