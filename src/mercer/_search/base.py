@@ -41,7 +41,7 @@ from mercer._search.kernel_axes import is_composite, mention_untuned
 from mercer._search.per_column import MOST_COLUMNS
 from mercer._search.results import is_clearly_better, table_of
 from mercer._search.scoring import OF_A_CLASS, make_scoring, metric_of, score_with
-from mercer._search.task import Task, in_groups, make_splits
+from mercer._search.task import Task, in_groups, is_count, make_splits
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
 from mercer._training.executor import Executor
 
@@ -126,7 +126,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             Each row's weight, in both the fits and the scores.
         groups : array of shape (n_samples,) or None
             Each row's group, for a `cv` that takes groups, such as `GroupKFold()`. With a
-            `threshold`, a number of folds or None also keeps the groups whole.
+            `threshold`, a number of folds or None also keeps the groups whole. Without one, those
+            folds ignore the groups, and the search warns.
 
         Returns
         -------
@@ -289,6 +290,19 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         splitter = StratifiedKFold if is_classifier(self) else KFold
         return splitter(5, shuffle=True, random_state=0 if seed is None else seed)
 
+    def _groups_for_folds(self, groups: Any) -> Any:
+        """Plain folds ignore the groups, as GridSearchCV's do, but its warning names no remedy."""
+        if groups is None or self.threshold is not None or not is_count(self.cv):
+            return groups
+        splitter = "StratifiedGroupKFold" if is_classifier(self) else "GroupKFold"
+        warnings.warn(
+            f"The groups parameter is ignored by the folds of cv={self.cv}, so rows of one group "
+            "are both fitted and scored, and the scores may be too high. To keep the groups whole, "
+            f"pass cv={splitter}({self.cv or 5}), from sklearn.model_selection.",
+            stacklevel=5,
+        )
+        return None
+
     def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> tuple[Task, int | None]:
         """Also return the position of the positive class, if there is to be one."""
         formulation_of(template := self._template())
@@ -305,6 +319,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             y, spread = targets.y, mean_and_deviation(targets.y[used], targets.weights[used])[1]
         # Beside a small target, a tol in its units would pass the zero function as the optimum.
         template.tol *= min(2.0 ** exponent_of(spread), 1.0)
+        groups = self._groups_for_folds(groups)
         splits = make_splits(self._splitter(groups), samples, y, groups, targets)
         weights = None if sample_weight is None else targets.weights
         scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)

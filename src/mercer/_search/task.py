@@ -49,9 +49,14 @@ class OneOut(Sequence[Split]):
         return Split(np.delete(self._rows, row), self._rows[[row]])
 
 
+def is_count(cv: Any) -> bool:
+    """Whether `cv` is a number of folds, or None for the default number."""
+    return cv is None or isinstance(cv, int | np.integer)
+
+
 def in_groups(cv: Any, stratified: bool) -> Any:
     """Return a splitter as it is, and for a number of folds or None one that keeps groups whole."""
-    if cv is not None and not isinstance(cv, int | np.integer):
+    if not is_count(cv):
         return cv
     kind = StratifiedGroupKFold if stratified else GroupKFold
     return kind(5 if cv is None else cv, shuffle=True, random_state=0)
