@@ -140,7 +140,8 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         check_kernel_parameters(self)
         check_number(self, "tol", above=0)
         check_number(self, "cache_size", above=0)
-        check_flag(self, "shrinking")
+        if hasattr(self, "shrinking"):
+            check_flag(self, "shrinking")
         check_flag(self, "warm_start")
         self._check_device()
         check_integer(self, "max_iter", at_least=-1)

@@ -145,7 +145,8 @@ def solver_options(
 def stopping_rule_of(estimator: "BaseSVM") -> dict[str, Any]:
     """Return the solver's options that may differ between the grid points of a search."""
     steps = math.inf if estimator.max_iter == -1 else float(estimator.max_iter)
-    return {"tol": float(estimator.tol), "max_steps": steps, "shrinking": bool(estimator.shrinking)}
+    shrinking = bool(getattr(estimator, "shrinking", True))  # Nystroem estimators always shrink
+    return {"tol": float(estimator.tol), "max_steps": steps, "shrinking": shrinking}
 
 
 @contextmanager

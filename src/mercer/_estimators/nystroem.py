@@ -60,7 +60,6 @@ class NystroemSVM(BaseSVM):
 
     n_components: int
     random_state: Any
-    shrinking = True  # of the dual solver, which takes the small problems
     _reads_by_chunk = True
 
     @documented
