@@ -39,6 +39,10 @@ def take(X: Samples, rows: Indices | slice) -> Samples:
     return X.take(rows) if isinstance(X, RemoteSamples) else _safe_indexing(X, rows)
 
 
+def dense(X: Samples) -> Samples:
+    return X.toarray() if sparse.issparse(X) else X
+
+
 def is_table(X: Samples) -> bool:
     return hasattr(X, "columns")
 

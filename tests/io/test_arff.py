@@ -6,7 +6,6 @@ from datetime import datetime
 
 import pytest
 
-from mercer._tables.read import arff as _arff
 from mercer.io import DataError, read_table
 
 WEKA = """% Where these rows came from, and who's to thank
@@ -59,7 +58,7 @@ def test_declared_kinds(data):
 
 
 def test_rows_are_indexed_by_line_and_kinds_hold_across_chunks(monkeypatch):
-    monkeypatch.setattr(_arff, "CHUNK_CELLS", 16)
+    monkeypatch.setattr("mercer._tables.read.grid.CHUNK_CELLS", 16)
     table = read(one("string", *map(str, range(40))))
     assert table.a.to_dict() == {4 + number: str(number) for number in range(40)}
 

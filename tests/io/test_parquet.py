@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mercer._tables.read import parquet as _parquet
 from mercer.io import DataError, read_table
 
 
@@ -69,7 +68,7 @@ def test_vectors_of_one_length_become_columns(read, kind):
 
 
 def test_vectors_are_read_in_batches(read, monkeypatch):
-    monkeypatch.setattr(_parquet, "CHUNK_CELLS", 60)
+    monkeypatch.setattr("mercer._tables.read.grid.CHUNK_CELLS", 60)
     matrix = np.arange(150.0).reshape(50, 3)
     vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), 3)
     np.testing.assert_array_equal(read({"v": vectors}), matrix)

@@ -14,7 +14,7 @@ from mercer._explanation.subject import dense_columns
 from mercer._explanation.terms import PRODUCTS, Factor, Term
 from mercer._loops.shapley import Entries, Rules, multiply_factors, sum_shapley
 from mercer._loops.target import LANE_BYTES
-from mercer._samples import as_numbers, count, joined, take
+from mercer._samples import as_numbers, count, dense, joined, take
 from mercer._threads import Threads
 from mercer.kernels._base import CompiledKernel, formula_of
 
@@ -25,8 +25,7 @@ TASKS, TASK_VALUES, TASK_WORK = 8, 2**20, 2**26
 
 def linear_values(weights: Floats, X: Samples, background: Samples, groups: Indices) -> Floats:
     """Return the (rows, groups, functions) values of (functions, columns) weights."""
-    X = X.toarray() if sparse.issparse(X) else X
-    terms = (X - np.asarray(background.mean(axis=0)).ravel())[:, :, None] * weights.T
+    terms = (dense(X) - np.asarray(background.mean(axis=0)).ravel())[:, :, None] * weights.T
     return np.add.reduceat(terms, np.unique(groups, return_index=True)[1], axis=1)
 
 
@@ -141,7 +140,7 @@ class _FactorTable:
             ).T
         table = _in_vectors(lines)
         for term, scales, entries, points in self._products:
-            cells = points[part].toarray() if sparse.issparse(points) else points[part]
+            cells = dense(points[part])
             multiply_factors(term, scales, entries, _in_vectors(cells), table)
         return table
 

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import steps_of
 from mercer._explanation.functions import Functions
-from mercer._samples import as_pandas, count
+from mercer._samples import as_pandas, count, dense
 from mercer._tables.cells.dates import stamps_of
 from mercer._tables.cells.names import as_table, find_columns
 from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, TextColumn, width_of
@@ -109,7 +108,7 @@ def dense_columns(X: Samples, columns: Indices) -> Array:
         return np.asarray(X.iloc[:, columns])
     if len(getattr(X, "shape", ())) != 2:
         return np.fromiter(X, object, count(X))[:, None][:, columns]
-    return np.asarray(X[:, columns].toarray() if sparse.issparse(X) else X[:, columns])
+    return np.asarray(dense(X[:, columns]))
 
 
 def _frame(X: Samples, names: list[str]) -> Any:

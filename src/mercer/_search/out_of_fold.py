@@ -44,14 +44,10 @@ def gathered(size: int, folds: Sequence[FoldValues], final: Floats | None = None
         if final is not None and seen.size > 1:
             with np.errstate(all="ignore"):
                 mean, spread, theirs = own.mean(axis=0), own.std(axis=0), final[seen]
-                alike = (
-                    np.mean(
-                        (own - mean) / spread * (theirs - theirs.mean(axis=0)) / theirs.std(axis=0),
-                        axis=0,
-                    )
-                    > ALIKE
-                )
-                moved = (held - mean) / spread * theirs.std(axis=0) + theirs.mean(axis=0)
+                final_mean, final_spread = theirs.mean(axis=0), theirs.std(axis=0)
+                products = (own - mean) / spread * (theirs - final_mean) / final_spread
+                alike = products.mean(axis=0) > ALIKE
+                moved = (held - mean) / spread * final_spread + final_mean
             held = np.where(alike, moved, held)
         found[test] = held
     return found

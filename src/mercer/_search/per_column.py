@@ -11,13 +11,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._estimators.fitting import model_of
 from mercer._model.expansion import Expansion
-from mercer._samples import count, take
+from mercer._samples import count, dense, take
 from mercer._search.results import Trial, is_clearly_better
 from mercer._search.task import Params, Task
 from mercer.kernels import RBF
@@ -44,7 +43,7 @@ def learnt_widths(
     """Return the round with the best score, if there was time for any."""
     weights = [*map(task.training_weights, range(len(task.splits))), task.targets.weights]
     last, best, waited = Round(plain, np.ones((len(weights), task.X.shape[1]))), None, 0
-    variances = _dense(take(task.X, _some_rows(weights[-1]))).var(axis=0)
+    variances = _floats(take(task.X, _some_rows(weights[-1]))).var(axis=0)
     for _ in range(ROUNDS):
         params, found = _flexible(task, last.trial.params, 2 * variances.sum()), []
         for own, widths in zip(weights, last.widths, strict=True):
@@ -90,7 +89,7 @@ def _next_widths(
         estimator.probability = False
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         expansion = model_of(estimator.fit(task.X, task.scoring.y, weights)).expansion
-    X = _dense(take(task.X, _some_rows(weights)))
+    X = _floats(take(task.X, _some_rows(weights)))
     squares, variances = mean_square_gradients(expansion, X), X.var(axis=0)
     if not (total := squares @ variances) > 0:
         return widths
@@ -105,7 +104,7 @@ def mean_square_gradients(expansion: Expansion, X: Floats) -> Floats:
     kernel = expansion.kernel
     assert isinstance(kernel, RBF)
     centre, coef, sums = X.mean(axis=0), expansion.matrix().tocsr(), np.zeros(X.shape[1])
-    points = _dense(expansion.points)
+    points = _floats(expansion.points)
     for part in spans(len(X) * bool(len(points)), 2**22 // (count(points) + 1) + 1):
         block = kernel(X[part], points)
         for start, end in zip(coef.indptr, coef.indptr[1:], strict=False):
@@ -115,5 +114,5 @@ def mean_square_gradients(expansion: Expansion, X: Floats) -> Floats:
     return np.asarray(sums / len(X) * (2 * gamma_of(kernel)) ** 2)
 
 
-def _dense(X: Samples) -> Floats:
-    return np.asarray(X.toarray() if sparse.issparse(X) else X, float)
+def _floats(X: Samples) -> Floats:
+    return np.asarray(dense(X), float)

@@ -12,7 +12,7 @@ from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.composite import ConstantEvaluator
 from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._samples import as_numbers, as_pandas, count
+from mercer._samples import as_numbers, as_pandas, count, dense
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._dot_product import linear_evaluator
@@ -180,7 +180,7 @@ class Precomputed(Kernel):
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         if np.ndim(X) == 1:  # the column numbers that `_support` returned
             return StoredEvaluator(np.zeros((0, 0)), X)
-        X = as_numbers(X.toarray() if sparse.issparse(X) else X, self)
+        X = as_numbers(dense(X), self)
         if X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "

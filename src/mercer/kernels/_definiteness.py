@@ -13,7 +13,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import is_number, refuse
 from mercer._messages import counted
 from mercer._pickles import PickledByName
-from mercer._samples import count, take
+from mercer._samples import count, dense, take
 from mercer.kernels._base import Kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction
 
@@ -246,7 +246,7 @@ def _square(K: Any) -> Any:
 
 
 def _finite(matrix: Any) -> Floats:
-    gram = np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
+    gram = np.asarray(dense(matrix), np.float64)
     if not np.isfinite(gram).all():
         raise ValueError("The Gram matrix contains NaN or infinity.")
     return gram

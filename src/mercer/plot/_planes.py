@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, column_names, take
+from mercer._samples import as_numbers, column_names, dense, take
 from mercer._tables.preprocess.columns import CategoryColumn
 from mercer.kernels import Precomputed
 from mercer.kernels._base import needs_nonnegative
@@ -52,7 +52,7 @@ def _numbers(X: Samples, subject: Subject) -> Any:
         return None
     if matrix.shape[1] > WIDEST:
         return None
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return dense(matrix)
 
 
 def _principal_plane(subject: Subject, matrix: Floats) -> View:

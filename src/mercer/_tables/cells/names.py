@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from mercer._messages import DataError, listed
-from mercer._samples import as_pandas
+from mercer._samples import as_pandas, dense
 from mercer._tables.cells.reader import text_of
 
 _GAPS = re.compile(r"[\s_-]+")
@@ -45,7 +44,7 @@ def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
 def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
     """Return a DataFrame whose names are distinct strings. Columns with no names go by position."""
     if not isinstance(X := as_pandas(X), pd.DataFrame):
-        X = X.toarray() if sparse.issparse(X) else X
+        X = dense(X)
         if isinstance(X, str | bytes) or np.isscalar(X) or X is None:
             raise TypeError(f"Expected a DataFrame or rows of values, got {type(X).__name__}.")
         X = pd.DataFrame(X).infer_objects()

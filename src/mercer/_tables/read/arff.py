@@ -16,7 +16,7 @@ from sklearn.externals import _arff as liac
 
 from mercer._messages import DataError, quoted
 from mercer._tables.cells.names import as_table
-from mercer._tables.read.grid import CHUNK_CELLS, MAX_COLUMNS
+from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _CODE = re.compile(rf"""(?:{_QUOTED}|[^%])*""")  # a line, up to its comment
@@ -64,7 +64,7 @@ class Arff:
         self.names = list(as_table(pd.DataFrame(columns=names)).columns)
 
     def tables(self) -> Iterator[Any]:
-        size = max(CHUNK_CELLS // len(self.names), 16)
+        size = chunk_rows(len(self.names))
         while True:
             with self._faults_reported():
                 batch = [(self._number, row) for row in islice(self._rows, size)]

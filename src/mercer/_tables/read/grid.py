@@ -21,6 +21,10 @@ TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|averag
 _FOOTER_ROWS = 10  # at most
 
 
+def chunk_rows(columns: int) -> int:
+    return max(CHUNK_CELLS // max(columns, 1), 16)
+
+
 class TypedCell(str):
     """A number from a sheet. Its text helps to find the layout, and its value goes in the table."""
 
@@ -91,7 +95,7 @@ class Grid:
 
     def tables(self) -> Iterator[Any]:
         """Yield the rows a few thousand at a time, as text, indexed by their place in the file."""
-        rows, size, most = self._rows(), 16, max(CHUNK_CELLS // len(self.names), 16)
+        rows, size, most = self._rows(), 16, chunk_rows(len(self.names))
         batch = list(islice(rows, size))
         while batch:
             sample = batch[:: len(batch) // 16 + 1]

@@ -13,7 +13,7 @@ import pandas as pd
 from mercer._extras import require
 from mercer._messages import DataError, listed
 from mercer._tables.cells.names import as_table
-from mercer._tables.read.grid import CHUNK_CELLS, MAX_COLUMNS
+from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
 from mercer._tables.read.source import damage_reported
 
 _INDEX = "__index_level_"  # pandas stores an unnamed index under this prefix
@@ -96,7 +96,7 @@ class Parquet:
         return readers
 
     def tables(self) -> Iterator[Any]:
-        size, done = max(CHUNK_CELLS // max(len(self.names), 1), 16), self._first
+        size, done = chunk_rows(len(self.names)), self._first
         for part in self._parts:
             with _opened(part) as file:
                 inside = set(file.schema_arrow.names)

@@ -6,15 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import constants, sparse
+from scipy import constants
 from sklearn.base import is_classifier
 
-from mercer._arrays import Array
 from mercer._atomic import atomic_write
 from mercer._estimators.wrappers import steps_of
 from mercer._model.expansion import Expansion
 from mercer._model.shared import SharedModels
-from mercer._samples import as_numbers
+from mercer._samples import as_numbers, dense
 from mercer._tables.preprocess.columns import SparseColumns
 from mercer._tables.preprocess.outputs import parts_of
 from mercer.io._onnx.graph import Graph, Value
@@ -137,16 +136,12 @@ def _functions(expansion: Expansion, x: Value) -> Value:
     graph.holds(max(intercepts.size, points.shape[1]))
     if type(expansion.kernel) is Linear or points.shape[0] == 0:
         graph.afford((points.shape[1], intercepts.size))
-        return x @ _dense(points.T @ matrix) + intercepts
+        return x @ np.asarray(dense(points.T @ matrix)) + intercepts
     graph.holds(points.shape[0])
     graph.afford((points.shape[0], points.shape[1] + intercepts.size))
     names = list(getattr(expansion.points, "columns", range(points.shape[1])))
     # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
     # Steps of the golden ratio mix the classes evenly.
     order = np.argsort(np.arange(points.shape[0]) * constants.golden % 1)
-    values = block(expansion.kernel, x, _dense(points)[order], names)
-    return values @ _dense(matrix)[order] + intercepts
-
-
-def _dense(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+    values = block(expansion.kernel, x, np.asarray(dense(points))[order], names)
+    return values @ np.asarray(dense(matrix))[order] + intercepts

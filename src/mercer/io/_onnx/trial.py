@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import Binarizer
 from sklearn.utils import get_tags
 
 from mercer._arrays import Array
 from mercer._extras import require
+from mercer._samples import dense
 from mercer.io._onnx.graph import Graph
 from mercer.io._onnx.steps import PURPOSE, UNSEEN, Block, Conversion, convert, known_cells, spelled
 
@@ -91,7 +91,7 @@ def _unseen(categories: Array) -> Any:
 def _transform(step: Any, rows: Array) -> Array:
     names, rows = getattr(step, "feature_names_in_", None), rows.copy()
     result = step.transform(rows if names is None else pd.DataFrame(rows, columns=names))
-    return np.asarray(result.toarray() if sparse.issparse(result) else result)
+    return np.asarray(dense(result))
 
 
 def _in_blocks(matrix: Array, blocks: list[Block]) -> list[Array]:
