@@ -4,14 +4,14 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-slow test-torch lint docs race clean
 
-# The digits, with their certificate. Then a CSV in; a tuned model and its pictures out, in demo/.
+# Speed, size and kernel algebra. Then a CSV in; a tuned model, reasons and pictures out, in demo/.
 demo: $(VENV)/.has-plot
-	$(BIN)/python examples/digits.py
+	$(BIN)/python examples/demo.py
 	mkdir -p demo && echo '*' > demo/.gitignore
 	$(BIN)/python examples/wine_table.py > demo/wine.csv
 	$(BIN)/mercer train demo/wine.csv --target cultivar --tune -o demo/wine.mercer
 	$(BIN)/mercer plot demo/wine.mercer demo/wine.csv -o demo/regions.png
-	$(BIN)/mercer plot demo/wine.mercer --kind search -o demo/search.png
+	$(BIN)/mercer explain demo/wine.mercer demo/wine.csv --row 1
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup

@@ -34,6 +34,13 @@ validation:
 nav:
   - Start here: index.md
   - installing.md
+  - when-not.md
+  - Tutorials:
+      - tutorials/rare-events.md
+      - tutorials/house-prices.md
+      - tutorials/alarm.md
+      - tutorials/million-rows.md
+      - tutorials/lecture.md
   - Train a model:
       - estimators.md
       - tuning.md

@@ -91,7 +91,9 @@ def test_the_code_runs(page, monkeypatch, request):
             assert {run_command(line)[0] for line in text.splitlines()} == {0}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("docs/tutorials/*.md"))], ids=lambda page: page.name
+)
 def test_links(page):
     links = re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8"))
     for target, anchor in links:

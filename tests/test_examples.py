@@ -1,15 +1,14 @@
-"""Each job in examples/ runs from start to end, as a process of its own in an empty folder."""
+"""Each tutorial, and each script in examples/, runs from start to end in an empty folder."""
 
-import gzip
 import os
 import re
 import shutil
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 
 import pytest
+import tutorials
 
 pytestmark = pytest.mark.slow
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -39,15 +38,6 @@ def test_moving_a_pipeline_changes_no_label(run):
     assert len(set(re.findall(r"\{.*\}", output)[:3])) == 1
 
 
-def test_a_raw_table_is_served_by_onnxruntime(run, shared_data, tmp_path):
-    for name in ("train", "test"):
-        with gzip.open(shared_data / f"adult-{name}.csv.gz") as file:
-            (tmp_path / name).write_bytes(b"".join(islice(file, 1500)))
-    output = run("table_to_onnx.py", "train", "test", "income")
-    assert float(re.search(r"onnxruntime: accuracy (\S+)", output)[1]) > 0.82
-    assert "Labels that differ from `mercer predict`: 0" in output
-
-
 @pytest.mark.skipif(not shutil.which("sh"), reason="the example is a POSIX shell script")
 def test_the_practical_guide(run, shared_data):
     output = run("libsvm_guide.sh", shared_data / "svmguide1", shared_data / "svmguide1.t")
@@ -62,12 +52,10 @@ def test_a_kernel_of_ones_own(run, shared_data):
     assert float(output.split()[-1]) > 0.97
 
 
-def test_the_kernel_trick(run, tmp_path):
-    right = dict(re.findall(r": (.*): (\d+)% right", run("kernel_trick.py", ".")))
-    assert int(right["A line"]) <= 75
-    assert right["A line among features"] == right["(x.z + 1)^2"] == "100"
-    assert int(right["One against the rest"]) < int(right["One against one"])
-    assert len(list(tmp_path.glob("*.png"))) == 3
+@pytest.mark.parametrize("name", tutorials.PAGES)
+def test_a_tutorial_prints_what_it_shows(name, tmp_path, request):
+    data = request.getfixturevalue("shared_data") if name in tutorials.DOWNLOADS else None
+    tutorials.check(name, tmp_path, data)
 
 
 def test_the_pictures_of_the_manual(run, tmp_path):

@@ -134,11 +134,12 @@ def test_a_model_without_support_vectors(kernel):
     assert (model.support_.size, model.predict(["az"]).tolist()) == (0, [2])
 
 
-def test_the_xor_example(capsys):
-    example = runpy.run_path(ROOT / "examples" / "xor.py")
-    np.testing.assert_array_equal(example["model"].predict(example["X"]), example["y"])
-    np.testing.assert_allclose(example["w"], [0, 0, -(0.5**0.5), 0, 0, 0], atol=1e-9)
-    assert "All the weight is on sqrt(2) x1 x2" in capsys.readouterr().out
+def test_one_feature_of_the_quadratic_kernel_separates_xor():
+    X, y = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]), [-1, 1, 1, -1]
+    model = SVC(kernel=Polynomial(degree=2), C=10).fit(X, y)
+    weights = model.dual_coef_[0] @ model.kernel_.feature_map(model.support_vectors_)
+    np.testing.assert_allclose(weights, [0, 0, -(0.5**0.5), 0, 0, 0], atol=1e-9)
+    assert model.predict(X).tolist() == y
 
 
 def test_the_sms_example(shared_data, monkeypatch, capsys):

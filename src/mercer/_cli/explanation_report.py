@@ -54,11 +54,8 @@ def explanation_lines(result: dict[str, Any], found: Explanation, size: int) -> 
             f"{result['function']}: {value}, from a base value of {base}",
         )
         if (threshold := result["threshold"]) is not None:
-            side, winner = (
-                ("above", "first") if result["value"] > threshold else ("below", "second")
-            )
-            text = f"the value is {side} it, so the {winner} of these classes is predicted"
-            yield "Threshold", f"{number_text(threshold)}; {text}"
+            side = "above" if result["value"] > threshold else "below"
+            yield "Threshold", f"{number_text(threshold)}, and this row is {side} it"
         yield "Reasons", _reasons(result["reasons"], found.is_by_ngram, result["exact"])
         if result["ngrams"]:
             yield "N-grams", _reasons(result["ngrams"], True, True)

@@ -166,13 +166,7 @@ def _output(result: dict[str, Any]) -> Iterator[Line]:
         yield from _compression(result)
         yield "Certificate", "none, since a compressed model is an approximation"
     else:
-        text = _certificate(certificate := result["certificate"])
-        if "components" in result:
-            text = f"of the problem on these components: {text}"
-            if 0 < certificate["primal_objective"] < math.inf:  # tol may bound this share
-                share = certificate["duality_gap"] / certificate["primal_objective"]
-                text += f" ({max(share, 0):.2g} of the objective)"
-        yield "Certificate", text
+        yield "Certificate", _certificate(result["certificate"], "components" in result)
 
 
 def _compression(result: dict[str, Any]) -> Iterator[Line]:
@@ -206,7 +200,7 @@ def _shortened(kernel: str) -> str:
     return re.sub(r"(\[(?:'[^']*', ){3})(?:'[^']*', ){4,}'[^']*'\]", r"\1...]", kernel)
 
 
-def _certificate(certificate: dict[str, Any]) -> str:
+def _certificate(certificate: dict[str, Any], on_basis: bool) -> str:
     if math.isnan(certificate["dual_objective"]):
         return "unknown, since it was trained elsewhere"
     state = "converged" if certificate["converged"] else "NOT converged"
@@ -214,4 +208,8 @@ def _certificate(certificate: dict[str, Any]) -> str:
     if not certificate["convex"]:
         return f"{text}; a stationary point, since the kernel is not positive semidefinite"
     dual, gap = certificate["dual_objective"], max(certificate["duality_gap"], 0)
-    return f"{text}, dual objective {dual:.7g}, duality gap {gap:.2g}"
+    if not on_basis:
+        return f"{text}, dual objective {dual:.7g}, duality gap {gap:.2g}"
+    if 0 < (primal := certificate["primal_objective"]) < math.inf:  # tol may bound only this share
+        text = f"{state}, duality gap {gap / primal:.2g} of the objective"
+    return f"of the problem on these components: {text}"
