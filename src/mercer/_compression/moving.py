@@ -8,14 +8,14 @@ r_i is a row's residual, or for a point of either function the ridge times its c
 from contextlib import suppress
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize
 
 from mercer._arrays import Floats, spans
 from mercer._compression.least_squares import RIDGE, keep_definite
 from mercer._compression.original import MOST_VALUES, Approximation, Original, Sample
 from mercer._evaluators.compiled import SPARSE_BELOW
 from mercer._evaluators.tiling import whole_block
-from mercer._samples import count
+from mercer._samples import count, dense
 from mercer.kernels import RBF
 from mercer.kernels._base import evaluator_for
 from mercer.kernels._distance import gamma_of
@@ -69,7 +69,7 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
 class _Objective:
     def __init__(self, original: Original, start: Approximation, sample: Sample) -> None:
         self._original, self._start = original, start
-        rows = sample.rows.toarray() if sparse.issparse(sample.rows) else sample.rows
+        rows = dense(sample.rows)
         self._rows = np.asarray(rows, np.float64)
         self._parts = spans(len(rows), max(-(-len(rows) // TASKS), 256))
         self._sum_means = original.refits_intercepts * sample.sums.mean(axis=1)

@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.compiled import LARGEST_VALUE
 from mercer._loops.compile_clock import clock
-from mercer._samples import count, take
+from mercer._samples import count, dense, take
 from mercer._threads import current_threads
 
 
@@ -71,7 +70,7 @@ class CallbackEvaluator(KernelEvaluator):
 
     def _call(self, X: Samples, Y: Samples) -> Floats:
         values = self.owner.block(X, Y)
-        tile = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
+        tile = np.asarray(dense(values), np.float64)
         if tile.shape != (expected := (count(X), count(Y))):
             raise ValueError(
                 f"The kernel {self.owner} returned shape {tile.shape} for {expected[0]} and "

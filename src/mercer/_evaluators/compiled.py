@@ -33,7 +33,7 @@ from mercer._loops.tiles import (
     evaluate,
 )
 from mercer._messages import for_reader, how_to_scale
-from mercer._samples import as_numbers
+from mercer._samples import as_numbers, dense
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 WIDE = 256  # columns, beyond which it can pay to drop those that are empty
@@ -137,7 +137,7 @@ def _useful_centre(X: Any) -> Floats | None:
 
 
 def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
-    X = X.toarray() if sparse.issparse(X) else X
+    X = dense(X)
     starts = np.arange(len(X) + 1) * X.shape[1]
     return starts, np.zeros(0, np.uint32), (X if centre is None else X - centre).reshape(-1)
 
@@ -145,7 +145,7 @@ def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats
 def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
     if sparse.issparse(X) and centre is None:
         return X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data)
-    X = X.toarray() if sparse.issparse(X) else X
+    X = dense(X)
     # Room for every entry costs nothing: pages that are never written are never given.
     starts = np.empty(len(X) + 1, np.intp)
     features, values = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)

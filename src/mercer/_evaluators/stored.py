@@ -3,7 +3,6 @@
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices, Samples, readonly
 from mercer._evaluators.base import KernelEvaluator
@@ -11,6 +10,7 @@ from mercer._loops.batch import RowSource
 from mercer._loops.points import Points
 from mercer._loops.rows import gather
 from mercer._loops.tiles import POWER, PRODUCT, Formula
+from mercer._samples import dense
 
 _NO_POINTS = Points(
     np.zeros(1, np.intp), np.zeros(0, np.uint32), readonly(np.zeros(0)), np.zeros(0), 0, dense=True
@@ -26,7 +26,7 @@ class StoredEvaluator(KernelEvaluator):
         self.matrix, self.columns, self.size = readonly(matrix), columns, columns.size
 
     def for_queries(self, X: Samples) -> "StoredEvaluator":
-        matrix = np.ascontiguousarray(X.toarray() if sparse.issparse(X) else X, np.float64)
+        matrix = np.ascontiguousarray(dense(X), np.float64)
         return StoredEvaluator(matrix, np.arange(len(matrix)))
 
     def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
