@@ -9,6 +9,7 @@ import pytest
 
 import mercer
 from mercer._cli import main, remote_parts
+from mercer._messages import parameter
 from mercer._tables.read.parquet import Parquet
 
 from samples import blobs
@@ -106,6 +107,28 @@ def test_a_bad_cell_outside_the_sample_is_named(train, monkeypatch):
     assert report is None
     assert "row 592" in error
     assert "a weight must be" in error
+
+
+def test_a_worker_in_another_process_names_flags():
+    assert remote_parts._apply("tol", parameter) == "--tol"
+    assert parameter("tol") == "tol"
+
+
+def test_a_hive_folder_may_be_split_by_a_boolean_target(local_client, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(remote_parts, "SAMPLE", 100)
+    table = TABLE[["a", "c", "colour"]].assign(late=y == 1)
+    table.to_parquet("data", partition_cols=["late", "colour"])
+    words = f"train data -t late --holdout 0 --scheduler {local_client.scheduler.address}"
+    assert not main(words.split())
+    model = mercer.load("data.mercer")
+    assert model.estimator_.shape_fit_ == (600, 5)
+    assert model.classes_.tolist() == ["false", "true"]
+    features = model.preprocess(table)
+    local = mercer.SVC(kernel=model.estimator_.kernel_).fit(features, y)
+    np.testing.assert_allclose(
+        model.decision_function(table), local.decision_function(features), atol=1e-2
+    )
 
 
 def test_an_option_that_needs_the_rows_says_so(train):

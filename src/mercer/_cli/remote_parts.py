@@ -19,7 +19,7 @@ from mercer._cli.files import Dataset
 from mercer._cli.options import TrainOptions
 from mercer._cli.validation import read_weights
 from mercer._extras import require
-from mercer._messages import DataError, counted, listed, notice, place
+from mercer._messages import COMMAND_LINE, DataError, counted, listed, notice, place
 from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
@@ -141,7 +141,11 @@ def _same(thing: Any) -> Any:
 
 
 def _apply(part: Parquet, read: Any) -> Any:
-    return read(part)
+    COMMAND_LINE.append("train")  # so that a worker's error names flags, and not Python's arguments
+    try:
+        return read(part)
+    finally:
+        del COMMAND_LINE[-1:]  # a command in this same process may have ended, and cleared it
 
 
 def _sample(part: Parquet, share: float, target: list[str], seed: int) -> tuple[list[Any], ...]:
