@@ -45,7 +45,12 @@ def unwrap(model: Any, refusal: str = "is not mercer's.", pipelines: bool = Fals
             break
     kind = type(layer)
     several = " Each of its estimators_ can be used alone." if is_multi_output(layer) else ""
-    raise TypeError(f"{kind.__module__.partition('.')[0]}'s {kind.__name__} {refusal}{several}")
+    name = f"{kind.__module__.partition('.')[0]}'s {kind.__name__}"
+    if hasattr(layer, "preprocess"):
+        name += " after other steps"
+    elif isinstance(layer, Pipeline) and table is not None:
+        name += " inside a TableModel"
+    raise TypeError(f"{name} {refusal}{several}")
 
 
 def steps_of(model: Any) -> tuple[Steps, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mercer._estimators.fitting import formulation_of, model_of, with_model
 from mercer._estimators.nystroem import NystroemSVM, train_nystroem
-from mercer._samples import take
+from mercer._samples import is_table, take
 from mercer._search.out_of_fold import FoldValues, rows_to_score
 from mercer._search.results import Trial
 from mercer._search.scoring import score_with
@@ -52,10 +52,10 @@ class RefitPath:
         trial.unconverged += bool(model.reports.outcome.any())
         fitted, test = time.perf_counter(), task.splits[fold].test
         held = task.scoring.on(test)
-        # Rows without their names, for a score that was not given any.
-        columns: dict[str, Any] = task.columns | ({"feature_names": None} if held.X is None else {})
-        with_model(estimator, replace(model, **columns).on(self.executor.device))
         X = take(task.X, test) if held.X is None else held.X
+        # Checking has turned a table of numbers into an array, which has no names to compare.
+        columns: dict[str, Any] = task.columns | ({} if is_table(X) else {"feature_names": None})
+        with_model(estimator, replace(model, **columns).on(self.executor.device))
         trial.scores[fold] = score_with(held.scorer, estimator, X, held.y, held.weights)
         if task.keeps:
             rule = getattr(model_of(estimator).output, task.keeps)

@@ -6,11 +6,13 @@ from typing import Any, TypeVar
 
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.nystroem import NystroemSVM
 from mercer._search.base import BaseSearch, template_of
 from mercer.distributed._cluster import Cluster, DaskExecutor, dask, is_collection
 from mercer.distributed._collections import in_memory
 from mercer.distributed._sharded import fit_sharded, is_split_by_rows
+from mercer.kernels import Precomputed
 
 Estimator = TypeVar("Estimator", bound=BaseSVM | BaseSearch)
 
@@ -61,11 +63,19 @@ def fit(
         The one that was given, now fitted.
     """
     if not isinstance(estimator, BaseSVM | BaseSearch):
-        raise TypeError(f"Expected one of mercer's estimators, got {type(estimator).__name__}.")
+        raise TypeError(
+            f"Expected one of mercer's estimators or searches, got {type(estimator).__name__}. "
+            "A wrapper around one is fitted on one machine only."
+        )
     inner = template_of(estimator) if isinstance(estimator, BaseSearch) else estimator
     if isinstance(inner, NystroemSVM) and inner is not estimator:
         raise ValueError(
             f"A search over {type(inner).__name__} runs on one machine only. Tune on a sample there."
+        )
+    if isinstance(inner, NystroemSVM) and isinstance(given_kernel(inner.kernel), Precomputed):
+        raise ValueError(
+            f"{type(inner).__name__} with a precomputed kernel runs on one machine only. "
+            "Call its own fit."
         )
     if isinstance(estimator, BaseSearch) and checkpoint is not None:
         raise ValueError(

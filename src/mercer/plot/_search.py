@@ -9,7 +9,7 @@ from scipy import spatial
 
 from mercer._arrays import Floats
 from mercer._checks import is_number
-from mercer._estimators.wrappers import layers_of
+from mercer._estimators.wrappers import is_multi_output, layers_of
 from mercer.plot import _canvas as canvas
 from mercer.plot._subject import rounded
 
@@ -100,9 +100,10 @@ def _search_in(model: Any) -> Any:
     for layer in layers_of(model):
         if hasattr(layer, "cv_results_"):
             return layer
+    several = " Each of its estimators_ can be drawn alone." if is_multi_output(layer) else ""
     raise TypeError(
         "search() draws a fitted search, such as SVCCV or GridSearchCV. This "
-        f"{type(layer).__name__} has no cv_results_."
+        f"{type(layer).__name__} has no cv_results_.{several}"
     )
 
 

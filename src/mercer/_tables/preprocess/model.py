@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
@@ -15,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.wrappers import is_multi_output, unwrap
 from mercer._messages import DataError
+from mercer._meta.base import last_step
+from mercer._meta.multi_output import check_parameters as check_outputs
 from mercer._meta.multi_output import score_of, stacked_columns
 from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
@@ -136,6 +139,7 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             The weight of each row, in the preprocessing's statistics and in the fit.
         **fit_params : dict
             Passed to the estimator's `fit`, which gets every row in its order: `groups`, for example.
+            In a Pipeline, the weights and any parameter that names no step go to the last step.
 
         Returns
         -------
@@ -159,7 +163,9 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
             chosen, X = choose_columns(X, rows, selection, reader, input_kind_of(self))
         table = TrainingTable(self, chosen, X, y, reader)
         preprocessing, features, target = table.learn(rows, weights[rows])
-        fit_params["sample_weight"] = sample_weight
+        if sample_weight is not None:
+            fit_params["sample_weight"] = sample_weight
+        fit_params = _for_last_step(self.estimator, fit_params)
         estimator = clone(self.estimator).fit(features, target, **fit_params)
         set_fitted(self, preprocessing, estimator)
         return self
@@ -452,8 +458,19 @@ def check_parameters(model: TableModel) -> None:
     kernel = getattr(model.estimator, "kernel", None)
     if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
         raise refuse(model, "estimator", "one whose kernel is not precomputed", model.estimator)
+    if is_multi_output(model.estimator):
+        check_outputs(model.estimator)
+    elif is_multi_output(last_step(model.estimator)[0]):
+        allowed = "the MultiOutput itself, with no Pipeline around it"
+        raise refuse(model, "estimator", allowed, model.estimator)
     check_flag(model, "scale")
     reader_of(model)  # which checks the parameters that say how to read cells
+
+
+def _for_last_step(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Without metadata routing, a Pipeline takes only parameters that name a step."""
+    prefix = "" if get_config()["enable_metadata_routing"] else last_step(estimator)[1]
+    return {name if "__" in name else prefix + name: value for name, value in params.items()}
 
 
 def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
