@@ -20,7 +20,7 @@ from reference import assert_converged, assert_optimal
 from samples import blobs, wave
 
 ON_LOOPBACK = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
-ON_LOOPBACK |= {"dashboard_address": None, "threads_per_worker": 1}
+ON_LOOPBACK |= {"dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
 
 def in_parts(X):

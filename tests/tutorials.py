@@ -7,7 +7,6 @@
 import argparse
 import gzip
 import io
-import math
 import os
 import re
 import subprocess
@@ -17,11 +16,28 @@ from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {page.stem: page for page in sorted(ROOT.glob("docs/tutorials/*.md"))}
 DOWNLOADS = {"house-prices": "housing.csv"}
+# A pattern, the number that each of its matches should capture, and the tolerance.
+CLAIMS = {
+    "rare-events": [(r"(\d+) of 107 failures", [0, 86], 9), (r"recall (\S+), F1", [0.8], 0.08)],
+    "house-prices": [
+        (r"R\^2 (\S+), coverage", [0.78, 0.78], 0.01),
+        (r"coverage (\S+), median", [0.9, 0.9], 0.02),
+        (r"Covered +(\S+)%", [90], 2),
+    ],
+    "alarm": [(r"false alarms (\S+)%", [49, 1, 1], 0.5), (r"caught (\S+)%", [100, 75, 100], 2)],
+    "million-rows": [(r"(?m)^[Aa]ccuracy +([\d.]+)", [0.784, 0.789, 0.789], 0.004)],
+    "lecture": [
+        (r"functions, accuracy (\S+)", [0.99, 0.96, 0.98], 0.011),
+        (r"\) x1 x2 +(\d\S+)", [0.707], 0.001),
+        (r"= (-?1\.\d{3})\b", [-1.5, -1.5, 1.414, 1.414], 0.001),
+    ],
+}
 # A block of code, and the block of output that may follow it.
 STEP = re.compile(r"^(```(python|sh)\n(.*?)^```\n)(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
 NUMBER = re.compile(r"[-+]?\d(?:,\d{3}|\d)*\.?\d*(?:e[-+]\d+)?")
@@ -58,16 +74,9 @@ def _shell(code):
     return done.stdout
 
 
-def agrees(shown, printed):
-    """The words must be equal, and the numbers as near as two processors leave them."""
-    # How far below `tol` a fit ends is chance.
-    texts = [re.sub(r"(KKT|duality) gap .*", "", text) for text in (shown, printed)]
-    words = [NUMBER.sub("#", text).split() for text in texts]
-    numbers = [[each.replace(",", "") for each in NUMBER.findall(text)] for text in texts]
-    return words[0] == words[1] and all(
-        math.isclose(float(a), float(b), rel_tol=0.03, abs_tol=1 if a.isdigit() else 0.005)
-        for a, b in zip(*numbers, strict=True)
-    )
+def words_of(output):
+    """Numbers vary with the processor, as do the order of near ties and the examples chosen."""
+    return sorted(NUMBER.sub("#", re.sub(r"(?m)^Examples.*(\n .*)*", "", output)).split())
 
 
 def pictures_of(name):
@@ -75,10 +84,15 @@ def pictures_of(name):
 
 
 def check(name, folder, data):
-    steps = STEP.findall(PAGES[name].read_text("utf-8"))
-    for (*_, code, shown), printed in zip(steps, run(name, folder, data), strict=True):
-        assert agrees(shown, printed), f"{code}\nshows\n{shown}\nbut prints\n{printed}"
+    """Require the page's words and pictures, and the figures that its text relies on."""
+    steps, printed = STEP.findall(PAGES[name].read_text("utf-8")), run(name, folder, data)
+    for (*_, code, shown), found in zip(steps, printed, strict=True):
+        assert words_of(found) == words_of(shown), f"{code}\nshows\n{shown}\nbut prints\n{found}"
     assert all((folder / picture).is_file() for picture in pictures_of(name))
+    for pattern, expected, tolerance in CLAIMS[name]:
+        figures = [float(each) for each in re.findall(pattern, "".join(printed))]
+        assert len(figures) == len(expected), (pattern, figures)
+        assert np.allclose(figures, expected, rtol=0, atol=tolerance), (pattern, figures)
 
 
 def write(name, folder, data):
