@@ -153,7 +153,8 @@ class Runner:
             if not self._executor.is_local:
                 self._progress.finished(len(done.trials) * len(done.folds))
             if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
-                self._progress.status(f"best {best.mean:.4g}")
+                if best.mean:  # it is 0 where only the held-out values are wanted
+                    self._progress.status(f"best {best.mean:.4g}")
                 for trial in self.trials:
                     if trial.mean < best.mean and not best.timed_out:
                         trial.held_out = {}

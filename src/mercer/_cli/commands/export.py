@@ -6,13 +6,12 @@ import mercer
 import mercer.io
 from mercer._cli.files import FEATURE
 from mercer._cli.output import check_model_output
-from mercer._cli.summary import check_one_output
+from mercer._cli.summary import check_one_output, inner
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import listed
 from mercer._tables.preprocess.columns import NumberColumn, SparseColumns
 from mercer._tables.preprocess.model import TableModel
-from mercer._tables.preprocess.outputs import parts_of
 
 _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 
@@ -33,10 +32,8 @@ def run(path: str, output: str | None, form: str) -> None:
             f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
             "with --no-scale and a --number for each column that is set aside, or use svm-train."
         )
-    mercer.io.save_libsvm_model(unwrap(model).estimator, output)
+    mercer.io.save_libsvm_model(inner(model), output)
     tell(f"Wrote {output}, for svm-predict.")
-    if parts_of(model).outputs[0].calibration is not None:
-        tell("It gives the predictions alone. ONNX also holds intervals, sets and p-values.")
 
 
 def _preprocessing(model: TableModel) -> str | None:

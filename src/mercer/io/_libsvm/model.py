@@ -1,6 +1,7 @@
 """Estimators to and from LIBSVM's model files."""
 
 import os
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import mercer
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of, with_model
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.wrappers import is_conformal, layers_of, unwrap
 from mercer._messages import DataError, for_reader, option, quoted
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty, Regression
@@ -72,6 +73,11 @@ def save_libsvm_model(
     if X is not None and hasattr(estimator, "classes_"):
         raise ValueError("A classifier takes no X. For probabilities, fit with probability=True.")
     write_model(libsvm_model_of(estimator, X, y), path)
+    if any(map(is_conformal, layers_of(model))):
+        message = (
+            "The file gives the predictions alone. ONNX also holds intervals, sets and p-values."
+        )
+        warnings.warn(message, stacklevel=2)
 
 
 def load_libsvm_model(
