@@ -11,7 +11,7 @@ EXAMPLES = "Examples\n--------\n"
 class ForMarkdown(griffe.Extension):
     def on_module_members(self, *, mod: griffe.Module, **_: Any) -> None:
         """A package that imports its names on first use computes its `__all__`."""
-        if "__all__" in mod.members:
+        if "_names" in str(getattr(mod.members.get("__all__"), "value", "")):
             mod.exports = list(griffe.dynamic_import(mod.path).__all__)
             for name in mod.exports:
                 mod.members[name].runtime = True
