@@ -19,6 +19,7 @@ from mercer.distributed import _cluster, _nystroem, _partitions, _scores, fit, p
 from reference import assert_converged, assert_optimal
 from samples import blobs, wave
 
+pytestmark = pytest.mark.slow
 ON_LOOPBACK = {"processes": False, "protocol": "tcp://", "host": "127.0.0.1"}
 ON_LOOPBACK |= {"dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 

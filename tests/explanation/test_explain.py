@@ -93,6 +93,7 @@ def test_the_values_are_those_of_enumeration(kernel, form):
     assert_exact(model, model.predict, form=form)
 
 
+@pytest.mark.slow  # shap compiles its loops
 def test_they_are_shaps():
     model = SVC(C=5).fit(X, Y > 0.5)
     theirs = shap.ExactExplainer(model.decision_function, shap.maskers.Independent(BACKGROUND))(

@@ -22,6 +22,7 @@ def two_of(width, size, seed=0):
     return X, np.sin(X[:, 0] * X[:, 1]) + random.normal(0, 0.05, size)
 
 
+@pytest.mark.slow
 def test_two_columns_of_thirty_are_found(tmp_path):
     (X, y), new = two_of(30, 800), two_of(30, 2000, 1)
     model = SVRCV(per_column=True).fit(X, y)

@@ -106,9 +106,9 @@ def test_the_threshold_decides_and_is_kept(estimator, tmp_path):
 def test_libsvm_predicts_by_the_threshold(tmp_path):
     search = SVCCV(**POINT, threshold="recall=0.9", probability=True, random_state=0).fit(X, Y)
     mercer.io.save_libsvm_model(search, path := str(tmp_path / "m"))
-    theirs = svmutil.svm_load_model(path)
-    np.testing.assert_array_equal(svmutil.svm_predict([], X, theirs, "-q")[0], search.predict(X))
-    probabilities = svmutil.svm_predict([], X, theirs, "-q -b 1")[2]
+    theirs, rows = svmutil.svm_load_model(path), X.tolist()  # an array would make LIBSVM compile
+    np.testing.assert_array_equal(svmutil.svm_predict([], rows, theirs, "-q")[0], search.predict(X))
+    probabilities = svmutil.svm_predict([], rows, theirs, "-q -b 1")[2]
     order = np.argsort(theirs.get_labels())
     np.testing.assert_allclose(
         np.array(probabilities)[:, order], search.predict_proba(X), atol=1e-6
