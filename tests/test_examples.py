@@ -61,4 +61,5 @@ def test_a_tutorial_prints_what_it_shows(name, tmp_path, request):
 def test_the_pictures_of_the_manual(run, tmp_path):
     run("pictures.py", ".")
     drawn = {path.name for path in tmp_path.glob("*.png")}
-    assert drawn == {"boundary.png", "claims.png", "gram.png", "search.png"}
+    shown = {path.name for path in EXAMPLES.parent.glob("docs/images/*.png")}
+    assert drawn == shown - {"race.png"}  # which the benchmark draws
