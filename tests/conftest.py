@@ -42,7 +42,7 @@ def pytest_sessionstart(session):
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"shared_data", "local_client"} & set(getattr(item, "fixturenames", ())):
+        if "shared_data" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
 
 

@@ -14,6 +14,7 @@ from mercer._tables.read.parquet import Parquet
 
 from samples import blobs
 
+pytestmark = pytest.mark.slow
 X, y = blobs(600, width=3)
 TABLE = pd.DataFrame(X, columns=list("abc")).assign(
     colour=np.array(["red", "green", "blue"])[np.arange(600) % 3],
