@@ -137,7 +137,7 @@ def documented(thing: Thing) -> Thing:
     target: Any = thing
     if target.__doc__ is None:  # under python -OO
         return thing
-    entries = _entries(_SHARED)
+    entries = dict(_SHARED_ENTRIES)
     for owner in reversed(getattr(target, "__mro__", [target])):
         found = _sections(owner.__doc__ or "")[1]
         entries |= _entries(f"{found.get('Parameters', '')}\n{found.get('Attributes', '')}")
@@ -169,3 +169,6 @@ def _with_default(entry: str, parameter: inspect.Parameter) -> str:
         return entry
     shown = repr(parameter.default).replace("'", '"')
     return entry.replace("\n", f", default={shown}\n", 1)
+
+
+_SHARED_ENTRIES = _entries(_SHARED)

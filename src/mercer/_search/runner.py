@@ -15,6 +15,7 @@ from mercer._search.one_out import OneOutPath, has_shortcut
 from mercer._search.path import Path
 from mercer._search.refit import RefitPath
 from mercer._search.results import Trial, best_of
+from mercer._search.scoring import NO_SCORE
 from mercer._search.task import Params, Task
 from mercer._solver.options import ProgressCallback
 from mercer._threads import OutOfTimeError
@@ -98,7 +99,7 @@ class Runner:
     def __init__(self, executor: Executor) -> None:
         self._progress, self._lock = executor.options.progress, threading.Lock()
         options = replace(executor.options, progress=_FitCounter(self._progress))
-        self._executor = replace(executor, options=options)
+        self._executor, self._shows_score = replace(executor, options=options), True
         self.trials: list[Trial] = []
         self.cut_short = False
 
@@ -108,6 +109,7 @@ class Runner:
         if self.cut_short:
             return []
         task, first = job.task, len(self.trials)
+        self._shows_score = task.scoring.direct != NO_SCORE
         size, folds = task.targets.y.size, len(task.splits)
         trials = [Trial(i, params, size, folds) for i, params in enumerate(candidates, first)]
         self.trials += trials
@@ -153,7 +155,7 @@ class Runner:
             if not self._executor.is_local:
                 self._progress.finished(len(done.trials) * len(done.folds))
             if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
-                if best.mean:  # it is 0 where only the held-out values are wanted
+                if self._shows_score:
                     self._progress.status(f"best {best.mean:.4g}")
                 for trial in self.trials:
                     if trial.mean < best.mean and not best.timed_out:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
@@ -73,7 +73,7 @@ def checked_calibration(record: Node, inner: Any, error_model: Any) -> Calibrati
     require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
     require(type(found.rows) is int, "its number of held-out rows must be whole")
     if error_model is not None:
-        require(isinstance(error_model, ErrorModel), "its model of the errors must be an SVR")
+        require(type(error_model) in get_args(ErrorModel), "its model of the errors must be an SVR")
         check_same_input(inner, error_model)
     return found
 
