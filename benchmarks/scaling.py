@@ -34,8 +34,8 @@ def _sharded_fit(workers, make_parts, estimator):
         tally.update(rounds=1, megabytes=sent / 2**20)
         return replies
 
-    def timed(cluster, futures):
-        start, results = time.perf_counter(), gather(cluster, futures)
+    def timed(*args):
+        start, results = time.perf_counter(), gather(*args)
         tally.update(waiting=time.perf_counter() - start)
         return results
 

@@ -4,6 +4,7 @@ import _thread
 import os
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -278,6 +279,21 @@ def test_a_worker_killed_in_the_middle(client, monkeypatch, form):
     assert_as_local(model, data, labels)
     client.wait_for_workers(2, timeout=60)
     assert victim not in client.run(os.getpid).values()
+
+
+def test_an_update_that_kills_one_worker_after_another_stops_the_fit(client):
+    driver = os.getpid()
+
+    def fatal(A, B):
+        return A @ B.T if os.getpid() == driver else os._exit(1)
+
+    client.wait_for_workers(2, timeout=60)
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        pytest.raises(RuntimeError, match="died or stayed paused 2 times"),
+    ):
+        fit(SVC(kernel=fatal), da.from_array(X, chunks=-1), y, client=client)
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_a_lost_partition_that_comes_back_in_another_order_stops_the_fit(client, monkeypatch):

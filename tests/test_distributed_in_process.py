@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from mercer import SVC, SVR, NuSVC, QuantileSVR, SearchCV
 from mercer.distributed import fit, predict
+from mercer.distributed._homes import balanced_homes
 
 from reference import assert_optimal
 from samples import blobs, wave
@@ -43,3 +44,20 @@ def test_a_search_gives_the_same_scores(local_client):
     np.testing.assert_allclose(
         ours.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"], atol=1e-7
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_worker_gets_more_than_its_share_and_one_shard(seed):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(1, 1000, rng.integers(1, 40))
+    slots = list(np.repeat(["a", "b", "c"], rng.integers(1, 5, 3)))
+    homes = np.array(balanced_homes(sizes, list(rng.choice(["a", "b", "gone"], sizes.size)), slots))
+    assert set(homes) <= set(slots)
+    for worker in set(slots):
+        share = sizes.sum() * slots.count(worker) / len(slots)
+        assert sizes[homes == worker].sum() <= share + sizes.max()
+
+
+def test_only_the_shards_that_must_move_do():
+    assert balanced_homes([5, 9, 4], list("bab"), list("ab")) == list("bab")
+    assert balanced_homes([5] * 6, list("ababab"), list("abc")) == list("ababcc")

@@ -1,6 +1,7 @@
 """Every estimator on rows in shards, and what a cluster may do to them. The workers are threads."""
 
 import asyncio
+import itertools
 import threading
 import time
 from collections import Counter
@@ -9,7 +10,8 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, get_worker
+from distributed.core import Status
 from sklearn.base import clone
 
 import mercer
@@ -38,16 +40,16 @@ def assert_as_local(model, X, y, weights=None):
 
 
 @pytest.fixture
-def rebuilds(monkeypatch):
-    """Counts the times that each shard's scores are made from nothing."""
-    counts, make = Counter(), _scores.ShardScores.__init__
+def builders(monkeypatch):
+    """Lists the name of the worker each time that a shard's scores are made from nothing."""
+    names, make = [], _scores.ShardScores.__init__
 
-    def counted(self, shard, *args):
-        counts[int(shard.rows[0])] += 1
-        make(self, shard, *args)
+    def noted(*args):
+        names.append(get_worker().name)
+        make(*args)
 
-    monkeypatch.setattr(_scores.ShardScores, "__init__", counted)
-    return counts
+    monkeypatch.setattr(_scores.ShardScores, "__init__", noted)
+    return names
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_the_result_is_compressed_and_explained(local_client):
     assert np.mean(mercer.compress(model, 20, X=X).predict(X) == model.predict(X)) > 0.95
 
 
-def test_a_spilled_shard_keeps_its_scores(rebuilds, tmp_path):
+def test_a_spilled_shard_keeps_its_scores(builders, tmp_path):
     X, y = blobs(900)
     limits = {"target": 1e-9, "spill": False, "pause": False, "terminate": False}
     with (
@@ -163,11 +165,72 @@ def test_a_spilled_shard_keeps_its_scores(rebuilds, tmp_path):
         metrics = [worker.data.cumulative_metrics for worker in c.workers.values()]
     assert sum(each["disk-read", "count"] for each in metrics) > 10
     assert_optimal(model, X, y)
-    assert list(rebuilds.values()) == [1, 1]
+    assert len(builders) == 2
+
+
+def before_update(monkeypatch, number, action):
+    apply, counter = _partitions.Shards.apply_update, itertools.count(1)
+
+    def preceded(*args):
+        if next(counter) == number:
+            action()
+        return apply(*args)
+
+    monkeypatch.setattr(_partitions.Shards, "apply_update", preceded)
+
+
+def test_shards_are_evened_out_once_and_not_stolen_from_a_slow_worker(builders, monkeypatch):
+    (X, y), propose = blobs(800), _scores.ShardScores.propose
+    eager = {"work-stealing-interval": "10ms", "active-memory-manager.interval": "10ms"}
+
+    def slow_on_one(*args):
+        time.sleep(0.2 * get_worker().name)
+        return propose(*args)
+
+    monkeypatch.setattr(_scores.ShardScores, "propose", slow_on_one)
+    with (
+        dask.config.set({f"distributed.scheduler.{k}": v for k, v in eager.items()}),
+        LocalCluster(n_workers=2, **ON_LOOPBACK) as c,
+        Client(c, set_as_default=False) as client,
+    ):
+        parts = client.persist(da.from_array(X, chunks=(100, -1)), workers=c.workers[1].address)
+        model = fit(SVC(), parts, y, client=client)
+    assert_optimal(model, X, y)
+    assert Counter(builders) == {0: 4, 1: 4}
+
+
+def test_a_worker_that_joins_takes_its_share_of_the_shards(builders, monkeypatch):
+    X, y = blobs(800)
+    with LocalCluster(n_workers=1, **ON_LOOPBACK) as c, Client(c, set_as_default=False) as client:
+        before_update(monkeypatch, 3, lambda: (c.scale(2), client.wait_for_workers(2)))
+        model = fit(SVC(), da.from_array(X, chunks=(200, -1)), y, client=client)
+    assert_optimal(model, X, y)
+    assert builders == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("resumes", [True, False])
+def test_a_paused_worker_is_waited_for_and_then_given_up(builders, resumes, monkeypatch):
+    monkeypatch.setattr(_cluster, "WORKER_WAIT", 60 if resumes else 2)
+    X, y = blobs(800)
+    with (
+        LocalCluster(n_workers=2, memory_limit=0, **ON_LOOPBACK) as c,
+        Client(c, set_as_default=False) as client,
+    ):
+        worker = c.workers[1]
+
+        async def pause():
+            worker.status = Status.paused
+            if resumes:
+                worker.loop.call_later(2.5, setattr, worker, "status", Status.running)
+
+        before_update(monkeypatch, 3, lambda: client.sync(pause))
+        model = fit(SVC(), X, y, client=client)
+    assert_optimal(model, X, y)
+    assert Counter(builders) == {0: 1 if resumes else 2, 1: 1}
 
 
 @pytest.mark.parametrize("when", ["Move", "Refine", "NoneType"])
-def test_scores_that_are_lost_at_any_stage_are_rebuilt(local_client, rebuilds, when, monkeypatch):
+def test_scores_that_are_lost_at_any_stage_are_rebuilt(local_client, builders, when, monkeypatch):
     (X, y), apply = blobs(900), _partitions.Shards.apply_update
 
     def losing(shards, update, *args):
@@ -177,7 +240,7 @@ def test_scores_that_are_lost_at_any_stage_are_rebuilt(local_client, rebuilds, w
 
     monkeypatch.setattr(_partitions.Shards, "apply_update", losing)
     assert_as_local(fit(SVC(C=10, tol=1e-7), in_parts(X), y, client=local_client), X, y)
-    assert min(rebuilds.values()) > 1
+    assert min(builders.count(0), builders.count(1)) > 1
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(600, 2), (5000, 7)])

@@ -19,7 +19,7 @@ dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
 is_collection = dask.is_dask_collection
 
-WORKER_WAIT = 60  # seconds without a worker, after which the user is told of the wait
+WORKER_WAIT = 60  # seconds, after which a paused worker is given up, or an empty cluster reported
 TASKS_PER_THREAD = 8
 EXPECTED_THREADS = 8  # of a cluster that has no workers yet, and may scale with its tasks
 
@@ -33,13 +33,16 @@ class Cluster:
                 f"client must be a dask.distributed.Client, got {type(client).__name__}."
             )
         self.client, self._held = client, dict[int, Any]()
+        self._stuck: set[str | None] = set()  # workers that stayed paused
 
     def close(self) -> None:
         self.release(list(self._held.values()))
 
     def slots(self) -> list[str | None]:
         """Return each thread's worker. Waiting for one would keep an adaptive cluster empty."""
-        threads = sorted(self.client.nthreads().items())
+        threads = sorted(
+            each for each in self.client.nthreads().items() if each[0] not in self._stuck
+        )
         return [worker for worker, own in threads for _ in range(own)] or [None] * EXPECTED_THREADS
 
     def hold(self, futures: Sequence[Any]) -> Any:
@@ -62,41 +65,70 @@ class Cluster:
         """
         return self.submit(partial(_unpacked, thing))  # in which Dask does not search for tasks
 
-    def gather(self, futures: Sequence[Any]) -> list[Any]:
-        """Return the results, and let go of the futures."""
-        results = dict(self.completed(futures))
-        return [results[i] for i in range(len(futures))]
+    def move(self, future: Any, worker: str | None) -> Any:
+        """Return a future of the same result under a new key, and so with only one copy.
 
-    def completed(self, futures: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        """Yield each future's position and result as it finishes, and let go of them all."""
-        positions, finished = (
-            {future.key: i for i, future in enumerate(futures)},
-            SimpleQueue[Any](),
-        )
+        Where there are two, Dask's memory manager may drop the one that is in use.
+        """
+        moved = self.submit(_unpacked, future, near=worker)
+        self.release([future])
+        return moved
+
+    def run_on(self, workers: Sequence[str | None], tasks: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Return each task's result from its worker, or None if that worker was lost."""
+        futures = [
+            self.client.submit(*task, pure=False, workers=worker)
+            for worker, task in zip(workers, tasks, strict=True)
+        ]
+        return self.gather(self.hold(futures), workers)
+
+    def gather(self, futures: Sequence[Any], workers: Sequence[str | None] = ()) -> list[Any]:
+        """Return the results, and let go of the futures."""
+        results = dict(self.completed(futures, workers))
+        return [results.get(i) for i in range(len(futures))]
+
+    def completed(
+        self, futures: Sequence[Any], workers: Sequence[str | None] = ()
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each future's position and result as it finishes, and let go of them all.
+
+        Futures that are restricted to these workers are left out if theirs is lost.
+        """
+        positions = {future.key: i for i, future in enumerate(futures)}
+        needs = {future.key: w for future, w in zip(futures, workers, strict=False) if w}
+        finished = SimpleQueue[Any]()
         try:
             # Each call of `distributed.wait` that times out would leave an asyncio task behind.
             for future in futures:
                 future.add_done_callback(finished.put)
-            while positions:
-                done = [self._next(finished), *(finished.get() for _ in range(finished.qsize()))]
+            while positions and (done := self._next(finished, {*map(needs.get, positions)})):
                 for future, result in zip(done, self.client.gather(done), strict=True):
                     yield positions.pop(future.key), result
         finally:
             self.release(futures)
 
-    def _next(self, finished: SimpleQueue[Any]) -> Any:
-        """Workers may queue for hours, so a cluster without any is a warning and not an error."""
-        idle = 0
+    def _next(self, finished: SimpleQueue[Any], needed: set[str | None]) -> list[Any]:
+        """Return the futures that finish next, or none if all the workers needed are lost.
+
+        None stands for any worker. They may queue for hours, so that wait has no end.
+        """
+        client, idle = self.client, 0
         while True:
             with suppress(Empty):
-                return finished.get(timeout=1)
-            idle = 0 if self.client.nthreads() else idle + 1
-            if idle == WORKER_WAIT:
-                warnings.warn(
-                    f"The cluster has had no workers for {idle} s. The fit waits for one, until it "
-                    "is interrupted.",
-                    stacklevel=2,
-                )
+                return [finished.get(timeout=1), *(finished.get() for _ in range(finished.qsize()))]
+            running = client.sync(client.scheduler.ncores_running)  # not paused or closing
+            if None in needed:
+                if (idle := 0 if running else idle + 1) == WORKER_WAIT:
+                    warnings.warn(
+                        f"The cluster has had no workers for {idle} s, or only paused ones. The fit "
+                        "waits for one, until it is interrupted.",
+                        stacklevel=2,
+                    )
+            elif needed.isdisjoint(client.nthreads()):
+                return []
+            elif (idle := idle + 1 if needed.isdisjoint(running) else 0) == WORKER_WAIT:
+                self._stuck |= needed
+                return []
 
 
 def _unpacked(thing: Any) -> Any:

@@ -77,7 +77,7 @@ class Partitions:
                 f"{name} has a random step that X does not share, so their rows may not belong "
                 "together. If both come from one DataFrame, pass its columns as they are, without "
                 "to_dask_array, values or persist; or persist the DataFrame before splitting it.",
-                stacklevel=7,
+                stacklevel=8,
             )
 
 

@@ -111,4 +111,3 @@ class Reply(NamedTuple):
     violators: int
     loss: float  # of the rows at zero that are not among the candidates
     error: float  # the most that the given scores changed one
-    worker: str

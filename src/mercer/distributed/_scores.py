@@ -34,8 +34,7 @@ _SCORES: WeakKeyDictionary[Any, "ShardScores"] = WeakKeyDictionary()
 
 def apply_update(shard: Shard, key: str, update: Update, terms: Coefficients) -> Reply | None:
     """Carry out the update. Return None if an earlier one was missed: then it takes a rebuild."""
-    worker, action = distributed.get_worker(), update.action
-    task = worker.state.tasks[key]
+    task, action = distributed.get_worker().state.tasks[key], update.action
     scores, error = _SCORES.pop(task, None), 0.0  # a failure half way must leave nothing to trust
     if isinstance(action, Rebuild):
         scores, action = ShardScores(shard, update.problem, action.float32), Move(terms.coef)
@@ -51,7 +50,7 @@ def apply_update(shard: Shard, key: str, update: Update, terms: Coefficients) ->
     chosen, violators, loss = scores.propose(update)
     at_zero = chosen[(scores.all.coef[chosen] == 0) & (update.reply == "free")]
     points = take(shard.X, scores.samples[at_zero])
-    return Reply(scores.all.take(chosen), points, violators, loss, error, worker.address)
+    return Reply(scores.all.take(chosen), points, violators, loss, error)
 
 
 def share_of_support_scores(problem: ShardedProblem, share: slice, support: Coefficients) -> Floats:
