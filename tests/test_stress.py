@@ -78,6 +78,52 @@ except KeyboardInterrupt:
     assert output_of(code, tmp_path) == "True\n"
 
 
+def test_ctrl_c_waits_while_llvmlite_takes_in_machine_code(tmp_path):
+    code = """
+import traceback
+from llvmlite.binding import ffi
+call = ffi._lib_fn_wrapper.__call__
+
+def interrupted(function, *args):
+    result = call(function, *args)
+    if function is ffi.lib.LLVMPY_AddModule and inside:  # LLVM owns it, unknown to Python
+        inside.clear()
+        signal.raise_signal(signal.SIGINT)
+    return result
+
+mercer.kernels.RBF()(X[:2], X[:2])
+ffi._lib_fn_wrapper.__call__, inside = interrupted, [True]
+try:
+    mercer.SVC(n_jobs=1).fit(X, y)
+except KeyboardInterrupt as error:
+    print(any("llvmlite" in frame.filename for frame in traceback.extract_tb(error.__traceback__)))
+print(mercer.SVC().fit(X, y).certificate_.converged)
+"""
+    output_of("mercer.SVC().fit(X, y)", tmp_path)  # so that the loops are on disk
+    assert output_of(code, tmp_path) == "False\nTrue\n"
+
+
+def test_ctrl_c_that_a_library_clears_still_stops_the_fit(tmp_path):
+    code = """
+calls = []
+
+def kernel(A, B):
+    calls.append(None)
+    if len(calls) == 6:
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            pass
+    return A @ B.T
+
+try:
+    mercer.SVC(kernel=kernel, n_jobs=1).fit(X, y)
+except KeyboardInterrupt:
+    print(len(calls) < 9, signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+"""
+    assert output_of(code, tmp_path) == "True True\n"
+
+
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_signal_during_a_save_leaves_a_whole_file(killed, tmp_path):
     code = f"""

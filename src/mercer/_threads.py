@@ -14,6 +14,8 @@ from typing import Any, Generic, TypeVar
 import joblib
 import threadpoolctl
 
+from mercer._interrupts import interrupts_noted
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -70,6 +72,10 @@ class Threads:
         self._check_open()
         if self.seconds_left() < 0:
             raise OutOfTimeError
+
+    def interrupt(self) -> None:
+        """Make the next check raise KeyboardInterrupt."""
+        self._failure = KeyboardInterrupt()
 
     def interruptibly(self, function: Callable[[], Result]) -> Result:
         """Run a long step that releases the GIL on a thread of its own, which can be left behind."""
@@ -237,7 +243,7 @@ def threads_for(n_jobs: int | None) -> Iterator[Threads]:
             count = min(allowed, _cores())
         else:
             count = n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
-        with Threads(count) as threads:
+        with Threads(count) as threads, interrupts_noted(threads.interrupt):
             yield threads
     finally:
         _BLAS_LIMIT.release()

@@ -22,6 +22,7 @@ from numba.misc.appdirs import user_cache_dir
 
 from mercer import __version__, _arrays
 from mercer._atomic import atomic_write
+from mercer._interrupts import interrupts_deferred
 from mercer._loops.target import LEVEL, TARGET
 
 
@@ -64,9 +65,10 @@ class Store(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Sequence[Any], context: Any) -> Any:
         if (found := self.find(signature, [LEVEL, TARGET])) is None:
             return None
-        # Numba would first import all that it can compile, which takes longer than the loading.
-        rtsys.initialize(context)
-        return CompileResult._rebuild(context, *pickle.loads(found[1]))  # noqa: SLF001
+        with interrupts_deferred():  # an exception inside llvmlite can free an object twice
+            # Numba would first import all that it can compile, which takes longer than the loading.
+            rtsys.initialize(context)
+            return CompileResult._rebuild(context, *pickle.loads(found[1]))  # noqa: SLF001
 
     def save_overload(self, signature: Sequence[Any], result: Any) -> None:
         # The last part has the callees' environments. Only Python objects need them, which no
