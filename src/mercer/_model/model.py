@@ -47,6 +47,7 @@ class Model:
     feature_names: Array | None = None
     validation_curve: dict[str, Array] | None = None  # held-out "score" against "n_components"
     compression: Compression | None = None
+    fitted_rows: int | None = None  # where `max_time` left a subsample's model; never stored
 
     @property
     def why_no_support(self) -> str:

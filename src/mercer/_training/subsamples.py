@@ -49,6 +49,7 @@ def train_in_time(
         options.progress.status(f"a subsample of {size:,} rows")
         began, layout = clock(), _subsample(fit, size)
         model = warm._replace(layout=layout, calibrator=calibrator_of(layout)).train(_quick(on))
+        model = replace(model, fitted_rows=layout.rows.size)
         if Outcome.MAX_TIME in model.reports.outcome:
             return _stopped(fit, model if best is None or _is_near(model) else best, on)
         best, seconds = model, max(clock() - began, 1e-9)
@@ -109,6 +110,7 @@ def _stopped(fit: Fit, model: Model, on: Executor) -> Model:
                 unmoved = fit._replace(initial=looked_up(*terms), calibrator=None)
                 certified = unmoved.train(replace(on, options=still))
                 if certified.reports.gap.max() < np.inf:
-                    model, reports = replace(certified, output=model.output), certified.reports
+                    model = replace(certified, output=model.output, fitted_rows=model.fitted_rows)
+                    reports = certified.reports
                     reports.outcome[reports.outcome == Outcome.MAX_ITER] = Outcome.MAX_TIME
     return replace(model, reports=reports._replace(steps=steps))
