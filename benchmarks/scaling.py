@@ -1,14 +1,15 @@
-"""One large problem on a Dask cluster of one and of two workers, and on a PyTorch device."""
+"""One large problem on a Dask cluster of one and of two workers, on a GPU, and on many threads."""
 
 import time
 from collections import Counter
 from functools import partial
 from unittest import mock
 
+import joblib
 import numpy as np
 from measure import added_memory, best_time, in_process, print_header, print_row, run_cases
 from sklearn.base import clone
-from workloads import RACE, covtype, fashion, flights
+from workloads import LARGE, RACE, covtype, fashion, flights
 
 import mercer
 
@@ -151,19 +152,28 @@ def driver(_):
         print_row(2, *in_process(_sharded_fit, 2, parts, mercer.SVC(C=10, gamma=0.002)))
 
 
+def _fit_seconds(work, **settings):
+    model = getattr(mercer, work.estimator)(**work.params, **settings)
+    return best_time(partial(model.fit, work.X, work.y), 3, 10)[0]
+
+
 def devices(folder):
     import torch  # noqa: PLC0415 - only this case needs it
 
     names = ["cpu", "torch:cpu", *["cuda"] * torch.cuda.is_available()]
     print_header("Fit, s", *names)
-    for name in ("adult", "fashion-20k"):
-        work = RACE[name](folder)
-        fits = (
-            partial(mercer.SVC(**work.params, device=device).fit, work.X, work.y)
-            for device in names
-        )
-        print_row(name, *(best_time(fit, 2, 10)[0] for fit in fits))
+    for name in ("adult", "fashion-20k", "fashion-60k"):
+        work = (RACE | LARGE)[name](folder)
+        print_row(name, *(_fit_seconds(work, device=device) for device in names))
+
+
+def threads(folder):
+    counts = [2**power for power in range(joblib.cpu_count().bit_length())]
+    print_header("Fit on so many threads, s", *counts)
+    for name in ("letter", "adult", "housing-svr", "fashion-20k", "ijcnn1", "covtype-100k"):
+        work = (RACE | LARGE)[name](folder)
+        print_row(name, *(_fit_seconds(work, n_jobs=count) for count in counts))
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, *map(_against_local, AGAINST_LOCAL), workers, driver, devices)
+    run_cases(__doc__, *map(_against_local, AGAINST_LOCAL), workers, driver, devices, threads)
