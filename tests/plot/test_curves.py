@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from plot.drawn import note
 from sklearn import calibration, metrics
 
 from mercer import SVC, SVCCV, SVR, OneClassSVM, plot
@@ -37,6 +38,17 @@ def test_the_curves_are_scikit_learns_and_the_dot_is_the_threshold(model):
         Y, model.predict_proba(X)[:, 1], n_bins=8, strategy="quantile"
     )
     np.testing.assert_allclose(ax.lines[0].get_data(), expected[::-1])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "precomputed"])
+@pytest.mark.parametrize("draw", [plot.roc, plot.precision_recall, plot.calibration])
+def test_a_curve_on_the_training_rows_says_so(draw, kernel):
+    train, new = X[::2], X[1::2]
+    if kernel == "precomputed":
+        train, new = train @ train.T, new @ train.T
+    model = SVC(kernel=kernel, probability=True, random_state=0).fit(train, Y[::2])
+    assert "On 200 training rows" in note(draw(model, train, Y[::2], ax=axes()))
+    assert "On 200 rows" in note(draw(model, new, Y[1::2], ax=axes()))
 
 
 def test_the_boundary_is_drawn_at_the_threshold(model):

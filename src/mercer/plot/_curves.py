@@ -1,11 +1,11 @@
-"""The ROC, precision-recall and calibration curves, by scikit-learn's displays."""
+"""The ROC, precision-recall and calibration curves, which scikit-learn computes."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
-from sklearn.calibration import CalibrationDisplay
+from sklearn.calibration import calibration_curve
 
 from mercer._arrays import Floats, Mask, Samples
 from mercer._messages import parameter
@@ -150,11 +150,11 @@ def calibration(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: An
     probabilities, ax = subject.estimator.predict_proba(subject.features), canvas.one_axes(ax)
     bins, entries = int(np.clip(subject.size // 50, 3, 20)), []
     for each in _classes(subject, y, pos_label):
-        style = {"n_bins": bins, "strategy": "quantile", "color": each.colour, "markersize": 4}
-        shown = CalibrationDisplay.from_predictions(
-            each.actual, probabilities[:, each.position], ax=ax, name="?", ref_line=False, **style
+        observed, predicted = calibration_curve(
+            each.actual, probabilities[:, each.position], n_bins=bins, strategy="quantile"
         )
-        entries.append((shown.line_, each.name))
+        (line,) = ax.plot(predicted, observed, "s-", color=each.colour, markersize=4)
+        entries.append((line, each.name))
     entries.append((_diagonal(ax), "calibrated"))
     return _finished(ax, subject, entries, "predicted probability", "observed share")
 
@@ -197,6 +197,7 @@ def _diagonal(ax: Any) -> Any:
 def _finished(ax: Any, subject: Subject, entries: list[Any], across: str, up: str) -> Any:
     ax.set(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="auto")
     dots = ["A dot marks what predict does."] if ax.collections else []
-    canvas.set_title(ax, subject.describe(), [f"On {subject.size:,} rows.", *dots])
+    rows = "training rows, which flatter the model" if subject.is_training_data else "rows"
+    canvas.set_title(ax, subject.describe(), [f"On {subject.size:,} {rows}.", *dots])
     canvas.legend_below(ax, entries)
     return ax

@@ -113,18 +113,15 @@ class Subject:
         training = self.model.training
         if training is None or self.size != training.shape[0]:
             return False
-        if isinstance(self.kernel, Precomputed) or training.support.size == 0:
+        if training.support.size == 0:
             return True
+        if isinstance(self.kernel, Precomputed):  # the values of other rows are not symmetric
+            return _are_close(self.features, np.transpose(self.features))
         ours, theirs = take(self.features, training.support), self.model.expansion.points
         if self.kernel.input_kind != "numbers":
             pairs = [np.asarray(each, object).ravel() for each in (ours, theirs)]
             return bool(pd.Series(pairs[0]).astype(str).equals(pd.Series(pairs[1]).astype(str)))
-        # A pipeline's fit_transform and transform may differ by rounding.
-        ours, theirs = (
-            sparse.csr_array(each if sparse.issparse(each) else np.asarray(each, float))
-            for each in (ours, theirs)
-        )
-        return bool(abs(ours - theirs).max() <= 1e-6 * abs(theirs).max())
+        return _are_close(ours, theirs)
 
     @property
     def knows_settings(self) -> bool:
@@ -141,6 +138,14 @@ class Subject:
         if self.shown.size == self.size:
             return []
         return [f"A random {self.shown.size:,} of the {self.size:,} rows are drawn."]
+
+
+def _are_close(ours: Samples, theirs: Samples) -> bool:
+    """Allow for rounding, by which a pipeline's fit_transform and transform may differ."""
+    ours, theirs = (
+        each if sparse.issparse(each) else np.asarray(each, float) for each in (ours, theirs)
+    )
+    return bool(abs(ours - theirs).max() <= 1e-6 * abs(theirs).max())
 
 
 def rounded(kernel: object) -> str:
