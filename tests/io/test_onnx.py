@@ -175,10 +175,42 @@ def test_data_far_from_the_origin_does_not_cancel(apart):
     assert_agrees(SVC(gamma=1, C=100).fit(X, y), X + 0.25)
 
 
-@pytest.mark.parametrize("gamma", [0.1, 1 + 2e-8])
-def test_the_runtimes_optimiser_rounds_no_factor_to_float32(gamma):
+def kernels_with(factor):
+    """Each has the factor beside a product of matrices."""
+    return [
+        factor * k.Polynomial(3, factor),
+        factor * k.Linear(),
+        factor * k.Laplacian(factor),
+        k.RBF(factor),
+        k.Columns(k.RBF([factor]), [0]),
+        k.Sigmoid(factor / 8),
+    ]
+
+
+@pytest.mark.parametrize("kernel", [*kernels_with(0.1), *kernels_with(1 + 2e-8)], ids=str)
+def test_the_runtimes_optimiser_rounds_no_factor_to_float32(kernel):
+    X, y = wave(60, 2)
+    assert_agrees(SVR(kernel=kernel).fit(X, y), X)
+
+
+@pytest.mark.parametrize("kernel", kernels_with(0.25), ids=str)
+def test_no_factor_lies_where_a_runtime_could_fuse_it(kernel, tmp_path):
+    """From 1.32, onnxruntime fuses only what float32 holds exactly. Before, it fused any factor."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path := tmp_path / "optimised.onnx")
+    exported = to_onnx(SVR(kernel=kernel).fit(*wave(60, 2)))
+    onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    (scan,) = [node for node in onnx.load(path).graph.node if node.op_type == "Scan"]
+    nodes = onnx.helper.get_node_attr_value(scan, "body").node
+    assert {each.f for node in nodes for each in node.attribute if each.name == "alpha"} <= {1}
+
+
+def test_a_constant_too_small_for_float32_is_still_added():
     X, y = wave()
-    assert_agrees(SVR(kernel=gamma * k.Polynomial(3, gamma)).fit(X, y), X)
+    table = pd.DataFrame({"mass": (X[:, 0] + 5) * 1e-50})
+    model = TableModel(SVR()).fit(table, (y + 5) * 1e-50)
+    assert_agrees(model, table, {"mass": table["mass"].to_numpy()})
 
 
 @pytest.mark.parametrize("size", [0, 1, 7, 8, 9, 50])
@@ -208,12 +240,80 @@ def test_a_model_without_support_vectors():
     assert_agrees(model, X)
 
 
-def test_nan_reaches_only_its_own_rows_values():
+def assert_no_answer(model, X, cell):
+    """Spoil the middle one of three rows."""
+    rows = X[:3].copy()
+    expected = run(model, rows)
+    rows[1, 0] = cell
+    with pytest.raises(ValueError, match="NaN|infinity|negative"):
+        model.predict(rows)
+    for name, result in run(model, rows).items():
+        np.testing.assert_array_equal(result[::2], expected[name][::2])
+        if result.dtype == float:
+            assert np.isnan(result[1]).all(), name
+        elif name.startswith("predict_set"):
+            assert not result[1].any()
+        else:
+            assert not np.isin(result[1], model.predict(X)).any()
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (SVC(probability=True), "one"),
+        *((Conformal(SVC(multi_class=method, probability=True)), "one") for method in METHODS),
+        (Conformal(SVR()), "one"),
+        (Conformal(SVR(kernel="linear")), "one"),
+        (SVR(epsilon=100), "one"),
+        (Conformal(OneClassSVM()), "none"),
+        (make_pipeline(StandardScaler(), Conformal(OneClassSVM())), "none"),
+        (MultiOutput(Conformal(SVC())), "two"),
+    ],
+    ids=str,
+)
+def test_a_row_that_is_not_finite_gets_no_answer(model, target):
+    X, y = blobs(90, 3)
+    targets = {"one": y, "two": np.column_stack([y, y % 2]), "none": None}
+    model.fit(X, targets[target])
+    for cell in (np.nan, np.inf):
+        assert_no_answer(model, X, cell)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cell"),
+    [
+        (k.Chi2(), -0.5),
+        (k.Intersection(), -0.5),
+        (k.Intersection(), np.inf),
+        (k.Intersection(), np.nan),
+        (k.Laplacian(), -np.inf),
+        (k.Matern(), np.inf),
+        (k.Sigmoid(0.01), np.inf),
+        (k.Normalized(k.Tanimoto() + k.Polynomial(0)), np.nan),
+    ],
+    ids=str,
+)
+def test_a_row_that_the_kernel_refuses_gets_no_answer(kernel, cell):
     X, y = blobs(60, 3)
-    model, X[1, 0] = SVC(probability=True).fit(X, y), np.nan
-    outputs = run(model, X[:3])
-    for name in ("decision_function", "predict_proba"):
-        assert np.isnan(outputs[name]).all(axis=1).tolist() == [False, True, False]
+    assert_no_answer(SVC(kernel=kernel).fit(np.abs(X), y), np.abs(X), cell)
+
+
+@pytest.mark.parametrize(
+    ("labels", "spare"),
+    [
+        (["no", "yes"], ""),
+        (["", "yes"], "NaN"),
+        ([-1, 1], -(2**63)),
+        (np.uint8([0, 255]), 1),
+        ([0.0, 1.0], np.nan),
+        ([False, True], False),
+    ],
+    ids=str,
+)
+def test_the_label_of_a_row_with_nan(labels, spare):
+    X, y = blobs()
+    model = SVC().fit(X, np.asarray(labels)[y])
+    np.testing.assert_array_equal(run(model, [[np.nan, 0]])["predict"], [spare])
 
 
 def test_a_search_exports_its_best_model():

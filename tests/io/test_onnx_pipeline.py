@@ -3,18 +3,18 @@
 import json
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
 import pytest
-import skl2onnx
-from skl2onnx.common.data_types import FloatTensorType, StringTensorType
+from sklearn import linear_model, svm
 from sklearn import preprocessing as pre
-from sklearn import svm
+from sklearn.cluster import KMeans
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import PCA, KernelPCA
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
@@ -28,6 +28,9 @@ from mercer import kernels as k
 from mercer.io import TableModel, register_skl2onnx, to_onnx
 
 from samples import blobs
+
+register_skl2onnx()
+import skl2onnx  # noqa: E402 - with scikit-learn 1.10, it can be imported only now
 
 X, y = blobs(90, 3, width=4)
 X = X * [1, 3, 0.1, 2] + [0, 100, 0, -5]
@@ -262,6 +265,49 @@ def test_a_row_of_zeros_is_normalised_to_zeros():
     assert_agrees(make_pipeline(pre.Normalizer(), SVR()).fit(X, y), np.eye(5, 4))
 
 
+def test_a_lone_scale_of_nearly_one_is_kept():
+    column = pre.scale(X[:, :1]) * (1 + 2e-8)
+    assert_agrees(make_pipeline(pre.StandardScaler(), SVR(C=100)).fit(column, y), column)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        pre.MinMaxScaler(clip=True),
+        pre.Normalizer(),
+        pre.QuantileTransformer(n_quantiles=10),
+        KMeans(3, random_state=0),
+        KernelPCA(2, kernel="rbf"),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_no_step_makes_a_number_of_nan(step):
+    rows = NEW[:2].copy()
+    rows[0, 1] = np.nan
+    session = session_of(to_onnx(make_pipeline(step, SVR()).fit(X, y)))
+    assert np.isnan(session.run(None, {"X": rows})[0]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_a_category_that_an_ordinal_encoder_refuses_gets_no_answer(dtype):
+    table = people()[["town", "rooms"]]
+    model = make_pipeline(pre.OrdinalEncoder(dtype=dtype), SVR()).fit(table, y)
+    feed = {"town": np.array(["York", "Bath", "York"], object), "rooms": np.array([1, 1, 9])}
+    assert np.isnan(session_of(to_onnx(model)).run(None, feed)[0]).tolist() == [False, True, True]
+    assert model[0].handle_unknown == "error"
+
+
+def test_skl2onnx_is_imported_without_the_classes_that_scikit_learn_removed(monkeypatch):
+    for name in ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor"):
+        monkeypatch.delattr(linear_model, name, raising=False)
+    before = dir(linear_model)
+    with mock.patch.dict(sys.modules):
+        for name in [name for name in sys.modules if name.startswith("skl2onnx")]:
+            del sys.modules[name]
+        assert_agrees(make_pipeline(pre.StandardScaler(), SVC()).fit(X, y), NEW)
+    assert dir(linear_model) == before
+
+
 def test_other_pipelines_are_refused():
     with pytest.raises(NotFittedError):
         to_onnx(make_pipeline(pre.StandardScaler(), SVC()))
@@ -281,7 +327,6 @@ def test_without_skl2onnx_the_error_gives_the_install_line(monkeypatch):
 
 
 def by_skl2onnx(model, dtype=np.float32, **options):
-    register_skl2onnx()
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # it reads probA_
         return skl2onnx.to_onnx(model, X[:1].astype(dtype), **options)
 
@@ -376,8 +421,11 @@ def test_skl2onnx_takes_every_estimator_and_search(model):
 def test_convert_sklearn_with_an_input_for_each_column():
     columns = make_column_transformer((pre.OneHotEncoder(), ["town"]), (PCA(), ["floor"]))
     model = make_pipeline(columns, SVC()).fit(rows := people(), NAMES[y])
-    register_skl2onnx()
-    types = [("town", StringTensorType([None, 1])), ("floor", FloatTensorType([None, 1]))]
+    kinds = skl2onnx.common.data_types
+    types = [
+        ("town", kinds.StringTensorType([None, 1])),
+        ("floor", kinds.FloatTensorType([None, 1])),
+    ]
     session = session_of(skl2onnx.convert_sklearn(model, initial_types=types))
     feed = {"town": rows[["town"]].to_numpy(object), "floor": rows[["floor"]].to_numpy(np.float32)}
     assert session.run(None, feed)[0].tolist() == model.predict(rows).tolist()

@@ -17,7 +17,7 @@ from mercer._samples import as_numbers, dense
 from mercer._tables.preprocess.columns import SparseColumns
 from mercer._tables.preprocess.outputs import parts_of
 from mercer.io._onnx.graph import Graph, Value
-from mercer.io._onnx.kernels import block, check_exportable
+from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
 from mercer.io._onnx.pipeline import with_steps
 from mercer.io._onnx.table import one_hot, read_columns
@@ -38,7 +38,8 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     categories.
 
     The outputs are named after the model's methods: "predict", and those of "decision_function",
-    "predict_proba", "predict_interval", "predict_set" and "p_values" that it has.
+    "predict_proba", "predict_interval", "predict_set" and "p_values" that it has. A row that the
+    model would refuse, as for a NaN, gets NaN, an empty set, and a label that is none of the classes.
 
     Parameters
     ----------
@@ -136,7 +137,7 @@ def _functions(expansion: Expansion, x: Value) -> Value:
     graph.holds(max(intercepts.size, points.shape[1]))
     if type(expansion.kernel) is Linear or points.shape[0] == 0:
         graph.afford((points.shape[1], intercepts.size))
-        return x @ np.asarray(dense(points.T @ matrix)) + intercepts
+        return finite_or_nan(x @ np.asarray(dense(points.T @ matrix))) + intercepts
     graph.holds(points.shape[0])
     graph.afford((points.shape[0], points.shape[1] + intercepts.size))
     names = list(getattr(expansion.points, "columns", range(points.shape[1])))

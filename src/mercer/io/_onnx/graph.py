@@ -39,10 +39,10 @@ class Value:
         return self.graph.node("Sub", other, self)
 
     def __mul__(self, other: Any) -> "Value":
-        return self._scaled("Mul", other)
+        return self.op("Mul", other)
 
     def __truediv__(self, other: Any) -> "Value":
-        return self._scaled("Div", other)
+        return self.op("Div", other)
 
     def __matmul__(self, other: Any) -> "Value":
         return self.op("MatMul", other)
@@ -62,16 +62,6 @@ class Value:
     def cast(self, dtype: type) -> "Value":
         return self.op("Cast", to=self.graph.code_of(dtype))
 
-    def _scaled(self, kind: str, factor: Any) -> "Value":
-        if isinstance(factor, Value) or np.size(factor) > 1:
-            return self.op(kind, factor)
-        # onnxruntime's optimiser rounds a lone factor to float32: it drops one that is then 1, and
-        # folds one of fewer than two dimensions into a neighbouring MatMul.
-        factor = np.full((1, 1), factor, np.float64)
-        if 0 < abs(factor.item() - 1) < 1e-6:
-            return self.op(kind, factor / 2).op(kind, np.full((1, 1), 2.0))
-        return self.op(kind, factor)
-
 
 class Graph:
     def __init__(self, reserved: Sequence[str]) -> None:
@@ -83,6 +73,7 @@ class Graph:
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
         self._constants: list[Any] = []
+        self._nearly_neutral: set[str] = set()  # lone constants that only float32 makes 0 or 1
         self._bytes, self._widest = 0, 1
 
     def code_of(self, dtype: Any) -> int:
@@ -101,7 +92,7 @@ class Graph:
     def node(self, kind: str, *operands: Any, **attributes: Any) -> Value:
         names = [self.constant(operand).name for operand in operands]
         name = self._fresh()
-        self._nodes.append(self._helper.make_node(kind, names, [name], **attributes))
+        self._add_node(self._helper.make_node(kind, names, [name], **attributes))
         return Value(self, name)
 
     def constant(self, value: Any) -> Value:
@@ -110,8 +101,7 @@ class Graph:
         array = np.asarray(value)
         array = array.astype(np.int64) if array.dtype == np.intp else array
         self.afford(array.shape, array.itemsize)
-        self._bytes += array.nbytes
-        self._constants.append(self._onnx.numpy_helper.from_array(array, name := self._fresh()))
+        self._add_constant(self._onnx.numpy_helper.from_array(array, name := self._fresh()))
         return Value(self, name)
 
     def embed(self, model: Any, inputs: Sequence[Value]) -> dict[str, Value]:
@@ -119,10 +109,11 @@ class Graph:
         inner = model.graph
         names = {old.name: new.name for old, new in zip(inner.input, inputs, strict=True)}
         inner = renamed(inner, names, self._fresh)
-        self.afford([size := sum(len(each.raw_data) for each in inner.initializer)], 1)
-        self._bytes += size
-        self._nodes += inner.node
-        self._constants += inner.initializer
+        self.afford([sum(each.ByteSize() for each in inner.initializer)], 1)
+        for constant in inner.initializer:
+            self._add_constant(constant)
+        for node in inner.node:
+            self._add_node(node)
         return {each.name: Value(self, names[each.name]) for each in model.graph.output}
 
     def output_like(self, declared: Any, value: Value) -> None:
@@ -185,6 +176,26 @@ class Graph:
         )
         helper.set_model_props(model, dict(properties))
         return model
+
+    def _add_constant(self, tensor: Any) -> None:
+        self._bytes += tensor.ByteSize()
+        self._constants.append(tensor)
+        if tensor.data_type == tensor.DOUBLE and tensor.dims in ([], [1], [1, 1]):
+            number = self._onnx.numpy_helper.to_array(tensor).item()
+            if 0 < abs(number) < 1e-37 or 0 < abs(number - 1) < 1e-6:
+                self._nearly_neutral.add(tensor.name)
+
+    def _add_node(self, node: Any) -> None:
+        """Add it in a form whose constants onnxruntime's optimiser cannot round to float32."""
+        if node.op_type == "MatMul":  # which would absorb a neighbouring factor; Gemm does not
+            node.op_type = "Gemm"
+        if node.op_type in ("Add", "Sub", "Mul", "Div") and node.input[1] in self._nearly_neutral:
+            # The node would be dropped as doing nothing, unless it also adds a dimension.
+            lone = Value(self, node.input[1]).op("Reshape", [1, 1, 1])
+            stacked = Value(self, node.input[0]).op(node.op_type, lone)
+            operands = [stacked.name, self.constant([0]).name]
+            node = self._helper.make_node("Squeeze", operands, node.output)
+        self._nodes.append(node)
 
     def _declare(self, name: str, dtype: Any, shape: Sequence[Any], about: str = "") -> Any:
         return self._helper.make_tensor_value_info(name, self.code_of(dtype), shape, about)

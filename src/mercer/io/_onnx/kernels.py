@@ -72,7 +72,15 @@ def block(kernel: k.Kernel, x: Value, points: Floats | None, names: list[Any]) -
     return _ratio(_ratio(block(inner, x, points, names), diagonal.op("Sqrt")), norms)
 
 
+def finite_or_nan(x: Value) -> Value:
+    """Turn infinity into NaN, which reaches every output. A Gaussian would make 0 of infinity."""
+    return x + x * 0.0
+
+
 def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> Value:
+    x = finite_or_nan(x)
+    if definition.needs_nonnegative:
+        x = x.op("Less", 0.0).where(np.nan, x)
     if points is not None:
         # The evaluator decides whether a Gaussian goes by dot products, and about which centre.
         definition = compiled_evaluator(definition, points).definition
@@ -83,27 +91,28 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
         x, points = x - definition.centre, points - definition.centre
     term, link, scale, degree = definition.formula[:4]
     unit = math.log(2) if _LINKS.get(link) == "Exp" else 1.0  # ONNX has no power of two
-    total, shift = _sum_terms(term, x, points), unit * definition.shift
+    shift = unit * definition.shift
     bias: Value | float = shift
     if factor := unit * definition.norm_factor:
-        own = _sum_terms(tiles.PRODUCT, x, None) * factor
+        own = _sum_terms(tiles.PRODUCT, x, None, factor)
         bias = own + (own + shift if points is None else factor * (points**2).sum(axis=1) + shift)
     if link == tiles.RATIO:
+        total = _sum_terms(term, x, points, 1.0)
         return _ratio(total, -total + bias)
-    t = total * (unit * scale) + bias
+    t = _sum_terms(term, x, points, unit * scale) + bias
     if link == tiles.MATERN:
         a = t.op("Max", 0.0).op("Min", 1e30).op("Sqrt")
         return ((a * ((degree > 1) / 3) + float(degree > 0)) * a + 1.0) * (-a).op("Exp")
     return _power(t, degree) if link == tiles.POWER else t.op(_LINKS[link])
 
 
-def _sum_terms(term: int, x: Value, points: Floats | None) -> Value:
+def _sum_terms(term: int, x: Value, points: Floats | None, scale: float) -> Value:
     if points is None:
-        return _TERMS[term](x, x).sum(1, keep=True)
+        return _TERMS[term](x, x).sum(1, keep=True) * scale
     if term == tiles.PRODUCT:
-        return x @ points.T
+        return x @ (scale * points.T)
     x.graph.holds(points.size)
-    return _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T)).sum(1)
+    return _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None])).sum(1) * scale
 
 
 def _power(base: Value, exponent: int) -> Value:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,17 @@ def results_of(
     one: OneOutput, values: Value, functions: Callable[[Expansion], Value]
 ) -> dict[str, Result]:
     """Return each method's result, given the output's (rows, functions) values."""
+    # Votes and ranks are comparisons, which would make an ordinary answer of NaN.
+    refused = values.take([0]).op("IsNaN")
+    return {
+        method: Result(refused.where(np.nan, value), width)
+        for method, (value, width) in _by_rule(one, values, functions).items()
+    }
+
+
+def _by_rule(
+    one: OneOutput, values: Value, functions: Callable[[Expansion], Value]
+) -> dict[str, Result]:
     output, rule = one.model.output, one.calibration and one.calibration.rule
     if isinstance(output, Novelty):
         inside = values.op("GreaterOrEqual", 0.0).cast(np.float64)
@@ -72,12 +83,9 @@ def declare(
     dtype: type | np.dtype[np.generic] = bool if method == "predict_set" else np.float64
     if method == "predict" and labels:
         dtype = labels[0].dtype
-        values = tuple(
-            graph.constant(own).take(positions.cast(np.int64), axis=0)
-            for own, positions in zip(labels, values, strict=True)
-        )
+        values = tuple(map(_labels_at, values, labels))
     elif dtype is bool:
-        values = tuple(value.cast(bool) for value in values)
+        values = tuple(value.op("Equal", 1.0) for value in values)
     if not stacked and widths[0] is None:
         graph.output(method, values[0].take(0), dtype)
     elif not stacked:
@@ -91,6 +99,19 @@ def declare(
         for at, result in enumerate(zip(values, widths, strict=True)):
             value, shape = (result[0], result[1:]) if result[1] else (result[0].take(0), ())
             graph.output(f"{method}_{at}", value, dtype, shape)
+
+
+def _labels_at(positions: Value, labels: Array) -> Value:
+    """Look the positions up. NaN gets a label that is no class, if the type has one to spare."""
+    kind = labels.dtype.kind
+    choices: Sequence[Any]
+    if kind in "iu":
+        choices = range(np.iinfo(labels.dtype).min, np.iinfo(labels.dtype).max)
+    else:
+        choices = {"f": [np.nan], "b": [False], "O": ["", "NaN"]}[kind]
+    spare = next((each for each in choices if each not in labels), choices[0])
+    table = positions.graph.constant(np.append(labels, np.array(spare, labels.dtype)))
+    return table.take(positions.op("IsNaN").where(-1.0, positions).cast(np.int64), axis=0)
 
 
 def output_names(outputs: int) -> list[str]:

@@ -12,9 +12,11 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.svc import Classifier
 from mercer._extras import require
 from mercer._search.base import BaseSearch
+from mercer.io._onnx.converters import import_skl2onnx
 from mercer.io._onnx.export import graph_of
 from mercer.io._onnx.graph import Graph, Value, renamed
 
+PURPOSE = "Registering mercer's converters"
 LOWEST_OPSET = 13  # before it, ReduceSum and Unsqueeze take their axes in another way
 CLASSIFIER_OPTIONS = {
     "zipmap": [True, False, "columns"],
@@ -29,17 +31,18 @@ def register_skl2onnx() -> None:
 
     The outputs have the names, types and shapes that it gives to the classes of `sklearn.svm`, and
     are computed in float64. `target_opset` must be at least 13. A second call does no harm.
+    Call it before you import skl2onnx: with scikit-learn 1.10, skl2onnx 1.20 fails to import alone.
 
     >>> import numpy as np
-    >>> import skl2onnx
     >>> from mercer import SVC
     >>> register_skl2onnx()
+    >>> import skl2onnx
     >>> X = np.float32([[0], [2]])
     >>> exported = skl2onnx.to_onnx(SVC().fit(X, [0, 1]), X[:1], options={"zipmap": False})
     >>> [output.name for output in exported.graph.output]
     ['label', 'probabilities']
     """
-    register = _skl2onnx().update_registered_converter
+    register = import_skl2onnx(PURPOSE).update_registered_converter
     for kind in map(_names.resolve, _names.IN_ROOT):
         if not (isinstance(kind, type) and issubclass(kind, BaseSVM | BaseSearch)):
             continue
@@ -48,8 +51,8 @@ def register_skl2onnx() -> None:
         register(kind, f"Mercer{kind.__name__}", _set_shapes, _convert, **extra)
 
 
-def _skl2onnx(module: str = "") -> Any:
-    return require(f"skl2onnx{module}", "onnx", "Registering mercer's converters")
+def _skl2onnx(module: str) -> Any:
+    return require(f"skl2onnx{module}", "onnx", PURPOSE)
 
 
 def _parse(scope: Any, model: Any, inputs: list[Any], custom_parsers: Any = None) -> Any:

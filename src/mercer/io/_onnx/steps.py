@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import Normalizer
+from sklearn.preprocessing import Normalizer, OrdinalEncoder
 
 from mercer._arrays import Array
-from mercer._extras import require
+from mercer.io._onnx.converters import import_skl2onnx
 from mercer.io._onnx.graph import ML_OPSET, OPSET, Value
 
 PURPOSE = "Exporting a pipeline to ONNX"
@@ -72,11 +72,13 @@ def _input_blocks(step: Any, strings: list[bool]) -> list[Block]:
 
 
 def _by_skl2onnx(step: Any, inputs: list[Block], width: int) -> Conversion:
-    skl2onnx = require("skl2onnx", "onnx", PURPOSE)
+    skl2onnx = import_skl2onnx(PURPOSE)
     types, dtypes = skl2onnx.common.data_types, [block.dtype for block in inputs]
     if hasattr(step, "categories_"):
         step, dtypes = copy.copy(step), [object if each is object else int for each in dtypes]
         step.categories_ = [*map(_categories, step.categories_, dtypes)]
+    if type(step) is OrdinalEncoder and step.handle_unknown == "error":  # skl2onnx would give -1
+        step.set_params(handle_unknown="use_encoded_value", unknown_value=np.nan, dtype=float)
     kinds = {
         float: types.DoubleTensorType,
         int: types.Int64TensorType,
@@ -88,7 +90,6 @@ def _by_skl2onnx(step: Any, inputs: list[Block], width: int) -> Conversion:
     if any(each.data_type == each.FLOAT for each in model.graph.initializer):
         # A trial would miss a rounded threshold, which only the values right beside it show.
         raise ValueError("It rounds the step's constants to float32.")
-    _keep_lone_factors(model.graph)
 
     def apply(values: list[Value]) -> list[Value]:
         values = [*map(Block.cast, inputs, values, dtypes)]
@@ -106,19 +107,6 @@ def _categories(categories: Array, dtype: type) -> Array:
     if not all(float(each).is_integer() for each in categories):
         raise ValueError("A column's categories must be strings, or whole numbers without NaN.")
     return categories.astype(np.int64)
-
-
-def _keep_lone_factors(graph: Any) -> None:
-    """Give them two dimensions, or onnxruntime folds them into a MatMul as float32."""
-    used = [node.input for node in graph.node if node.op_type in ("Mul", "Div", "Sqrt")]
-    factors = {name for names in used for name in names}
-    for constant in graph.initializer:
-        if (
-            constant.name in factors
-            and constant.dims == [1]
-            and constant.data_type == constant.DOUBLE
-        ):
-            constant.dims.append(1)
 
 
 def _imputation(step: SimpleImputer, inputs: list[Block]) -> Conversion:

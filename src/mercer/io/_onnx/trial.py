@@ -18,6 +18,7 @@ from sklearn.utils import get_tags
 from mercer._arrays import Array
 from mercer._extras import require
 from mercer._samples import dense
+from mercer.io._onnx.converters import import_skl2onnx
 from mercer.io._onnx.graph import Graph
 from mercer.io._onnx.steps import PURPOSE, UNSEEN, Block, Conversion, convert, known_cells, spelled
 
@@ -27,7 +28,8 @@ SCALES = np.r_[np.logspace(-1, 2, ROWS), 1e6, 1e12, 1e18]  # the last ones find 
 
 def checked_conversion(name: str, step: Any, strings: list[bool]) -> Conversion:
     """Convert a step, or refuse it by name. `strings` is as for `convert`."""
-    _, runtime = (require(each, "onnx", PURPOSE) for each in ("skl2onnx", "onnxruntime"))
+    import_skl2onnx(PURPOSE)  # a missing package is no fault of the step
+    runtime = require("onnxruntime", "onnx", PURPOSE)
 
     @contextmanager
     def refusing(reason: str) -> Iterator[None]:
