@@ -19,6 +19,13 @@ _MOVED = {
     "_tabular.messages": "_messages",
     "_tabular.model": "_tables.preprocess.model",
     "_training.certificate": "_model.certificate",
+    "io._from_sklearn": "io",
+    "io._libsvm_model": "io",
+    "io._libsvm_text": "io",
+    "io._model_file": "io._native.model_file",
+    "io._stored_objects": "io._native.objects",
+    "io._stored_values": "io._native.values",
+    "io._tables": "io",
 }
 # Parameters that release 0.1.0's classes have gained, with their defaults.
 ADDED_PARAMETERS: dict[str, Any] = {

@@ -13,6 +13,7 @@ import mercer
 
 from released import user_code
 from released.cases import FITTED, IMPORTED, OTHERS, answers_of, outputs, queries_of
+from released.recorded import assert_holds
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -26,22 +27,6 @@ NOT_FOR_SAVE = {"svc-subclass", "feature-map", "mercer-expansion", "pipeline", "
 
 def loaded(name):
     return joblib.load(HERE / "pickles" / f"{name}.joblib")
-
-
-def assert_holds(current, recorded, tolerance=1e-8, where="answers"):
-    """Require all that was recorded. A mapping may have gained keys, such as new parameters."""
-    if isinstance(recorded, dict):
-        for key in recorded:
-            assert key in current, f"{where} has lost {key}"
-            assert_holds(current[key], recorded[key], tolerance, f"{where}.{key}")
-    elif isinstance(recorded, list):
-        assert len(current) == len(recorded), where
-        for index, pair in enumerate(zip(current, recorded, strict=True)):
-            assert_holds(*pair, tolerance, f"{where}[{index}]")
-    elif isinstance(recorded, float):
-        assert current == pytest.approx(recorded, rel=tolerance, abs=tolerance, nan_ok=True), where
-    else:
-        assert (type(current), current) == (type(recorded), recorded), where
 
 
 def assert_same_optimum(model, name):

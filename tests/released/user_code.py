@@ -31,3 +31,16 @@ def shared_letters(first, second):
 
 def squares(X):
     return X**2
+
+
+def hits(estimator, X, y):
+    return float(np.sum(estimator.predict(X) == y))
+
+
+class Halves:
+    def split(self, X, y=None, groups=None):
+        even, odd = np.arange(0, len(X), 2), np.arange(1, len(X), 2)
+        return [(even, odd), (odd, even)]
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return 2

@@ -63,8 +63,7 @@ class Certificate(PickledByName):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_subproblems" in state:  # as release 0.1.0 pickled it
-            table = vars(vars(self).pop("_subproblems"))["_reports"]
-            vars(self)["_reports"] = Reports(*np.array(table).T)._asdict()
+            vars(self)["_reports"] = vars(vars(self).pop("_subproblems"))["_reports"]._asdict()
 
 
 class _Subproblems(Sequence[Certificate]):
@@ -72,6 +71,11 @@ class _Subproblems(Sequence[Certificate]):
 
     def __init__(self, reports: Reports, convex: bool) -> None:
         self._reports, self._convex = reports, convex
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(table := state["_reports"], np.ndarray):  # as release 0.1.0 pickled it
+            self._reports = Reports(*np.array(table).T)
 
     def __len__(self) -> int:
         return self._reports.gap.size
