@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import mercer
 
-from released import cases, interface
+from released import cases
 
 HERE = Path(__file__).parent
 
@@ -27,8 +27,6 @@ def write_lines(name, entries):
 
 def main(release):
     assert Path(mercer.__file__).is_relative_to(release.resolve()), mercer.__file__
-    write_lines("names.json", interface.python_names())
-    write_lines("commands.json", interface.commands())
     things = {
         name: clone(case.estimator).fit(case.X, case.y) for name, case in cases.FITTED.items()
     }
