@@ -164,11 +164,16 @@ def test_labels_in_sets_stay_text(run):
 
 
 def test_one_class_false_alarms(run, train):
-    assert "default --nu 0.5, the model flags" in train(options="-e one-class").err
-    assert "flags" not in train(options="-e one-class --coverage 0.95").err
+    assert train(options="-e one-class --coverage 0.95") == train(options="-e one-class")
     table = run("predict m new.csv").table
     assert ((table.p_value <= 0.05) == (table.prediction == -1)).all()
     assert run("evaluate m new.csv --json").json["outlier_share"] == pytest.approx(0.05, abs=0.025)
+
+
+def test_a_long_one_class_fit_has_a_small_nu_in_place_of_folds(run):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2))).to_parquet("t.parquet")
+    found = run("train t.parquet -e one-class --checkpoint c --json").json
+    assert found["holdout"]["outlier_share"] == pytest.approx(0.05, abs=0.025)
 
 
 @pytest.mark.parametrize(
@@ -251,7 +256,7 @@ def test_rows_that_lack_one_of_the_targets_are_left_out(run):
         ("cost", "--coverage 0.9 --checkpoint c", "--checkpoint does not go with --coverage"),
         ("cost time", "--scheduler nowhere", "--scheduler does not go with several targets"),
         ("claim cost", "", "'claim' looks like classes, and 'cost' like numbers"),
-        ("claim", "-e one-class --tune", "give --coverage, and a --target"),
+        ("claim", "-e one-class --nu 0.1 --tune", "give --coverage, and a --target"),
         ("grade", "-e one-class --coverage 0.9", "Say with --positive which of"),
     ],
 )

@@ -469,3 +469,11 @@ def test_a_mutated_model_or_range_file_works_or_gets_one_line(kind, run, capsys,
         written = out if kind == "range" else Path("out").read_text()
         assert not re.search("nan|inf", written)
         assert len(re.findall(r"(?m)^[-\d]", written)) == 2
+
+
+def test_a_collapsed_margin_gives_a_score_but_no_model(run):
+    random = np.random.default_rng(0)
+    write_libsvm(random.normal(size=(100, 2)), random.integers(0, 2, 100), "noise")
+    assert "overlap too much for -n 0.1" in run("svm-train -s 1 -t 0 -n 0.1 noise", status=1).err
+    assert "Accuracy" in run("svm-train -s 1 -t 0 -n 0.1 -v 2 noise").out
+    assert os.listdir() == ["noise"]

@@ -240,3 +240,17 @@ def test_each_column_is_typed_once(run, fruit, monkeypatch):
         monkeypatch.setattr(f"mercer.{module}.kind_of", spy)
     run("train fruit.csv -t price")
     assert sorted(judged) == ["farm", "kind", "picked", "price"]
+
+
+@pytest.mark.parametrize("options", ["", "-k linear --coverage 0.9", "-k linear -t z"])
+def test_a_collapsed_margin_is_an_error(run, options):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=200), "y": random.integers(0, 2, 200)})
+    table.assign(z=table.x > 0).to_csv("noise.csv", index=False)
+    said = run(f"train noise.csv -t y --nu 0.1 --holdout 0 {options}", status=1).err
+    assert "overlap too much for --nu 0.1" in said.splitlines()[-1]
+    assert not Path("noise.mercer").exists()
+
+
+def test_multi_class_has_one_spelling(run, fruit):
+    assert "crammer-singer" in run("train fruit.csv --multi-class crammer_singer", status=2).err

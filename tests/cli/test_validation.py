@@ -72,8 +72,17 @@ def test_a_weight_counts_a_row_so_many_times(run, series):
     run("train w.csv -t y --weight n --tol 1e-8")
     run("train r.csv -t y --tol 1e-8")
     np.testing.assert_allclose(*(run(f"predict {m}.mercer w.csv").table for m in "wr"), atol=1e-5)
-    table.assign(n=table.n / 1000).to_csv("w.csv", index=False)
-    assert "use -C 667" in run("train w.csv -t y --weight n").err
+
+
+@pytest.mark.parametrize("options", ["", "-e nu-svr", "--components 20"])
+def test_weights_far_from_one_count_by_their_ratios(run, series, options):
+    predictions = []
+    for size in 1, 2**-13, 2**10:
+        series[["x", "y"]].assign(n=[0.5 * size, 1.5 * size] * 300).to_csv("w.csv", index=False)
+        found = run(f"train w.csv -t y --weight n --holdout 0 --tol 1e-8 --json {options}").json
+        assert found["parameters"]["C"] == pytest.approx(1 / size)
+        predictions.append(run("predict w.mercer w.csv").table)
+        np.testing.assert_allclose(predictions[-1], predictions[0], atol=1e-4)
 
 
 def test_cv_is_scikit_learns_cross_validation_of_the_whole_fit(run, series):

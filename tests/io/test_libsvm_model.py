@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 import mercer
 from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
-from mercer.io import DataError, DataWarning, from_sklearn, load_libsvm_model, save_libsvm_model
+from mercer.io import DataError, from_sklearn, load_libsvm_model, save_libsvm_model
 from mercer.io._libsvm.folds import splits
 from mercer.kernels import RBF, Laplacian, Spectrum
 
@@ -185,8 +185,23 @@ def test_the_width_and_the_first_index_can_be_given():
 def test_a_file_from_an_editor_reads_the_same():
     edited = "\ufeff# mine\n\n" + MODEL.replace(" ", "\t ").replace("\n", " \r\n") + "\n"
     assert_alike(loaded(MODEL), loaded(edited), QUERY)
-    with pytest.warns(DataWarning, match="may be cut short"):
-        loaded(MODEL.strip())
+
+
+def test_a_model_that_is_cut_in_its_last_line_is_refused():
+    with pytest.raises(DataError, match="cut short in its last line"):
+        loaded(MODEL.removesuffix(" 2:1\n"))
+
+
+def test_intervals_are_not_dropped_in_silence_and_a_false_alarm_rate_is_kept(tmp_path):
+    X, new = np.random.default_rng(0).normal(size=(2, 200, 2))
+    model, path = mercer.Conformal(mercer.SVR()).fit(X, X[:, 0]), tmp_path / "model"
+    with pytest.raises(ValueError, match="cannot hold intervals"):
+        save_libsvm_model(model, path)
+    assert not path.exists()
+    alarm = mercer.Conformal(mercer.OneClassSVM()).fit(X)
+    for saved, original in (model.estimator_, model), (alarm, alarm):
+        save_libsvm_model(saved, path)
+        np.testing.assert_allclose(load_libsvm_model(path).predict(new), original.predict(new))
 
 
 @pytest.mark.parametrize(

@@ -306,15 +306,6 @@ def test_a_compressed_alarm_keeps_its_rate_and_its_bound():
     assert change <= small.compression_.error_bound[0]
 
 
-def test_a_libsvm_file_says_that_it_loses_the_intervals(tmp_path):
-    X, y = curve(100, 0)
-    model = Conformal(SVR()).fit(X, y)
-    with pytest.warns(UserWarning, match="the predictions alone"):
-        mercer.io.save_libsvm_model(model, tmp_path / "model")
-    loaded = mercer.io.load_libsvm_model(tmp_path / "model")
-    np.testing.assert_allclose(loaded.predict(X), model.predict(X), atol=1e-9)
-
-
 def test_calibration_rows_are_checked():
     X, y = curve(300, 0)
     model = Conformal(SVR()).fit(X, y)

@@ -16,6 +16,7 @@ from mercer._cli.predictor import Predicted, Predictor, joined, over_classes
 from mercer._cli.remote_parts import RemoteParts, connected
 from mercer._cli.scores import Scores, over_folds, overall, score
 from mercer._cli.terminal import on_terminal, tell
+from mercer._cli.train_checks import OF_HOLDOUT
 from mercer._cli.validation import Split, Validation, some
 from mercer._cli.wrapping import Wrapping
 from mercer._estimators.base import BaseSVM
@@ -45,7 +46,7 @@ class Fitter:
             step = f"{doing} on {kept.size:,} rows, to score on the other {held.size:,}"
             step = f"Fitting, to score on {held.size:,} rows" if self.remote else step
             self._check_classes(kept)
-            X = self._fit(kept, f"Fold {at}: {step.lower()}" if splits[1:] else step, ".holdout")
+            X = self._fit(kept, f"Fold {at}: {step.lower()}" if splits[1:] else step, OF_HOLDOUT)
             predictor = Predictor(self.model)
             folds.append(predictor.for_scoring(take(X, held)))
             for at, one in enumerate(predictor.outputs if is_classifier(self.estimator) else ()):

@@ -3,9 +3,8 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.base import is_classifier
 
-from mercer._arrays import Floats
 from mercer._cli.options import TrainOptions
 from mercer._cli.scores import Scores
 from mercer._cli.terminal import tell
@@ -14,7 +13,6 @@ from mercer._estimators.base import BaseSVM
 from mercer._messages import counted, option, quoted
 
 RARE = 0.2  # of an even share of the rows
-USUAL_WEIGHTS = 0.05, 20  # a mean outside these changes the fit as another C would
 
 
 def mention_dates(table: Any, validation: Validation) -> None:
@@ -26,26 +24,10 @@ def mention_dates(table: Any, validation: Validation) -> None:
         )
 
 
-def mention_weights(weights: Floats | None, C: float | None) -> None:
-    if weights is None or C is not None:
-        return
-    if not USUAL_WEIGHTS[0] <= (mean := weights[weights > 0].mean()) <= USUAL_WEIGHTS[1]:
-        tell(
-            f"A weight of 2 counts a row twice, so weights that average {mean:.3g} act as -C {mean:.3g} "
-            f"would. If only their ratios matter, use -C {1 / mean:.3g}."
-        )
-
-
 def after_training(
     estimator: BaseSVM, ys: list[Any], scores: Scores | None, options: TrainOptions
 ) -> None:
     decision, settings = options.decision, options.settings
-    if is_outlier_detector(estimator) and decision.coverage is None and settings.nu is None:
-        share = f"{scores['outlier_share']:.0%} of the held-out" if scores else "about half of the"
-        tell(
-            f"With the default --nu 0.5, the model flags {share} rows as outliers. "
-            "--coverage 0.99 would flag 1% of normal rows."
-        )
     if is_classifier(estimator) and not (decision.threshold or settings.balanced):
         tallies = [(y.name, y.value_counts().to_dict()) for y in ys]
         mention_rare_class(tallies, advise=True)
@@ -72,13 +54,13 @@ def mention_rare_class(tallies: list[tuple[str, dict[Any, int]]], advise: bool) 
     if not tallies or evenness(rarest := min(tallies, key=evenness)) >= RARE:
         return
     name, counts = rarest
-    label, of = min(counts, key=counts.__getitem__), f" of {quoted(name)}" * (len(tallies) > 1)
+    label = min(counts, key=counts.__getitem__)
+    of = f" of {quoted(name)}" if len(tallies) > 1 else ""
     advice = "--threshold f1 or recall=0.8, or --balanced," if len(counts) == 2 else "--balanced"
     tell(
         f"The class {quoted(label)}{of} has only {100 * counts[label] / sum(counts.values()):.2g}% of "
         "the rows, so accuracy hides how often it is missed: go by recall and average precision."
-        + f" {advice} finds more of it."
-        * advise
+        + (f" {advice} finds more of it." if advise else "")
     )
 
 

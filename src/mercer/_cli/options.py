@@ -122,7 +122,7 @@ class EstimatorOptions:
     n_components: int | None = _estimator(
         "--components", "M", "Train on a basis of M rows, for large tables.", min=1
     )
-    multi_class: Literal["ovo", "ovr", "crammer-singer", "crammer_singer"] | None = _estimator(
+    multi_class: Literal["ovo", "ovr", "crammer-singer"] | None = _estimator(
         "--multi-class", "NAME", "ovo (the default), ovr or crammer-singer."
     )
     balanced: bool = _decision("--balanced", None, "Give every class the same total weight.")
@@ -172,7 +172,7 @@ class DecisionOptions:
         "--coverage",
         "SHARE",
         "Add intervals or sets that are right this often, such as 0.9. For one-class, 0.99 means "
-        "1% false alarms.",
+        "1% false alarms, and without --nu the default is 0.95.",
     )
 
     @property

@@ -7,9 +7,10 @@ from sklearn.metrics import get_scorer_names
 
 from mercer._cli.model_choice import is_nystroem, named_estimator
 from mercer._cli.options import TrainOptions, ValidationOptions
-from mercer._cli.output import check_model_output
+from mercer._cli.output import CHECKPOINT, check_model_output, check_output
 from mercer._search.threshold import ThresholdRule, not_two_classes
 
+OF_HOLDOUT = ".holdout"  # ends the name of the checkpoint of the fit that is scored
 _OF_NUMBERS = (
     "error",
     "r2",
@@ -34,8 +35,10 @@ def check_options(options: TrainOptions, output: str, path: str) -> None:
     _check_decision(options)
     check_model_output(output, path)
     check_long_fit(options, 1)
-    if checkpoint and Path(checkpoint).resolve() == Path(output).resolve():
-        raise ValueError("--checkpoint and -o must name different files.")
+    for file in (checkpoint, checkpoint + OF_HOLDOUT) if checkpoint else ():
+        if Path(file).resolve() == Path(output).resolve():
+            raise ValueError("--checkpoint and -o must name different files.")
+        check_output(file, CHECKPOINT, path)
 
 
 def check_long_fit(options: TrainOptions, targets: int) -> None:

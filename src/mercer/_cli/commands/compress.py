@@ -10,7 +10,7 @@ import mercer
 from mercer._arrays import Floats, Samples
 from mercer._cli.batches import BatchReader
 from mercer._cli.options import CompressOptions, ReadOptions
-from mercer._cli.output import check_model_output, check_output
+from mercer._cli.output import check_model_output
 from mercer._cli.report import show_compression
 from mercer._cli.summary import AnyModel, check_one_output, describe, has_target, inner
 from mercer._cli.terminal import on_terminal, tell
@@ -28,9 +28,7 @@ def run(
         raise ValueError(f"--agreement is a share, such as 0.995. Got {options.agreement:g}.")
     if path is None and options.calibration is None and reading != ReadOptions():
         raise ValueError("The options for reading a file have no effect without DATA.")
-    check_model_output(output, model_path)
-    check_output(output, path)
-    check_output(output, options.calibration)
+    check_model_output(output, model_path, path, options.calibration)
     model = mercer.load(model_path)
     check_one_output(model, "compress")
     check_calibration(model, bool(options.calibration))

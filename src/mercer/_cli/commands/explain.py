@@ -12,7 +12,7 @@ from mercer._arrays import Indices
 from mercer._cli.explaining import ROWS, Explaining
 from mercer._cli.explanation_report import explanation_lines, row_summary
 from mercer._cli.options import ExplainOptions, ReadOptions
-from mercer._cli.output import check_output
+from mercer._cli.output import RESULTS, check_output
 from mercer._cli.report import print_json, print_lines
 from mercer._cli.summary import one_output
 from mercer._cli.terminal import on_terminal
@@ -25,9 +25,9 @@ from mercer._progress import rich_bar
 def run(model_path: str, path: str, options: ExplainOptions, reading: ReadOptions) -> None:
     if options.row is not None and options.rows is not None:
         raise ValueError("--row explains one row, so --rows would have no effect.")
-    if (output := options.output) not in (None, "-"):
-        check_plain_name(str(output))
-        check_output(str(output), model_path, path, options.background)
+    if (output := options.output) is not None:
+        check_plain_name(output)
+        check_output(output, RESULTS, model_path, path, options.background)
     model = one_output(mercer.load(model_path), options.target, "An explanation")
     explaining = Explaining(model, path, reading, options.background, options.seed)
     rows = explaining.chosen(options.row, options.rows or (None if output else ROWS))

@@ -11,7 +11,7 @@ import mercer
 from mercer._atomic import atomic_write
 from mercer._cli.explaining import ROWS, Explaining
 from mercer._cli.options import PlotOptions, ReadOptions
-from mercer._cli.output import check_output
+from mercer._cli.output import PICTURE, check_output
 from mercer._cli.rows import all_rows
 from mercer._cli.summary import AnyModel, has_target, inner, one_output
 from mercer._cli.target import named_class
@@ -29,7 +29,8 @@ _CURVES = ("roc", "precision-recall", "calibration")
 
 def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOptions) -> None:
     figures = require("matplotlib.figure", "plot", "Drawing a picture")
-    check_output(output := options.output or f"{Path(model_path).stem}.png", model_path, path)
+    output = options.output or f"{Path(model_path).stem}.png"
+    check_output(output, PICTURE, model_path, path)
     if (form := Path(output).suffix[1:].lower()) not in _FORMATS:
         raise ValueError(f"The name {output} must end in .png, .svg or .pdf.")
     model, target = mercer.load(model_path), options.target

@@ -17,7 +17,7 @@ from mercer._cli.batches import BatchReader
 from mercer._cli.files import column_called
 from mercer._cli.notices import mention_less_probable
 from mercer._cli.options import OutputOptions, ReadOptions
-from mercer._cli.output import check_output
+from mercer._cli.output import RESULTS, check_output
 from mercer._cli.predictor import Predicted, Predictor
 from mercer._cli.scores import less_probable
 from mercer._cli.writers import CsvWriter, JsonLinesWriter, check_plain_name, destination
@@ -33,8 +33,7 @@ _CELLS_OUT = 400_000  # at a time
 def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions) -> None:
     output = options.output
     check_plain_name(output)
-    if output != "-":
-        check_output(output, model_path, path)
+    check_output(output, RESULTS, model_path, path)
     reader = BatchReader(mercer.load(model_path), reading)
     made, outputs = _names(reader.predictor, options), reader.predictor.outputs
     wanted = [name for name in ("probabilities", "scores") if getattr(options, name)]

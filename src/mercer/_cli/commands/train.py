@@ -14,7 +14,9 @@ from mercer._cli.advice import mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.margin import check_margin
 from mercer._cli.model_choice import (
+    default_cost,
     default_name,
     make_estimator,
     named_estimator,
@@ -34,9 +36,11 @@ from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.outputs import parts_of
 from mercer.kernels._base import is_per_column
 
+FALSE_ALARMS = 0.05
+
 
 def run(path: str, options: TrainOptions) -> None:
-    options = replace(options, tune=options.tune or any(astuple(options.search)))
+    options = _with_alarm_rate(replace(options, tune=options.tune or any(astuple(options.search))))
     settings, columns, how = options.settings, options.columns, options.validation
     output = options.output or _default_output(path)
     check_options(options, output, path)
@@ -50,12 +54,13 @@ def run(path: str, options: TrainOptions) -> None:
     if remote and not is_classifier(estimator):
         ys = remote.at_random(data, ys)
     validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
+    if settings.C is None and validation.weights is not None and hasattr(estimator, "C"):
+        estimator.set_params(C=default_cost(validation.weights))
     model, table = table_model(data, ys, reader, estimator, kernel, not columns.no_scale)
     wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
     splits = validation.outer_folds(how.cv) if how.cv else validation.holdout(how.holdout)
     if splits or wrapped.has_folds:
         notices.mention_dates(table.X, validation)
-    notices.mention_weights(validation.weights, settings.C)
     if remote:
         remote.bind(data, table.targets, reader, estimator)
     fitter = Fitter(model, table, estimator, wrapped, validation, options, remote)
@@ -66,6 +71,7 @@ def run(path: str, options: TrainOptions) -> None:
     mention_filled(remote.filled if remote else filled)
     rows = remote.rows if remote else validation.size
     for one in parts_of(model).outputs:
+        check_margin(one.estimator)
         mention_small_basis(one.estimator, rows)
         if options.search.per_column and not is_per_column(one.estimator.kernel_):
             notice(
@@ -76,6 +82,16 @@ def run(path: str, options: TrainOptions) -> None:
     result = {"model": output, "rows": rows, **describe(model)}
     result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
     show(result | {"split": validation.kind}, options.json)
+
+
+def _with_alarm_rate(options: TrainOptions) -> TrainOptions:
+    """Left to its own default, a one-class model would flag half of the normal rows."""
+    settings, decision = options.settings, options.decision
+    if settings.estimator != "one-class" or (settings.nu, decision.coverage) != (None, None):
+        return options
+    if any(astuple(options.long_fit)):  # which has no folds, but rows enough for nu to be the rate
+        return replace(options, settings=replace(settings, nu=FALSE_ALARMS))
+    return replace(options, decision=replace(decision, coverage=1 - FALSE_ALARMS))
 
 
 def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any], str]:

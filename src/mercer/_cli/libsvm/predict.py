@@ -1,7 +1,5 @@
 """`mercer svm-predict`: a LIBSVM model on rows with their indices as written."""
 
-import sys
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Floats, spans, sums_by
-from mercer._atomic import atomic_write
 from mercer._cli.libsvm.flags import Arguments
-from mercer._cli.output import check_output
+from mercer._cli.output import LIBSVM_RESULTS, check_output
+from mercer._cli.writers import destination
 from mercer._messages import DataError, counted, notice
 from mercer._samples import as_numbers
 from mercer._tables.read.libsvm import chosen_columns, parse_chunks
@@ -26,8 +24,6 @@ LAPLACE_LINES = (
     "Prob. model for test data: target value = predicted value + z,\n"
     "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
 )
-# Where standard output is redirected, /dev/stdout is a file that must not be replaced.
-_STANDARD_OUTPUT = ("-", "/dev/stdout")
 _COUPLED = 2**21  # entries of the classes' square matrices held at a time
 
 
@@ -133,8 +129,9 @@ class Tally:
 
 def run(arguments: Arguments) -> None:
     (data, model_path, output), with_probabilities = arguments.files, bool(arguments["b"])
-    if output not in _STANDARD_OUTPUT:
-        check_output(output, data, model_path)
+    if output == "/dev/stdout":  # if that is redirected, it is a file that must not be replaced
+        output = "-"
+    check_output(output, LIBSVM_RESULTS, data, model_path)
     model, tally, results = read_model(model_path), Tally(), []
     if with_probabilities and not model.has_probabilities:
         raise DataError(
@@ -145,10 +142,7 @@ def run(arguments: Arguments) -> None:
     elif model.laplace_scale is not None:
         results.append(f"{LAPLACE_LINES}{model.laplace_scale:g}")
     predictor = Predictor(model)
-    destination = (
-        nullcontext(sys.stdout) if output in _STANDARD_OUTPUT else atomic_write(output, "w")
-    )
-    with open_source(data) as opened, destination as file:
+    with open_source(data) as opened, destination(output) as file:
         if with_probabilities and model.pairs.labels is not None:
             print("labels", *model.pairs.labels.tolist(), file=file)
         elif with_probabilities and model.density_marks is not None:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from mercer._arrays import spans
 from mercer._cli.libsvm.flags import Arguments, UsageError
-from mercer._cli.output import check_output
+from mercer._cli.output import RANGES, check_output
 from mercer._messages import DataError, counted, listed, notice
 from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
 from mercer.io._libsvm.ranges import Interval, Ranges, read_ranges, write_ranges
@@ -28,8 +28,8 @@ def run(arguments: Arguments) -> None:
         raise UsageError("-y takes the lower limit, and then a greater one.")
     if arguments["s"] and arguments["r"]:
         raise UsageError("-s saves new ranges and -r uses old ones: give only one of them.")
-    if arguments["s"]:
-        check_output(arguments["s"], arguments.files[0])
+    for output in filter(None, [arguments["s"], "-"]):
+        check_output(output, RANGES, arguments.files[0], arguments["r"])
     rows, name = read_rows(arguments.files[0], may_be_empty=True)
     ranges = measured = Ranges.of(rows.features, limits)
     if arguments["r"]:

@@ -12,7 +12,8 @@ from mercer._arrays import Floats, Indices
 from mercer._cli.libsvm.flags import Arguments, UsageError
 from mercer._cli.libsvm.predict import Predictor, Tally
 from mercer._cli.libsvm.report import training_report
-from mercer._cli.output import check_output
+from mercer._cli.margin import check_margin
+from mercer._cli.output import check_model_output
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, notice
 from mercer._tables.preprocess.targets import MAX_CLASSES
@@ -122,7 +123,7 @@ def run(arguments: Arguments) -> None:
     data, *given = arguments.files
     output = given[0] if given else f"{'stdin' if data == '-' else Path(data).name}.model"
     if not arguments["v"]:
-        check_output(output, data)
+        check_model_output(output, data)
     rows, name = read_rows(data)
     flags = TrainFlags(arguments, rows, name)
     needs_labels = flags.svm_type != "one_class" or arguments["v"]
@@ -136,6 +137,8 @@ def run(arguments: Arguments) -> None:
         _cross_validate(flags, rows, arguments["v"])
         return
     model, estimator = flags.train(rows, bool(arguments["b"]), on_terminal() and not arguments["q"])
+    if estimator is not None:
+        check_margin(estimator)
     write_model(model, output)
     if not arguments["q"]:
         print(*training_report(model, estimator, rows.labels), sep="\n")

@@ -12,7 +12,7 @@ import numpy as np
 
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
-from mercer._messages import DataError, counted, for_reader, notice, quoted
+from mercer._messages import DataError, counted, for_reader, quoted
 from mercer._tables.read.libsvm import (
     CHUNK,
     MAX_INDEX,
@@ -24,6 +24,7 @@ from mercer._tables.read.libsvm import (
 )
 from mercer._tables.read.source import Source, open_source
 from mercer.io._libsvm.pairwise import PairwiseModel
+from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
 from mercer.kernels._base import is_per_column
 from mercer.kernels._distance import gamma_of
@@ -96,6 +97,7 @@ def write_model(model: LibsvmModel, path: str | os.PathLike[str]) -> None:
         "prob_density_marks": model.density_marks,
         "nr_sv": pairs.counts,
     }
+    check_replaceable(path, MODEL)
     with atomic_write(path, "w") as file:
         file.write(f"svm_type {model.svm_type}\nkernel_type {kernel_type}\n")
         for key, numbers in header.items():
@@ -232,7 +234,9 @@ def _read_points(lines: Iterator[str], header: _Header, leading: int, size: int)
             f"{counted(rows.lines.size, 'support vector')}, but total_sv is {size:,}."
         )
     if last.strip() and not last.endswith(("\n", "\r")):
-        notice(f"{name} does not end with a line break, so its last line may be cut short.")
+        raise DataError(
+            f"{name} seems cut short in its last line. If that line is whole, end it with a line break."
+        )
     return rows
 
 

@@ -1,12 +1,12 @@
 """Estimators to and from LIBSVM's model files."""
 
 import os
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_outlier_detector
 
 import mercer
 from mercer._arrays import Array, Indices, Samples
@@ -72,12 +72,14 @@ def save_libsvm_model(
         raise ValueError("y was given without X. Probabilities need the whole training set.")
     if X is not None and hasattr(estimator, "classes_"):
         raise ValueError("A classifier takes no X. For probabilities, fit with probability=True.")
-    write_model(libsvm_model_of(estimator, X, y), path)
-    if any(map(is_conformal, layers_of(model))):
-        message = (
-            "The file gives the predictions alone. ONNX also holds intervals, sets and p-values."
+    # A one-class model's false alarm rate is in its threshold, which the file holds.
+    if any(map(is_conformal, layers_of(model))) and not is_outlier_detector(estimator):
+        advice = for_reader("save the Conformal's estimator_", "train without --coverage")
+        raise ValueError(
+            "A LIBSVM model file cannot hold intervals or sets, as ONNX can. For the predictions "
+            f"alone, {advice}."
         )
-        warnings.warn(message, stacklevel=2)
+    write_model(libsvm_model_of(estimator, X, y), path)
 
 
 def load_libsvm_model(
