@@ -188,7 +188,7 @@ def test_one_class_tuning_by_a_few_labels(run, anomaly, normal, flag):
     found = run(f"train t.csv -e one-class -t y --coverage 0.95 --tune --json {flag}").json
     assert found["search"]["best_score"] > 0.95
     assert found["holdout"]["recall"] == 1
-    assert found["conformal"]["rows"] == 380
+    assert found["conformal"]["rows"] == found["fitted_rows"] == 380
     assert run(f"evaluate t.mercer t.csv -t y --json {flag}").json["recall"] > 0.9
 
 

@@ -117,7 +117,7 @@ def test_components_can_be_tuned(run, waves):
     ("options", "cause"),
     [
         ("--nu 0.3", "no nu-svc on components"),
-        ("-e one-class", "no one-class on components"),
+        ("-e one-class --nu 0.1", "no one-class on components"),
         ("--multi-class crammer-singer", "must be ovo or ovr"),
         ("--checkpoint state", "--checkpoint is for an exact fit"),
     ],

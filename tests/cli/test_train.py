@@ -10,6 +10,7 @@ from sklearn.metrics import confusion_matrix, r2_score
 import mercer
 from mercer import SVC, SVR
 from mercer._tables.cells import kinds
+from mercer._training.trainer import Fit
 from mercer.io import TableModel, write_libsvm
 from mercer.kernels import RBF, Polynomial
 
@@ -254,3 +255,25 @@ def test_a_collapsed_margin_is_an_error(run, options):
 
 def test_multi_class_has_one_spelling(run, fruit):
     assert "crammer-singer" in run("train fruit.csv --multi-class crammer_singer", status=2).err
+
+
+@pytest.mark.parametrize("targets", ["-t y", "-t a", "-t y -t z"])
+def test_the_report_gives_the_rows_that_there_was_time_for(run, clock, monkeypatch, targets):
+    def train(fit, *arguments):
+        clock.now += 0.5 * (fit.layout.rows.size / 1000) ** 2
+        sizes.append(fit.layout.rows.size)
+        return untimed(fit, *arguments)
+
+    X, untimed, sizes = np.random.default_rng(0).normal(size=(5000, 2)), Fit.train, []
+    pd.DataFrame(X, columns=["a", "b"]).assign(y=X[:, 0] > 0, z=X[:, 1] > 0).to_parquet("t.parquet")
+    monkeypatch.setattr(Fit, "train", train)
+    line = f"train t.parquet {targets} --holdout 0 --max-time 1"
+    fitted = run(f"{line} --json").json["fitted_rows"]
+    assert fitted == sizes[0] < 1100
+    assert f"fitted on {fitted:,} of the 5,000 rows" in run(line).out
+
+
+def test_a_stopped_fit_on_components_does_not_claim_all_rows(run, fruit, clock):
+    clock.step = 0.1
+    report = run("train fruit.csv -t kind --holdout 0 --components 8 --max-time 1").out
+    assert "stopped by --max-time before it had fitted the 90 rows" in report

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
 import mercer
 from mercer._arrays import Indices, Samples
@@ -24,6 +24,7 @@ from mercer._estimators.fitting import with_model
 from mercer._messages import DataError
 from mercer._samples import take
 from mercer._search.base import BaseSearch
+from mercer._solver.problem import Outcome
 from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
 from mercer._tables.preprocess.outputs import parts_of
 from mercer._tables.preprocess.training import TrainingTable
@@ -80,6 +81,21 @@ class Fitter:
             if label is not None and not hasattr(one.estimator, "pos_label_"):
                 position = one.estimator.classes_.tolist().index(label)
                 with_model(one.estimator, one.model.with_output(positive=position))
+
+    def fitted_rows(self) -> int | None:
+        """Count the rows of the last fit. None means that the time ran out part of the way through."""
+        models = [one.model for one in parts_of(self.model).outputs]
+        if subsamples := [model.fitted_rows for model in models if model.fitted_rows]:
+            return min(subsamples)
+        if any(Outcome.MAX_TIME in model.reports.outcome for model in models):
+            return None
+        if self.remote:
+            return self.remote.rows
+        weights = self.validation.weights
+        used = np.ones(self.validation.size, bool) if weights is None else weights > 0
+        if is_outlier_detector(self.estimator) and self.table.targets:
+            used &= self.table.targets[0] > 0  # labelled anomalies are left out
+        return int(used.sum())
 
     def _fit(self, rows: Indices, step: str, suffix: str) -> Samples:
         """Fit the model on these rows, and return the features of all rows."""

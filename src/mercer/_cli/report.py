@@ -32,9 +32,17 @@ def show(result: dict[str, Any], as_json: bool) -> None:
         rows = counted(scores["rows"], "row") + folds + _SPLITS[result["split"]]
         lines += [("Held out", rows), *score_lines(scores)]
     if "model" in result:
-        rows = counted(result["rows"], "row")
-        lines.append(("Saved", f"{result['model']}, fitted on all {rows}"))
+        lines.append(("Saved", f"{result['model']}, {_fitted_on(result)}"))
     print_lines(lines)
+
+
+def _fitted_on(result: dict[str, Any]) -> str:
+    fitted, rows = result["fitted_rows"], counted(result["rows"], "row")
+    if fitted is None:
+        return f"stopped by --max-time before it had fitted the {rows}"
+    if fitted < result["rows"]:
+        return f"fitted on {fitted:,} of the {rows}"
+    return f"fitted on all {rows}"
 
 
 def show_compression(result: dict[str, Any], as_json: bool) -> None:

@@ -79,7 +79,7 @@ def run(path: str, options: TrainOptions) -> None:
             )
     mercer.save(model, output)
     notices.after_training(estimator, ys, scores, options)
-    result = {"model": output, "rows": rows, **describe(model)}
+    result = {"model": output, "rows": rows, "fitted_rows": fitter.fitted_rows(), **describe(model)}
     result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
     show(result | {"split": validation.kind}, options.json)
 
