@@ -170,12 +170,6 @@ def test_one_class_false_alarms(run, train):
     assert run("evaluate m new.csv --json").json["outlier_share"] == pytest.approx(0.05, abs=0.025)
 
 
-def test_a_long_one_class_fit_has_a_small_nu_in_place_of_folds(run):
-    pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 2))).to_parquet("t.parquet")
-    found = run("train t.parquet -e one-class --checkpoint c --json").json
-    assert found["holdout"]["outlier_share"] == pytest.approx(0.05, abs=0.025)
-
-
 @pytest.mark.parametrize(
     ("anomaly", "normal", "flag"), [("bad", "", "--positive bad"), ("1", "0", ""), ("-1", "1", "")]
 )
@@ -257,6 +251,7 @@ def test_rows_that_lack_one_of_the_targets_are_left_out(run):
         ("cost time", "--scheduler nowhere", "--scheduler does not go with several targets"),
         ("claim cost", "", "'claim' looks like classes, and 'cost' like numbers"),
         ("claim", "-e one-class --nu 0.1 --tune", "give --coverage, and a --target"),
+        ("", "-e one-class --checkpoint c", "Give --nu"),
         ("grade", "-e one-class --coverage 0.9", "Say with --positive which of"),
     ],
 )

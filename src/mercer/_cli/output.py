@@ -23,7 +23,8 @@ RESULTS = FileKind(
 )
 # Rows of data may start with a bare label too, but some have an index and a colon.
 LIBSVM_RESULTS = FileKind(
-    "an earlier output of svm-predict", (rb"(labels? .*|[-+.\de]+\r?)\n[^:]*\Z",)
+    "an earlier output of svm-predict",
+    (rb"(labels( -?\d+)+|label normal outlier|[-+.\de]+)\r?\n[^:]*\Z",),
 )
 
 

@@ -36,7 +36,7 @@ from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.outputs import parts_of
 from mercer.kernels._base import is_per_column
 
-FALSE_ALARMS = 0.05
+ONE_CLASS_COVERAGE = 0.95
 
 
 def run(path: str, options: TrainOptions) -> None:
@@ -89,9 +89,12 @@ def _with_alarm_rate(options: TrainOptions) -> TrainOptions:
     settings, decision = options.settings, options.decision
     if settings.estimator != "one-class" or (settings.nu, decision.coverage) != (None, None):
         return options
-    if any(astuple(options.long_fit)):  # which has no folds, but rows enough for nu to be the rate
-        return replace(options, settings=replace(settings, nu=FALSE_ALARMS))
-    return replace(options, decision=replace(decision, coverage=1 - FALSE_ALARMS))
+    if any(astuple(options.long_fit)):
+        raise ValueError(
+            "With --checkpoint or --scheduler, one-class cannot calibrate its false alarms. "
+            "Give --nu, the share of the training rows that it is to flag, such as 0.05."
+        )
+    return replace(options, decision=replace(decision, coverage=ONE_CLASS_COVERAGE))
 
 
 def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any], str]:
