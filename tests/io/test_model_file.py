@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 
 import joblib
 import numpy as np
@@ -14,6 +15,7 @@ import safetensors
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import KFold, LeaveOneOut, RepeatedStratifiedKFold
@@ -363,6 +365,67 @@ def test_the_wrong_code_or_needless_code_is_refused(path):
     mercer.save(SVC().fit(X, y), path)
     with pytest.raises(ValueError, match="holds its whole kernel"):
         mercer.load(path, kernel=dot)
+
+
+def bell(A, B, gamma):
+    return np.exp(-gamma * cdist(A, B, "sqeuclidean"))
+
+
+def shared_words(first, second):
+    return len(set(first.split()) & set(second.split()))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "samples"),
+    [
+        (partial(bell, gamma=2), partial(bell, gamma=20), np.arange(40.0)[:, None]),
+        (
+            PairFunction(shared_words),
+            PairFunction(lambda first, second: 2 * (first == second)),
+            [f"word{row} word{row + 1}" for row in range(40)],
+        ),
+    ],
+)
+def test_wrong_code_is_refused_although_it_agrees_on_distant_points(right, wrong, samples, path):
+    model = SVC(kernel=right).fit(samples, np.arange(40) // 10 % 2)
+    with pytest.warns(UserWarning, match="cannot hold the Python code"):
+        mercer.save(model, path)
+    with pytest.raises(DataError, match="not the one it was trained with"):
+        mercer.load(path, kernel=wrong)
+    assert_same_answers(model, mercer.load(path, kernel=right), samples)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        [BlockFunction(dot), Bump()],
+        [BlockFunction(lambda A, B: A @ B.T), BlockFunction(lambda A, B: (A @ B.T) ** 2)],
+        [BlockFunction(partial(bell, gamma=1)), RBF(), BlockFunction(partial(bell, gamma=2))],
+    ],
+)
+def test_a_search_among_different_code_is_not_saved_as_if_it_were_all_one(choices, tmp_path):
+    search = SearchCV(SVC(), {"kernel": choices}, cv=2).fit(X, y)
+    with pytest.raises(TypeError, match="Save its best_estimator_"):
+        mercer.save(search, tmp_path / "model")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("code", [BlockFunction(partial(bell, gamma=1)), Bump()])
+def test_a_search_among_kernels_with_the_same_code_is_saved(code, path):
+    search = SearchCV(SVC(), {"kernel": [code, 2 * code, code + RBF()]}, cv=2).fit(X, y)
+    with pytest.warns(UserWarning, match="cannot hold the Python code"):
+        mercer.save(search, path)
+    assert mercer.load(path, kernel=code).cv_results_["params"] == search.cv_results_["params"]
+
+
+def test_no_file_is_written_that_its_own_kernel_could_not_open(tmp_path):
+    def same_month(A, B):
+        return np.equal.outer(A.day.dt.month.to_numpy(), B.day.dt.month.to_numpy()) * 1.0
+
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=30, freq="9D", tz="UTC")})
+    with pytest.raises(TypeError, match="would not open. Use pickle"):
+        mercer.save(SVC(kernel=same_month).fit(days, y), tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 def test_what_cannot_be_saved_says_why_and_writes_nothing(tmp_path):

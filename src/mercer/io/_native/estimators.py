@@ -28,7 +28,7 @@ def fitted_record(estimator: BaseSVM) -> Node:
     model = model_of(estimator)
     record = record_of(model) | {"points": as_pandas(model.expansion.points)}
     if code_in(model.expansion.kernel):
-        record["kernel_values"] = _probe(model.expansion)
+        record |= _probe(model.expansion)
     return record
 
 
@@ -37,25 +37,31 @@ def restore_fitted(estimator: BaseSVM, record: Node) -> None:
     require(is_classifier(estimator) == has_classes, "only a classifier has classes")
     model = checked(model_from(record, is_regressor(estimator)))
     if code_in(model.expansion.kernel):
-        _check_code(model.expansion, record["kernel_values"])
+        _check_code(model.expansion, record)
     with_model(estimator, model)
 
 
-def _probe(expansion: Expansion) -> Floats:
+def _probe(expansion: Expansion) -> dict[str, Floats]:
+    """A few points may lie too far apart to tell two kernels, so each also meets all the others."""
     if not (size := count(expansion.points)):
-        return np.zeros(0)
+        return {"kernel_values": np.zeros(0)}
     rows = np.linspace(0, size - 1, min(size, _PROBED)).astype(np.intp)
-    return expansion.kernel(take(expansion.points, rows)).ravel()
+    values = expansion.kernel(take(expansion.points, rows), expansion.points)
+    return {"kernel_values": values[:, rows].ravel(), "kernel_sums": np.abs(values).sum(axis=1)}
 
 
-def _check_code(expansion: Expansion, stored: Any) -> None:
-    values = _probe(expansion)
-    stored = floats(stored, "the kernel's values", values.size)
-    if (errors := np.abs(values - stored)).max(initial=0) > 1e-6 * np.abs(stored).max(initial=0):
-        raise KernelNeededError(
-            f"the kernel given is not the one it was trained with. On two of its support vectors "
-            f"it gives {values[errors.argmax()]:.9g}, where {stored[errors.argmax()]:.9g} was saved."
-        )
+def _check_code(expansion: Expansion, record: Node) -> None:
+    found = _probe(expansion)
+    if "kernel_sums" not in record:  # as releases up to 0.2.0 wrote it
+        found.pop("kernel_sums", None)
+    for name, values in found.items():
+        stored = floats(record[name], "the kernel's values", values.size)
+        errors = np.abs(values - stored)
+        if errors.max(initial=0) > 1e-6 * np.abs(stored).max(initial=0):
+            raise KernelNeededError(
+                f"the kernel given is not the one it was trained with. On its support vectors it "
+                f"gives {values[errors.argmax()]:.9g}, where {stored[errors.argmax()]:.9g} was saved."
+            )
 
 
 def check_same_input(first: Any, other: Any) -> None:

@@ -25,8 +25,14 @@ from mercer.io._native.estimators import (
     fitted_record,
     restore_fitted,
 )
-from mercer.io._native.objects import KernelNeededError, ObjectReader, ObjectWriter
-from mercer.io._native.values import Node
+from mercer.io._native.objects import (
+    KernelNeededError,
+    ObjectReader,
+    ObjectWriter,
+    code_in,
+    name_of,
+)
+from mercer.io._native.values import Node, UnstorableError
 
 _CLASSES = {
     name: path
@@ -74,10 +80,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
+    if code := list(writer.left_out.values()):
+        _check_opens(text, ObjectReader(arrays, code))
     write_arrays(arrays, path, max(_format_of(record), 1 + writer.needs_format_2))
-    if code := writer.left_out:
+    if code:
         warnings.warn(
-            f"A model file cannot hold the Python code {code[0]!r} in this model's kernel. "
+            f"A model file cannot hold the Python code {name_of(code[0])!r} in this model's kernel. "
             f"To open it, give the kernel again: mercer.load({os.fspath(path)!r}, kernel=...).",
             stacklevel=2,
         )
@@ -112,7 +120,7 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     array([1])
     """
     arrays, name = read_arrays(path), os.fspath(path)
-    reader = ObjectReader(arrays, kernel)
+    reader = ObjectReader(arrays, code_in(kernel))
     try:
         model = _estimator(json.loads(arrays["model"].tobytes(), object_hook=reader.node), True)
     except KernelNeededError as error:
@@ -123,6 +131,17 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     if kernel is not None and not reader.used_code:
         raise ValueError(f"{name} holds its whole kernel, so load takes none. Leave out kernel=.")
     return model
+
+
+def _check_opens(text: str, reader: ObjectReader) -> None:
+    """A user's code may need what a file does not keep of the samples, such as a column's dtype."""
+    try:
+        _estimator(json.loads(text, object_hook=reader.node), fitted=True)
+    except (KernelNeededError, *_MALFORMED) as error:
+        raise UnstorableError(
+            "This model's kernel does not give the same values on its support vectors as a model "
+            "file would hold them, so the file would not open. Use pickle or joblib."
+        ) from error
 
 
 def _format_of(record: Node) -> int:

@@ -8,6 +8,8 @@ import copy
 import inspect
 import itertools
 from collections.abc import Iterator
+from functools import partial
+from types import FunctionType
 from typing import Any, NoReturn
 
 from sklearn import model_selection
@@ -18,7 +20,7 @@ from mercer._messages import for_reader
 from mercer._model.checks import require
 from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
-from mercer.kernels._base import built_in_kernels, is_per_column
+from mercer.kernels._base import built_in_kernels, is_per_column, same_value
 
 KERNELS = built_in_kernels()
 _SPLITTERS = {
@@ -62,10 +64,17 @@ def name_of(code: Any) -> str:
     return str(getattr(code, "__name__", type(code).__name__))
 
 
+def _is_same_code(first: Any, second: Any) -> bool:
+    """Objects are compared by their class alone, since a search copies them."""
+    if isinstance(first, FunctionType | partial):
+        return same_value(first, second)
+    return name_of(first) == name_of(second)
+
+
 class ObjectWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
-        self.left_out: list[str] = []  # the names of the code that `load` must be given
+        self.left_out: dict[int, Any] = {}  # the code that `load` must be given, by its number
         self.needs_format_2 = False
 
     def parameters_of(self, owner: Any) -> dict[str, Any]:
@@ -90,8 +99,9 @@ class ObjectWriter(Writer):
             with contextlib.suppress(UnstorableError):
                 if not code_in(part):
                     parameters[name] = self.value(part)
-        self.left_out.append(name_of(kernel))
-        node = self.tagged("code", number=next(numbers), name=name_of(kernel))
+        number = next(numbers)
+        self.left_out[number] = kernel
+        node = self.tagged("code", number=number, name=name_of(kernel))
         return node | {"parameters": parameters}
 
     def optional(self, value: Any) -> Any:
@@ -103,7 +113,12 @@ class ObjectWriter(Writer):
             return {"$": "not_stored", "text": text}
 
     def _other(self, value: Any) -> Any:
-        if isinstance(value, kernels.Kernel):
+        if isinstance(value, kernels.Kernel):  # one of a search's grid
+            if not all(map(_is_same_code, self.left_out.values(), code_in(value))):
+                raise UnstorableError(
+                    "A model file cannot hold a search among kernels with different Python code, "
+                    "since load is given only one. Save its best_estimator_, or use pickle."
+                )
             return self.kernel(value)
         if type(value) not in _SPLITTERS.values():
             return super()._other(value)
@@ -113,9 +128,9 @@ class ObjectWriter(Writer):
 
 
 class ObjectReader(Reader):
-    def __init__(self, arrays: dict[str, Array], kernel: Any) -> None:
+    def __init__(self, arrays: dict[str, Array], code: list[Any]) -> None:
         super().__init__(arrays)
-        self._code = code_in(kernel)
+        self._code = code
         self.used_code = False
         self.kinds |= {
             "kernel": lambda node: _built(KERNELS, node),
