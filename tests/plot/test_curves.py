@@ -5,6 +5,7 @@ from plot.drawn import note
 from sklearn import calibration, metrics
 
 from mercer import SVC, SVCCV, SVR, OneClassSVM, plot
+from mercer.kernels import RBF, Columns
 
 from samples import blobs
 
@@ -40,7 +41,7 @@ def test_the_curves_are_scikit_learns_and_the_dot_is_the_threshold(model):
     np.testing.assert_allclose(ax.lines[0].get_data(), expected[::-1])
 
 
-@pytest.mark.parametrize("kernel", ["linear", "precomputed"])
+@pytest.mark.parametrize("kernel", ["linear", "precomputed", Columns(RBF(), [1])], ids=str)
 @pytest.mark.parametrize("draw", [plot.roc, plot.precision_recall, plot.calibration])
 def test_a_curve_on_the_training_rows_says_so(draw, kernel):
     train, new = X[::2], X[1::2]

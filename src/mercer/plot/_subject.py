@@ -20,6 +20,7 @@ from mercer._tables.preprocess.columns import Target
 from mercer._tables.preprocess.targets import read_target
 from mercer._tables.preprocess.training import reader_of
 from mercer.kernels import Precomputed
+from mercer.kernels._base import support_of
 
 MOST_ROWS = 2000  # more marks than this hide the picture
 REFUSAL = (
@@ -117,7 +118,9 @@ class Subject:
             return True
         if isinstance(self.kernel, Precomputed):  # the values of other rows are not symmetric
             return _are_close(self.features, np.transpose(self.features))
-        ours, theirs = take(self.features, training.support), self.model.expansion.points
+        # Compare only what a model keeps of its rows.
+        ours = support_of(self.kernel, self.features, training.support)
+        theirs = support_of(self.kernel, self.model.expansion.points, np.arange(count(ours)))
         if self.kernel.input_kind != "numbers":
             pairs = [np.asarray(each, object).ravel() for each in (ours, theirs)]
             return bool(pd.Series(pairs[0]).astype(str).equals(pd.Series(pairs[1]).astype(str)))
