@@ -19,6 +19,7 @@ METHODS = (
     *("predict", "decision_function", "predict_proba"),
     *("predict_interval", "predict_set", "p_values"),
 )
+_NO_CLASS: dict[str, list[Any]] = {"f": [np.nan], "b": [False], "O": ["", "NaN"]}
 
 
 class Result(NamedTuple):
@@ -103,12 +104,11 @@ def declare(
 
 def _labels_at(positions: Value, labels: Array) -> Value:
     """Look the positions up. NaN gets a label that is no class, if the type has one to spare."""
-    kind = labels.dtype.kind
     choices: Sequence[Any]
-    if kind in "iu":
+    if labels.dtype.kind in "iu":
         choices = range(np.iinfo(labels.dtype).min, np.iinfo(labels.dtype).max)
     else:
-        choices = {"f": [np.nan], "b": [False], "O": ["", "NaN"]}[kind]
+        choices = _NO_CLASS[labels.dtype.kind]
     spare = next((each for each in choices if each not in labels), choices[0])
     table = positions.graph.constant(np.append(labels, np.array(spare, labels.dtype)))
     return table.take(positions.op("IsNaN").where(-1.0, positions).cast(np.int64), axis=0)
