@@ -112,7 +112,7 @@ feature_names_in_ : array of shape (n_features,)
     The names of the columns, if X had names that are all strings.
 threshold_ : float
     Only where a search chose a threshold: the decision value above which `predict` gives
-    `classes_[1]`.
+    `classes_[1]`. It is 0, as the intercept has moved, except in a model that release 0.2 stored.
 pos_label_ : label
     Only where a search needed or was given a positive class: that class.
 components_ : array of shape (n_components, n_features)

@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array  # both are in its public API reference
 
-from mercer._arrays import EPSILON, Floats, Indices, Samples
+from mercer._arrays import EPSILON, Floats, Indices, Mask, Samples
 
 
 class RemoteSamples(ABC):
@@ -115,6 +116,28 @@ def columns_of(X: Samples, columns: list[Any], owner: object) -> Samples:
     if outside := [position for position in columns if not -shape[1] <= position < shape[1]]:
         raise ValueError(f"{owner} finds no column {outside[0]}: the input has {shape[1]} columns.")
     return _safe_indexing(X.tocsr() if sparse.issparse(X) else X, columns, axis=1)
+
+
+def blanked(X: Samples, columns: Mask) -> Samples:
+    """Return a table with zeros in these columns, or with empty texts where it has no numbers."""
+    if not columns.any():
+        return X
+    if sparse.issparse(X):
+        X = X.tocsr(copy=True)
+        X.data[columns[X.indices]] = 0
+        X.eliminate_zeros()
+        return X
+    if not is_table(X):
+        return np.where(columns, np.zeros((), X.dtype), X)
+    if _is_foreign(X):
+        table = nw.from_native(X)
+        kinds = compress(table.schema.items(), columns)
+        blanks = {name: nw.lit(0.0 if kind.is_numeric() else "") for name, kind in kinds}
+        return table.with_columns(**blanks).to_native()
+    X = X.copy()
+    for at in np.flatnonzero(columns).tolist():
+        X.isetitem(at, [0.0 if X.dtypes.iloc[at].kind in "biuf" else ""] * len(X))
+    return X
 
 
 def as_strings(X: Samples, owner: object) -> list[str]:

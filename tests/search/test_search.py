@@ -245,7 +245,7 @@ def test_unconverged_folds_and_rare_classes_are_named():
     with pytest.warns(ConvergenceWarning) as caught:
         SVCCV(Cs=[1], gammas=[1], max_iter=2).fit(X, y)
     assert "a fold's fit stopped short" in str(caught[0].message)
-    with pytest.warns(UserWarning, match="Class 2 has only 1 row, fewer than the 5 folds"):
+    with pytest.warns(UserWarning, match="least populated class in y has only 1 member"):
         assert SVCCV(Cs=[1], gammas=[0.3]).fit(X[:101], y[:101]).best_score_ > 0.6
     with pytest.raises(ValueError, match="Class 1 has only 1 row"):
         SVCCV().fit(X[:51], y[:51])

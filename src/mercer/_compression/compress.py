@@ -1,6 +1,5 @@
 """`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
 
-import warnings
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -16,9 +15,9 @@ from mercer._docstrings import documented
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap, with_estimator
-from mercer._messages import counted, for_reader, option
+from mercer._messages import counted, for_reader
 from mercer._model.model import Model
-from mercer._model.output import Novelty, Regression
+from mercer._model.output import Novelty
 from mercer._samples import count, take
 from mercer._threads import threads_for
 from mercer.kernels import Precomputed
@@ -57,8 +56,9 @@ def compress(
         A sample of the data that the model will see, of which some is held out. Without it
         the model's own points are the sample. A precomputed kernel needs it.
     agreement : float or None
-        Find the smallest model that predicts as the original does on this share of the held-out
-        rows, or for a regressor with this R^2. It is 0.995 if `n_components` is not given either.
+        Find the smallest model that predicts as the original does on this share of the rows of
+        each predicted class, or for a regressor with this R^2. It is 0.995 if `n_components` is not
+        given either.
     calibration : pair (X, y) or None
         Rows that the model was not fitted on, and their true values. A `Conformal` model needs
         them, because its coverage must be calibrated again. A one-class model's y may be None.
@@ -70,7 +70,7 @@ def compress(
         its `certificate_` claims nothing. Its `compression_` has these fields:
 
         - `original_size`, `n_components`: the number of points before and after.
-        - `agreement`: the share or R^2 that was measured on the held-out rows.
+        - `agreement`: that share in the class where it is least, or the R^2 of the held-out rows.
         - `held_out_rows`, `sample`: their number, and whether they came from "X" or the "points".
         - `curve`: a dict with the "agreement" at several values of "n_components".
         - `error_bound`: for each entry of `intercept_`, a bound on the change in that function at
@@ -79,7 +79,7 @@ def compress(
     Raises
     ------
     ValueError
-        If no smaller model reaches `agreement`.
+        If no smaller model reaches `agreement`, or there are too few rows to show that one does.
 
     Examples
     --------
@@ -111,7 +111,6 @@ def compress(
     with threads_for(estimator.n_jobs) as threads:
         most, wanted = n_components and int(n_components), agreement and float(agreement)
         small = reduced(fitted, X, most, wanted, threads)
-    _warn_of_few_rows(small, wanted)
     result = with_estimator(model, with_model(clone(estimator), small.on(fitted.expansion.device)))
     for layer in layers_of(result):
         vars(layer).pop("out_of_fold_values_", None)  # which were the original's, and are large
@@ -151,16 +150,3 @@ def _features(parts: Unwrapped, model: Model, X: Samples) -> Samples:
             f"{FEWEST_ROWS}, to fit to some and measure on the others."
         )
     return X
-
-
-def _warn_of_few_rows(small: Model, agreement: float | None) -> None:
-    assert small.compression is not None
-    rows = small.compression.held_out_rows
-    if agreement is None or not rows or isinstance(small.output, Regression):
-        return
-    if rows < round(1 / max(1 - agreement, 1e-3)):
-        warnings.warn(
-            f"Only {counted(rows, 'row')} could be held out, too few to show "
-            f"{option('agreement', agreement)}. Give more rows as {for_reader('X', 'DATA')}.",
-            stacklevel=3,
-        )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Indices, Samples
+from mercer._arrays import EPSILON, Array, Indices, Mask, Samples
 from mercer._compression.elimination import ranked
 from mercer._compression.moving import moved
 from mercer._compression.original import MOST_VALUES, Approximation, Original
@@ -19,6 +19,7 @@ from mercer._samples import count, take
 
 FEWEST_FITTED, MOST_FITTED, ROWS_PER_POINT = 16_000, 54_000, 24
 MOST_ROWS = 60_000  # of a sample: those that are fitted, and a tenth held out
+RARE_HELD_OUT = 200  # rows of a class, which can show an agreement of 0.995
 
 
 class Trial(NamedTuple):
@@ -31,6 +32,32 @@ def _rows_for(size: int) -> int:
     return min(max(ROWS_PER_POINT * size, FEWEST_FITTED), MOST_FITTED)
 
 
+def _ranks_within(classes: Indices) -> Indices:
+    """Number the rows of each class from 0."""
+    order, counts = np.argsort(classes, kind="stable"), np.bincount(classes)
+    ranks = np.empty(classes.size, np.intp)
+    ranks[order] = np.arange(classes.size) - np.repeat(np.cumsum(counts) - counts, counts)
+    return ranks
+
+
+def _held_out(classes: Indices, most: int) -> Mask:
+    """Hold out a tenth of each class, or a fifth of few rows, and more of a rare class."""
+    counts, share = np.bincount(classes), min(max(1000 / classes.size, 1 / 10), 1 / 5)
+    wanted = np.maximum(share * counts, np.minimum(counts / 3, RARE_HELD_OUT) * (counts.size > 1))
+    wanted[counts.argmax()] = max(wanted.max(), 1)
+    return _ranks_within(classes) < np.minimum(wanted.astype(np.intp), most)[classes]
+
+
+def _rare_first(classes: Indices) -> Indices:
+    """Order the rows so that any first part has as many of each class as there are."""
+    return np.argsort(_ranks_within(classes), kind="stable")
+
+
+def _least_share(same: Mask, labels: Array) -> float:
+    classes = np.unique(labels, return_inverse=True)[1]
+    return float((np.bincount(classes, same) / np.bincount(classes)).min())
+
+
 class Reduction:
     def __init__(self, original: Original, X: Samples | None, at_least: int, at_most: int) -> None:
         """Prepare for a range of sizes. Without X the sample is the points themselves."""
@@ -38,15 +65,17 @@ class Reduction:
         rows_at = original.own_rows if X is None else partial(take, X)
         size = original.size if X is None else count(X)
         order = np.random.default_rng(0).permutation(size)
-        self.held_out = max(min(size // 5, 1000), size // 10, 1)
-        if X is None:
-            self.held_out = min(self.held_out, size - at_least)
-        held, fitted = order[: self.held_out], order[self.held_out :]
-        self._candidates = Candidates(original, held if X is None else held[:0])
+        self._rows, self._has_rows = rows_at(order), X is not None
+        self._expected = original.model.on("cpu").predict(self._rows, original.threads.count)
+        classes = np.zeros(size, np.intp)
+        if self._has_rows and not isinstance(original.model.output, Regression):
+            classes = np.unique(self._expected, return_inverse=True)[1]
+        self._held = _held_out(classes, most=size if self._has_rows else size - at_least)
+        self.held_out = int(self._held.sum())
+        self._candidates = Candidates(original, order[self._held & (X is None)])
         self.largest = min(self._candidates.positions.size, original.size - 1, at_most)
-        self._held = rows_at(held)
-        self._expected = original.model.on("cpu").predict(self._held, original.threads.count)
         most = min(_rows_for(self.largest), MOST_VALUES // original.functions)
+        fitted = order[~self._held][_rare_first(classes[~self._held])]
         self._sample = original.sample(rows_at(fitted[:most]))
 
     def trials(self, size: int, halvings: bool) -> list[Trial]:
@@ -73,11 +102,17 @@ class Reduction:
         return replace(model, expansion=expansion, training=None)
 
     def _trial(self, small: Approximation) -> Trial:
-        """The agreement is the share of equal predictions, or for a regressor R^2."""
-        model, expected = self.model(small), self._expected
-        predicted = model.predict(self._held, self.original.threads.count)
+        """The agreement is the least share of equal predictions in a class, or for a regressor R^2."""
+        model, held, threads = self.model(small), self._held, self.original.threads.count
         if not isinstance(model.output, Regression):
-            return Trial(len(small.coef), float(np.mean(predicted == expected)), small)
+            expected, predicted = self._expected, model.predict(self._rows, threads)
+            same = predicted == expected
+            shares = [_least_share(same[held], expected[held])]
+            if self._has_rows:  # a rare class has few held-out rows, and must not gain rows either
+                shares += [_least_share(same, expected), _least_share(same, predicted)]
+            return Trial(len(small.coef), min(shares), small)
+        expected = self._expected[held]
+        predicted = model.predict(take(self._rows, np.flatnonzero(held)), threads)
         unit = np.abs(expected).max() or 1.0  # keeps the squares finite
         spread = max(np.var(expected / unit), EPSILON)  # so that a constant can be matched
         unexplained = np.mean(((predicted - expected) / unit) ** 2) / spread

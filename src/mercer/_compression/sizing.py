@@ -9,11 +9,13 @@ from mercer._arrays import Samples
 from mercer._compression.bound import error_bound
 from mercer._compression.original import Original
 from mercer._compression.reduction import Reduction, Trial
-from mercer._messages import counted, for_reader, option
+from mercer._messages import counted, for_reader, option, parameter
 from mercer._model.model import Compression, Model
+from mercer._model.output import Regression
 from mercer._samples import count
 from mercer._solver.problem import Outcome, Reports
 from mercer._threads import Threads
+from mercer.kernels._base import redacted
 
 LARGEST_SOUGHT = 4096  # points, for an agreement, unless more are allowed
 NEAR_ENOUGH = 1.1  # the ratio of a size that reaches the agreement to one that does not
@@ -37,6 +39,8 @@ def reduced(
     original = Original(model, X, threads)
     reduction = Reduction(original, X, asked, most or LARGEST_SOUGHT)
     limit = reduction.largest
+    if agreement is not None and not isinstance(model.output, Regression):
+        _check_rows(reduction.held_out, agreement)
     if agreement is None:
         chosen = (trials := reduction.trials(limit, halvings=True))[-1]
     else:
@@ -49,6 +53,15 @@ def reduced(
     bound = error_bound(original, chosen.approximation)
     record = Compression(size, chosen.agreement, reduction.held_out, sample, curve, bound)
     return _recorded(reduction.model(chosen.approximation), record)
+
+
+def _check_rows(held_out: int, agreement: float) -> None:
+    if held_out < round(1 / max(1 - agreement, 1e-3)):
+        raise ValueError(
+            f"Only {counted(held_out, 'row')} could be held out, too few to show "
+            f"{option('agreement', agreement)}. Give more rows as {for_reader('X', 'DATA')}, ask for "
+            f"less, or give {parameter('n_components')} alone."
+        )
 
 
 def _search(reduction: Reduction, limit: int, agreement: float) -> list[Trial]:
@@ -85,4 +98,8 @@ def _recorded(model: Model, record: Compression) -> Model:
         record = record._replace(error_bound=record.error_bound + model.compression.error_bound)
     reports = Reports.uncertified(model.reports.gap.size, Outcome.STALLED)
     reports.steps[:] = model.reports.steps
+    expansion = model.expansion  # of a stored model, whose points may have every column
+    model = replace(
+        model, expansion=replace(expansion, points=redacted(expansion.kernel, expansion.points))
+    )
     return replace(model, reports=reports, training=None, validation_curve=None, compression=record)

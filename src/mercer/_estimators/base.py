@@ -136,6 +136,11 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     def _formulation(self) -> Formulation:
         """Check this class's own parameters, and return the dual problem that they define."""
 
+    def _train(
+        self, problem: fitting.Problem, checkpoint: FilePath | None, place: fitting.Place
+    ) -> Model:
+        return fitting.train_exactly(self, problem, checkpoint, place)
+
     def _check_parameters(self) -> None:
         check_kernel_parameters(self)
         check_number(self, "tol", above=0)

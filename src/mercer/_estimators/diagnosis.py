@@ -35,7 +35,6 @@ def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
             "the margin has collapsed to almost zero",
             f"Its predictions may rest on rounding errors: raise {nu}, or use a more flexible kernel.",
         ),
-        Outcome.NOT_A_KERNEL: ("the kernel's values vary from call to call", "Raise cache_size."),
     }[outcome]
     where = f" in {short.sum()} of {short.size} subproblems" if short.size > 1 else ""
     if gap == np.inf and outcome == Outcome.MAX_TIME:

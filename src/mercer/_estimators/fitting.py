@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -89,6 +89,26 @@ def unfitted_state(estimator: "BaseSVM") -> dict[str, Any]:
     return {name: value for name, value in state.items() if name not in published}
 
 
+class Problem(NamedTuple):
+    """What a fit was given, checked."""
+
+    kernel: Kernel
+    X: Samples
+    layout: Layout
+    columns: dict[str, Any]  # the fields of a `Model` that describe X
+    began: float
+
+
+def checked_problem(
+    estimator: "BaseSVM", X: Samples, y: Any, sample_weight: Any, groups: Any = None
+) -> Problem:
+    began, formulation = clock(), formulation_of(estimator)
+    kernel = given_kernel(estimator.kernel)
+    X, targets, columns = checked_data(estimator, kernel, X, y, sample_weight, groups)
+    layout = formulation.layout(targets)
+    return Problem(kernel or named_kernel(estimator, X, targets.weights), X, layout, columns, began)
+
+
 def fit(
     estimator: "BaseSVM",
     X: Samples,
@@ -98,12 +118,28 @@ def fit(
     place: Place = lambda here: here,
     groups: Any = None,
 ) -> None:
-    began, formulation = clock(), formulation_of(estimator)
-    kernel = given_kernel(estimator.kernel)
-    X, targets, columns = checked_data(estimator, kernel, X, y, sample_weight, groups)
-    layout = formulation.layout(targets)
-    kernel = kernel or named_kernel(estimator, X, targets.weights)
-    checkpointer = open_checkpoint(estimator, checkpoint, kernel, (X, targets.y, targets.weights))
+    problem = checked_problem(estimator, X, y, sample_weight, groups)
+    model = trained(estimator, problem, checkpoint, place)
+    publish(estimator, model, with_columns(problem.kernel, problem.X))
+
+
+def trained(
+    estimator: "BaseSVM",
+    problem: Problem,
+    checkpoint: FilePath | None = None,
+    place: Place = lambda here: here,
+) -> Model:
+    """Return the model, with no warning and no change to the estimator."""
+    model = estimator._train(problem, checkpoint, place)  # noqa: SLF001 - a hook
+    return replace(model, **problem.columns)
+
+
+def train_exactly(
+    estimator: "BaseSVM", problem: Problem, checkpoint: FilePath | None, place: Place
+) -> Model:
+    (kernel, X, layout, _, began), formulation = problem, formulation_of(estimator)
+    data = X, layout.targets.y, layout.targets.weights
+    checkpointer = open_checkpoint(estimator, checkpoint, kernel, data)
     initial: InitialCoef = zeros
     if (earlier := earlier_terms(estimator, checkpointer)) is not None:
         old_C = formulation.C if checkpointer.found else model_of(estimator).training.C  # type: ignore[union-attr]
@@ -113,9 +149,9 @@ def fit(
     with running(estimator, options) as executor:
         executor.threads.seconds_left = options.seconds_to_cutoff
         job = Fit(PreparedData(kernel, X), formulation, layout, initial, calibrator(layout))
-        model = replace(train_in_time(job, calibrator, place(executor)), **columns)
+        model = train_in_time(job, calibrator, place(executor))
         executor.options.progress.gap(model.reports.gap.max())
-    publish(estimator, model, with_columns(kernel, X))
+    return model
 
 
 def with_columns(kernel: Kernel, X: Samples) -> Samples | None:

@@ -1,6 +1,5 @@
 """Support vector machines on a fixed number of points, for more rows than an exact fit can take."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,15 +12,12 @@ from mercer._checks import check_choice, check_integer, check_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM, KernelLike
-from mercer._estimators.inputs import checked_data
-from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._estimators.svc import Classifier
 from mercer._estimators.svr import Regressor
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import CSVCFormulation
 from mercer._formulations.layout import Layout
 from mercer._formulations.regression import EpsilonSVRFormulation
-from mercer._loops.compile_clock import clock
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
 from mercer._samples import count
@@ -88,15 +84,14 @@ class NystroemSVM(BaseSVM):
         self
             The fitted estimator.
         """
+        return super().fit(X, y, sample_weight, checkpoint=checkpoint, groups=groups)
+
+    def _train(
+        self, problem: fitting.Problem, checkpoint: fitting.FilePath | None, place: fitting.Place
+    ) -> Model:
         refuse_checkpoint(self, checkpoint)
-        began, formulation = clock(), fitting.formulation_of(self)
-        kernel = given_kernel(self.kernel)
-        X, targets, columns = checked_data(self, kernel, X, y, sample_weight, groups)
-        layout = formulation.layout(targets)
-        kernel = kernel or named_kernel(self, X, targets.weights)
-        model = fit_nystroem(self, kernel, X, layout, columns["n_features"], began)
-        fitting.publish(self, replace(model, **columns), None)
-        return self
+        kernel, X, layout, columns, began = problem
+        return fit_nystroem(self, kernel, X, layout, columns["n_features"], began)
 
     def _earlier(self, kernel: Kernel, layout: Layout, width: int | None) -> Expansion | None:
         """Return the fitted functions, if a warm start is asked for and they suit this fit."""

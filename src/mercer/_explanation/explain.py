@@ -1,6 +1,5 @@
 """`mercer.explain`: choose the method that suits the kernel, and name what it finds."""
 
-import warnings
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,12 +9,13 @@ import numpy as np
 from mercer._arrays import Floats, Indices, Samples
 from mercer._explanation.exact import exact_values, linear_values
 from mercer._explanation.functions import Functions
+from mercer._explanation.levels import Levels
 from mercer._explanation.ngrams import ngram_values, spectrum_terms
 from mercer._explanation.result import Explanation, Source
 from mercer._explanation.sampled import sampled_values
 from mercer._explanation.subject import Subject
 from mercer._explanation.terms import Factor, NotSeparableError, Term, separated, whole
-from mercer._messages import counted, for_reader
+from mercer._messages import counted, listed
 from mercer._model.shared import SharedModels
 from mercer._samples import column_names, count, take
 from mercer._threads import threads_for
@@ -47,7 +47,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
         The rows to explain, as `predict` takes them.
     background : samples like X, default=None
         The rows to compare with. The time is proportional to their number. None means up to 100 rows of
-        X, drawn with a fixed seed, so give some to explain a single row. For n-grams, None means an empty
+        X, drawn with a fixed seed, so a single row needs some. For n-grams, None means an empty
         text.
 
     Returns
@@ -61,11 +61,12 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     >>> model = SVR(C=10).fit(X, 3 * X[:, 1] + X[:, 2])
     >>> found = explain(model, X)
     >>> found.importance().index.tolist(), found.exact
-    (['x2', 'x3', 'x1'], True)
+    (['x1', 'x2', 'x0'], True)
     >>> np.allclose(found.base_values + found.values.sum(axis=1), model.predict(X))
     True
     """
     subject = Subject(model)
+    _check_same_order(subject, X, background)
     features = subject.features(X)
     given = None if background is None else subject.features(background)
     (groups, names), n_jobs = subject.groups(), subject.estimator.n_jobs
@@ -99,7 +100,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
         if alone:
             return ngrams
     _check_size(count(features), len(names), sums.shape[1])
-    given = _sample_of(features) if given is None else given
+    given = _sample_of(features, groups) if given is None else given
     values, errors = _by_group(subject, features, given, groups)
     base = np.hstack([each.at(given, n_jobs).mean(axis=0) for each in subject.functions])
     data = subject.shown(X, features, names).copy()
@@ -120,14 +121,24 @@ def _whole(functions: Functions, groups: Indices) -> Factor:
     return whole(functions.expansion.kernel, groups.size, column_names(functions.expansion.points))
 
 
-def _sample_of(X: Samples) -> Samples:
-    if (size := count(X)) == 1:
-        option = for_reader("background=", "--background")
-        warnings.warn(
-            f"One row is its own background, so every value is 0. Give other rows as {option}.",
-            stacklevel=3,
+def _sample_of(X: Samples, groups: Indices) -> Samples:
+    sample = take(X, np.sort(np.random.default_rng(0).permutation(count(X))[:BACKGROUND]))
+    if not Levels.of(sample, groups).varies.any():
+        raise ValueError(
+            "X is its own background, and has only one distinct row, so every value would be 0. "
+            "Give other rows, such as the training rows, as background=."
         )
-    return take(X, np.sort(np.random.default_rng(0).permutation(size)[:BACKGROUND]))
+    return sample
+
+
+def _check_same_order(subject: Subject, X: Samples, background: Samples) -> None:
+    """A model that knows no names reads columns by position, so two tables must agree."""
+    ours, theirs = column_names(X), column_names(background)
+    if ours and theirs and ours != theirs and not subject.knows_names:
+        raise ValueError(
+            f"X has the columns {listed(ours)}, and the background {listed(theirs)}. The model was "
+            "fitted without names, so give both the columns in the order of its training data."
+        )
 
 
 def _check_size(rows: int, features: int, functions: int) -> None:

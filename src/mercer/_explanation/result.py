@@ -16,6 +16,7 @@ from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._samples import take
 from mercer._tables.cells.reader import text_of
 from mercer.kernels import Precomputed
+from mercer.kernels._base import columns_read
 
 
 class Source(NamedTuple):
@@ -195,7 +196,10 @@ class Explanation(PickledByName):
         if model.training is not None and isinstance(model.output, Classification):
             table["class"] = np.repeat(model.output.labels, model.training.counts)[best]
         if not stored:
-            own = subject.decoded(take(points, best), subject.groups()[1]).reset_index(drop=True)
+            groups, names = subject.groups()
+            own = subject.decoded(take(points, best), names).reset_index(drop=True)
+            if len(getattr(points, "shape", ())) == 2:  # the other columns are stored blank
+                own = own.iloc[:, np.unique(groups[columns_read(kernel, points)])]
             table = pd.concat([table, own], axis="columns")
         if model.training is None:
             return table.set_axis(pd.Index(best, name="component"))

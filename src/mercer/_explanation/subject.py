@@ -43,6 +43,11 @@ class Subject:
         return X
 
     @property
+    def knows_names(self) -> bool:
+        """Whether the model was fitted on named columns, and so checks or matches them."""
+        return hasattr(self.steps[0] if self.steps else self.last, "feature_names_in_")
+
+    @property
     def width(self) -> int | None:
         """The number of the features' columns, or None for samples that have none."""
         points = self.functions[0].expansion.points
@@ -56,7 +61,7 @@ class Subject:
         if names is None and self.steps:
             names = _names_after(self.steps)
         if names is None or len(names) != self.width:
-            return [f"x{at + 1}" for at in range(self.width)] if self.width else ["sample"]
+            return [f"x{at}" for at in range(self.width)] if self.width else ["sample"]
         return [*map(str, names)]
 
     def function_names(self, one: OneOutput, functions: Functions) -> list[str]:
@@ -119,7 +124,7 @@ def _frame(X: Samples, names: list[str]) -> Any:
 
 
 def _input_names(step: Any) -> list[str]:
-    numbered = [f"x{at + 1}" for at in range(getattr(step, "n_features_in_", 0))]
+    numbered = [f"x{at}" for at in range(getattr(step, "n_features_in_", 0))]
     return list(getattr(step, "feature_names_in_", numbered))
 
 

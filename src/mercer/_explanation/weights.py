@@ -38,7 +38,7 @@ def feature_weights(model: Any) -> Any:
     >>> X, y = [[-1, -1], [1, 1], [-1, 1], [1, -1]], ["same", "same", "differ", "differ"]
     >>> model = SVC(kernel="poly", degree=2, gamma=1, coef0=1).fit(X, y)
     >>> feature_weights(model).abs().idxmax()
-    'sqrt(2) x1 x2'
+    'sqrt(2) x0 x1'
     """
     subject, parts = Subject(model), []
     for one, functions in zip(subject.outputs, subject.functions, strict=True):

@@ -1,7 +1,7 @@
 """Conformal prediction round any of mercer's estimators."""
 
 import copy
-import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,9 @@ from mercer._checks import is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
-from mercer._estimators.inputs import checked_column, checked_weights
+from mercer._estimators.inputs import checked_column, checked_targets, checked_weights
 from mercer._estimators.wrappers import fitted_attribute, unwrap, with_estimator
+from mercer._messages import listed
 from mercer._meta.base import Wrapper, if_inner_has, last_step
 from mercer._meta.calibration import ErrorModel, intervals_for, ranks_for, sets_for
 from mercer._meta.held_out import Rows, features_of, out_of_fold, scores_at
@@ -27,6 +28,7 @@ from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rul
 from mercer._pickles import pop_record, with_record
 from mercer._samples import count, take
 from mercer._search.base import BaseSearch
+from mercer._search.task import quick_split
 
 
 class Calibration(NamedTuple):
@@ -135,14 +137,18 @@ class Conformal(Wrapper):
         rows = self._rows(X, y, sample_weight, groups)
         weights, prefit = rows.weights, isinstance(self.cv, str)
         splits = [] if prefit else rows.splits(self.cv, is_classifier(self.estimator))
-        held = np.flatnonzero(weights)
-        if len(splits) == 1 and not (held := np.intersect1d(held, splits[0].test)).size:
-            raise ValueError("The split holds out no row that has weight and is not an anomaly.")
+        held, scores = np.flatnonzero(weights), None
         if len(splits) > 1:
             fitted = rows.fit(self.estimator, np.flatnonzero(~rows.anomalies))
-            scores = out_of_fold(fitted, rows, splits)
-            held = held[~np.isnan(scores.reshape(weights.size, -1)[held, 0])]
-        else:
+            if (scores := out_of_fold(fitted, rows, splits)) is None:  # for lack of time
+                splits = [quick_split(splits, weights.size)]
+            else:
+                held = held[~np.isnan(scores.reshape(weights.size, -1)[held, 0])]
+        if scores is None:
+            if splits and not (held := np.intersect1d(held, splits[0].test)).size:
+                raise ValueError(
+                    "The split holds out no row that has weight and is not an anomaly."
+                )
             fitted = self.estimator if prefit else rows.fit(self.estimator, splits[0].train)
             found = scores_at(fitted, take(rows.X, held))
             scores = np.full((weights.size, *found.shape[1:]), np.nan)
@@ -154,14 +160,10 @@ class Conformal(Wrapper):
         X, groups = indexable(X, groups)
         anomalies = np.zeros(size := count(X), bool)
         if not is_outlier_detector(self.estimator):
-            y = checked_column(last_step(self.estimator)[0], y, size)
+            y = checked_column(last := last_step(self.estimator)[0], y, size)
+            checked_targets(last, y, np.ones(size))
         elif y is not None:
-            labels, y = np.ravel(indexable(X, y)[1]), None
-            if not (anomalies := labels == -1).any() and len(set(labels.tolist())) == 2:
-                message = "y has no -1, which marks an anomaly, so every row is taken as normal."
-                warnings.warn(message, stacklevel=3)
-            if anomalies.all():
-                raise ValueError("Every row is labelled -1, an anomaly, so none is left to fit on.")
+            anomalies, y = _anomalies(np.ravel(indexable(X, y)[1])), None
         weights = None if sample_weight is None else checked_weights(sample_weight, size)
         return Rows(X, y, weights, groups, anomalies)
 
@@ -347,6 +349,21 @@ def check_parameters(model: Conformal) -> None:
         raise refuse(model, "coverage", "a share above 0 and below 1, such as 0.9", model.coverage)
     if isinstance(model.cv, str) and model.cv != "prefit":
         raise refuse(model, "cv", "a number of folds, a splitter, 'prefit' or None", model.cv)
+
+
+def _anomalies(labels: Array) -> Mask:
+    """Mark the labels of -1. Refuse others that seem to tell normal rows from anomalies."""
+    anomalies: Mask = labels == -1
+    if anomalies.all():
+        raise ValueError("Every row is labelled -1, an anomaly, so none is left to fit on.")
+    counts = Counter(labels.tolist())
+    has_usual_label = len(counts) == 2 or labels.size / 2 < max(counts.values()) < labels.size
+    if has_usual_label and not anomalies.any():
+        raise ValueError(
+            f"y has the labels {listed(counts)}, and none is -1, which marks an anomaly. Label the "
+            "anomalies -1 and the normal rows 1, or pass no y if all rows are normal."
+        )
+    return anomalies
 
 
 def _calibrated(

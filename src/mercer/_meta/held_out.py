@@ -1,13 +1,11 @@
 """The values that rows get from models that were fitted without them."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone, is_classifier, is_outlier_detector
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
@@ -20,7 +18,7 @@ from mercer._estimators.inputs import checked_data, checked_samples, checked_wei
 from mercer._estimators.wrappers import unwrap
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
-from mercer._messages import option, parameter
+from mercer._messages import parameter
 from mercer._meta.base import fitted_clone, last_step
 from mercer._model.output import Classification, Novelty
 from mercer._samples import count, take
@@ -29,6 +27,7 @@ from mercer._search.out_of_fold import NO_ROWS, FoldValues, gathered, reference_
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.scoring import NO_SCORE, Scoring
 from mercer._search.task import Split, Task, in_groups, is_count, make_splits
+from mercer._solver.problem import Outcome
 
 FOLDS = 5
 
@@ -132,15 +131,22 @@ def scores_at(fitted: Any, X: Samples) -> Floats:
     return expansion.values(X, estimator.n_jobs, rule)
 
 
-def out_of_fold(fitted: Any, rows: Rows, splits: Sequence[Split]) -> Floats:
-    """Return `scores_at` each row under the fitted parameters, or NaN where it is never held out."""
+def out_of_fold(fitted: Any, rows: Rows, splits: Sequence[Split]) -> Floats | None:
+    """Return `scores_at` each row under the fitted parameters, or NaN where it is never held out.
+
+    Return None if `max_time` stops a fit, since the folds' models then say little of the final one.
+    """
     _, steps, estimator = unwrap(fitted, pipelines=True)
+    if _ran_out_of_time(fitted):
+        return None
     if not (steps or is_outlier_detector(estimator)):
         return _by_warm_starts(estimator, rows, splits)
     template, weights, found = _at_best_point(fitted), rows.weights, []
     reference = reference_rows(weights, len(splits)) if is_classifier(estimator) else NO_ROWS
     for train, test in splits:
         fold, (scored, seen) = rows.fit(template, train), rows_to_score(train, test, reference)
+        if _ran_out_of_time(fold):
+            return None
         scores = scores_at(fold, take(rows.X, scored))
         if is_outlier_detector(estimator):  # whose coefficients sum to nu times the weight
             scores *= weights.sum() / weights[train].sum()
@@ -150,6 +156,10 @@ def out_of_fold(fitted: Any, rows: Rows, splits: Sequence[Split]) -> Floats:
         found.append(FoldValues(test, seen, scores))
     final = scores_at(fitted, take(rows.X, reference)) if reference.size else None
     return gathered(weights.size, found, final)
+
+
+def _ran_out_of_time(fitted: Any) -> bool:
+    return Outcome.MAX_TIME in model_of(unwrap(fitted, pipelines=True).estimator).reports.outcome
 
 
 def _at_best_point(fitted: Any) -> Any:
@@ -164,7 +174,7 @@ def _no_score(*_: Any) -> float:
     return 0.0
 
 
-def _by_warm_starts(estimator: BaseSVM, rows: Rows, splits: Sequence[Split]) -> Floats:
+def _by_warm_starts(estimator: BaseSVM, rows: Rows, splits: Sequence[Split]) -> Floats | None:
     """Run a search of one point, whose folds share the fitted kernel and its values."""
     template = clone(estimator)
     template.set_params(kernel=estimator.kernel_, gamma="scale", degree=3, coef0=0.0)
@@ -178,12 +188,4 @@ def _by_warm_starts(estimator: BaseSVM, rows: Rows, splits: Sequence[Split]) -> 
         (trial,) = Runner(executor).evaluate(CrossValidation(task), [{}])
     if trial.error is not None:
         raise trial.error
-    if (values := trial.out_of_fold(task.at_reference(estimator))) is None:
-        raise ValueError(f"No fold was fitted within {option('max_time', template.max_time)}.")
-    if trial.unconverged or trial.timed_out:
-        warnings.warn(
-            "A fold's fit stopped short of tol, so the coverage may be off.",
-            ConvergenceWarning,
-            stacklevel=5,
-        )
-    return values
+    return None if trial.timed_out else trial.out_of_fold(task.at_reference(estimator))

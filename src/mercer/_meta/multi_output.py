@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Samples
@@ -42,8 +42,8 @@ class MultiOutput(Wrapper):
     ----------
     estimators_ : list of estimators
         The fitted one of each output.
-    classes_ : list of arrays
-        A classifier's labels, for each output.
+    classes_ : array of shape (n_outputs, 2), or list of arrays
+        A classifier's labels, for each output. It is a list if any output has over two classes.
     n_features_in_, feature_names_in_
 
     Examples
@@ -78,7 +78,7 @@ class MultiOutput(Wrapper):
             The fitted estimator.
         """
         check_parameters(self)
-        columns, template = columns_of(y), _template(self.estimator)
+        (X,), columns, template = indexable(X), columns_of(y), _template(self.estimator)
         weights, targets = checked_weights(sample_weight, count(X)), []
         for name, column in columns:
             with _naming(name):
@@ -183,9 +183,11 @@ class MultiOutput(Wrapper):
         return score_of(self, truth, self.predict(X), sample_weight)
 
     @property
-    def classes_(self) -> list[Array]:
+    def classes_(self) -> Array | list[Array]:
         """A classifier's labels, for each output."""
-        return [each.classes_ for each in self.estimators_]
+        classes = [each.classes_ for each in self.estimators_]
+        # scikit-learn expects an array beside a matrix of decision values, and a list beside a list.
+        return stacked_columns(classes).T if all(own.size == 2 for own in classes) else classes
 
     @property
     def n_features_in_(self) -> int:

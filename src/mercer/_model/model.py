@@ -9,7 +9,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._messages import counted
 from mercer._model.certificate import Certificate, certificate_of
 from mercer._model.expansion import Expansion
-from mercer._model.output import Output
+from mercer._model.output import Classification, Output
 from mercer._samples import count
 from mercer._solver.problem import Reports
 from mercer.kernels import Precomputed
@@ -86,6 +86,17 @@ class Model:
         square = replace(self, n_features=size, feature_names=None)
         expansion = replace(self.expansion, points=rows)
         return replace(square, expansion=expansion, training=training._replace(shape=(size, size)))
+
+    def with_zero_at(self, threshold: float) -> Self:
+        """Move a two-class model's intercept, so that whoever cuts at zero cuts at the threshold."""
+        output = self.output
+        assert isinstance(output, Classification)
+        shifts = replace(output, threshold=threshold).threshold_shifts[:, 0]
+        expansion = replace(self.expansion, intercepts=self.expansion.intercepts + shifts)
+        calibration = output.calibration and output.calibration.after_adding(shifts)
+        return replace(self, expansion=expansion).with_output(
+            threshold=0.0, calibration=calibration
+        )
 
     def on(self, device: str) -> Self:
         return replace(self, expansion=replace(self.expansion, device=device))

@@ -27,6 +27,10 @@ class PairwiseSigmoids:
         parts = spans(len(pairwise), COUPLED_AT_ONCE // len(values) + 1)
         return np.concatenate([_couple(pairwise[part]) for part in parts])
 
+    def after_adding(self, constants: Floats) -> "PairwiseSigmoids":
+        """Return what gives the same probabilities once these are added to the functions."""
+        return PairwiseSigmoids(self.slopes, self.shifts - self.slopes * constants)
+
 
 def _couple(pairwise: Floats) -> Floats:
     """Minimise sum_ij (r_ji p_i - r_ij p_j)^2 with sum(p) = 1, after Wu, Lin and Weng (2004)."""
@@ -52,6 +56,9 @@ class Softmax:
     def probabilities(self, values: Floats) -> Floats:
         p: Floats = special.softmax(self.slope * values.T + self.shifts, axis=1)
         return p.clip(1e-300)  # keeps the logarithm finite
+
+    def after_adding(self, constants: Floats) -> "Softmax":
+        return Softmax(self.slope, self.shifts - self.slope * constants)
 
 
 Calibration = PairwiseSigmoids | Softmax

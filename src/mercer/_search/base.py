@@ -27,7 +27,7 @@ from mercer._estimators.fitting import (
     solver_options,
     with_model,
 )
-from mercer._estimators.inputs import checked_data
+from mercer._estimators.inputs import checked_data, checked_weights
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.wrappers import fitted_attribute
 from mercer._formulations.layout import Targets
@@ -37,11 +37,11 @@ from mercer._pickles import PickledByName
 from mercer._samples import is_table, mean_and_deviation
 from mercer._search.exploring import Explorer, Found, Grids, Plan
 from mercer._search.grid import exponent_of
-from mercer._search.kernel_axes import is_composite, mention_untuned
+from mercer._search.kernel_axes import is_composite
 from mercer._search.per_column import MOST_COLUMNS
 from mercer._search.results import is_clearly_better, table_of
-from mercer._search.scoring import OF_A_CLASS, make_scoring, metric_of, score_with
-from mercer._search.task import Task, in_groups, is_count, make_splits
+from mercer._search.scoring import OF_A_CLASS, declines_weights, make_scoring, metric_of, score_with
+from mercer._search.task import Task, in_groups, is_count, make_splits, quick_split
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
 from mercer._training.executor import Executor
 
@@ -77,7 +77,8 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     threshold : str or None
         For two classes, how to move the cut on `decision_function` away from zero: "f1" for the
         best F1, "recall=0.8" or "precision=0.9" to reach that value, "cost=5" where a miss costs
-        five false alarms, or "score=-0.4" for that cut. It is chosen on `out_of_fold_values_`.
+        five false alarms, or "score=-0.4" for that cut. It is chosen out of fold, and then taken
+        from the intercept, so that the new cut is at zero.
     pos_label : label or None
         The class that `threshold` and scores such as "f1" look for. None is 1, True, "yes" or
         "positive" beside its opposite, and otherwise the clearly rarer class, or else the second.
@@ -146,7 +147,12 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         place: Place,
         refit: Callable[..., object],
     ) -> None:
-        began, (task, positive) = clock(), self._task(X, y, sample_weight, groups)
+        began, score_weight = clock(), sample_weight
+        if declines_weights(self._template(), "fit"):
+            sample_weight = None
+        if self.scoring is None and declines_weights(self._template(), "score"):
+            score_weight = None
+        task, positive = self._task(X, y, sample_weight, score_weight, groups)
         options, max_time = solver_options(task.template, began), task.template.max_time
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
@@ -160,12 +166,22 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         if max_time is not None:
             model.max_time = max(round(max_time - (searched - began), 3), 1e-9)
         extra = {"groups": groups} if groups is not None and hasattr(model, "predict_proba") else {}
-        refit(model, X, y, sample_weight=sample_weight, **extra)
+        if self._chooses_threshold and (best.timed_out or not best.held_out):
+            # There was no time for the folds, so one model is kept together with rows it never saw.
+            train, test = quick_split(task.splits, task.targets.y.size)
+            weights = task.targets.weights * np.bincount(train, minlength=task.targets.y.size)
+            refit(model, X, y, sample_weight=weights, **extra)
+            values: Floats | None = task.values_at(model, test)
+        else:
+            refit(model, X, y, sample_weight=sample_weight, **extra)
+            values = best.out_of_fold(task.at_reference(model))
         model.max_time = max_time
-        values = best.out_of_fold(task.at_reference(model))
-        threshold = self._threshold(task, values, positive)
         if positive is not None:
-            with_model(model, model_of(model).with_output(threshold=threshold, positive=positive))
+            with_model(model, model_of(model).with_output(positive=positive))
+        if self.threshold is not None:
+            threshold = self._threshold(task, values, positive)
+            with_model(model, model_of(model).with_zero_at(threshold))
+            values = None if values is None else values - threshold
         self.__dict__.pop("out_of_fold_values_", None)
         if values is not None:
             self.out_of_fold_values_ = values
@@ -303,7 +319,9 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         )
         return None
 
-    def _task(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> tuple[Task, int | None]:
+    def _task(
+        self, X: Samples, y: Any, sample_weight: Any, score_weight: Any, groups: Any
+    ) -> tuple[Task, int | None]:
         """Also return the position of the positive class, if there is to be one."""
         formulation_of(template := self._template())
         kernel = given_kernel(template.kernel)
@@ -321,7 +339,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         template.tol *= min(2.0 ** exponent_of(spread), 1.0)
         groups = self._groups_for_folds(groups)
         splits = make_splits(self._splitter(groups), samples, y, groups, targets)
-        weights = None if sample_weight is None else targets.weights
+        weights = None if score_weight is None else checked_weights(score_weight, used.size)
         scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)
         width = max(classes := targets.classes.size, 1)
         if getattr(template, "decision_function_shape", None) == "ovo":
@@ -344,12 +362,6 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             raise ValueError(
                 f"{parameter('per_column')} takes up to {MOST_COLUMNS:,} columns. Got {X.shape[1]:,}."
             )
-        if argument := self._open_grid():
-            mention_untuned(template.kernel, f"{argument}='auto'")
-
-    @abstractmethod
-    def _open_grid(self) -> str | None:
-        """Return the argument for the kernel's grid, if the whole choice was left to the search."""
 
     def _positive(self, targets: Targets) -> int | None:
         if self.threshold is not None:
@@ -364,16 +376,14 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             return usual_positive(targets.classes, np.bincount(targets.y))
         return None
 
-    def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float | None:
-        if self.threshold is None:
-            return None
+    @property
+    def _chooses_threshold(self) -> bool:
+        return self.threshold is not None and ThresholdRule.of(self.threshold).metric != "score"
+
+    def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float:
         if (rule := ThresholdRule.of(self.threshold)).metric == "score":
             return rule.value
-        if values is None:
-            raise ValueError(
-                f"No fold was fitted within {option('max_time', task.template.max_time)}, so "
-                "there are no values to choose a threshold on."
-            )
+        assert values is not None
         sign, weights = 1 if positive else -1, task.targets.weights
         rows = ~np.isnan(values) & (weights > 0)
         is_positive = task.targets.y[rows] == positive

@@ -13,7 +13,7 @@ from mercer._estimators.svc import SVC
 from mercer._estimators.svr import SVR
 from mercer._search.base import BaseSearch
 from mercer._search.exploring import Grid, Grids
-from mercer._search.kernel_axes import is_composite, tunable, with_weights
+from mercer._search.kernel_axes import default_widths, tunable, with_weights
 from mercer._search.task import KERNELS_WITH_GAMMA
 from mercer.kernels import Kernel
 
@@ -41,8 +41,9 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     param_grid : dict, "auto" or None
         From a parameter's name to a list of values. For C, gamma, nu and epsilon it may also be how
         many values to choose from the data, or None to search for the best. Without a grid it
-        searches for each of these four that the estimator has. "auto" adds all the widths and
-        weights of a kernel object, and None in place of a list searches for one of those.
+        searches for each of these four that the estimator has, and for any width of a kernel object
+        that is at its default. "auto" adds all the kernel's widths and weights, and None in place
+        of a list searches for one of those.
 
     Attributes
     ----------
@@ -92,13 +93,11 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
             template.kernel = with_weights(template.kernel)
         return template
 
-    def _open_grid(self) -> str | None:
-        return "param_grid" if self.param_grid is None else None
-
     def _grid(self) -> Grids:
         template, grid = self._template(), self.param_grid
         if grid is None or _is_auto(grid):
-            grid = default_grid(template) | dict.fromkeys(tunable(template.kernel) if grid else ())
+            widths = default_widths if grid is None else tunable
+            grid = default_grid(template) | dict.fromkeys(widths(template.kernel))
         if not (isinstance(grid, Mapping) and grid):
             raise refuse(self, "param_grid", "a dict from parameter names to lists", grid)
         if unknown := grid.keys() - template.get_params().keys():
@@ -124,7 +123,8 @@ class _FlatSearch(BaseSearch):
     kernel_grid : dict, "auto" or None
         Lists of values for the kernel's other parameters, such as {"degree": [2, 3]}, or for a
         kernel object {"kernel__gamma": [0.1, 1]}. "auto" searches for all the widths and weights of
-        a kernel object, and None in place of a list for one of them.
+        a kernel object, and None in place of a list for one of them. Without a grid, the widths
+        that are at their defaults are searched for.
     max_time : float or None
         A limit in seconds for the search and the refit together. After three quarters of it, the
         search warns and takes the best point so far.
@@ -141,9 +141,6 @@ class _FlatSearch(BaseSearch):
             template.kernel = with_weights(template.kernel)
         return template
 
-    def _open_grid(self) -> str | None:
-        return "kernel_grid" if self.kernel_grid is None and self.Cs is None else None
-
     def _grid(self) -> Grids:
         names = default_grid(self._template())
         if "gamma" not in names and self.gammas is not None:
@@ -157,7 +154,9 @@ class _FlatSearch(BaseSearch):
     def _kernel_values(self) -> dict[str, Grid]:
         if _is_auto(self.kernel_grid):
             return dict.fromkeys(tunable(self._template().kernel))
-        if not isinstance(grid := self.kernel_grid or {}, Mapping):
+        if self.kernel_grid is None:
+            return dict.fromkeys(default_widths(self.kernel))
+        if not isinstance(grid := self.kernel_grid, Mapping):
             raise refuse(
                 self, "kernel_grid", "'auto', or a dict from parameter names to lists", grid
             )
@@ -181,16 +180,14 @@ def search_over(
     if tune_kernel:
         estimator = clone(estimator).set_params(kernel=with_weights(estimator.kernel))
         fixed = dict.fromkeys(tunable(estimator.kernel)) | dict(fixed)
+    fixed = dict.fromkeys(default_widths(estimator.kernel)) | dict(fixed)
     if (flat := {SVC: SVCCV, SVR: SVRCV}.get(type(estimator))) is None:
         return SearchCV(estimator, grid | dict(fixed), **options)
     shared = flat().get_params().keys() & vars(estimator).keys()
     params = {name: getattr(estimator, name) for name in shared}
     params |= {f"{name}s": values for name, values in fixed.items() if name in grid}
     kernel_grid = {name: values for name, values in fixed.items() if name not in grid}
-    return flat(  # type: ignore[no-any-return]
-        **params | options,
-        kernel_grid=kernel_grid or ({} if is_composite(estimator.kernel) else None),
-    )
+    return flat(**params | options, kernel_grid=kernel_grid or None)  # type: ignore[no-any-return]
 
 
 @documented

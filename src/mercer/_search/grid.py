@@ -77,7 +77,7 @@ def automatic_axis(name: str, task: Task, params: Params) -> GridAxis:
     with suppress(OutOfTimeError):
         sizes = task.X.diagonal() if stored else kernel.diag(take(task.X, rows))
     centre = exponent_of(task.spread / (np.abs(sizes).mean() or 1))
-    return _around(name, centre, [-1, 1, 3, 5], 9, 15)
+    return _around(name, centre, [-1, 1, 3, 5], 9, 31)
 
 
 def _nu_axis(task: Task) -> GridAxis:
@@ -99,7 +99,7 @@ def _gamma_axis(task: Task, sample: Any) -> GridAxis:
     # From where even far points look alike, to where only near ones do.
     first = exponent_of(0.25 / far)
     last = min(max(exponent_of(2 / near), first + 2), first + 10)
-    return GridAxis("gamma", range(first, last + 1, 2), first - 10, last + 8)
+    return GridAxis("gamma", range(first, last + 1, 2), first - 20, last + 8)
 
 
 def local_search(

@@ -1,5 +1,6 @@
 """The widths and weights of a kernel object, as axes of a search."""
 
+import inspect
 import math
 import warnings
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ import numpy as np
 from mercer import kernels as k
 from mercer._arrays import Samples
 from mercer._search.grid import GridAxis, exponent_of
-from mercer.kernels._base import CompiledKernel, built_in_kernels
+from mercer.kernels._base import CompiledKernel, built_in_kernels, same_value
 from mercer.kernels._vocabulary import inputs_of
 
 REACH = 12  # powers of two, beyond the given value and the one that suits the data
@@ -48,12 +49,23 @@ def is_composite(kernel: Any) -> bool:
     return not isinstance(kernel, CompiledKernel) and any(tunable(with_weights(kernel)))
 
 
+def default_widths(kernel: Any) -> list[str]:
+    """Name the widths that nobody chose: those that are at their class's default."""
+    if not isinstance(kernel, k.Kernel):
+        return []
+    parts, found = {"": kernel} | kernel.get_params(), []
+    for name in tunable(kernel):
+        path, _, own = name.removeprefix("kernel__").rpartition("__")
+        default = inspect.signature(type(parts[path])).parameters[own].default
+        if same_value(getattr(parts[path], own), default):
+            found.append(name)
+    return found
+
+
 def mention_untuned(kernel: Any, remedy: str) -> None:
-    if is_composite(kernel) or type(kernel) is k.Matern:  # which has no name to be searched by
+    if (is_composite(kernel) or type(kernel) is k.Matern) and not default_widths(kernel):
         warnings.warn(
-            f"The widths and weights of {kernel!s:.200} are left as given, which can score below a "
-            f"plain RBF. {remedy} tunes them.",
-            stacklevel=6,
+            f"The widths and weights of {kernel!s:.200} stay. {remedy} tunes them.", stacklevel=6
         )
 
 

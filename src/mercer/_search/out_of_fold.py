@@ -36,7 +36,8 @@ def gathered(size: int, folds: Sequence[FoldValues], final: Floats | None = None
 
     `final` has the final model's values at the reference rows. A classifier's offset and scale can
     change much from fit to fit, most of all at small C. So each fold's values are shifted and scaled
-    to have the final model's mean and deviation at the rows that both were fitted on.
+    to have the final model's mean and deviation at the rows that both were fitted on. A fold
+    whose function is of another shape is only shifted.
     """
     found = np.full((size, *folds[0].values.shape[1:]), np.nan)
     for test, seen, values in folds:
@@ -48,6 +49,7 @@ def gathered(size: int, folds: Sequence[FoldValues], final: Floats | None = None
                 products = (own - mean) / spread * (theirs - final_mean) / final_spread
                 alike = products.mean(axis=0) > ALIKE
                 moved = (held - mean) / spread * final_spread + final_mean
-            held = np.where(alike, moved, held)
+                level = held - np.nan_to_num(mean - final_mean, posinf=0, neginf=0)
+            held = np.where(alike, moved, level)
         found[test] = held
     return found

@@ -5,16 +5,14 @@ machines (Radhakrishnan et al., 2024). Each fold learns its own widths, without 
 """
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from mercer._arrays import Floats, Indices, Samples, spans
-from mercer._estimators.fitting import model_of
+from mercer._estimators.fitting import checked_problem, trained
 from mercer._model.expansion import Expansion
 from mercer._samples import count, dense, take
 from mercer._search.results import Trial, is_clearly_better
@@ -87,8 +85,9 @@ def _next_widths(
     estimator.max_time = None if math.isinf(seconds) else seconds
     if hasattr(estimator, "probability"):
         estimator.probability = False
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        expansion = model_of(estimator.fit(task.X, task.scoring.y, weights)).expansion
+    expansion = trained(
+        estimator, checked_problem(estimator, task.X, task.scoring.y, weights)
+    ).expansion
     X = _floats(take(task.X, _some_rows(weights)))
     squares, variances = mean_square_gradients(expansion, X), X.var(axis=0)
     if not (total := squares @ variances) > 0:

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn import get_config, metrics
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import check_scoring, make_scorer
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import refuse
@@ -65,11 +66,19 @@ def score_with(scorer: Any, model: Any, X: Samples, y: Any, weights: Any) -> flo
     """Apply a scorer, with the weights if it takes any."""
     accepted = inspect.signature(scorer).parameters.values()
     takes_weights = any(p.name == "sample_weight" or p.kind == p.VAR_KEYWORD for p in accepted)
-    if weights is None or not takes_weights:
+    if weights is None or not takes_weights or declines_weights(scorer, "score"):
         return float(scorer(model, X, y))
     if hasattr(scorer, "set_score_request") and get_config()["enable_metadata_routing"]:
         scorer = copy.deepcopy(scorer).set_score_request(sample_weight=True)
     return float(scorer(model, X, y, sample_weight=weights))
+
+
+def declines_weights(consumer: Any, method: str) -> bool:
+    """Whether metadata routing is on, and the scorer or estimator has asked for no weights."""
+    if not get_config()["enable_metadata_routing"]:
+        return False
+    request = getattr(get_routing_for_object(consumer), method, None)
+    return request is not None and request.requests.get("sample_weight") is False
 
 
 def metric_of(search: Any, estimator: BaseSVM, one_out: bool, positive: Any = None) -> Any:

@@ -1,7 +1,6 @@
 """The data, folds and scoring of one search."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +20,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._formulations.layout import Targets
-from mercer._messages import for_reader
+from mercer._messages import counted, for_reader
 from mercer._samples import take
 from mercer._search.out_of_fold import NO_ROWS, reference_rows
 from mercer._search.scoring import Scoring
@@ -29,6 +28,7 @@ from mercer.kernels import RBF, Kernel, Precomputed
 
 Params = dict[str, Any]
 KERNELS_WITH_GAMMA = ("rbf", "poly", "sigmoid")
+FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 20_000  # rows, of a `quick_split`
 
 
 class Split(NamedTuple):
@@ -68,27 +68,30 @@ def make_splits(cv: Any, X: Samples, y: Any, groups: Any, targets: Targets) -> S
     splitter = check_cv(cv, y, classifier=bool(targets.classes.size))
     if isinstance(splitter, StratifiedKFold) and targets.classes.size:
         _check_class_sizes(targets.classes.tolist(), np.bincount(targets.y), splitter.n_splits)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")  # said above, with its name
-        rows = np.arange(targets.y.size)
-        splits = [Split(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
+    rows = np.arange(targets.y.size)
+    splits = [Split(rows[train], rows[test]) for train, test in splitter.split(X, y, groups)]
     if not splits or not all(split.train.size and split.test.size for split in splits):
         raise ValueError(f"cv={cv!r} must give at least one split, with rows on both its sides.")
     return splits
 
 
+def quick_split(splits: Sequence[Split], size: int) -> Split:
+    """Return the one split to use where there is no time for all: the last, with few test rows."""
+    train, test = splits[len(splits) - 1]
+    if test.size < FEWEST_HELD_OUT <= size // 5:  # such as one of leave-one-out
+        test = np.sort(np.random.default_rng(0).permutation(size)[: size // 5])
+        train = np.setdiff1d(np.arange(size), test)
+    return Split(train, np.sort(np.random.default_rng(0).permutation(test)[:MOST_HELD_OUT]))
+
+
 def _check_class_sizes(names: list[Any], sizes: Indices, folds: int) -> None:
     rarest = sizes.argmin()
-    if sizes[rarest] >= folds:
-        return
-    message = (
-        f"Class {names[rarest]!r} has only {sizes[rarest]} row{'s' if sizes[rarest] > 1 else ''}, "
-        f"fewer than the {folds} folds, so some folds cannot test it. "
-        f"{for_reader('Use fewer folds', 'Add rows of it')}, or merge rare classes."
-    )
     if sizes.max() < folds or np.count_nonzero(sizes > 1) < 2:
-        raise ValueError(message)
-    warnings.warn(message, stacklevel=6)
+        raise ValueError(
+            f"Class {names[rarest]!r} has only {counted(sizes[rarest], 'row')}, fewer than the "
+            f"{folds} folds, so some folds cannot test it. "
+            f"{for_reader('Use fewer folds', 'Add rows of it')}, or merge rare classes."
+        )
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,12 @@ class Task:
             return None
         rule = getattr((model := model_of(estimator)).output, self.keeps)
         return model.expansion.values(take(self.X, self.reference), estimator.n_jobs, rule)
+
+    def values_at(self, estimator: BaseSVM, rows: Indices) -> Floats:
+        """Return a fitted estimator's one decision value at these rows, and NaN at the others."""
+        values = np.full(self.targets.y.size, np.nan)
+        values[rows] = model_of(estimator).decision_function(take(self.X, rows), estimator.n_jobs)
+        return values
 
     def estimator(self, params: Params) -> BaseSVM:
         estimator = copy.copy(self.template)

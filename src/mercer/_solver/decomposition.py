@@ -95,7 +95,6 @@ class StoppingRule:
         self._refined = self._unshrunk_early = False
         self._verified_gap = self._best_gap = math.inf
         self._gained = self._best_gain = 0.0
-        self._level_rounds = 0
         self._idle_rounds = self._unsolved_sets = self._failed_verifications = 0
 
     @property
@@ -160,10 +159,7 @@ class StoppingRule:
         if self._gained > (1 + 1e-12) * self._best_gain:
             self._best_gain, self._idle_rounds = self._gained, 0
         if 0 < self._status.gap < 0.9 * self._best_gap:
-            self._best_gap, self._idle_rounds, self._level_rounds = self._status.gap, 0, 0
-        self._level_rounds += 1 if step.solved else 30  # it has used up a whole block of work
-        if self._level_rounds > self.options.patience:
-            self.outcome = Outcome.STALLED
+            self._best_gap, self._idle_rounds = self._status.gap, 0
         # In float32 the Newton step needs a large ridge, and SMO alone may be too slow.
         self._unsolved_sets += not step.solved and self.iterate.uses_float32
         if self._idle_rounds >= PATIENCE or self._unsolved_sets >= 2:

@@ -57,7 +57,6 @@ class SolverOptions:
     deadline: float = math.inf  # on `clock`
     shrinking: bool = True
     grace: float = math.inf  # seconds after the deadline, at which even a certificate is given up
-    patience: float = math.inf  # rounds in which the gap must fall, whatever the objective does
     exact: bool = True  # False for a fold, which needs no certificate
     held_out_values: bool = False  # whether held-out variables need float64 scores too
     progress: ProgressCallback = field(default_factory=ProgressCallback)

@@ -25,7 +25,6 @@ class Outcome(IntEnum):
     MAX_TIME = 2
     STALLED = 3
     NO_MARGIN = 4
-    NOT_A_KERNEL = 5
 
 
 class Reports(NamedTuple):

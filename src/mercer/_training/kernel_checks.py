@@ -19,18 +19,20 @@ from mercer.kernels._base import has_user_code
 SAMPLE = 192
 PROBED = 3  # pairs of rows, on which Python code is tried in other blocks
 TOLERANCE = 1e-5  # relative; a matrix that was computed in float32 must pass
+NOISY = "gives two samples another value each time that it is called"
+RIDGE = "adds to the diagonal when it is given one set of samples twice"
+_REMEDY = 'Compute the matrices yourself, and pass them with kernel="precomputed"'
 
 
 class Vetted(NamedTuple):
     evaluator: KernelEvaluator
     convex: bool
-    consistent: bool = True  # whether a value is the same wherever the solver asks for it
 
 
 def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool | None) -> Vetted:
     """Return the evaluator to train on, and whether it looks convex if `convex` does not say.
 
-    Python code that is not a function of two samples is called once, and its matrix is kept.
+    Python code whose values are noisy, or that adds to the diagonal, is called once.
     """
     evaluator, threads, size = gram.exact, gram.threads, gram.exact.size
     if not has_user_code(kernel):
@@ -39,15 +41,12 @@ def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool |
     sample = np.arange(size) if size <= TILE else _sample(rows)
     square = _square(evaluator, sample, threads)
     probe = _probe(square)
-    repeats, is_pairwise = _behaviour(
-        kernel, X, evaluator, sample[probe], square[np.ix_(probe, probe)], threads
-    )
-    fits = size <= TILE or 8 * size**2 <= gram.memory
-    if not (repeats and is_pairwise):
-        _report(kernel, repeats, fits, size)
-        if fits and sample.size < size:
+    quirk = _quirk(kernel, X, evaluator, sample[probe], square[np.ix_(probe, probe)], threads)
+    if quirk is not None:
+        _report(kernel, quirk, size, fits=size <= TILE or 8 * size**2 <= gram.memory)
+        if sample.size < size:
             square = _square(evaluator, sample := np.arange(size), threads)
-        if not repeats:
+        if quirk == NOISY:
             square = (square + square.T) / 2
     if sample.size == size:
         evaluator = StoredEvaluator(np.ascontiguousarray(square), sample)
@@ -55,7 +54,7 @@ def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool |
         convex = looks_convex(evaluator, rows, kernel, threads)
     elif convex is None:
         convex = _is_semidefinite(square, sample, kernel)
-    return Vetted(evaluator, convex, is_pairwise or fits)
+    return Vetted(evaluator, convex)
 
 
 def looks_convex(evaluator: KernelEvaluator, rows: Indices, name: object, threads: Threads) -> bool:
@@ -94,44 +93,46 @@ def _probe(square: Floats) -> Indices:
     return np.unique([*rows, *partners[rows]])
 
 
-def _behaviour(
+def _quirk(
     kernel: Kernel,
     X: Samples,
     evaluator: KernelEvaluator,
     rows: Indices,
     expected: Floats,
     threads: Threads,
-) -> tuple[bool, bool]:
-    """Return whether these rows' values repeat, and whether they are alike in other blocks."""
+) -> str | None:
+    """Try these rows in other blocks. Refuse a kernel whose predictions would vary with the batch."""
 
     def agree(first: Floats, second: Floats) -> bool:
-        return bool(np.abs(first - second).max() <= TOLERANCE * np.abs(expected).max())
+        return bool(np.abs(first - second).max(initial=0) <= TOLERANCE * np.abs(expected).max())
 
     if not agree(*(_block(evaluator, rows, evaluator, rows, threads) for _ in range(2))):
-        return False, False
+        return NOISY
     query = evaluator.for_queries(take(X, rows[::-1].copy()))  # as a prediction would see them
     block = _block(query, np.arange(rows.size), evaluator, rows, threads)[::-1]
-    diagonal = query.diagonal[::-1]
-    return True, agree(block, expected) and agree(diagonal, expected.diagonal())
+    if agree(block, expected) and agree(query.diagonal[::-1], expected.diagonal()):
+        return None
+    apart = ~np.eye(rows.size, dtype=bool)
+    if isinstance(evaluator, CallbackEvaluator) and agree(block[apart], expected[apart]):
+        return RIDGE
+    raise ValueError(
+        f"The kernel {kernel} gives two samples a value that depends on the other samples in the "
+        f"call, so a row's prediction would depend on its batch. {_REMEDY}."
+    )
 
 
-def _report(kernel: Kernel, repeats: bool, fits: bool, size: int) -> None:
-    if repeats:
-        fault = "gives two samples a value that depends on the other samples in the call"
-    else:
-        fault = "gives two samples another value each time that it is called"
-    remedy = 'Compute the matrices yourself, and pass them with kernel="precomputed"'
-    if not (repeats or fits):
+def _report(kernel: Kernel, quirk: str, size: int, fits: bool) -> None:
+    if not fits:
         raise ValueError(
-            f"The kernel {kernel} {fault}, so the fit would never converge. {remedy}, or raise "
+            f"The kernel {kernel} {quirk}, so the fit would never converge. {_REMEDY}, or raise "
             f"cache_size to {8 * size**2 // 2**20 + 1} so that each value is computed once."
         )
-    effect = "Its Gram matrix is computed once, but predictions" if fits else "Fits and predictions"
-    warnings.warn(
-        f"The kernel {kernel} {fault}. {effect} call it on blocks of rows, and depend on how those "
-        f"are cut. {remedy}.",
-        stacklevel=2,
-    )
+    if quirk == NOISY:
+        warnings.warn(
+            f"The kernel {kernel} {quirk}. Its Gram matrix is computed once, and predictions have "
+            "the same noise.",
+            stacklevel=2,
+        )
 
 
 def _is_semidefinite(square: Floats, rows: Indices, name: object) -> bool:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,6 @@ from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram
 from mercer._model.model import Model
 from mercer._solver.options import Checkpointer
-from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver, work_shares
 from mercer._threads import OutOfTimeError
 from mercer._training.assembly import Part, assemble, stack
@@ -31,7 +29,6 @@ from mercer._training.warm_start import given
 from mercer.kernels import Kernel
 from mercer.kernels._base import evaluator_for
 
-PATIENCE = 300  # rounds, under a kernel whose values vary, since each would seem to gain
 HELD_OUT_VALUES = 2**21  # that are computed at a time
 
 
@@ -63,10 +60,8 @@ class Trainer:
     """`layout` may be any fold's. `tasks` is how many solvers may work on one problem at a time."""
 
     def __init__(self, data: PreparedData, layout: Layout, on: Executor, tasks: int = 1) -> None:
-        found = data.get(layout, on)
-        self.data, self.executor = data, on
-        self.evaluator: KernelEvaluator = found.evaluator
-        self.options = on.options if found.consistent else replace(on.options, patience=PATIENCE)
+        self.data, self.executor, self.options = data, on, on.options
+        self.evaluator: KernelEvaluator = data.get(layout, on).evaluator
         gram = Gram(self.evaluator, on.threads, on.memory, data.first_alike)
         self.schedule = Schedule(gram, layout, tasks)
 
@@ -118,9 +113,6 @@ class Fit(NamedTuple):
         """Return what is kept of a batch, and all its coefficients."""
         with solver.part(1 - FOLDS * FOLD_SHARE if self.calibrator else 1) as own:
             solution = solve(self.formulation, self.layout, ids, self.initial, own)
-        if solver.options.patience == PATIENCE:  # so the gap holds for no one matrix
-            solution.reports.outcome[:] = Outcome.NOT_A_KERNEL
-            solution.reports.gap[:] = solution.reports.duality_gap[:] = np.inf
 
         def solve_fold(layout: Layout, tol: float) -> Floats:
             solver.gram.threads.check()

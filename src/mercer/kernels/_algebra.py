@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Samples
+from mercer._arrays import Floats, Mask, Samples
 from mercer._checks import check_integer, check_number, refuse
 from mercer._evaluators import composite
 from mercer._evaluators.base import KernelEvaluator
@@ -33,6 +33,7 @@ class Constant(Kernel):
 
     input_kind = "objects"
     is_psd = True
+    _reads_index = False
 
     def __init__(self, value: float = 1.0) -> None:
         self.value = value
@@ -41,6 +42,9 @@ class Constant(Kernel):
     @property
     def _kinds(self) -> set[InputKind]:
         return set()
+
+    def _reads(self, names: list[Any]) -> Mask:
+        return np.zeros(len(names), bool)
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         return composite.ConstantEvaluator(float(self.value), count(X))
@@ -56,6 +60,17 @@ class _Expression(Kernel):
     def input_kind(self) -> InputKind:
         kinds = self._kinds
         return next(iter(kinds)) if len(kinds) == 1 else "objects"
+
+    def _reads(self, names: list[Any]) -> Mask:
+        return np.asarray(np.any([part._reads(names) for part in self._operands], axis=0))
+
+    @property
+    def _reads_index(self) -> bool:
+        return any(part._reads_index for part in self._operands)
+
+    @property
+    def _operands(self) -> list[Kernel]:
+        return [part for part in self.get_params(deep=False).values() if isinstance(part, Kernel)]
 
     def _check_operand(self, name: str) -> None:
         check_is_kernel(self, name, operand := getattr(self, name))

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as SklearnKernel
 
 from mercer import kernels  # what is built on Kernel, looked up only when called
-from mercer._arrays import Floats, Indices, Samples
+from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.callback import CallbackEvaluator
@@ -24,6 +24,7 @@ from mercer._pickles import PickledByName
 from mercer._samples import (
     as_numbers,
     as_strings,
+    blanked,
     check_same_columns,
     column_names,
     count,
@@ -176,7 +177,7 @@ class Kernel(PickledByName):
         return _maps.values_of(self._features(X, _maps.labels_of(X)), count(X), self)
 
     def feature_names(self, X: Samples) -> list[str]:
-        """Name the columns of `feature_map(X)`, after X's own columns or else x1, x2, ...
+        """Name the columns of `feature_map(X)`, after X's own columns or else x0, x1, ...
 
         Parameters
         ----------
@@ -191,7 +192,7 @@ class Kernel(PickledByName):
         --------
         >>> from mercer.kernels import Polynomial
         >>> Polynomial(2).feature_names([[1.0, 2.0]])
-        ['x1^2', 'x2^2', 'sqrt(2) x1 x2', 'sqrt(2) x1', 'sqrt(2) x2', '1']
+        ['x0^2', 'x1^2', 'sqrt(2) x0 x1', 'sqrt(2) x0', 'sqrt(2) x1', '1']
         """
         return _maps.names_of(self._features(X, _maps.labels_of(X)), self)
 
@@ -330,7 +331,16 @@ class Kernel(PickledByName):
 
     def _support(self, X: Samples, rows: Indices) -> Samples:
         """Return what a model must keep of these training rows."""
-        return take(X, rows)
+        return redacted(self, take(X, rows))
+
+    def _reads(self, names: list[Any]) -> Mask:
+        """Mark the columns, of a table with these, that its values can depend on."""
+        return np.ones(len(names), bool)
+
+    @property
+    def _reads_index(self) -> bool:
+        """Whether Python code gets to see the index of a pandas object."""
+        return self.input_kind == "objects"
 
 
 # KernelPCA, KernelRidge and the like call any other callable on each pair of rows, not on blocks.
@@ -392,6 +402,22 @@ def evaluator_for(kernel: Kernel, X: Samples, device: str = "cpu") -> KernelEval
 
 def support_of(kernel: Kernel, X: Samples, rows: Indices) -> Samples:
     return kernel._support(X, rows)
+
+
+def columns_read(kernel: Kernel, X: Samples) -> Mask:
+    return kernel._reads(column_names(X) or list(range(X.shape[1])))
+
+
+def redacted(kernel: Kernel, points: Samples) -> Samples:
+    """Blank whatever the kernel does not read, so that a stored model cannot disclose it."""
+    if any(isinstance(part, kernels.Columns) or is_per_column(part) for part in parts_of(kernel)):
+        listed = isinstance(points, list | tuple)
+        table = np.array(points, object) if listed else points
+        if len(getattr(table, "shape", ())) == 2:
+            table = blanked(table, ~columns_read(kernel, table))
+            points = table.tolist() if listed else table
+    keeps_index = kernel._reads_index or not hasattr(points, "iloc")
+    return points if keeps_index else points.reset_index(drop=True)
 
 
 def has_user_code(kernel: Kernel) -> bool:

@@ -93,6 +93,14 @@ class PairFunction(_Function):
             return [row for _, row in X.iterrows()]
         return list(X.tocsr() if sparse.issparse(X) else X)
 
+    def _support(self, X: Samples, rows: Indices) -> Samples:
+        points = super()._support(X, rows)  # a table's rows carry their labels, but not a Series'
+        return (
+            points.reset_index(drop=True)
+            if hasattr(points, "iloc") and points.ndim == 1
+            else points
+        )
+
 
 class FeatureFunction(Kernel):
     """K(X, Y) = function(X) @ function(Y).T, for a function that maps samples to rows of features.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mercer._arrays import Floats
+from mercer._arrays import Floats, Mask
 from mercer._checks import ParameterError, check_number, is_number, refuse
 from mercer._evaluators.compiled import KernelFormula
 from mercer._loops.tiles import (
@@ -116,6 +116,10 @@ class RBF(_Decay):
         """
         given = any(params.get(name) is not None for name in ("gamma", "sigma"))
         return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
+
+    def _reads(self, names: list[Any]) -> Mask:
+        gamma = np.asarray(self._gamma)
+        return gamma > 0 if gamma.shape == (len(names),) else super()._reads(names)
 
     def __eq__(self, other: object) -> bool:
         if type(self) is RBF and type(other) is RBF:  # however the width is spelled

@@ -42,7 +42,7 @@ class Features(NamedTuple):
 def labels_of(X: Samples) -> Labels:
     if (names := column_names(X)) and all(isinstance(name, str) for name in names):
         return names.__getitem__
-    return lambda position: f"x{position + 1}"
+    return lambda position: f"x{position}"
 
 
 def inputs(X: Samples, labels: Labels, owner: object) -> Features:

@@ -80,6 +80,8 @@ class FeatureMap(_KernelTransformer):
     ['age^2', 'dose^2', 'sqrt(2) age dose']
     """
 
+    _first_number = 1  # of an array's columns, in the pickles of releases up to 0.2
+
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 
@@ -100,7 +102,8 @@ class FeatureMap(_KernelTransformer):
         kernel, X = self._fit_kernel(X)
         kernel = with_vocabulary(kernel, X)
         _maps.check_rows(kernel._features(X, _maps.labels_of(X)).width, count(X), kernel)
-        self.kernel_, self._example = kernel, take(X, np.arange(1))
+        self.kernel_, self._example = kernel, kernel._support(X, np.arange(1))
+        self._first_number = 0
         return self
 
     def transform(self, X: Samples) -> Floats:
@@ -119,7 +122,7 @@ class FeatureMap(_KernelTransformer):
         return self.kernel_.feature_map(self._checked(self.kernel_, X, fitting=False))
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return each feature's formula, in the inputs' names or else in x1, x2, ...
+        """Return each feature's formula, in the inputs' names or else in x0, x1, ...
 
         Parameters
         ----------
@@ -131,7 +134,7 @@ class FeatureMap(_KernelTransformer):
         ndarray of str
         """
         names = self._input_names(input_features)
-        labels = _maps.labels_of(self._example) if names is None else names.__getitem__
+        labels = (lambda at: f"x{at + self._first_number}") if names is None else names.__getitem__
         features = self.kernel_._features(self._example, labels)
         return np.array(_maps.names_of(features, self.kernel_), object)
 
@@ -203,7 +206,9 @@ class MercerExpansion(_KernelTransformer):
         if self.n_components is not None:
             check_integer(self, "n_components", at_least=1)
         kernel, X = self._fit_kernel(X)
-        points = take(X, sample_rows(count(X), self.max_samples, self.random_state, self))
+        points = kernel._support(
+            X, sample_rows(count(X), self.max_samples, self.random_state, self)
+        )
         gram = kernel(points)
         values, vectors = np.linalg.eigh(gram)
         largest = np.abs(values).max()

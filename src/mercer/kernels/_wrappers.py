@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Samples
+from mercer._arrays import Floats, Mask, Samples
 from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.converted import ConvertedEvaluator
@@ -100,6 +100,19 @@ class Columns(Wrapper):
     def _kinds(self) -> set[InputKind]:
         numeric = self.kernel.input_kind == "numbers" and isinstance(self._listed[0], int)
         return {"numbers" if numeric else "objects"}
+
+    def _reads(self, names: list[Any]) -> Mask:
+        positions = {name: at for at, name in enumerate(names) if isinstance(name, str)}
+        chosen = [positions.get(each, each) for each in self._listed]
+        if not all(at in range(-len(names), len(names)) for at in chosen):
+            return np.ones(len(names), bool)  # `_convert` names the missing column
+        read = np.zeros(len(names), bool)
+        read[np.array(chosen)[self.kernel._reads([names[at] for at in chosen])]] = True
+        return read
+
+    @property
+    def _reads_index(self) -> bool:
+        return isinstance(self.columns, list) and self.kernel._reads_index
 
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         return ConvertedEvaluator(self.kernel._make_evaluator(self._convert(X)), self._convert)
