@@ -141,8 +141,24 @@ def test_an_agreement_out_of_reach_is_an_error():
 
 
 def test_too_few_rows_to_show_the_default_agreement():
-    with pytest.warns(UserWarning, match=r"Only 20 rows .* agreement=0\.995"):
+    with pytest.raises(ValueError, match=r"Only 3\d rows .* agreement=0\.995"):
         compress(fitted("svc"), X=X[:100])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_agreement_holds_within_a_rare_class(seed):
+    random = np.random.default_rng(seed)
+
+    def draw(size):
+        rows, rare = random.normal(size=(size, 4)), random.random(size) < 0.003
+        centres = 5 * np.vstack([np.eye(4), -np.eye(4)])[random.integers(0, 6, size)]
+        return np.where(rare[:, None], centres + 0.3 * rows, rows), rare
+
+    (rows, rare), (new, new_rare) = draw(20_000), draw(100_000)
+    model = SVC(C=10).fit(rows, rare)
+    small = compress(model, X=rows)
+    assert len(small.components_) < len(model.support_) / 2
+    assert small.predict(new[new_rare]).mean() > model.predict(new[new_rare]).mean() - 0.07
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 100])

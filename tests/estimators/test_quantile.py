@@ -4,8 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import QuantileRegressor
 from sklearn.metrics import mean_pinball_loss
+from sklearn.metrics.pairwise import rbf_kernel
 
 import mercer
 from mercer import SVR, QuantileSVR
@@ -80,3 +82,30 @@ def test_its_pickle_names_no_module_that_may_move():
     modules = {line for line in stored.split(b"\n") if b"mercer." in line}
     assert {line[line.index(b"mercer.") :] for line in modules} == {b"mercer._pickles"}
     np.testing.assert_array_equal(pickle.loads(stored).predict(X), search.predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("quantile", [0.1, 0.9])
+@pytest.mark.parametrize("seconds", [1e-2, 1e-6, 3e-7, 1e-7, 3e-8])  # stopped in each stage
+def test_a_fit_that_runs_out_of_time_still_gives_its_quantile(quantile, seconds, clock):
+    def kernel(A, B):
+        clock.now += seconds * len(A) * len(B)
+        return rbf_kernel(A, B)
+
+    X, y = wave(10_000, width=4)
+    y = y + np.random.default_rng(1).normal(size=y.size)
+    model = QuantileSVR(quantile=quantile, kernel=kernel, max_time=1, n_jobs=1)
+    model.fit(X[:8000], y[:8000])
+    assert not model.certificate_.converged
+    assert np.mean(y[8000:] <= model.predict(X[8000:])) == pytest.approx(quantile, abs=0.04)
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.9])
+def test_a_fit_that_runs_out_of_steps_has_its_quantile_and_its_own_loss(either_solver, quantile):
+    X, y = wave(600)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = QuantileSVR(quantile=quantile, max_iter=5).fit(X, y)
+    assert np.mean(y <= model.predict(X)) == pytest.approx(quantile, abs=0.005)
+    (coef,), loss = full_coef(model, 600), mean_pinball_loss(y, model.predict(X), alpha=quantile)
+    primal = coef @ gram(model, X, X) @ coef / 2 + 600 * loss
+    assert model.certificate_.primal_objective == pytest.approx(primal, rel=1e-9)

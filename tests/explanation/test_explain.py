@@ -210,10 +210,11 @@ def test_a_table_is_explained_by_its_own_columns_in_the_targets_units(kernel):
     found = assert_exact(model, model.predict, TABLE[:3], TABLE[2:8])
     assert (found.feature_names, found.output_names) == (list(TABLE), ["price"])
     pd.testing.assert_frame_equal(found.data, TABLE[:3])
-    examples = found.examples(1, 3)
-    assert examples.drop(columns="contribution").to_dict("list") == {
+    examples = found.examples(1, 3).drop(columns="contribution")
+    assert {"mass", "note"} <= {*examples}  # and whichever others the kernel reads whole
+    assert examples.to_dict("list") == {
         name: pytest.approx(cells) if name == "mass" else cells
-        for name, cells in TABLE.loc[examples.index].to_dict("list").items()
+        for name, cells in TABLE.loc[examples.index, examples.columns].to_dict("list").items()
     }
     assert (found.ngrams is not None) == ("Spectrum" in str(kernel))
 
@@ -326,8 +327,6 @@ def test_weights_by_name():
 
 def test_mistakes_are_named():
     model = SVR().fit(X, Y)
-    with pytest.warns(UserWarning, match="One row is its own background"):
-        assert not explain(model, X[:1]).values.any()
     with pytest.raises(ValueError, match="has 4 features"):
         explain(model, X, background=X[:, :4])
     with pytest.raises(TypeError, match="sklearn's SVC cannot be explained"):
@@ -344,8 +343,8 @@ def test_a_step_without_names_is_not_taken_to_keep_the_columns():
     X, y = _cloud()
     model = make_pipeline(FunctionTransformer(np.fliplr), SVR()).fit(X, y)
     found = explain(model, X)
-    assert found.importance().index[0] == "x3"
-    assert found.reasons(0).loc["x3", "value"] == X[0, 0]
+    assert found.importance().index[0] == "x2"
+    assert found.reasons(0).loc["x2", "value"] == X[0, 0]
 
 
 def test_a_libsvm_file_knows_no_training_rows(tmp_path):
@@ -383,3 +382,27 @@ def test_a_text_without_ngrams():
     assert found.importance().empty
     assert found.reasons(0).empty
     assert found.base_values == pytest.approx(model.decision_function(["ok"]))
+
+
+def test_an_arrays_columns_count_from_zero():
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    model = SVR(kernel="linear").fit(rows, 5 * rows[:, 2])
+    assert explain(model, rows).importance().index[0] == "x2"
+    assert feature_weights(model).idxmax() == "x2"
+    assert Linear().feature_names(rows) == ["x0", "x1", "x2"]
+    assert FeatureMap(Linear()).fit(rows).get_feature_names_out().tolist() == ["x0", "x1", "x2"]
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_a_model_without_names_refuses_tables_in_different_orders(wrap):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=[*"abc"])
+    model = wrap(SVR()).fit(table.to_numpy(), table["a"])
+    with pytest.raises(ValueError, match="X has the columns 'a', 'b', 'c', and the background 'c'"):
+        explain(model, table, background=table[[*"cba"]])
+
+
+@pytest.mark.parametrize("rows", [[0], [3, 3, 3]])
+def test_one_distinct_row_needs_a_background(rows):
+    data = np.random.default_rng(0).normal(size=(60, 3))
+    with pytest.raises(ValueError, match="only one distinct row.*background="):
+        explain(SVR().fit(data, data[:, 0]), data[rows])

@@ -1,12 +1,9 @@
 """Python kernels that are costly, or that are not functions of two samples."""
 
-import warnings
-
 import numpy as np
 import pytest
 from sklearn import svm
 from sklearn.decomposition import KernelPCA
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
@@ -14,7 +11,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from mercer import SVC, SVCCV, SVR
 from mercer.kernels import RBF, BlockFunction, FeatureFunction, Linear
 
-from reference import assert_optimal, full_coef
+from reference import assert_optimal
 from samples import blobs, wave
 
 
@@ -41,44 +38,36 @@ def with_shot_noise(gamma=0.5):
     return kernel
 
 
-@pytest.mark.parametrize("kernel", [with_ridge, mirrored, with_own_gamma])
 @pytest.mark.parametrize("size", [30, 900])
-def test_a_value_that_depends_on_its_block_gives_scikit_learns_model_and_a_warning(kernel, size):
+def test_a_ridge_on_the_training_matrix_gives_scikit_learns_model(size):
     X, y = blobs(size)
-    with pytest.warns(UserWarning, match='depends on the other samples.*kernel="precomputed"'):
-        model = SVC(kernel=kernel, tol=1e-8).fit(X, y)
-    theirs, gram = svm.SVC(kernel=kernel, tol=1e-8).fit(X, y), kernel(X, X)
+    model = SVC(kernel=with_ridge, tol=1e-8).fit(X, y)
+    theirs = svm.SVC(kernel=with_ridge, tol=1e-8).fit(X, y)
     np.testing.assert_allclose(
-        full_coef(model, size) @ gram, full_coef(theirs, size) @ gram, 0, 1e-3
+        model.decision_function(X + 1), theirs.decision_function(X + 1), 0, 1e-3
     )
+
+
+def test_a_ridge_needs_room_for_the_matrix():
+    with pytest.raises(ValueError, match="adds to the diagonal.*cache_size to 7 "):
+        SVC(kernel=with_ridge, cache_size=1).fit(*blobs(900))
 
 
 @pytest.mark.parametrize(
     "kernel",
     [
+        mirrored,
+        with_own_gamma,
         BlockFunction(with_ridge, is_psd=True) + RBF(),
         FeatureFunction(lambda X: X - X.mean(axis=0)),
         FeatureFunction(lambda X: X + np.random.default_rng().normal(size=X.shape)),
     ],
-    ids=["inside a sum", "centred features", "random features"],
+    ids=["mirrored", "own gamma", "inside a sum", "centred features", "random features"],
 )
-def test_other_code_is_probed_too(kernel):
-    with (
-        pytest.warns(ConvergenceWarning, match="values vary"),
-        pytest.warns(UserWarning, match="depends on the other samples"),
-    ):
-        SVR(kernel=kernel, cache_size=1).fit(*wave(600))
-
-
-def test_a_fit_ends_even_where_such_a_matrix_does_not_fit():
-    def kernel(A, B):
-        return rbf_kernel(A, B) * (1 + 0.2 * np.sin(1e3 * (A.sum() + B.sum())))
-
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model = SVC(kernel=kernel, C=100, cache_size=1).fit(*blobs(1500))
-    assert "Fits and predictions call it on blocks" in str(caught[0].message)
-    assert not model.certificate_.converged
+@pytest.mark.parametrize("size", [30, 900])
+def test_a_value_that_depends_on_its_block_is_refused(kernel, size):
+    with pytest.raises(ValueError, match='depends on the other samples.*kernel="precomputed"'):
+        SVR(kernel=kernel).fit(*wave(size))
 
 
 @pytest.mark.filterwarnings("ignore:.*not positive semidefinite")

@@ -29,11 +29,11 @@ def test_the_textbook_map():
     expected = [25, 49, sqrt(2) * 35, sqrt(6) * 5, sqrt(6) * 7, 3]
     np.testing.assert_allclose(kernel.feature_map(X), [expected])
     assert kernel.feature_names(X) == [
+        "x0^2",
         "x1^2",
-        "x2^2",
-        "sqrt(2) x1 x2",
+        "sqrt(2) x0 x1",
+        "sqrt(6) x0",
         "sqrt(6) x1",
-        "sqrt(6) x2",
         "3",
     ]
 
@@ -46,7 +46,7 @@ def test_polynomial_maps_have_the_stated_width_and_true_names(n, d, c):
     np.testing.assert_allclose(
         features[:2] @ kernel.feature_map(X[2:]).T, (2 * X[:2] @ X[2:].T + c) ** d, atol=1e-9
     )
-    scope = {f"x{i + 1}": X[:, i] for i in range(n)} | {"sqrt": sqrt}
+    scope = {f"x{i}": X[:, i] for i in range(n)} | {"sqrt": sqrt}
     for name, column in zip(kernel.feature_names(X), features.T, strict=True):
         np.testing.assert_allclose(
             column, eval(name.replace(" ", "*").replace("^", "**"), scope), 1e-5

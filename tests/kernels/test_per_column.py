@@ -71,3 +71,26 @@ def test_a_fitted_model_keeps_its_own_widths():
 def test_mistakes_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("kernel", [RBF([3, 7]), Matern([0.4, 0.3], 2.5)], ids=["rbf", "matern"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("far_rows", [slice(None), slice(None, None, 2)], ids=["all", "half"])
+def test_columns_far_from_zero_lose_nothing(kernel, form, far_rows):
+    near = np.round(np.random.default_rng(0).normal(size=(200, 2)) * 1024) / 1024
+    labels, far = np.sin(3 * near[:, 0]) > near[:, 1], near.copy()
+    far[far_rows] += 1.7e12  # exactly
+    near[far_rows] += 64  # where the kernel is zero to the other half too
+    np.testing.assert_allclose(kernel(form(far)), kernel(near), atol=1e-10)
+    found, expected = (
+        mercer.SVC(kernel=kernel, C=10, tol=1e-8).fit(rows, labels).decision_function(rows)
+        for rows in (form(far), near)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_onnx_loses_nothing_far_from_zero():
+    far = np.round(np.random.default_rng(0).normal(size=(200, 2)) * 1024) / 1024 + 1.7e12
+    model = mercer.SVR(kernel=RBF([3, 7])).fit(far, np.sin(far[:, 0] - 1.7e12))
+    (found,) = InferenceSession(to_onnx(model).SerializeToString()).run(None, {"X": far})
+    np.testing.assert_allclose(found.ravel(), model.predict(far), atol=1e-9)

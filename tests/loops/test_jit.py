@@ -235,3 +235,46 @@ def test_compiling_is_announced_and_stops_the_clock(copy):
 def test_without_the_compiler_the_error_names_the_variable(copy):
     copy.run("from mercer import SVC", status=1, NUMBA_DISABLE_JIT="1")
     assert "ImportError: mercer cannot run with NUMBA_DISABLE_JIT" in copy.errors
+
+
+@pytest.mark.parametrize("variable", ["XDG_CACHE_HOME", "NUMBA_CACHE_DIR"])
+@pytest.mark.parametrize("value", ["", "."])
+def test_code_is_never_read_from_the_current_folder(copy, tmp_path, monkeypatch, variable, value):
+    (current := tmp_path / "downloads").mkdir()
+    shutil.move(copy.code, current / "mercer")
+    copy.block(copy.code)
+    monkeypatch.chdir(current)
+    assert copy.run(NORM, **{variable: value}) == COMPILED
+
+
+@pytest.mark.parametrize("open_folder", [".", "named", "named/mercer"])
+def test_code_is_never_read_from_a_folder_that_others_can_write(copy, tmp_path, open_folder):
+    (named := tmp_path / "shared" / "named").mkdir(parents=True)
+    shutil.move(copy.code, named / "mercer")
+    copy.block(copy.code)
+    assert copy.run(NORM, NUMBA_CACHE_DIR=str(named)) == LOADED
+    (named.parent / open_folder).chmod(0o777)
+    assert copy.run(NORM, NUMBA_CACHE_DIR=str(named)) == COMPILED
+
+
+@pytest.mark.parametrize("private", ["_rebuild", "_reduce"])
+def test_a_numba_whose_private_parts_have_changed_still_fits(copy, private):
+    if private == "_reduce":  # which saves
+        copy.forget("squared_norms")
+    change = f"from numba.core.compiler import CompileResult; del CompileResult.{private}"
+    assert copy.run(change + NORM) == COMPILED
+
+
+def test_lapack_is_given_integers_of_64_bits(copy):
+    """A SciPy that is built for them reads eight bytes of each."""
+    code = """
+import ctypes, numpy as np, numba
+from llvmlite import binding
+from mercer._loops import lapack
+@ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_int64)] * 5)
+def potrf(flag, size, matrix, stride, info):
+    print(size[0], stride[0], ctypes.addressof(info.contents) - ctypes.addressof(size.contents))
+binding.add_symbol("mercer_dpotrf", ctypes.cast(potrf, ctypes.c_void_p).value)
+numba.njit(lambda matrix: lapack.cholesky(matrix))(np.eye(3))
+"""
+    assert copy.run(code) == ["3", "3", "8"]

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn import multioutput, svm
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 
@@ -188,3 +188,13 @@ def test_public_data_gives_the_separate_fits_results(name, shared_data):
     new = data.get("X_test", X)
     found = getattr(MultiOutput(estimator).fit(X, Y), method)(new)
     np.testing.assert_allclose(found.T, separately(estimator, X, Y, method, new), atol=1e-4)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, TableModel], ids=["bare", "table"])
+def test_scikit_learn_cross_validates_its_decision_values(wrap):
+    model = wrap(MultiOutput(SVC()))
+    found = cross_val_predict(model, X, TAGS, method="decision_function", cv=KFold(3))
+    alone = cross_val_predict(wrap(SVC()), X, TAGS[:, 2], method="decision_function", cv=KFold(3))
+    assert found.shape == TAGS.shape
+    np.testing.assert_allclose(found[:, 2], alone, atol=0.01)
+    assert cross_val_score(model, X, TAGS, scoring="roc_auc").mean() > 0.8

@@ -1,6 +1,8 @@
 """A gamma for each column, and the widths and weights of a kernel object."""
 
 import pickle
+import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NystroemSVR, SearchCV
 from mercer._estimators.fitting import model_of
 from mercer._search import exploring, per_column
-from mercer.kernels import RBF, Columns, Linear, Matern, Normalized, Polynomial, Spectrum
+from mercer.kernels import RBF, Columns, Laplacian, Linear, Matern, Normalized, Spectrum
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 
@@ -161,22 +163,47 @@ def test_one_parameter_can_be_left_to_the_search_and_texts_have_weights():
         cv=FOLDS,
         max_iter=200,
     )
-    with pytest.warns(UserWarning, match="stopped|plain RBF"):
+    with pytest.warns(UserWarning, match="stopped"):
         assert "kernel__k1__kernel__gamma" in search.fit(X, y).best_params_
     texts = ["".join(np.random.default_rng(seed).choice([*"abc"], 9)) for seed in range(90)]
     search = SVCCV(kernel=Normalized(Spectrum(1)) + Spectrum(2), kernel_grid="auto", cv=FOLDS)
     assert search.fit(texts, ["ab" in text for text in texts]).best_score_ > 0.9
 
 
-def test_a_search_says_when_it_leaves_them_or_a_plain_rbf_wins():
-    X, y = two_of(2, 150)
-    with pytest.warns(UserWarning, match="left as given.*kernel_grid='auto' tunes them"):
-        SVRCV(kernel=RBF(50) + Linear(), cv=FOLDS).fit(X, y)
-    SVRCV(kernel=RBF(50) + Linear(), kernel_grid={}, cv=FOLDS).fit(X, y)
-    with pytest.warns(UserWarning, match="The tuned kernel scores .*, and a plain RBF 0.9"):
-        SVRCV(kernel=Polynomial(1) + Linear(), kernel_grid="auto", cv=FOLDS, epsilons=[0.1]).fit(
-            X, y
-        )
+@pytest.mark.parametrize("kernel", [RBF(), Matern(), Laplacian(), Columns(RBF(), [0, 1])], ids=str)
+@pytest.mark.parametrize("search", [SVRCV, lambda kernel: SearchCV(SVR(kernel=kernel))])
+def test_a_width_at_its_default_is_tuned(kernel, search):
+    (X, y), (new, truth) = two_of(2, 200), two_of(2, 500, 1)
+    assert search(kernel=kernel).fit(1000 * X, y).score(1000 * new, truth) > 0.6
+
+
+def test_a_width_that_was_given_stays():
+    kernel, (X, y) = RBF(50) + Laplacian(), two_of(2, 100)
+    fitted = SVRCV(kernel=kernel, cv=FOLDS, epsilons=[0.1]).fit(X, y)
+    assert sorted(fitted.best_params_) == ["C", "epsilon", "kernel__k2__gamma"]
+    assert SVRCV(kernel=kernel, kernel_grid={}, cv=FOLDS).fit(X, y).kernel_ == kernel
+
+
+def test_the_search_goes_on_while_the_score_rises():
+    """As with spectra, the target lies along directions in which the rows hardly vary."""
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(300, 6))
+    X = (factors * [1, 0.3, 0.1, 1e-2, 1e-3, 1e-3]) @ np.linalg.qr(random.normal(size=(20, 6)))[0].T
+    y = factors[:, -2:].sum(axis=1) + random.normal(0, 0.05, 300)
+    assert SVRCV().fit(X[:150], y[:150]).score(X[150:], y[150:]) > 0.98
+
+
+def test_a_search_leaves_the_warning_filters_alone(monkeypatch):
+    """They belong to the whole process, so threads would restore each other's."""
+    original, callers = warnings.catch_warnings.__enter__, set()
+
+    def watched(self):
+        callers.add(sys._getframe(1).f_globals["__name__"].partition(".")[0])
+        return original(self)
+
+    monkeypatch.setattr(warnings.catch_warnings, "__enter__", watched)
+    SVRCV(per_column=True, Cs=[4], epsilons=[0.1]).fit(*two_of(3, 60))
+    assert "mercer" not in callers
 
 
 @pytest.mark.parametrize(

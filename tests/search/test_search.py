@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn import config_context, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.metrics import balanced_accuracy_score, make_scorer
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GridSearchCV,
@@ -22,7 +23,7 @@ from sklearn.model_selection import (
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mercer import SVC, SVCCV, SVR, SVRCV
+from mercer import SVC, SVCCV, SVR, SVRCV, SearchCV
 from mercer.kernels import RBF, Linear, Normalized, Spectrum
 
 from reference import assert_converged
@@ -326,3 +327,20 @@ def test_groups_are_routed_and_attributes_named():
     assert search.scorer_(search, data, labels) == search.score(data, labels)
     with pytest.raises(AttributeError, match="'SVCCV' object has no attribute 'absent_'"):
         _ = search.absent_
+
+
+@pytest.mark.parametrize(("to_fit", "to_score"), [(True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("by_scorer", [True, False])
+def test_weights_go_where_they_are_requested(to_fit, to_score, by_scorer):
+    (data, labels), weights = blobs(90), np.random.default_rng(0).random(90) ** 4
+    with config_context(enable_metadata_routing=True):
+        estimator = SVC(tol=1e-8).set_fit_request(sample_weight=to_fit)
+        estimator.set_score_request(sample_weight=to_score)
+        scorer = make_scorer(balanced_accuracy_score).set_score_request(sample_weight=to_score)
+        given = {"cv": 3, "scoring": scorer if by_scorer else None}
+        ours, theirs = (
+            kind(estimator, {"C": [1, 30]}, **given).fit(data, labels, sample_weight=weights)
+            for kind in (SearchCV, GridSearchCV)
+        )
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)))
+    np.testing.assert_allclose(ours.decision_function(data), theirs.decision_function(data))

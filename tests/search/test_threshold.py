@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from libsvm import svmutil
 from sklearn import metrics, svm
+from sklearn.base import clone
 from sklearn.datasets import load_iris, make_classification
 from sklearn.model_selection import (
     LeaveOneOut,
@@ -13,6 +14,7 @@ from sklearn.model_selection import (
     cross_val_predict,
     cross_val_score,
 )
+from sklearn.multiclass import OneVsRestClassifier
 
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NystroemSVC, SearchCV
@@ -53,7 +55,8 @@ def test_rows_that_no_fold_holds_out_have_no_value():
 def test_leave_one_out_gives_exact_values_for_a_threshold():
     search = SVCCV(**POINT | {"cv": LeaveOneOut()}, threshold="recall=0.9").fit(X[:150], Y[:150])
     expected = reference(Y[:150], LeaveOneOut(), X[:150])
-    np.testing.assert_allclose(search.out_of_fold_values_, expected, atol=1e-3)
+    shift = search.intercept_ - SVC(C=2, gamma=0.1, tol=1e-8).fit(X[:150], Y[:150]).intercept_
+    np.testing.assert_allclose(search.out_of_fold_values_, expected + shift, atol=1e-3)
 
 
 RULES = {  # what each maximises, given the truth, the calls and the weights
@@ -92,7 +95,7 @@ def test_the_threshold_decides_and_is_kept(estimator, tmp_path):
     many = np.random.default_rng(0).normal(size=(6000, 6))  # enough to go by float32
     values = search.decision_function(many)
     expected = values > search.threshold_
-    assert (expected != (values > 0)).mean() > 0.05
+    assert (expected != clone(estimator).set_params(C=2).fit(X, Y).predict(many)).mean() > 0.05
     mercer.save(search, tmp_path / "m")
     for model in search, mercer.load(tmp_path / "m"), pickle.loads(pickle.dumps(search)):
         np.testing.assert_array_equal(model.predict(many), expected)
@@ -101,6 +104,25 @@ def test_the_threshold_decides_and_is_kept(estimator, tmp_path):
     assert small.threshold_ == search.threshold_
     assert not hasattr(small, "out_of_fold_values_")
     assert not hasattr(copy.deepcopy(search.best_estimator_).fit(X, Y), "threshold_")
+
+
+@pytest.mark.parametrize("method", ["ovo", "ovr", "crammer_singer"])
+def test_a_threshold_moves_the_intercept_and_no_probability(method):
+    settings = POINT | {"multi_class": method, "probability": True, "random_state": 0}
+    plain, moved = (SVCCV(**settings, threshold=rule).fit(X, Y) for rule in (None, "score=-0.4"))
+    assert moved.threshold_ == 0
+    np.testing.assert_allclose(moved.decision_function(X), plain.decision_function(X) + 0.4)
+    np.testing.assert_allclose(moved.predict_proba(X), plain.predict_proba(X))
+
+
+def test_scikit_learns_wrappers_keep_the_threshold():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(6000, 4))
+    tags = (rows[:, :2] + random.normal(size=(6000, 2)) > 1.8).astype(int)
+    search = SVCCV(Cs=[1], gammas=[0.05], class_weight={1: 2}, threshold="recall=0.8")
+    predicted = OneVsRestClassifier(search).fit(rows[:3000], tags[:3000]).predict(rows[3000:])
+    recall = metrics.recall_score(tags[3000:], predicted, average="micro")
+    assert recall == pytest.approx(0.8, abs=0.07)
 
 
 def test_libsvm_predicts_by_the_threshold(tmp_path):
@@ -170,7 +192,9 @@ def test_a_threshold_carries_over_where_the_intercept_is_hardly_determined():
 
 def test_a_threshold_of_ones_own():
     search = SVCCV(**POINT, threshold="score=-0.4").fit(X, Y)
-    np.testing.assert_array_equal(search.predict(X), search.decision_function(X) > -0.4)
+    np.testing.assert_array_equal(
+        search.predict(X), SVCCV(**POINT).fit(X, Y).decision_function(X) > -0.4
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda s: s, mercer.Conformal], ids=["alone", "wrapped"])

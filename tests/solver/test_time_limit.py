@@ -61,6 +61,20 @@ def test_every_estimator_returns_a_model_in_time(estimator, seconds, clock, tmp_
         np.testing.assert_allclose(model.predict_proba(X[::50]).sum(axis=1), 1)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("seconds", [1e-7, 1e-8])
+def test_without_time_for_folds_a_model_is_calibrated_on_rows_that_it_left_out(seconds, clock):
+    X, y = wave(30_000, width=4)
+    y = y + np.random.default_rng(1).normal(size=y.size)
+    X, new, y, truth = X[:24_000], X[24_000:], y[:24_000], y[24_000:]
+    settings = {"kernel": costing(seconds, clock), "max_time": 1, "n_jobs": 1}
+    low, high = mercer.Conformal(SVR(**settings)).fit(X, y).predict_interval(new).T
+    assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.9, abs=0.02)
+    assert np.mean(high - low) < 3.7  # a constant needs 4.2
+    search = SVCCV(Cs=[1], threshold="recall=0.8", **settings).fit(X, y > 1)
+    assert search.predict(new[truth > 1]).mean() == pytest.approx(0.8, abs=0.05)
+
+
 def fitted_without_certificate(model, X, y, clock):
     model.set_params(kernel=costing(6e-7, clock), max_time=1, n_jobs=1)
     with pytest.warns(ConvergenceWarning, match="has no certificate"):

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._evaluators.compiled import LARGEST_VALUE
+from mercer._evaluators.compiled import LARGEST_VALUE, KernelFormula
 from mercer._loops.compile_clock import clock
+from mercer._loops.tiles import MATERN
 from mercer._samples import count, dense, take
 from mercer._threads import current_threads
 
@@ -82,3 +84,20 @@ class CallbackEvaluator(KernelEvaluator):
                 f"{LARGEST_VALUE:g}. Check its input for missing values, and its scale."
             )
         return tile
+
+
+class ByDifferences(NamedTuple):
+    """A kernel with a width for each column, for points too far apart to be stretched exactly."""
+
+    definition: KernelFormula
+
+    def block(self, X: Samples, Y: Samples) -> Floats:
+        (_, link, scale, degree), stretch = self.definition.formula[:4], self.definition.stretch
+        t = scale * cdist(dense(X), dense(Y), "sqeuclidean", w=np.square(stretch))  # type: ignore[arg-type]
+        if link != MATERN:
+            return np.asarray(np.exp2(t))
+        a = np.sqrt(np.minimum(t, 1e30))
+        return np.asarray((1 + a * ((degree > 0) + a * ((degree > 1) / 3))) * np.exp(-a))
+
+    def __str__(self) -> str:
+        return str(self.definition.owner)

@@ -42,13 +42,16 @@ LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
 # |x|^2 + |z|^2 - 2 x.z loses gamma |x|^2 roundings of the exponent. Beyond this many, take the
 # differences themselves, which is slower.
 CANCELLATION = 2000
+FARTHEST_STRETCHED = (
+    1e5  # widths from the origin, where a rounded coordinate is off by 1e-11 of one
+)
 _SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
 _NO_PRODUCT = np.zeros((0, 0))
 
 
 @dataclass(frozen=True)
 class KernelFormula:
-    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after stretching and centring.
+    """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after moving the points.
 
     The bias of a point is `shift / 2 + norm_factor * |x|^2`.
     """
@@ -58,6 +61,7 @@ class KernelFormula:
     shift: float = 0.0
     norm_factor: float = 0.0
     stretch: Floats | None = None  # a factor for each column
+    origin: Floats | None = None  # taken away first, so that stretching does not round differences
     centre: Floats | None = None
     used: Indices | None = None  # the only columns that sparse points keep, if most are empty
     width: int = 0  # of the samples as given
@@ -87,6 +91,8 @@ class KernelFormula:
                 f"columns, and the samples have {X.shape[1]}."
             )
         with np.errstate(over="ignore", invalid="ignore"):
+            if self.origin is not None:
+                return (dense(X) - self.origin) * self.stretch
             if sparse.issparse(X):
                 return type(X)((X.data * self.stretch[X.indices], X.indices, X.indptr), X.shape)
             return X * self.stretch
@@ -94,6 +100,10 @@ class KernelFormula:
 
 def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvaluator":
     """Prepare samples for a formula, and refuse those whose values would overflow the solver."""
+    if definition.stretch is not None:
+        X = as_numbers(X, definition.owner)
+        if X.shape[1] == definition.stretch.size:
+            definition = replace(definition, origin=_useful_centre(X))
     X, (term, link, scale, degree) = definition.stretched(X), definition.formula[:4]
     # Dot products are faster. Under the root of exp(-distance) they would lose half their digits.
     if term == SQUARED_DIFFERENCE and degree > 0:
@@ -220,6 +230,12 @@ class CompiledEvaluator(KernelEvaluator):
         with np.errstate(over="ignore"):
             bias = definition.shift / 2 + definition.norm_factor * norms
         return cls(definition, Points(starts, features, values, bias, X.shape[1], dense), norms)
+
+    @property
+    def rounds_differences(self) -> bool:
+        """Whether stretching has moved some point by enough to show in a kernel value."""
+        reach = abs(self.definition.formula.scale) * float(self.norms.max(initial=0))
+        return self.definition.stretch is not None and reach > FARTHEST_STRETCHED**2
 
     def for_queries(self, X: Samples) -> "CompiledEvaluator":
         X = self.definition.stretched(X)

@@ -199,7 +199,7 @@ class Explanation(PickledByName):
             groups, names = subject.groups()
             own = subject.decoded(take(points, best), names).reset_index(drop=True)
             if len(getattr(points, "shape", ())) == 2:  # the other columns are stored blank
-                own = own.iloc[:, np.unique(groups[columns_read(kernel, points)])]
+                own = own.iloc[:, np.setdiff1d(groups, groups[~columns_read(kernel, points)])]
             table = pd.concat([table, own], axis="columns")
         if model.training is None:
             return table.set_axis(pd.Index(best, name="component"))

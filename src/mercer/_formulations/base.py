@@ -96,6 +96,10 @@ class Formulation(ABC):
         """Return each function's intercept, given the reports on all problems."""
         return reports.intercept.copy()
 
+    def constants(self, layout: Layout) -> Floats:
+        """Return each problem's constant function, for when there is no time to solve it."""
+        return layout.mean_targets()
+
     def scorer(self) -> Any:
         """Return the scorer that a search should use, if accuracy or R^2 would not do."""
         return None

@@ -46,6 +46,9 @@ class QuantileFormulation(RegressorFormulation):
         costs = self.C * layout.weights[rows]
         return Problems.in_box(indptr, rows, y, (self.quantile - 1) * costs, self.quantile * costs)
 
+    def constants(self, layout: Layout) -> Floats:
+        return np.quantile(layout.y, [self.quantile], weights=layout.weights, method="inverted_cdf")
+
     def scorer(self) -> Any:
         return make_scorer(mean_pinball_loss, alpha=self.quantile, greater_is_better=False)
 

@@ -23,14 +23,16 @@ _strsv, _dtrsv = (_routine("cython_blas", name, 8) for name in ("strsv", "dtrsv"
 
 # A lower triangle in C order is an upper one to Fortran.
 _UPPER, _PLAIN, _TRANSPOSED = (np.frombuffer(flag, np.uint8) for flag in (b"U", b"N", b"T"))
-_ONE = np.ones(1, np.int32)
+# SciPy may be built for integers of 32 or of 64 bits. Numba runs only on little-endian processors,
+# where a small 64-bit integer reads the same as either.
+_ONE = np.ones(1, np.int64)
 
 
 @allocating
 def cholesky(matrix: Array) -> bool:
     """Overwrite the lower triangle with L, where L L' is the matrix. Return whether it exists."""
-    numbers = np.empty(2, np.int32)
-    numbers[0] = matrix.shape[0]
+    numbers = np.empty(2, np.int64)
+    numbers[0], numbers[1] = matrix.shape[0], 0
     arguments = _UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[1:].ctypes
     if matrix.itemsize == 4:
         _spotrf(*arguments)
@@ -42,7 +44,7 @@ def cholesky(matrix: Array) -> bool:
 @allocating
 def solve_triangle(factor: Array, vector: Floats, first: int, transposed: bool) -> None:
     """Overwrite the vector with L^-1 or L'^-1 times it, using the rows from `first` on."""
-    sizes, part = np.empty(2, np.int32), np.empty(vector.size - first, factor.dtype)
+    sizes, part = np.empty(2, np.int64), np.empty(vector.size - first, factor.dtype)
     sizes[0], sizes[1] = part.size, vector.size
     for a in range(part.size):
         part[a] = vector[first + a]

@@ -137,7 +137,7 @@ def certify(
 
     `rows` numbers all the variables.
     """
-    coef, epsilon = variables.coef, variables.epsilon
+    coef = variables.coef
     report[GAP] = 0.0
     for group in range(groups):
         most, least = extremes(variables, gradient, rows, group)
@@ -149,6 +149,13 @@ def certify(
         report[INTERCEPT + group] = middle + total / max(count, 1)
         report[GAP] = max(report[GAP], most - least)
     report[GAP] += rounding(coef, linear, diagonal)
+    objectives(variables, linear, gradient, report)
+
+
+@entry_no_alloc
+def objectives(variables: Variables, linear: Floats, gradient: Floats, report: Floats) -> None:
+    """Write the dual objective, and the duality gap at the report's intercepts, into the report."""
+    coef, epsilon = variables.coef, variables.epsilon
     dual = excess = 0.0
     for i in range(coef.size):
         # The primal loss of a row is the most that its variable could earn at this intercept.

@@ -4,7 +4,6 @@ import hashlib
 
 from llvmlite import binding
 from numba import config
-from numba.core.codegen import get_host_cpu_features
 
 # The x86-64 psABI's levels, by LLVM's names. The second has nothing that the loops gain from.
 _V3 = "cx16 sahf popcnt sse3 ssse3 sse4.1 sse4.2 avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
@@ -14,8 +13,20 @@ _FAMILY = _X86 if binding.get_process_triple().startswith("x86_64") else {"gener
 # Each level of this family, from the highest, with its features as NUMBA_CPU_FEATURES spells them.
 LEVELS = {name: ",".join(f"+{one}" for one in needs.split()) for name, needs in _FAMILY.items()}
 
+
+def _host_features() -> str:
+    """Return those that Numba compiles for, unless it is told otherwise."""
+    try:
+        features = binding.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on every system
+        return ""
+    if not config.ENABLE_AVX:
+        features.update({name: False for name in features if name.startswith("avx")})
+    return str(features.flatten())
+
+
 _CPU = config.CPU_NAME or binding.get_host_cpu_name()
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_FEATURES = _host_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 # The highest level whose code runs here.
 LEVEL = next(

@@ -37,9 +37,8 @@ from mercer._pickles import PickledByName
 from mercer._samples import is_table, mean_and_deviation
 from mercer._search.exploring import Explorer, Found, Grids, Plan
 from mercer._search.grid import exponent_of
-from mercer._search.kernel_axes import is_composite
 from mercer._search.per_column import MOST_COLUMNS
-from mercer._search.results import is_clearly_better, table_of
+from mercer._search.results import table_of
 from mercer._search.scoring import OF_A_CLASS, declines_weights, make_scoring, metric_of, score_with
 from mercer._search.task import Task, in_groups, is_count, make_splits, quick_split
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
@@ -190,26 +189,9 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
 
     def _explore(self, task: Task, on: Executor) -> Found:
-        name, grids = type(self).__name__, self._grid()
-        explorer = Explorer(name, task, plan := Plan.of(self, grids, task), on)
+        explorer = Explorer(type(self).__name__, task, Plan.of(self, self._grid(), task), on)
         found = explorer.plain()
-        if self.per_column:
-            return explorer.per_column(found)
-        tunes_kernel = any(axis.of_kernel for axis in plan.axes) and is_composite(
-            task.template.kernel
-        )
-        if tunes_kernel and getattr(task.template.kernel, "input_kind", "") == "numbers":
-            own = {key: grid for key, grid in grids.items() if not key.startswith("kernel")}
-            task = replace(task, template=task.estimator({"kernel": "rbf"}), keeps=None)
-            plan = Plan.of(self, own | {"gamma": ("", None)}, task)
-            if on.options.seconds_left() > 0 and is_clearly_better(
-                rbf := Explorer(name, task, plan, on).plain().trial, found.trial
-            ):
-                warnings.warn(
-                    f"The tuned kernel scores {found.trial.mean:.4f}, and a plain RBF {rbf.mean:.4f}.",
-                    stacklevel=4,
-                )
-        return found
+        return explorer.per_column(found) if self.per_column else found
 
     @documented
     def predict(self, X: Samples) -> Array:

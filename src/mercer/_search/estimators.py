@@ -123,8 +123,8 @@ class _FlatSearch(BaseSearch):
     kernel_grid : dict, "auto" or None
         Lists of values for the kernel's other parameters, such as {"degree": [2, 3]}, or for a
         kernel object {"kernel__gamma": [0.1, 1]}. "auto" searches for all the widths and weights of
-        a kernel object, and None in place of a list for one of them. Without a grid, the widths
-        that are at their defaults are searched for.
+        a kernel object, and None in place of a list for one of them. If this and `Cs` are both
+        None, the widths that are at their defaults are searched for.
     max_time : float or None
         A limit in seconds for the search and the refit together. After three quarters of it, the
         search warns and takes the best point so far.
@@ -155,7 +155,7 @@ class _FlatSearch(BaseSearch):
         if _is_auto(self.kernel_grid):
             return dict.fromkeys(tunable(self._template().kernel))
         if self.kernel_grid is None:
-            return dict.fromkeys(default_widths(self.kernel))
+            return dict.fromkeys(default_widths(self.kernel) if self.Cs is None else ())
         if not isinstance(grid := self.kernel_grid, Mapping):
             raise refuse(
                 self, "kernel_grid", "'auto', or a dict from parameter names to lists", grid

@@ -1,5 +1,6 @@
 """Plan which grid points a search tries, try them, and say what went wrong with any."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from sklearn.model_selection import ParameterGrid
 
 from mercer._arrays import Array
 from mercer._checks import refuse
+from mercer._loops.compile_clock import clock
 from mercer._messages import for_reader, option, parameter
 from mercer._samples import take
 from mercer._search.grid import AUTOMATIC, GridAxis, Point, automatic_axis, local_search
@@ -22,6 +24,7 @@ from mercer._search.results import Trial, best_of, is_clearly_better
 from mercer._search.runner import CrossValidation, Runner
 from mercer._search.task import Params, Task
 from mercer._training.executor import Executor
+from mercer._training.subsamples import LOCAL_POWER
 
 Grid = Sequence[Any] | Array | int | None  # values, or how many to choose, or None to search
 Grids = dict[str, tuple[str, Grid]]  # by parameter: the argument that gives its grid, and that grid
@@ -79,9 +82,14 @@ class Explorer:
 
     def plain(self) -> Found:
         runner, origin = Runner(self.executor), None
-        if self.plan.axes and self._smaller:
-            roughly = partial(runner.evaluate, CrossValidation(self._smaller))
-            origin = local_search(*self.plan, roughly, None, [2])
+        if self._smaller and (self.plan.axes or self.executor.options.deadline < math.inf):
+            began, origin = clock(), self._search(runner, self._smaller, None, [2])
+            growth = (self.task.targets.y.size / self._smaller.targets.y.size) ** LOCAL_POWER
+            least_seconds = (clock() - began) / len(runner.trials) * growth  # for one grid point
+            if least_seconds > self.executor.options.seconds_left():
+                runner.cut_short = True  # which leaves the time to the refit
+            elif not self.plan.axes:
+                runner = Runner(self.executor)
         self._search(runner, self.task, origin, [2, 1] if origin is None else [1])
         trials = self._finished(runner)
         return Found(trials, best := best_of(trials), trials[best].params)
@@ -119,12 +127,14 @@ class Explorer:
         large = np.count_nonzero(self.task.targets.weights) > 2 * SUBSAMPLE
         return self.task.subsample(SUBSAMPLE, np.random.default_rng(0)) if large else None
 
-    def _search(self, runner: Runner, task: Task, origin: Point | None, steps: list[int]) -> None:
+    def _search(
+        self, runner: Runner, task: Task, origin: Point | None, steps: list[int]
+    ) -> Point | None:
         evaluate = partial(runner.evaluate, CrossValidation(task))
         if self.plan.axes:
-            local_search(*self.plan, evaluate, origin, steps)
-        else:
-            evaluate(list(ParameterGrid(self.plan.given)))
+            return local_search(*self.plan, evaluate, origin, steps)
+        evaluate(list(ParameterGrid(self.plan.given)))
+        return None
 
     def _finished(self, runner: Runner) -> list[Trial]:
         """Return the trials to be reported, after saying what went wrong with any."""

@@ -16,7 +16,7 @@ from mercer._gram.scores import Scores
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
 from mercer._loops.joint import JointVariables
-from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS
+from mercer._loops.optimality import GAP, OUTCOME, STEPS
 from mercer._solver.decomposition import decompose
 from mercer._solver.dual import BoxDual, Dual
 from mercer._solver.forecast import first_estimate
@@ -25,7 +25,7 @@ from mercer._solver.local import LocalIterate
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, Request, Solutions
 from mercer._solver.spatial import SpatialIterate
-from mercer._solver.unfinished import primal_intercept, sampled_scores
+from mercer._solver.unfinished import best_intercepts, sampled_scores
 from mercer._threads import OutOfTimeError
 
 LARGEST_SMALL = 5120  # variables; beyond, an SMO step over all of them costs more than a round
@@ -113,10 +113,12 @@ class Solver:
                 solutions.scores[:, span] = solver.decompose(
                     dual, problems.samples[span], solutions.coef[:, span], reports[problem]
                 )
-            for group in range(groups if reports[problem, GAP] == np.inf else 0):
-                reports[problem, INTERCEPT + group] = primal_intercept(
-                    dual.variables, group, dual.linear, solutions.scores[0, span]
-                )
+        # With two groups, a limit on the steps may be only one stage of the formulation's plan.
+        stops = (Outcome.MAX_TIME, Outcome.MAX_ITER) if groups == 1 else (Outcome.MAX_TIME,)
+        for problem in chosen[np.isin(reports[chosen, OUTCOME], stops)].tolist():
+            span = slice(*problems.indptr[problem : problem + 2])
+            variables, scores = problems.variables(solutions.coef, span), solutions.scores[0, span]
+            best_intercepts(variables, groups, problems.linear[span], scores, reports[problem])
 
     def decompose(self, dual: Dual, samples: Indices, coef: Floats, report: Floats) -> Floats:
         """Improve the coefficients in place, fill in the report, and return their scores.

@@ -1,4 +1,4 @@
-"""What can still be said of a problem when there is no time left to compute its scores."""
+"""What can still be said of a problem that was stopped short of its optimum."""
 
 from contextlib import suppress
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._arrays import PADDING, Floats, Indices, spans
 from mercer._gram.source import Gram
-from mercer._loops.optimality import Variables
+from mercer._loops.optimality import GAP, INTERCEPT, Variables, objectives
 from mercer._solver.options import SolverOptions
 from mercer._threads import OutOfTimeError, Threads
 
@@ -26,6 +26,16 @@ def sampled_scores(gram: Gram, samples: Indices, coef: Floats, options: SolverOp
             rows = samples[chosen[part]]
             scores[:, chosen[part]] = alone.product(gram.exact, rows, samples, coef)
     return scores
+
+
+def best_intercepts(
+    variables: Variables, groups: int, linear: Floats, scores: Floats, report: Floats
+) -> None:
+    """Far from the optimum, the KKT conditions leave the intercepts open. Choose them by the loss."""
+    for group in range(groups):
+        report[INTERCEPT + group] = primal_intercept(variables, group, linear, scores)
+    if report[GAP] < np.inf:
+        objectives(variables, linear, linear - scores, report)
 
 
 def primal_intercept(variables: Variables, group: int, linear: Floats, scores: Floats) -> float:

@@ -36,7 +36,7 @@ def assemble(
     X: Samples,
     convex: bool,
 ) -> Model:
-    reports, terms = _joined(layout, parts)
+    reports, terms = _joined(formulation, layout, parts)
     intercepts, classes = formulation.intercepts(layout, reports), layout.targets.classes.size
     support, dual_coef = _by_point(terms, layout, intercepts.size)
     counts, margins = np.array([support.size]), None
@@ -57,17 +57,19 @@ def stack(
     """Return the support rows, coefficients and intercepts of all these fits' functions, in turn."""
     intercepts, stacked = list[Floats](), []
     for formulation, layout, parts in fits:
-        reports, terms = _joined(layout, parts)
+        reports, terms = _joined(formulation, layout, parts)
         stacked.append(terms._replace(functions=terms.functions + sum(map(len, intercepts))))
         intercepts.append(formulation.intercepts(layout, reports))
     joined = np.concatenate(intercepts)
     return *_by_point(_concatenated(stacked), fits[0][1], joined.size), joined
 
 
-def _joined(layout: Layout, parts: Sequence[Part]) -> tuple[Reports, Terms]:
+def _joined(
+    formulation: Formulation, layout: Layout, parts: Sequence[Part]
+) -> tuple[Reports, Terms]:
     reports = Reports.uncertified(layout.sizes.size, Outcome.MAX_TIME)
     if sum(part.ids.size for part in parts) < layout.sizes.size:
-        reports.intercept[:] = layout.mean_targets()
+        reports.intercept[:] = formulation.constants(layout)
     for part in parts:
         for column, values in zip(reports, part.reports, strict=True):
             column[part.ids] = values

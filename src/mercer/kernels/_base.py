@@ -14,8 +14,8 @@ from mercer import kernels  # what is built on Kernel, looked up only when calle
 from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.callback import CallbackEvaluator
-from mercer._evaluators.compiled import CompiledEvaluator, KernelFormula, compiled_evaluator
+from mercer._evaluators.callback import ByDifferences, CallbackEvaluator
+from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._evaluators.device import placed
 from mercer._evaluators.tiling import whole_block
 from mercer._loops.tiles import RATIO
@@ -353,8 +353,11 @@ class CompiledKernel(Kernel):
     def _formula(self) -> KernelFormula:
         raise NotImplementedError
 
-    def _make_evaluator(self, X: Samples) -> CompiledEvaluator:
-        return compiled_evaluator(self._formula(), X)
+    def _make_evaluator(self, X: Samples) -> KernelEvaluator:
+        evaluator = compiled_evaluator(self._formula(), X)
+        if evaluator.rounds_differences:
+            return CallbackEvaluator(ByDifferences(self._formula()), self._convert, X, 10.0)
+        return evaluator
 
 
 @cache

@@ -35,7 +35,7 @@ def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
     >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> ax = importance(explain(SVR().fit(X, [0, 3, 1, 4]), X), ax=Figure().subplots())
     >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['x2', 'x1']
+    ['x1', 'x0']
     """
     sizes, ax = _checked(explanation, n).importance(), canvas.one_axes(ax)
     shown = sizes.iloc[:n]
@@ -77,7 +77,7 @@ def waterfall(explanation: Explanation, row: int = 0, *, n: int = 10, ax: Any = 
     >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> ax = waterfall(explain(SVR().fit(X, [0, 3, 1, 4]), X), 1, ax=Figure().subplots())
     >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['x2 = 1', 'x1 = 0']
+    ['x1 = 1', 'x0 = 0']
     """
     chosen, ax = _checked(explanation, n).select(), canvas.one_axes(ax)
     reasons, base = chosen.reasons(row), chosen.base_values[row]

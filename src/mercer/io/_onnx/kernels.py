@@ -84,6 +84,8 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     if points is not None:
         # The evaluator decides whether a Gaussian goes by dot products, and about which centre.
         definition = compiled_evaluator(definition, points).definition
+    if points is not None and definition.origin is not None:
+        x, points = x - definition.origin, points - definition.origin
     if definition.stretch is not None:
         x = x * definition.stretch
         points = None if points is None else points * definition.stretch
