@@ -149,7 +149,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         began, score_weight = clock(), sample_weight
         if declines_weights(self._template(), "fit"):
             sample_weight = None
-        if self.scoring is None and declines_weights(self._template(), "score"):
+        if declines_weights(self.scoring or self._template(), "score"):
             score_weight = None
         task, positive = self._task(X, y, sample_weight, score_weight, groups)
         options, max_time = solver_options(task.template, began), task.template.max_time
