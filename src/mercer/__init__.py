@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mercer import _names, _pickles
+from mercer import _messages, _names, _pickles
 
 if TYPE_CHECKING:
     from mercer._compression.compress import compress as compress
@@ -31,6 +31,7 @@ else:
 
 __version__ = "0.2.0"
 _pickles.register_moved_modules()
+_messages.DataError.__module__ = _messages.DataWarning.__module__ = "mercer.io"
 
 
 def __getattr__(name: str) -> Any:

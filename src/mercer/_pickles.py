@@ -1,6 +1,7 @@
 """Pickles that outlive the names of private modules and attributes.
 
-A pickle names only `new` of this module, which therefore stays where it is.
+A model's pickle names only `new` of this module, which therefore stays where it is. Other tools,
+such as skops, store a class's `__module__`, so that of a public class is the public one.
 """
 
 import sys
@@ -12,7 +13,8 @@ from typing import Any, Self, SupportsIndex
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 
 _PUBLIC = by_name(IN_ROOT + IN_IO)
-# The modules that release 0.1.0's pickles name, and that have moved since.
+_PUBLIC_MODULES = dict.fromkeys(IN_ROOT, "mercer") | dict.fromkeys(IN_IO, "mercer.io")
+# The modules that a release's pickles name, and that have moved since.
 _MOVED = {
     "_tabular": "_tables",
     "_tabular.columns": "_tables.preprocess.columns",
@@ -36,10 +38,14 @@ ADDED_PARAMETERS: dict[str, Any] = {
 }
 
 
+def _is_ours(code: Any) -> bool:
+    return getattr(code, "__module__", "").partition(".")[0] == "mercer"
+
+
 def stored_parameters(owner: Any) -> dict[str, Any]:
     """Return the parameters as files and checkpoints hold them, so that old ones still match."""
     parameters: dict[str, Any] = owner.get_params(deep=False)
-    if not getattr(type(owner).__init__, "__module__", "").startswith("mercer."):
+    if not _is_ours(type(owner).__init__):
         return parameters  # a user's own class may always have had such a name
     unused = [n for n, default in ADDED_PARAMETERS.items() if parameters.get(n) is default]
     return {name: value for name, value in parameters.items() if name not in unused}
@@ -51,9 +57,15 @@ def new(name: str) -> Any:
 
 
 class PickledByName:
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        path = f"{cls.__module__}.{cls.__name__}".removeprefix("mercer.")
+        if path in _PUBLIC_MODULES:
+            cls.__module__ = _PUBLIC_MODULES[path]
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         kind, usual = type(self), super().__reduce_ex__(protocol)
-        is_public = kind.__module__.startswith("mercer.") and not kind.__name__.startswith("_")
+        is_public = _is_ours(kind) and not kind.__name__.startswith("_")
         return (new, (kind.__name__,), *usual[2:]) if is_public else usual
 
     def __copy__(self) -> Self:

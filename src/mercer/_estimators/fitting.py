@@ -207,7 +207,9 @@ def open_checkpoint(
 ) -> Checkpointer:
     if path is None:
         return Checkpointer()
-    ours = next(kind for kind in type(estimator).__mro__ if kind.__module__.startswith("mercer."))
+    ours = next(
+        kind for kind in type(estimator).__mro__ if kind.__module__.split(".")[0] == "mercer"
+    )
     names = inspect.signature(ours).parameters.keys() - _NOT_DEFINING
     defining = {name: getattr(estimator, name) for name in names}
     return FileCheckpointer(path, fingerprint(type(estimator).__name__, defining, kernel, data))

@@ -46,3 +46,7 @@ __all__ = [
     "check_mercer",
     "nearest_psd",
 ]
+
+for _name in __all__:  # stored objects then name this module, and not a private one
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

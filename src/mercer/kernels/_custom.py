@@ -180,6 +180,7 @@ class Precomputed(Kernel):
 
     Examples
     --------
+    >>> import numpy as np
     >>> from mercer import SVC
     >>> SVC(kernel=Precomputed()).fit(np.eye(2), ["a", "b"]).predict([[0.1, 0.9]]).tolist()
     ['b']
