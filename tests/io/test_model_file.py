@@ -223,10 +223,16 @@ def test_samples_may_be_any_plain_objects(path, first, second):
     assert repr(mercer.load(path).support_vectors_) == repr(model.support_vectors_)
 
 
+def are_same_time(first, second):
+    return first["at"] == second["at"]
+
+
 def test_times_with_a_zone_keep_their_instants(path):
     table = pd.DataFrame({"x": [0.0, 1.0], "at": pd.date_range("2024-01-01", periods=2, tz="UTC")})
-    mercer.save(SVC(kernel=Columns(RBF(), "x")).fit(table, [0, 1]), path)
-    assert mercer.load(path).support_vectors_["at"].tolist() == table["at"].tolist()
+    kernel = PairFunction(are_same_time, is_psd=True)
+    with pytest.warns(UserWarning, match="Python code"):
+        mercer.save(SVC(kernel=kernel).fit(table, [0, 1]), path)
+    assert mercer.load(path, kernel=kernel).support_vectors_["at"].tolist() == table["at"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,11 @@ def test_an_unfinished_checkpoint_is_taken_up_where_it_stopped(tmp_path):
     case, checkpoint = cases_0_2.CHECKPOINTS["two-classes"], restored("unfinished", tmp_path)
     with pytest.warns(ConvergenceWarning):
         stopped = cases_0_2.fit_locally(case, checkpoint, max_iter=0)
-    assert_resumed(stopped, case, "unfinished")
+    # A checkpoint holds no intercept, and away from the optimum its coefficients do not fix one.
+    recorded = ANSWERS["0.2.0"]["checkpoint/unfinished"]
+    values = stopped.decision_function(queries_for(case.samples))
+    assert stopped.certificate_.dual_objective == pytest.approx(recorded["dual_objective"])
+    assert np.ptp(values - recorded["outputs"]["decision_function"]) < 1e-6
     assert_resumed(cases_0_2.fit_locally(case, checkpoint), case, "two-classes")
 
 
