@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from sklearn.model_selection import StratifiedKFold
 
@@ -125,3 +126,11 @@ def test_an_unscaled_model_goes_to_libsvm_whose_commands_get_their_own_flags(run
         assert "Accuracy" in run(f"svm-predict data {model} out").out
         assert Path("out").read_text().split() == expected
     assert "-l" in run("svm-scale --help").out
+
+
+def test_a_kernel_object_at_its_default_width_tunes_as_well_as_its_name(run):
+    X = np.random.default_rng(0).normal(size=(200, 20))
+    pd.DataFrame(X).add_prefix("x").assign(y=X[:, :5].sum(axis=1) > 0).to_csv("t.csv", index=False)
+    named, built = (run(f"train t.csv -t y --tune -k {k} --json") for k in ("rbf", "RBF()"))
+    assert built.json["holdout"]["accuracy"] >= named.json["holdout"]["accuracy"] - 0.05 > 0.8
+    assert "--tune-kernel" not in built.err
