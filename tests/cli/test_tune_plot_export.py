@@ -39,6 +39,10 @@ def test_the_search_never_sees_the_held_out_rows_and_the_refit_sees_all(run, fru
         ("price -C 2 --epsilon 0.05", {"gamma"}),
         ("kind --gamma 0.1 --multi-class ovr --balanced --probability", {"C"}),
         ("kind -C 1 -k laplacian", {"kernel__gamma"}),
+        ("kind -k laplacian --gamma 1", {"C"}),
+        ("kind -k matern --length-scale 1", {"C"}),
+        ("kind --sigma 1", {"C"}),
+        ("kind -k RBF(0.5)", {"C"}),
         ("kind -C 1 --text farm", {"kernel__k1__kernel__gamma", "kernel__k2__kernel__kernel__k"}),
     ],
 )
