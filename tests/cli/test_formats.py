@@ -40,7 +40,7 @@ def test_the_first_accent_may_come_late(run, monkeypatch, capsys, source):
         piped(monkeypatch, data)
         assert main(line.split()) == 0
         out, err = capsys.readouterr()
-        assert "line 100012 is not UTF-8, so the file is read as Windows-1252" in err
+        assert "is read as cp1252" in err
     assert out.splitlines()[-11:] == [",Pau"] + ["Évry,Évry"] * 10
 
 
@@ -142,4 +142,18 @@ def test_vectors_of_another_length_than_in_training_are_refused(run):
 
 def test_a_target_of_formulas_with_no_result_is_named(run):
     pd.DataFrame({"x": [1, 2, 3], "y": ["=A2", "=A3", "=A4"]}).to_excel("data.xlsx", index=False)
-    assert "3 formulas with no stored result" in run("train data.xlsx -t y", status=1).err
+    assert "B2 has a formula with no stored result" in run("train data.xlsx -t y", status=1).err
+
+
+def test_predict_minds_formulas_only_in_the_columns_that_it_reads(run):
+    run("train - -t y --holdout 0", stdin=b"x,y\n" + b"1,a\n2,b\n" * 5)
+    table = pd.DataFrame({"x": [1, 2], "z": ["=A2", "=A3"]})
+    table.to_excel("new.xlsx", index=False)
+    assert run("predict model.mercer new.xlsx").out == "prediction\na\nb\n"
+    assert "no stored result" in run("predict model.mercer new.xlsx --keep z", status=1).err
+    table.assign(x=[1, "=A2*2"]).to_excel("new.xlsx", index=False)
+    assert "A3 has a formula" in run("predict model.mercer new.xlsx", status=1).err
+
+
+def test_libsvm_text_has_no_other_target(run):
+    assert "Leave out --target" in run("train - -t 2", stdin=b"1 1:1\n2 1:2\n", status=1).err

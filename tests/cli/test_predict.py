@@ -14,6 +14,7 @@ from mercer._cli.writers import is_formula
 from mercer._model.expansion import Expansion
 from mercer._tables.read import grid as _grid
 from mercer.io import write_libsvm
+from mercer.kernels import Spectrum
 
 
 @pytest.fixture
@@ -110,23 +111,68 @@ def test_libsvm_files_of_other_widths_and_bases(run, fruit):
     write_libsvm(fruit[["mass", "price"]], np.arange(90) % 3, "fruit.txt")
     run("train fruit.txt")
     expected = run("predict fruit.mercer - --scores", stdin=b"0 1:1500 2:0\n0 1:0\n").out
-    for data in (b"0 1:1500\n0\n", b"0 7:1 1:1500\n0\n", b"0 0:1500\n0\n", b"1:1500\n1:0\n"):
+    for data in (b"0 1:1500\n0\n", b"0 7:1 1:1500\n0\n", b"1:1500\n1:0\n"):
         assert run("predict fruit.mercer - --scores", stdin=data).out == expected
     assert run("evaluate fruit.mercer fruit.txt --json").json["accuracy"] > 0.9
 
 
-@pytest.mark.parametrize("width", [1, 2, 2000])
+@pytest.mark.parametrize("width", [2, 2000])
+@pytest.mark.parametrize("line", ["predict", "evaluate"])
+def test_a_stray_index_zero_does_not_shift_the_features(run, width, line):
+    run("train - --holdout 0", stdin=f"1 1:1\n-1 {width}:1\n".encode() * 3)
+    result = run(f"{line} model.mercer -", stdin=b"1 1:1\n1 0:1\n", status=1)
+    assert "line 2 has an index 0" in result.err
+    assert run("predict model.mercer - --zero-based", stdin=b"1 0:1\n").out == "prediction\n1\n"
+
+
+@pytest.mark.parametrize("at", [0, 2, 5])
+@pytest.mark.parametrize("form", ["csv", "no header", "xlsx"])
+def test_an_empty_row_gets_its_prediction(run, form, at):
+    run("train - -t y --holdout 0", stdin=b"a,b,y\n" + b"1.5,2.5,lo\n9.5,7.5,hi\n" * 5)
+    new = pd.DataFrame({"a": [1.5, 9.5] * 3, "b": [2.5, 7.5] * 3})
+    new.loc[at] = np.nan
+    if form == "xlsx":
+        new.to_excel("new", index=False, engine="openpyxl")
+    else:
+        new.to_csv("new", index=False, header=form == "csv")
+    expected = mercer.load("model.mercer").predict(new).tolist()
+    assert run("predict model.mercer new").table.prediction.tolist() == expected
+
+
+def test_only_what_cannot_be_a_row_is_left_out_below_the_table(run):
+    run("train - -t y --holdout 0", stdin=b"a,y\n" + b"1,lo\n9,hi\n" * 5)
+    top = "name,a\nEni,1\nBP,9\nSAP,1\n"
+    for below, more in (
+        ("Total,9\n", ["hi"]),
+        ("Subtotal,11\nAviva,1\n", ["hi", "lo"]),
+        ("Total,11\n", []),
+        ("Source: the exchange\n", []),
+        (",\n,\n\n", []),
+    ):
+        result = run("predict model.mercer -", stdin=(top + below).encode())
+        assert result.out.split()[1:] == ["lo", "hi", "lo", *more]
+    assert len(run("predict model.mercer -", stdin=b"a\n1\n\n9\n\n").out.split()[1:]) == 3
+
+
+def test_a_model_that_knows_no_names_does_not_take_a_text_for_a_header(run):
+    mercer.save(SVC(kernel=Spectrum()).fit(["see you soon", "free cash"], ["ham", "spam"]), "m")
+    data = b"free cash\nsee you soon\n"
+    assert "--header or --no-header" in run("predict m -", stdin=data, status=1).err
+    assert run("predict m - --no-header", stdin=data).out == "prediction\nspam\nham\n"
+
+
+@pytest.mark.parametrize("width", [2, 2000])
 def test_a_libsvm_file_may_have_nothing_but_labels(run, width):
     run("train - --holdout 0", stdin=f"1 {width}:0.5\n-1 {width}:7\n".encode() * 3)
     expected = run("predict model.mercer - --scores", stdin=b"7 1:0\n7 1:0\n").out
-    result = run("predict model.mercer - --scores", stdin=b"7\n7 # none\n")
-    assert result.out == expected
-    assert "read as LIBSVM labels" in result.err
+    assert run("predict model.mercer - --scores", stdin=b"7\n7 # none\n").out == expected
     assert run("evaluate model.mercer - --json", stdin=b"1\n1\n").json["accuracy"] == 1
 
 
 def test_a_column_of_values_is_not_taken_for_labels(run):
     run("train - --holdout 0", stdin=b"1 1:0.5\n-1 1:7\n" * 3)
+    assert "--delimiter none if" in run("predict model.mercer -", stdin=b"7\n", status=1).err
+    assert run("predict model.mercer - --one-based", stdin=b"7\n").out == "prediction\n1\n"
     for option in ("--delimiter none", "--no-header"):
         assert run(f"predict model.mercer - {option}", stdin=b"7\n").out == "prediction\n-1\n"
     run("train - -t y --holdout 0", stdin=b"y,x\n" + b"1,0.5\n-1,7\n" * 3)
@@ -137,6 +183,15 @@ def test_a_zero_based_model_reads_a_file_that_happens_to_lack_index_zero(run):
     run("train - -e svc -C 100 --holdout 0", stdin=b"1 0:1\n2 1:1\n3 2:1\n")
     assert run("predict model.mercer -", stdin=b"0 1:1\n").out == "prediction\n2\n"
     assert run("predict model.mercer - --one-based", stdin=b"0 1:1\n").out == "prediction\n1\n"
+    assert "may count features" in run("predict model.mercer -", stdin=b"0 3:1\n", status=1).err
+
+
+def test_a_bare_estimator_takes_only_indices_that_show_where_they_start(run):
+    mercer.save(SVC(C=100).fit(np.eye(3), [1, 2, 3]), "m")
+    assert run("predict m -", stdin=b"0 1:1\n0 3:1\n").out == "prediction\n1\n3\n"
+    for data in (b"0 1:1\n", b"0 0:1\n0 3:1\n"):
+        assert "--zero-based or --one-based" in run("predict m -", stdin=data, status=1).err
+    assert run("predict m - --zero-based", stdin=b"0 1:1\n").out == "prediction\n2\n"
 
 
 def test_estimators_saved_from_python(run, fruit):

@@ -152,7 +152,7 @@ COLUMNS = {
     ("columns", "header", "options"),
     [
         ("word y", ["", "y"], "-t y"),
-        ("y text word", ["y", "text", ""], "-t y"),
+        ("y text word", ["y", "text", ""], "-t y --header"),
         ("id text y", ["", "text", "y"], "-t y"),
         ("mark y", ["a", "y"], "-t y"),
         ("tick y", ["a", "y"], "-t y"),
@@ -174,6 +174,22 @@ def test_a_model_reads_its_training_file(run, columns, header, options, delimite
     assert_reads_its_file(run, KINDS)
 
 
+@pytest.mark.parametrize(
+    ("top", "below"),
+    [
+        ("Price,Close,Open\nTicker,ZZZ,ZZZ\nDate,,\n", ""),
+        ("Ticker,ZZZ,ZZZ\nPrice,Close,Open\nDate,,\n", ""),
+        ("Date,Close,Open\n", "Total,1,2\n,,\n,,\nSource: the exchange,,\n"),
+    ],
+)
+def test_a_model_skips_the_rows_that_training_skipped(run, top, below):
+    rows = "".join(f"2024-03-{day:02},{day * day % 17}.5,{day % 7}.25\n" for day in range(1, 31))
+    Path("a.csv").write_text(top + rows + below)
+    assert run("train a.csv -t Close --json").json["rows"] == 30
+    plain = f"{mercer.load('a.mercer').feature_names_in_[0]},Close,Open\n{rows}"
+    assert run("predict a.mercer a.csv").out == run("predict a.mercer -", stdin=plain.encode()).out
+
+
 def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
     X = np.random.default_rng(0).normal(3, 2, (40, 2000)).round(3)
     pd.DataFrame(X).add_prefix("gene").assign(y=KINDS).to_csv("a.csv", index=False)
@@ -185,7 +201,7 @@ def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
 
 def test_a_row_with_no_target_is_not_read_by_evaluate_or_plot_either(run, monkeypatch):
     monkeypatch.setattr("mercer._tables.read.grid.CHUNK_CELLS", 10)
-    notes = [[f"Measured in {year}", "", ""] for year in range(2000, 2040)]
+    notes = [[f"Measured in {year}", "by hand", ""] for year in range(2000, 2040)]
     write([*zip(*map(COLUMNS.get, ("number", "word", "y")), strict=True), *notes], ["a", "b", "y"])
     assert run("train a.csv -t y --json").json["rows"] == 40
     result = run("evaluate a.mercer a.csv --json")

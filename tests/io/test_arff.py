@@ -67,6 +67,14 @@ def test_an_option_overrules_a_declared_kind():
     assert read(one("{1,2}", "1", "2"), kinds={"a": "number"}).a.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("gap", ["\t", " ", " ,\t"])
+@pytest.mark.parametrize("end", ["", ",", " ,,"])
+def test_values_are_parted_as_weka_parts_them(gap, end):
+    header = "@relation r\n@attribute a real\n@attribute b string\n@data\n"
+    table = read(f"{header}1.5{gap}'x, y\tz,'{end}\n?{gap}w{end}\n2,\n")
+    assert columns(table) == {"a": [1.5, None, 2], "b": ["x, y\tz,", "w", None]}
+
+
 def test_a_sparse_row_leaves_out_zeros_and_first_categories():
     header = "@relation r\n@attribute a real\n@attribute b real\n@attribute c {no,yes}\n@data\n"
     table = read(header + "{1 2.5, 2 yes}\n{}\n{0 ?}\n")
@@ -93,7 +101,7 @@ def test_date_formats(pattern, cell):
         (one("real", "1", "1O"), "line 5, '1O': .*not a number"),
         (one("{x,y}", "'5%'"), "line 4, .*not among those that its attribute declares"),
         (one("real", "1,2"), "line 4, '1,2': .*one value for each attribute"),
-        (one("string", "two words"), "line 4, 'two words': this is not valid ARFF"),
+        (one("string", "two words"), "line 4, 'two words': .*Spaces need quotes"),
         (one("date yyyy-MM", "2024-13"), "line 4, column 'a': '2024-13' is not a date"),
         (one("date yyyy-ww"), "line 2, .*'ww' is not supported"),
         (one("relational"), "line 2, .*numeric, nominal, string and date"),

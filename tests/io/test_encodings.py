@@ -1,9 +1,7 @@
-"""Text is decoded as UTF-8, UTF-16, UTF-32 or Windows-1252, or the message asks for its encoding."""
+"""Text is decoded in the encoding that is given, or else in the one that chardet detects."""
 
 import gzip
 import io
-import re
-import warnings
 
 import pytest
 
@@ -19,23 +17,23 @@ def read(data, **options):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_first_accent_may_come_late(pack):
-    with pytest.warns(DataWarning, match="line 100002 is not UTF-8.*Windows-1252"):
+    with pytest.warns(DataWarning, match="read as cp1252"):
         table = read(pack(LATE_ACCENT))
     assert table.town.value_counts().to_dict() == {"Pau": 50_000, "Aix": 50_000, "Évry": 1}
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
 @pytest.mark.parametrize(
-    "towns", [["Évry", "Ã©"], ["Ã©", "Évry"], ["Ã©", *["Pau"] * 100_000, "Évry"]]
+    "towns", [["Évry", "Â°"], ["Â°", "Évry"], ["Â°", *["Pau"] * 100_000, "Évry"]]
 )
 def test_one_line_that_happens_to_be_utf8_does_not_decide(encoding, towns):
     data = "".join(["size,town\n", *(f"1,{town}\n" for town in towns)]).encode(encoding)
-    with pytest.warns(DataWarning, match=f"line {towns.index('Évry') + 2} is not UTF-8"):
+    with pytest.warns(DataWarning, match="read as cp125"):
         assert read(data).town.tolist() == towns
 
 
 def test_the_only_accent_may_be_the_last_byte():
-    with pytest.warns(DataWarning, match="Windows-1252"):
+    with pytest.warns(DataWarning, match="read as cp1252"):
         assert read("size,place\n1,café".encode("cp1252")).place.tolist() == ["café"]
 
 
@@ -49,33 +47,43 @@ def test_characters_may_straddle_the_end_of_the_window(monkeypatch, encoding):
 
 def test_a_bad_byte_beyond_the_window_is_an_error_that_names_its_line(monkeypatch):
     monkeypatch.setattr(_decoding, "_WINDOW", 100)
-    with pytest.raises(DataError, match="line 30002: the text is not utf-8. Name its encoding, as"):
+    with pytest.raises(DataError, match="line 30002: the text is not.*encoding='NAME'"):
         read(("size,town\n" + "1,Évry\n" * 30_000).encode() + "2,Évry\n".encode("cp1252"))
 
 
-@pytest.mark.parametrize("given", [None, "utf-8"])
+@pytest.mark.parametrize("size", [1, 200])
 @pytest.mark.parametrize(
-    ("encoding", "names", "label"),
+    ("encoding", "names", "labels"),
     [
-        ("shift_jis", "長さ,幅,判定", "良品"),
-        ("euc-jp", "長さ,幅,判定", "良品"),
-        ("gbk", "长度,宽度,结果", "合格"),
-        ("big5", "長度,寬度,結果", "合格"),
-        ("euc-kr", "길이,너비,판정", "양품"),
-        ("koi8-r", "длина,ширина,сорт", "хороший"),
-        ("cp1251", "длина,ширина,сорт", "хороший"),
-        ("cp1250", "długość,szerokość,miasto", "Łódź"),
-        ("cp850", "länge,größe,ort", "Süd"),
+        ("shift_jis", "長さ,判定", "良品 不良"),
+        ("gbk", "长度,结果", "合格 不合格"),
+        ("gbk", "size,town", "北京 上海"),
+        ("big5", "長度,結果", "合格 不合格"),
+        ("euc-kr", "길이,판정", "양품 불량"),
+        ("koi8-r", "длина,сорт", "хороший плохой"),
+        ("cp1251", "длина,сорт", "хороший плохой"),
+        ("cp1251", "size,answer", "да нет"),
+        ("cp1250", "długość,miasto", "Łódź Gdańsk"),
+        ("cp1253", "μήκος,πόλη", "Αθήνα Πάτρα"),
+        ("cp1252", "größe,ort", "Süd Nord"),
+        ("cp1252", "size,town", "Málaga Cádiz"),
+        ("cp1252", "size,name", "José Ann"),
+        ("cp1252", "temp °C,price (€)", "low high"),
     ],
 )
-def test_another_encoding_is_asked_for_with_examples_that_work(encoding, names, label, given):
-    data = f"{names}\n1,2,{label}\n".encode(encoding)
-    with (
-        warnings.catch_warnings(action="error"),
-        pytest.raises((DataError, DataWarning), match="ame its encoding") as caught,
-    ):
-        read(data, encoding=given)
-    examples = re.findall("encoding='(.+?)'", str(caught.value))
-    assert (given or "cp1252") not in examples
-    headers = [",".join(read(data, encoding=example, header=True)) for example in examples]
-    assert names in headers
+def test_a_code_page_is_detected(encoding, names, labels, size):
+    labels = labels.split() * size
+    lines = [names, *(f"{at / 7:.2f},{label}" for at, label in enumerate(labels))]
+    with pytest.warns(DataWarning, match="is read as"):
+        table = read("\n".join(lines).encode(encoding))
+    assert (",".join(table), table.iloc[:, 1].tolist()) == (names, labels)
+
+
+def test_a_given_encoding_is_obeyed():
+    data = "size,ort\n1,Süd\n".encode("cp850")
+    assert read(data, encoding="cp850").ort.tolist() == ["Süd"]
+    with pytest.raises(DataError, match="line 2: the text is not utf-8"):
+        read(data, encoding="utf-8")
+    for name in ("klingon", "hex"):
+        with pytest.raises(DataError, match="is not the name of a text encoding"):
+            read(data, encoding=name)

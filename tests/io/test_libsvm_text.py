@@ -53,6 +53,11 @@ def test_an_option_of_the_wrong_kind_is_refused(options):
         read_libsvm(BytesIO(CLEAN), **options)
 
 
+def test_a_stray_index_zero_does_not_shift_a_test_file():
+    with pytest.raises(DataError, match="line 2 has an index 0.*zero_based=True"):
+        read_libsvm(BytesIO(b"1 1:5\n1 0:1 2:7\n"), n_features=3)
+
+
 @pytest.mark.parametrize("no", [False, np.False_])
 def test_an_index_zero_in_a_one_based_file_is_refused_by_the_file_s_name(no, tmp_path):
     (path := tmp_path / "rows").write_text("1 0:2")

@@ -29,7 +29,8 @@ def test_a_decimal_is_not_read_in_the_notation_of_a_text_column(read, options):
 
 @pytest.mark.parametrize("int96", [False, True])
 def test_far_dates(read, int96):
-    dates = [datetime.datetime(9999, 12, 31), datetime.datetime(1500, 1, 1, 6)]
+    # Old versions of pyarrow write a wrong INT96 for any time before 1970 but midnight.
+    dates = [datetime.datetime(9999, 12, 31, 6), datetime.datetime(1500, 1, 1)]
     assert read({"a": pa.array(dates, pa.timestamp("us"))}, int96).a.tolist() == dates
 
 
@@ -117,3 +118,18 @@ def test_a_folder_that_is_not_one_table_is_refused(tmp_path):
     pq.write_table(pa.table({"x": [1], "y": [2]}), tmp_path / "b")
     with pytest.raises(DataError, match="not parts of one table: only one of them has 'y'"):
         read_table(tmp_path)
+
+
+@pytest.mark.parametrize("given", ["", "table", "table/data", "table/data/year=2024"])
+@pytest.mark.parametrize(
+    "log",
+    ["_delta_log/0.json", ".hoodie/1.commit", "metadata/v1.metadata.json", "_spark_metadata/0"],
+)
+def test_a_table_whose_log_says_which_rows_are_current_is_refused(tmp_path, log, given):
+    (part := tmp_path / "table/data/year=2024/0.parquet").parent.mkdir(parents=True)
+    pq.write_table(pa.table({"x": [1]}), part)
+    (entry := tmp_path / "table" / log).parent.mkdir()
+    entry.write_text("{}")
+    with pytest.raises(DataError, match="may hold rows that were deleted or replaced"):
+        read_table(tmp_path / given)
+    assert read_table(part).x.tolist() == [1]

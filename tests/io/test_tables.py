@@ -101,17 +101,18 @@ SAME = {
     "numpy header": f"# {CLEAN}",
 }
 NOTICED = {
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "read as cp1252": CLEAN.encode("cp1252"),
     "skipped 2 lines above the table, from 'Sales": f"Sales, 2024\nRows,3,,\n\n{CLEAN}",
     "from 'When'": f"When,How much,,Where\n{CLEAN}",
     "line 2: skipped a row of units": f"{HEADER}\n,m2,EUR,\n{BODY}",
+    "skipped a row of units, '-'": f"{HEADER}\n,-,-,\n{BODY}",
     "line 5: skipped 'Total'": f"{CLEAN}Total,16207,1237.75,\n",
     "skipped 'Source: the town hall'": f"{CLEAN}Source: the town hall\n",
     "line 3: skipped an empty row, and 1 more": CLEAN.replace("Évry\n", "Évry\n\n,,,\n"),
     "line 3: skipped a repeat of the header": CLEAN.replace("Évry\n", f"Évry\n{HEADER}\n"),
     "line 3: skipped a comment": CLEAN.replace("Évry\n", "Évry\n# checked\n"),
     "skipped 1 row above": workbook(data=[["Sales"], [], HEADER.split(","), *CELLS]),
-    "the sheet 'a', and not 'b'": workbook(a=[HEADER.split(","), *CELLS], b=[["other"]]),
+    "reading the sheet 'a'.*sheet='b'": workbook(a=[HEADER.split(","), *CELLS], b=[["other"]]),
 }
 
 
@@ -158,7 +159,8 @@ def test_the_header_is_found_or_found_absent(text, names, size):
             pd.Timestamp(2024, 1, 2),
         ),
         ("a,b\n1,x\n2,y\nten,z\n", "line 4, column 'a'.*kinds=", {"kinds": {"A": "category"}}, "1"),
-        ("a,b\nŤ,1\n".encode("cp1250"), "line 2.*encoding=", {"encoding": "cp1250"}, "Ť"),
+        ("a,b\nx,1\ny,2\nSubtotal,9\nz,4\n", "line 4.*all_rows=True", {"all_rows": True}, "x"),
+        ("a,b,\n7,1,5\n8,2,6\n", "column 3 has data and no name.*header=True", {"header": True}, 7),
     ],
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(text, message, options, first):
@@ -191,12 +193,75 @@ def test_a_header_of_numbers_is_an_error_that_names_the_option(names, label):
     assert (",".join(table), len(table)) == (names, 20)
 
 
-@pytest.mark.parametrize("first", ["900,450,700,a", "0.5,0.4,0.45,class"])
-def test_an_unusual_first_row_is_data_with_a_notice(first):
-    text = spectra(first, lambda at: "ab"[at % 2])
-    with pytest.warns(DataWarning, match="line 1 is read as data.*header=True"):
-        assert len(read(text)) == 21
+@pytest.mark.parametrize(
+    ("first", "label", "sign"),
+    [
+        ("900,450,700,7", lambda at: str(at / 2), "far outside"),
+        ("0.5,0.4,0.45,class", lambda at: "ab"[at % 2], "'class' is not among"),
+        ("0.35,0.4,0.45,0.5", lambda at: str(at % 7 / 10), "in order"),
+        ("0,1", lambda at: str(at % 2), "whole numbers above"),
+    ],
+)
+def test_one_sign_of_a_header_is_enough_for_the_error(first, label, sign):
+    text = spectra(first, label)
+    with pytest.raises(DataError, match=f"line 1 may be a header: .*{sign}.*header=True"):
+        read(text)
     assert len(read(text, header=False)) == 21
+
+
+@pytest.mark.parametrize(
+    ("first", "label"), [("900,450,700,a", lambda at: "ab"[at % 2]), ("0.5,0,0", lambda at: "0.25")]
+)
+def test_a_first_row_that_cannot_be_names_is_data(first, label):
+    assert len(read(spectra(first, lambda at: label(at) if at else "0"))) == 21
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "rate,term,\n1,0.5,12\n2,0.7,24\n",
+        "width,height\nTILE,1.5,2\nTILE,2.5,3\n",
+        "width,height\n0.5,1.5,2\n0.7,2.5,3\n",
+        pytest.param(workbook(data=[["rate", "term"], [1, 0.5, 12], [2, 0.7, 24]]), id="xlsx"),
+    ],
+)
+def test_a_last_column_with_no_name_may_mean_that_all_are_shifted(data):
+    with pytest.raises(DataError, match="column 3 has data and no name"):
+        read(data)
+
+
+@pytest.mark.parametrize("title", ["Run 7", "Run 7,,"])
+def test_a_table_with_no_header_may_have_a_title(title):
+    with pytest.warns(DataWarning, match="skipped 1 line above"):
+        assert read(f"{title}\n,,4\n1.5,2,3\n2.5,1,9\n").column3.tolist() == [4, 3, 9]
+
+
+def test_the_row_names_of_r_have_no_name():
+    with pytest.warns(DataWarning, match="one name short"):
+        assert read('"x","y"\n"4",1.5,2\n"9",2.5,3\n').x.tolist() == [1.5, 2.5]
+
+
+def sales(label, size=4):
+    """Return the rows of two regions, with the sums of the first after it."""
+    north = [f"North,shop {at},{at + 5},{at + 0.5}\n" for at in range(size)]
+    sums = f"{label},{size * (size + 9) // 2},{size * size / 2}\n"
+    return "".join(["region,shop,units,cost\n", *north, sums, "South,shop 1,3,2.5\n" * 3])
+
+
+@pytest.mark.parametrize("size", [4, 400])
+@pytest.mark.parametrize("label", ["Subtotal,", "North,Sub-total", "North Total,", "TOTAL:,all"])
+def test_a_subtotal_inside_the_table_is_an_error(label, size):
+    with pytest.raises(DataError, match=f"line {size + 2} is a subtotal.*all_rows=True"):
+        read(sales(label, size))
+    assert len(read(sales(label, size), all_rows=True)) == size + 4
+
+
+@pytest.mark.parametrize("at", [1, 4, 5])
+@pytest.mark.parametrize("name", ["Total", "Average", "Colgate Total"])
+def test_a_company_may_be_called_total(name, at):
+    lines = ["name,sales,sector", "Eni,9,oil", "BP,7,oil", "SAP,3,tech", "Aviva,4,money"]
+    lines.insert(at, f"{name},8,oil")
+    assert read("\n".join(lines)).name[at + 1] == name
 
 
 def test_a_word_above_numbers_in_a_row_taken_for_data_may_be_a_name():
@@ -209,10 +274,9 @@ CARS = '18.0   8   307.0\t"ford  pinto"\n15.0   6   ?\t"saab"\n24.5   4   97.5\t
 
 def test_spaces_and_tabs_may_both_part_the_cells():
     cells = [[18, 8, 307, "ford  pinto"], [15, 6, None, "saab"], [24.5, 4, 97.5, "saab"]]
-    with pytest.raises(DataError, match="delimiter='space' if both.*delimiter='tab'"):
-        read(CARS)
-    with pytest.warns(DataWarning, match="delimiter='space' if both"):
-        assert read(CARS.replace("   ", " ")).shape[1] == 2
+    for text in (CARS, CARS.replace("   ", " ")):
+        with pytest.raises(DataError, match="delimiter='space' if both.*delimiter='tab'"):
+            read(text)
     for text in (CARS, CARS.replace("   ", " "), CARS.replace("   ", "\t\t ")):
         assert rows(read(text, delimiter="space")) == cells
     assert read(CARS, delimiter="tab").shape[1] == 2
@@ -246,8 +310,7 @@ def test_a_delimiter_makes_a_table_of_what_looks_like_libsvm_text(delimiter, row
 
 
 def test_stray_quotes_swallow_no_rows():
-    with pytest.warns(DataWarning, match="line 2: a quotation mark"):
-        table = read('y\ttext\na\t"Hi\nb\tthere\na\tbye"\nb\t"So" he said\n')
+    table = read('y\ttext\na\t"Hi\nb\tthere\na\tbye"\nb\t"So" he said\n')
     assert table.text.tolist() == ['"Hi', "there", 'bye"', '"So" he said']
     with pytest.warns(DataWarning, match="line 2: a quoted cell spans 3 lines.*quotes=False"):
         assert len(read('y,text\na,"Hi\nb,there\na,bye"\nb,so\n')) == 2
@@ -270,7 +333,8 @@ def test_lines_are_counted_through_quoted_cells_and_chunks(monkeypatch):
         (CLEAN + "2024-05-05,1,2,Aix, Provence\n", "line 5, column 5: .*needs quotation marks"),
         ("x,y\nabc,\n1,a\n2,b\n", "line 2, column 'x': 'abc' is not a number"),
         (CLEAN + "2024-05-0", "line 5, column 2: found 1 cell"),
-        (CLEAN.encode() + "Ť".encode("cp1250"), "line 5: the text is not UTF-8 or Windows-1252"),
+        (bytes(257) + b"ustar" + bytes(99), "is a tar archive"),
+        (b"\x28\xb5\x2f\xfd" + bytes(99), "compressed with zstd"),
         (SAME["gzip"][:-12], "cut short"),
         (zipped(a=CLEAN, b=CLEAN), "must hold one file"),
         (XLSX[:-50], "damaged"),
@@ -350,6 +414,5 @@ def test_damage_gives_a_table_or_a_clear_error(name):
 
 
 def test_the_message_collection_keeps_every_row(shared_data):
-    with pytest.warns(DataWarning, match="quotation mark"):
-        table = read_table(shared_data / "sms.tsv.gz")
+    table = read_table(shared_data / "sms.tsv.gz")
     assert table.column1.value_counts().to_dict() == {"ham": 4827, "spam": 747}

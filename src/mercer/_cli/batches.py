@@ -21,7 +21,8 @@ from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
 from mercer._tables.preprocess.model import preprocessing_of
-from mercer._tables.read.header import Expected, are_made_up
+from mercer._tables.read.grid import Grid
+from mercer._tables.read.header import Expected, are_made_up, written
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
 from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
 from mercer.kernels import Precomputed
@@ -57,8 +58,8 @@ class BatchReader:
         for one in self.predictor.outputs:
             words += map(str, getattr(one.estimator, "classes_", ()))
         # Made-up names alone say that training had no header, so the written ones come first.
-        header = _written([*self._names, *self._targets])
-        names = _written(self._needed) or header or self._needed
+        header = [*self._names, *self._targets]
+        names = written(self._needed) or written(header) or self._needed
         return opened(path, self._reading, Expected(names, words, self._knows_libsvm, header))
 
     @property
@@ -107,6 +108,7 @@ class BatchReader:
         """`targets` are the file's own names for columns that are not features. `truth` gathers them.
 
         As in training, the rows where one is empty are not read, since they may be notes.
+        Without `truth`, every row of the table counts, so that results line up with the file.
         """
         with closing(chunks_with_progress(file, title)) as chunks:
             if isinstance(file, LibsvmFile):
@@ -135,6 +137,8 @@ class BatchReader:
     ) -> Iterator[RowBatch]:
         names, renaming = self._match(file, [name for name in file.names if name not in targets])
         encoder = self._encoder(names)
+        if isinstance(file.reader, Grid):
+            file.reader.keeps_rows = truth is None
         for chunk in chunks:
             if truth is not None:
                 chunk = chunk[truth.add([chunk[name] for name in targets])]
@@ -177,12 +181,13 @@ class BatchReader:
                 f"{file.name} {why}, so it must have exactly the {counted(width, 'column')} of "
                 f"training, in order{order}. It has {len(present)}."
             )
-        if file.has_header:
-            advice = " If it is a row of data, use --no-header." if file.takes_header else ""
-            notice(
-                f"{file.name}: the header, {listed(present, 3)}, does not match names from training, "
-                f"so the columns are taken in order.{advice}"
+        is_guessed = file.has_header and file.takes_header and self._reading.header is None
+        if is_guessed and self.estimator.kernel_.input_kind == "strings":
+            raise DataError(
+                f"{file.name} may start with a name or a row. Say --header or --no-header."
             )
+        if file.has_header:
+            notice(f"{file.name}: the model lacks these names, so the columns are taken in order.")
         elif names and not made_up:
             notice(f"{file.name}: the columns are taken, in order, as {listed(names)}.")
         return names or present, present
@@ -216,23 +221,21 @@ class BatchReader:
             )
 
     def _first_index(self, rows: LibsvmRows, source: str, width: int) -> int:
+        """Return the index of the model's first feature: as the options say, or as in training."""
+        if self._reading.zero_based is not None:
+            return 0 if self._reading.zero_based else 1
+        if width == 1 and not rows.features.nnz:
+            raise DataError(
+                f"{source} has one number a line. Say --delimiter none if they are the feature's "
+                "values, or --one-based if they are LIBSVM labels."
+            )
         column = self._columns[0] if self._columns else None
         trained = column.first_index if isinstance(column, SparseColumns) else 1
         trained = 0 if self._names[:1] == [f"{FEATURE}0"] else trained
-        first = first_index(rows, source, self._reading.zero_based)
-        unsure = not self._columns and first == 1 and rows.features.shape[1] <= width
-        if self._reading.zero_based is None and unsure:
-            notice(f"{source} is read as one-based. If training was not, use --zero-based.")
-        elif self._reading.zero_based is None and first != trained:
-            if first == 0:
-                notice(f"{source} has an index 0, so that is taken as the model's first feature.")
-            elif rows.features.shape[1] == width + 1:
-                notice(f"{source} seems one-based, unlike in training. If not, use --zero-based.")
-            else:
-                notice(f"{source} is read as zero-based, as in training. If not, use --one-based.")
-                return 0
-        return first
-
-
-def _written(names: list[str]) -> list[str]:
-    return [name for name in names if not are_made_up([name])]
+        looks_one_based = width in rows.features.indices and 0 not in rows.features.indices
+        is_known = bool(self._columns)  # a bare estimator has no record of its training file
+        if (is_known and trained == 0 and looks_one_based) or not (is_known or looks_one_based):
+            raise DataError(
+                f"{source} may count features from 0 or 1. Say --zero-based or --one-based."
+            )
+        return trained

@@ -128,7 +128,10 @@ class Dataset:
             flag = f"--{next(iter(self.roles))}" if self.roles else "a second --target"
             raise does_not_apply(flag, file.name, file.kind)
         if set(targets) - {LABEL, "1"}:
-            notice(f"{file.name} is LIBSVM text, whose target is the first number on each line.")
+            raise DataError(
+                f"{file.name} is LIBSVM text, whose target is the first number on each line. "
+                "Leave out --target."
+            )
         rows = joined(chunks_with_progress(file, f"Reading {file.name}"), file.name)
         first = self.first_index = first_index(rows, file.name, how.zero_based)
         width = max(rows.features.shape[1] - first, 1)

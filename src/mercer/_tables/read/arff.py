@@ -21,6 +21,7 @@ from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _CODE = re.compile(rf"""(?:{_QUOTED}|[^%])*""")  # a line, up to its comment
 _ATTRIBUTE = re.compile(rf"(?i)@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{.*\}}|\w+)\s*(.*)")
+_GAP = re.compile(rf"({_QUOTED})|\s*,\s*|\s+")  # Weka parts values at commas, tabs and spaces
 _DEFAULT_DATE = "yyyy-MM-dd'T'HH:mm:ss"
 _DATE_FIELD = re.compile(r"'[^']*'|([a-zA-Z])\1*|%")
 # From the patterns of Java's SimpleDateFormat to strptime's. A lone letter stands for any count.
@@ -30,7 +31,7 @@ _DIRECTIVES = {
     "Z": "%z", "X": "%z", "%": "%%",
 }  # fmt: skip
 _FAULTS = {
-    liac.BadDataFormat: "the row does not have one value for each attribute",
+    liac.BadDataFormat: "the row does not have one value for each attribute. Spaces need quotes",
     liac.BadNominalValue: "a value is not among those that its attribute declares",
     liac.BadNumericalValue: "a numeric attribute has a value that is not a number",
 }
@@ -88,6 +89,11 @@ class Arff:
                 line = self._declare(line)
             elif in_header and line.lower().startswith("@relation"):
                 line = "@relation data"
+            elif not in_header and not line.startswith("{"):
+                if " " in line or "\t" in line:
+                    line = _GAP.sub(lambda match: match[1] or ",", line)
+                while line.endswith(",") and _GAP.findall(line).count("") >= len(self._attributes):
+                    line = line[:-1]
             in_header = in_header and not line.lower().startswith("@data")
             yield line
 

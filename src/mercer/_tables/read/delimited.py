@@ -17,6 +17,7 @@ Record = tuple[int, list[str]]
 DELIMITERS = "\t;|,"  # in order of preference: 1,5;2,5 splits evenly at either
 _NAMED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _QUOTED_OR_BLANKS = re.compile(r'((?<!\S)"(?:[^"]|"")*"?)|\s+')
+_SPACED_NUMBERS = re.compile(r"(?<![^\t]) *[-+.,\d]+ +[-+.,\d?]+(?!\S)[^\t]*")
 _LONGEST_CELL = 10_000  # lines
 
 
@@ -32,10 +33,8 @@ def delimiter_named(text: str) -> str:
 def usual_width(rows: Iterable[list[str]]) -> tuple[int, float]:
     """Return the commonest number of cells, and the share of the rows that have it."""
     widths = Counter(len(row) for row in rows if any(map(str.strip, row)))
-    if not widths:
-        return 0, 0.0
-    width = max(widths, key=lambda each: (widths[each], each))
-    return width, widths[width] / widths.total()
+    width = max(widths, key=lambda each: (widths[each], each), default=0)
+    return width, widths[width] / max(widths.total(), 1)
 
 
 def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
@@ -58,27 +57,17 @@ def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
     return (" ", width) if even and numbers >= len(words) / 4 else ("", 1)
 
 
-def question_tabs(name: str, head: list[str], quotes: bool) -> None:
-    """Speak up where a tab seems to be the delimiter, but spaces part numbers inside the cells."""
-    width, share = measure(head, " ", quotes)
+def question_tabs(name: str, head: list[str]) -> None:
+    """Refuse to choose where a tab seems to be the delimiter, but spaces part numbers in the cells."""
     lines = [line for line in head if line.strip()][-20:]
-    cells = [next(filter(_has_several_numbers, line.split("\t")), "").strip() for line in lines]
-    spaces_fit = share >= 0.9 and width > measure(head, "\t", quotes)[0]
-    if not spaces_fit or cells.count("") > 1 or not cells[-1]:
-        return
-    message = (
-        f"{name} has tabs between cells, but also spaces between numbers, as in {quoted(cells[-1])}. "
-        f"Say {option('delimiter', 'space')} if both part the cells, or "
-        f"{option('delimiter', 'tab')} if only tabs do."
-    )
-    if all("  " in cell for cell in cells if cell):  # aligned columns, and not a sequence
-        raise DataError(message)
-    notice(message)
-
-
-def _has_several_numbers(cell: str) -> bool:
-    words = cell.split()[:20]
-    return sum(map(is_value, words)) > max(len(words) / 2, 1) and not is_value(cell.strip())
+    found = (cell.strip() for line in lines for cell in _SPACED_NUMBERS.findall(line[:2000]))
+    cells = [cell for cell in found if not is_value(cell)]
+    if len(cells) >= max(len(lines) - 1, 1) and measure(head, " ", quotes=True)[1] >= 0.9:
+        raise DataError(
+            f"{name} has tabs between cells, but also spaces between numbers, as in "
+            f"{quoted(cells[-1])}. Say {option('delimiter', 'space')} if both part the cells, or "
+            f"{option('delimiter', 'tab')} if only tabs do."
+        )
 
 
 def measure(head: list[str], delimiter: str, quotes: bool) -> tuple[int, float]:
@@ -155,10 +144,11 @@ class Splitter:
         rows = all(len(self._plain(line)) == width for line in taken)
         if (rows and self._delimiter == "\t") or (len(cells) < width == len(self._plain(taken[0]))):
             return None
-        if rows:
-            self._tell(
-                f"line {number}: a quoted cell spans {len(taken)} lines that look like rows of their "
-                f"own. If they are, use {option('quotes', False)}."
+        if rows and self._width is not None and not self._told:
+            self._told = True
+            notice(
+                f"{self._name}, line {number}: a quoted cell spans {len(taken)} lines that look like "
+                f"rows of their own. If they are, use {option('quotes', False)}."
             )
         return cells
 
@@ -172,7 +162,6 @@ class Splitter:
                 f"{self._name}, line {number}: a quotation mark is not closed, or is followed by "
                 'more text. Inside a quoted cell it is written "".'
             )
-        self._tell(f"line {number}: a quotation mark encloses no cell, so it is kept as text.")
         return cells
 
     def _parse(self, lines: Iterable[str], escape: str | None = None) -> list[str]:
@@ -180,8 +169,3 @@ class Splitter:
             lines, delimiter=self._cut, skipinitialspace=True, strict=True, escapechar=escape
         )
         return next(reader)
-
-    def _tell(self, message: str) -> None:
-        if self._width is not None and not self._told:
-            self._told = True
-            notice(f"{self._name}, {message}")

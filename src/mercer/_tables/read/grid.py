@@ -1,6 +1,6 @@
 """Turn records of text into tables, leaving out, with a notice, what is not a row of data."""
 
-import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, Self
@@ -11,13 +11,13 @@ import pandas as pd
 from mercer._messages import DataError, counted, listed, notice, option, quoted
 from mercer._tables.cells.reader import text_of
 from mercer._tables.read.delimited import Record, usual_width
-from mercer._tables.read.header import Expected, are_made_up, find_start, signs_of_header
+from mercer._tables.read.header import Expected, are_made_up, find_start, is_word, sign_of_header
+from mercer._tables.read.totals import Totals
 
 MAX_COLUMNS = 100_000
 CHUNK_CELLS = 400_000
 HEAD_CELLS, HEAD_ROWS = 100_000, 300
 _CHUNK_CHARACTERS = 2**24
-TOTAL = re.compile(r"(?i)((grand|sub) ?)?totals?:?|sum:?|summe:?|gesamt:?|average:?")
 _FOOTER_ROWS = 10  # at most
 
 
@@ -26,12 +26,12 @@ def chunk_rows(columns: int) -> int:
 
 
 class TypedCell(str):
-    """A number from a sheet. Its text helps to find the layout, and its value goes in the table."""
+    """A cell of a sheet. Its text helps to find the layout, and its value goes in the table."""
 
     value: Any
 
-    def __new__(cls, value: Any) -> Self:
-        cell = super().__new__(cls, text_of(value))
+    def __new__(cls, text: str, value: Any) -> Self:
+        cell = super().__new__(cls, text)
         cell.value = value
         return cell
 
@@ -43,10 +43,10 @@ def _is_blank(cells: list[str]) -> bool:
 class Grid:
     """The records of a delimited file, whose unit is the line, or of a sheet, whose unit is the row."""
 
-    def __init__(self, records: Iterator[Record], source: str, unit: str, delimiter: str) -> None:
-        self._records, self._unit = records, unit
-        self._source, self._delimiter = source, delimiter
-        self._attrs: dict[str, Any] = {"source": source, "delimiter": delimiter}
+    def __init__(self, records: Iterator[Record], unit: str, attrs: dict[str, Any]) -> None:
+        self._records, self._unit, self._attrs = records, unit, attrs  # those go with each table
+        self._source, self._delimiter = attrs["source"], attrs.get("delimiter")
+        self.keeps_rows = False  # whether each row of the table's width is wanted, even if empty
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
     def start(self, header: bool | None, at_top: bool, all_rows: bool, expected: Expected) -> None:
@@ -58,8 +58,7 @@ class Grid:
                     f"{self._at(number)} has {len(cells):,} columns, and the limit is "
                     f"{MAX_COLUMNS:,}. LIBSVM text holds wider data."
                 )
-            if head or not _is_blank(cells):
-                head.append((number, cells))
+            head.append((number, cells))
             if not _is_blank(cells):
                 filled.append((number, cells))
                 size += len(cells)
@@ -67,30 +66,32 @@ class Grid:
                     break
         if not filled:
             raise DataError(f"{self._source} is empty.")
-        start = find_start([cells for _, cells in filled], header, at_top, expected)
-        if all_rows:
-            start = start._replace(data=start.data - start.units, units=False)
-        top = start.data if start.header is None else start.header
+        rows = [[text_of(cell) for cell in cells] for _, cells in filled]
+        top, data = find_start(rows, header, at_top, expected)
+        self.has_header = data > top
+        data = top + self.has_header if all_rows else data
         if top:
-            title = quoted(next(filter(None, map(text_of, filled[0][1])), ""))
             notice(
-                f"{self._source}: skipped {counted(top, self._unit)} above the table, from {title} on. "
-                f"To keep everything, use {option('skip_lines', 0)}."
+                f"{self._source}: skipped {counted(top, self._unit)} above the table, from "
+                f"{quoted(_first_word(filled[0][1]))} on. To keep everything, use "
+                f"{option('skip_lines', 0)}."
             )
-        if start.units:
-            number, cells = filled[start.data - 1]
+        for number, cells in filled[top + 1 : data]:
             units = listed(filter(None, cells), 4)
             notice(f"{self._at(number)}: skipped a row of units, {units}. {_how_to_keep()}")
-        self.has_header = start.header is not None
         self._header = filled[top][1] if self.has_header else None
-        body = [cells for _, cells in filled[start.data :]]
-        self.names = self._names(body)
+        self.names = self._names(rows[data:], header is True, expected)
         if header is None and not self.has_header and not are_made_up(expected.names):
-            self._question_first_row(filled[top][0], body)
-        # A total needs rows to add up, and a word that those rows do not use.
-        words = {cell.strip() for cells in body[:-1] for cell in cells[:3]}
-        self._ordinary, self._all_rows = words if len(body) > 2 else None, all_rows
-        last = filled[start.data - 1][0] if start.data else 0
+            self._attrs["presumed_data"] = filled[top][0]  # for the error about a cell of it
+            if sign := sign_of_header(rows[data:]):
+                raise DataError(
+                    f"{self._at(filled[top][0])} may be a header: {sign}. Say "
+                    f"{option('header', True)} if it names the columns, or "
+                    f"{option('header', False)} if it is data."
+                )
+        self._totals = Totals(rows[data:], [number for number, _ in filled[data:]])
+        self._most_footers = 0 if all_rows or len(self.names) == 1 else _FOOTER_ROWS
+        last = filled[data - 1][0] if data else 0
         self._records = chain((record for record in head if record[0] > last), self._records)
 
     def tables(self) -> Iterator[Any]:
@@ -103,9 +104,7 @@ class Grid:
             size = int(min(most, max(_CHUNK_CHARACTERS / (length + 1), 16)))
             batch += islice(rows, max(size - len(batch), 0))
             index = pd.Index([number for number, _ in batch], name=self._unit)
-            values = [cells for _, cells in batch]
-            if self._unit == "row":
-                values = [[getattr(cell, "value", cell) for cell in cells] for cells in values]
+            values = [_values(cells) if self._unit == "row" else cells for _, cells in batch]
             table = pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
             table.attrs = self._attrs
             yield table
@@ -114,38 +113,25 @@ class Grid:
             more = f", and {count - 1:,} more" if count > 1 else ""
             notice(f"{self._at(first)}: skipped {reason}{more}.")
 
-    def _question_first_row(self, number: int, rows: list[list[str]]) -> None:
-        """Names that are numbers, such as wavelengths, cannot be told from data for certain."""
-        self._attrs["presumed_data"] = number  # for the error, if one of its cells cannot be read
-        signs, use = signs_of_header(rows), option("header", True)
-        if len(signs) > 1:
-            raise DataError(
-                f"{self._at(number)} may be a header: {', and '.join(signs[:2])}. "
-                f"Say {use} if it names the columns, or {option('header', False)} if it is data."
-            )
-        if signs:
-            notice(
-                f"{self._at(number)} is read as data, though {signs[0]}. "
-                f"If it names the columns, use {use}."
-            )
-
-    def _names(self, body: list[list[str]]) -> list[str]:
-        given = [text_of(cell) for cell in self._header or ()]
-        usual = usual_width(body)[0]
-        used = max((_last_filled(cells) for cells in body if len(cells) <= usual), default=0)
-        if self._unit == "row":
-            used = max(map(_last_filled, body), default=0)
-        elif given and used == len(given) + 1 and given[-1] and len(body) > 1:
-            firsts = [cells[0] for cells in body]
-            if len(set(firsts)) == len(firsts) and all(len(cells) == used for cells in body):
-                given.insert(0, "")  # R writes no name above the row names
-                notice(
-                    f"{self._source}: the header is one name short, so the first column has none."
-                )
-        if given and self._unit == "line":
-            used = min(used, len(given))
+    def _names(self, body: list[list[str]], is_confirmed: bool, expected: Expected) -> list[str]:
+        given = [text_of(cell) for cell in _values(self._header or [])]
         if given and len(given[0]) > 2:
             given[0] = given[0].removeprefix("# ")  # as numpy.savetxt writes a header
+        usual, ends = usual_width(body)[0], [_last_filled(cells) for cells in body]
+        used = max((end for end in ends if end <= usual or self._unit == "row"), default=0)
+        if given and self._unit == "line" and _has_row_names(given, body):
+            given.insert(0, "")
+            notice(f"{self._source}: the header is one name short, so the first column has none.")
+        nameless = sum(end > _last_filled(given) for end in ends)
+        is_shifted = any(given[:1]) and nameless > len(body) / 2
+        if is_shifted and not is_confirmed and f"column{used}" not in expected.header:
+            raise DataError(
+                f"{self._source}: column {used} has data and no name, so each name may belong to "
+                f"another column. Name every column, or say {option('header', True)} if the names "
+                "stand above the right ones."
+            )
+        if given and self._unit == "line" and not is_shifted:
+            used = min(used, len(given))
         width = max(used, _last_filled(given), 1)
         # Every line may end in delimiters, after which only a few lines have anything.
         self._padded_width = min(usual, len(given) or usual) if self._unit == "line" else width
@@ -160,45 +146,44 @@ class Grid:
         return list(names)
 
     def _rows(self) -> Iterator[Record]:
-        """Yield the rows of data. Those that could be a footer wait until another row follows."""
-        width, waiting, gap = len(self.names), list[Record](), list[int]()
+        """Yield the rows of data. Those that could be below the table wait until another follows."""
+        width, waiting, footers = len(self.names), list[Record](), 0
+        empty, keeps = [""] * width, self.keeps_rows
         for number, cells in self._records:
             if _is_blank(cells) and not (width == len(cells) == 1):
-                if len(cells) > 1 and self._unit == "line":
-                    self._skip("an empty row", number)
-                else:
-                    gap = [gap[0], gap[1] + 1] if gap else [number, 1]
-                continue
-            if gap and (self.has_header or number > gap[0] > 1):
-                self._skip("an empty row", *gap)
-            gap = []
-            if cells == self._header and width > 1:
+                waiting.append((number, empty if keeps and max(len(cells), 1) >= width else []))
+            elif cells == self._header and width > 1:
                 self._skip("a repeat of the header", number)
             elif len(cells) < width and cells[0].startswith(("#", "```")) and self._unit == "line":
                 self._skip("a comment", number)
-            elif len(waiting) < _FOOTER_ROWS and self._footer(cells):
+            elif footers < self._most_footers and self._totals.is_footer(number, cells, keeps):
                 waiting.append((number, cells))
+                footers += 1
             else:
                 if waiting:
-                    yield from (self._fitted(*record) for record in waiting)
-                    waiting = []
+                    yield from self._inside(waiting)
+                    waiting, footers = [], 0
                 yield (number, cells) if len(cells) == width else self._fitted(number, cells)
-        words = [_first_word(cells) for _, cells in waiting]
-        for (number, cells), word in zip(waiting, words, strict=True):
-            if words.count(word) > 1 and len(cells) == width:  # a category, in a sorted file
+        words = Counter(_first_word(cells) for _, cells in waiting if cells)
+        for number, cells in waiting:
+            # A word that repeats is a category, and several empty rows are a sheet's cleared cells.
+            word = _first_word(cells)
+            if len(cells) == width > 1 and (words[word] > 1 if word else words[word] == 1):
                 yield number, cells
-            else:
+            elif word:
                 notice(
                     f"{self._at(number)}: skipped {quoted(word)}, as a total or a note below the "
                     f"table. {_how_to_keep()}"
                 )
 
-    def _footer(self, cells: list[str]) -> bool:
-        if len(self.names) == 1 or self._all_rows:
-            return False
-        if TOTAL.fullmatch(word := cells[0].strip() or _first_word(cells)):
-            return self._ordinary is not None and word not in self._ordinary
-        return len(cells) == 1 and " " in word
+    def _inside(self, waiting: list[Record]) -> Iterator[Record]:
+        for number, cells in waiting:
+            if not cells:
+                self._skip("an empty row", number)
+            elif self.keeps_rows or not self._totals.is_subtotal(number, cells):
+                yield self._fitted(number, cells)
+            else:
+                raise DataError(f"{self._at(number)} is a subtotal. Remove it. {_how_to_keep()}")
 
     def _fitted(self, number: int, cells: list[str]) -> Record:
         width = len(self.names)
@@ -207,8 +192,7 @@ class Grid:
         elif _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
             if self._delimiter == "\t" and len(" ".join(cells).split()) == width:
-                use = option("delimiter", "space")
-                advice = f" If spaces and tabs both part the cells, use {use}."
+                advice = f" If spaces also part the cells, use {option('delimiter', 'space')}."
             elif self._unit == "line" and len(cells) > width:
                 advice = f" A cell that holds {self._delimiter!r} needs quotation marks around it."
             raise DataError(
@@ -217,9 +201,9 @@ class Grid:
             )
         return number, (cells + [""] * width)[:width]
 
-    def _skip(self, reason: str, number: int, count: int = 1) -> None:
-        first, before = self._skipped.get(reason, (number, 0))
-        self._skipped[reason] = min(first, number), before + count
+    def _skip(self, reason: str, number: int) -> None:
+        first, count = self._skipped.get(reason, (number, 0))
+        self._skipped[reason] = first, count + 1
 
     def _at(self, number: int) -> str:
         return f"{self._source}, {self._unit} {number}"
@@ -230,7 +214,18 @@ def _how_to_keep() -> str:
 
 
 def _first_word(cells: list[str]) -> str:
-    return next(filter(None, map(str.strip, cells)))
+    return next(filter(None, map(str.strip, cells)), "")
+
+
+def _values(cells: list[str]) -> list[Any]:
+    return [getattr(cell, "value", cell) for cell in cells]
+
+
+def _has_row_names(header: list[str], body: list[list[str]]) -> bool:
+    """R writes no name above the row names, which are distinct words or whole numbers."""
+    firsts = {cells[0] for cells in body if len(cells) == len(header) + 1}
+    fits = len(firsts) == len(body) > 1 and bool(header[-1]) and any(cells[-1] for cells in body)
+    return fits and all(first.isdecimal() or is_word(first) for first in firsts)
 
 
 def _last_filled(cells: list[str]) -> int:

@@ -14,7 +14,7 @@ from scipy import sparse
 from mercer._arrays import Array, Floats, Indices
 from mercer._atomic import atomic_write
 from mercer._checks import refuse
-from mercer._messages import DataError, counted, for_reader, notice, quoted
+from mercer._messages import DataError, counted, notice, option, quoted
 from mercer._tables.read.source import Source, open_source
 
 MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million features
@@ -121,17 +121,15 @@ def with_width(features: Any, width: int, first: int = 0) -> Any:
 
 
 def first_index(rows: LibsvmRows, name: str, zero_based: bool | None) -> int:
-    line = _line_of_index_zero(rows)
-    if line is not None and zero_based is not None and not zero_based:
-        advice = for_reader("Use zero_based=True", "Read it with --zero-based")
-        raise DataError(f"{name}, line {line} has an index 0. {advice}.")
-    return 0 if zero_based or line is not None else 1
-
-
-def _line_of_index_zero(rows: LibsvmRows) -> int | None:
-    if not (zero := rows.features.indices == 0).any():
-        return None
-    return int(rows.lines[np.searchsorted(rows.features.indptr, zero.argmax(), "right") - 1])
+    """With None, the file itself decides."""
+    zero = rows.features.indices == 0
+    if zero.any() and zero_based is not None and not zero_based:
+        line = rows.lines[np.searchsorted(rows.features.indptr, zero.argmax(), "right") - 1]
+        raise DataError(
+            f"{name}, line {line} has an index 0, where 1 is expected first. Correct it, or use "
+            f"{option('zero_based', True)} if the whole file counts from 0."
+        )
+    return 0 if zero_based or zero.any() else 1
 
 
 def check_indexing(owner: str, n_features: Any, zero_based: Any) -> None:
@@ -159,7 +157,7 @@ def read_libsvm(
         The training file's width. A narrower file is padded; a wider one is cut, with a warning.
         None means as far as the largest index.
     zero_based : bool, default=None
-        Whether the first column has the index 0. With None it has 1, unless the file has an index 0.
+        Whether indices start at 0. None means 1, unless the file has a 0 and `n_features` is None.
 
     Returns
     -------
@@ -177,11 +175,12 @@ def read_libsvm(
     """
     check_indexing("read_libsvm", n_features, zero_based)
     rows, name = read_rows(source)
-    first = first_index(rows, name, zero_based)
+    # In a test file, one stray index 0 would shift every feature.
+    first = first_index(rows, name, bool(zero_based) if n_features else zero_based)
     if first == 0 and zero_based is None:
         notice(
-            f"{name}, line {_line_of_index_zero(rows)} has an index 0, so it is read as zero-based. "
-            "Give zero_based=True for every file of this data, since another may lack that index."
+            f"{name} has an index 0, so it is read as zero-based. Give zero_based=True for every "
+            "file of this data, since another may lack that index."
         )
     width = n_features or max(rows.features.shape[1] - first, 1)
     if beyond := int(np.count_nonzero(rows.features.data[rows.features.indices >= first + width])):
@@ -241,12 +240,14 @@ def shortest(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def looks_like_libsvm(lines: Iterable[str]) -> bool:
+def looks_like_libsvm(lines: Iterable[str], labels_suffice: bool = False) -> bool:
     """Whether most lines that have more than a label go on with index:value pairs."""
     rows = [words for line in lines if (words := line[:2000].partition("#")[0].split())]
     pair = re.compile(rf"(?:[0-9]+|qid):{_NUMBER}").fullmatch
     if rows and len(rows[0]) == 1 and not (pair(rows[0][0]) or re.fullmatch(_NUMBER, rows[0][0])):
         return False
+    if labels_suffice and rows and all(re.fullmatch(_LABEL, " ".join(words)) for words in rows):
+        return True
     tails = [tail for words in rows if (tail := words[":" not in words[0] :])]
     pairs = sum(bool(pair(tail[0])) and all(":" in word for word in tail[:-1]) for tail in tails)
     # A column of times of day looks the same, but for its leading zeros.

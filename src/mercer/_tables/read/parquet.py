@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from mercer._tables.read.source import damage_reported
 
 _INDEX = "__index_level_"  # pandas stores an unnamed index under this prefix
 _DASK_INDEX = "__null_dask_index__"
+# Those of Delta Lake, Iceberg, Hudi and Spark's streams. Only the log says which rows are current.
+_LOGS = "_delta_log", "metadata/*.metadata.json*", ".hoodie", "_spark_metadata"
 
 
 class ParquetPart(NamedTuple):
@@ -32,7 +35,16 @@ def _library(module: str = "") -> Any:
 
 def parts_in(folder: str) -> list[ParquetPart]:
     """Return the parts in the order of their numbers. Names that start with _ or . are not parts."""
-    datasets = _library(".dataset")
+    datasets, root = _library(".dataset"), Path(folder).resolve()
+    logs = [log for pattern in _LOGS for log in root.rglob(pattern)]
+    while root.name == "data" or "=" in root.name:  # it may be a part of such a table
+        root = root.parent
+        logs += [log for pattern in _LOGS for log in root.glob(pattern)]
+    if logs:
+        raise DataError(
+            f"{folder} has a table's log, {logs[0]}, so its files may hold rows that were deleted "
+            "or replaced. Export the current rows as plain Parquet."
+        )
     with damage_reported(folder, "a folder, but not a readable one of Parquet parts"):
         dataset = datasets.dataset(os.path.abspath(folder), format="parquet", partitioning="hive")
         parts = [
@@ -136,13 +148,12 @@ def _vector_lengths(file: Any) -> Iterator[tuple[str, set[int]]]:
     """Yield each column that holds lists of numbers, with the lengths that occur in it."""
     types, compute = _library().types, _library(".compute")
     numeric = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
+    lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
     for field in file.schema_arrow:
-        fixed = types.is_fixed_size_list(field.type)
-        if not (fixed or types.is_list(field.type) or types.is_large_list(field.type)):
+        is_list = any(is_kind(field.type) for is_kind in lists)
+        if not (is_list and any(is_kind(field.type.value_type) for is_kind in numeric)):
             continue
-        if not any(is_kind(field.type.value_type) for is_kind in numeric):
-            continue
-        if fixed:
+        if types.is_fixed_size_list(field.type):
             yield field.name, {field.type.list_size}
             continue
         for batch in file.iter_batches(1024, columns=[field.name], use_threads=False):

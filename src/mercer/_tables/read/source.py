@@ -16,17 +16,19 @@ from itertools import chain
 from typing import IO, Any
 
 from mercer._messages import DataError, listed
-from mercer._tables.read.decoding import Decoder, blocks_of, stream_of
+from mercer._tables.read.decoding import blocks_of, lines_of, stream_of
 
 Source = str | os.PathLike[str] | IO[bytes]
 
 MAX_LINE = 64 * 2**20  # characters
 _HEAD = 4096  # bytes
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_COMPRESSED = {b"\x1f\x8b": gzip, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2, b"\xfd7zXZ\0": lzma}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with zstdcat",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in with zstdcat",
     b"7z\xbc\xaf": "a 7z archive. Unpack it first",
+    b"(?s).{257}ustar": "a tar archive. Unpack it first",
     b"%PDF-": "a PDF, not a table",
     b"\x93NUMPY": "a NumPy array, not a table",
 }
@@ -45,12 +47,11 @@ class Opened:
 
     def __init__(self, name: str, stream: IO[bytes], stack: ExitStack) -> None:
         self.name, self.format = name, "text"
-        self._stream = stream
+        self._stream = self._file = stream
         can_seek = stream.seekable() and not is_pipe(stream)
         self._size = stream.seek(0, os.SEEK_END) if can_seek and not stream.tell() else 0
         if self._size:
             stream.seek(0)
-        self._file = stream
         for _ in range(3):  # a gzip inside a zip is the most that people bring
             self._peek()
             if (inner := self._unpacked(stack)) is None:
@@ -61,25 +62,21 @@ class Opened:
         if self.head.startswith(b"PAR1\x15"):
             self.format = "parquet"
         for mark, what in _UNSUPPORTED.items():
-            if self.head.startswith(mark):
+            if re.match(mark, self.head):
                 raise DataError(f"{name} is {what}.")
-        if self.head[257:262] == b"ustar":
-            raise DataError(f"{name} is a tar archive. Unpack it first.")
 
     def share_read(self) -> float | None:
         return self._file.tell() / self._size if self._size else None
 
     def seekable(self) -> IO[bytes]:
-        if not (
-            (self._stream is self._file and self._size) or isinstance(self._stream, io.BytesIO)
-        ):
+        is_file = self._stream is self._file and self._size
+        if not (is_file or isinstance(self._stream, io.BytesIO)):
             self._stream = io.BytesIO(self._stream.read())
         self._stream.seek(0)
         return self._stream
 
     def lines(self, encoding: str | None = None) -> Iterator[str]:
-        """Return the lines with their ends."""
-        return Decoder(self.name, self._stream, encoding).lines(MAX_LINE)
+        return lines_of(self.name, self._stream, encoding, MAX_LINE)
 
     def _peek(self) -> None:
         self.head = self._stream.read(_HEAD)
@@ -89,12 +86,9 @@ class Opened:
             self._stream = stream_of(chain([self.head], blocks_of(self._stream)))
 
     def _unpacked(self, stack: ExitStack) -> Any:
-        if self.head.startswith(b"\x1f\x8b"):
-            return gzip.open(self._stream)
-        if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", self.head):
-            return bz2.open(self._stream)
-        if self.head.startswith(b"\xfd7zXZ\0"):
-            return lzma.open(self._stream)
+        for mark, library in _COMPRESSED.items():
+            if re.match(mark, self.head):
+                return library.open(self._stream)
         if not self.head.startswith(b"PK\x03\x04"):
             return None
         try:

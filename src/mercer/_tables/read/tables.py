@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, does_not_apply, notice, option
+from mercer._messages import DataError, does_not_apply, option
 from mercer._tables.cells.kinds import given_kinds, typed
 from mercer._tables.cells.names import loose
 from mercer._tables.cells.reader import CellReader, are_whole
 from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
 from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
-from mercer._tables.read.grid import HEAD_ROWS, TOTAL, Grid
+from mercer._tables.read.grid import HEAD_ROWS, Grid
 from mercer._tables.read.header import Expected, are_made_up, is_value
-from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks, parse_lines
+from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks
 from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
 from mercer._tables.read.source import Opened, Source, open_source
 from mercer._tables.read.xlsx import sheet_records
@@ -28,7 +28,6 @@ ShareRead = Callable[[], float | None]  # of the file, where its size is known
 
 LABEL = "label"  # the name that the target of LIBSVM text gets
 _HEAD_CHARACTERS = 2**20
-_LONGEST_PREAMBLE = 10_000  # lines of comments above an ARFF header
 # Each format's name, and the fields of a FileLayout that mean something for it.
 _FORMATS = {
     "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
@@ -137,8 +136,9 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
             yield _parquet(opened.name, [ParquetPart(opened.name, opened.seekable(), {})], known)
             return
         if opened.format == "xlsx":
-            records = sheet_records(opened, layout.sheet, known)
-            grid = Grid(islice(records, skip, None), opened.name, "row", "")
+            attrs = {"source": opened.name}
+            records = sheet_records(opened, layout.sheet, known, attrs)
+            grid = Grid(islice(records, skip, None), "row", attrs)
         else:
             lines = islice(opened.lines(layout.encoding), skip, None)
             head = _head(lines)
@@ -147,14 +147,13 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
                 arff = Arff(opened.name, chain(head, lines), 1 + skip)
                 yield TableFile(opened.name, "arff", arff, opened.share_read)
                 return
-            if _is_libsvm(opened.name, head, layout, expected):
+            if _is_libsvm(head, layout, expected):
                 layout.check(opened.name, "libsvm")
                 yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
                 return
             layout.check(opened.name, "text")
             grid = _delimited(opened.name, head, lines, layout, expected)
-        all_rows = layout.all_rows or any(map(TOTAL.fullmatch, expected.words))
-        grid.start(layout.header, layout.skip_lines is not None, all_rows, expected)
+        grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, expected)
         yield TableFile(opened.name, opened.format, grid, opened.share_read)
 
 
@@ -164,50 +163,29 @@ def _parquet(name: str, parts: list[ParquetPart], known: Collection[str]) -> Tab
 
 
 def _head(lines: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for line in islice(lines, HEAD_ROWS):
+    head, rows, size = [], 0, 0
+    for line in lines:
         head.append(line)
-        size += len(line)
-        if size > _HEAD_CHARACTERS and len(head) > 5:
+        rows, size = rows + (not is_comment(line)), size + len(line)  # ARFF has long preambles
+        if rows == HEAD_ROWS or (size > _HEAD_CHARACTERS and len(head) > 5):
             break
-    if all(map(is_comment, head)):
-        for line in islice(lines, _LONGEST_PREAMBLE):
-            head.append(line)
-            if not is_comment(line):
-                break
     return head
 
 
-def _is_libsvm(name: str, head: list[str], layout: FileLayout, expected: Expected) -> bool:
-    if layout.delimiter is not None:
-        # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
-        delimiter = delimiter_named(layout.delimiter)
-        return looks_like_libsvm(head) and not any(delimiter in line for line in head)
-    if expected.libsvm and layout.header is None and _has_only_labels(head):
-        notice(
-            f"{name} starts with one number a line, so it is read as LIBSVM labels with no "
-            f"features. If it is a column of values, use {option('delimiter', 'none')}."
-        )
-        return True
-    return looks_like_libsvm(head)
-
-
-def _has_only_labels(head: list[str]) -> bool:
-    try:
-        rows = parse_lines(head, "")
-    except DataError:
-        return False
-    return bool(rows.lines.size) and not rows.features.nnz
+def _is_libsvm(head: list[str], layout: FileLayout, expected: Expected) -> bool:
+    if layout.delimiter is None:
+        return looks_like_libsvm(head, labels_suffice=expected.libsvm and layout.header is None)
+    # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
+    return looks_like_libsvm(head) and delimiter_named(layout.delimiter) not in "".join(head)
 
 
 def _delimited(
     name: str, head: list[str], lines: Iterator[str], layout: FileLayout, expected: Expected
 ) -> Grid:
     first = head[0].strip() if head else ""
-    if re.match(r'\{\s*("|$)|\[\s*(\{|\[|$)|<[?!a-zA-Z][^,;\t]*>', first):
+    if not layout.delimiter and re.match(r'\{\s*("|$)|\[\s*([{\[]|$)|<[?!a-zA-Z][^,;\t]*>', first):
         kind = "HTML or XML" if first[0] == "<" else "JSON"
-        if layout.delimiter is None:
-            raise DataError(f"{name} looks like {kind}. Save it as CSV, xlsx or Parquet.")
+        raise DataError(f"{name} looks like {kind}. Save it as CSV, xlsx or Parquet.")
     delimiter = None if layout.delimiter is None else delimiter_named(layout.delimiter)
     if hint := re.fullmatch(r'"?sep=([^"])"?[,;]*\r?\n?', head[0] if head else ""):  # for Excel
         delimiter, head = delimiter or hint[1], ["\n", *head[1:]]
@@ -218,10 +196,10 @@ def _delimited(
         if delimiter and len(expected.names) == 1 and _is_one_column(head, delimiter, expected):
             delimiter, width = "", 1
         if delimiter == "\t":
-            question_tabs(name, head, layout.quotes)
+            question_tabs(name, head)
     splitter = Splitter(name, delimiter, layout.quotes, width)
     records = splitter.records(chain(head, lines), 1 + (layout.skip_lines or 0))
-    return Grid(records, name, "line", delimiter)
+    return Grid(records, "line", {"source": name, "delimiter": delimiter})
 
 
 def _is_one_column(head: list[str], delimiter: str, expected: Expected) -> bool:
@@ -255,8 +233,8 @@ def read_table(
 ) -> Any:
     """Read CSV, TSV, xlsx, ARFF, or a file or folder of Parquet, as the command does.
 
-    The options are needed only where the file is ambiguous. Whatever is skipped, or read in one of two
-    possible ways, gives a `DataWarning`.
+    The options are needed only where the file is ambiguous. A title, a total or a note that is
+    skipped gives a `DataWarning`.
 
     Parameters
     ----------
@@ -276,8 +254,7 @@ def read_table(
         One character, "tab", "space" for any run of spaces and tabs, or "none" for a single column.
         None infers it.
     encoding : str, default=None
-        Any that Python knows. None recognises UTF-8, UTF-16 and UTF-32, and reads other text as
-        Windows-1252, with a warning.
+        Any that Python knows. None detects it.
     header : bool, default=None
         Whether the first row names the columns. None infers it. Without a header they are `column1`,
         `column2` and so on.
@@ -289,7 +266,7 @@ def read_table(
     quotes : bool, default=True
         False reads quotation marks as ordinary text.
     all_rows : bool, default=False
-        True keeps the rows that look like units, a total or a note, which are otherwise skipped.
+        True keeps the rows that look like units, a subtotal, a total or a note.
 
     Returns
     -------
