@@ -154,11 +154,10 @@ def test_the_slices_of_an_array_keep_their_rows_together(client, step):
     assert_same_optimum(fit(SVC(), whole[:, :4], labels, client=client, sample_weight=whole[:, 5]))
 
 
-def test_a_random_step_that_dask_has_already_copied_is_warned_of(client):
+def test_a_random_step_that_dask_has_already_copied_is_refused(client):
     table = reordered(dd.from_pandas(TABLE, npartitions=4))
-    with pytest.warns(UserWarning, match="y has a random step that X does not share") as caught:
+    with pytest.raises(ValueError, match="has a random step of its own"):
         fit(SVR(), table[COLUMNS].values, table["weight"].values, client=client)
-    assert caught[0].filename == __file__
     table = client.persist(table)
     rows, weights = table[COLUMNS].values, table["weight"].values
     assert_same_optimum(fit(SVC(), rows, table["label"], client=client, sample_weight=weights))

@@ -31,6 +31,16 @@ def test_a_sharded_fit_reaches_the_optimum(local_client, estimator):
     np.testing.assert_allclose(local_client.compute(lazy).result(), model.predict(X), atol=1e-12)
 
 
+@pytest.mark.slow
+def test_a_checkpoint_of_a_kernel_whose_code_has_changed_is_only_a_start(local_client, tmp_path):
+    (X, y), path = blobs(200), tmp_path / "fit"
+    for power in (2, 1):
+        model = SVC(kernel=lambda A, B, power=power: (A @ B.T) ** power)
+        fit(model, X, y, client=local_client, checkpoint=path)
+    optimum = SVC(kernel="linear").fit(X, y).certificate_.dual_objective
+    assert model.certificate_.dual_objective == pytest.approx(optimum, rel=1e-6)
+
+
 def test_class_pairs_give_the_very_same_model(local_client):
     X, y = blobs(200, 4)
     model = fit_on_workers(local_client, SVC(), X, y)

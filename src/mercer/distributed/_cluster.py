@@ -1,16 +1,18 @@
 """One fit's use of a Dask client: its tasks, its data, and the executor that shares out its work."""
 
+import asyncio
+import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 from mercer._extras import require
 from mercer._loops.compile_clock import clock
+from mercer._messages import parameter
 from mercer._solver.options import Checkpointer, ProgressCallback, SolverOptions
 from mercer._threads import threads_for
 from mercer._training.executor import Executor, Item, Job, Result
@@ -20,30 +22,54 @@ distributed = require("distributed", "dask", "mercer.distributed")
 is_collection = dask.is_dask_collection
 
 WORKER_WAIT = 60  # seconds, after which a paused worker is given up, or an empty cluster reported
+SCHEDULER_WAIT = 10  # seconds that a scheduler may take to answer, once `max_time` has passed
+POLL = 0.5  # seconds between looks at a cluster that has sent no result
 TASKS_PER_THREAD = 8
 EXPECTED_THREADS = 8  # of a cluster that has no workers yet, and may scale with its tasks
+LOST = "The connection to the Dask scheduler was lost."
+
+
+class WorkerLostError(RuntimeError):
+    """What a worker held cannot be made again."""
 
 
 class Cluster:
-    """Holds every future that it makes, so that closing it takes them all off the cluster."""
+    """Holds every future that it makes, so that leaving its context takes them off the cluster.
 
-    def __init__(self, client: Any) -> None:
+    Dask's blocking calls may never return once a worker or the scheduler is lost. So each runs on the
+    client's event loop, while this thread watches the cluster.
+    """
+
+    def __init__(self, client: Any, max_time: float | None) -> None:
         if not isinstance(client, distributed.Client):
             raise TypeError(
                 f"client must be a dask.distributed.Client, got {type(client).__name__}."
             )
         self.client, self._held = client, dict[int, Any]()
+        self._began, self._max_time = clock(), max_time or math.inf
         self._stuck: set[str | None] = set()  # workers that stayed paused
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        self._check_connected()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.release(list(self._held.values()))
+        if isinstance(error, Exception):  # Dask has many errors for a scheduler that is gone
+            self._check_connected()
+        if isinstance(error, distributed.comm.CommClosedError):  # before the client has noticed
+            raise ConnectionError(LOST) from None
+        if isinstance(error, CancelledError):
+            raise ConnectionError(
+                "The Dask scheduler dropped the fit's tasks: it was restarted, the connection to it "
+                "broke, or a worker died with scattered data, which cannot be computed again."
+            ) from None
 
     def slots(self) -> list[str | None]:
         """Return each thread's worker. Waiting for one would keep an adaptive cluster empty."""
-        threads = sorted(
-            each for each in self.client.nthreads().items() if each[0] not in self._stuck
-        )
-        return [worker for worker, own in threads for _ in range(own)] or [None] * EXPECTED_THREADS
+        threads = sorted(self._ask(self.client.nthreads).items())
+        slots = [worker for worker, own in threads if worker not in self._stuck for _ in range(own)]
+        return slots or [None] * EXPECTED_THREADS
 
     def hold(self, futures: Sequence[Any]) -> Any:
         self._held.update({id(future): future for future in futures})
@@ -94,41 +120,82 @@ class Cluster:
 
         Futures that are restricted to these workers are left out if theirs is lost.
         """
-        positions = {future.key: i for i, future in enumerate(futures)}
-        needs = {future.key: w for future, w in zip(futures, workers, strict=False) if w}
-        finished = SimpleQueue[Any]()
+        pending = {self._start(future.result): at for at, future in enumerate(futures)}
         try:
-            # Each call of `distributed.wait` that times out would leave an asyncio task behind.
-            for future in futures:
-                future.add_done_callback(finished.put)
-            while positions and (done := self._next(finished, {*map(needs.get, positions)})):
-                for future, result in zip(done, self.client.gather(done), strict=True):
-                    yield positions.pop(future.key), result
+            while pending:
+                needed = {workers[at] if workers else None for at in pending.values()}
+                if not (done := self._next(set(pending), needed)):
+                    return
+                for fetch in done:
+                    yield pending.pop(fetch), fetch.result()
         finally:
+            # That ends their fetches. Cancelling one would also cancel those that Dask joined to it.
             self.release(futures)
+            wait(pending, POLL)
 
-    def _next(self, finished: SimpleQueue[Any], needed: set[str | None]) -> list[Any]:
-        """Return the futures that finish next, or none if all the workers needed are lost.
+    def _next(self, fetches: set[Future[Any]], needed: set[str | None]) -> set[Future[Any]]:
+        """Return the fetches that finish next, or none if all the workers needed are lost.
 
-        None stands for any worker. They may queue for hours, so that wait has no end.
+        None stands for any worker. They may queue for hours, so only `max_time` ends that wait.
         """
-        client, idle = self.client, 0
-        while True:
-            with suppress(Empty):
-                return [finished.get(timeout=1), *(finished.get() for _ in range(finished.qsize()))]
-            running = client.sync(client.scheduler.ncores_running)  # not paused or closing
-            if None in needed:
-                if (idle := 0 if running else idle + 1) == WORKER_WAIT:
-                    warnings.warn(
-                        f"The cluster has had no workers for {idle} s, or only paused ones. The fit "
-                        "waits for one, until it is interrupted.",
-                        stacklevel=2,
+        idle = 0.0
+        while not (done := wait(fetches, POLL, FIRST_COMPLETED).done):
+            running = self._ask(self.client.scheduler.ncores_running)  # not paused or closing
+            can_go_on = running if None in needed else needed & running.keys()
+            if can_go_on:
+                idle = 0.0
+                continue
+            idle += POLL
+            if None not in needed:
+                if needed.isdisjoint(self._ask(self.client.nthreads)):
+                    break
+                if idle >= WORKER_WAIT or self._is_late():
+                    self._stuck |= needed
+                    break
+            elif self._is_late():
+                raise TimeoutError(
+                    f"The fit reached {parameter('max_time')} while the cluster had no workers, or "
+                    "only paused ones."
+                )
+            elif idle == WORKER_WAIT:
+                warnings.warn(
+                    f"The cluster has had no workers for {idle:g} s, or only paused ones. The fit "
+                    "waits for one.",
+                    stacklevel=2,
+                )
+        return done
+
+    def _ask(self, question: Callable[[], Any]) -> Any:
+        """Return the scheduler's answer."""
+        answer, waited = self._start(question), 0.0
+        try:
+            while not wait([answer], POLL).done:
+                self._check_connected()
+                waited += POLL
+                if waited >= SCHEDULER_WAIT and self._is_late():
+                    raise TimeoutError(
+                        f"The fit reached {parameter('max_time')} while the Dask scheduler did not "
+                        "answer."
                     )
-            elif needed.isdisjoint(client.nthreads()):
-                return []
-            elif (idle := idle + 1 if needed.isdisjoint(running) else 0) == WORKER_WAIT:
-                self._stuck |= needed
-                return []
+            if isinstance(answer.exception(), OSError):
+                raise ConnectionError(LOST)
+            return answer.result()
+        finally:
+            answer.cancel()
+
+    def _start(self, call: Callable[[], Any]) -> Future[Any]:
+        async def awaited() -> Any:
+            return await call()  # on its own loop, a client's methods do not block
+
+        self._check_connected()
+        return asyncio.run_coroutine_threadsafe(awaited(), self.client.loop.asyncio_loop)
+
+    def _check_connected(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError(LOST) from None
+
+    def _is_late(self) -> bool:
+        return clock() - self._began >= self._max_time
 
 
 def _unpacked(thing: Any) -> Any:

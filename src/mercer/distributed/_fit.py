@@ -1,6 +1,5 @@
 """Choose how a cluster shares out a fit."""
 
-from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
@@ -45,7 +44,8 @@ def fit(
     X : array-like, sparse matrix, or Dask array or DataFrame
         The training rows.
     y : array-like or Dask collection of shape (n_samples,), default=None
-        The classes or targets, paired with the rows by position. A one-class model needs none.
+        The classes or targets, paired with the rows by position. A one-class model needs none. Beside a
+        Dask collection, a pandas index that disagrees with X's is an error.
     client : dask.distributed.Client
         The cluster. Each worker needs mercer installed.
     sample_weight : array-like or Dask collection of shape (n_samples,), default=None
@@ -89,11 +89,11 @@ def fit(
         raise ValueError(f"groups are for a search's folds; {type(estimator).__name__} has none.")
     # Some parts of Dask take no client, and use the current one.
     large_tasks = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
-    with large_tasks, closing(Cluster(client)) as cluster, client.as_current():
+    with large_tasks, Cluster(client, inner.max_time) as cluster, client.as_current():
         place = partial(DaskExecutor.of, cluster, inner.device)
         if not is_collection(X):
-            columns = {"y": y, "sample_weight": sample_weight, "groups": groups}
-            y, sample_weight, groups = in_memory(cluster, columns)
+            columns = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+            _, y, sample_weight, groups = in_memory(cluster, columns)
         elif is_collection(groups):
             raise ValueError("Beside rows in a Dask collection, give groups as an array in memory.")
         if is_collection(X) or is_split_by_rows(estimator, X, y):

@@ -12,20 +12,26 @@ from mercer.distributed._collections import Partitions
 from mercer.distributed._shard import Shard, needs_target
 
 
-def load(cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
-    """Return futures of the shards."""
+def load(
+    cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any, groups: Any
+) -> list[Any]:
+    """Return futures of the shards. The groups stay here, and are only checked against them."""
     if not needs_target(estimator):
         y = None
     elif y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but it is None.")
-    return (_of_collection if is_collection(X) else _of_memory)(cluster, estimator, X, y, weights)
-
-
-def _of_collection(cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> list[Any]:
-    """Make a shard of each partition of X. Those of y and the weights may end elsewhere."""
+    if not is_collection(X):
+        return _of_memory(cluster, estimator, X, y, weights)
     columns = {k: v for k, v in (("y", y), ("sample_weight", weights)) if v is not None}
-    lazy = {name: values for name, values in columns.items() if is_collection(values)}
-    partitions = Partitions(cluster, {"X": X} | lazy)
+    partitions = Partitions(cluster, {"X": X, **columns, "groups": groups})
+    return _of_collection(cluster, estimator, partitions, columns)
+
+
+def _of_collection(
+    cluster: Cluster, estimator: BaseSVM, partitions: Partitions, columns: dict[str, Any]
+) -> list[Any]:
+    """Make a shard of each partition of X. Those of y and the weights may end elsewhere."""
+    lazy = [name for name, values in columns.items() if is_collection(values)]
     total = sum(partitions.sizes["X"])
     _check_not_empty(total)
     for name in lazy:

@@ -12,7 +12,7 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._samples import stacked_points, take
-from mercer.distributed._cluster import Cluster, dask, distributed
+from mercer.distributed._cluster import Cluster, WorkerLostError, dask, distributed
 from mercer.distributed._homes import balanced_homes
 from mercer.distributed._loading import load
 from mercer.distributed._messages import Coefficients, Rebuild, Reply, Update
@@ -22,7 +22,7 @@ from mercer.distributed._shard import Shard
 
 def _call(digest: str, function: Callable[..., Any], args: Any, shard: Shard, *more: Any) -> Any:
     if shard.digest != digest:
-        raise RuntimeError(
+        raise WorkerLostError(
             "A worker was lost, and Dask computed other rows for one of its partitions, or the same "
             "in another order. Seed the collection's random steps, or store it and read it back."
         )
@@ -38,10 +38,10 @@ class Shards:
     _slots: list[str | None]  # for which the homes were chosen
     _unsettled: set[int]  # shards that may be, or have a copy, away from their home
 
-    def __init__(self, cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any) -> None:
+    def __init__(self, cluster: Cluster, estimator: BaseSVM, *data: Any) -> None:
         self.cluster, self._number = cluster, 0
         self._shared: tuple[Any, Any] = None, None  # the last large thing sent, and its future
-        self._adopt(load(cluster, estimator, X, y, weights))
+        self._adopt(load(cluster, estimator, *data))
 
     @property
     def count(self) -> int:
@@ -104,7 +104,7 @@ class Shards:
             self._unsettled.update(numbers)
             action, terms = rebuilding()
             update = replace(update, action=action)
-        raise RuntimeError(
+        raise WorkerLostError(
             f"A shard's worker died or stayed paused {attempts} times in one round, most likely for "
             "lack of memory. Give the workers more memory, or use smaller partitions."
         )

@@ -72,7 +72,7 @@ def fit_sharded(
     if on_basis := isinstance(estimator, NystroemSVM):
         refuse_checkpoint(estimator, checkpoint)
     began, formulation, unfitted = clock(), fitting.formulation_of(estimator), clone(estimator)
-    shards = Shards(cluster, unfitted, *data)
+    shards = Shards(cluster, unfitted, *data, groups)
     summaries: list[Summary] = shards.call(Shard.summary, unfitted)
     columns = _common_columns(summaries)
     if on_basis or hasattr(estimator, "predict_proba"):
