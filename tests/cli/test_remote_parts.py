@@ -1,6 +1,7 @@
 """`mercer train --scheduler` on a folder of Parquet parts, with workers in this process."""
 
 import json
+import os
 import threading
 
 import numpy as np
@@ -12,6 +13,7 @@ from mercer._cli import main, remote_parts
 from mercer._messages import parameter
 from mercer._tables.read.parquet import Parquet
 
+from reference import assert_converged
 from samples import blobs
 
 pytestmark = pytest.mark.slow
@@ -85,11 +87,49 @@ def test_a_large_folder_is_sampled_with_every_class(train, monkeypatch):
     report, notes, model, read_here = train(table, "-t kind")
     assert not read_here
     assert "a sample of about 100 of the 600 rows" in notes
-    assert "In 'colour', 1 cell outside the sample" in notes
+    assert model.columns_[-1].categories == ("blue", "green", "mauve", "red")
     assert report["rows"] == model.estimator_.shape_fit_[0] == 597
     assert 10 < report["holdout"]["rows"] < 30
     assert model.classes_.tolist() == ["no", "rare", "yes"]
     assert model.certificate_.converged
+
+
+@pytest.mark.parametrize("target", ["kind", "amount"])
+def test_the_sample_gives_the_columns_of_the_whole_folder(train, monkeypatch, target):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 100)
+    table = TABLE[["a", "colour", target]].assign(
+        flag=0, late=np.nan, code=np.arange(600) % 2, shop="north", tags=[["x"]] * 600
+    )
+    table.loc[591, "flag"], table.loc[[592, 593], "late"], table.loc[594, "code"] = 1, 1.0, 7
+    table.loc[595, "shop"], table.loc[[3, 596], "colour"] = "south", ("mauve", None)
+    table["shop"], words = (
+        table["shop"].astype("category"),
+        f"-t {target} --category code --ignore tags",
+    )
+    local, ours = (train(table, words, on_cluster)[2] for on_cluster in (False, True))
+    assert [each.name for each in ours.columns_] == ["a", "colour", "flag", "late", "code", "shop"]
+    assert ours.columns_[1:] == local.columns_[1:]
+
+
+def test_categories_that_are_too_many_to_add_are_treated_alike(train, monkeypatch):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 100)
+    monkeypatch.setattr(remote_parts, "MAX_CLASSES", 5)
+    towns = [f"town {row if row % 10 == 0 else 0}" for row in range(600)]
+    table = TABLE[["a"]].assign(town=towns, kind=y)
+    _, notes, model, _ = train(table, "-t kind --holdout 0")
+    assert "In 'town', the sample lacks the category of" in notes
+    with pytest.warns(mercer.io.DataWarning, match="not seen in training"):
+        assert_converged(model.estimator_, model.preprocess(table), y)
+
+
+def test_workers_with_other_files_at_that_path_do_not_read_them(train, monkeypatch):
+    def size(path):
+        return os.stat(path).st_size + (threading.current_thread() is not threading.main_thread())
+
+    monkeypatch.setattr(os.path, "getsize", size)
+    _, notes, _, read_here = train(TABLE[["a", "b", "kind"]], "-t kind --holdout 0")
+    assert read_here
+    assert "do not find the same files" in notes
 
 
 def test_the_sample_of_a_regression_takes_in_no_rare_targets(train, monkeypatch):

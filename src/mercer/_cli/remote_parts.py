@@ -1,8 +1,9 @@
 """Train on a folder of Parquet parts that the cluster's workers read. The command sees a sample."""
 
+import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from mercer._arrays import Array, Indices
-from mercer._cli.files import Dataset
+from mercer._cli.files import Dataset, column_called
 from mercer._cli.options import TrainOptions
 from mercer._cli.validation import read_weights
 from mercer._extras import require
@@ -29,18 +30,37 @@ from mercer._tables.read.parquet import Parquet, parts_in
 from mercer._tables.read.tables import TableFile
 
 SAMPLE = 100_000  # rows
+Firsts = dict[Any, int]  # the distinct cells of a column, each with its first row
 
 
 @contextmanager
 def connected(scheduler: str) -> Iterator[Any]:
-    with require("distributed", "dask", "--scheduler").Client(scheduler) as client:
-        yield client
+    """Yield a client. Whatever goes wrong with the cluster ends the command in one line."""
+    distributed = require("distributed", "dask", "--scheduler")
+    from mercer.distributed._cluster import WorkerLostError
+
+    logging.disable()  # Dask, Tornado and asyncio log tracebacks for each connection that is lost
+    try:
+        with distributed.Client(scheduler) as client:
+            yield client
+    except (WorkerLostError, distributed.KilledWorker) as error:
+        raise ConnectionError(str(error)) from None
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _results(client: Any, tasks: Sequence[tuple[Any, ...]], max_time: float | None) -> list[Any]:
+    from mercer.distributed._cluster import Cluster
+
+    with Cluster(client, max_time) as cluster:
+        return cluster.gather([cluster.submit(*task) for task in tasks])
 
 
 class RemoteParts:
-    def __init__(self, scheduler: str, seed: int) -> None:
-        self._scheduler, self._seed = scheduler, seed % 2**32
-        self._rare = pd.Index([])
+    def __init__(self, scheduler: str, options: TrainOptions) -> None:
+        self._scheduler, self._seed = scheduler, options.validation.seed % 2**32
+        self._max_time, self._categories = options.settings.max_time, options.columns.category or []
+        self._rare = set[int]()  # rows that the sample has only for their target
         self.rows, self.filled = 0, Counter[str]()  # of the last `collections`
 
     @classmethod
@@ -60,34 +80,38 @@ class RemoteParts:
         }
         reason = next((f"{flag} needs them" for flag, given in needs_rows.items() if given), None)
         if reason is None:
-            source = parts_in(path)[0].source
+            sizes = partial(_file_sizes, [part.source for part in parts_in(path)])
             with connected(scheduler) as client:
-                if client.submit(os.path.exists, source, pure=False).result():
-                    return cls(scheduler, how.seed)
-            reason = "the workers find no such folder"
+                if _results(client, [(sizes,)], settings.max_time) == [sizes()]:
+                    return cls(scheduler, options)
+            reason = "the workers do not find the same files there"
         notice(f"The rows of {path} are read here and sent to the cluster, since {reason}.")
         return None
 
     def sample(self, file: TableFile, targets: list[str]) -> list[Any]:
-        """Return some of the rows, among which each class is."""
+        """Return some of the rows, among which each class and category is, and each column varies."""
         whole = file.reader
         assert isinstance(whole, Parquet)
         self._parts, share = whole.each_part(), SAMPLE / max(whole.rows, 1)
-        tasks = [partial(_sample, part, share, targets[:1], self._seed) for part in self._parts]
+        categories = [*targets, *(column_called(name, file) for name in self._categories)]
+        tasks = [(partial(_sample, part, share, categories, self._seed),) for part in self._parts]
         with connected(self._scheduler) as client:
-            found = client.gather([client.submit(task, pure=False) for task in tasks])
-        drawn, firsts = ([table for each in found for table in each[at]] for at in range(2))
-        if share < 1:
-            notice(
-                f"The preprocessing, the notes and any score come from a sample of about "
-                f"{SAMPLE:,} of the {whole.rows:,} rows."
-            )
-        if not firsts:
-            return drawn
-        rare = pd.concat(firsts).drop_duplicates(targets[0])
-        rare = rare[~rare[targets[0]].isin(pd.concat(table[targets[0]] for table in drawn))]
-        self._rare = rare.index
-        return drawn + [rare] * (0 < len(rare) <= MAX_CLASSES)
+            found = _results(client, tasks, self._max_time)
+            drawn = [table for tables, _ in found for table in tables]
+            if share >= 1:
+                return drawn
+            sample, firsts = file.whole(drawn), [firsts for _, firsts in found]
+            lacking = {name: _lacking(sample[name], firsts, categories) for name in whole.names}
+            rare = set().union(*(lacking.pop(name) for name in targets))
+            for_columns = set().union(*lacking.values())
+            self._rare, wanted = rare - for_columns, rare | for_columns
+            fetches = [(partial(_rows, part, wanted),) for part in self._parts if wanted]
+            added = _results(client, fetches, self._max_time)
+        notice(
+            f"The preprocessing, the notes and any score come from a sample of about "
+            f"{SAMPLE:,} of the {whole.rows:,} rows."
+        )
+        return drawn + [table for tables in added for table in tables if len(table)]
 
     def at_random(self, data: Dataset, ys: list[Any]) -> list[Any]:
         """Drop the rows that were added for their target. If it is a number, they are its outliers."""
@@ -116,13 +140,13 @@ class RemoteParts:
         read = partial(self._reading.encoded, learnt, np.delete(self._numbers, kept))
         shared = client.submit(partial(_same, read), pure=False)
         parts = [client.submit(partial(_apply, part), shared, pure=False) for part in self._parts]
-        found = client.gather([client.submit(itemgetter(3), part, pure=False) for part in parts])
+        found = _results(client, [(itemgetter(3), part) for part in parts], self._max_time)
         sizes, filled, unseen = zip(*found, strict=True)
         self.rows, self.filled = sum(sizes), sum(filled, Counter())
         if (strays := sum(unseen, Counter[str]())) and kept.size == self._numbers.size:
             notice(
-                f"In {listed(strays)}, {counted(strays.total(), 'cell')} outside the sample have a "
-                "category that it lacks. These match none of the known ones."
+                f"In {listed(strays)}, the sample lacks the category of {counted(strays.total(), 'cell')}. "
+                "The model treats all such categories alike, here and when it predicts."
             )
         array = import_module("dask.array")
 
@@ -134,6 +158,10 @@ class RemoteParts:
             )
 
         return column(0), column(1), column(2)
+
+
+def _file_sizes(paths: list[str]) -> list[int | None]:
+    return [os.path.getsize(path) if os.path.exists(path) else None for path in paths]
 
 
 def _same(thing: Any) -> Any:
@@ -148,15 +176,45 @@ def _apply(part: Parquet, read: Any) -> Any:
         del COMMAND_LINE[-1:]  # a command in this same process may have ended, and cleared it
 
 
-def _sample(part: Parquet, share: float, target: list[str], seed: int) -> tuple[list[Any], ...]:
-    """Return a share of the rows, and the first with each target while those are few."""
-    drawn, firsts = [], list[Any]()
+def _sample(
+    part: Parquet, share: float, categories: list[str], seed: int
+) -> tuple[list[Any], dict[str, Firsts]]:
+    """Return a share of the rows, and each column's classes or categories, or two of its numbers."""
+    drawn, firsts = [], {name: Firsts() for name in part.names if share < 1}
     for table in part.tables():
         random = np.random.default_rng([seed, table.index[0]])
         drawn.append(table[random.random(len(table)) < share])
-        if target and share < 1 and sum(map(len, firsts)) <= MAX_CLASSES:
-            firsts = [pd.concat([*firsts, table]).drop_duplicates(target)]
-    return drawn, firsts if sum(map(len, firsts)) <= MAX_CLASSES else []
+        for name, known in firsts.items():
+            if len(known) <= (MAX_CLASSES if _is_category(name, known, categories) else 1):
+                firsts[name] = _firsts(table[name], name in categories) | known
+    return drawn, {name: known for name, known in firsts.items() if len(known) <= MAX_CLASSES}
+
+
+def _firsts(column: Any, is_category: bool) -> Firsts:
+    kind = pd.api.types.infer_dtype(column, skipna=True)
+    if kind in ("mixed", "unknown-array"):  # lists or records
+        return {}
+    cells = column.drop_duplicates()
+    cells = cells if is_category or kind in ("string", "categorical") else cells.head(2)
+    return dict(zip(cells.astype(object).where(cells.notna(), None), cells.index, strict=True))
+
+
+def _is_category(name: str, cells: Firsts, categories: list[str]) -> bool:
+    return name in categories or any(isinstance(cell, str) for cell in cells)
+
+
+def _lacking(column: Any, parts: list[dict[str, Firsts]], categories: list[str]) -> list[int]:
+    """Return a row for each category that the sample lacks, or one that makes its column vary."""
+    name, seen = column.name, _firsts(column, column.name in categories)
+    firsts = {cell: row for part in parts for cell, row in part.get(name, {}).items()}
+    rows = [row for cell, row in firsts.items() if cell not in seen]
+    if _is_category(name, firsts, categories):
+        return rows if len(rows) <= MAX_CLASSES else []
+    return rows[:1] if len(seen) == 1 else []
+
+
+def _rows(part: Parquet, numbers: set[int]) -> list[Any]:
+    return [table[table.index.isin(numbers)] for table in part.tables()]
 
 
 @dataclass(frozen=True)
