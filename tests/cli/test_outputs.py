@@ -10,7 +10,7 @@ import pytest
 
 import mercer
 from mercer._cli import main
-from mercer.io import save_libsvm_model, write_libsvm
+from mercer.io import save_libsvm_model, to_onnx, write_libsvm
 
 from samples import blobs
 
@@ -148,10 +148,15 @@ def test_an_output_replaces_an_empty_file_or_one_of_its_kind(run, files, lines):
 
 def test_a_model_saved_from_python_replaces_only_a_model(files):
     model, before = mercer.SVC().fit(*blobs(40)), files()
-    for save in (save_libsvm_model,):
+    for save in mercer.save, to_onnx, save_libsvm_model:
         with pytest.raises(FileExistsError, match="a.csv exists and is not a model"):
             save(model, "a.csv")
         assert files() == before
-    for save in (save_libsvm_model,):
+    for save in mercer.save, to_onnx, save_libsvm_model:
         save(model, shutil.copy("m", "copy"))
         assert Path("copy").read_bytes() != Path("m").read_bytes()
+
+
+def test_no_message_advises_deleting_data_that_was_given_as_a_checkpoint(files):
+    with pytest.raises(ValueError, match=r"\)\. Name another file\.$"):
+        mercer.SVC().fit(*blobs(40), checkpoint="a.csv")

@@ -74,13 +74,14 @@ def test_a_weight_counts_a_row_so_many_times(run, series):
     np.testing.assert_allclose(*(run(f"predict {m}.mercer w.csv").table for m in "wr"), atol=1e-5)
 
 
-@pytest.mark.parametrize("options", ["", "-e nu-svr", "--components 20"])
+@pytest.mark.parametrize("options", ["", "-e nu-svr", "--components 20", "--tune --gamma 1"])
 def test_weights_far_from_one_count_by_their_ratios(run, series, options):
-    predictions = []
+    costs, predictions = [], []
     for size in 1, 2**-13, 2**10:
         series[["x", "y"]].assign(n=[0.5 * size, 1.5 * size] * 300).to_csv("w.csv", index=False)
         found = run(f"train w.csv -t y --weight n --holdout 0 --tol 1e-8 --json {options}").json
-        assert found["parameters"]["C"] == pytest.approx(1 / size)
+        costs.append(found["parameters"]["C"] * size)
+        assert costs[-1] == pytest.approx(costs[0])
         predictions.append(run("predict w.mercer w.csv").table)
         np.testing.assert_allclose(predictions[-1], predictions[0], atol=1e-4)
 

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier, is_outlier_detector
 
-from mercer._arrays import Floats
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import EstimatorOptions
@@ -25,8 +24,6 @@ from mercer._tables.preprocess.model import TableModel
 from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
 from mercer._tables.preprocess.training import TrainingTable
 
-USUAL_WEIGHTS = 0.05, 20
-
 
 def named_estimator(name: str) -> BaseSVM:
     return resolve(ESTIMATORS[name])()  # type: ignore[no-any-return]
@@ -41,12 +38,6 @@ def default_name(options: EstimatorOptions, classes: bool) -> str:
         return "quantile-svr"
     plain = "svc" if classes else "svr"
     return plain if options.nu is None else f"nu-{plain}"
-
-
-def default_cost(weights: Floats) -> float:
-    """Weights multiply C, so undo a mean far from 1, such as that of shares or a survey's weights."""
-    mean = float(weights[weights > 0].mean())
-    return 1.0 if USUAL_WEIGHTS[0] <= mean <= USUAL_WEIGHTS[1] else 1 / mean
 
 
 def on_components(name: str, options: EstimatorOptions) -> str:

@@ -16,7 +16,7 @@ from mercer._estimators.fitting import formulation_of
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
 from mercer._search.estimators import SearchCV, search_over
-from mercer._search.kernel_axes import default_widths, mention_untuned
+from mercer._search.kernel_axes import default_widths
 from mercer._search.scoring import OF_A_CLASS
 from mercer._search.threshold import usual_positive
 
@@ -89,9 +89,7 @@ class Wrapping:
         if options.search.tune_kernel:
             return search_over(estimator, fixed, tune_kernel=True, **how)
         grid = self._kernel.grid(estimator.kernel)
-        if self._kernel.is_expression:
-            mention_untuned(estimator.kernel, "--tune-kernel")
-        else:  # an option fixes a width even where it equals the class's default
+        if not self._kernel.is_expression:  # an option fixes a width even where it equals the class's default
             widths = default_widths(estimator.kernel)
             fixed |= {name: [estimator.get_params()[name]] for name in widths}
         return search_over(estimator, fixed | grid, **how)

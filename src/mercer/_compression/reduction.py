@@ -45,7 +45,7 @@ def _held_out(classes: Indices, most: int) -> Mask:
     counts, share = np.bincount(classes), min(max(1000 / classes.size, 1 / 10), 1 / 5)
     wanted = np.maximum(share * counts, np.minimum(counts / 3, RARE_HELD_OUT) * (counts.size > 1))
     wanted[counts.argmax()] = max(wanted.max(), 1)
-    return np.less(_ranks_within(classes), np.minimum(wanted.astype(np.intp), most)[classes])
+    return np.asarray(_ranks_within(classes) < np.minimum(wanted.astype(np.intp), most)[classes])
 
 
 def _rare_first(classes: Indices) -> Indices:

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import ParameterGrid
 
+from mercer._arrays import Floats
 from mercer._estimators.fitting import formulation_of
 from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._formulations.classification import NuSVCFormulation
@@ -22,6 +23,7 @@ from mercer.kernels import Precomputed
 
 AUTOMATIC = ("gamma", "C", "nu", "epsilon")  # that have an axis; C's depends on the kernel
 SAMPLE = 400  # rows, for distances and for the size of kernel values
+USUAL_WEIGHTS = 0.05, 20
 Point = tuple[int, ...]
 
 
@@ -54,6 +56,12 @@ class GridAxis:
         return [*map(self.value, exponents)]
 
 
+def default_cost(weights: Floats) -> float:
+    """Weights multiply C, so undo a mean far from 1, such as that of shares or a survey's weights."""
+    mean = float(weights[weights > 0].mean())
+    return 1.0 if USUAL_WEIGHTS[0] <= mean <= USUAL_WEIGHTS[1] else 1 / mean
+
+
 def exponent_of(value: float) -> int:
     return round(math.log2(value)) if 1e-280 < value < 1e280 else 0
 
@@ -74,9 +82,10 @@ def automatic_axis(name: str, task: Task, params: Params) -> GridAxis:
         return _nu_axis(task)
     kernel = task.kernel(task.estimator(params), 0)
     stored, sizes = isinstance(kernel, Precomputed), np.ones(1)
+    cost = task.spread * default_cost(task.targets.weights)
     with suppress(OutOfTimeError):
         sizes = task.X.diagonal() if stored else kernel.diag(take(task.X, rows))
-    centre = exponent_of(task.spread / (np.abs(sizes).mean() or 1))
+    centre = exponent_of(cost / (np.abs(sizes).mean() or 1))
     return _around(name, centre, [-1, 1, 3, 5], 9, 31)
 
 

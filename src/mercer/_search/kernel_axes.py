@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,11 +43,6 @@ def tunable(kernel: Any, path: str = "kernel__") -> Iterator[str]:
         yield from tunable(part, f"{path}{name}__")
 
 
-def is_composite(kernel: Any) -> bool:
-    """Whether it is an expression with widths or weights to tune."""
-    return not isinstance(kernel, CompiledKernel) and any(tunable(with_weights(kernel)))
-
-
 def default_widths(kernel: Any) -> list[str]:
     """Name the widths that nobody chose: those that are at their class's default."""
     if not isinstance(kernel, k.Kernel):
@@ -60,13 +54,6 @@ def default_widths(kernel: Any) -> list[str]:
         if same_value(getattr(parts[path], own), default):
             found.append(name)
     return found
-
-
-def mention_untuned(kernel: Any, remedy: str) -> None:
-    if (is_composite(kernel) or type(kernel) is k.Matern) and not default_widths(kernel):
-        warnings.warn(
-            f"The widths and weights of {kernel!s:.200} stay. {remedy} tunes them.", stacklevel=6
-        )
 
 
 def _width_of(kernel: k.Kernel) -> str | None:

@@ -15,6 +15,7 @@ from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._estimators.fitting import checked_problem, trained
 from mercer._model.expansion import Expansion
 from mercer._samples import count, dense, take
+from mercer._search.grid import default_cost
 from mercer._search.results import Trial, is_clearly_better
 from mercer._search.task import Params, Task
 from mercer.kernels import RBF
@@ -63,7 +64,8 @@ def _flexible(task: Task, params: Params, squared_distance: float) -> Params:
     """Among many useless columns the best fit is nearly flat, and its gradients show no detail."""
     if not params["gamma"] * squared_distance < NARROW or not squared_distance:
         return params
-    cost = {"C": FLEXIBLE_C * task.spread} if "C" in params else {}
+    unit = task.spread * default_cost(task.targets.weights)
+    cost = {"C": FLEXIBLE_C * unit} if "C" in params else {}
     return params | {"gamma": NARROW / squared_distance} | cost
 
 

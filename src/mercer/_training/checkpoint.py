@@ -115,7 +115,7 @@ class FileCheckpointer(Checkpointer):
                 arrays = [file.get_tensor(name) for name in _ARRAYS if ours]
         except (safetensors.SafetensorError, OSError, TypeError) as error:
             raise ValueError(
-                f"{self._path} is not a whole checkpoint ({error}). {advice}"
+                f"{self._path} is not a whole checkpoint ({error}). Name another file."
             ) from None
         if metadata.get("format") != FORMAT:
             raise ValueError(f"{self._path} is not a checkpoint. Name another file.")

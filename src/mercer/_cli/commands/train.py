@@ -16,7 +16,6 @@ from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.margin import check_margin
 from mercer._cli.model_choice import (
-    default_cost,
     default_name,
     make_estimator,
     named_estimator,
@@ -31,6 +30,7 @@ from mercer._cli.target import anomaly_labels, training_targets
 from mercer._cli.train_checks import check_long_fit, check_options
 from mercer._cli.validation import Validation
 from mercer._messages import notice
+from mercer._search.grid import default_cost
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.outputs import parts_of

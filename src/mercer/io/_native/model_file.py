@@ -33,6 +33,7 @@ from mercer.io._native.objects import (
     name_of,
 )
 from mercer.io._native.values import Node, UnstorableError
+from mercer.io._replacing import MODEL, check_replaceable
 
 _CLASSES = {
     name: path
@@ -66,7 +67,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         A fitted mercer estimator or search, or a Conformal, MultiOutput or TableModel around one. For a
         Pipeline or a subclass, use pickle.
     path : str or path-like
-        The file to write.
+        The file to write. One that exists and is not a model raises FileExistsError.
 
     Examples
     --------
@@ -76,6 +77,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     """
     if not _is_ours(model) and isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first, and then the path.")
+    check_replaceable(path, MODEL)
     writer = ObjectWriter()
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)

@@ -21,6 +21,7 @@ from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
 from mercer.io._onnx.pipeline import with_steps
 from mercer.io._onnx.table import one_hot, read_columns
+from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import Linear
 
 REFUSAL = (
@@ -48,7 +49,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
         around one. skl2onnx converts a Pipeline's transformers, and each is checked against its own
         `transform`.
     path : str or path-like, default=None
-        A file to write it to.
+        A file to write it to. One that exists and is not a model raises FileExistsError.
 
     Returns
     -------
@@ -74,6 +75,7 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     if steps:
         exported = with_steps(steps, exported)
     if path is not None:
+        check_replaceable(path, MODEL)
         with atomic_write(path) as file:
             file.write(exported.SerializeToString())
     return exported
