@@ -27,7 +27,7 @@ def files(run):
     write_libsvm(X, y, "rare")
     write_libsvm(X * [1e100, 1], y, "huge")
     Path("latin").write_bytes(b"1 1:1 # \xe9\n2 1:2\n")
-    Path("mixed").write_bytes("1 1:1 # é\n".encode() + b"2 1:2 # \x8d\n")
+    Path("binary").write_bytes(bytes(range(256)))
     pd.DataFrame({"feature1": [[1]], "feature2": [2]}).to_parquet("lists")
     pd.DataFrame({"a": [1.0], "b": [2.0]}).to_parquet("named")
     mercer.save(mercer.SVC().fit(X, y), "bare")
@@ -60,8 +60,8 @@ def files(run):
         ("svm-train -s 1 rare", 1, "use -n 0.18 or less, or -s 0 with -wi."),
         ("svm-train -w1 0 -w2 0 rare", 1, "Check the -wi options."),
         ("svm-train -t 1 huge", 1, "Scale the data (mercer svm-scale)"),
-        ("svm-train latin", 0, "read as Windows-1252.\n"),
-        ("svm-train mixed", 1, "Save it as UTF-8."),
+        ("svm-train latin", 0, "If it has another encoding, save it as UTF-8."),
+        ("svm-train binary", 1, "save it as UTF-8."),
         ("svm-predict rare bare out", 1, "use mercer predict."),
     ],
 )

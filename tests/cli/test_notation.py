@@ -80,7 +80,7 @@ def test_a_category_that_sounds_like_a_total_is_data(run):
     assert run("predict model.mercer new").out == "prediction\nA\n"
 
 
-@pytest.mark.parametrize("rows", ["a,1\nb,2\nc,3\nTotal,4\n", ",-\na,1\nb,2\nc,3\n"])
+@pytest.mark.parametrize("rows", ["a,1\nb,2\nc,3\nTotal,6\n", ",-\na,1\nb,2\nc,3\n"])
 def test_all_rows_keeps_what_looks_like_a_total_or_units(run, rows):
     run("train - -t y --holdout 0", stdin=b"q,x,y\n" + b"a,1,0\nb,2,1\nc,3,1\n" * 3)
     labels, notes = predictions(run, f"q,x\n{rows}")
@@ -88,11 +88,11 @@ def test_all_rows_keeps_what_looks_like_a_total_or_units(run, rows):
     assert len(predictions(run, f"q,x\n{rows}", "--all-rows")[0]) == 4
 
 
-def test_a_guess_at_the_first_index_gets_a_notice(run):
+def test_a_first_index_that_nothing_shows_is_asked_for(run):
     Path("data").write_text("1 0:1\n2 1:1\n3 2:1\n")
     with pytest.warns(DataWarning, match="zero_based=True for every file"):
         mercer.save(mercer.SVC(C=100).fit(*read_libsvm("data")), "model.mercer")
-    assert "use --zero-based" in predictions(run, "0 1:1\n")[1]
+    assert "--zero-based" in run("predict model.mercer -", stdin=b"0 1:1\n", status=1).err
     assert predictions(run, "0 1:1\n", "--zero-based") == (["2.0"], "")
 
 

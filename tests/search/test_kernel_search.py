@@ -188,7 +188,9 @@ def test_the_search_goes_on_while_the_score_rises():
     """As with spectra, the target lies along directions in which the rows hardly vary."""
     random = np.random.default_rng(0)
     factors = random.normal(size=(300, 6))
-    X = (factors * [1, 0.3, 0.1, 0.03, 0.01, 0.003]) @ np.linalg.qr(random.normal(size=(20, 6)))[0].T
+    X = (factors * [1, 0.3, 0.1, 0.03, 0.01, 0.003]) @ np.linalg.qr(random.normal(size=(20, 6)))[
+        0
+    ].T
     y = factors.sum(axis=1) + random.normal(0, 0.05, 300)
     assert SVRCV().fit(X[:150], y[:150]).score(X[150:], y[150:]) > 0.98
 

@@ -89,7 +89,9 @@ class Wrapping:
         if options.search.tune_kernel:
             return search_over(estimator, fixed, tune_kernel=True, **how)
         grid = self._kernel.grid(estimator.kernel)
-        if not self._kernel.is_expression:  # an option fixes a width even where it equals the class's default
+        if (
+            not self._kernel.is_expression
+        ):  # an option fixes a width even where it equals the class's default
             widths = default_widths(estimator.kernel)
             fixed |= {name: [estimator.get_params()[name]] for name in widths}
         return search_over(estimator, fixed | grid, **how)
