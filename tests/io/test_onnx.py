@@ -168,11 +168,12 @@ def test_labels_keep_their_type(labels):
     assert type(run(model, X)["predict"].tolist()[0]) is type(model.predict(X).tolist()[0])
 
 
-@pytest.mark.parametrize("apart", [0, 1e7])
-def test_data_far_from_the_origin_does_not_cancel(apart):
+@pytest.mark.parametrize("kernel", [k.RBF(1), k.RBF([3, 7]), k.Matern([0.3, 0.7])], ids=str)
+@pytest.mark.parametrize("apart", [0, 1e7, 1.7e12])
+def test_data_far_from_the_origin_does_not_cancel(apart, kernel):
     X, y = blobs(80)
     X = X + 1e8 + apart * (np.arange(80) % 2)[:, None]
-    assert_agrees(SVC(gamma=1, C=100).fit(X, y), X + 0.25)
+    assert_agrees(SVC(kernel=kernel, C=100).fit(X, y), X + 0.25)
 
 
 def kernels_with(factor):

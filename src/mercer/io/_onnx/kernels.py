@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,9 +82,15 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     x = finite_or_nan(x)
     if definition.needs_nonnegative:
         x = x.op("Less", 0.0).where(np.nan, x)
+    weights = None
     if points is not None:
         # The evaluator decides whether a Gaussian goes by dot products, and about which centre.
-        definition = compiled_evaluator(definition, points).definition
+        evaluator = compiled_evaluator(definition, points)
+        if evaluator.rounds_differences and definition.stretch is not None:
+            weights = definition.stretch**2  # applied after the differences, which stay exact
+            definition = replace(definition, stretch=None)
+        else:
+            definition = evaluator.definition
     if points is not None and definition.origin is not None:
         x, points = x - definition.origin, points - definition.origin
     if definition.stretch is not None:
@@ -101,20 +108,25 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     if link == tiles.RATIO:
         total = _sum_terms(term, x, points, 1.0)
         return _ratio(total, -total + bias)
-    t = _sum_terms(term, x, points, unit * scale) + bias
+    t = _sum_terms(term, x, points, unit * scale, weights) + bias
     if link == tiles.MATERN:
         a = t.op("Max", 0.0).op("Min", 1e30).op("Sqrt")
         return ((a * ((degree > 1) / 3) + float(degree > 0)) * a + 1.0) * (-a).op("Exp")
     return _power(t, degree) if link == tiles.POWER else t.op(_LINKS[link])
 
 
-def _sum_terms(term: int, x: Value, points: Floats | None, scale: float) -> Value:
+def _sum_terms(
+    term: int, x: Value, points: Floats | None, scale: float, weights: Floats | None = None
+) -> Value:
     if points is None:
         return _TERMS[term](x, x).sum(1, keep=True) * scale
     if term == tiles.PRODUCT:
         return x @ (scale * points.T)
     x.graph.holds(points.size)
-    return _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None])).sum(1) * scale
+    terms = _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None]))
+    if weights is not None:
+        terms = terms * weights[None, :, None]
+    return terms.sum(1) * scale
 
 
 def _power(base: Value, exponent: int) -> Value:
