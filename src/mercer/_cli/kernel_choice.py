@@ -38,7 +38,7 @@ class KernelChoice:
         self.given.pop("kernel", None)
         self.is_default = options.kernel is None
         text = self._text = (options.kernel or "rbf").strip()
-        self.name = {"polynomial": "poly"}.get(text.lower(), text.lower())
+        self.name = text.lower()
         self._expression = None if self.name in _PARAMETERS else parse_kernel(text)
         self.is_expression = self._expression is not None
         # With the default kernel, the data may yet turn out to be text alone.
