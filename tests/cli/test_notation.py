@@ -53,7 +53,27 @@ def test_a_percentage_is_the_same_in_a_sheet_and_in_text(run):
     book.save("new.xlsx")
     assert read_table("new.xlsx").to_numpy().tolist() == [[90, 0.9], [7, 0.07], [12.345, 0.12345]]
     assert run("predict model.mercer new.xlsx").out.split()[1:] == ["hi", "lo", "lo"]
-    assert "was in % in training" in predictions(run, "rate\n0.9\n0.1\n")[1]
+    refusal = run("predict model.mercer -", stdin=b"rate\n0.9\n0.1\n", status=1).err
+    assert "was in % in training, and has 0.9. Write 90% or 0.9%" in refusal
+    assert predictions(run, "rate\n90\n10\n") == (["hi", "lo"], "")
+    Path("low.csv").write_text("rate\n0.9%\n0.1%\n")
+    run("explain model.mercer low.csv")
+
+
+def test_thousands_and_millions_are_read_alike_in_any_file(run):
+    volumes = [f"{n * 83.5:.2f}K" if n < 12 else f"{n * 0.0835:.2f}M" for n in range(1, 25)]
+    rows = "".join(f"{volume},{int(volume[-1] == 'M')}\n" for volume in volumes)
+    run("train - -t y -C 100 --holdout 0", stdin=f"volume,y\n{rows}".encode())
+    for cell, label in ("500K", "0"), ("1.5M", "1"), ("1500K", "1"), ("500000", "0"):
+        assert predictions(run, f"volume\n{cell}\n") == ([label], "")
+
+
+def test_two_digit_years_are_read_in_the_century_of_training(run):
+    rows = "".join(f"31/03/{year},{year / 2}\n" for year in range(40, 100))
+    run("train - -t y -e svr -k linear --holdout 0", stdin=f"born,y\n{rows}".encode())
+    for cells in "31/03/44\n31/03/60", "1944-03-31\n1960-03-31":
+        found = [*map(float, predictions(run, f"born\n{cells}\n")[0])]
+        assert found == pytest.approx([22, 30], abs=1)
 
 
 def test_a_file_with_no_header_may_have_the_target_but_no_other_column(run):

@@ -23,7 +23,7 @@ LIBRARIES = {
 
 def pixels(library, picture, estimator, options, in_table):
     frame, series = LIBRARIES[library]
-    y = CELLS["a"] if picture == "tube" else ["up" if a > 0 else "down" for a in CELLS["a"]]
+    y = [2 * a if picture == "tube" else "up" if a > 0 else "down" for a in CELLS["a"]]
     model = (TableModel(estimator) if in_table else estimator).fit(frame(CELLS), series(y))
     X = frame(dict(reversed(CELLS.items())) if in_table else CELLS)
     figure = Figure((4, 3), dpi=50)

@@ -36,6 +36,11 @@ def days(*date):
         (["$3.50", "-$4", "$-5", "($6)", "7"], [3.5, -4, -5, -6, 7]),
         (["3,5 €", "4 €"], [3.5, 4]),
         (["12 kg", "1.5kg"], [12, 1.5]),
+        (["839.54K", "8.60M", "1.2B", "85k", "950"], [839540, 8.6e6, 1.2e9, 85000, 950]),
+        (["$1.5M", "($300K)", "-2K"], [1.5e6, -3e5, -2000]),
+        (["1,5M €", "300K€"], [1.5e6, 3e5]),
+        (["300 K", "273.15 K"], [300, 273.15]),
+        (["3MB", "12MB"], [3, 12]),
         (["40%", "2.5 %"], [40, 2.5]),
         (["60 m²", "75 m²"], [60, 75]),
         (["1e3", "2.5E-1", ".5", "5.", " 7 ", "１２"], [1000, 0.25, 0.5, 5, 7, 12]),
@@ -50,7 +55,7 @@ def test_spellings_of_numbers(cells, values):
 
 @pytest.mark.parametrize(
     "typo",
-    ["1O", "5k", "1.2.3", "12,5", "1,23,4", "1_0", "--3", "(3", "10²", "½", "3 4", "inf", "1e999"],
+    ["1O", "5x", "1.2.3", "12,5", "1,23,4", "1_0", "--3", "(3", "10²", "½", "3 4", "inf", "1e999"],
 )
 def test_one_typo_is_an_error_and_never_a_category(typo):
     table = pd.DataFrame({"x": ["1.5", "2.5", typo, "4", "5"]})
@@ -68,6 +73,28 @@ def test_a_common_word_among_measurements_is_an_error_that_missing_settles():
 def test_levels_that_are_partly_numbers_become_categories_with_a_notice():
     with pytest.warns(DataWarning, match="'5more'.*read as categories"):
         assert kind_of(column(*["2", "3", "4", "5more"] * 10), CellReader()) == "category"
+
+
+@pytest.mark.parametrize("level", ["4+", ">3", "<1", "4 or more", "4more"])
+def test_an_open_ended_level_makes_categories_however_rare(level):
+    with pytest.warns(DataWarning, match="read as categories"):
+        assert kind_of(column(*["1", "2", "3"] * 30, level), CellReader()) == "category"
+
+
+def test_a_house_number_is_not_billions():
+    with pytest.raises(DataError, match="'12B' is not a number"):
+        typed(pd.DataFrame({"x": [*map(str, range(1, 40)), "12B"]}), CellReader(), {})
+
+
+def test_measurements_in_mixed_units_are_an_error_and_not_identifiers():
+    cells = [f"{n}.5{'kg' if n % 3 else 'g'}" for n in range(60)]
+    with pytest.raises(DataError, match="'0.5g' is not a number in kg"):
+        typed(pd.DataFrame({"x": cells}), CellReader(), {})
+
+
+def test_the_usual_spellings_stay_empty_among_numbers_whatever_missing_says():
+    read = CellReader(missing=["pending"]).numbers(column("1.5", "pending", "NA", "-", "\\N"))
+    np.testing.assert_array_equal(read, [1.5] + [np.nan] * 4)
 
 
 def test_a_number_can_stand_for_missing_in_any_format():
@@ -121,6 +148,22 @@ def test_spellings_of_dates(spelling):
     np.testing.assert_array_equal(CellReader().dates(cells), [*(days(*d) for d in dates), np.nan])
 
 
+@pytest.mark.parametrize(
+    ("first", "last"), [(1940, 1999), (1925, 2005), (1960, 1975), (1995, 2024)]
+)
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%d-%b-%y 00:00:00.0000"])
+def test_two_digit_years_get_the_century_that_keeps_them_together(first, last, spelling):
+    dates = [(year, 3, 31) for year in range(first, last + 1)]
+    cells = [datetime.date(*date).strftime(spelling) for date in dates]
+    expected = [*(days(*date) for date in dates), np.nan]
+    np.testing.assert_array_equal(CellReader().dates(column(*cells, "")), expected)
+
+
+def test_years_that_are_written_out_give_the_century():
+    read = CellReader().dates(column("31/03/1950", "31/03/45", "29/02/52"))
+    assert read.tolist() == [days(1950, 3, 31), days(1945, 3, 31), days(1952, 2, 29)]
+
+
 def test_dates_centuries_away():
     read = CellReader().dates(column("9999-12-31", "1 Jan 1500"))
     np.testing.assert_array_equal(read, [days(9999, 12, 31), days(1500, 1, 1)])
@@ -143,7 +186,13 @@ def test_dates_in_doubt_need_an_order():
 
 @pytest.mark.parametrize(
     "cells",
-    [["1.2.10", "1.3.0", "2.0.1"], ["May", "June"], ["10-20", "20-30"], ["1st", "2nd", "3rd"]],
+    [
+        ["1.2.10", "1.3.0", "2.0.1"],
+        ["May", "June"],
+        ["10-20", "20-30"],
+        ["1st", "2nd", "3rd"],
+        ["4K", "8K", "HD"],
+    ],
 )
 def test_what_only_resembles_numbers_or_dates_is_a_category(cells):
     assert kind_of(column(*cells), CellReader()) == "category"

@@ -1,6 +1,7 @@
 """A table model equals the same preprocessing done by scikit-learn, and finds columns by name."""
 
 import copy
+import io
 import pickle
 import re
 
@@ -19,7 +20,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM
 from mercer._tables.preprocess import learning
-from mercer.io import DataError, DataWarning, TableModel
+from mercer.io import DataError, DataWarning, TableModel, read_table
 from mercer.kernels import RBF, Chi2, Columns, Normalized, Spectrum
 
 
@@ -113,37 +114,84 @@ def test_the_unit_and_date_order_of_training_are_kept():
         model.predict(table.assign(mass="1 lb"))
 
 
-@pytest.mark.parametrize(
-    "values",
-    [
-        np.arange(61),
-        np.random.default_rng(0).permutation(80)[:61] + 5000,
-        np.random.default_rng(0).integers(10**8, 10**9, 61) + 7 * 10**9,
-        [f"C-{i:04}" for i in range(61)],
-    ],
-)
-def test_identifiers_are_set_aside_and_named(values, model):
-    with pytest.warns(
-        DataWarning, match="Set aside 'ref', because its values look like identifiers"
-    ):
-        other = TableModel(SVR()).fit(TABLE.assign(ref=values), PRICE)
-    np.testing.assert_array_equal(other.predict(TABLE), model.predict(TABLE))
-    assert (
-        not TableModel(SVR(), kinds={"REF": "category"})
-        .fit(TABLE.assign(ref=values), PRICE)
-        .ignored_
-    )
+def sheet(name, cells):
+    return read_table(io.BytesIO("\n".join([name, *cells]).encode()), delimiter="none")
 
 
-def test_measurements_that_never_repeat_are_not_identifiers():
-    random = np.random.default_rng(0)
-    table = TABLE.assign(
-        paid=random.integers(100, 10**6, 61),
-        moment=random.integers(16 * 10**8, 17 * 10**8, 61),
-        team_id=random.integers(0, 5, 61),
-    )
-    assert not TableModel(SVR()).fit(table, PRICE).ignored_
-    assert not TableModel(SVR()).fit(pd.DataFrame({"x": range(61)}), PRICE).ignored_
+@pytest.mark.parametrize("wrap", [np.asarray, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize("labels", [None, [1, 2]])
+def test_columns_with_no_names_must_be_as_many_as_in_training(wrap, labels):
+    X = np.random.default_rng(0).normal(size=(61, 3))
+    model = TableModel(SVC()).fit(pd.DataFrame(X[:, 1:], columns=labels), BAND)
+    if labels and wrap is pd.DataFrame:  # here the numbers are names
+        np.testing.assert_array_equal(model.preprocess(wrap(X)), model.preprocess(X[:, 1:]))
+    else:
+        with pytest.raises(DataError, match="3 columns with no names.*trained on 2"):
+            model.predict(wrap(X))
+
+
+def test_an_array_goes_by_position_whatever_the_names_of_training():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(61, 3)), columns=[2, 0, 1])
+    model = TableModel(SVC()).fit(frame, BAND)
+    np.testing.assert_array_equal(model.preprocess(frame.to_numpy()), model.preprocess(frame))
+
+
+def test_the_columns_of_a_matrix_count_from_zero():
+    X = np.random.default_rng(0).normal(size=(61, 2))
+    for data, names in (X, ["0", "1"]), (sparse.csr_array(X), ["x0", "x1"]):
+        assert TableModel(SVC()).fit(data, BAND).get_feature_names_out().tolist() == names
+
+
+@pytest.mark.parametrize("table", [sheet, lambda name, cells: pd.DataFrame({name: cells})])
+@pytest.mark.parametrize(("low", "high"), [(1, 99), (0.1, 0.9), (-50, 150), (120, 180)])
+def test_fractions_for_percentages_are_another_unit(table, low, high):
+    rates = np.linspace(low, high, 61).round(2)
+    written, fractions = [f"{r}%" for r in rates], [f"{r / 100:.4f}" for r in rates]
+    model = TableModel(SVC()).fit(table("rate", written), rates > rates.mean())
+    with pytest.raises(DataError, match="'rate' was in % in training"):
+        model.predict(table("rate", fractions))
+    expected = model.preprocess(table("rate", written))
+    np.testing.assert_array_equal(model.preprocess(rates[:, None]), expected)
+    np.testing.assert_array_equal(model.preprocess(sheet("rate", written[:1])), expected[:1])
+    with pytest.raises(DataError, match="is not a number|had fractions in training"):
+        model.fit(table("rate", fractions), rates > rates.mean()).predict(table("rate", written))
+
+
+def test_the_units_that_read_table_drops_are_checked():
+    model = TableModel(SVC()).fit(sheet("mass", ["1 kg", "9 kg"]), [0, 1])
+    with pytest.raises(DataError, match="'mass' is in lb, but was in kg"):
+        model.predict(sheet("mass", ["2 lb"]))
+
+
+def test_a_letter_that_was_a_unit_in_training_is_no_factor():
+    model = TableModel(SVC()).fit(pd.DataFrame({"heat": ["280 K", "300 K"]}), [0, 1])
+    assert model.preprocess(pd.DataFrame({"heat": ["300K", "280 K"]})).tolist() == [[1], [-1]]
+
+
+@pytest.mark.parametrize("table", [sheet, lambda name, cells: pd.DataFrame({name: cells})])
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%Y-%m-%d"])
+def test_new_rows_get_the_century_of_training(table, spelling):
+    dates = pd.to_datetime([f"{year}-03-31" for year in [1925, *range(1940, 2000)]])
+    model = TableModel(SVC()).fit(table("born", dates.strftime(spelling)), dates.year > 1970)
+    expected = model.preprocess(pd.DataFrame({"born": dates[:9]}))
+    assert (np.diff(expected[:, 0]) > 0).all()
+    for each in model, pickle.loads(pickle.dumps(model)):
+        new = table("born", dates[:9].strftime("%d/%m/%y"))
+        np.testing.assert_array_equal(each.preprocess(new), expected)
+
+
+def test_a_rare_na_does_not_become_a_class_by_another_missing():
+    labels = np.where(np.arange(61) < 4, "NA", BAND)
+    with pytest.raises(DataError, match=r"missing=\['NA', 'pending'\] if that stands for no"):
+        TableModel(SVC(), missing=["pending"]).fit(TABLE, labels)
+    assert "NA" in TableModel(SVC(), missing=["", "pending"]).fit(TABLE, labels).classes_
+
+
+def test_a_spelling_as_common_as_a_category_is_one():
+    table = pd.DataFrame({"genes": ["aabb"] * 150 + ["AaBb"] * 20 + ["wild"] * 150 + ["Wild"]})
+    with pytest.warns(DataWarning, match="took 'Wild' for 'wild'\\."):
+        model = TableModel(SVC()).fit(table, table.genes.to_numpy() == "AaBb")
+    assert model.columns_[0].categories == ("AaBb", "aabb", "wild")
 
 
 def test_useless_columns_and_the_target_itself_are_set_aside():
@@ -269,7 +317,7 @@ def test_a_pickle_holds_the_versioned_record_and_no_private_name(X):
     assert (loaded.columns_, loaded.target_) == (model.columns_, model.target_)
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
     state = model.__getstate__()
-    state["mercer"]["format"] += 1
+    state["mercer"]["format"] = 99
     with pytest.raises(ValueError, match="from a newer mercer"):
         loaded.__setstate__(state)
 

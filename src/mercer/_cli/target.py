@@ -13,7 +13,7 @@ from mercer._messages import DataError, counted, listed, notice, place, quoted
 from mercer._samples import take
 from mercer._search.threshold import usual_positive
 from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
-from mercer._tables.cells.labels import merge_spellings
+from mercer._tables.cells.labels import check_empty_labels, merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
 from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.outputs import OneOutput
@@ -149,8 +149,10 @@ def _read(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[
     labels: Array = np.array(cells.texts)
     if all(_WHOLE.fullmatch(text) for text in cells.texts if text):
         labels = np.array([int(float(text or 0)) for text in cells.texts], np.int64)
-    elif not exact:
-        labels = np.array(merge_spellings(str(column.name), cells))
+    else:
+        check_empty_labels(column, reader)
+        if not exact:
+            labels = np.array(merge_spellings(str(column.name), cells, classes=True))
     return labels[cells.codes], cells.present[cells.codes]
 
 
@@ -194,6 +196,7 @@ class TrueLabels:
         self._classes = None if labels is None else labels.tolist()
         self._lookup = Lookup([text_of(label) for label in self._classes or ()])
         self._unknown: dict[str, None] = {}
+        self._normal = set[str]()
         self._first_empty: Any = None
         self._empty = 0
 
@@ -201,6 +204,7 @@ class TrueLabels:
         """Return the values, and which rows have one."""
         if self._anomaly is not None:  # as in training, a row with no label counts as normal
             cells, lookup = self._reader.distinct(column), Lookup([self._anomaly])
+            self._normal.update(filter(None, cells.texts[:FEW]))
             marks = np.array([-1 if lookup.find(text) == 0 else 1 for text in cells.texts])
             return marks[cells.codes], np.ones(len(column), bool)
         if self._classes is None:
@@ -220,8 +224,11 @@ class TrueLabels:
         """Return all the values, after saying what was wrong with any."""
         if self._empty:
             _mention_unlabelled(self._first_empty, self._empty)
-        if self._anomaly is not None and not (values < 0).any():
-            notice(f"No row has the label {quoted(self._anomaly)}, so all count as normal.")
+        if self._anomaly is not None and len(self._normal) > 1 and not (values < 0).any():
+            raise DataError(
+                f"No row has the label {quoted(self._anomaly)}. Say with --positive which of "
+                f"{listed(sorted(self._normal))} marks an anomaly, or remove the labels."
+            )
         if self._unknown and not pd.Index(values).isin(self._classes).any():
             raise DataError(
                 f"The labels are {listed(self._unknown)}, but the model's are "

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Floats
+from mercer._arrays import Floats, Indices, Mask
 
+FIRST_YEAR = 1969  # of the hundred that a two-digit year means in POSIX
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_OF = {
@@ -65,6 +66,40 @@ def stamps_of(days: Floats) -> Any:
     return np.where(np.isnan(days), np.datetime64("NaT", "ms"), millis)
 
 
+def has_short_year(date: str) -> bool:
+    return bool(date) and not re.match(r"[^:]*\d{4}", date)
+
+
+def in_century(days: Floats, first_year: int) -> Floats:
+    """Move each date by whole centuries into the hundred years from `first_year`."""
+    months = stamps_of(np.nan_to_num(days)).astype("datetime64[M]")
+    moved = months - 1200 * ((_years(days) - first_year) // 100)
+    return days + (moved.astype("datetime64[D]") - months).astype(np.float64)  # type: ignore[no-any-return]
+
+
+def century_together(days: Floats, short: Mask) -> int:
+    """Return the first year of the century that has its ends in the widest gap between the years."""
+    years = _years(days)
+    ring = np.unique(FIRST_YEAR + (years - FIRST_YEAR) % 100)
+    gaps = np.diff(ring, append=ring[0] + 100)
+    last = ring[-1 if 2 * gaps[-1] >= gaps.max() else gaps.argmax()]
+    known = last if short.all() else int(np.median(years[~short]))
+    return int(known - (known - last - 1) % 100)
+
+
+def century_around(days: Floats) -> int:
+    """Return the first year of a century in which later dates fall near these."""
+    years = _years(days)
+    low, high = int(years.min()), int(years.max())
+    if low >= FIRST_YEAR + 10 and high < FIRST_YEAR + 90:
+        return FIRST_YEAR
+    return ((low + high + 1) // 2 if high - low < 100 else int(np.median(years))) - 50
+
+
+def _years(days: Floats) -> Indices:
+    return 1970 + stamps_of(np.nan_to_num(days)).astype("datetime64[Y]").astype(np.intp)  # type: ignore[no-any-return]
+
+
 def _days(iso: str | None) -> float:
     # pandas 2 would parse to nanoseconds, which reach only from 1677 to 2262.
     try:
@@ -82,7 +117,7 @@ def as_iso(text: str) -> tuple[str | None, str | None]:
     parts = match.groupdict()
     year = int(parts["y"])
     if len(parts["y"]) == 2:
-        year += 1900 if year >= 69 else 2000  # as POSIX has it
+        year = FIRST_YEAR + (year - FIRST_YEAR) % 100
     time = ""
     if parts["hour"]:
         hour = int(parts["hour"])

@@ -20,8 +20,13 @@ from mercer._tables.cells.reader import TRUTH, CellReader, Distinct, is_numeric,
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values
 _SAMPLE = 300  # distinct values that decide whether a column is worth reading as numbers or dates
+_LEVEL = re.compile(r"(?i)([<>≤≥]=?|over|under) ?\d+|\d+ ?(\+|(or )?(more|less))")  # open-ended
+_NUMBERED = (
+    "row|obs|record|sample|case|subject|patient|user|customer|account|order|invoice|phone|serial"
+)
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|key|index|no|nr|row|serial)\.?$|^unnamed|^#$)|[a-z0-9](Id|ID)$"
+    r"(?i:(^|[\W_])(id|uid|idx|key|no|nr|row|ref|serial)\.?$|^unnamed|^(#|index)$"
+    rf"|^({_NUMBERED})[\W_]*(id|index|number|num|names|code)?$)|[a-z0-9](Id|ID)$"
 )
 
 
@@ -57,7 +62,7 @@ class TypedTable:
             return self.numbers[name][~np.isnan(self.numbers[name])]
         return (strings := self.strings(name))[strings != ""]
 
-    def to_frame(self) -> Any:
+    def to_frame(self, units: Mapping[str, str]) -> Any:
         columns: dict[str, Any] = {}
         for name, kind in self.kinds.items():
             if name in self.texts:
@@ -69,7 +74,8 @@ class TypedTable:
             else:
                 columns[name] = self.cells[name].array
         frame = pd.DataFrame(columns, index=self.cells.index)
-        frame.attrs = self.cells.attrs
+        # A model checks the units, which the values no longer show.
+        frame.attrs = self.cells.attrs | {"units": {n: unit for n, unit in units.items() if unit}}
         return frame
 
 
@@ -90,11 +96,14 @@ def kind_of(column: Any, reader: CellReader) -> str:
     sample = texts[:: len(texts) // _SAMPLE + 1]
     if numbers_in(sample).readable.mean() > 0.2:
         found = numbers_in(cells.texts)
-        unit = found.usual_unit(cells.counts)
-        if _mostly(column, cells, found.fitting(unit), "number", lettered=unit.isalpha()):
+        # Codes and levels are whole, so odd cells among these are mistakes, however many.
+        fractional = (np.abs(np.modf(np.fmin(found.point, found.comma))[0]) > 0).mean() > 0.5
+        if fractional and texts_identify(cells.codes[cells.present[cells.codes]]):
+            return "number"
+        if _mostly(column, cells, found.fitting(found.usual_unit(cells.counts)), "number"):
             return "number"
     if _dates_among(sample).mean() > 0.2 and _mostly(
-        column, cells, _dates_among(cells.texts), "date", lettered=False
+        column, cells, _dates_among(cells.texts), "date"
     ):
         return "date"
     return "category"
@@ -105,7 +114,7 @@ def _dates_among(texts: list[str]) -> Mask:
     return ~(np.isnan(dmy) & np.isnan(mdy))
 
 
-def _mostly(column: Any, cells: Distinct, good: Mask, kind: str, lettered: bool) -> bool:
+def _mostly(column: Any, cells: Distinct, good: Mask, kind: str) -> bool:
     """Whether the cells that are not of this kind are mistakes, which reading will then report."""
     bad = cells.present & ~good
     if not bad.any() or not good.any():
@@ -113,9 +122,11 @@ def _mostly(column: Any, cells: Distinct, good: Mask, kind: str, lettered: bool)
     good_cells, bad_cells = int(cells.counts @ good), int(cells.counts @ bad)
     if good.sum() > FEW and bad.sum() <= 3:
         return True  # measurements and a word for "unknown", however common that is
+    lettered = kind == "number" and all(cells.texts[at][-1].isalpha() for at in good.nonzero()[0])
     few = good.sum() + bad.sum() <= FEW
     # Levels such as 2, 3, 4, 5more, or ticket codes of which some happen to be all digits.
     deliberate = bad_cells >= max(5, 0.1 * good_cells) and (few or bad.sum() >= 10)
+    deliberate |= few and all(_LEVEL.fullmatch(cells.texts[at]) for at in np.flatnonzero(bad))
     if good_cells >= bad_cells and not deliberate and not (lettered and few):
         return True
     if good_cells >= 0.25 * bad_cells and not lettered:
@@ -169,20 +180,22 @@ def read_columns(table: Any, reader: CellReader, given: Mapping[str, str]) -> Ty
 
 def typed(table: Any, reader: CellReader, given: Mapping[str, str]) -> Any:
     """Return a DataFrame of floats, dates and trimmed text, each column as given or as it looks."""
-    return read_columns(table, reader, given).to_frame()
+    return read_columns(table, reader, given).to_frame(reader.units)
 
 
-def numbers_identify(name: str, values: Floats) -> bool:
+def numbers_identify(name: str, values: Floats, sorted_by_class: bool) -> bool:
     """Whether these values, none of them empty, number the rows rather than measure them."""
     size = values.size
     if size < 3 or (values % 1).any() or values.min() < 0 or np.unique(values).size < 0.98 * size:
         return False
-    low, high = values.min(), values.max()
-    counter = high - low < 2 * size
-    unix_time = any(low > 3e8 * unit and high < 2.2e9 * unit for unit in (1, 1e3))
-    long_code = low >= 1e7 and len(f"{low:.0f}") == len(f"{high:.0f}") and not unix_time
-    in_order = size >= 8 and bool((np.diff(values) == 1).all())
-    return in_order or (size >= FEW and (counter or long_code)) or bool(_ID_NAME.search(name))
+    if _ID_NAME.search(name):
+        return True
+    steps = np.diff(values) * np.sign(values[-1] - values[0])
+    if size < 8 or steps.min() < 0:
+        return False
+    # Sorted measurements that lie so close together would tie, unless they are a grid.
+    has_gaps = steps.max() > steps.min() > 0 and steps.mean() < min(size / 10, 20)
+    return bool((steps == 1).all() or (size >= FEW and (has_gaps or sorted_by_class)))
 
 
 def texts_identify(texts: Any) -> bool:

@@ -43,20 +43,23 @@ def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
 
 def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
     """Return a DataFrame whose names are distinct strings. Columns with no names go by position."""
-    if not isinstance(X := as_pandas(X), pd.DataFrame):
+    is_frame = isinstance(X := as_pandas(X), pd.DataFrame)
+    if not is_frame:
         X = dense(X)
         if isinstance(X, str | bytes) or np.isscalar(X) or X is None:
             raise TypeError(f"Expected a DataFrame or rows of values, got {type(X).__name__}.")
         X = pd.DataFrame(X).infer_objects()
-    names = [text_of(name) for name in X.columns]
-    unnamed = all(isinstance(name, Integral) for name in X.columns)
-    if unnamed and len(trained_names) and not set(names) >= set(trained_names):
-        if len(names) != len(trained_names):
-            raise DataError(
-                f"X has {len(names)} columns with no names, but the model was trained on "
-                f"{len(trained_names)}: {listed(trained_names)}."
-            )
-        names = list(trained_names)
+    names, trained = [text_of(name) for name in X.columns], list(trained_names)
+    if trained and all(isinstance(name, Integral) for name in X.columns):
+        # A frame's numbers can be names, but pandas' own 0, 1, 2, ... are only positions.
+        are_positions = names[: len(trained)] == trained == [*map(str, range(len(trained)))]
+        if not is_frame or are_positions or not set(names) >= set(trained):
+            if len(names) != len(trained):
+                raise DataError(
+                    f"X has {len(names)} columns with no names, but the model was trained on "
+                    f"{len(trained)}: {listed(trained)}."
+                )
+            names = trained
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise DataError(f"More than one column is called {listed(repeated)}. Rename them.")
     return X if names == list(X.columns) else X.set_axis(names, axis="columns")

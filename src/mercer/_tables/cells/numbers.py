@@ -1,4 +1,4 @@
-"""Numbers as people type them: 1,234.5  1.234,5  1 234,5  (12)  12-  $3  40%  12 kg."""
+"""Numbers as people type them: 1,234.5  1.234,5  1 234,5  (12)  12-  $3  40%  12 kg  8.6M."""
 
 import math
 import re
@@ -8,10 +8,12 @@ from typing import NamedTuple
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|(?:USD|EUR|GBP|CHF|JPY) ?)"
 _CELL = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<sign2>[-+])?"
-    r"(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]))*)(?P<power>[eE][-+]?[0-9]+)?(?P<minus>-)?"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,]|[ '’](?=[0-9]))*)"
+    r"(?P<power>[eE][-+]?[0-9]+|[kKMB](?![\w/]))?(?P<minus>-)?"
     rf" ?(?P<after>{_CURRENCY}|[%‰°]|°?[^\W\d_]{{1,12}}(?:/[^\W\d_]{{1,6}})?(?:(?<=m)[23])?)?"
     r"(?(open)\))"
 )
+FACTORS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9"}  # after a space they are units, as in 300 K
 _MARKS = ((".", ","), (",", "."))  # each decimal mark, with the one that groups digits beside it
 # A group of two is the Indian way: 12,34,567.
 _DIGITS = {
@@ -53,8 +55,9 @@ def read_number(text: str) -> Reading:
     if len(signs) > 1 or (cell["before"] and cell["after"]):
         return NO_NUMBER
     sign = "-" if signs and signs != ["+"] else ""
+    power = FACTORS.get(cell["power"], cell["power"] or "")
     point, comma = (
-        float(sign + cell["digits"].translate(_NO_GROUPS[mark]) + (cell["power"] or ""))
+        float(sign + cell["digits"].translate(_NO_GROUPS[mark]) + power)
         if _DIGITS[mark].fullmatch(cell["digits"])
         else math.nan
         for mark in ".,"

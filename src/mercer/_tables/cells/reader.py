@@ -16,8 +16,14 @@ from pandas.api import types
 from mercer._arrays import Array, Floats, Indices, Mask
 from mercer._checks import refuse
 from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, place, quoted
-from mercer._tables.cells.dates import days_of, read_dates
-from mercer._tables.cells.numbers import is_currency, read_number
+from mercer._tables.cells.dates import (
+    century_together,
+    days_of,
+    has_short_year,
+    in_century,
+    read_dates,
+)
+from mercer._tables.cells.numbers import FACTORS, is_currency, read_number
 
 MISSING = frozenset({"?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
 # These could be categories, so they stand for an empty cell only among numbers and dates.
@@ -31,6 +37,7 @@ _PLAIN_WITH_COMMAS = re.compile(r"[-+,0-9]*")
 _POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
 TRUTH = {"true": 1.0, "false": 0.0}
+SHORT_YEARS = "two-digit years"  # what a date column has in place of a unit
 
 
 @dataclass(frozen=True)
@@ -135,6 +142,8 @@ def numbers_in(texts: list[str]) -> Numbers:
                 if _POINT_IN_DOUBT.fullmatch(texts[at]):
                     comma[at] = float(texts[at].replace(".", ""))
             return Numbers(point, comma, [""] * len(texts))
+    if "B" in joined and re.fullmatch(r"[0-9B]*", joined) and any(map(str.isdigit, texts)):
+        texts = [text.replace("B", " B") for text in texts]  # beside house 12, 12B is no billions
     readings = [read_number(text) for text in texts]
     return Numbers(
         np.array([each.point for each in readings]),
@@ -167,6 +176,7 @@ class CellReader:
         self.marks: dict[str, str] = {}
         self.orders: dict[str, str] = {}
         self.units: dict[str, str] = {}
+        self._met = set(self.missing or ())  # the spellings of an empty cell that advice must keep
         self._has_typed_fractions = False
 
     def distinct(self, column: Any, valued: bool = False) -> Distinct:
@@ -178,13 +188,14 @@ class CellReader:
                 f"Column {str(column.name)!r} holds lists or other structures, not single values."
                 f"{how_to_ignore(str(column.name))}"
             ) from None
-        cells = cells.tolist()
+        texts = [*map(text_of, cells := cells.tolist())]
         missing = MISSING if self.missing is None else self.missing
-        texts = ["" if text in missing else text for text in map(text_of, cells)]
-        if valued and self.missing is None and not _PLAIN.fullmatch("".join(texts)):
-            texts = ["" if NO_VALUE.fullmatch(text) else text for text in texts]
-        elif valued and self.missing is None:
+        self._met |= missing.intersection(texts)
+        texts = ["" if text in missing else text for text in texts]
+        if valued and _PLAIN.fullmatch("".join(texts)):
             texts = [text if text.strip("-.") else "" for text in texts]
+        elif valued:
+            texts = ["" if text in MISSING or NO_VALUE.fullmatch(text) else text for text in texts]
         typed = {
             at: float(cell)
             for at, cell in enumerate(cells if valued else ())
@@ -196,6 +207,10 @@ class CellReader:
     def texts(self, column: Any) -> Array:
         cells = self.distinct(column)
         return np.array(cells.texts, object)[cells.codes]
+
+    def advice_if_empty(self, cell: str) -> str:
+        """The option replaces the usual spellings, so it has to repeat those that the table uses."""
+        return option("missing", sorted(self._met | {cell}))
 
     def mark(self, name: str) -> str | None:
         """Return a column's decimal mark, if the option or any cell so far has shown it."""
@@ -224,15 +239,14 @@ class CellReader:
             values = self._numbers(column, cells, unit, trained_mark)[cells.codes]
         for marker in self.missing or ():  # -999 stands for -999.0 too
             values[values == read_number(marker).point] = np.nan
-        bare = unit == "%" and self.units.get(name := str(column.name)) != "%"
-        if bare and 0 < np.nan_to_num(np.abs(values)).max(initial=0) <= 1:
-            notice(f"Column {name!r} was in % in training, so 0.4 is read as 0.4%, and not as 40%.")
         if np.isinf(values).any():
             raise self._refusal(column, int(np.isinf(values).argmax()), "a finite number")
         return values
 
-    def dates(self, column: Any, trained_order: str | None = None) -> Floats:
-        """Return the days since 1970, NaN where empty."""
+    def dates(
+        self, column: Any, trained_order: str | None = None, first_year: int | None = None
+    ) -> Floats:
+        """Return the days since 1970, NaN where empty. The last arguments are training's."""
         if types.is_datetime64_any_dtype(column):
             return days_of(column)
         name, cells = str(column.name), self.distinct(column, valued=True)
@@ -260,6 +274,11 @@ class CellReader:
             swapped = not np.isnan((dmy if order == "mdy" else mdy)[cells.codes[row]])
             wanted = f"a date in the order {order}" if swapped else "a date, such as 2024-01-31"
             raise self._refusal(column, row, wanted)
+        short, present = np.array([*map(has_short_year, cells.texts)]), cells.present
+        if short.any():
+            first_year = first_year or century_together(values[present], short[present])
+            values = np.where(short, in_century(values, first_year), values)
+            self.units[name] = SHORT_YEARS if short[present].all() else ""
         return values[cells.codes]
 
     def _numbers(
@@ -267,6 +286,10 @@ class CellReader:
     ) -> Floats:
         if all(text.lower() in TRUTH for text in cells.texts if text):
             return np.array([TRUTH.get(text.lower(), math.nan) for text in cells.texts])
+        if unit in FACTORS:  # it was a unit in training, as in 300 K
+            cells = cells._replace(
+                texts=[re.sub(rf" ?{unit}$", f" {unit}", t) for t in cells.texts]
+            )
         name, found = str(column.name), cells.numbers()
         usual = self.units.get(name) or found.usual_unit(cells.counts)
         if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
@@ -297,12 +320,12 @@ class CellReader:
 
     def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
         cell, name = text_of(column.iloc[row]), str(column.name)
-        advice, markers = "Correct it", [*sorted(self.missing or ()), cell]
+        advice = "Correct it"
         if column.attrs.get("presumed_data") == column.index[row]:
             use = option("header", True)
             advice = f"If this row names the columns, use {use}. If not, correct it"
         if len(cell) <= 40:
-            advice += f", or use {option('missing', markers)} if it stands for no value"
+            advice += f", or use {self.advice_if_empty(cell)} if it stands for no value"
         if column.attrs.get("kind_is_guessed"):
             advice += f", or {kind_option(name, 'category')} if the column holds categories"
         return DataError(f"{place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")

@@ -7,6 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from mercer._arrays import Floats
+from mercer._tables.cells.dates import FIRST_YEAR
+
+UNSEEN = "(unseen) "  # which no cell can equal, since cells are trimmed
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,14 @@ class DateColumn:
     mean: float
     scale: float
     order: str = ""  # "dmy" or "mdy", if the training cells were written like 31/01/2024
+    first_year: int = FIRST_YEAR  # of the hundred that a two-digit year can mean
 
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """One feature of 0 or 1 for each category; all are 0 for a value not seen in training.
+    """One feature of 0 or 1 for each category. An empty cell is "", if training saw one.
 
-    An empty cell is the category "", which is listed only if training saw one.
+    Any other value counts as `UNSEEN` if that is listed, and otherwise has only zeros.
     """
 
     name: str
@@ -93,8 +97,20 @@ def feature_names(column: Column) -> list[str]:
     if isinstance(column, CategoryColumn):
         return [f"{column.name}={category}" for category in column.categories]
     if isinstance(column, SparseColumns):
-        return [f"{column.name}{column.first_index + i}" for i in range(column.width)]
+        first = 0 if column.name == "x" else column.first_index  # an array's, or a file's
+        return [f"{column.name}{first + at}" for at in range(column.width)]
     return [column.name]
+
+
+def _record(column: Column) -> dict[str, Any]:
+    """The usual century is left out, so that earlier releases can read the record."""
+    fields = (each for each in vars(column).items() if each != ("first_year", FIRST_YEAR))
+    return {"kind": KIND_OF[type(column)], **dict(fields)}
+
+
+def table_format(record: Mapping[str, Any]) -> int:
+    """Return the oldest format of a model file that can hold these columns."""
+    return 3 if any("first_year" in column for column in record["columns"]) else 1
 
 
 @dataclass(frozen=True)
@@ -114,8 +130,8 @@ class Preprocessing:
         return np.asarray(values * scales + means)
 
     @classmethod
-    def of_matrix(cls, width: int, first_index: int = 1) -> Self:
-        return cls((SparseColumns("feature", width, first_index),), {}, [], width, Target(""))
+    def of_matrix(cls, width: int, first_index: int = 1, name: str = "feature") -> Self:
+        return cls((SparseColumns(name, width, first_index),), {}, [], width, Target(""))
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -140,7 +156,7 @@ class Preprocessing:
             several
             | ({"anomaly": self.anomaly} if self.anomaly else {})
             | {
-                "columns": [{"kind": KIND_OF[type(each)], **vars(each)} for each in self.columns],
+                "columns": [_record(each) for each in self.columns],
                 "ignored": self.ignored,
                 "target": vars(self.target),
                 "n_features": self.n_features,

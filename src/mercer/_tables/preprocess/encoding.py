@@ -13,12 +13,14 @@ from scipy import sparse
 from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._messages import DataError, counted, listed, notice, place
 from mercer._tables.cells.blocks import NumberBlocks
+from mercer._tables.cells.dates import in_century
 from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.labels import loose_key
 from mercer._tables.cells.names import find_columns
-from mercer._tables.cells.reader import CellReader, Distinct
+from mercer._tables.cells.reader import SHORT_YEARS, CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     KIND_OF,
+    UNSEEN,
     CategoryColumn,
     Column,
     DateColumn,
@@ -63,6 +65,22 @@ def shared_mark(columns: Sequence[Column]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def _check_unit(column: NumberColumn, unit: str, values: Floats) -> None:
+    """A unit may be left off, but 0.4 for 40% is another unit, which only the sizes show."""
+    sizes, trained = np.abs(values[np.abs(values) > 0]), abs(column.fill) + column.scale
+    if unit and column.unit:
+        raise DataError(
+            f"Column {column.name!r} is in {unit}, but was in {column.unit} in training."
+        )
+    if column.unit == "%" and sizes.size and sizes.mean() <= np.clip(1, trained / 50, trained / 10):
+        raise DataError(
+            f"Column {column.name!r} was in % in training, and has {sizes[0]:g}. "
+            f"Write {100 * sizes[0]:g}% or {sizes[0]:g}%, whichever it means."
+        )
+    if unit == "%" and sizes.size and sizes.mean() > 10 * trained:
+        raise DataError(f"Column {column.name!r} is in %, but had fractions in training.")
+
+
 class Encoder:
     """Turns a table, whole or in parts, into the estimator's input. It counts empty and unseen cells.
 
@@ -92,16 +110,21 @@ class Encoder:
         for name, kind in self._kinds.items():
             if names[name] not in blocks:
                 reader.survey(cells(name), kind)
-        numbers, texts = {}, {}
+        numbers, texts, dropped_units = {}, {}, table.attrs.get("units", {})
         for column in self._columns:
             name = column.name
             if isinstance(column, NumberColumn):
                 if (values := blocks.numbers(names[name])) is None:
                     mark = column.decimal or self._shared_mark
                     values = reader.numbers(cells(name), column.unit, mark)
+                unit = reader.units.get(names[name]) or dropped_units.get(names[name], "")
                 numbers[name] = values
+                if unit != column.unit:
+                    _check_unit(column, unit, values)
             elif isinstance(column, DateColumn):
-                numbers[name] = reader.dates(cells(name), column.order or None)
+                numbers[name] = reader.dates(cells(name), column.order or None, column.first_year)
+                if dropped_units.get(names[name]) == SHORT_YEARS:
+                    numbers[name] = in_century(numbers[name], column.first_year)
             else:
                 texts[name] = reader.distinct(cells(name))
         return self.features(TypedTable(table, self._kinds, numbers, texts))
@@ -132,7 +155,7 @@ class Encoder:
         if seen is None:
             return positions
         known = np.bincount(positions[seen] + 1, minlength=len(column.categories) + 1) > 0
-        return np.where(known[positions + 1], positions, -1)
+        return np.where(known[positions + 1], positions, self._lookups[column.name].find(UNSEEN))
 
     def _scaled(self, column: NumberColumn | DateColumn, table: TypedTable) -> Floats:
         def where(rows: Mask) -> str:
@@ -161,7 +184,7 @@ class Encoder:
                 self.unseen[name] += count
                 if len(examples := self._examples.setdefault(name, {})) < _EXAMPLES:
                     examples[text] = None
-        return positions[distinct.codes]
+        return np.where(positions < 0, lookup.find(UNSEEN), positions)[distinct.codes]
 
     def _matrix(self, parts: list[Any]) -> Any:
         widths = [width_of(column) for column in self._columns]

@@ -11,10 +11,12 @@ from mercer._arrays import Floats, Indices, Mask
 from mercer._messages import DataError, how_to_ignore
 from mercer._samples import mean_and_deviation
 from mercer._tables.cells.blocks import column_blocks
+from mercer._tables.cells.dates import century_around
 from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader, Distinct
 from mercer._tables.preprocess.columns import (
+    UNSEEN,
     CategoryColumn,
     Column,
     DateColumn,
@@ -24,20 +26,30 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
 )
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.selection import Selection, for_kernel, report_ignored
+from mercer._tables.preprocess.selection import CONSTANT, Selection, for_kernel, report_ignored
 from mercer.kernels._base import compares_amounts
 
 MAX_CATEGORIES = 100_000
 
 
 def choose_columns(
-    table: TypedTable, rows: Indices, selection: Selection, reader: CellReader, input_kind: str
+    table: TypedTable,
+    rows: Indices,
+    selection: Selection,
+    reader: CellReader,
+    input_kind: str,
+    one_class: bool = False,
 ) -> tuple[Preprocessing, TypedTable]:
     """Decide the columns and their categories by these rows. Their statistics come later."""
+    for name in selection.ignored_as(CONSTANT) if one_class else ():
+        if (kind := table.kinds[name]) != "date":  # any other value in it is an anomaly
+            selection = selection.using([name], kind)
     selection = for_kernel(table.take(rows), selection, input_kind)
     table = _with_marks_as_categories(table, selection.used, reader)
     training = table.take(rows)
-    columns = tuple(_describe(training, *each, reader) for each in selection.used.items())
+    columns = tuple(
+        _describe(training, *each, reader, one_class) for each in selection.used.items()
+    )
     report_ignored(table, selection)
     names = list(table.kinds)
     return Preprocessing(columns, dict(selection.ignored), names, len(names), Target("")), table
@@ -59,14 +71,20 @@ def _with_marks_as_categories(
     return replace(table, texts=texts)
 
 
-def _describe(table: TypedTable, name: str, kind: str, reader: CellReader) -> Column:
+def _describe(
+    table: TypedTable, name: str, kind: str, reader: CellReader, one_class: bool
+) -> Column:
     """Return a column's categories or notation. `with_statistics` adds the rest."""
     if kind == "number":
-        return NumberColumn(name, 0, 0, 1, reader.units.get(name, ""), reader.mark(name) or "")
+        unit = reader.units.get(name) or table.cells.attrs.get("units", {}).get(name, "")
+        return NumberColumn(name, 0, 0, 1, unit, reader.mark(name) or "")
     if kind == "date":
-        return DateColumn(name, 0, 0, 1, reader.date_order or reader.orders.get(name, ""))
+        order = reader.date_order or reader.orders.get(name, "")
+        return DateColumn(name, 0, 0, 1, order, century_around(table.present(name)))
     if kind == "category":
-        return CategoryColumn(name, _categories(name, table.texts[name], exact=name in table.given))
+        categories = _categories(name, table.texts[name], exact=name in table.given)
+        # All zeros would be nearer to every row than a rare category is, and so less unusual.
+        return CategoryColumn(name, (*categories, UNSEEN) if one_class else categories)
     return TextColumn(name)
 
 

@@ -7,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
+from sklearn.base import (
+    BaseEstimator,
+    MetaEstimatorMixin,
+    clone,
+    is_classifier,
+    is_outlier_detector,
+    is_regressor,
+)
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
@@ -25,12 +32,13 @@ from mercer._model.certificate import Certificate
 from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._samples import as_pandas
 from mercer._tables.cells.kinds import given_kinds, read_columns
+from mercer._tables.cells.labels import check_empty_labels
 from mercer._tables.cells.names import as_table
-from mercer._tables.preprocess.columns import Preprocessing, feature_names
+from mercer._tables.preprocess.columns import Preprocessing, feature_names, table_format
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.learning import choose_columns
 from mercer._tables.preprocess.selection import TARGET, select_columns
-from mercer._tables.preprocess.targets import copies_of, read_targets
+from mercer._tables.preprocess.targets import copies_of, read_targets, target_columns
 from mercer._tables.preprocess.training import TrainingTable, input_kind_of, reader_of
 from mercer.kernels import Precomputed
 
@@ -153,14 +161,18 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         weights = checked_weights(sample_weight, X.shape[0])
         rows = np.flatnonzero(weights)
         if sparse.issparse(X):
-            chosen = Preprocessing.of_matrix(X.shape[1])
+            chosen = Preprocessing.of_matrix(X.shape[1], name="x")
         else:
-            given = given_kinds(self.kinds, X)
-            leaked = copies_of(y, X)
-            given |= dict.fromkeys(leaked, "ignore")
+            ys = target_columns(y, len(X))
+            for each in ys if is_classifier(self) and self.missing else ():
+                check_empty_labels(each, reader)
+            leaked = copies_of(ys, X)
+            given = given_kinds(self.kinds, X) | dict.fromkeys(leaked, "ignore")
             X = read_columns(X, reader, given)
-            selection = select_columns(X.take(rows)).ignoring(leaked, TARGET)
-            chosen, X = choose_columns(X, rows, selection, reader, input_kind_of(self))
+            selection = select_columns(X.take(rows), [each.iloc[rows] for each in ys])
+            selection = selection.ignoring(leaked, TARGET)
+            kind, one_class = input_kind_of(self), is_outlier_detector(self)
+            chosen, X = choose_columns(X, rows, selection, reader, kind, one_class)
         table = TrainingTable(self, chosen, X, y, reader)
         preprocessing, features, target = table.learn(rows, weights[rows])
         if sample_weight is not None:
@@ -400,11 +412,12 @@ class TableModel(PickledByName, MetaEstimatorMixin, BaseEstimator):  # type: ign
         state = _without_preprocessing(fitted)
         if "_preprocessing" not in fitted:
             return state
-        return with_record(state, fitted["_preprocessing"].record())
+        record = fitted["_preprocessing"].record()
+        return with_record(state, record, table_format(record))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)
-        if (record := pop_record(state)) is not None:
+        if (record := pop_record(state, newest=3)) is not None:
             set_fitted(self, Preprocessing.from_record(record), self.estimator_)
         elif "columns_" in state:  # release 0.1.0 pickled the attributes as they stood
             names = list(state.get("feature_names_in_", ()))

@@ -1,21 +1,21 @@
 """Choose the columns that a model reads, and say why the others are set aside."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, kind_option, listed, notice
-from mercer._tables.cells.kinds import TypedTable, is_prose, numbers_identify, texts_identify
+from mercer._messages import DataError, how_to_ignore, kind_option, listed, notice
+from mercer._tables.cells.kinds import FEW, TypedTable, is_prose, numbers_identify, texts_identify
+from mercer._tables.cells.labels import loose_key
+from mercer._tables.cells.reader import text_of
 
 ASKED, EMPTY, CONSTANT = "left out on request", "it is empty", "it has one value"
 IDENTIFIER, PROSE = "its values look like identifiers", "it is free text"
 NOT_TEXT, TARGET = "the kernel reads only text", "it is the target"
-STRAY = "it is almost empty or constant"
-
-# The share of the rows that may differ from the rest in a column of stray cells.
-_STRAY_AMONG_EMPTY, _STRAY_AMONG_EQUAL = 0.1, 0.01
+STRAY = "it is almost empty"
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,15 @@ class Selection:
         return Selection(used, {**self.ignored, **added})
 
 
-def select_columns(table: TypedTable) -> Selection:
-    """Judge each column by its own cells, whatever the kernel."""
-    used, ignored = {}, {}
+def select_columns(table: TypedTable, targets: Sequence[Any] = ()) -> Selection:
+    """Judge each column by its own cells and the targets, which are Series, whatever the kernel."""
+    used, ignored, sorted_by_class = {}, {}, any(map(_is_sorted_by_class, targets))
+    answers = [(text_of(y.name), _keys(y.to_numpy())) for y in targets]
+    copies = {name for name in table.kinds if any(_is_copy(table, name, *y) for y in answers)}
     for name, kind in table.kinds.items():
-        if reason := _reason_to_ignore(table, name):
+        if name in copies and len(copies) < len(table.kinds):  # alone, it is the curve y = x
+            ignored[name] = TARGET
+        elif reason := _reason_to_ignore(table, name, sorted_by_class):
             ignored[name] = reason
         elif kind == "number" and name not in table.given and _has_one_value(table, name):
             used[name] = "category"  # a mark or nothing is a yes or a no
@@ -55,12 +59,37 @@ def select_columns(table: TypedTable) -> Selection:
     return Selection(used, ignored)
 
 
+def _is_sorted_by_class(y: Any) -> bool:
+    codes, classes = pd.factorize(y)
+    return bool(1 < len(classes) <= len(y) / 4 and (np.diff(codes) >= 0).all())
+
+
+def _keys(values: Any) -> Any:
+    """Return what numbers and texts are compared by."""
+    if values.dtype.kind in "biuf":
+        return values
+    codes, cells = pd.factorize(values, use_na_sentinel=False)
+    return pd.Series([loose_key(text_of(cell)) for cell in cells]).to_numpy()[codes]
+
+
+def _is_copy(table: TypedTable, name: str, target: str, keys: Any) -> bool:
+    """Whether the column equals the target wherever it is filled, and not by chance."""
+    if name in table.given:
+        return False
+    values = table.numbers[name] if name in table.numbers else table.strings(name)
+    filled = np.flatnonzero(~np.isnan(values) if name in table.numbers else values != "")
+    if filled.size < FEW and not name.startswith(target):
+        return False
+    equal = all(np.all(_keys(values[rows]) == keys[rows]) for rows in (filled[:FEW], filled))
+    return equal and len(set(keys[filled])) > 1
+
+
 def _has_one_value(table: TypedTable, name: str) -> bool:
     values = table.numbers[name]
     return bool(np.fmin.reduce(values) == np.fmax.reduce(values))
 
 
-def _reason_to_ignore(table: TypedTable, name: str) -> str | None:
+def _reason_to_ignore(table: TypedTable, name: str, sorted_by_class: bool) -> str | None:
     kind = table.kinds[name]
     if kind == "ignore":
         return ASKED
@@ -72,7 +101,8 @@ def _reason_to_ignore(table: TypedTable, name: str) -> str | None:
     if name in table.numbers:
         if _has_one_value(table, name):
             return CONSTANT if full or kind == "date" else None
-        return IDENTIFIER if kind == "number" and numbers_identify(name, present) else None
+        identifies = kind == "number" and numbers_identify(name, present, sorted_by_class)
+        return IDENTIFIER if identifies else None
     if full and len(set(present)) == 1:
         return CONSTANT
     if texts_identify(present):
@@ -81,24 +111,20 @@ def _reason_to_ignore(table: TypedTable, name: str) -> str | None:
 
 
 def _is_stray(table: TypedTable, name: str) -> bool:
-    """Whether all but a few cells are empty or equal, as where a delimiter has split some texts."""
-    size, filled = len(table), table.present(name)
-    unusual = size - np.bincount(pd.factorize(filled)[0], minlength=1).max()
-    few = min(2, size // 4)
-    almost_empty = filled.size <= max(few, _STRAY_AMONG_EMPTY * size)
-    return bool(almost_empty or unusual <= max(few, _STRAY_AMONG_EQUAL * size))
+    """Whether all but a few cells are empty, as where a delimiter has split some texts."""
+    few = max(min(2, len(table) // 4), len(table) / 10)
+    return name not in table.given and table.present(name).size <= few
 
 
 def with_lone_text(table: TypedTable, selection: Selection) -> Selection:
-    """Use the free text, if the table has nothing else to learn from but stray cells."""
+    """Use the free text. If only stray cells stand beside it, they are pieces of it."""
     prose = selection.ignored_as(PROSE)
     texts = [name for name in prose if not _is_stray(table, name)]
-    texts = texts or ([] if selection.used else prose)
-    if not texts or any(n in table.given or not _is_stray(table, n) for n in selection.used):
+    if not (texts := texts or ([] if selection.used else prose)):
         return selection
-    notice(f"There is only free text, {listed(texts)}, so a string kernel reads it.")
-    pieces = [name for name in selection.ignored_as(IDENTIFIER) if _is_stray(table, name)]
-    return selection.ignoring([*selection.used, *prose, *pieces], STRAY).using(texts, "text")
+    notice(f"A string kernel reads the free text in {listed(texts)}.{how_to_ignore(texts[0])}")
+    pieces = selection.used if all(_is_stray(table, name) for name in selection.used) else ()
+    return selection.ignoring([*prose, *pieces], STRAY).using(texts, "text")
 
 
 def for_kernel(table: TypedTable, selection: Selection, input_kind: str) -> Selection:
@@ -139,9 +165,9 @@ def _one_text(table: TypedTable, selection: Selection) -> str:
 def report_ignored(table: TypedTable, selection: Selection) -> None:
     for reason in dict.fromkeys(selection.ignored.values()):
         names = selection.ignored_as(reason)
-        kind = "text" if reason == PROSE else table.kinds[names[0]]
-        is_a_guess = reason in (IDENTIFIER, PROSE, STRAY)
-        advice = f" {kind_option(names[0], kind)} keeps it." if is_a_guess else ""
+        advice = " Only a string kernel reads that." if reason == PROSE else ""
+        if reason in (IDENTIFIER, STRAY):
+            advice = f" {kind_option(names[0], table.kinds[names[0]])} keeps it."
         if reason != ASKED:
             each = f"Set aside {listed(names)}{',' if len(names) == 1 else ', each'}"
             notice(f"{each} because {reason}.{advice}")

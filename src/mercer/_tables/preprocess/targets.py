@@ -53,13 +53,18 @@ def name_of(y: Any) -> str:
     return "" if getattr(y, "name", None) is None else text_of(y.name)
 
 
-def copies_of(y: Any, table: Any) -> list[str]:
-    """Return the name of the column that is the target itself, if the table has it."""
-    if isinstance(y, pd.DataFrame):
-        return [name for _, column in y.items() for name in copies_of(column, table)]
-    name = name_of(y)
-    found = name and name in table and np.array_equal(table[name].astype(str), y.astype(str))
-    return [name] if found else []
+def target_columns(y: Any, size: int) -> list[Any]:
+    """Return a Series for each target, as it was given."""
+    if y is None:
+        return []
+    columns = [column for _, column in columns_of(y)] if np.ndim(y) == 2 else [y]
+    return [as_column(column, size) for column in columns]
+
+
+def copies_of(targets: list[Any], table: Any) -> list[str]:
+    """Return the names of the columns that are a target itself."""
+    named = ((name_of(y), y) for y in targets if name_of(y) in table)
+    return [name for name, y in named if np.array_equal(table[name].astype(str), y.astype(str))]
 
 
 def as_column(y: Any, size: int) -> Any:

@@ -8,7 +8,13 @@ import pandas as pd
 
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
-from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, NumberColumn, width_of
+from mercer._tables.preprocess.columns import (
+    UNSEEN,
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    width_of,
+)
 from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.model import TableModel
 from mercer._tables.preprocess.training import reader_of
@@ -68,5 +74,7 @@ def _positions(column: CategoryColumn, cells: Value, reader: CellReader) -> Valu
             spellings |= {repr(number), repr(number).removesuffix(".0")}
     keys, lookup = sorted(spellings), Lookup(column.categories)
     positions = [lookup.find(text) for text in reader.texts(pd.Series(keys, dtype=object))]
-    table = {"keys_strings": keys, "values_int64s": positions, "default_int64": -1}
+    unseen = lookup.find(UNSEEN)
+    positions = [unseen if at < 0 else at for at in positions]
+    table = {"keys_strings": keys, "values_int64s": positions, "default_int64": unseen}
     return cells.op("LabelEncoder", domain="ai.onnx.ml", **table).cast(np.float64)
