@@ -33,6 +33,7 @@ from mercer import (
     SearchCV,
 )
 from mercer import kernels as k
+from mercer._estimators.fitting import model_of, with_model
 from mercer.io import DataWarning, TableModel, to_onnx
 
 from samples import blobs, mostly_zero, wave
@@ -445,8 +446,13 @@ def test_a_threshold(method):
     X, y = blobs(200, 2, spread=4)
     model = SVCCV(Cs=[1], gammas=[0.1], multi_class=method, threshold="recall=0.99").fit(X, y)
     new = scattered(X)
-    assert (model.predict(new) != (model.decision_function(new) > 0)).any()
+    plain = SVC(gamma=0.1, multi_class=method).fit(X, y)
+    assert (model.predict(new) != plain.predict(new)).any()
     assert_agrees(model, new)
+    # The models of earlier releases keep their threshold apart from the intercept.
+    stored = with_model(plain, model_of(plain).with_output(threshold=-0.6))
+    assert (stored.predict(new) != (stored.decision_function(new) > 0)).any()
+    assert_agrees(stored, new)
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from plot.drawn import note
+from plot.drawn import marks, note, parts
 from sklearn import calibration, metrics
 
 from mercer import SVC, SVCCV, SVR, OneClassSVM, plot
@@ -57,6 +57,17 @@ def test_the_boundary_is_drawn_at_the_threshold(model):
     (line,) = [each for each in ax.collections if each.get_gid() == "boundary"]
     values = model.decision_function(line.get_paths()[0].vertices)
     np.testing.assert_allclose(values, model.threshold_, atol=0.02)
+
+
+@pytest.mark.parametrize("weights", [None, 1 + np.arange(400) % 3 / 2], ids=["equal", "weighted"])
+def test_a_threshold_changes_no_support_vector_and_draws_no_false_margin(weights):
+    search = SVCCV(Cs=[1], gammas=[0.02], threshold="recall=0.95").fit(X, Y, sample_weight=weights)
+    plain = SVC(gamma=0.02).fit(X, Y, sample_weight=weights)
+    moved, unmoved = (plot.boundary(each, X, Y, ax=axes()) for each in (search, plain))
+    for kind in ("free", "bounded"):
+        np.testing.assert_array_equal(marks(moved, kind), marks(unmoved, kind))
+    assert parts(unmoved, "margin")
+    assert not parts(moved, "margin")
 
 
 def test_many_classes_and_one():

@@ -24,7 +24,7 @@ def boundary(
     """Draw the level f = 0 or `threshold_`, the margins f = -1 and f = 1, and the support vectors.
 
     A free support vector lies on its margin, and a bounded one has the largest coefficient allowed.
-    A one-class model has no margins.
+    A one-class model has no margins, and none are drawn where a threshold has moved the intercept.
 
     Parameters
     ----------
@@ -74,7 +74,9 @@ def boundary(
         entries = field.scatter(ax, labels[subject.shown], subject.classes)
         levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
     cut = getattr(subject.output, "threshold", None) or 0.0
-    if cut:  # the margins may both lie on one side of it
+    if _intercept_has_moved(subject):
+        levels, shades = [0.0], [tint(0), tint(1)]
+    elif cut:  # the margins may both lie on one side of it
         shades = [tint(0), tint(1)]
     far = 2 + abs(cut) + 2 * np.abs(values).max()
     ax.contourf(field.xs, field.ys, values, [-far, *([cut] if cut else levels), far], colors=shades)
@@ -99,11 +101,21 @@ def boundary(
     return ax
 
 
+def _intercept_has_moved(subject: Subject) -> bool:
+    """Whether a threshold was taken from the intercept, so that the margins are not at 1 and -1."""
+    return getattr(subject.output, "threshold", None) == 0
+
+
 def _limits(subject: Subject, labels: Indices, values: Floats) -> tuple[Floats, Floats]:
     """Return the shown rows' bounds, and how far each falls short of its margin."""
     estimator, coef = subject.estimator, subject.coefficients
     weights = estimator.class_weight_[labels]
     # A nu model has no C. It is scaled after solving, so that sum|coef| = nu sum(bounds).
     cost = getattr(estimator, "C", None) or np.abs(coef).sum() / estimator.nu / weights.sum()
+    sides = np.sign(coef[subject.shown])
+    reach, margins = sides * values, np.ones(sides.size)
+    if _intercept_has_moved(subject):  # no support vector lies beyond its class's margin
+        for side in (sides < 0, sides > 0):
+            margins[side] = reach[side].max(initial=-np.inf)
     with np.errstate(invalid="ignore"):  # an infinite C beside a weight of zero
-        return cost * weights[subject.shown], 1 - np.sign(coef[subject.shown]) * values
+        return cost * weights[subject.shown], margins - reach
