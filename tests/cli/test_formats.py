@@ -155,5 +155,17 @@ def test_predict_minds_formulas_only_in_the_columns_that_it_reads(run):
     assert "A3 has a formula" in run("predict model.mercer new.xlsx", status=1).err
 
 
+def test_serial_dates_count_from_the_day_that_their_workbook_names(run):
+    days = pd.date_range("2024-01-01", periods=20, freq="3D")
+    table = pd.DataFrame({"day": days, "y": np.arange(20) ** 2 / 7})
+    table.to_csv("a.csv", index=False)
+    run("train a.csv -t y --holdout 0")
+    for epoch in map(pd.Timestamp, ["1899-12-30", "1904-01-01"]):
+        with pd.ExcelWriter("a.xlsx", engine="openpyxl") as writer:
+            writer.book.epoch = epoch.to_pydatetime()
+            table.assign(day=(days - epoch).days).to_excel(writer, index=False)
+        assert run("predict a.mercer a.xlsx").out == run("predict a.mercer a.csv").out
+
+
 def test_libsvm_text_has_no_other_target(run):
     assert "Leave out --target" in run("train - -t 2", stdin=b"1 1:1\n2 1:2\n", status=1).err

@@ -117,7 +117,7 @@ def test_every_kernel_has_its_options(run, fruit, options, kernel):
 def test_text_alone_and_beside_other_columns(run, fruit):
     fruit["note"] = [f"this one is a {kind} of lot {i}" for i, kind in enumerate(fruit.kind)]
     fruit.to_csv("fruit.csv", index=False)
-    assert "it is free text. --text note keeps it" in run(f"{QUICK} kind").err
+    assert "reads the free text in 'note'" in run(f"{QUICK} kind").err
     for options, used in (
         ("-k spectrum --length 4", {"text"}),
         ("-k subsequence --decay 0.7 --text note", {"text"}),
@@ -134,7 +134,7 @@ def test_text_alone_and_beside_other_columns(run, fruit):
 
 def test_rows_with_no_target_are_left_out_with_a_notice(run, fruit):
     fruit.assign(kind=fruit.kind.replace("melon", "NA")).to_csv("fruit.csv", index=False)
-    result = run(f"{QUICK} kind")
+    result = run(f"{QUICK} kind --missing NA")
     assert (
         "line 2, column 'kind': left out 30 rows with no target. If 'NA' is a label" in result.err
     )

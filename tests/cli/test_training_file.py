@@ -96,7 +96,7 @@ def test_options_for_text_need_text(run, fruit, option):
 
 def test_python_chooses_the_same_text(run):
     write(messages(200, strays=range(100, 110)), ["v1", "v2", "a", "b", "c"])
-    assert "almost empty or constant. --category a keeps it" in run("train a.csv -t v1").err
+    assert "almost empty. --category a keeps it" in run("train a.csv -t v1").err
     table = pd.read_csv("a.csv")
     for model in (clone(mercer.load("a.mercer")), TableModel(SVC(kernel=Normalized(Spectrum())))):
         with pytest.warns(DataWarning, match="Set aside"):
@@ -105,9 +105,9 @@ def test_python_chooses_the_same_text(run):
 
 def test_a_column_that_is_named_or_well_filled_is_not_stray(run):
     write(messages(80, 1, [3]), ["v1", "v2", "flag"])
-    assert run("train a.csv -t v1 --category flag --json").json["columns"][0]["name"] == "flag"
+    assert run("train a.csv -t v1 --category flag --json").json["columns"][-1]["name"] == "flag"
     write(messages(80, 1, range(0, 80, 2)), ["v1", "v2", "flag"])
-    assert run("train a.csv -t v1 --json").json["columns"][0]["name"] == "flag"
+    assert run("train a.csv -t v1 --json").json["columns"][-1]["name"] == "flag"
 
 
 @pytest.mark.parametrize("options", ["-k laplacian", "-k laplacian --tune", "--text note"])
@@ -128,10 +128,10 @@ def test_a_category_of_held_out_rows_is_scored_as_unseen(run):
     X = pd.DataFrame({"x": random.normal(size=80), "town": random.choice(["Aix", "Pau"], 80)})
     kept, held = held_out_split(80, None, 0.2, 0)
     X.loc[held[:6], "town"] = "Nice"
-    X.assign(y=X.x).to_csv("a.csv", index=False)
-    model = TableModel(mercer.SVR(gamma=0.5)).fit(X.iloc[kept], X.x[kept].to_numpy())
+    X.assign(y=(y := 2 * X.x)).to_csv("a.csv", index=False)
+    model = TableModel(mercer.SVR(gamma=0.5)).fit(X.iloc[kept], y[kept].to_numpy())
     with pytest.warns(DataWarning, match="not seen in training"):
-        expected = model.score(X.iloc[held], X.x[held])
+        expected = model.score(X.iloc[held], y[held])
     scores = run("train a.csv -t y --gamma 0.5 --json").json["holdout"]
     assert scores["r2"] == pytest.approx(expected)
 

@@ -358,12 +358,12 @@ def test_a_table_model_brings_its_preprocessing(estimator):
             "predict": rng.normal(1000, 50, 80),
             "colour": rng.choice(["red", "Dark green", "", "7"], 80),
             "t0": pd.to_datetime(days, unit="D"),
-            "constant": 1,
+            "blank": np.nan,
         }
     )
     y = (table["predict"] > 1000) + 10 * (table["colour"] == "red")
     model = TableModel(estimator, kinds={"colour": "category"}, missing=["?", "-999"])
-    with pytest.warns(DataWarning, match="constant"):
+    with pytest.warns(DataWarning, match="blank"):
         model.fit(table, y.to_numpy())
     table.loc[:1, "predict"], table.loc[2, "t0"], days[2] = [np.nan, -999], pd.NaT, np.nan
     table.loc[:5, "colour"] = ["RED", "?", "dark green", "unseen", "7.0", "NA"]

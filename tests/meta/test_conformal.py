@@ -340,8 +340,3 @@ def test_a_search_with_listed_folds_inside_one_split():
     X, y = curve(200, 0)
     search = mercer.SearchCV(SVR(), {"C": [0.001, 1]}, cv=list(KFold(3).split(X)))
     assert Conformal(search, cv=ONE_SPLIT).fit(X, y).best_params_ == {"C": 1}
-
-
-def test_labels_that_mark_no_anomaly_get_a_warning():
-    with pytest.warns(UserWarning, match="y has no -1"):
-        Conformal(OneClassSVM()).fit(normal(50, 0), np.arange(50) < 3)

@@ -21,7 +21,7 @@ from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.learning import choose_columns
 from mercer._tables.preprocess.model import TableModel
-from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_lone_text
+from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_free_text
 from mercer._tables.preprocess.training import TrainingTable
 
 
@@ -79,6 +79,7 @@ def table_model(
     estimator: BaseSVM,
     kernel: KernelChoice,
     scale: bool,
+    one_class: bool = False,
 ) -> tuple[TableModel, TrainingTable]:
     """Return the unfitted model, and the rows that all its fits share."""
     missing = None if reader.missing is None else sorted(reader.missing)
@@ -93,16 +94,16 @@ def table_model(
         chosen = Preprocessing.of_matrix(X.shape[1], data.first_index)
     else:
         X = read_columns(X, reader, given)
-        selection = select_columns(X)
+        selection = select_columns(X, data.ys if one_class else ys)
         unread = selection.ignored_as(PROSE) if "text" in given.values() else []
         selection = selection.ignoring(unread, ASKED)
-        if kernel.is_default:
-            selection = with_lone_text(X, selection)
+        if not kernel.is_expression:
+            selection = with_free_text(X, selection)
         texts = selection.used_as("text")
         # With these, a clone of the model chooses the same columns in Python.
         ignored = dict.fromkeys(unread + selection.ignored_as(STRAY), "ignore")
         model.kinds = (given | ignored | dict.fromkeys(texts, "text")) or None
         input_kind = kernel.input_kind(len(texts), len(selection.used) - len(texts))
-        chosen, X = choose_columns(X, np.arange(len(X)), selection, reader, input_kind)
+        chosen, X = choose_columns(X, np.arange(len(X)), selection, reader, input_kind, one_class)
     estimator.set_params(**kernel.parameters(chosen.columns))
     return model, TrainingTable(model, chosen, X, y, reader)

@@ -12,6 +12,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
+from mercer._model.output import Classification
 from mercer._samples import as_pandas, stacked_points, take
 from mercer.kernels._base import same_value
 
@@ -69,8 +70,9 @@ class SharedModels:
         return [output.labels[found[at]] for at, output in enumerate(outputs)]  # type: ignore[index]
 
     def _decide(self, group: _Group, values: Floats, error_bound: Floats | None) -> Indices:
-        if len(values) == len(group.members):  # two classes each, which are decided all at once
-            outputs: list[Any] = [self.models[at].output for at in group.members]
+        outputs: list[Any] = [self.models[at].output for at in group.members]
+        # With two classes each, they are decided all at once.
+        if len(values) == len(outputs) and isinstance(outputs[0], Classification):
             values = values + np.vstack([output.threshold_shifts for output in outputs])
             unsure = False if error_bound is None else np.abs(values) <= error_bound
             return np.where(unsure, -1, values <= 0).T

@@ -56,7 +56,8 @@ def run(path: str, options: TrainOptions) -> None:
     validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
     if settings.C is None and validation.weights is not None and hasattr(estimator, "C"):
         estimator.set_params(C=default_cost(validation.weights))
-    model, table = table_model(data, ys, reader, estimator, kernel, not columns.no_scale)
+    scale, one_class = not columns.no_scale, not has_target(estimator)
+    model, table = table_model(data, ys, reader, estimator, kernel, scale, one_class)
     wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
     splits = validation.outer_folds(how.cv) if how.cv else validation.holdout(how.holdout)
     if splits or wrapped.has_folds:

@@ -35,7 +35,7 @@ _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|(?<![\s\0\ufeff\u200b])[\s\0\ufeff\
 _PLAIN = re.compile(r"[-+.0-9eE]*")
 _PLAIN_WITH_COMMAS = re.compile(r"[-+,0-9]*")
 _POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
-_SERIAL, _SERIAL_OF_1970 = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?"), 25569  # 1927 to 2091
+_SERIAL = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?")  # 1927 to 2091
 TRUTH = {"true": 1.0, "false": 0.0}
 SHORT_YEARS = "two-digit years"  # what a date column has in place of a unit
 
@@ -252,7 +252,8 @@ class CellReader:
         name, cells = str(column.name), self.distinct(column, valued=True)
         if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
             notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
-            return (cells.numbers().point - _SERIAL_OF_1970)[cells.codes]
+            epoch = days_of([column.attrs.get("epoch", "1899-12-30")])  # a workbook may have 1904
+            return (cells.numbers().point + epoch)[cells.codes]
         dmy, mdy = readings = read_dates(cells.texts)
         self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
         order = self.date_order or _settled(self.orders, name)

@@ -116,7 +116,7 @@ def _is_stray(table: TypedTable, name: str) -> bool:
     return name not in table.given and table.present(name).size <= few
 
 
-def with_lone_text(table: TypedTable, selection: Selection) -> Selection:
+def with_free_text(table: TypedTable, selection: Selection) -> Selection:
     """Use the free text. If only stray cells stand beside it, they are pieces of it."""
     prose = selection.ignored_as(PROSE)
     texts = [name for name in prose if not _is_stray(table, name)]

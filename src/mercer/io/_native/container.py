@@ -12,7 +12,7 @@ from mercer._arrays import Array
 from mercer._atomic import atomic_write
 from mercer._messages import DataError, for_reader
 
-FORMAT = 2  # the newest
+FORMAT = 3  # the newest
 _HEAD = 512  # bytes, within which the stamp lies
 _BLANK = b"0" * 64
 _STAMP = re.compile(rb'"mercer":"format=(\d{1,9}) writer=([\w.+!-]{1,64}) sha256=([0-9a-f]{64})"')

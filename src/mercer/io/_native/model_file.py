@@ -16,6 +16,7 @@ from mercer._model.checks import floats, require
 from mercer._model.record import format_of
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
+from mercer._tables.preprocess.columns import table_format
 from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
 from mercer.io._native.container import read_arrays, write_arrays
 from mercer.io._native.estimators import (
@@ -149,7 +150,8 @@ def _check_opens(text: str, reader: ObjectReader) -> None:
 def _format_of(record: Node) -> int:
     inner = filter(None, [record.get("fitted"), record["parameters"].get("estimator")])
     own = format_of(record["machine"]) if "machine" in record else 1
-    return max([own if record["class"] in _IN_FORMAT_1 else 2, *map(_format_of, inner)])
+    table = table_format(record["table"]) if "table" in record else 1
+    return max([own if record["class"] in _IN_FORMAT_1 else 2, table, *map(_format_of, inner)])
 
 
 def _is_ours(model: Any) -> bool:
