@@ -139,7 +139,12 @@ def solve_qp(P, q, A, b, lower, upper):
     options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = 1e-11
     limits = np.concatenate([b, upper[high], -lower[low]])
     solution = clarabel.DefaultSolver(
-        sparse.csc_matrix(np.triu(P)), np.asarray(q, float), rows, limits, cones, options
+        sparse.triu(sparse.csc_matrix(P), format="csc"),
+        np.asarray(q, float),
+        rows,
+        limits,
+        cones,
+        options,
     ).solve()
     assert "Solved" in str(solution.status)
     return np.array(solution.x), solution.obj_val

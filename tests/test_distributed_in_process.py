@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from distributed import get_task_stream
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 from mercer import SVC, SVR, NuSVC, QuantileSVR, SearchCV
 from mercer.distributed import fit, predict
@@ -71,3 +72,15 @@ def test_no_worker_gets_more_than_its_share_and_one_shard(seed):
 def test_only_the_shards_that_must_move_do():
     assert balanced_homes([5, 9, 4], list("bab"), list("ab")) == list("bab")
     assert balanced_homes([5] * 6, list("ababab"), list("abc")) == list("ababcc")
+
+
+def test_a_stopped_fit_on_shards_still_gives_its_quantile(local_client):
+    X, y = wave(2000)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = fit(
+            QuantileSVR(quantile=0.9, max_iter=20),
+            da.from_array(X, (500, -1)),
+            y,
+            client=local_client,
+        )
+    assert np.mean(y <= model.predict(X)) == pytest.approx(0.9, abs=0.005)

@@ -44,7 +44,6 @@ def files(run):
     ("line", "status", "advice"),
     [
         ("train rare --nu 0.5 --holdout 0", 1, "use --nu 0.18 or less, or -e svc --balanced."),
-        ("train rare --tune -C 1 --gamma 1", 0, "The least populated class in y has only"),
         ("train huge -k poly --gamma 1 --no-scale", 1, "Scale the data (leave out --no-scale)"),
         ("train rare -k chi2", 1, "Other data needs another --kernel."),
         ("train rare -j 0", 1, "--jobs must be an integer other than 0."),

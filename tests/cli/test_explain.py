@@ -94,6 +94,6 @@ def test_per_column_and_tune_kernel(run):
     gammas = run(f"{line} --per-column --json").json["gamma_by_feature"]
     assert {*sorted(gammas, key=gammas.get)[-2:]} == {"c", "e"}
     assert "[one for each column]" in run("inspect t.mercer").out
-    assert "--tune-kernel tunes them" in run(f"{line} --tune -k RBF(9)+Linear()").err
+    assert "RBF(gamma=9)" in run(f"{line} --tune -k RBF(9)+Linear()").out
     assert run(f"{line} --tune-kernel -k RBF(9)+Linear() --json").json["holdout"]["r2"] > 0.5
     assert "--per-column is for" in run(f"{line} --per-column -k linear", status=1).err

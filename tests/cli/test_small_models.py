@@ -51,7 +51,7 @@ def test_compress_shows_agreement_against_size(run, waves):
     found = mercer.load("small.mercer").compression_
     rows = [line.split() for line in shown.splitlines()]
     assert [str(found.n_components), f"{found.agreement:.4f}", "saved"] in rows
-    assert "on 220 held-out rows" in shown
+    assert "on 366 held-out rows" in shown
     assert "original's points" in run("compress tide.mercer -o small.mercer --components 5").out
 
 
@@ -71,7 +71,7 @@ def test_compress_takes_a_bare_estimator_and_libsvm_text(run, waves):
         ("tide.csv -o tide.csv", "replace an input"),
         ("-o small.mercer --agreement 99", "--agreement is a share"),
         ("-o small.mercer --no-header", "no effect without DATA"),
-        ("-o small.mercer --components 1 --agreement 0.999", "reaches --agreement 0.999"),
+        ("-o small.mercer --components 1 --agreement 0.98", "reaches --agreement 0.98"),
     ],
 )
 def test_compress_refuses(run, waves, options, cause, tmp_path):

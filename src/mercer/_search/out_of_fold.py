@@ -8,7 +8,6 @@ import numpy as np
 from mercer._arrays import Floats, Indices
 
 REFERENCE_ROWS, REFERENCE_VALUES = 1000, 10_000  # for one fold, and for all
-ALIKE = 0.9  # a correlation; with less, two functions differ by more than an offset and a scale
 NO_ROWS = np.zeros(0, np.intp)
 
 
@@ -34,22 +33,26 @@ def rows_to_score(train: Indices, test: Indices, reference: Indices) -> tuple[In
 def gathered(size: int, folds: Sequence[FoldValues], final: Floats | None = None) -> Floats:
     """Return each row's values from the last fold that held it out, or NaN if none did.
 
-    `final` has the final model's values at the reference rows. A classifier's offset and scale can
-    change much from fit to fit, most of all at small C. So each fold's values are shifted and scaled
-    to have the final model's mean and deviation at the rows that both were fitted on. A fold
-    whose function is of another shape is only shifted.
+    `final` has the final model's values at the reference rows. A function's level and scale can
+    change much from fit to fit, most of all where it is nearly flat, but ranks carry over. So a
+    held-out value is ranked among its fold's values at the rows that both models were fitted on, and
+    becomes the final model's value of that rank.
     """
     found = np.full((size, *folds[0].values.shape[1:]), np.nan)
     for test, seen, values in folds:
         held, own = np.split(values, [test.size])
         if final is not None and seen.size > 1:
-            with np.errstate(all="ignore"):
-                mean, spread, theirs = own.mean(axis=0), own.std(axis=0), final[seen]
-                final_mean, final_spread = theirs.mean(axis=0), theirs.std(axis=0)
-                products = (own - mean) / spread * (theirs - final_mean) / final_spread
-                alike = products.mean(axis=0) > ALIKE
-                moved = (held - mean) / spread * final_spread + final_mean
-                level = held - np.nan_to_num(mean - final_mean, posinf=0, neginf=0)
-            held = np.where(alike, moved, level)
+            columns = (each.reshape(len(each), -1).T for each in (held, own, final[seen]))
+            held = np.column_stack([*map(_by_rank, *columns)]).reshape(held.shape)
         found[test] = held
     return found
+
+
+def _by_rank(held: Floats, own: Floats, final: Floats) -> Floats:
+    if not np.isfinite(own).all():  # the fold lacked this class
+        return held
+    own, final = np.sort(own), np.sort(final)
+    beyond = held - held.clip(own[0], own[-1])
+    return np.asarray(
+        np.interp(held, own, final) + beyond * (np.ptp(final) / (np.ptp(own) or np.inf) or 1)
+    )

@@ -25,7 +25,7 @@ from mercer._solver.local import LocalIterate
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, Request, Solutions
 from mercer._solver.spatial import SpatialIterate
-from mercer._solver.unfinished import best_intercepts, sampled_scores
+from mercer._solver.unfinished import best_intercepts, is_stopped, sampled_scores
 from mercer._threads import OutOfTimeError
 
 LARGEST_SMALL = 5120  # variables; beyond, an SMO step over all of them costs more than a round
@@ -113,9 +113,7 @@ class Solver:
                 solutions.scores[:, span] = solver.decompose(
                     dual, problems.samples[span], solutions.coef[:, span], reports[problem]
                 )
-        # With two groups, a limit on the steps may be only one stage of the formulation's plan.
-        stops = (Outcome.MAX_TIME, Outcome.MAX_ITER) if groups == 1 else (Outcome.MAX_TIME,)
-        for problem in chosen[np.isin(reports[chosen, OUTCOME], stops)].tolist():
+        for problem in chosen[is_stopped(reports[chosen, OUTCOME], groups)].tolist():
             span = slice(*problems.indptr[problem : problem + 2])
             variables, scores = problems.variables(solutions.coef, span), solutions.scores[0, span]
             best_intercepts(variables, groups, problems.linear[span], scores, reports[problem])

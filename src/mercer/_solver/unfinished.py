@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from mercer._arrays import PADDING, Floats, Indices, spans
+from mercer._arrays import PADDING, Floats, Indices, Mask, spans
 from mercer._gram.source import Gram
 from mercer._loops.optimality import GAP, INTERCEPT, Variables, objectives
 from mercer._solver.options import SolverOptions
+from mercer._solver.problem import Outcome
 from mercer._threads import OutOfTimeError, Threads
 
 SAMPLE = 2048  # variables, from whose scores the intercept is estimated
@@ -26,6 +27,13 @@ def sampled_scores(gram: Gram, samples: Indices, coef: Floats, options: SolverOp
             rows = samples[chosen[part]]
             scores[:, chosen[part]] = alone.product(gram.exact, rows, samples, coef)
     return scores
+
+
+def is_stopped(outcomes: Floats, groups: int) -> Mask:
+    """With two groups, a limit on the steps may be only one stage of the formulation's plan."""
+    return np.asarray(
+        (outcomes == Outcome.MAX_TIME) | ((outcomes == Outcome.MAX_ITER) & (groups == 1))
+    )
 
 
 def best_intercepts(

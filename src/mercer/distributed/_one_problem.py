@@ -11,6 +11,7 @@ from mercer._formulations.layout import Layout
 from mercer._loops.optimality import GAP, OUTCOME
 from mercer._solver.decomposition import decompose
 from mercer._solver.problem import Outcome, Problems, Solutions
+from mercer._solver.unfinished import best_intercepts, is_stopped
 from mercer._training.executor import Executor
 from mercer._training.warm_start import looked_up, zeros
 from mercer.distributed._iterate import ShardedIterate
@@ -55,7 +56,8 @@ class OneProblem:
             max_steps = min(options.max_steps, np.min(request.max_steps))
             report[GAP], report[OUTCOME] = np.inf, Outcome.CONVERGED
             decompose(iterate, replace(options, tol=tol, max_steps=max_steps), report)
-        found = iterate.ask("all")[0] if all_rows else iterate.certified
+        stopped = is_stopped(report[OUTCOME], whole.totals.shape[1])
+        found = iterate.ask("all")[0] if all_rows or stopped else iterate.certified
         return self._finish(problem, found, solutions.table, on)
 
     def _run_on(self, problem: ShardedProblem, rows: Indices, on: Executor) -> tuple[Run, Indices]:
@@ -102,6 +104,8 @@ class OneProblem:
         _, here, there = np.intersect1d(ids, found.ids, True, return_indices=True)
         coef[0, here], table[:] = found.coef[there], reports
         scores[0] = (found.linear - found.gradient)[firsts][run.box.samples]
+        if is_stopped(table[0, OUTCOME], groups := run.box.totals.shape[1]):
+            best_intercepts(run.box.variables(coef), groups, run.box.linear, scores[0], table[0])
         solution: Solution = self.formulation.finish(run)
         return solution._replace(samples=rows[solution.samples])
 
