@@ -1,5 +1,6 @@
 """Errors and notices, and advice that names options as its reader would type them."""
 
+import inspect
 import re
 import shlex
 import warnings
@@ -35,8 +36,16 @@ class DataWarning(UserWarning):
     """
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Attribute the warning to the nearest caller outside mercer."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "mercer":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, category, stacklevel=level)
+
+
 def notice(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=3)
+    warn(message, DataWarning)
 
 
 def for_reader(python: str, mercer: str, libsvm: str | None = None) -> str:

@@ -1,6 +1,5 @@
 """Calibrate a compressed Conformal model again, since its errors are not the original's."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.pipeline import Pipeline
 
 from mercer._arrays import Samples
 from mercer._estimators.wrappers import is_conformal, layers_of
-from mercer._messages import for_reader
+from mercer._messages import for_reader, warn
 from mercer._meta.conformal import Conformal, calibration_of, set_calibrated
 from mercer._meta.held_out import features_of
 from mercer._samples import count
@@ -50,8 +49,7 @@ def _warn_of_training_rows(rows: Samples, points: Samples) -> None:
     given = {row.tobytes() for row in rows.astype(np.float32)}
     share = np.mean([point.tobytes() in given for point in points.astype(np.float32)])
     if share > 0.5:
-        warnings.warn(
+        warn(
             f"The calibration rows include {share:.0%} of the model's own points. If it was fitted "
-            "on these rows, the coverage will not hold for new ones.",
-            stacklevel=4,
+            "on these rows, the coverage will not hold for new ones."
         )

@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +21,7 @@ from mercer._evaluators.device import pinned
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._loops.compile_clock import clock
+from mercer._messages import warn
 from mercer._model.attributes import fitted_attributes
 from mercer._model.model import Model
 from mercer._model.output import Classification, Output
@@ -162,7 +162,7 @@ def with_columns(kernel: Kernel, X: Samples) -> Samples | None:
 def publish(estimator: "BaseSVM", model: Model, X: Samples | None) -> None:
     """Warn first, so that a warning turned into an error leaves the estimator as it was."""
     if model.reports.outcome.any():
-        warnings.warn(explain_stop(estimator, model, X), ConvergenceWarning, stacklevel=4)
+        warn(explain_stop(estimator, model, X), ConvergenceWarning)
     with_model(estimator, model.on(estimator.device))
 
 

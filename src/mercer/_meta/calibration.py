@@ -1,7 +1,6 @@
 """Make each kind of conformal rule from held-out scores."""
 
 import math
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.nystroem import NystroemSVR
 from mercer._estimators.svr import SVR
-from mercer._messages import counted, listed, option
+from mercer._messages import counted, listed, option, warn
 from mercer._meta.held_out import Rows
 from mercer._model.conformal import Intervals, Ranks, Sets, rows_needed
 from mercer._samples import count, take
@@ -91,10 +90,9 @@ def sets_for(
     rare = np.flatnonzero(np.isinf(cuts))
     cuts[rare] = cut_of(rare)
     if np.isinf(cuts).any():
-        warnings.warn(
+        warn(
             f"{option('coverage', coverage)} needs {rows_needed(coverage)} held-out rows of a "
-            f"class, so every set will include {listed(classes[rare].tolist())}.",
-            stacklevel=4,
+            f"class, so every set will include {listed(classes[rare].tolist())}."
         )
     return Sets(cuts)
 

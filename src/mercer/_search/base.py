@@ -1,7 +1,6 @@
 """One search over any estimator's parameters. The public searches only say what is searched."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -32,7 +31,7 @@ from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.wrappers import fitted_attribute
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
-from mercer._messages import option, parameter
+from mercer._messages import option, parameter, warn
 from mercer._pickles import PickledByName
 from mercer._samples import is_table, mean_and_deviation
 from mercer._search.exploring import Explorer, Found, Grids, Plan
@@ -293,11 +292,10 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         if groups is None or self.threshold is not None or not is_count(self.cv):
             return groups
         splitter = "StratifiedGroupKFold" if is_classifier(self) else "GroupKFold"
-        warnings.warn(
+        warn(
             f"The groups parameter is ignored by the folds of cv={self.cv}, so rows of one group "
             "are both fitted and scored, and the scores may be too high. To keep the groups whole, "
-            f"pass cv={splitter}({self.cv or 5}), from sklearn.model_selection.",
-            stacklevel=5,
+            f"pass cv={splitter}({self.cv or 5}), from sklearn.model_selection."
         )
         return None
 

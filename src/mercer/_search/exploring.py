@@ -1,7 +1,6 @@
 """Plan which grid points a search tries, try them, and say what went wrong with any."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,7 +14,7 @@ from sklearn.model_selection import ParameterGrid
 from mercer._arrays import Array
 from mercer._checks import refuse
 from mercer._loops.compile_clock import clock
-from mercer._messages import for_reader, option, parameter
+from mercer._messages import for_reader, option, parameter, warn
 from mercer._samples import take
 from mercer._search.grid import AUTOMATIC, GridAxis, Point, automatic_axis, local_search
 from mercer._search.kernel_axes import kernel_axis, tunable
@@ -113,7 +112,7 @@ class Explorer:
         learnt = learnt_widths(rough, plain.trial, partial(explore, steps=[2]), seconds_left)
         if learnt is None or seconds_left() < 0:
             message = f"{self.name} had no time left to learn a gamma for each column."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warn(message, ConvergenceWarning)
             return plain
         trial = explore(replace(self.task, widths=learnt.widths), learnt.trial.params, [1])
         if trial is None or not is_clearly_better(trial, plain.trial):
@@ -147,7 +146,7 @@ class Explorer:
                 f"{name} reached {option('max_time', max_time)} before any grid point was scored, and "
                 f"took the first, {trials[0].params}. Raise {parameter('max_time')}, or tune on fewer rows."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
             return trials[:1]
         failed = [trial for trial in kept if np.isnan(trial.mean)]
         if failed:
@@ -155,15 +154,15 @@ class Explorer:
             if len(failed) == len(kept):
                 raise ValueError(f"Every grid point of {name} failed. {cause}") from failed[0].error
             message = f"{len(failed)} of {len(kept)} grid points failed, and score NaN. {cause}"
-            warnings.warn(message, FitFailedWarning, stacklevel=5)
+            warn(message, FitFailedWarning)
         if runner.cut_short:
             limit = option("max_time", max_time)
             message = f"{name} reached {limit}, and chose among the {len(kept)} grid points done."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
         elif short := [trial for trial in kept if trial.unconverged]:
             message = (
                 f"At {len(short)} grid points, such as {short[0].params}, a fold's fit stopped short "
                 f"of tol. Raise {for_reader('max_iter or tol', '--tol')}, or scale the data."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
         return sorted(kept, key=lambda trial: (trial.samples, self.plan.point_of(trial.params)))

@@ -1,7 +1,6 @@
 """Choose a two-class model's threshold on decision values that rows got out of fold."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.metrics import roc_curve
 
 from mercer._arrays import Array, Floats, Mask
 from mercer._checks import ParameterError
-from mercer._messages import counted, listed, option, parameter
+from mercer._messages import counted, listed, option, parameter, warn
 
 FEWEST_ROWS = 10  # of the positive class above a threshold, for its precision to mean much
 _LIMITS = {"recall": 1, "precision": 1, "cost": math.inf}
@@ -63,11 +62,10 @@ class ThresholdRule(NamedTuple):
         threshold = float(edges[best : best + 2].mean())
         found = np.count_nonzero(is_positive & (scores > threshold))
         if found < min(FEWEST_ROWS, np.count_nonzero(is_positive) / 2):
-            warnings.warn(
+            warn(
                 f"{self._given} finds only {found} of the "
                 f"{counted(int(is_positive.sum()), 'positive row')} out of fold, so the "
-                "threshold is unreliable.",
-                stacklevel=5,
+                "threshold is unreliable."
             )
         return threshold
 

@@ -1,6 +1,5 @@
 """Look for the defects of a kernel that nobody has vouched for."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from mercer._evaluators.callback import CallbackEvaluator
 from mercer._evaluators.stored import StoredEvaluator
 from mercer._evaluators.tiling import fill_block
 from mercer._gram.source import Gram
+from mercer._messages import warn
 from mercer._samples import take
 from mercer._threads import Threads
 from mercer.kernels import Kernel
@@ -128,10 +128,9 @@ def _report(kernel: Kernel, quirk: str, size: int, fits: bool) -> None:
             f"cache_size to {8 * size**2 // 2**20 + 1} so that each value is computed once."
         )
     if quirk == NOISY:
-        warnings.warn(
+        warn(
             f"The kernel {kernel} {quirk}. Its Gram matrix is computed once, and predictions have "
-            "the same noise.",
-            stacklevel=2,
+            "the same noise."
         )
 
 
@@ -144,11 +143,10 @@ def _is_semidefinite(square: Floats, rows: Indices, name: object) -> bool:
     lowest = np.linalg.eigvalsh(centred)[0]
     if lowest >= -TOLERANCE * scale:
         return True
-    warnings.warn(
+    warn(
         f"The kernel {name} is not positive semidefinite: on {rows.size} training rows its centred "
         f"Gram matrix has the eigenvalue {lowest:.3g}. The fit ends at a stationary point, which "
-        "may be a poor one. Check that the kernel is a similarity and not a distance.",
-        stacklevel=2,
+        "may be a poor one. Check that the kernel is a similarity and not a distance."
     )
     return False
 

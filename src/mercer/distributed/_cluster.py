@@ -3,7 +3,6 @@
 import asyncio
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ from typing import Any, Self
 
 from mercer._extras import require
 from mercer._loops.compile_clock import clock
-from mercer._messages import parameter
+from mercer._messages import parameter, warn
 from mercer._solver.options import Checkpointer, ProgressCallback, SolverOptions
 from mercer._threads import threads_for
 from mercer._training.executor import Executor, Item, Job, Result
@@ -158,10 +157,9 @@ class Cluster:
                     "only paused ones."
                 )
             elif idle == WORKER_WAIT:
-                warnings.warn(
+                warn(
                     f"The cluster has had no workers for {idle:g} s, or only paused ones. The fit "
-                    "waits for one.",
-                    stacklevel=2,
+                    "waits for one."
                 )
         return done
 

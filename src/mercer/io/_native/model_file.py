@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
-from mercer._messages import DataError
+from mercer._messages import DataError, warn
 from mercer._meta import conformal, multi_output
 from mercer._model.checks import floats, require
 from mercer._model.record import format_of
@@ -87,10 +86,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         _check_opens(text, ObjectReader(arrays, code))
     write_arrays(arrays, path, max(_format_of(record), 1 + writer.needs_format_2))
     if code:
-        warnings.warn(
+        warn(
             f"A model file cannot hold the Python code {name_of(code[0])!r} in this model's kernel. "
-            f"To open it, give the kernel again: mercer.load({os.fspath(path)!r}, kernel=...).",
-            stacklevel=2,
+            f"To open it, give the kernel again: mercer.load({os.fspath(path)!r}, kernel=...)."
         )
 
 
