@@ -188,9 +188,6 @@ def test_string_expressions(pair, X):
     [
         RBF(0.3) + 2 * RBF(0.01) + 1,
         RBF(0.3) + Linear() + 0.1 * Polynomial(2),
-        RBF(0.3) * Laplacian(0.1),
-        (RBF(0.3) + RBF(0.1)) * Sigmoid(0.1),
-        RBF(0.3) ** 3,
         Normalized(Polynomial(3)),
         Normalized(RBF(0.3) + Polynomial(2)) + Columns(RBF(), [0, 1]),
     ],

@@ -10,6 +10,7 @@ import numpy as np
 from mercer._arrays import Floats, Indices
 from mercer._basis.features import Basis, Design
 from mercer._basis.newton import Result, Start, losses_of, minimise
+from mercer._folds.splits import FOLDS
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram, Workspace
@@ -19,7 +20,7 @@ from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome, Problems, Reports, Request, Solutions
 from mercer._solver.solve import LARGEST_SMALL, SizeLimits, Solver
 from mercer._threads import OutOfTimeError
-from mercer._training.calibration import FOLD_SHARE, FOLDS, Calibrator
+from mercer._training.calibration import FOLD_SHARE, Calibrator
 from mercer._training.executor import Executor
 from mercer._training.schedule import SHARES
 from mercer.kernels import Linear

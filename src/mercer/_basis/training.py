@@ -12,9 +12,10 @@ from mercer._basis.held_out import HeldOut
 from mercer._basis.selection import better_rows
 from mercer._basis.solving import ROUGH_TOL, Functions, solve_all
 from mercer._basis.stream import RemoteRows
+from mercer._folds.splits import FOLDS, hold_out
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import NEVER
-from mercer._formulations.layout import Layout
+from mercer._formulations.layout import Layout, Targets
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
@@ -139,14 +140,29 @@ class NystroemFit:
         targets, rows = self.layout.targets, self.layout.rows
         size = min(max(SAMPLE_PER_POINT * self.size, SAMPLE_SHARE * rows.size), 0.8 * rows.size)
         used = targets._replace(weights=targets.weights * (self.layout.weights > 0))
-        chosen, weights = used.subsample(int(size), self.random), np.zeros(targets.y.size)
+        allowed, held = self._whole_units(used)
+        chosen, weights = allowed.subsample(int(size), self.random), np.zeros(targets.y.size)
         labels = targets.y if targets.classes.size else np.zeros(targets.y.size, np.intp)
         totals = sums_by(labels, used.weights, max(targets.classes.size, 1))
         kept = sums_by(labels[chosen], used.weights[chosen], totals.size)
         weights[chosen] = used.weights[chosen] * totals[labels[chosen]] / kept[labels[chosen]]
-        outside = self.random.permutation(rows[weights[rows] == 0])
+        outside = self.random.permutation(held[weights[held] == 0])
         sample = self.formulation.layout(targets._replace(weights=weights))
         return sample, HeldOut(self.formulation, self.layout, np.sort(outside[:MOST_HELD_OUT]))
+
+    def _whole_units(self, used: Targets) -> tuple[Targets, Indices]:
+        """Return the targets that a sample may be drawn from, and the rows that may be held out."""
+        rows = self.layout.rows
+        if used.units is None or used.units.kind == "row":
+            return used, rows
+        own = used.take(rows)
+        assert own.units is not None
+        train, test = hold_out(own.units, 1 / FOLDS, own.labels, self.random.integers(2**31))
+        if used.classes.size:
+            test = test[np.isin(own.y[test], own.y[train])]  # the sample needs every class
+        weights = used.weights.copy()
+        weights[rows[test]] = 0
+        return used._replace(weights=weights), rows[test]
 
     def _solve_sample(
         self, sample: Layout, start: Functions, on: Executor

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from mercer._arrays import Array, Floats, Samples
+from mercer._folds.units import units_of
 from mercer._formulations.layout import Targets
 from mercer._samples import as_numbers, count, in_order
 from mercer.kernels import Kernel, Precomputed
@@ -28,11 +29,15 @@ def checked_data(
 ) -> tuple[Samples, Targets, dict[str, Any]]:
     """Return the samples, their targets, and the fields of a `Model` that describe the columns."""
     X, columns = checked_training_samples(estimator, kernel, X)
-    return (
-        X,
-        checked_targets(estimator, y, checked_weights(sample_weight, count(X)), groups),
-        columns,
-    )
+    targets = checked_targets(estimator, y, checked_weights(sample_weight, count(X)))
+    return X, with_units(estimator, X, targets, groups), columns
+
+
+def with_units(estimator: BaseEstimator, X: Samples, targets: Targets, groups: Any) -> Targets:
+    """Add what the folds must keep whole, if the estimator's own fit holds out any rows."""
+    if not (hasattr(estimator, "predict_proba") or hasattr(estimator, "n_components")):
+        return targets
+    return targets._replace(units=units_of(X, targets.y, bool(targets.classes.size), groups))
 
 
 def checked_training_samples(
@@ -45,9 +50,7 @@ def checked_training_samples(
     return X, {field: vars(draft).get(name) for field, name in _COLUMNS.items()}
 
 
-def checked_targets(
-    estimator: BaseEstimator, y: Any, weights: Floats, groups: Any = None
-) -> Targets:
+def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Targets:
     if not isinstance(estimator, ClassifierMixin | RegressorMixin):
         return Targets.of(np.ones(weights.size), weights, np.zeros(0))
     y = checked_column(estimator, y, weights.size)
@@ -60,13 +63,7 @@ def checked_targets(
             "The number of classes has to be greater than one; got 1 class "
             f"({classes.tolist()[0]!r})."
         )
-    if groups is None or not hasattr(estimator, "predict_proba"):
-        return Targets.of(y, weights, classes)
-    if np.shape(groups) != y.shape:
-        raise ValueError(f"groups has shape {np.shape(groups)}; expected {y.shape}, one per row.")
-    return Targets.of(y, weights, classes)._replace(
-        groups=np.unique(groups, return_inverse=True)[1]
-    )
+    return Targets.of(y, weights, classes)
 
 
 def checked_samples(

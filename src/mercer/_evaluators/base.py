@@ -26,7 +26,6 @@ class KernelEvaluator(ABC):
     dtype: type = np.float64
     is_linear = False  # whether a sum of its functions is one weight vector
     repeatable = True  # whether its float32 copy gives a value alike each time it is computed
-    max_abs_value = np.inf  # a bound on |K| that holds for any points at all
     error_is_relative = False  # whether `error` is also a bound when multiplied by the value
     error: Floats  # of a float32 copy: a value is within error[i] + error[j] of the exact one
     locality: Locality | None = None  # of a kernel that decays with distance

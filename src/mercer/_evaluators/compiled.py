@@ -46,6 +46,7 @@ FARTHEST_STRETCHED = (
     1e5  # widths from the origin, where a rounded coordinate is off by 1e-11 of one
 )
 _SKIP_ZEROS = (PRODUCT, MINIMUM)  # the terms that vanish where either side does
+_BOUNDED = (EXP2, TANH, RATIO, MATERN)  # the links whose values are at most 1
 _NO_PRODUCT = np.zeros((0, 0))
 
 
@@ -113,9 +114,11 @@ def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvalua
         if abs(scale) * math.log(2) * float(evaluator.norms.max(initial=0)) <= CANCELLATION:
             return evaluator
     evaluator = CompiledEvaluator.of(definition, X)
-    if evaluator.max_abs_value == np.inf and term == PRODUCT:
+    if link in _BOUNDED:
+        return evaluator
+    if term == PRODUCT:
         evaluator.check_size()
-    elif evaluator.max_abs_value == np.inf:
+    else:
         within_limit(evaluator, definition.owner)
     return evaluator
 
@@ -191,8 +194,6 @@ class CompiledEvaluator(KernelEvaluator):
         per_value = 0.2 if formula.link == MATERN else 0.1
         self.cost = (per_value + per_entry * 2 * entries) * points.values.itemsize
         self.is_linear = formula == Formula(PRODUCT, POWER, 1.0) and definition.shift == 0
-        if formula.link in (EXP2, TANH, RATIO, MATERN):
-            self.max_abs_value = 1.0
         if (space := space or definition.space(points)) is not None:
             self.locality = Locality(space, formula, points, self.cost)
 

@@ -33,7 +33,7 @@ class ConstantEvaluator(KernelEvaluator):
     cost, is_linear = 0.1, True
 
     def __init__(self, value: float, size: int) -> None:
-        self.value, self.max_abs_value, self.size = value, value, size
+        self.value, self.size = value, size
 
     def for_queries(self, X: Samples) -> "ConstantEvaluator":
         return ConstantEvaluator(self.value, count(X))
@@ -85,17 +85,6 @@ class _Composite(KernelEvaluator):
         other.column_parts = self.column_parts
         return other
 
-    def _float32_parts(self) -> tuple[Self, list[Floats]] | None:
-        """Return a copy with float32 parts wherever there are any, and the parts' errors."""
-        singles, errors = [], []
-        for part, columns in zip(self.parts, self.column_parts, strict=True):
-            # Rows and columns must agree on which parts are float32, and the columns decide.
-            if (single := part if columns.float32 is None else part.float32) is None:
-                return None
-            singles.append(single)
-            errors.append(np.zeros(self.size) if single is part else single.error)
-        return None if singles == self.parts else (self._with(singles), errors)
-
 
 class SumEvaluator(_Composite):
     """sum_p factor_p K_p(x, z)"""
@@ -105,8 +94,6 @@ class SumEvaluator(_Composite):
     def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
         super().__init__(parts, factors)
         self.is_linear = all(part.is_linear for part in parts)
-        terms = zip(parts, factors, strict=True)
-        self.max_abs_value = sum(factor * part.max_abs_value for part, factor in terms)
 
     @classmethod
     def of(cls, *parts: KernelEvaluator, factor: float = 1.0) -> "SumEvaluator":
@@ -132,9 +119,17 @@ class SumEvaluator(_Composite):
         return np.asarray(np.dot(self.factors, [part.diagonal for part in self.parts]))
 
     def _make_float32(self) -> KernelEvaluator | None:
-        if (float32 := self._float32_parts()) is None:
+        """Use float32 for the parts that have it."""
+        singles, errors = [], []
+        for part, columns in zip(self.parts, self.column_parts, strict=True):
+            # Rows and columns must agree on which parts are float32, and the columns decide.
+            if (own := part if columns.float32 is None else part.float32) is None:
+                return None
+            singles.append(own)
+            errors.append(np.zeros(self.size) if own is part else own.error)
+        if singles == self.parts:
             return None
-        single, errors = float32
+        single = self._with(singles)
         single.error = np.dot(self.factors, errors) + 4 * EPSILON * np.abs(self.diagonal)
         return single
 
@@ -147,19 +142,9 @@ class ProductEvaluator(_Composite):
     def __init__(self, parts: Sequence[KernelEvaluator], factors: Sequence[float]) -> None:
         super().__init__(parts, factors)
         self.cost += 2 * PASS
-        self.max_abs_value = parts[0].max_abs_value * parts[1].max_abs_value
 
     def _diagonal(self) -> Floats:
         return self.parts[0].diagonal * self.parts[1].diagonal
-
-    def _make_float32(self) -> KernelEvaluator | None:
-        if not math.isfinite(self.max_abs_value) or (float32 := self._float32_parts()) is None:
-            return None
-        single, (first, second) = float32
-        # (a + d)(b + e) - ab = bd + ae + de, and (d_i + d_j)(e_i + e_j) <= the sum of four squares.
-        a, b = (part.max_abs_value for part in self.parts)
-        single.error = b * first + a * second + first**2 + second**2
-        return single
 
 
 class PowerEvaluator(KernelEvaluator):
@@ -169,7 +154,6 @@ class PowerEvaluator(KernelEvaluator):
         self.inner, self.exponent = inner, exponent
         self.size, self.width = inner.size, inner.width
         self.cost = inner.cost + PASS * (1 + exponent.bit_length())
-        self.max_abs_value = 1.0 if inner.max_abs_value <= 1 else np.inf
 
     def for_queries(self, X: Samples) -> "PowerEvaluator":
         return PowerEvaluator(self.inner.for_queries(X), self.exponent)
@@ -181,15 +165,6 @@ class PowerEvaluator(KernelEvaluator):
 
     def _diagonal(self) -> Floats:
         return self._raise(self.inner.diagonal.copy())
-
-    def _make_float32(self) -> KernelEvaluator | None:
-        float32 = self.inner.float32
-        if float32 is None or self.max_abs_value > 1 or self.exponent * float32.error.max() > 1:
-            return None
-        single = PowerEvaluator(SumEvaluator.of(float32), self.exponent)  # float64 tiles
-        # For |a| <= 1 the error is at most (1 + e_i + e_j)^n - 1, which is convex in the sum.
-        single.error = np.expm1(2 * self.exponent * float32.error) / 2
-        return single
 
     def _raise(self, values: Floats) -> Floats:
         """Raise in place by repeated squaring, which is many times faster than pow."""

@@ -17,7 +17,7 @@ class ConvertedEvaluator(KernelEvaluator):
         self.inner, self.convert = inner, convert
         self.size, self.width, self.cost = inner.size, inner.width, inner.cost
         self.dtype, self.is_linear = inner.dtype, inner.is_linear
-        self.max_abs_value, self.locality = inner.max_abs_value, inner.locality
+        self.locality = inner.locality
 
     def for_queries(self, X: Samples) -> "ConvertedEvaluator":
         return ConvertedEvaluator(self.inner.for_queries(self.convert(X)), self.convert)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Mask, class_pairs, sums_by
+from mercer._folds.units import Units
 
 
 class Targets(NamedTuple):
@@ -20,7 +21,7 @@ class Targets(NamedTuple):
     classes: Array  # empty where there are none
     totals: Floats  # each class's weight, over all shards
     included: Mask | None = None  # the rows that get variables, if not just those with weight
-    groups: Indices | None = None  # whose rows the folds of probabilities keep together
+    units: Units | None = None  # which any folds inside a fit keep whole
 
     @classmethod
     def of(cls, y: Array, weights: Floats, classes: Array) -> "Targets":
@@ -35,8 +36,17 @@ class Targets(NamedTuple):
     def reweighted(self, weights: Floats) -> "Targets":
         """Return a fold, which keeps a variable for every row that has weight now."""
         return self.of(self.y, weights, self.classes)._replace(
-            included=self.weights > 0, groups=self.groups
+            included=self.weights > 0, units=self.units
         )
+
+    def take(self, rows: Indices) -> "Targets":
+        """Return these rows as a training set of their own."""
+        taken = self.of(self.y[rows], self.weights[rows], self.classes)
+        return taken._replace(units=self.units and self.units.take(rows))
+
+    @property
+    def labels(self) -> Indices | None:
+        return self.y if self.classes.size else None
 
     def subsample(self, size: int, random: np.random.Generator) -> Indices:
         """Return about `size` of the rows that have weight, with every class kept."""

@@ -4,7 +4,6 @@ import numpy as np
 
 from mercer._arrays import EPSILON, EPSILON32, PADDING, Floats, Indices, Mask
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.relative_error import RelativeError
 from mercer._gram.cache import KernelRows, open_rows
 from mercer._gram.source import Gram, Workspace
 
@@ -35,7 +34,6 @@ class Scores:
         self._anchor_values = np.zeros_like(coef)
         self._travel = np.abs(coef).sum(axis=0)  # how far each variable has moved in all
         self._error_rate: float | None = None  # once it has been measured
-        self._relative_bound: tuple[Floats, Floats] | None = None  # and the sizes that it covers
         self._activate_all()
         # Where two variables share each sample, a cold start gives them opposite coefficients.
         cancels = len(coef) == 1 and not np.bincount(samples, coef[0]).any()
@@ -122,11 +120,8 @@ class Scores:
         self.refined[variables] = True
         return variables.size > 0
 
-    def error_bound(self, clearance: Floats) -> Floats:
-        """Bound the error of each value that has never been refined.
-
-        Pains are taken where that may bring a bound below the value's `clearance`.
-        """
+    def error_bound(self) -> Floats:
+        """Bound the error of each value that has never been refined."""
         drift = float64_drift(self._travel.sum(), np.abs(self.diagonal).max()) + self.skipped()
         if not self.uses_float32:
             return np.full(self.samples.size, drift)
@@ -134,28 +129,7 @@ class Scores:
         # returns, and only the coefficients as they now stand count.
         size = np.abs(self.coef).sum(axis=0) if self.gram.exact.repeatable else self._travel
         error = self.evaluator.error[self.samples]
-        bound: Floats = error * size.sum() + error @ size
-        if self.evaluator.error_is_relative and self._relative_bound is None:
-            self._relative_bound = self._bound_by_mass(error, size, bound, clearance), size
-        if self._relative_bound is not None:
-            relative, covered = self._relative_bound
-            excess = np.maximum(size - covered, 0)
-            bound = np.minimum(bound, relative + error * excess.sum() + error @ excess)
-        return np.asarray(bound + drift)
-
-    def _bound_by_mass(
-        self, error: Floats, size: Floats, loose: Floats, clearance: Floats
-    ) -> Floats:
-        rows = np.flatnonzero(~self.refined & (clearance > 0) & (clearance <= loose))
-        if not rows.size:
-            return np.full(size.size, np.inf)
-        relative = RelativeError(self.evaluator, error, size)
-        return relative.bound_where_it_pays(
-            error,
-            rows,
-            clearance,
-            lambda some: self._product(self.evaluator, some, relative.mass_coef[None])[0],
-        )
+        return np.asarray(error * size.sum() + error @ size + drift)
 
     def abandon_float32(self) -> None:
         self.evaluator = self.gram.exact

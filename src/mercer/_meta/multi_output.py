@@ -16,7 +16,7 @@ from mercer._checks import ParameterError, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of
-from mercer._estimators.inputs import checked_samples, checked_targets, checked_weights
+from mercer._estimators.inputs import checked_samples, checked_targets, checked_weights, with_units
 from mercer._estimators.wrappers import unwrap
 from mercer._meta import conformal
 from mercer._meta.base import Wrapper, fitted_clone, if_inner_has
@@ -82,7 +82,9 @@ class MultiOutput(Wrapper):
         weights, targets = checked_weights(sample_weight, count(X)), []
         for name, column in columns:
             with _naming(name):
-                targets.append(checked_targets(template, column, weights, groups))
+                targets.append(
+                    with_units(template, X, checked_targets(template, column, weights), groups)
+                )
                 formulation_of(template).layout(targets[-1])
         if can_share(self.estimator, targets):
             fitted = fit_together(self.estimator, X, columns[0][1], targets)

@@ -147,21 +147,15 @@ class Task:
 
     def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""
-        y, weights, classes = self.targets.y, self.targets.weights, self.targets.classes
-        rows, groups = self.targets.subsample(size, random), self.targets.groups
-        positions, splits = np.full(y.size, -1), []
+        rows = self.targets.subsample(size, random)
+        positions, splits = np.full(self.targets.y.size, -1), []
         positions[rows] = np.arange(rows.size)
         for fold in range(len(self.splits)):
             train, test = (kept[kept >= 0] for kept in map(positions.take, self.splits[fold]))
             if min(train.size, test.size) < 10:
                 return None
             splits.append(Split(train, test))
-        X, targets = (
-            take(self.X, rows),
-            Targets.of(y[rows], weights[rows], classes)._replace(
-                groups=None if groups is None else groups[rows]
-            ),
-        )
+        X, targets = take(self.X, rows), self.targets.take(rows)
         X = X[:, rows] if isinstance(given_kernel(self.template.kernel), Precomputed) else X
         scoring = self.scoring.on(rows)
         return replace(self, X=X, targets=targets, splits=splits, scoring=scoring, keeps=None)

@@ -96,7 +96,7 @@ class LocalIterate:
         found = self._refine_within(likely_error)
         if found.gap > tol:  # the solve goes on, so a proof for the other scores would be wasted
             return False
-        self._refine_within(terms * scores.error_bound(-found.amounts.max(axis=0) / terms))
+        self._refine_within(terms * scores.error_bound())
         return True
 
     def _refine_within(self, error: Floats | float) -> Violations:

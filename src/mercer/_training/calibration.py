@@ -8,14 +8,15 @@ import numpy as np
 from scipy import optimize, special
 from sklearn.utils import check_random_state
 
-from mercer._arrays import Floats, Indices, sums_by
+from mercer._arrays import Floats, Indices, Mask, sums_by
+from mercer._folds.splits import FOLDS, dealt, forward_folds
+from mercer._folds.units import Units, each_row
 from mercer._formulations.base import Solution
 from mercer._formulations.layout import Layout, OneVsOne
 from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
 from mercer._threads import OutOfTimeError, current_threads
 
-FOLDS = 5
 FOLD_SHARE = 0.125  # of the time of a fit with its folds
 # Of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit.
 FOLD_TOL = 0.02
@@ -34,16 +35,11 @@ class Calibrator:
         weights = np.where(layout.weights > 0, layout.targets.weights, 0)
         # The smoothing counts rows, so small weights must not make the sample look tiny.
         self._weights = weights / min(weights[weights > 0].mean(), 1)
-        random, groups = check_random_state(random_state), layout.targets.groups
-        if groups is None or np.unique(groups[weights > 0]).size < 2:
-            fold = _stratified_folds(layout.y, np.flatnonzero(weights), random)
-        else:  # a group counts as its rarest class, so that each class is spread over the folds
-            rarest = np.full(groups.max() + 1, layout.y.size)
-            np.minimum.at(rarest, groups, np.bincount(layout.y)[layout.y])
-            used = random.permutation(np.unique(groups[weights > 0]))
-            rarest[used[np.argsort(rarest[used], kind="stable")]] = np.arange(used.size) % FOLDS
-            fold = np.where(weights > 0, rarest[groups], -1)
-        self._folds = [(fold == f, layout.without(fold == f)) for f in range(fold.max() + 1)]
+        units = layout.targets.units or each_row(weights.size)
+        folds = _folds(units, layout.y, np.flatnonzero(weights), check_random_state(random_state))
+        if any((held != unseen).any() for held, unseen in folds):  # the earliest rows get no value
+            self._weights = self._weights * np.any([held for held, _ in folds], axis=0)
+        self._folds = [(held, layout.without(unseen)) for held, unseen in folds]
 
     def observe(self, ids: Indices, full: Solution, solve_fold: FoldSolver) -> Floats:
         """Return a row for each of the batch's functions: its sigmoid, or its values.
@@ -108,12 +104,28 @@ class Calibrator:
         return margins
 
 
-def _stratified_folds(labels: Indices, rows: Indices, random: Any) -> Indices:
-    """Return each row's fold. The only row of a class gets none, or its fold would lack the class."""
-    rows = random.permutation(rows[np.bincount(labels[rows])[labels[rows]] > 1])
-    fold = np.full(labels.size, -1)
-    fold[rows[np.argsort(labels[rows], kind="stable")]] = np.arange(rows.size) % FOLDS
-    return fold
+def _folds(units: Units, y: Indices, rows: Indices, random: Any) -> list[tuple[Mask, Mask]]:
+    """Return the rows that each fold scores, and those that it is not fitted on."""
+
+    def marked(some: Indices) -> Mask:
+        return np.bincount(some, minlength=y.size) > 0
+
+    if units.kind == "time":
+        forward = forward_folds(units.take(rows), FOLDS)
+        classes = np.unique(y[rows]).size
+        whole = [split for split in forward if np.unique(y[rows[split.train]]).size == classes]
+        if whole and np.unique(y[rows[np.concatenate([s.test for s in whole])]]).size == classes:
+            return [(marked(rows[test]), ~marked(rows[train])) for train, test in whole]
+        units = Units("group", units.codes * FOLDS // units.size)  # a class comes or goes
+    if np.ptp(units.codes[rows]) == 0:
+        units = each_row(y.size)
+    # A unit that has all of a class is never held out, or its fold would lack the class.
+    pairs = np.unique(units.codes[rows] * y.size + y[rows])
+    alone = pairs[np.bincount(pairs % y.size)[pairs % y.size] == 1] // y.size
+    if not (rows := rows[~np.isin(units.codes[rows], alone)]).size:
+        return []
+    folds = dealt(units.take(rows), FOLDS, y[rows], random)
+    return [(held := marked(rows[folds == fold]), held) for fold in range(folds.max() + 1)]
 
 
 def _fit_softmax(values: Floats, margins: Floats, labels: Indices, weights: Floats) -> Softmax:

@@ -1,11 +1,12 @@
 """Rows that are alike in sample and target share one variable, whose bounds are the sums of theirs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans, sums_by
+from mercer._folds.copies import as_matrix, row_keys
 from mercer._solver.problem import AnyProblems, Solutions
 
 FEWEST_ROWS = 2048
@@ -15,19 +16,19 @@ COMPARED_AT_ONCE = 2**20  # values
 
 def first_alike(X: Samples, y: Array) -> Indices | None:
     """Return the first row that equals each row, if enough of them repeat."""
-    if y.size < FEWEST_ROWS or (keys := _keys(X)) is None:
+    if y.size < FEWEST_ROWS or not _are_plain(X):
         return None
+    keys = row_keys(X := as_matrix(X))
     distinct, samples = np.unique(keys, return_inverse=True)
     if distinct.size > (1 - FEWEST_REPEATS) * y.size:
         return None
     firsts, owners = _groups(samples * y.size + np.unique(y, return_inverse=True)[1])
     alike: Indices = firsts[owners]
     repeats = np.flatnonzero(alike != np.arange(y.size))
-    if keys.dtype.kind == "f":  # different rows may have one projection
-        for part in spans(repeats.size, COMPARED_AT_ONCE * y.size // max(X.size, 1) + 1):
-            rows = repeats[part]
-            differ = rows[np.ravel((X[rows] != X[alike[rows]]).sum(axis=1)) > 0]
-            alike[differ] = differ
+    for part in spans(repeats.size, COMPARED_AT_ONCE * y.size // max(X.size, 1) + 1):
+        rows = repeats[part]  # different rows may have one key
+        differ = rows[np.ravel((X[rows] != X[alike[rows]]).sum(axis=1)) > 0]
+        alike[differ] = differ
     return alike
 
 
@@ -39,18 +40,11 @@ def _groups(keys: Indices) -> tuple[Indices, Indices]:
     return firsts, owners
 
 
-def _keys(X: Samples) -> Any:
-    """Return a number for each sample, the same for equal ones; or None for samples of another kind."""
-    if isinstance(X, list | np.ndarray) and all(isinstance(sample, str) for sample in X):
-        numbers: dict[str, int] = {}
-        return np.array([numbers.setdefault(text, len(numbers)) for text in X])
-    if sparse.issparse(X) and X.format == "csr":
-        terms = X.data * np.sqrt(X.indices + np.pi)
-        return sparse.csr_array((terms, X.indices, X.indptr), X.shape).sum(axis=1)
-    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
-        # Not by BLAS, which may round equal rows differently.
-        return np.einsum("ij,j->i", X, np.sqrt(np.arange(X.shape[1]) + np.pi))
-    return None
+def _are_plain(X: Samples) -> bool:
+    """Whether they are numbers or texts. A kernel may tell other samples apart that compare equal."""
+    if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.ndim == 2):
+        return X.dtype.kind in "biuf"
+    return isinstance(X, list | np.ndarray) and all(isinstance(sample, str) for sample in X)
 
 
 class Merged(NamedTuple):

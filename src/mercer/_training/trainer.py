@@ -11,6 +11,7 @@ from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
 from mercer._evaluators.tiling import near_product
+from mercer._folds.splits import FOLDS
 from mercer._formulations.base import Formulation, InitialCoef
 from mercer._formulations.layout import Layout
 from mercer._gram.source import Gram
@@ -19,7 +20,7 @@ from mercer._solver.options import Checkpointer
 from mercer._solver.solve import Solver, work_shares
 from mercer._threads import OutOfTimeError
 from mercer._training.assembly import Part, assemble, stack
-from mercer._training.calibration import FOLD_SHARE, FOLDS, Calibrator
+from mercer._training.calibration import FOLD_SHARE, Calibrator
 from mercer._training.executor import Executor
 from mercer._training.kernel_checks import Vetted, vetted
 from mercer._training.repeats import first_alike

@@ -38,7 +38,7 @@ class OneProblem:
     def solve(self, earlier: Earlier | None, on: Executor, all_rows: bool) -> Solution:
         """Return the solution at all rows, or at the support vectors and a few more."""
         whole, targets = self.formulation.state(self.layout, self.ids), self.layout.targets
-        few = targets._replace(y=targets.y[:0], weights=targets.weights[:0], groups=None)
+        few = targets._replace(y=targets.y[:0], weights=targets.weights[:0], units=None)
         problem = ShardedProblem(
             *(self.formulation, few, self.ids, whole.totals, whole.epsilon),
             *(self.kernel, self.workers_device, self.held_out),

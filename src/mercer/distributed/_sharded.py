@@ -11,9 +11,10 @@ from mercer._arrays import Floats, Samples
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import FilePath
-from mercer._estimators.inputs import checked_data, checked_targets, checked_weights
+from mercer._estimators.inputs import checked_data, checked_targets, checked_weights, with_units
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._estimators.nystroem import NystroemSVM, fit_nystroem, refuse_checkpoint
+from mercer._folds.splits import FOLDS
 from mercer._formulations.base import Formulation
 from mercer._formulations.layout import Layout
 from mercer._loops.compile_clock import clock
@@ -22,7 +23,7 @@ from mercer._samples import count
 from mercer._solver.options import Checkpointer
 from mercer._solver.solve import work_shares
 from mercer._training.assembly import Part, assemble
-from mercer._training.calibration import FOLD_SHARE, FOLDS, Calibrator
+from mercer._training.calibration import FOLD_SHARE, Calibrator
 from mercer._training.executor import Executor
 from mercer._training.kernel_checks import looks_convex
 from mercer.distributed._cluster import Cluster, is_collection
@@ -81,7 +82,12 @@ def fit_sharded(
         y, groups = np.concatenate([summary.labels for summary in summaries]), None
         weights = np.concatenate([summary.totals for summary in summaries])
     layout = formulation.layout(
-        checked_targets(estimator, y, checked_weights(weights, weights.size), groups)
+        with_units(
+            estimator,
+            None,
+            checked_targets(estimator, y, checked_weights(weights, weights.size)),
+            groups,
+        )
     )
     moments = [summary.moments for summary in summaries if summary.moments]
     kernel = given_kernel(estimator.kernel) or kernel_for(estimator, columns["n_features"], moments)
