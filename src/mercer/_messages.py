@@ -4,12 +4,22 @@ import inspect
 import re
 import shlex
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
 from typing import Any
 
-# Set by the command, whose user types `--decimal ,` where Python has `decimal=','`.
-# Not a context variable, since a fit's threads raise errors too.
-COMMAND_LINE: list[str] = []
+
+class Audience(Enum):
+    """Who reads the messages: the command's user types `--decimal ,` for Python's `decimal=','`."""
+
+    PYTHON = auto()
+    COMMAND = auto()
+    LIBSVM = auto()  # svm-train and its kin
+
+
+# The last one counts. It is no context variable, since a fit's threads raise errors too.
+_audiences = [Audience.PYTHON]
 _FLAGS = {
     "C": "-C",
     "n_jobs": "--jobs",
@@ -48,11 +58,20 @@ def notice(message: str) -> None:
     warn(message, DataWarning)
 
 
+@contextmanager
+def addressing(audience: Audience) -> Iterator[None]:
+    _audiences.append(audience)
+    try:
+        yield
+    finally:
+        _audiences.remove(audience)
+
+
 def for_reader(python: str, mercer: str, libsvm: str | None = None) -> str:
     """Choose the words for Python, for `mercer`, or for `svm-train` and its kin if those differ."""
-    if not COMMAND_LINE:
+    if _audiences[-1] is Audience.PYTHON:
         return python
-    return libsvm if libsvm is not None and COMMAND_LINE[0].startswith("svm-") else mercer
+    return libsvm if libsvm is not None and _audiences[-1] is Audience.LIBSVM else mercer
 
 
 def parameter(name: str) -> str:
@@ -66,7 +85,7 @@ def option(name: str, value: object) -> str:
     flag = parameter(name)
     if isinstance(value, float):
         return f"{flag}{for_reader('=', ' ')}{value:g}"
-    if not COMMAND_LINE:
+    if _audiences[-1] is Audience.PYTHON:
         return f"{name}={value!r}"
     if isinstance(value, bool):
         return flag if value else f"--no{flag[1:]}"
@@ -85,15 +104,12 @@ def does_not_apply(given: str, name: str, kind: str) -> DataError:
 
 
 def how_to_ignore(column: str) -> str:
-    """Return a sentence, unless the command applies a saved model and so has no --ignore."""
-    can = not COMMAND_LINE or COMMAND_LINE[0] in ("train", "check-kernel")
-    return f" Leave it out with {kind_option(column, 'ignore')}." if can else ""
+    return f" To train without it, use {kind_option(column, 'ignore')}."
 
 
 def how_to_scale() -> str:
     """Return a remark in brackets. `mercer train` scales unless it is told not to."""
-    unscaled = " (leave out --no-scale)" if "--no-scale" in COMMAND_LINE else ""
-    return for_reader(" (StandardScaler)", unscaled, " (mercer svm-scale)")
+    return for_reader(" (StandardScaler)", " (leave out any --no-scale)", " (mercer svm-scale)")
 
 
 def place(column: Any, position: int) -> str:

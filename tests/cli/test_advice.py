@@ -44,13 +44,13 @@ def files(run):
     ("line", "status", "advice"),
     [
         ("train rare --nu 0.5 --holdout 0", 1, "use --nu 0.18 or less, or -e svc --balanced."),
-        ("train huge -k poly --gamma 1 --no-scale", 1, "Scale the data (leave out --no-scale)"),
+        ("train huge -k poly --gamma 1 --no-scale", 1, "Scale the data (leave out any --no-scale)"),
         ("train rare -k chi2", 1, "Other data needs another --kernel."),
         ("train rare -j 0", 1, "--jobs must be an integer other than 0."),
         ("train rare -k Normalized(3)", 1, "must be a kernel object. Got 3."),
         ("predict theirs rare", 1, "use mercer svm-predict."),
         ("predict code rare", 1, "So the command cannot use this model."),
-        ("predict table lists", 1, "not single values.\n"),
+        ("predict table lists", 1, "To train without it, use --ignore feature1."),
         ("predict bare named", 0, "taken in order.\n"),
         ("check-kernel named --gram", 1, "2 columns of data.\n"),
         ("export ovr --format libsvm", 1, "no --multi-class ovr, only ovo. Use the model as it is"),
@@ -92,7 +92,7 @@ def test_a_device_is_named_as_an_option(run, files):
 def test_a_fit_that_stops_short_names_flags(command, outcome, stretch):
     model = model_of(mercer.SVC().fit(X, y == 1))
     model.reports.gap[0], model.reports.outcome[0] = 1, outcome
-    with as_command([command]):
+    with as_command(command):
         said = explain_stop(mercer.NuSVC(max_time=1), model, X * [stretch, 1])
     assert not PYTHON.search(said)
     assert not re.search(r" (tol|nu)\b|Column 0", said)

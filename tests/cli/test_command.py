@@ -47,7 +47,7 @@ def test_version_and_misuse(run):
             "plot m fruit.csv -t kind -t price",
             "--target takes one value, but got 'kind' and 'price'",
         ),
-        ("train fruit.csv -t kind --cost=1 -C2", "--cost takes one value, but got '1' and '2'"),
+        ("train fruit.csv -t kind --cost=1 -C2", "--cost takes one value, but got 1.0 and 2.0"),
         ("train fruit.csv -t kind -k rbf -k linear -k rbf", "--kernel takes one value"),
         ("train fruit.csv -t kind --header --no-header", "--header and --no-header contradict"),
         ("predict m fruit.csv -o a.csv -o b.csv", "--output takes one value"),

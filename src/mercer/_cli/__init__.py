@@ -14,7 +14,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status. Only a fault of ours shows a traceback."""
     arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        with as_command(arguments):
+        with as_command(arguments[0]):
             status = _run(arguments)
             sys.stdout.flush()
             return status
@@ -61,7 +61,6 @@ def _run(arguments: list[str]) -> int:
     from mercer._cli.app import app
 
     command = typer.main.get_command(app)
-    vars(command)["rich_markup_mode"] = None  # loading Rich would double the time of this help
     try:
         # Not command.main(), which would answer Ctrl-C and a closed pipe in its own way.
         with command.make_context("mercer", arguments) as context:

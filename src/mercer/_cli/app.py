@@ -26,6 +26,7 @@ from mercer._cli.parsing import Command, grouped, plain
 
 app = typer.Typer(
     add_completion=False,
+    rich_markup_mode=None,  # loading Rich would double the time of `mercer --help`
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -123,6 +124,7 @@ def compress(
 
 
 @app.command(cls=Command)
+@grouped
 def export(
     model: ModelFile,
     output: Annotated[

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from rich.table import Table
-from rich.text import Text
 
-from mercer._cli.score_report import Line, number_text
+from mercer._cli.score_report import Line, number_text, table_of
 from mercer._explanation.result import Explanation, cell_text
-from mercer._messages import counted, visible
+from mercer._messages import counted
 
 SHOWN, SHOWN_NGRAMS, EXAMPLES = 20, 6, 5
 
@@ -43,7 +42,8 @@ def explanation_lines(result: dict[str, Any], found: Explanation, size: int) -> 
         return repr(text) if found.is_by_ngram else text
 
     if "importance" in result:
-        yield "Rows", f"{result['rows']:,}" + f" of {size:,}, at random" * (result["rows"] < size)
+        sampled = f" of {size:,}, at random" if result["rows"] < size else ""
+        yield "Rows", f"{result['rows']:,}{sampled}"
         total, items = sum(result["importance"].values()) or 1, [*result["importance"].items()]
         cells = [(name(k), number_text(v), f"{v / total:.1%}") for k, v in items]
         yield "Importance", _table(("feature", "mean |value|", "share"), cells, SHOWN, 1)
@@ -78,7 +78,7 @@ def _reasons(reasons: list[dict[str, Any]], by_ngram: bool, exact: bool) -> Tabl
         (
             repr(each["feature"]) if by_ngram else each["feature"],
             _cut(cell_text(each["value"]), 40),
-            _signed(each["contribution"]) + f" ± {each['standard_error']:.2g}" * (not exact),
+            _signed(each["contribution"]) + ("" if exact else f" ± {each['standard_error']:.2g}"),
         )
         for each in reasons
     ]
@@ -98,25 +98,18 @@ def _examples(examples: list[dict[str, Any]]) -> Table:
         )
         for each in examples
     ]
-    title = "class" * any("class" in each for each in examples)
+    title = "class" if any("class" in each for each in examples) else ""
     names = _cut(", ".join(map(str, examples[0]["features"])), 40) if examples else "values"
     return _table((key.replace("_", " "), title, names, "contribution"), cells, EXAMPLES, 3)
 
 
-def _table(titles: tuple[str, ...], cells: list[Any], most: int, first_number: int) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for at, title in enumerate(titles):
-        side: Any = "left" if at < first_number else "right"
-        table.add_column(Text(visible(title)), justify=side, overflow="fold")
-    for row in cells[:most]:
-        table.add_row(*(Text(visible(cell)) for cell in row))
-    if len(cells) > most:
-        table.add_row(f"and {len(cells) - most:,} more")
-    return table
+def _table(titles: tuple[str, ...], cells: list[Any], most: int, left: int) -> Table:
+    more = [[f"and {len(cells) - most:,} more"]] if len(cells) > most else []
+    return table_of(titles, cells[:most] + more, left)
 
 
 def _signed(value: float) -> str:
-    return "+" * (value > 0) + number_text(value)
+    return f"+{number_text(value)}" if value > 0 else number_text(value)
 
 
 def _cut(text: str, length: int) -> str:

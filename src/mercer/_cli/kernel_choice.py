@@ -49,10 +49,10 @@ class KernelChoice:
         allowed = _PARAMETERS.get(self.name, ())
         if has_text and self._expression is None:
             allowed += _ON_STRINGS["spectrum"]
-        for name in self.given.keys() - set(allowed):
+        if idle := [name for name in self.given if name not in allowed]:
             takes = " and ".join(map(parameter, _PARAMETERS.get(self.name, ()))) or "no options"
             raise ValueError(
-                f"{parameter(name)} has no effect with --kernel {self._text}, which takes {takes}."
+                f"{parameter(idle[0])} has no effect with --kernel {self._text}, which takes {takes}."
             )
 
     @property

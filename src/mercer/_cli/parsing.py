@@ -1,72 +1,89 @@
 """How Typer is given options: grouped in dataclasses, with conflicting values refused."""
 
-import copy
-import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import field, fields, is_dataclass
 from functools import wraps
-from typing import Annotated, Any
+from inspect import Parameter, Signature, signature
+from types import GenericAlias, NoneType
+from typing import Annotated, Any, get_args, get_origin
 
-from typer import Option
-from typer.core import TyperCommand, TyperOption
+from typer import Context, Option
+from typer.core import TyperCommand
+from typer.models import OptionInfo
 
 _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a flag
 
 
 class Command(TyperCommand):
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings | {"rich_markup_mode": "rich"})  # for its panels
+
     def get_help_option(self, ctx: Any) -> Any:
         if (option := super().get_help_option(ctx)) is not None:
             option.metavar = _NO_VALUE
         return option
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse conflicts. Typer keeps an option's last value, so parse again with all repeatable."""
-        rest = super().parse_args(ctx, list(args))
-        single = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
-        parser = self.make_parser(ctx)
-        for option in single:
-            repeatable = copy.copy(option)
-            repeatable.multiple = True
-            repeatable.add_to_parser(parser, ctx)
-        given = parser.parse_args(list(args))[0]
-        for option in single:
-            texts = given.get(str(option.name), [])
-            values = {option.process_value(ctx, text): text for text in texts}
-            if len(values) < 2:
-                continue
-            if option.secondary_opts:
-                ctx.fail(f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other.")
-            listing = " and ".join(map(repr, values.values()))
-            ctx.fail(f"{option.opts[0]} takes one value, but got {listing}.")
-        return rest
-
 
 def grouped(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Show Typer each field of a dataclass parameter, and of those inside it, as its own option."""
-    flat = list(_options_of(command))
+    """Show Typer each field of a dataclass parameter, and of those inside it, as its own option.
+
+    Typer keeps the last of an option's values, so each is declared as a list, and conflicts refused.
+    """
+    declared = list(_parameters_of(command))
+    single = {p.name: p for p in declared if _takes_one_value(p)}
+    flat = [_repeatable(p) if p.name in single else p for p in declared]
+    flat.append(Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context))
 
     @wraps(command)
-    def gathered(**values: Any) -> Any:
+    def gathered(context: Context, **values: Any) -> Any:
+        for name, p in single.items():
+            given = list(dict.fromkeys(values[name] or ()))
+            if len(given) > 1:
+                context.fail(_conflict(context, name, given))
+            values[name] = given[0] if given else p.default
         return _call(command, values)
 
-    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    gathered.__signature__ = Signature(flat)  # type: ignore[attr-defined]
     gathered.__annotations__ = {p.name: p.annotation for p in flat}
     return gathered
 
 
-def _options_of(owner: Any) -> Iterator[inspect.Parameter]:
+def _parameters_of(owner: Any) -> Iterator[Parameter]:
     declared = {each.name: each.metadata for each in fields(owner)} if is_dataclass(owner) else {}
-    for name, p in inspect.signature(owner).parameters.items():
+    for name, p in signature(owner).parameters.items():
         if is_dataclass(kind := p.annotation):
-            yield from _options_of(kind)
+            yield from _parameters_of(kind)
         else:
             kind = Annotated[kind, declared[name]["option"]] if declared.get(name) else kind
             yield p.replace(kind=p.KEYWORD_ONLY, annotation=kind)
 
 
+def _value_type(p: Parameter) -> Any:
+    kind = get_args(p.annotation)[0]
+    return get_args(kind)[0] if NoneType in get_args(kind) else kind
+
+
+def _takes_one_value(p: Parameter) -> bool:
+    kind, declaration = get_args(p.annotation)
+    is_switch, is_list = kind is bool, get_origin(_value_type(p)) is list
+    return isinstance(declaration, OptionInfo) and not (is_switch or is_list)
+
+
+def _repeatable(p: Parameter) -> Parameter:
+    kind = Annotated[GenericAlias(list, _value_type(p)), get_args(p.annotation)[1]]  # type: ignore[valid-type]
+    return p.replace(annotation=kind, default=p.empty if p.default is p.empty else None)
+
+
+def _conflict(context: Context, name: str, values: list[Any]) -> str:
+    option = next(each for each in context.command.params if each.name == name)
+    if option.secondary_opts:
+        return f"{option.opts[0]} and {option.secondary_opts[0]} contradict each other."
+    return f"{option.opts[0]} takes one value, but got {' and '.join(map(repr, values))}."
+
+
 def _call(owner: Any, values: dict[str, Any]) -> Any:
     """Call a command or make a group, with its own share of the values."""
-    kinds = {name: p.annotation for name, p in inspect.signature(owner).parameters.items()}
+    kinds = {name: p.annotation for name, p in signature(owner).parameters.items()}
     given = {n: _call(k, values) if is_dataclass(k) else values[n] for n, k in kinds.items()}
     return owner(**given)
 

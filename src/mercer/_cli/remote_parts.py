@@ -20,7 +20,7 @@ from mercer._cli.files import Dataset, column_called
 from mercer._cli.options import TrainOptions
 from mercer._cli.validation import read_weights
 from mercer._extras import require
-from mercer._messages import COMMAND_LINE, DataError, counted, listed, notice, place
+from mercer._messages import Audience, DataError, addressing, counted, listed, notice, place
 from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
@@ -169,11 +169,8 @@ def _same(thing: Any) -> Any:
 
 
 def _apply(part: Parquet, read: Any) -> Any:
-    COMMAND_LINE.append("train")  # so that a worker's error names flags, and not Python's arguments
-    try:
+    with addressing(Audience.COMMAND):  # so that a worker's error names flags too
         return read(part)
-    finally:
-        del COMMAND_LINE[-1:]  # a command in this same process may have ended, and cleared it
 
 
 def _sample(

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mercer._cli.score_report import Line, number_text, score_lines
+from mercer._cli.score_report import Line, number_text, score_lines, table_of
 from mercer._messages import counted, visible
 
 _MOST_NAMES = 12
@@ -50,16 +50,9 @@ def show_compression(result: dict[str, Any], as_json: bool) -> None:
         print_json(result)
         return
     found = result["compression"]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("components", justify="right")
-    table.add_column("agreement", justify="right")
-    table.add_column()
-    for size, agreement in zip(
-        found["curve"]["n_components"], found["curve"]["agreement"], strict=True
-    ):
-        table.add_row(
-            f"{size:,}", f"{agreement:.4f}", "saved" * (int(size) == found["n_components"])
-        )
+    steps = zip(found["curve"]["n_components"], found["curve"]["agreement"], strict=True)
+    rows = [(f"{m:,}", f"{a:.4f}", "saved" if m == found["n_components"] else "") for m, a in steps]
+    table = table_of(("components", "agreement", ""), rows, left=0)
     lines = [*_compression(result), *_coverage(result, result)]
     print_lines([("By size", table), *lines, ("Saved", result["model"])])
 
@@ -134,7 +127,9 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
 def _coverage(result: dict[str, Any], output: dict[str, Any]) -> Iterator[Line]:
     if conformal := output["conformal"]:
         share, rows = conformal["coverage"], counted(conformal["rows"], "held-out row")
-        alarms = f", so {100 * (1 - share):g}% false alarms" * (result["task"] == "one-class")
+        alarms = (
+            f", so {100 * (1 - share):g}% false alarms" if result["task"] == "one-class" else ""
+        )
         yield "Coverage", f"{100 * share:g}%{alarms}, calibrated on {rows}"
 
 
@@ -187,7 +182,7 @@ def _compression(result: dict[str, Any]) -> Iterator[Line]:
     if found["sample"] == "points":
         rows = f"{found['held_out_rows']:,} of the original's points, held out"
         rows += "; give DATA for a better figure"
-    figure = f"{'R^2 ' * (result['task'] == 'regression')}{found['agreement']:.4f}"
+    figure = ("R^2 " if result["task"] == "regression" else "") + f"{found['agreement']:.4f}"
     yield (
         "Agreement",
         f"{figure} on {rows}" if found["held_out_rows"] else "exact: no point was dropped",

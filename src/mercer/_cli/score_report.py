@@ -1,7 +1,7 @@
 """Scores as the lines of a report."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,17 @@ _BY_OUTPUT = ("r2", "rmse", "accuracy", "precision", "recall", "f1", "roc_auc", 
 
 def number_text(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def table_of(titles: Sequence[Any], rows: Iterable[Sequence[Any]], left: int = 1) -> Table:
+    """Return a table whose first `left` columns hold words, and the others numbers."""
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for at, title in enumerate(titles):
+        side: Any = "left" if at < left else "right"
+        table.add_column(Text(visible(title)), justify=side, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(visible(cell)) for cell in row))
+    return table
 
 
 def score_lines(scores: dict[str, Any]) -> Iterator[Line]:
@@ -56,7 +67,11 @@ def _range(ends: list[float] | None) -> str:
 
 
 def _figure(name: str, value: float | None) -> str:
-    return "none" if value is None else number_text(value) if name == "rmse" else f"{value:.4f}"
+    if value is None:
+        return "none"
+    if name in ("rmse", "mean_width"):  # in the target's units
+        return number_text(value)
+    return f"{value:.2f}" if name == "mean_set_size" else f"{value:.4f}"
 
 
 def _listing(scores: dict[str, Any], *names: str) -> str:
@@ -73,9 +88,10 @@ def _one(scores: dict[str, Any]) -> Iterator[Line]:
         context = f"balanced {balanced:.4f}; always the commonest class {commonest:.4f}"
         yield "Accuracy", f"{scores['accuracy']:.4f} ({context})"
         figures, positive = _listing(scores, "precision", "recall", "f1"), scores["positive"]
-        yield (
-            ("Class mean", figures) if positive is None else ("Positive", f"{positive}: {figures}")
-        )
+        if positive is None:
+            yield "Class mean", figures
+        else:
+            yield "Positive", f"{positive}: {figures}"
         yield "Ranking", _listing(scores, "roc_auc", "average_precision")
     if "log_loss" in scores:
         yield "Log loss", f"{scores['log_loss']:.4f}"
@@ -83,37 +99,27 @@ def _one(scores: dict[str, Any]) -> Iterator[Line]:
         r2, rmse, mae = scores["r2"], number_text(scores["rmse"]), number_text(scores["mae"])
         yield "R^2", "none: the target is constant" if r2 is None else f"{r2:.4f}"
         yield "Error", f"RMSE {rmse}, mean absolute {mae}"
-        yield (
-            "Residuals",
-            "  ".join(f"{k} {number_text(v)}" for k, v in scores["residuals"].items()),
-        )
+        quartiles = (f"{name} {number_text(each)}" for name, each in scores["residuals"].items())
+        yield "Residuals", "  ".join(quartiles)
     if "pinball_loss" in scores:
         below = f"{scores['share_below']:.2%} of the targets are below the prediction"
         yield "Quantile", f"pinball loss {number_text(scores['pinball_loss'])}; {below}"
-    if "mean_width" in scores:
-        yield (
-            "Covered",
-            f"{scores['coverage']:.2%}, by intervals of mean width {number_text(scores['mean_width'])}",
-        )
-    if "mean_set_size" in scores:
-        yield (
-            "Covered",
-            f"{scores['coverage']:.2%}, by sets of mean size {scores['mean_set_size']:.2f}",
-        )
+    for name, what in (
+        ("mean_width", "intervals of mean width"),
+        ("mean_set_size", "sets of mean size"),
+    ):
+        if name in scores:
+            yield "Covered", f"{scores['coverage']:.2%}, by {what} {_figure(name, scores[name])}"
 
 
 def _several(scores: dict[str, Any]) -> Iterator[Line]:
     names = [name for name in _BY_OUTPUT if name in next(iter(scores["outputs"].values()))]
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("target", overflow="fold")
-    for title in [_word(names[0]), "95% interval", *map(_word, names[1:])]:
-        table.add_column(title, justify="right", overflow="fold")
+    rows = []
     for target, own in scores["outputs"].items():
         first, *others = (_figure(name, own[name]) for name in names)
-        table.add_row(
-            Text(visible(target)), first, _range(own["confidence_intervals"][names[0]]), *others
-        )
-    yield "Scores", table
+        rows.append([target, first, _range(own["confidence_intervals"][names[0]]), *others])
+    titles = ["target", _word(names[0]), "95% interval", *map(_word, names[1:])]
+    yield "Scores", table_of(titles, rows)
     yield "Mean", _listing(scores, "r2", "accuracy", "f1")
     if "subset_accuracy" in scores:
         yield "All right", f"{scores['subset_accuracy']:.4f} of the rows"
@@ -125,10 +131,5 @@ def _confusion(labels: list[Any], counts: list[list[int]]) -> Iterator[Line]:
         for at, ((i, j), count) in enumerate(mistakes.most_common(10)):
             yield "" if at else "Mistakes", f"{labels[i]} taken for {labels[j]}: {count:,}"
         return
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("true \\ predicted", overflow="fold")
-    for label in labels:
-        table.add_column(Text(visible(label)), justify="right", overflow="fold")
-    for label, row in zip(labels, counts, strict=True):
-        table.add_row(Text(visible(label)), *(f"{count:,}" for count in row))
-    yield "Confusion", table
+    rows = [[label, *map("{:,}".format, row)] for label, row in zip(labels, counts, strict=True)]
+    yield "Confusion", table_of(["true \\ predicted", *labels], rows)

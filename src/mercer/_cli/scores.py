@@ -115,40 +115,37 @@ def _classification(
     # By position, since the labels that the model lacks are text even where its own are numbers.
     index = pd.Index(dict.fromkeys(classes.tolist() + pd.unique(truth).tolist()))
     actual, called = index.get_indexer(truth), index.get_indexer(found["prediction"])
-    cells, shape = actual * len(index) + called, (len(index), len(index))
-    counts, weighted = (
-        np.bincount(cells, w, len(index) ** 2).reshape(shape) for w in (None, tally.weights)
+    positions, weighted = np.arange(len(index)), {"sample_weight": tally.weights}
+    counts = np.bincount(actual * len(index) + called, minlength=len(index) ** 2)
+    counts = counts.reshape(len(index), -1)
+    precisions, recalls, f1s, totals = metrics.precision_recall_fscore_support(
+        actual, called, labels=positions, zero_division=np.nan, **weighted
     )
-    hits, totals, calls = weighted.diagonal(), weighted.sum(axis=1), weighted.sum(axis=0)
     present = np.flatnonzero(totals)
     tally.share("accuracy", actual == called)
     tally.scores |= {
-        "balanced_accuracy": float(np.mean(hits[present] / totals[present])),
+        "balanced_accuracy": float(recalls[present].mean()),
         "commonest_class_share": float(totals.max() / totals.sum()),
         "confusion_matrix": {"labels": index.tolist(), "counts": counts.tolist()},
     }
     if classes.size == 2:
-        at = (
-            usual_positive(classes, counts.sum(axis=1))
-            if positive is None
-            else index.get_loc(positive)
-        )
+        usual = usual_positive(classes, counts.sum(axis=1))
+        at = usual if positive is None else index.get_loc(positive)
         tally.scores["positive"], sought = index.tolist()[at], np.array([at])
         tally.share("precision", actual == at, called == at)
         tally.share("recall", called == at, actual == at)
     else:  # macro averages, in which a class that is never predicted has a precision of 0
-        tally.scores["positive"], sought = None, np.flatnonzero(totals + calls)
-        for name, sizes in ("precision", calls), ("recall", totals):
-            tally.scores[name] = float(np.mean((hits / np.where(sizes > 0, sizes, 1))[sought]))
-    sizes = (totals + calls)[sought]
-    tally.scores["f1"] = float(np.mean(2 * hits[sought] / sizes)) if sizes.all() else None
+        tally.scores["positive"], sought = None, np.flatnonzero(~np.isnan(f1s))
+        for name, each in ("precision", precisions), ("recall", recalls):
+            tally.scores[name] = float(np.nan_to_num(each[sought]).mean())
+    tally.scores["f1"] = None if np.isnan(f1 := f1s[sought].mean()) else float(f1)
     ranked = [at for at in sought if at < classes.size and totals[at] > 0 and present.size > 1]
     for name, metric in (
         ("roc_auc", metrics.roc_auc_score),
         ("average_precision", metrics.average_precision_score),
     ):
         values = [
-            metric(actual == at, found["margins"][:, at], sample_weight=tally.weights)
+            metric(actual == at, found["margins"][:, at], **weighted)
             for at in ranked
             if "margins" in found
         ]
@@ -160,10 +157,10 @@ def _of_true_class(tally: _Tally, actual: Indices, called: Indices, found: Predi
     """`actual` is -1 for a class that the model lacks."""
     rows, known = np.arange(actual.size), actual >= 0
     if (probabilities := found.get("probabilities")) is not None:
-        own = (probabilities[rows, actual] * known).clip(
-            np.finfo(float).eps
-        )  # as scikit-learn does
-        tally.scores["log_loss"] = float(np.average(-np.log(own), weights=tally.weights))
+        own = (probabilities[rows, actual] * known).clip(0, 1)
+        tally.scores["log_loss"] = metrics.log_loss(
+            np.ones(rows.size), own, sample_weight=tally.weights, labels=[0, 1]
+        )
         tally.scores["less_probable_rows"] = int(less_probable(probabilities, called).sum())
     if (sets := found.get("set")) is not None:
         tally.share("coverage", sets[rows, actual] & known)

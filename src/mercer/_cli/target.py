@@ -48,7 +48,7 @@ def training_targets(
     kept = np.ones(len(columns[0]), bool)
     for column, (_, known) in zip(columns, read, strict=True):
         if not (known & kept).any():
-            others = " that has the other targets" * bool(known.any())
+            others = " that has the other targets" if known.any() else ""
             raise DataError(f"The target {quoted(column.name)} is empty in every row{others}.")
         if (dropped := kept & ~known).any():
             _mention_unlabelled(column[dropped], int(dropped.sum()))

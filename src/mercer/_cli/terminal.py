@@ -4,11 +4,11 @@ import io
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mercer._messages import COMMAND_LINE, DataWarning, visible
+from mercer._messages import Audience, DataWarning, addressing, visible
 
 
 def tell(message: str, level: str = "note") -> None:
@@ -17,7 +17,7 @@ def tell(message: str, level: str = "note") -> None:
 
 
 @contextmanager
-def as_command(arguments: Sequence[str]) -> Iterator[None]:
+def as_command(name: str) -> Iterator[None]:
     """Name options as flags, and show each distinct warning once, as one line."""
     seen = set()
 
@@ -30,14 +30,11 @@ def as_command(arguments: Sequence[str]) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows would translate line ends, even those inside a CSV cell.
         sys.stdout.reconfigure(errors="backslashreplace", newline="\n")
-    COMMAND_LINE[:] = arguments
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
-            warnings.showwarning = show
-            yield
-    finally:
-        COMMAND_LINE.clear()
+    audience = Audience.LIBSVM if name.startswith("svm-") else Audience.COMMAND
+    with addressing(audience), warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
+        yield
 
 
 def on_terminal() -> bool:

@@ -44,7 +44,7 @@ class CsvWriter:
     def __init__(
         self, stream: IO[str], names: list[str], escape: bool, has_flag: bool = True
     ) -> None:
-        self._advice = " --no-escape turns that off." * has_flag
+        self._advice = " --no-escape turns that off." if has_flag else ""
         self._stream, self._escape, self._escaped, self._example = stream, escape, 0, ""
         self._on_terminal = stream.isatty()
         self._header: list[list[str]] = [self._safe(names)]

@@ -97,6 +97,7 @@ def _matrix(data: Dataset, reader: CellReader) -> Any:
             f"columns of data.{advice if data.takes_header else ''}"
         )
     table = typed(table, reader, dict.fromkeys(table, "number"))
-    for name in table.columns[table.isna().any()]:
-        raise DataError(f"{place(table[name], int(table[name].isna().argmax()))} is empty.")
+    if (empty := table.isna().any()).any():
+        column = table[empty.idxmax()]
+        raise DataError(f"{place(column, int(column.isna().argmax()))} is empty.")
     return table.to_numpy()

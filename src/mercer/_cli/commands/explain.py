@@ -102,9 +102,8 @@ class _Writer:
                 found.values[owners, ngrams],
             ]
         else:
-            titles = [
-                name + "_" * (name in found.feature_names) for name in heads
-            ] + found.feature_names
+            titles = [f"{name}_" if name in found.feature_names else name for name in heads]
+            titles += found.feature_names
             columns = [*heads.values(), *found.values.T]
         self._csv = self._csv or CsvWriter(self._stream, titles, escape=True, has_flag=False)
         self._csv.write([column.tolist() for column in columns if column.size])

@@ -94,7 +94,7 @@ def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
     kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
     if kind not in suitable:
         need = {"search": " That needs --tune.", "claims": " That needs --multi-class ovr."}
-        need["calibration"] = " That needs --probability." * is_classifier(estimator)
+        need["calibration"] = " That needs --probability." if is_classifier(estimator) else ""
         raise ValueError(
             f"This model has no {kind} picture.{need.get(kind, '')} It has: {', '.join(suitable)}."
         )

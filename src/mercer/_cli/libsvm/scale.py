@@ -1,22 +1,16 @@
 """`mercer svm-scale`."""
 
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from mercer._arrays import spans
 from mercer._cli.libsvm.flags import Arguments, UsageError
 from mercer._cli.output import RANGES, check_output
-from mercer._messages import DataError, counted, listed, notice
-from mercer._tables.read.libsvm import LibsvmRows, chosen_columns, read_rows
-from mercer.io._libsvm.ranges import Interval, Ranges, read_ranges, write_ranges
-
-_CHUNK = 2**18  # values written at a time
+from mercer._messages import counted, listed, notice
+from mercer._tables.read.libsvm import LibsvmRows, read_rows
+from mercer.io._libsvm.ranges import Interval, Ranges, read_ranges, scaled_rows, write_ranges
 
 
 def run(arguments: Arguments) -> None:
@@ -45,7 +39,7 @@ def run(arguments: Arguments) -> None:
     if arguments["s"]:
         write_ranges(ranges, arguments["s"])
     written = 0
-    for part in _scaled(rows, ranges, name):
+    for part in scaled_rows(rows, ranges, name):
         _write(part)
         written += part.features.nnz
     if written > rows.features.nnz:
@@ -53,35 +47,6 @@ def run(arguments: Arguments) -> None:
             f"Scaling turned {rows.features.nnz:,} values into {written:,}. "
             "With many zeros, -l 0 keeps the data sparse."
         )
-
-
-def _scaled(rows: LibsvmRows, ranges: Ranges, name: str) -> Iterator[LibsvmRows]:
-    """Yield some rows at a time. Only features whose zero moves are written out in full."""
-    indices, lows, highs = ranges.indices, ranges.lows, ranges.highs
-    moves = ranges.limits.mapped(np.zeros(indices.size), lows, highs) != 0
-    filled, size = np.flatnonzero(moves), rows.lines.size
-    for part in spans(size, _CHUNK // (filled.size + rows.features.nnz // max(size, 1) + 1) + 1):
-        given = chosen_columns(rows.features[part], indices)
-        block, entries = given[:, filled].toarray(), given.tocoo()
-        kept = ~moves[entries.col]
-        owners = np.concatenate([entries.row[kept], np.repeat(np.arange(len(block)), filled.size)])
-        columns = np.concatenate([entries.col[kept], np.tile(filled, len(block))])
-        values = np.concatenate([entries.data[kept], block.ravel()])
-        values = ranges.limits.mapped(values, lows[columns], highs[columns])
-        labels, lines = rows.labels[part], rows.lines[part]
-        if ranges.target:
-            labels = ranges.target[0].mapped(labels, *ranges.target[1])
-        overflows = ~np.isfinite(labels) & ~np.isnan(rows.labels[part])
-        lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[overflows]])
-        if lost.size:
-            raise DataError(
-                f"{name}, line {lost.min()}: scaling gives no finite value. Check the ranges."
-            )
-        shape = len(block), int(indices.max(initial=0)) + 1
-        features: Any = sparse.csr_array((values, (owners, indices[columns])), shape)
-        features.eliminate_zeros()
-        features.sort_indices()
-        yield LibsvmRows(labels, features, lines)
 
 
 def _write(rows: LibsvmRows) -> None:

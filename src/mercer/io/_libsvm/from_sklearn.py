@@ -63,6 +63,11 @@ def from_sklearn(model: Any) -> Any:
         return with_model(estimator, _layout(model, estimator).model(width, output, model))
     except ValueError as error:
         raise ValueError(f"This {names[0]} cannot be taken in: {error}.") from error
+    except KeyError as error:
+        raise ValueError(
+            f"This {names[0]} cannot be taken in: it lacks {error}, a private attribute of "
+            "scikit-learn's that has no public name. Fit mercer's estimator on the rows instead."
+        ) from error
 
 
 def _layout(model: Any, estimator: BaseSVM) -> PairwiseModel:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
-from mercer._arrays import Floats, Indices
+from mercer._arrays import Floats, Indices, spans
 from mercer._atomic import atomic_write
 from mercer._messages import DataError, counted, quoted
-from mercer._tables.read.libsvm import MAX_INDEX, finite_numbers
+from mercer._tables.read.libsvm import MAX_INDEX, LibsvmRows, chosen_columns, finite_numbers
 from mercer._tables.read.source import Source, open_source
+
+_CHUNK = 2**18  # values scaled at a time
 
 
 class Interval(NamedTuple):
@@ -48,6 +51,35 @@ class Ranges:
         np.maximum.at(highs, places, features.data)
         varying = lows < highs
         return cls(limits, indices[varying].astype(np.intp), lows[varying], highs[varying])
+
+
+def scaled_rows(rows: LibsvmRows, ranges: Ranges, name: str) -> Iterator[LibsvmRows]:
+    """Yield some rows at a time. Only features whose zero moves are written out in full."""
+    indices, lows, highs = ranges.indices, ranges.lows, ranges.highs
+    moves = ranges.limits.mapped(np.zeros(indices.size), lows, highs) != 0
+    filled, size = np.flatnonzero(moves), rows.lines.size
+    for part in spans(size, _CHUNK // (filled.size + rows.features.nnz // max(size, 1) + 1) + 1):
+        given = chosen_columns(rows.features[part], indices)
+        block, entries = given[:, filled].toarray(), given.tocoo()
+        kept = ~moves[entries.col]
+        owners = np.concatenate([entries.row[kept], np.repeat(np.arange(len(block)), filled.size)])
+        columns = np.concatenate([entries.col[kept], np.tile(filled, len(block))])
+        values = np.concatenate([entries.data[kept], block.ravel()])
+        values = ranges.limits.mapped(values, lows[columns], highs[columns])
+        labels, lines = rows.labels[part], rows.lines[part]
+        if ranges.target:
+            labels = ranges.target[0].mapped(labels, *ranges.target[1])
+        overflows = ~np.isfinite(labels) & ~np.isnan(rows.labels[part])
+        lost = np.concatenate([lines[owners[~np.isfinite(values)]], lines[overflows]])
+        if lost.size:
+            raise DataError(
+                f"{name}, line {lost.min()}: scaling gives no finite value. Check the ranges."
+            )
+        shape = len(block), int(indices.max(initial=0)) + 1
+        features: Any = sparse.csr_array((values, (owners, indices[columns])), shape)
+        features.eliminate_zeros()
+        features.sort_indices()
+        yield LibsvmRows(labels, features, lines)
 
 
 def write_ranges(ranges: Ranges, path: str | os.PathLike[str]) -> None:
