@@ -107,9 +107,7 @@ def test_the_float32_bound_holds_and_spares_most_rows(local_client, monkeypatch)
 
     def checked(self, own, support, how):
         error, points = refine(self, own, support, how), own.for_queries(support.points)
-        bound = self._error_bound(
-            own, points, np.abs(support.coef), np.full(self.refined.size, 1e-9)
-        )
+        bound = self._error_bound(own, points, np.abs(support.coef))
         exact = support.coef @ mercer.kernels.RBF(0.5)(support.points, X[self.all.ids // 2])
         errors = np.abs(self.all.linear - self.all.gradient - exact)
         assert np.all(errors <= np.where(self.refined, 1e-9, bound))

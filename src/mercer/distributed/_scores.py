@@ -7,7 +7,6 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices, Mask
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.relative_error import RelativeError
 from mercer._evaluators.tiling import dual_coef_of, near_product, share_of_symmetric_product
 from mercer._gram.scores import float64_drift
 from mercer._samples import take
@@ -108,7 +107,7 @@ class ShardScores:
         clearance = np.minimum(low - up, down - high)
         bound: Floats | float
         if how.error is None:
-            bound = self._error_bound(own, points, np.abs(support.coef), clearance)
+            bound = self._error_bound(own, points, np.abs(support.coef))
         else:
             bound = max(how.error, 2 * error)
         recompute(~self.refined & ((clearance <= bound) | (every.coef != 0)))
@@ -138,7 +137,7 @@ class ShardScores:
         return np.flatnonzero(chosen), violators, float(loss)
 
     def _error_bound(
-        self, own: KernelEvaluator, points: KernelEvaluator, sizes: Floats, clearance: Floats
+        self, own: KernelEvaluator, points: KernelEvaluator, sizes: Floats
     ) -> Floats | float:
         """As `Scores.error_bound`, with the support vectors given apart from the rows."""
         largest = max(np.abs(each.diagonal).max() for each in (own, points))
@@ -148,18 +147,7 @@ class ShardScores:
         error, (plain, weighted) = left.error[self.samples], self._float32_travel
         if not self._errors_cancel or (right := points.float32) is None:
             return np.asarray(error * plain + weighted + drift)
-        bound = error * sizes.sum() + right.error @ sizes
-        if left.error_is_relative:
-            relative = RelativeError(left, right.error, sizes)
-            doubtful = np.flatnonzero(~self.refined & (clearance > 0) & (clearance <= bound))
-            tighter = relative.bound_where_it_pays(
-                error,
-                doubtful,
-                clearance,
-                lambda some: self._product(left, some, right, relative.mass_coef),
-            )
-            bound = np.minimum(bound, tighter)
-        return np.asarray(bound + drift)
+        return np.asarray(error * sizes.sum() + right.error @ sizes + drift)
 
     def _product(
         self, own: KernelEvaluator, at: Indices, points: KernelEvaluator, coef: Floats
