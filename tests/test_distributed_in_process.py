@@ -1,5 +1,6 @@
 """Each way of fitting on a cluster, with workers in this process. test_distributed.py has more."""
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -84,3 +85,10 @@ def test_a_stopped_fit_on_shards_still_gives_its_quantile(local_client):
             client=local_client,
         )
     assert np.mean(y <= model.predict(X)) == pytest.approx(0.9, abs=0.005)
+
+
+def test_dask_tells_two_fits_with_the_same_parameters_apart():
+    X, y = blobs(40)
+    one, other = SVC().fit(X, y), SVC().fit(X, 1 - y)
+    assert dask.base.tokenize(one) != dask.base.tokenize(other)
+    np.testing.assert_array_equal(dask.compute(one)[0].dual_coef_, one.dual_coef_)

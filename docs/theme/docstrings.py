@@ -16,6 +16,19 @@ class ForMarkdown(griffe.Extension):
             for name in mod.exports:
                 mod.members[name].runtime = True
 
+    def on_class_members(self, *, cls: griffe.Class, **_: Any) -> None:
+        """An estimator's `__init__` is made from its fields, and so is not in the source."""
+        if any(d.callable_path.endswith(".init_from_fields") for d in cls.decorators):
+            kind = griffe.ParameterKind.keyword_only
+            names = inspect.signature(griffe.dynamic_import(cls.path)).parameters
+            fields = [cls.members[name] for name in names]
+            parameters = [
+                griffe.Parameter(f.name, annotation=f.annotation, kind=kind, default=f.value)
+                for f in fields
+            ]
+            init = griffe.Function("__init__", parameters=griffe.Parameters(*parameters))
+            cls.set_member("__init__", init)
+
     def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
         if obj.docstring is None:
             return

@@ -12,6 +12,7 @@ from mercer._checks import check_choice, check_integer, check_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.parameters import init_from_fields
 from mercer._estimators.svc import Classifier
 from mercer._estimators.svr import Regressor
 from mercer._formulations.base import Formulation
@@ -150,6 +151,7 @@ def train_nystroem(
 
 
 @documented
+@init_from_fields
 class NystroemSVC(NystroemSVM, Classifier):
     """C-support vector classification on a basis of at most `n_components` of the rows.
 
@@ -179,50 +181,26 @@ class NystroemSVC(NystroemSVM, Classifier):
     ((20, 2), True)
     """
 
-    def __init__(
-        self,
-        *,
-        n_components: int = 1000,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        multi_class: str = "ovo",
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.n_components = n_components
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.multi_class = multi_class
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    n_components: int = 1000
+    C: float = 1.0
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    probability: bool = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: dict[Any, float] | str | None = None
+    verbose: bool | int = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    multi_class: str = "ovo"
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_choice(self, "multi_class", ("ovo", "ovr"))
@@ -234,6 +212,7 @@ class NystroemSVC(NystroemSVM, Classifier):
 
 
 @documented
+@init_from_fields
 class NystroemSVR(NystroemSVM, Regressor):
     """Epsilon-support vector regression on a basis of at most `n_components` of the rows.
 
@@ -256,42 +235,22 @@ class NystroemSVR(NystroemSVM, Regressor):
     array([1.])
     """
 
-    def __init__(
-        self,
-        *,
-        n_components: int = 1000,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    n_components: int = 1000
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    C: float = 1.0
+    epsilon: float = 0.1
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    random_state: Any = None
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_number(self, "epsilon", at_least=0)

@@ -9,11 +9,13 @@ from mercer._checks import check_number
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.fitting import FilePath
+from mercer._estimators.parameters import init_from_fields
 from mercer._formulations.base import Formulation
 from mercer._formulations.one_class import OneClassFormulation
 
 
 @documented
+@init_from_fields
 class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     """The one-class SVM, a drop-in for `sklearn.svm.OneClassSVM`.
 
@@ -43,38 +45,20 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.nu = nu
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    nu: float = 0.5
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     @documented
     def fit(

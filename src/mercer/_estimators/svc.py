@@ -12,6 +12,7 @@ from mercer._arrays import Array, Floats, Samples
 from mercer._checks import check_choice, check_flag, check_integer, check_number, is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.parameters import init_from_fields
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import CSVCFormulation, NuSVCFormulation
 from mercer._formulations.crammer_singer import CrammerSingerFormulation
@@ -116,6 +117,7 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
 
 
 @documented
+@init_from_fields
 class SVC(Classifier):
     """C-support vector classification, a drop-in for `sklearn.svm.SVC`.
 
@@ -142,50 +144,26 @@ class SVC(Classifier):
     (array([2.]), True)
     """
 
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        multi_class: str = "ovo",
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.multi_class = multi_class
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    C: float = 1.0
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    probability: bool = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: dict[Any, float] | str | None = None
+    verbose: bool | int = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    multi_class: str = "ovo"
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_choice(self, "multi_class", ("ovo", "ovr", "crammer_singer"))
@@ -198,6 +176,7 @@ class SVC(Classifier):
 
 
 @documented
+@init_from_fields
 class NuSVC(Classifier):
     """Nu-support vector classification, a drop-in for `sklearn.svm.NuSVC`.
 
@@ -223,48 +202,25 @@ class NuSVC(Classifier):
     array([2.])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        class_weight: dict[Any, float] | str | None = None,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.probability = probability
-        self.tol = tol
-        self.cache_size = cache_size
-        self.class_weight = class_weight
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    nu: float = 0.5
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    probability: bool = False
+    tol: float = 1e-3
+    cache_size: float = 200
+    class_weight: dict[Any, float] | str | None = None
+    verbose: bool | int = False
+    max_iter: int = -1
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_number(self, "nu", above=0, at_most=1)

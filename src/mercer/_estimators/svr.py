@@ -8,6 +8,7 @@ from mercer._arrays import Floats, Samples
 from mercer._checks import check_number, is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.parameters import init_from_fields
 from mercer._formulations.base import Formulation
 from mercer._formulations.regression import (
     EpsilonSVRFormulation,
@@ -31,6 +32,7 @@ class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]
 
 
 @documented
+@init_from_fields
 class SVR(Regressor):
     """Epsilon-support vector regression, a drop-in for `sklearn.svm.SVR`.
 
@@ -56,40 +58,21 @@ class SVR(Regressor):
     array([1.5])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.C = C
-        self.epsilon = epsilon
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    C: float = 1.0
+    epsilon: float = 0.1
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_number(self, "C", above=0, at_most=math.inf)
@@ -98,6 +81,7 @@ class SVR(Regressor):
 
 
 @documented
+@init_from_fields
 class NuSVR(Regressor):
     """Nu-support vector regression, a drop-in for `sklearn.svm.NuSVR`.
 
@@ -122,40 +106,21 @@ class NuSVR(Regressor):
     array([1.5])
     """
 
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    nu: float = 0.5
+    C: float = 1.0
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)
@@ -164,6 +129,7 @@ class NuSVR(Regressor):
 
 
 @documented
+@init_from_fields
 class QuantileSVR(Regressor):
     """Quantile regression with a kernel.
 
@@ -188,40 +154,21 @@ class QuantileSVR(Regressor):
     array([4.])
     """
 
-    def __init__(
-        self,
-        *,
-        quantile: float = 0.5,
-        C: float = 1.0,
-        kernel: KernelLike = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        shrinking: bool = True,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        warm_start: bool = False,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.quantile = quantile
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.warm_start = warm_start
-        self.max_time = max_time
-        self.device = device
+    quantile: float = 0.5
+    C: float = 1.0
+    kernel: KernelLike = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    shrinking: bool = True
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    n_jobs: int | None = None
+    warm_start: bool = False
+    max_time: float | None = None
+    device: str = "cpu"
 
     def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)
