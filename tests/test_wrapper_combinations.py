@@ -133,7 +133,6 @@ def on_cluster(model):
 
 REFUSALS = [
     (lambda: TableModel(MultiOutput(OneClassSVM())).fit(X), "classifiers or regressors"),
-    (lambda: TableModel(scaled(MultiOutput(SVC()))).fit(X, TAGS), "no Pipeline around it"),
     (lambda: mercer.compress(table_after_steps(), 4), "TableModel after other steps"),
     (lambda: mercer.explain(steps_in_table(), X), "Pipeline inside a TableModel"),
     (lambda: to_onnx(steps_in_table()), "Pipeline inside a TableModel"),

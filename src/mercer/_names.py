@@ -36,7 +36,7 @@ IN_ROOT = (
 IN_IO = (
     "_messages.DataError",
     "_messages.DataWarning",
-    "_tables.preprocess.model.TableModel",
+    "_meta.table_model.TableModel",
     "_tables.read.libsvm.read_libsvm",
     "_tables.read.libsvm.write_libsvm",
     "_tables.read.tables.read_table",

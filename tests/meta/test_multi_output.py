@@ -171,7 +171,7 @@ def test_it_works_in_scikit_learns_tools():
         (SVC(), pd.DataFrame({"a": TAGS[:, 0], "b": 0}), "Output 'b': The number of classes"),
         (SVC(), Y, "Output 0: Unknown label type"),
         (mercer.OneClassSVM(), Y, "classifiers or regressors"),
-        (make_pipeline(SVR()), Y, "Put the Pipeline outside"),
+        (TableModel(SVR()), Y, "Put the TableModel outside"),
     ],
 )
 def test_mistakes_are_named(estimator, y, message):

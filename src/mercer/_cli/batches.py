@@ -16,11 +16,11 @@ from mercer._cli.summary import AnyModel
 from mercer._cli.target import Answers, TrueLabels
 from mercer._estimators.fitting import model_of
 from mercer._messages import DataError, counted, listed, notice
+from mercer._meta.table_model import preprocessing_of
 from mercer._samples import count, take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
-from mercer._tables.preprocess.model import preprocessing_of
 from mercer._tables.read.grid import Grid
 from mercer._tables.read.header import Expected, are_made_up, written
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width

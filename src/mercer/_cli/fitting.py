@@ -22,12 +22,11 @@ from mercer._cli.wrapping import Wrapping
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
 from mercer._messages import DataError
+from mercer._meta.outputs import parts_of
+from mercer._meta.table_model import TableModel, TrainingTable, preprocessing_of, set_fitted
 from mercer._samples import take
 from mercer._search.base import BaseSearch
 from mercer._solver.problem import Outcome
-from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
-from mercer._tables.preprocess.outputs import parts_of
-from mercer._tables.preprocess.training import TrainingTable
 
 
 @dataclass

@@ -15,14 +15,13 @@ from mercer._estimators.base import BaseSVM
 from mercer._messages import parameter
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
+from mercer._meta.table_model import TableModel, TrainingTable
 from mercer._names import ESTIMATORS, resolve
 from mercer._tables.cells.kinds import read_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.learning import choose_columns
-from mercer._tables.preprocess.model import TableModel
 from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_free_text
-from mercer._tables.preprocess.training import TrainingTable
 
 
 def named_estimator(name: str) -> BaseSVM:

@@ -10,8 +10,8 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Array, Floats, Indices, Mask
 from mercer._cli.confidence import r2_interval, share_interval
 from mercer._cli.predictor import Predicted
+from mercer._estimators.predictor import Output
 from mercer._search.threshold import usual_positive
-from mercer._tables.preprocess.outputs import OneOutput
 
 Scores = dict[str, Any]
 
@@ -45,7 +45,7 @@ class _Tally:
 
 
 def score(
-    one: OneOutput,
+    one: Output,
     truth: Array | None,
     found: Predicted,
     sample: Sample,

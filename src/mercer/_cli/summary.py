@@ -8,15 +8,16 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.predictor import Output
 from mercer._explanation.subject import Subject
 from mercer._messages import listed
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
+from mercer._meta.outputs import parts_of
+from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._samples import count
 from mercer._search.base import BaseSearch
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
-from mercer._tables.preprocess.outputs import OneOutput, parts_of
 
 _SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
 AnyModel = TableModel | MultiOutput | Conformal | BaseSearch | BaseSVM  # what a model file holds
@@ -74,7 +75,7 @@ def describe(model: AnyModel) -> dict[str, Any]:
     }
 
 
-def _output(one: OneOutput, model: AnyModel) -> dict[str, Any]:
+def _output(one: Output, model: AnyModel) -> dict[str, Any]:
     estimator, tuned, search, threshold = one.estimator, one.search, None, None
     parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
     gammas = None
@@ -85,9 +86,9 @@ def _output(one: OneOutput, model: AnyModel) -> dict[str, Any]:
         search["candidates"] = len(tuned.cv_results_["params"])
     if hasattr(estimator, "threshold_"):
         threshold = {"value": estimator.threshold_, "rule": tuned and tuned.threshold}
-    conformal = one.calibration and {
-        "coverage": one.calibration.coverage,
-        "rows": one.calibration.rows,
+    conformal = one.conformal and {
+        "coverage": one.conformal.coverage,
+        "rows": one.conformal.rows,
     }
     return {
         "target": one.target.name or None,
@@ -106,7 +107,7 @@ def _output(one: OneOutput, model: AnyModel) -> dict[str, Any]:
     }
 
 
-def _size(one: OneOutput) -> dict[str, Any]:
+def _size(one: Output) -> dict[str, Any]:
     if one.model.training is not None:
         return {"support_vectors": len(one.estimator.support_)}
     if compression := getattr(one.estimator, "compression_", None):

@@ -9,6 +9,7 @@ from sklearn.base import is_outlier_detector
 
 from mercer._arrays import Array, Mask
 from mercer._cli.files import Dataset
+from mercer._estimators.predictor import Output
 from mercer._messages import DataError, counted, listed, notice, place, quoted
 from mercer._samples import take
 from mercer._search.threshold import usual_positive
@@ -16,7 +17,6 @@ from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
 from mercer._tables.cells.labels import check_empty_labels, merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.outputs import OneOutput
 from mercer._tables.preprocess.targets import MAX_CLASSES, check_class_count
 
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*)?")  # not 007, which must come back as it is
@@ -185,7 +185,7 @@ class TrueLabels:
     """Reads one output's true values, with labels spelled as the model spells them."""
 
     def __init__(
-        self, one: OneOutput, reader: CellReader, trained_mark: str | None, anomaly: str | None
+        self, one: Output, reader: CellReader, trained_mark: str | None, anomaly: str | None
     ) -> None:
         self._reader, self._mark, self._anomaly = (
             reader,

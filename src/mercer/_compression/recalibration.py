@@ -11,8 +11,8 @@ from mercer._estimators.wrappers import is_conformal, layers_of
 from mercer._messages import for_reader, warn
 from mercer._meta.conformal import Conformal, calibration_of, set_calibrated
 from mercer._meta.held_out import features_of
+from mercer._meta.table_model import TableModel, encoded_target
 from mercer._samples import count
-from mercer._tables.preprocess.model import TableModel, encoded_target
 
 
 def check_calibration(model: Any, is_given: bool) -> None:

@@ -24,7 +24,7 @@ from mercer._loops.compile_clock import clock
 from mercer._messages import warn
 from mercer._model.attributes import fitted_attributes
 from mercer._model.model import Model
-from mercer._model.output import Classification, Output
+from mercer._model.output import Classification, DecisionRule
 from mercer._solver.options import Checkpointer, SolverOptions
 from mercer._threads import threads_for
 from mercer._training.calibration import Calibrator
@@ -67,7 +67,7 @@ def model_of(estimator: "BaseSVM") -> Model:
     return model if output is model.output else replace(model, output=output)
 
 
-def output_under(estimator: "BaseSVM", output: Output) -> Output:
+def output_under(estimator: "BaseSVM", output: DecisionRule) -> DecisionRule:
     """scikit-learn lets these two parameters change after a fit."""
     if isinstance(output, Classification):
         ties, shape = estimator.break_ties, estimator.decision_function_shape

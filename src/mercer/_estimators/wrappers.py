@@ -92,12 +92,3 @@ def with_estimator(model: Any, estimator: BaseSVM) -> Any:
     # A search's `cv` may be a generator, which cannot be copied.
     kept: dict[int, Any] = {id(each.cv): each.cv for each in layers if hasattr(each, "cv")}
     return copy.deepcopy(model, kept | {id(layers[-1]): estimator})
-
-
-def fitted_attribute(wrapper: Any, inner: Any, name: str) -> Any:
-    """Offer the fitted attributes of what is inside, such as `certificate_`, as the wrapper's own."""
-    is_fitted_name = name.endswith("_") and not name.startswith("_")
-    # One that the class has may raise, with the reason why this model lacks it.
-    if is_fitted_name and (hasattr(type(inner), name) or hasattr(inner, name)):
-        return getattr(inner, name)
-    raise AttributeError(f"{type(wrapper).__name__!r} object has no attribute {name!r}")

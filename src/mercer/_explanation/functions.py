@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer._arrays import Floats, Samples
+from mercer._estimators.predictor import Output
 from mercer._model.expansion import Expansion
 from mercer._model.output import Classification, Novelty
-from mercer._tables.preprocess.outputs import OneOutput
 
 
 class Functions(NamedTuple):
@@ -21,7 +21,7 @@ class Functions(NamedTuple):
     names: list[str]
 
     @classmethod
-    def of(cls, one: OneOutput) -> "Functions":
+    def of(cls, one: Output) -> "Functions":
         expansion, output = one.model.expansion, one.model.output
         mixing = sparse.eye_array(expansion.intercepts.size, format="csr") * one.target.scale
         if not isinstance(output, Classification):

@@ -9,14 +9,15 @@ import pandas as pd
 
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.inputs import checked_samples
+from mercer._estimators.predictor import Output
 from mercer._estimators.wrappers import steps_of
 from mercer._explanation.functions import Functions
+from mercer._meta.outputs import parts_of
+from mercer._meta.table_model import preprocessing_of
 from mercer._samples import as_pandas, count, dense
 from mercer._tables.cells.dates import stamps_of
 from mercer._tables.cells.names import as_table, find_columns
 from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, TextColumn, width_of
-from mercer._tables.preprocess.model import preprocessing_of
-from mercer._tables.preprocess.outputs import OneOutput, parts_of
 
 REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrapper around one."
 
@@ -64,7 +65,7 @@ class Subject:
             return [f"x{at}" for at in range(self.width)] if self.width else ["sample"]
         return [*map(str, names)]
 
-    def function_names(self, one: OneOutput, functions: Functions) -> list[str]:
+    def function_names(self, one: Output, functions: Functions) -> list[str]:
         if not self.is_multi_output:
             return functions.names
         names = functions.names

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from mercer._arrays import Floats, Indices
 from mercer._formulations.layout import Layout, Targets
-from mercer._model.output import Output
+from mercer._model.output import DecisionRule
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, Problems, Reports, Request, Solutions
 
@@ -72,7 +72,7 @@ class Formulation(ABC):
         """Return these problems of the layout."""
 
     @abstractmethod
-    def output(self, layout: Layout) -> Output:
+    def output(self, layout: Layout) -> DecisionRule:
         """Return the rule that turns the functions' values into predictions."""
 
     def layout(self, targets: Targets) -> Layout:

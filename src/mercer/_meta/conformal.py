@@ -2,13 +2,12 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils import indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -17,51 +16,35 @@ from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._checks import is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_column, checked_targets, checked_weights
-from mercer._estimators.wrappers import fitted_attribute, unwrap, with_estimator
+from mercer._estimators.predictor import (
+    ConformalCalibration,
+    Output,
+    Predictor,
+    last_step,
+    predictor_of,
+    with_outputs,
+)
+from mercer._estimators.wrapper import Wrapper
 from mercer._messages import listed
-from mercer._meta.base import Wrapper, if_inner_has, last_step
-from mercer._meta.calibration import ErrorModel, intervals_for, ranks_for, sets_for
-from mercer._meta.held_out import Rows, features_of, out_of_fold, scores_at
-from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rule_record
+from mercer._meta.calibration import intervals_for, ranks_for, sets_for
+from mercer._meta.held_out import Rows, out_of_fold, scores_at
+from mercer._model.conformal import Rule
 from mercer._pickles import pop_record, with_record
 from mercer._samples import count, take
 from mercer._search.base import BaseSearch
 from mercer._search.task import quick_split
 
-
-class Calibration(NamedTuple):
-    rule: Rule
-    coverage: float
-    rows: int  # that were held out
-    error_model: ErrorModel | None = None  # of the logarithm of a regression's errors
-
-    def record(self) -> dict[str, Any]:
-        return self._asdict() | {"rule": rule_record(self.rule)}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**record)._replace(rule=rule_from(**record["rule"]))
-
-    def intervals(self, predicted: Floats, features: Samples) -> Floats:
-        assert isinstance(self.rule, Intervals)
-        if self.error_model is None:
-            return self.rule.around(predicted, np.zeros(predicted.size))
-        return self.rule.around(predicted, self.error_model.predict(features))
-
-
-def _only_for(is_kind: Callable[[Any], bool], kind: str) -> Any:
-    def check(wrapper: "Conformal") -> bool:
-        if not is_kind(wrapper.estimator):
-            raise AttributeError(f"Only a Conformal round {kind} has this method.")
-        return True
-
-    return available_if(check)
+# The methods that the calibration gives: the name of each one's result, and the models that have it.
+_CALIBRATED = {
+    "predict_interval": ("interval", is_regressor, "a regressor"),
+    "predict_set": ("set", is_classifier, "a classifier"),
+    "p_values": ("p_value", is_outlier_detector, "a one-class model"),
+}
 
 
 @documented
-class Conformal(Wrapper):
+class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     """Prediction intervals, prediction sets or p-values that hold the truth as often as asked.
 
     It measures the estimator's errors on held-out rows. A regressor then has `predict_interval`, a
@@ -105,7 +88,7 @@ class Conformal(Wrapper):
     """
 
     _role = "conformal"
-    __metadata_request__fit: ClassVar = {"groups": True}
+    _calibration: ConformalCalibration
 
     def __init__(self, estimator: Any, coverage: float = 0.9, cv: Any = None) -> None:
         self.estimator = estimator
@@ -133,7 +116,7 @@ class Conformal(Wrapper):
         self
             The fitted estimator.
         """
-        check_parameters(self)
+        self._check_parameters()
         rows = self._rows(X, y, sample_weight, groups)
         weights, prefit = rows.weights, isinstance(self.cv, str)
         splits = [] if prefit else rows.splits(self.cv, is_classifier(self.estimator))
@@ -167,100 +150,7 @@ class Conformal(Wrapper):
         weights = None if sample_weight is None else checked_weights(sample_weight, size)
         return Rows(X, y, weights, groups, anomalies)
 
-    @_only_for(is_regressor, "a regressor")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_interval(self, X: Samples) -> Floats:
-        """Return an interval for each row's target. Only for a regressor.
-
-        Returns
-        -------
-        array of shape (n_samples, 2)
-            The lower and upper ends, which are further apart where the errors are larger.
-        """
-        calibration, estimator, features = self._query(X)
-        predicted = model_of(estimator).predict(features, estimator.n_jobs)
-        return calibration.intervals(predicted, features)
-
-    @_only_for(is_classifier, "a classifier")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_set(self, X: Samples) -> Mask:
-        """Return a set of classes for each row. Only for a classifier.
-
-        The coverage holds within each class. A set always includes the predicted class.
-
-        Returns
-        -------
-        boolean array of shape (n_samples, n_classes)
-            Whether each of `classes_` is in the row's set.
-        """
-        calibration, estimator, features = self._query(X)
-        assert isinstance(calibration.rule, Sets)
-        rule = partial(calibration.rule.members, (model := model_of(estimator)).output)  # type: ignore[arg-type]
-        return model.expansion.values(features, estimator.n_jobs, rule)
-
-    @_only_for(is_outlier_detector, "a one-class model")  # type: ignore[untyped-decorator]
-    @documented
-    def p_values(self, X: Samples) -> Floats:
-        """Return a p-value for each row. Only for a one-class model.
-
-        Returns
-        -------
-        array of shape (n_samples,)
-            The share of normal rows that are at least as unusual.
-        """
-        calibration, estimator, features = self._query(X)
-        assert isinstance(calibration.rule, Ranks)
-        values = model_of(estimator).decision_function(features, estimator.n_jobs)
-        return calibration.rule.p_values(values)
-
-    @documented
-    def predict(self, X: Samples) -> Array:
-        """Predict with the fitted estimator.
-
-        Returns
-        -------
-        array of shape (n_samples,)
-            Each row's label or number. A one-class model gives -1 for an outlier, and otherwise 1.
-        """
-        return self._fitted().predict(X)  # type: ignore[no-any-return]
-
-    @if_inner_has("decision_function")  # type: ignore[untyped-decorator]
-    @documented
-    def decision_function(self, X: Samples) -> Any:
-        """Return the estimator's decision values.
-
-        Returns
-        -------
-        array of shape (n_samples,) or (n_samples, n_columns)
-            One value a row, or with more than two classes a column for each class or pair.
-        """
-        return self._fitted().decision_function(X)
-
-    @if_inner_has("predict_proba")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_proba(self, X: Samples) -> Any:
-        """Return the estimator's probabilities. It needs `probability=True`.
-
-        Returns
-        -------
-        array of shape (n_samples, n_classes)
-            A column for each of `classes_`.
-        """
-        return self._fitted().predict_proba(X)
-
-    @if_inner_has("predict_log_proba")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_log_proba(self, X: Samples) -> Any:
-        """Return the logarithm of `predict_proba`.
-
-        Returns
-        -------
-        array of shape (n_samples, n_classes)
-            A column for each of `classes_`.
-        """
-        return self._fitted().predict_log_proba(X)
-
-    @_only_for(is_outlier_detector, "a one-class model")  # type: ignore[untyped-decorator]
+    @available_if(is_outlier_detector)  # type: ignore[untyped-decorator]
     @documented
     def fit_predict(self, X: Samples, y: Any = None, **fit_params: Any) -> Array:
         """Fit, and say which of the same rows are outliers. Only for a one-class model.
@@ -279,41 +169,45 @@ class Conformal(Wrapper):
         """
         return self.fit(X, y, **fit_params).predict(X)
 
-    @if_inner_has("score_samples")  # type: ignore[untyped-decorator]
-    @documented
-    def score_samples(self, X: Samples) -> Any:
-        """Return a one-class model's decision values before their offset.
+    def _check_parameters(self) -> None:
+        if not isinstance(last := last_step(self.estimator)[0], BaseSVM | BaseSearch):
+            name, allowed = (
+                type(last).__name__,
+                "one of mercer's, a search, or a Pipeline ending in one",
+            )
+            if name in ("TableModel", "MultiOutput"):
+                allowed += f". Put the {name} outside, as in {name}(Conformal(SVR()))"
+            raise refuse(self, "estimator", allowed, self.estimator)
+        if not (is_number(self.coverage) and 0 < self.coverage < 1):
+            raise refuse(
+                self, "coverage", "a share above 0 and below 1, such as 0.9", self.coverage
+            )
+        if isinstance(self.cv, str) and self.cv != "prefit":
+            raise refuse(self, "cv", "a number of folds, a splitter, 'prefit' or None", self.cv)
+        super()._check_parameters()
 
-        Returns
-        -------
-        array of shape (n_samples,)
-            Lower for a more unusual row.
-        """
-        return self._fitted().score_samples(X)
+    def _check_offers(self, method: str) -> None:
+        if method not in _CALIBRATED:
+            super()._check_offers(method)
+            return
+        _, is_kind, kind = _CALIBRATED[method]
+        if not is_kind(self):
+            raise AttributeError(f"Only a Conformal round {kind} has this method.")
 
-    @if_inner_has("score")  # type: ignore[untyped-decorator]
-    @documented
-    def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
-        """Return the estimator's score.
+    def _forward(self, method: str, X: Samples) -> Any:
+        if method not in _CALIBRATED:
+            return super()._forward(method, X)
+        name, _, _ = _CALIBRATED[method]
+        return self._predictor().evaluate(X, [name])[0][name]
 
-        Returns
-        -------
-        float
-            Accuracy or R^2, or for a search the value of its `scoring`.
-        """
-        given = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(self._fitted().score(X, y, **given))
+    def _predictor(self) -> Predictor:
+        return super()._predictor().replaced(conformal=self._calibration)
 
-    def _fitted(self) -> Any:
-        check_is_fitted(self)
-        return self.estimator_
-
-    def _query(self, X: Samples) -> tuple[Calibration, BaseSVM, Samples]:
-        fitted = copy.copy(self)  # which a refit on another thread leaves alone
-        return calibration_of(fitted), *features_of(fitted.estimator_, X)
-
-    def __getattr__(self, name: str) -> Any:
-        return fitted_attribute(self, self.__dict__.get("estimator_"), name)
+    def _with_outputs(self, outputs: Sequence[Output]) -> Self:
+        model, calibration = super()._with_outputs(outputs), outputs[0].conformal
+        assert calibration is not None
+        set_calibrated(model, model.estimator_, calibration)
+        return model
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
@@ -323,32 +217,17 @@ class Conformal(Wrapper):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)
         if (record := pop_record(state, newest=2)) is not None:
-            set_calibrated(self, self.estimator_, Calibration.from_record(record))
+            set_calibrated(self, self.estimator_, ConformalCalibration.from_record(record))
 
 
-def calibration_of(model: Conformal) -> Calibration:
+def calibration_of(model: Conformal) -> ConformalCalibration:
     check_is_fitted(model)
-    return vars(model)["_calibration"]  # type: ignore[no-any-return]
+    return model._calibration  # noqa: SLF001
 
 
-def set_calibrated(model: Conformal, estimator: Any, calibration: Calibration) -> None:
+def set_calibrated(model: Conformal, estimator: Any, calibration: ConformalCalibration) -> None:
     """Make the model a fitted one, in one step, so that other threads see it whole."""
     model.__dict__ = vars(model) | {"estimator_": estimator, "_calibration": calibration}
-
-
-def check_parameters(model: Conformal) -> None:
-    if not isinstance(last := last_step(model.estimator)[0], BaseSVM | BaseSearch):
-        name, allowed = (
-            type(last).__name__,
-            "one of mercer's, a search, or a Pipeline ending in one",
-        )
-        if name in ("TableModel", "MultiOutput"):
-            allowed += f". Put the {name} outside, as in {name}(Conformal(SVR()))"
-        raise refuse(model, "estimator", allowed, model.estimator)
-    if not (is_number(model.coverage) and 0 < model.coverage < 1):
-        raise refuse(model, "coverage", "a share above 0 and below 1, such as 0.9", model.coverage)
-    if isinstance(model.cv, str) and model.cv != "prefit":
-        raise refuse(model, "cv", "a number of folds, a splitter, 'prefit' or None", model.cv)
 
 
 def _anomalies(labels: Array) -> Mask:
@@ -368,20 +247,21 @@ def _anomalies(labels: Array) -> Mask:
 
 def _calibrated(
     fitted: Any, rows: Rows, held: Indices, scores: Floats, coverage: float
-) -> tuple[Any, Calibration]:
+) -> tuple[Any, ConformalCalibration]:
     """Return the estimator to keep, a copy that the caller cannot refit, and its calibration."""
-    estimator, weights, error_model = unwrap(fitted, pipelines=True).estimator, rows.weights, None
+    (one,), weights, error_model = predictor_of(fitted).outputs, rows.weights, None
+    estimator = one.estimator
     rule: Rule
     if is_regressor(estimator):
-        given = replace(rows, X=features_of(fitted, rows.X)[1])
+        given = replace(rows, X=one.features(rows.X))
         rule, error_model = intervals_for(estimator, given, held, rows.y - scores, coverage)
     elif is_classifier(estimator):
         labels = _positions(estimator.classes_, rows.y[held])
         rule = sets_for(estimator, labels, scores[held], weights[held], coverage)
     else:
         rule, estimator = ranks_for(estimator, scores[held], weights[held], coverage)
-    calibration = Calibration(rule, coverage, held.size, error_model)
-    return with_estimator(fitted, copy.copy(estimator)), calibration
+    calibration = ConformalCalibration(rule, coverage, held.size, error_model)
+    return with_outputs(fitted, [one._replace(estimator=copy.copy(estimator))]), calibration
 
 
 def _positions(classes: Array, y: Array) -> Indices:

@@ -15,11 +15,12 @@ from mercer._arrays import Floats, Indices, Mask, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, running, solver_options
 from mercer._estimators.inputs import checked_data, checked_samples, checked_weights
+from mercer._estimators.predictor import last_step
 from mercer._estimators.wrappers import unwrap
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
 from mercer._messages import parameter
-from mercer._meta.base import fitted_clone, last_step
+from mercer._meta.base import fitted_clone
 from mercer._model.output import Classification, Novelty
 from mercer._samples import count, take
 from mercer._search.base import BaseSearch

@@ -10,7 +10,7 @@ from mercer._arrays import Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Compression, Model, TrainingInfo
-from mercer._model.output import Classification, Novelty, Output
+from mercer._model.output import Classification, DecisionRule, Novelty
 from mercer._model.probability import PairwiseSigmoids
 from mercer._samples import count
 from mercer.kernels import Kernel, Precomputed
@@ -71,7 +71,9 @@ def checked(model: Model) -> Model:
     return replace(model, expansion=expansion, training=training)
 
 
-def _checked_training(training: TrainingInfo, output: Output, expansion: Expansion) -> TrainingInfo:
+def _checked_training(
+    training: TrainingInfo, output: DecisionRule, expansion: Expansion
+) -> TrainingInfo:
     whole = training.shape and all(map(_is_size, training.shape))
     require(whole, "its sizes must be whole numbers")
     require(training.C > 0, "C must be positive")

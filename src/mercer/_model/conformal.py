@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer._arrays import Floats, Mask
 from mercer._model.checks import floats, require
-from mercer._model.output import Classification, Novelty, Output
+from mercer._model.output import Classification, DecisionRule, Novelty
 
 ROUNDING = 1e-9  # relative: a new row that ties with a held-out one must not fall below it
 SLACK = 1e-12  # for the rounding of 1 - coverage
@@ -41,7 +41,7 @@ class Ranks:
         rejected = int(np.count_nonzero(self.levels[:-1] <= 1 - coverage + SLACK))
         return float(self.scores[rejected - 1]) if rejected else -math.inf
 
-    def check(self, output: Output) -> None:
+    def check(self, output: DecisionRule) -> None:
         require(isinstance(output, Novelty), "only a one-class model has p-values")
         floats(self.levels, "the p-values", floats(self.scores, "the held-out scores").size + 1)
         require((np.diff(self.scores) >= 0).all(), "the held-out scores must rise")
@@ -61,7 +61,7 @@ class Intervals:
         half = self.half_widths(log_errors)
         return np.column_stack([predicted - half, predicted + half])
 
-    def check(self, output: Output) -> None:
+    def check(self, output: DecisionRule) -> None:
         require(output.labels is None, "only a regressor has intervals")
         require(floats(np.array([self.width]), "the width", 1) >= 0, "the width is negative")
         floats(self.limits, "the limits of the width", 2)
@@ -78,7 +78,7 @@ class Sets:
         found[np.arange(len(found)), output.decide(values)] = True
         return found
 
-    def check(self, output: Output) -> None:
+    def check(self, output: DecisionRule) -> None:
         require(isinstance(output, Classification), "only a classifier has prediction sets")
         cuts = floats(self.cuts, "the cuts", np.size(output.labels), finite=False)  # type: ignore[arg-type]
         require(not np.isnan(cuts).any(), "the cuts must be numbers")

@@ -9,7 +9,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._messages import counted
 from mercer._model.certificate import Certificate, certificate_of
 from mercer._model.expansion import Expansion
-from mercer._model.output import Classification, Output
+from mercer._model.output import Classification, DecisionRule
 from mercer._samples import count
 from mercer._solver.problem import Reports
 from mercer.kernels import Precomputed
@@ -39,7 +39,7 @@ class Compression(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Model:
     expansion: Expansion
-    output: Output
+    output: DecisionRule
     reports: Reports
     convex: bool
     training: TrainingInfo | None  # None where the points are not training rows

@@ -108,7 +108,7 @@ class Classification:
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
 
 
-Output = Regression | Novelty | Classification
+DecisionRule = Regression | Novelty | Classification
 
 
 def is_in_pairs(method: str, classes: int) -> bool:

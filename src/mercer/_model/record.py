@@ -8,7 +8,7 @@ from mercer._loops.points import DualCoef
 from mercer._model.checks import floats, indices, require
 from mercer._model.expansion import Expansion
 from mercer._model.model import Compression, Model, TrainingInfo
-from mercer._model.output import Classification, Novelty, Output, Regression
+from mercer._model.output import Classification, DecisionRule, Novelty, Regression
 from mercer._model.probability import PairwiseSigmoids, Softmax
 from mercer._solver.problem import Outcome, Reports
 
@@ -72,7 +72,7 @@ def model_from(record: Record, is_regressor: bool) -> Model:
     starts, functions, values = (np.array(terms[key]) for key in ("starts", "functions", "values"))
     dual_coef = DualCoef(starts, functions, values, len(record["offsets"]))
     counts, margins = np.array([0 if support is None else len(support)]), None
-    output: Output
+    output: DecisionRule
     if classes is not None:
         counts, margins = classes["support_counts"], classes["margins"]
         calibration = classes["calibration"] and _calibration(**classes["calibration"])
@@ -102,7 +102,7 @@ def model_from(record: Record, is_regressor: bool) -> Model:
 
 def model_from_old_pickle(state: Record, is_regressor: bool) -> Model:
     """Release 0.1.0 pickled an estimator's attributes as they stood."""
-    output: Output = Novelty(state.get("density_marks_"))
+    output: DecisionRule = Novelty(state.get("density_marks_"))
     if is_regressor:
         output = Regression(state.get("laplace_scale_"))
     elif "classes_" in state:

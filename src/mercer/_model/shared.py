@@ -12,7 +12,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
-from mercer._model.output import Classification
+from mercer._model.output import Classification, DecisionRule
 from mercer._samples import as_pandas, stacked_points, take
 from mercer.kernels._base import same_value
 
@@ -29,13 +29,13 @@ class SharedModels:
     """Models with equal kernels, whose points are rows of one training set, form a group."""
 
     def __init__(self, models: Sequence[Model]) -> None:
-        self.models, alike = list(models), list[list[int]]()
+        alike = list[list[int]]()
         for at, model in enumerate(models):
             if found := [group for group in alike if _may_share(models[group[0]], model)]:
                 found[0].append(at)
             else:
                 alike.append([at])
-        self.groups = [group for members in alike for group in self._merged(members)]
+        self.groups = [group for members in alike for group in _merged(models, members)]
 
     def apply(
         self, X: Samples, n_jobs: int | None, rules: Sequence[tuple[int, Finish]]
@@ -59,54 +59,55 @@ class SharedModels:
             found |= {int(name): records[name].copy() for name in records.dtype.names or ()}
         return [found[at] for at in range(len(rules))]
 
-    def predict(self, X: Samples, n_jobs: int | None) -> list[Array]:
-        outputs = [model.output for model in self.models]
-        if outputs[0].labels is None:
-            return self.apply(X, n_jobs, [*enumerate(output.decide for output in outputs)])
+    def decide(self, X: Samples, n_jobs: int | None, rules: Sequence[DecisionRule]) -> list[Array]:
+        """Return each model's predictions, or their positions among its labels."""
+        if rules[0].labels is None:
+            return self.apply(X, n_jobs, [*enumerate(rule.decide for rule in rules)])
         found = dict[int, Array]()
         for group in self.groups:
-            classes = group.expansion.decide(X, n_jobs, partial(self._decide, group))
-            found |= zip(group.members, classes.T, strict=True)
-        return [output.labels[found[at]] for at, output in enumerate(outputs)]  # type: ignore[index]
+            decide = partial(_decide, [rules[at] for at in group.members], group.ends)
+            found |= zip(group.members, group.expansion.decide(X, n_jobs, decide).T, strict=True)
+        return [found[at] for at in range(len(rules))]
 
-    def _decide(self, group: _Group, values: Floats, error_bound: Floats | None) -> Indices:
-        outputs: list[Any] = [self.models[at].output for at in group.members]
-        # With two classes each, they are decided all at once.
-        if len(values) == len(outputs) and isinstance(outputs[0], Classification):
-            values = values + np.vstack([output.threshold_shifts for output in outputs])
-            unsure = False if error_bound is None else np.abs(values) <= error_bound
-            return np.where(unsure, -1, values <= 0).T
-        parts = np.split(values, group.ends)
-        bounds = [None] * len(parts) if error_bound is None else np.split(error_bound, group.ends)
-        each = zip(group.members, parts, bounds, strict=True)
-        return np.column_stack([self.models[at].output.decide(v, b) for at, v, b in each])
 
-    def _merged(self, members: list[int]) -> list[_Group]:
-        """Return one group, or one for each member if their training sets turn out to differ."""
-        expansions = [self.models[at].expansion for at in members]
-        alone = [
-            _Group([at], e, np.zeros(0, np.intp)) for at, e in zip(members, expansions, strict=True)
-        ]
-        if len(members) == 1:
-            return alone
-        support = np.concatenate([self.models[at].training.support for at in members])  # type: ignore[union-attr]
-        _, first, places = np.unique(support, return_index=True, return_inverse=True)
-        listed = stacked_points([each.points for each in expansions])
-        points = take(listed, first)
-        if not _are_equal(take(points, places), listed):
-            return alone
-        terms = sparse.block_diag([each.matrix() for each in expansions], "coo")
-        shape = terms.shape[0], first.size
-        matrix = sparse.csc_array((terms.data, (terms.row, places[terms.col])), shape)
-        starts, functions = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
-        intercepts = [each.intercepts for each in expansions]
-        merged = replace(
-            expansions[0],
-            points=points,
-            dual_coef=DualCoef(starts, functions, matrix.data, shape[0]),
-            intercepts=np.concatenate(intercepts),
-        )
-        return [_Group(members, merged, np.cumsum([each.size for each in intercepts[:-1]]))]
+def _decide(rules: list[Any], ends: Indices, values: Floats, error_bound: Floats | None) -> Indices:
+    # With two classes each, they are decided all at once.
+    if len(values) == len(rules) and isinstance(rules[0], Classification):
+        values = values + np.vstack([rule.threshold_shifts for rule in rules])
+        unsure = False if error_bound is None else np.abs(values) <= error_bound
+        return np.where(unsure, -1, values <= 0).T
+    parts = np.split(values, ends)
+    bounds = [None] * len(parts) if error_bound is None else np.split(error_bound, ends)
+    each = zip(rules, parts, bounds, strict=True)
+    return np.column_stack([rule.decide(own, bound) for rule, own, bound in each])
+
+
+def _merged(models: Sequence[Model], members: list[int]) -> list[_Group]:
+    """Return one group, or one for each member if their training sets turn out to differ."""
+    expansions = [models[at].expansion for at in members]
+    alone = [
+        _Group([at], e, np.zeros(0, np.intp)) for at, e in zip(members, expansions, strict=True)
+    ]
+    if len(members) == 1:
+        return alone
+    support = np.concatenate([models[at].training.support for at in members])  # type: ignore[union-attr]
+    _, first, places = np.unique(support, return_index=True, return_inverse=True)
+    listed = stacked_points([each.points for each in expansions])
+    points = take(listed, first)
+    if not _are_equal(take(points, places), listed):
+        return alone
+    terms = sparse.block_diag([each.matrix() for each in expansions], "coo")
+    shape = terms.shape[0], first.size
+    matrix = sparse.csc_array((terms.data, (terms.row, places[terms.col])), shape)
+    starts, functions = matrix.indptr.astype(np.intp), matrix.indices.astype(np.intp)
+    intercepts = [each.intercepts for each in expansions]
+    merged = replace(
+        expansions[0],
+        points=points,
+        dual_coef=DualCoef(starts, functions, matrix.data, shape[0]),
+        intercepts=np.concatenate(intercepts),
+    )
+    return [_Group(members, merged, np.cumsum([each.size for each in intercepts[:-1]]))]
 
 
 def _may_share(first: Model, second: Model) -> bool:

@@ -1,20 +1,17 @@
 """One search over any estimator's parameters. The public searches only say what is searched."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
-from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Samples
+from mercer._arrays import Floats, Samples
 from mercer._checks import check_flag
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
@@ -28,11 +25,11 @@ from mercer._estimators.fitting import (
 )
 from mercer._estimators.inputs import checked_data, checked_weights
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._estimators.wrappers import fitted_attribute
+from mercer._estimators.predictor import Output, Predictor, predictor_of
+from mercer._estimators.wrapper import Wrapper
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
 from mercer._messages import option, parameter, warn
-from mercer._pickles import PickledByName
 from mercer._samples import is_table, mean_and_deviation
 from mercer._search.exploring import Explorer, Found, Grids, Plan
 from mercer._search.grid import exponent_of
@@ -52,11 +49,7 @@ def template_of(search: "BaseSearch") -> BaseSVM:
     return search._template()  # noqa: SLF001 - a hook that subclasses define
 
 
-def _estimator_has(method: str) -> Any:
-    return available_if(lambda search: getattr(template_of(search), method))
-
-
-class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
+class BaseSearch(Wrapper):
     """What the searches share.
 
     Parameters
@@ -113,7 +106,7 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
     threshold: str | None = None
     pos_label: Any = None
     per_column: bool = False
-    __metadata_request__fit: ClassVar = {"groups": True}  # as a group splitter asks for them
+    _fitted_name = "best_estimator_"
 
     @documented
     def fit(self, X: Samples, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
@@ -192,69 +185,6 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         found = explorer.plain()
         return explorer.per_column(found) if self.per_column else found
 
-    @documented
-    def predict(self, X: Samples) -> Array:
-        """Predict with the best estimator.
-
-        Returns
-        -------
-        array of shape (n_samples,)
-            Each row's label or number.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict(X)  # type: ignore[no-any-return]
-
-    @_estimator_has("decision_function")  # type: ignore[untyped-decorator]
-    @documented
-    def decision_function(self, X: Samples) -> Any:
-        """Return the best estimator's decision values.
-
-        Returns
-        -------
-        array of shape (n_samples,) or (n_samples, n_columns)
-            One value a row, or with more than two classes a column for each class or pair.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.decision_function(X)
-
-    @_estimator_has("predict_proba")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_proba(self, X: Samples) -> Any:
-        """Return the best estimator's probabilities. It needs `probability=True`.
-
-        Returns
-        -------
-        array of shape (n_samples, n_classes)
-            A column for each of `classes_`.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict_proba(X)
-
-    @_estimator_has("predict_log_proba")  # type: ignore[untyped-decorator]
-    @documented
-    def predict_log_proba(self, X: Samples) -> Any:
-        """Return the logarithm of `predict_proba`.
-
-        Returns
-        -------
-        array of shape (n_samples, n_classes)
-            A column for each of `classes_`.
-        """
-        check_is_fitted(self)
-        return self.best_estimator_.predict_log_proba(X)
-
-    @documented
-    def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
-        """Score the best estimator.
-
-        Returns
-        -------
-        float
-            The value of `scoring`, or of the search's default score.
-        """
-        check_is_fitted(self)
-        return score_with(self.scorer_, self.best_estimator_, X, y, sample_weight)
-
     @property
     def scorer_(self) -> Any:
         """The scorer that `score` applies."""
@@ -262,11 +192,21 @@ class BaseSearch(PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         metric = metric_of(self, self.best_estimator_, one_out=False, positive=positive)
         return check_scoring(self.best_estimator_, metric)
 
-    def __getattr__(self, name: str) -> Any:
-        return fitted_attribute(self, self.__dict__.get("best_estimator_"), name)
+    def _check_offers(self, method: str) -> None:
+        if method != "score":  # which is by `scoring`
+            super()._check_offers(method)
 
-    def __sklearn_tags__(self) -> Tags:
-        return self._template().__sklearn_tags__()
+    def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:
+        return score_with(self.scorer_, self.best_estimator_, X, y, sample_weight)
+
+    def _predictor(self) -> Predictor:
+        return predictor_of(self.best_estimator_).replaced(search=self)
+
+    def _with_outputs(self, outputs: Sequence[Output]) -> Self:
+        search = super()._with_outputs(outputs)
+        if outputs[0].model.compression is not None:  # they were the original's, and are large
+            search.__dict__.pop("out_of_fold_values_", None)
+        return search
 
     @abstractmethod
     def _template(self) -> BaseSVM: ...

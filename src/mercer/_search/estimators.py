@@ -83,7 +83,7 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     @property
     def kernel(self) -> KernelLike:
         """The estimator's kernel."""
-        return self.estimator.kernel
+        return self.estimator.kernel  # type: ignore[no-any-return]
 
     def _template(self) -> BaseSVM:
         if not isinstance(self.estimator, BaseSVM):

@@ -103,7 +103,9 @@ class Task:
     spread: float  # the target's standard deviation, or for classes the margin of 1
     splits: Sequence[Split]
     scoring: Scoring
-    keeps: str | None = None  # the method of an `Output` that gives what to keep of held-out values
+    keeps: str | None = (
+        None  # the method of a `DecisionRule` that gives what to keep of held-out values
+    )
     needs_values: bool = False  # even where it takes more work than the score does
     widths: Floats | None = None  # for each fold, each column's factor of an RBF's gamma
 

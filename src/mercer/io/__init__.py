@@ -7,7 +7,7 @@ from mercer import _names
 if TYPE_CHECKING:
     from mercer._messages import DataError as DataError
     from mercer._messages import DataWarning as DataWarning
-    from mercer._tables.preprocess.model import TableModel as TableModel
+    from mercer._meta.table_model import TableModel as TableModel
     from mercer._tables.read.libsvm import read_libsvm as read_libsvm
     from mercer._tables.read.libsvm import write_libsvm as write_libsvm
     from mercer._tables.read.tables import read_table as read_table

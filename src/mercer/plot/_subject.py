@@ -13,12 +13,12 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.wrappers import unwrap
+from mercer._meta.table_model import reader_of
 from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
 from mercer._samples import as_pandas, count, take
 from mercer._tables.preprocess.columns import Target
 from mercer._tables.preprocess.targets import read_target
-from mercer._tables.preprocess.training import reader_of
 from mercer.kernels import Precomputed
 from mercer.kernels._base import support_of
 
@@ -95,7 +95,7 @@ class Subject:
         if self.table is None:
             return values
         column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
-        return read_target(self.table.estimator, column, reader_of(self.table))
+        return read_target(column, reader_of(self.table), self.output.labels is None)
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""

@@ -17,8 +17,8 @@ from mercer._cli.terminal import on_terminal, tell
 from mercer._compression.recalibration import check_calibration
 from mercer._compression.reduction import MOST_ROWS
 from mercer._messages import DataError
+from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._samples import count, stacked_points, take
-from mercer._tables.preprocess.model import TableModel, preprocessing_of, set_fitted
 
 
 def run(

@@ -10,8 +10,8 @@ from mercer._cli.summary import check_one_output, inner
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._messages import listed
+from mercer._meta.table_model import TableModel
 from mercer._tables.preprocess.columns import NumberColumn, SparseColumns
-from mercer._tables.preprocess.model import TableModel
 
 _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 

@@ -19,8 +19,8 @@ from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
 from mercer._messages import listed
+from mercer._meta.outputs import parts_of
 from mercer._tables.cells.names import find_columns
-from mercer._tables.preprocess.outputs import parts_of
 
 _FORMATS = ("png", "svg", "pdf")
 _EXPLANATIONS = ("importance", "waterfall")

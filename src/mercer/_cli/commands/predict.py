@@ -21,9 +21,9 @@ from mercer._cli.output import RESULTS, check_output
 from mercer._cli.predictor import Predicted, Predictor
 from mercer._cli.scores import less_probable
 from mercer._cli.writers import CsvWriter, JsonLinesWriter, check_plain_name, destination
+from mercer._estimators.predictor import Output
 from mercer._samples import count, take
 from mercer._tables.cells.reader import text_of
-from mercer._tables.preprocess.outputs import OneOutput
 from mercer._tables.read.source import is_pipe
 from mercer._tables.read.tables import TableFile
 
@@ -80,11 +80,11 @@ def _names(predictor: Predictor, options: OutputOptions) -> list[str]:
     return names
 
 
-def _name_parts(one: OneOutput, options: OutputOptions) -> Iterator[tuple[str, str]]:
+def _name_parts(one: Output, options: OutputOptions) -> Iterator[tuple[str, str]]:
     estimator = one.estimator
     classes = estimator.classes_.tolist() if is_classifier(estimator) else []
     yield "prediction", ""
-    if one.calibration is not None:
+    if one.conformal is not None:
         words = (
             ["set"] if classes else ["lower", "upper"] if is_regressor(estimator) else ["p_value"]
         )
@@ -102,7 +102,7 @@ def _name_parts(one: OneOutput, options: OutputOptions) -> Iterator[tuple[str, s
         yield from [("score", f"_{label}") for label in classes] if classes[2:] else [("score", "")]
 
 
-def _columns(one: OneOutput, found: Predicted, as_json: bool) -> Iterator[list[Any]]:
+def _columns(one: Output, found: Predicted, as_json: bool) -> Iterator[list[Any]]:
     """Yield the columns that `_name_parts` names."""
     for name in ("prediction", "interval", "set", "p_value", "probabilities", "scores"):
         if name == "set" and name in found:
@@ -120,7 +120,7 @@ def _sets(classes: list[Any], members: Mask, as_json: bool) -> list[Any]:
     return ["|".join(map(str, each)) for each in sets]
 
 
-def _less_probable(one: OneOutput, found: Predicted) -> int:
+def _less_probable(one: Output, found: Predicted) -> int:
     called = pd.Index(one.estimator.classes_).get_indexer(found["prediction"])
     return int(less_probable(found["probabilities"], called).sum())
 

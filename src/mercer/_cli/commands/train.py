@@ -30,10 +30,10 @@ from mercer._cli.target import anomaly_labels, training_targets
 from mercer._cli.train_checks import check_long_fit, check_options
 from mercer._cli.validation import Validation
 from mercer._messages import notice
+from mercer._meta.outputs import parts_of
 from mercer._search.grid import default_cost
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.encoding import mention_filled
-from mercer._tables.preprocess.outputs import parts_of
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95

@@ -74,6 +74,10 @@ class Target:
     def scaled(self, values: Floats) -> Floats:
         return (values - self.mean) / self.scale
 
+    def around(self, inner: "Target") -> "Target":
+        """Return what scales as this does, and then as `inner` does."""
+        return Target(self.name, self.mean + inner.mean * self.scale, inner.scale * self.scale)
+
 
 Column = NumberColumn | DateColumn | CategoryColumn | TextColumn | SparseColumns
 

@@ -3,20 +3,21 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices, Mask, Samples
+from mercer._arrays import Array, Floats, Indices, Mask, Samples
 from mercer._messages import DataError, counted, listed, notice, place
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import in_century
 from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.labels import loose_key
-from mercer._tables.cells.names import find_columns
+from mercer._tables.cells.names import as_table, find_columns
 from mercer._tables.cells.reader import SHORT_YEARS, CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     KIND_OF,
@@ -25,6 +26,7 @@ from mercer._tables.preprocess.columns import (
     Column,
     DateColumn,
     NumberColumn,
+    Preprocessing,
     TextColumn,
     feature_names,
     width_of,
@@ -211,3 +213,29 @@ class Encoder:
                 text = isinstance(column, TextColumn)
                 features[column.name] = pd.Series(part, dtype=object if text else np.float64)
         return pd.DataFrame(features)
+
+
+@dataclass(frozen=True, eq=False)
+class TableStep:
+    """A table's learnt preprocessing, as a fitted transformer."""
+
+    preprocessing: Preprocessing
+    input_kind: str  # that the kernel takes
+    decimal: str | None
+    date_order: str | None
+    missing: Collection[str] | None
+
+    def reader(self) -> CellReader:
+        return CellReader(self.decimal, self.date_order, self.missing)
+
+    def transform(self, X: Any) -> Samples:
+        if not self.preprocessing.names:  # it was fitted on a sparse matrix
+            return X
+        encoder = Encoder(self.preprocessing.columns, self.input_kind, self.reader())
+        features = encoder.encode(as_table(X, self.preprocessing.names))
+        encoder.report_unseen()
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        columns = self.preprocessing.columns
+        return np.array([name for each in columns for name in feature_names(each)], object)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +26,6 @@ from mercer._tables.preprocess.columns import (
 )
 from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.selection import CONSTANT, Selection, for_kernel, report_ignored
-from mercer.kernels._base import compares_amounts
 
 MAX_CATEGORIES = 100_000
 
@@ -89,19 +87,22 @@ def _describe(
 
 
 def with_statistics(
-    columns: Sequence[Column], table: TypedTable, rows: Indices, weights: Floats, model: Any
+    columns: Sequence[Column],
+    table: TypedTable,
+    rows: Indices,
+    weights: Floats,
+    scale: bool,
+    centre: bool,
 ) -> tuple[Column, ...]:
     """Return the columns with the median, mean and scale of these rows, which have these weights."""
-    # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
-    centre = model.scale and not compares_amounts(model.estimator)
     numeric = [column for column in columns if isinstance(column, NumberColumn | DateColumn)]
     learnt: dict[str, Column] = {}
     for block in column_blocks(len(numeric), rows.size):
         values = np.array([table.numbers[column.name][rows] for column in numeric[block]])
         dated = np.array([isinstance(column, DateColumn) for column in numeric[block]])
-        statistics = _statistics(values, weights, dated, model.scale, centre).tolist()
-        for column, (fill, mean, scale) in zip(numeric[block], statistics, strict=True):
-            learnt[column.name] = replace(column, fill=fill, mean=mean, scale=scale)
+        statistics = _statistics(values, weights, dated, scale, centre).tolist()
+        for column, (fill, mean, unit) in zip(numeric[block], statistics, strict=True):
+            learnt[column.name] = replace(column, fill=fill, mean=mean, scale=unit)
     return tuple(learnt.get(column.name, column) for column in columns)
 
 

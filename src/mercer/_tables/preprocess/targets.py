@@ -4,13 +4,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
+from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from mercer._arrays import Array
-from mercer._estimators.wrappers import is_multi_output
 from mercer._messages import DataError, place
-from mercer._meta.multi_output import columns_of
 from mercer._samples import as_pandas
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of
 
@@ -18,19 +16,19 @@ MAX_CLASSES = 2000
 
 
 def read_targets(
-    estimator: Any, y: Any, size: int, reader: CellReader
+    y: Any, size: int, reader: CellReader, numbers: bool, several: bool
 ) -> tuple[list[str], list[Array]]:
     """Return the name and the values of each target."""
     columns = [(name_of(y), y)]
-    if is_multi_output(estimator):
-        columns = [(text_of(name), column) for name, column in columns_of(y)]
-    values = [read_target(estimator, as_column(column, size), reader) for _, column in columns]
+    if several:
+        columns = [(text_of(name), column) for name, column in output_columns(y)]
+    values = [read_target(as_column(column, size), reader, numbers) for _, column in columns]
     return [name for name, _ in columns], values
 
 
-def read_target(estimator: Any, column: Any, reader: CellReader) -> Array:
+def read_target(column: Any, reader: CellReader, numbers: bool) -> Array:
     values: Array
-    if is_regressor(estimator):
+    if numbers:
         empty = np.isnan(values := reader.numbers(column))
     elif is_numeric(column := pd.Series(np.asarray(column), column.index, name=column.name)):
         empty = pd.isna(values := column.to_numpy())
@@ -42,6 +40,17 @@ def read_target(estimator: Any, column: Any, reader: CellReader) -> Array:
             "pass missing=[] if that is a label."
         )
     return values
+
+
+def output_columns(y: Any) -> list[tuple[Any, Any]]:
+    """Return each output's name or number, and its values."""
+    if y is None:
+        raise ValueError("MultiOutput requires y to be passed, but the target y is None.")
+    y = y.toarray() if sparse.issparse(y) else as_pandas(y)
+    y = y if hasattr(y, "iloc") else np.asarray(y)
+    if y.ndim != 2 or not y.shape[1]:
+        raise ValueError(f"y must have a column for each output. Got the shape {y.shape}.")
+    return list(y.items() if hasattr(y, "iloc") else enumerate(y.T))
 
 
 def check_class_count(classes: int) -> None:
@@ -57,7 +66,7 @@ def target_columns(y: Any, size: int) -> list[Any]:
     """Return a Series for each target, as it was given."""
     if y is None:
         return []
-    columns = [column for _, column in columns_of(y)] if np.ndim(y) == 2 else [y]
+    columns = [column for _, column in output_columns(y)] if np.ndim(y) == 2 else [y]
     return [as_column(column, size) for column in columns]
 
 

@@ -11,7 +11,7 @@ from mercer._model.attributes import pairs_layout
 from mercer._model.checks import checked, require
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model, TrainingInfo
-from mercer._model.output import Classification, Output
+from mercer._model.output import Classification, DecisionRule
 from mercer._model.probability import PairwiseSigmoids
 from mercer._samples import take
 from mercer._solver.problem import Outcome, Reports
@@ -92,7 +92,7 @@ class PairwiseModel:
             sigmoids=self.sigmoids and (self.sigmoids[0][places], signs * self.sigmoids[1][places]),
         )
 
-    def model(self, width: int | None, output: Output, source: Any = None) -> Model:
+    def model(self, width: int | None, output: DecisionRule, source: Any = None) -> Model:
         """`output` serves where there are no classes. `source` may know of the training set."""
         functions, size = self.functions().T, self.coef.shape[1]
         require(functions.shape == self.coef.T.shape, "its classes and coefficients do not match")

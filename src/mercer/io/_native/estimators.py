@@ -10,9 +10,9 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
+from mercer._estimators.predictor import ConformalCalibration
 from mercer._estimators.wrappers import unwrap
 from mercer._meta.calibration import ErrorModel
-from mercer._meta.conformal import Calibration
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
@@ -73,8 +73,8 @@ def check_same_input(first: Any, other: Any) -> None:
     require(inputs[0] == inputs[1], "its parts must take the same samples, for the same task")
 
 
-def checked_calibration(record: Node, inner: Any, error_model: Any) -> Calibration:
-    found = Calibration.from_record(record | {"error_model": error_model})
+def checked_calibration(record: Node, inner: Any, error_model: Any) -> ConformalCalibration:
+    found = ConformalCalibration.from_record(record | {"error_model": error_model})
     found.rule.check(model_of(unwrap(inner).estimator).output)
     require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
     require(type(found.rows) is int, "its number of held-out rows must be whole")

@@ -8,15 +8,15 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import formulation_of
+from mercer._estimators.wrapper import check_parameters
 from mercer._messages import DataError, warn
 from mercer._meta import conformal, multi_output
+from mercer._meta.table_model import preprocessing_of, set_fitted
 from mercer._model.checks import floats, require
 from mercer._model.record import format_of
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
 from mercer._search.base import BaseSearch, template_of
 from mercer._tables.preprocess.columns import table_format
-from mercer._tables.preprocess.model import check_parameters, preprocessing_of, set_fitted
 from mercer.io._native.container import read_arrays, write_arrays
 from mercer.io._native.estimators import (
     check_same_input,
@@ -38,7 +38,7 @@ from mercer.io._replacing import MODEL, check_replaceable
 _CLASSES = {
     name: path
     for name, path in by_name(IN_ROOT + IN_IO).items()
-    if name == "TableModel" or path.startswith(("_estimators.", "_search.", "_meta."))
+    if path.startswith(("_estimators.", "_search.", "_meta."))
 }
 # A file with only these classes is written in format 1, so that the first release can read it.
 _IN_FORMAT_1 = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableModel"}
@@ -157,17 +157,6 @@ def _is_ours(model: Any) -> bool:
     return name in _CLASSES and type(model) is resolve(_CLASSES[name])
 
 
-def _check_parameters(model: Any) -> None:
-    if isinstance(model, BaseSVM | BaseSearch):
-        formulation_of(template_of(model) if isinstance(model, BaseSearch) else model)
-    elif isinstance(model, conformal.Conformal):
-        conformal.check_parameters(model)
-    elif isinstance(model, multi_output.MultiOutput):
-        multi_output.check_parameters(model)
-    else:
-        check_parameters(model)
-
-
 def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
     if not _is_ours(model):
         kind = type(model)
@@ -177,7 +166,7 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
             f"A model file holds mercer's own estimators, not {kind.__module__}.{kind.__name__}. "
             f"{advice}"
         )
-    _check_parameters(model)  # or the file would not open
+    check_parameters(model)  # or the file would not open
     writers = {
         "estimator": lambda inner: _estimator_record(inner, writer, fitted=False),
         "kernel": writer.kernel,
@@ -216,7 +205,7 @@ def _estimator(record: Node, fitted: bool) -> Any:
     if "estimator" in parameters:
         parameters["estimator"] = _estimator(parameters["estimator"], fitted=False)
     model = resolve(_CLASSES[name])(**parameters)
-    _check_parameters(model)
+    check_parameters(model)
     if not fitted:
         return model
     if isinstance(model, BaseSVM):

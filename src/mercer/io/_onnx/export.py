@@ -11,11 +11,11 @@ from sklearn.base import is_classifier
 
 from mercer._atomic import atomic_write
 from mercer._estimators.wrappers import steps_of
+from mercer._meta.outputs import parts_of
 from mercer._model.expansion import Expansion
 from mercer._model.shared import SharedModels
 from mercer._samples import as_numbers, dense
 from mercer._tables.preprocess.columns import SparseColumns
-from mercer._tables.preprocess.outputs import parts_of
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
@@ -87,7 +87,7 @@ def graph_of(model: Any) -> Any:
     graph, shared = Graph(output_names(len(outputs))), SharedModels([one.model for one in outputs])
     for group in shared.groups:
         check_exportable(group.expansion.kernel)
-    first, labels = shared.models[0], labels_of(outputs)
+    first, labels = outputs[0].model, labels_of(outputs)
     by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
     if table is not None and by_column:
         x = read_columns(graph, table)

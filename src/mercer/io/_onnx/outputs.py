@@ -8,10 +8,10 @@ import numpy as np
 
 from mercer._arrays import Array
 from mercer._estimators.fitting import model_of
+from mercer._estimators.predictor import Output
 from mercer._model.conformal import Intervals, Ranks, Sets
 from mercer._model.expansion import Expansion
 from mercer._model.output import Classification, Novelty
-from mercer._tables.preprocess.outputs import OneOutput
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.rules import classify, half_widths, in_set, p_values, probabilities
 
@@ -30,7 +30,7 @@ class Result(NamedTuple):
 
 
 def results_of(
-    one: OneOutput, values: Value, functions: Callable[[Expansion], Value]
+    one: Output, values: Value, functions: Callable[[Expansion], Value]
 ) -> dict[str, Result]:
     """Return each method's result, given the output's (rows, functions) values."""
     # Votes and ranks are comparisons, which would make an ordinary answer of NaN.
@@ -42,9 +42,9 @@ def results_of(
 
 
 def _by_rule(
-    one: OneOutput, values: Value, functions: Callable[[Expansion], Value]
+    one: Output, values: Value, functions: Callable[[Expansion], Value]
 ) -> dict[str, Result]:
-    output, rule = one.model.output, one.calibration and one.calibration.rule
+    output, rule = one.model.output, one.conformal and one.conformal.rule
     if isinstance(output, Novelty):
         inside = values.op("GreaterOrEqual", 0.0).cast(np.float64)
         found = {"predict": Result(inside), "decision_function": Result(values)}
@@ -54,8 +54,8 @@ def _by_rule(
     if not isinstance(output, Classification):
         scale, mean = one.target.scale, float(one.target.mean)
         found = {"predict": Result(values * scale + mean)}
-        if one.calibration and isinstance(rule, Intervals):
-            errors = one.calibration.error_model
+        if one.conformal and isinstance(rule, Intervals):
+            errors = one.conformal.error_model
             logs = values * 0.0 if errors is None else functions(model_of(errors).expansion)
             ends = values + half_widths(rule, logs) * np.array([-1.0, 1.0])
             found["predict_interval"] = Result(ends * scale + mean, 2)
@@ -118,7 +118,7 @@ def output_names(outputs: int) -> list[str]:
     return [*METHODS, *(f"{method}_{at}" for method in METHODS for at in range(outputs))]
 
 
-def labels_of(outputs: Sequence[OneOutput]) -> list[Array]:
+def labels_of(outputs: Sequence[Output]) -> list[Array]:
     """Return each output's labels in one type, which for numbers beside texts is text."""
     found = []
     for classes in (one.model.output.labels for one in outputs):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mercer._meta.table_model import TableModel, reader_of
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
 from mercer._tables.preprocess.columns import (
@@ -16,8 +17,6 @@ from mercer._tables.preprocess.columns import (
     width_of,
 )
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.model import TableModel
-from mercer._tables.preprocess.training import reader_of
 from mercer.io._onnx.graph import Graph, Value
 
 _ABOUT = {
