@@ -127,30 +127,41 @@ _ENTRY = re.compile(r"^(\**(\w+) : .*(?:\n    .*)*)", re.MULTILINE)
 _NAMES = re.compile(r"^\w+(?:, \w+)*$", re.MULTILINE)
 
 
-def documented(thing: Thing) -> Thing:
+class Glossary:
+    """A package's own entries, and the sections that a docstring gets unless it has its own."""
+
+    def __init__(self, entries: str, **sections: str) -> None:
+        self.entries, self.sections = _entries(entries), sections
+
+    def documented(self, thing: Thing) -> Thing:
+        return documented(thing, self)
+
+
+def documented(thing: Thing, glossary: Glossary | None = None) -> Thing:
     """Complete the numpydoc docstring of a class or method.
 
     Parameters gets an entry for each one in the signature, in its order and with its default. Under
     Attributes, a line of bare names becomes their entries. An entry comes from the docstring itself,
-    or else from that of a base class, or else from the table above.
+    or else from that of a base class, or else from the glossary, which by default is the table above.
     """
     target: Any = thing
     if target.__doc__ is None:  # under python -OO
         return thing
-    entries = dict(_SHARED_ENTRIES)
+    glossary = glossary or _ESTIMATORS
+    entries = dict(glossary.entries)
     for owner in reversed(getattr(target, "__mro__", [target])):
         found = _sections(owner.__doc__ or "")[1]
         entries |= _entries(f"{found.get('Parameters', '')}\n{found.get('Attributes', '')}")
     summary, sections = _sections(target.__doc__)
     parameters = [p for p in inspect.signature(target).parameters.values() if p.name != "self"]
-    sections = {"Parameters": ""} | sections
+    sections = {"Parameters": ""} | glossary.sections | sections
     sections["Parameters"] = "\n".join(_with_default(entries[p.name], p) for p in parameters)
     if "Attributes" in sections:
         sections["Attributes"] = _NAMES.sub(
             lambda line: "\n".join(entries[name] for name in line[0].split(", ")),
             sections["Attributes"],
         )
-    parts = (f"{title}\n{'-' * len(title)}\n{text}" for title, text in sections.items())
+    parts = (f"{title}\n{'-' * len(title)}\n{text}" for title, text in sections.items() if text)
     target.__doc__ = "\n\n".join([summary, *parts]) + "\n"
     return thing
 
@@ -171,4 +182,4 @@ def _with_default(entry: str, parameter: inspect.Parameter) -> str:
     return entry.replace("\n", f", default={shown}\n", 1)
 
 
-_SHARED_ENTRIES = _entries(_SHARED)
+_ESTIMATORS = Glossary(_SHARED)
