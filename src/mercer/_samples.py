@@ -40,6 +40,22 @@ def take(X: Samples, rows: Indices | slice) -> Samples:
     return X.take(rows) if isinstance(X, RemoteSamples) else _safe_indexing(X, rows)
 
 
+def sample_rows(size: int, most: int) -> Indices:
+    """Return all the rows, or a seeded sample of them in their order."""
+    if size <= most:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(0).choice(size, most, replace=False))
+
+
+def evenly_spaced(rows: Indices, most: int) -> Indices:
+    return rows[:: rows.size // most + 1].copy()
+
+
+def weighted_order(weights: Floats, random: np.random.Generator) -> Indices:
+    """Draw every position without replacement, each time in proportion to the weights."""
+    return np.argsort(-weights / random.exponential(size=weights.size), kind="stable")
+
+
 def dense(X: Samples) -> Samples:
     return X.toarray() if sparse.issparse(X) else X
 

@@ -21,8 +21,8 @@ from mercer._compression import moving, pool
 from mercer._compression.elimination import ranked
 from mercer._compression.least_squares import RIDGE
 from mercer._compression.original import Original
-from mercer._compression.pivoting import pivoted_cholesky
 from mercer._estimators.fitting import model_of
+from mercer._linalg import pivoted_cholesky
 from mercer._threads import ALONE, Threads
 from mercer.io import TableModel
 from mercer.kernels import Laplacian, Normalized, Spectrum
@@ -319,7 +319,7 @@ def test_bad_models():
 def test_the_pivoted_factor_is_numpys():
     factor = np.random.default_rng(0).normal(size=(300, 400))
     matrix, right = factor @ factor.T, factor[:, :2]
-    found = pivoted_cholesky(matrix.copy(), right.copy(), 290, np.zeros(300), 1, ALONE)
+    found = pivoted_cholesky(matrix.copy(), right.copy(), 290, np.zeros(300), ALONE, panel=128)
     expected = np.linalg.cholesky(matrix[np.ix_(found.order, found.order)])
     np.testing.assert_allclose(found.factor, expected, atol=1e-9)
     np.testing.assert_allclose(expected @ found.weights, right[found.order], atol=1e-9)

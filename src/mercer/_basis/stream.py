@@ -9,7 +9,7 @@ import numpy as np
 from mercer._arrays import PADDING, Floats, Indices, Samples, aligned_empty, padded, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import LONGEST_TASK, STRIP, dual_coef_of, fill_block, product
+from mercer._evaluators.tiling import LONGEST_TASK, STRIP, block_of, dual_coef_of, product
 from mercer._loops.points import DualCoef
 from mercer._loops.tiles import Transposed
 from mercer._samples import RemoteSamples, take
@@ -101,23 +101,20 @@ class Stream:
         def least(part: slice) -> Floats:
             own, found = self._pair(rows[part], False)[0].diagonal, np.full(diagonal.size, np.inf)
             for band in spans(own.size, 4 * STRIP):
-                found = np.minimum(
-                    found, (own[band] - 2 * self.block(rows[part][band])).min(axis=1)
-                )
+                distances = own[band] - 2 * self.block(rows[part][band])
+                found = np.minimum(found, distances.min(axis=1))
             return found
 
         return np.asarray(diagonal + np.min(self._map(least, rows), axis=0))
 
     def block(self, rows: Indices) -> Floats:
         """Return K[points, rows]."""
+        if 0 < rows.size <= self._chunk:
+            query, points = self._pair(rows, False)
+            return block_of(query, np.arange(query.size), points, self.cols, self.threads)
         out = aligned_empty((self.cols.size, padded(rows.size)), np.float64)
         for part in spans(rows.size, self._chunk):
-            query, points = self._pair(rows[part], False)
-            tile = aligned_empty((self.cols.size, padded(query.size)), np.float64)
-            tile = out if query.size == rows.size else tile
-            fill_block(query, np.arange(query.size), points, self.cols, tile, self.threads)
-            if tile is not out:
-                out[:, part] = tile[:, : query.size]
+            out[:, part] = self.block(rows[part])
         return out[:, : rows.size]
 
     def _product(

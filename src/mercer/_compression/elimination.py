@@ -12,8 +12,10 @@ from scipy import linalg
 from mercer._arrays import Floats, Indices
 from mercer._compression.least_squares import normal_equations
 from mercer._compression.original import Approximation, Original, Sample
-from mercer._compression.pivoting import pivoted_cholesky
+from mercer._linalg import pivoted_cholesky
 from mercer._samples import take
+
+PANEL = 128  # pivots between two updates of the whole matrix
 
 
 class Ranking(NamedTuple):
@@ -38,7 +40,13 @@ def ranked(original: Original, pool: Indices, sample: Sample, most: int) -> Rank
     threads = original.threads
     inverse = threads.interruptibly(lambda: _inverse(matrix))
     dropped = pivoted_cholesky(
-        inverse, inverse @ right, pool.size, np.zeros(pool.size), -1, threads
+        inverse,
+        inverse @ right,
+        pool.size,
+        np.zeros(pool.size),
+        threads,
+        pick=np.argmin,
+        panel=PANEL,
     ).order
     # Any that rounding kept from being pivots depend on the others, and come last.
     kept = np.concatenate([dropped[::-1], np.setdiff1d(np.arange(pool.size), dropped)])[:most]

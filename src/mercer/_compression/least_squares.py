@@ -14,7 +14,7 @@ import numpy as np
 
 from mercer._arrays import EPSILON, Floats, Indices, spans
 from mercer._compression.original import CHUNK, Original, Sample
-from mercer._compression.pivoting import BAND
+from mercer._linalg import BAND
 from mercer._samples import count, take
 from mercer._threads import Threads
 

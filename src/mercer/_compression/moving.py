@@ -38,7 +38,7 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
         return None
     width, gamma = start.points.shape[1], gamma_of(kernel)
     wanted = min(max(ROWS, ROWS_PER_POINT * size), MOST_VALUES // max(size, width))
-    sample = sample.first(wanted)
+    sample = sample.subset(slice(wanted))
     work = count(sample.rows) * size * (size + 2 * width + 3 * original.functions)
     steps = min(int(max(WORK, WORK_PER_PAIR * original.size**2) / work), MOST_STEPS)
     lengths = np.linalg.norm(start.coef, axis=1)

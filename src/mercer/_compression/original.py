@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
+from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.tiling import fill_block
+from mercer._evaluators.tiling import block_of
+from mercer._linalg import is_symmetric, negative_eigenvalue
 from mercer._model.model import Model
 from mercer._model.output import Novelty
 from mercer._model.sums import Sums
-from mercer._samples import count, take
+from mercer._samples import count, evenly_spaced, take
 from mercer._threads import Threads
 from mercer.kernels import Precomputed
 from mercer.kernels._base import evaluator_for
@@ -26,8 +27,8 @@ class Sample(NamedTuple):
     rows: Samples
     sums: Floats  # (functions, rows): the original's values without their intercepts
 
-    def first(self, size: int) -> "Sample":
-        return Sample(take(self.rows, slice(0, size)), self.sums[:, :size])
+    def subset(self, rows: Indices | slice) -> "Sample":
+        return Sample(take(self.rows, rows), self.sums[:, rows])
 
 
 class Approximation(NamedTuple):
@@ -69,9 +70,7 @@ class Original:
     ) -> Floats:
         """Return the kernel's (points, rows) values, at all of the query's rows or `among` them."""
         rows = np.arange(query.size) if among is None else among
-        out = aligned_empty((positions.size, padded(rows.size)), np.float64)
-        fill_block(query, rows, self.evaluator, positions, out, self.threads)
-        return self._finite(out[:, : rows.size])
+        return self._finite(block_of(query, rows, self.evaluator, positions, self.threads))
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -90,13 +89,12 @@ class Original:
             return bool(self.kernel.is_psd)
         if isinstance(self.kernel, Precomputed) and count(self._X) != self.model.n_features:
             return False
-        some = np.arange(0, self.size, self.size // EXAMINED + 1)
+        some = evenly_spaced(np.arange(self.size), EXAMINED)
         square = self.block(self.query(self.own_rows(some)), some)
-        slack = ROUNDING * np.abs(square).max()
         # This also tells a precomputed kernel's training matrix from as many other rows.
-        if not self.model.convex or np.abs(square - square.T).max() > slack:
+        if not self.model.convex or not is_symmetric(square, ROUNDING):
             return False
-        return bool(self.threads.interruptibly(lambda: np.linalg.eigvalsh(square))[0] >= -slack)
+        return self.threads.interruptibly(lambda: negative_eigenvalue(square, ROUNDING)) is None
 
     def _finite(self, values: Floats) -> Floats:
         if not np.isfinite(values).all():

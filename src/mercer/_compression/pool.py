@@ -10,8 +10,8 @@ from scipy import linalg
 
 from mercer._arrays import Floats, Indices, spans, sums_by
 from mercer._compression.original import MOST_VALUES, Original, Sample
-from mercer._compression.pivoting import pivoted_cholesky
-from mercer._samples import take
+from mercer._linalg import pivoted_cholesky
+from mercer._samples import weighted_order
 
 # A round picks a batch from a shortlist, so that all candidates are updated by one matrix product.
 BATCH, SHORTLIST, STRETCH = 32, 256, 2048
@@ -25,9 +25,7 @@ class Candidates:
         starts, _, values, _ = original.model.expansion.dual_coef
         owners = np.repeat(np.arange(original.size), np.diff(starts))
         mass = sums_by(owners, np.abs(values), original.size)
-        order = np.argsort(
-            -mass / np.random.default_rng(1).exponential(size=mass.size), kind="stable"
-        )
+        order = weighted_order(mass, np.random.default_rng(1))
         most = min(MOST_CANDIDATES, MOST_VALUES // original.functions)
         self._original, self.positions = original, order[~np.isin(order, excluded)][:most]
 
@@ -42,10 +40,7 @@ class Candidates:
         sample, positions = self._sample, self.positions
         if (considered := max(MOST_VALUES // size, size + size // 4)) < positions.size:
             kept = self._leaders_first[:considered]
-            sample, positions = (
-                Sample(take(sample.rows, kept), sample.sums[:, kept]),
-                positions[kept],
-            )
+            sample, positions = sample.subset(kept), positions[kept]
         return positions[_pursue(self._original, sample, positions, min(size, positions.size))]
 
     @cached_property
@@ -64,16 +59,12 @@ def _pursue(original: Original, sample: Sample, positions: Indices, size: int) -
     while (done := len(chosen)) < size and (usable := np.flatnonzero(left > floor)).size:
         gains = np.einsum("ij,ij->i", residuals, residuals)[usable] / left[usable]
         # Drawn by their gains, since the very best are apt to be neighbours.
-        listed = usable[
-            np.argsort(-gains / rng.exponential(size=usable.size), kind="stable")[:SHORTLIST]
-        ]
+        listed = usable[weighted_order(gains, rng)[:SHORTLIST]]
         known = features[:done, listed]
         square = original.block(query, positions[listed], listed) - known.T @ known
         square[np.diag_indices(listed.size)] = left[listed]
         most = min(BATCH, size - done)
-        batch = pivoted_cholesky(
-            square, residuals[listed], most, floor[listed], 1, original.threads
-        )
+        batch = pivoted_cholesky(square, residuals[listed], most, floor[listed], original.threads)
         chosen += (new := listed[batch.order]).tolist()
         added = features[done : len(chosen)]
         added[:] = original.block(query, positions[new])

@@ -11,7 +11,7 @@ from mercer._compression.elimination import ranked
 from mercer._compression.moving import moved
 from mercer._compression.original import MOST_VALUES, Approximation, Original
 from mercer._compression.pool import Candidates
-from mercer._loops.points import DualCoef
+from mercer._evaluators.tiling import dense_dual_coef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
 from mercer._model.output import Regression
@@ -84,7 +84,7 @@ class Reduction:
         pool = self._candidates.pool(max(size + min(size, 2048), min(4 * size, 1024), 64))
         if not pool.size:  # every K(z, z) is 0, so any point does as well as all
             pool = self._candidates.positions[:1]
-        sample = self._sample.first(_rows_for(size))
+        sample = self._sample.subset(slice(_rows_for(size)))
         ranking = ranked(original, pool, sample, size)
         size = ranking.positions.size
         sizes = [size >> shift for shift in range(size.bit_length() if halvings else 1)]
@@ -94,9 +94,7 @@ class Reduction:
         return [*smaller, last]
 
     def model(self, small: Approximation) -> Model:
-        (size, total), model = small.coef.shape, self.original.model
-        starts: Indices = np.arange(size + 1) * total
-        dual_coef = DualCoef(starts, np.tile(np.arange(total), size), small.coef.flatten(), total)
+        model, dual_coef = self.original.model, dense_dual_coef(small.coef)
         intercepts = model.expansion.intercepts + small.shifts
         expansion = Expansion(self.original.kernel, small.points, dual_coef, intercepts)
         return replace(model, expansion=expansion, training=None)

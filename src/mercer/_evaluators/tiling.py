@@ -54,11 +54,18 @@ def fill_block(
     out[:, rows.size :] = 0
 
 
+def block_of(
+    left: KernelEvaluator, rows: Indices, right: KernelEvaluator, cols: Indices, threads: Threads
+) -> Floats:
+    """Return the (cols, rows) block, without padding."""
+    out = aligned_empty((cols.size, padded(rows.size)), left.dtype)
+    fill_block(left, rows, right, cols, out, threads)
+    return out[:, : rows.size]
+
+
 def whole_block(left: KernelEvaluator, right: KernelEvaluator, threads: Threads) -> Floats:
-    """Return the (right, left) block of every pair, without padding."""
-    out = aligned_empty((right.size, padded(left.size)), np.float64)
-    fill_block(left, np.arange(left.size), right, np.arange(right.size), out, threads)
-    return out[:, : left.size]
+    """Return the (right, left) block of every pair."""
+    return block_of(left, np.arange(left.size), right, np.arange(right.size), threads)
 
 
 def fill_symmetric(
@@ -147,11 +154,8 @@ def near_product(
     threads: Threads,
 ) -> Floats:
     """As `product`, and by locality where that pays among the left's points."""
-    if (
-        (local := left.local) is None
-        or (other := right.locality) is None
-        or not rows.size * cols.size
-    ):
+    local, other = left.local, right.locality
+    if local is None or other is None or rows.size == 0 or cols.size == 0:
         return product(left, rows, right, cols, dual_coef, threads)
     return local_product(local, local.rows(rows), other, other.columns(cols, dual_coef), threads)
 
@@ -233,6 +237,13 @@ def _by_triangle(
     strips = spans(size, width)[share]
     shares = [strips[task::TASKS] for task in range(min(TASKS, len(strips)))]
     return sum(threads.map(add_up, shares), np.zeros(size))
+
+
+def dense_dual_coef(coef: Floats) -> DualCoef:
+    """Return every entry of a (points, functions) array, with its zeros."""
+    size, total = coef.shape
+    functions = np.tile(np.arange(total), size)
+    return DualCoef(np.arange(size + 1) * total, functions, coef.flatten(), total)
 
 
 def dual_coef_of(coef: Floats) -> tuple[Indices, DualCoef]:

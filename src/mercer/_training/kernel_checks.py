@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, aligned_empty, padded, spans
+from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.callback import CallbackEvaluator
 from mercer._evaluators.stored import StoredEvaluator
-from mercer._evaluators.tiling import fill_block
+from mercer._evaluators.tiling import block_of
 from mercer._gram.source import Gram
+from mercer._linalg import negative_eigenvalue
 from mercer._messages import warn
-from mercer._samples import take
+from mercer._samples import evenly_spaced, take
 from mercer._threads import Threads
 from mercer.kernels import Kernel
 from mercer.kernels._base import has_user_code
@@ -38,7 +39,7 @@ def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool |
     if not has_user_code(kernel):
         convex = looks_convex(evaluator, rows, kernel, threads) if convex is None else convex
         return Vetted(evaluator, convex)
-    sample = np.arange(size) if size <= TILE else _sample(rows)
+    sample = np.arange(size) if size <= TILE else evenly_spaced(rows, SAMPLE)
     square = _square(evaluator, sample, threads)
     probe = _probe(square)
     quirk = _quirk(kernel, X, evaluator, sample[probe], square[np.ix_(probe, probe)], threads)
@@ -59,29 +60,17 @@ def vetted(kernel: Kernel, X: Samples, gram: Gram, rows: Indices, convex: bool |
 
 def looks_convex(evaluator: KernelEvaluator, rows: Indices, name: object, threads: Threads) -> bool:
     """Refuse a kernel that is not symmetric, and warn of one that is not semidefinite on a sample."""
-    rows = _sample(rows)
+    rows = evenly_spaced(rows, SAMPLE)
     square = _square(evaluator, rows, threads)
     if isinstance(evaluator, StoredEvaluator):
         _check_all_symmetric(evaluator.matrix, np.abs(square).max(), name, threads)
     return _is_semidefinite(square, rows, name)
 
 
-def _sample(rows: Indices) -> Indices:
-    return rows[:: rows.size // SAMPLE + 1].copy()
-
-
 def _square(evaluator: KernelEvaluator, rows: Indices, threads: Threads) -> Floats:
     if isinstance(evaluator, CallbackEvaluator):
         return evaluator.square(rows)
-    return _block(evaluator, rows, evaluator, rows, threads)
-
-
-def _block(
-    left: KernelEvaluator, rows: Indices, right: KernelEvaluator, cols: Indices, threads: Threads
-) -> Floats:
-    out = aligned_empty((cols.size, padded(rows.size)), np.float64)
-    fill_block(left, rows, right, cols, out, threads)
-    return out[:, : rows.size].T
+    return block_of(evaluator, rows, evaluator, rows, threads).T
 
 
 def _probe(square: Floats) -> Indices:
@@ -106,10 +95,10 @@ def _quirk(
     def agree(first: Floats, second: Floats) -> bool:
         return bool(np.abs(first - second).max(initial=0) <= TOLERANCE * np.abs(expected).max())
 
-    if not agree(*(_block(evaluator, rows, evaluator, rows, threads) for _ in range(2))):
+    if not agree(*(block_of(evaluator, rows, evaluator, rows, threads) for _ in range(2))):
         return NOISY
     query = evaluator.for_queries(take(X, rows[::-1].copy()))  # as a prediction would see them
-    block = _block(query, np.arange(rows.size), evaluator, rows, threads)[::-1]
+    block = block_of(query, np.arange(rows.size), evaluator, rows, threads).T[::-1]
     if agree(block, expected) and agree(query.diagonal[::-1], expected.diagonal()):
         return None
     apart = ~np.eye(rows.size, dtype=bool)
@@ -135,13 +124,9 @@ def _report(kernel: Kernel, quirk: str, size: int, fits: bool) -> None:
 
 
 def _is_semidefinite(square: Floats, rows: Indices, name: object) -> bool:
-    scale = np.abs(square).max()
-    _check_symmetry(square, square.T, (rows, rows), scale, name)
+    _check_symmetry(square, square.T, (rows, rows), np.abs(square).max(), name)
     # The coefficients' sum is fixed, so only directions that sum to zero count.
-    centred = square - square.mean(axis=0)
-    centred -= centred.mean(axis=1)[:, None]
-    lowest = np.linalg.eigvalsh(centred)[0]
-    if lowest >= -TOLERANCE * scale:
+    if (lowest := negative_eigenvalue(square, TOLERANCE, centred=True)) is None:
         return True
     warn(
         f"The kernel {name} is not positive semidefinite: on {rows.size} training rows its centred "

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer._arrays import EPSILON, Floats, Samples, aligned_empty, padded
+from mercer._arrays import EPSILON, Floats, Samples
 from mercer._checks import refuse
-from mercer._evaluators.tiling import dual_coef_of, fill_block, product
+from mercer._evaluators.tiling import dual_coef_of, product, whole_block
 from mercer._samples import count, take
 from mercer._threads import Threads
 from mercer.kernels._base import Kernel, check_is_kernel
 from mercer.kernels._custom import PairFunction
-from mercer.kernels._definiteness import check_mercer, sample_rows
+from mercer.kernels._definiteness import check_mercer, rows_to_examine
 from mercer.kernels._maps import NoFeatureMapError
 
 _MAX_SAMPLES = 200
@@ -68,7 +68,7 @@ def check_kernel(
     check_is_kernel("check_kernel", "kernel", kernel)
     if not set(skip) <= set(_CHECKS):
         raise refuse("check_kernel", "skip", f"a list of names out of {list(_CHECKS)}", skip)
-    rows = sample_rows(count(X), _MAX_SAMPLES, 0, "check_kernel")
+    rows = rows_to_examine(count(X), _MAX_SAMPLES, 0, "check_kernel")
     case, failures = _Case(kernel, take(X, rows), formula, rtol), []
     for name in _CHECKS:
         try:
@@ -153,9 +153,7 @@ class _Case:
         columns, rows = exact.float32, exact.for_queries(self.X).float32
         if columns is None or rows is None:
             return
-        block = aligned_empty((columns.size, padded(rows.size)), rows.dtype)
-        fill_block(rows, np.arange(rows.size), columns, np.arange(columns.size), block, Threads(1))
-        block, coef = block[:, : rows.size].astype(np.float64), self.coef
+        block, coef = whole_block(rows, columns, Threads(1)).astype(np.float64), self.coef
         noise = 1000 * EPSILON * np.abs(self.gram).max()
         excess = np.abs(block - self.gram[self.cols]) - columns.error[:, None] - rows.error
         _require(excess.max() <= noise, f"a value is {excess.max():.3g} beyond its error bound")

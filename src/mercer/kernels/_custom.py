@@ -189,13 +189,14 @@ class Precomputed(Kernel):
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         if np.ndim(X) == 1:  # the column numbers that `_support` returned
             return StoredEvaluator(np.zeros((0, 0)), X)
-        X = as_numbers(dense(X), self)
-        if X.shape[0] != X.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} "
-                "matrix."
-            )
+        check_square(X := as_numbers(dense(X), self))
         return StoredEvaluator(X, np.arange(len(X)))
 
     def _support(self, X: Samples, rows: Indices) -> Samples:
         return rows
+
+
+def check_square(X: Samples) -> None:
+    if X.shape[0] != X.shape[1]:
+        shape = f"{X.shape[0]}x{X.shape[1]}"
+        raise ValueError(f"Precomputed matrix must be a square matrix. Input is a {shape} matrix.")

@@ -142,14 +142,14 @@ def check_mercer(
         raise ValueError("check_mercer needs the samples X to apply a kernel or a feature map to.")
     if callable(kernel):
         size = count(X)
-        rows = sample_rows(size, max_samples, random_state, "check_mercer")
+        rows = rows_to_examine(size, max_samples, random_state, "check_mercer")
         gram = _gram_of(kernel, take(X, rows))
     else:
         matrix = _square(kernel)
         size = matrix.shape[0]
         if X is not None and count(X) != size:
             raise ValueError(f"The Gram matrix has {size} rows, but X has {count(X)} samples.")
-        rows = sample_rows(size, max_samples, random_state, "check_mercer")
+        rows = rows_to_examine(size, max_samples, random_state, "check_mercer")
         gram = matrix[np.ix_(rows, rows)]
     if rtol is None:
         rtol = RTOL_FLOAT32 if gram.dtype == np.float32 else RTOL
@@ -215,7 +215,7 @@ def nearest_psd(K: Any) -> Floats:
     return np.asarray(root @ root.T)
 
 
-def sample_rows(size: int, max_samples: int, random_state: Any, owner: object) -> Indices:
+def rows_to_examine(size: int, max_samples: int, random_state: Any, owner: object) -> Indices:
     if isinstance(max_samples, bool) or not isinstance(max_samples, Integral) or max_samples < 1:
         raise refuse(owner, "max_samples", "an integer >= 1", max_samples)
     if size == 0:

@@ -15,7 +15,7 @@ from mercer._samples import count, in_order, take
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
-from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, sample_rows
+from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, rows_to_examine
 from mercer.kernels._vocabulary import with_vocabulary
 
 
@@ -207,7 +207,7 @@ class MercerExpansion(_KernelTransformer):
             check_integer(self, "n_components", at_least=1)
         kernel, X = self._fit_kernel(X)
         points = kernel._support(
-            X, sample_rows(count(X), self.max_samples, self.random_state, self)
+            X, rows_to_examine(count(X), self.max_samples, self.random_state, self)
         )
         gram = kernel(points)
         values, vectors = np.linalg.eigh(gram)

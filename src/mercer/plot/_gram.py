@@ -8,10 +8,11 @@ from sklearn.utils import check_array
 
 from mercer._arrays import EPSILON, Array, Floats, Samples
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._samples import count, take
+from mercer._linalg import is_symmetric
+from mercer._samples import count, sample_rows, take
 from mercer.kernels import Kernel, Precomputed
 from mercer.plot import _canvas as canvas
-from mercer.plot._subject import Subject, checked_length, rounded, some_rows
+from mercer.plot._subject import Subject, checked_length, rounded
 
 MOST_ROWS = 1000  # about the pixels that a panel has
 MOST_CLASSES = 30
@@ -47,7 +48,7 @@ def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any
     size = count(X)
     if size == 0:
         raise ValueError("X has no rows, so there is no Gram matrix to draw.")
-    rows = some_rows(size, MOST_ROWS)
+    rows = sample_rows(size, MOST_ROWS)
     notes = [f"A random {rows.size:,} of the {size:,} rows."] if rows.size < size else []
     if y is not None:
         codes, names = pd.factorize(checked_length(y, size)[rows], sort=True, use_na_sentinel=False)
@@ -118,7 +119,7 @@ def _draw_spectrum(ax: Any, matrix: Floats) -> None:
     ax.set_axisbelow(True)
     zeros = values.size - positive.sum() - negative.sum()
     notes = [f"Sizes up to {noise:.1g} are rounding error, and count as zero."] if zeros else []
-    if np.abs(matrix - matrix.T).max() > 1e-8 * np.abs(matrix).max():
+    if not is_symmetric(matrix, 1e-8):
         notes.append("The matrix is not symmetric; this is the spectrum of its symmetric part.")
     counts = f"{positive.sum()} positive, {negative.sum()} negative, {zeros} zero"
     canvas.set_title(ax, f"Spectrum: {counts}", notes)

@@ -8,12 +8,12 @@ from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
 from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, column_names, dense, take
+from mercer._samples import as_numbers, column_names, dense, sample_rows, take
 from mercer._tables.preprocess.columns import CategoryColumn
 from mercer.kernels import Precomputed
 from mercer.kernels._base import needs_nonnegative
 from mercer.plot._slices import section
-from mercer.plot._subject import Subject, some_rows
+from mercer.plot._subject import Subject
 from mercer.plot._view import Axis, View, view_of_rows
 
 WIDEST = 1000  # columns; beyond that a grid of dense rows costs too much
@@ -73,7 +73,7 @@ def _principal_plane(subject: Subject, matrix: Floats) -> View:
 def _kernel_plane(subject: Subject) -> View:
     """In the kernel's own space each function is linear, so a plane there needs no new samples."""
     kernel, rows = subject.kernel, take(subject.features, subject.shown)
-    chosen = some_rows(subject.shown.size, LANDMARKS)
+    chosen = sample_rows(subject.shown.size, LANDMARKS)
     if not isinstance(kernel, Precomputed):
         block = kernel(rows, take(rows, chosen))
     elif subject.is_training_data or (
