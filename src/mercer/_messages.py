@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any
 
 
 class Audience(Enum):
@@ -110,14 +109,6 @@ def how_to_ignore(column: str) -> str:
 def how_to_scale() -> str:
     """Return a remark in brackets. `mercer train` scales unless it is told not to."""
     return for_reader(" (StandardScaler)", " (leave out any --no-scale)", " (mercer svm-scale)")
-
-
-def place(column: Any, position: int) -> str:
-    """Say where a cell of a Series is. Readers index their tables by the file's own lines."""
-    source, unit = column.attrs.get("source"), column.index.name
-    unit = unit if source and unit in ("line", "row") else "row"
-    where = f"{unit} {column.index[position]}, column {str(column.name)!r}"
-    return f"{source}, {where}" if source else where
 
 
 def visible(text: object) -> str:

@@ -34,6 +34,14 @@ def test_the_answers_are_read_with_the_decimal_mark_of_training(run):
     assert "read as 1500, with a decimal comma as in training" in result.err
 
 
+def test_the_delimiter_and_the_name_of_the_file_reach_its_cells(run):
+    Path("a.csv").write_text(THOUSANDS.replace("\t", ";"))
+    doubt = "a.csv, line 2, column 'price': '1.000' may be 1 or 1000"
+    assert doubt in run("train a.csv -t y", status=1).err
+    run("train a.csv -t y --decimal .")
+    assert doubt in run("predict a.mercer a.csv", status=1).err
+
+
 def test_the_command_follows_a_table_models_options(run):
     Path("data").write_text(THOUSANDS)
     table = read_table("data", decimal=",")

@@ -265,7 +265,7 @@ def test_a_company_may_be_called_total(name, at):
 
 
 def test_a_word_above_numbers_in_a_row_taken_for_data_may_be_a_name():
-    with pytest.raises(DataError, match="line 1.*'sugar' is not a number.*use header=True"):
+    with pytest.raises(DataError, match="line 1.*'sugar' is not a number.*Say header=True"):
         read("sugar,1100,1104\n10.1,0.5,0.4\n10.3,0.6,0.5\n")
 
 

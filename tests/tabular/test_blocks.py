@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.kinds import kind_of, read_columns
 from mercer._tables.cells.numbers import read_number
-from mercer._tables.cells.reader import CellReader, numbers_in
+from mercer._tables.cells.reader import CellReader, Origin, numbers_in
 from mercer.io import DataError
 
 CELLS = ["1", " 20", "-999", "0.5", "1.250", "1,250", "2,5", "", "NA", "-", "$3", "inf", "x", None]
@@ -24,8 +24,9 @@ def one_by_one(table, reader):
     return {name: reader.numbers(table[name]) for name in table if kinds[name] == "number"}
 
 
-def outcome(read, table, options):
+def outcome(read, table, options, delimiter):
     reader = CellReader(**options)
+    reader.origin = Origin(delimiter=delimiter)
     with warnings.catch_warnings(record=True) as notices:
         warnings.simplefilter("always")
         try:
@@ -43,9 +44,8 @@ def outcome(read, table, options):
 )
 def test_values_marks_notices_and_errors_are_the_same(columns, options, delimiter):
     table = pd.DataFrame({f"x{at}": cells for at, cells in enumerate(columns)}, dtype=object)
-    table.attrs = {"delimiter": delimiter}
-    together = outcome(lambda *both: read_columns(*both, {}).numbers, table, options)
-    np.testing.assert_equal(together, outcome(one_by_one, table, options))
+    together = outcome(lambda *both: read_columns(*both, {}).numbers, table, options, delimiter)
+    np.testing.assert_equal(together, outcome(one_by_one, table, options, delimiter))
 
 
 def test_ordinary_numbers_are_read_in_blocks():

@@ -18,7 +18,6 @@ from mercer._estimators.fitting import model_of
 from mercer._messages import DataError, counted, listed, notice
 from mercer._meta.table_model import preprocessing_of
 from mercer._samples import count, take
-from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
 from mercer._tables.read.grid import Grid
@@ -87,7 +86,7 @@ class BatchReader:
         if not self._targets and needed:
             raise DataError("The model does not know its target's name. Give it with --target.")
         try:
-            found = find_columns(self._targets, file.empty())
+            found = file.find(self._targets)
             return [found[name] for name in self._targets]
         except DataError as error:
             if needed:
@@ -110,6 +109,7 @@ class BatchReader:
         As in training, the rows where one is empty are not read, since they may be notes.
         Without `truth`, every row of the table counts, so that results line up with the file.
         """
+        self.reader.origin = file.origin
         with closing(chunks_with_progress(file, title)) as chunks:
             if isinstance(file, LibsvmFile):
                 batches = self._from_libsvm(file, chunks, truth)
@@ -165,7 +165,7 @@ class BatchReader:
         )
         if names and (file.has_header or with_target):
             try:
-                find_columns(self._needed, file.empty())
+                file.find(self._needed)
                 if with_target and len(present) > width:
                     notice(
                         f"{file.name} is taken to have the training file's columns, target and all."

@@ -63,7 +63,7 @@ def column_called(name: str, file: TableFile) -> str:
             )
         return file.own_names[int(name) - (int(name) > 0)]
     try:
-        return find_columns([name], file.empty())[name]
+        return file.find([name])[name]
     except DataError as error:
         if file.has_header:
             raise
@@ -94,7 +94,7 @@ class Dataset:
         self.given: dict[str, str] = {}  # the kinds that options name
         self.first_index = 1
         with opened(path, how, Expected(known)) as file:
-            self.name = file.name
+            self.name, self.origin = file.name, file.origin
             if isinstance(file, TableFile):
                 self._read_table(file, targets, columns)
             else:
@@ -142,7 +142,7 @@ class Dataset:
             self.X = file.table(self.X, names, rows)
             for name, kind in columns.named:
                 name = FEATURE + name if name.isdecimal() else name
-                self._give(find_columns([name], self.X)[name], kind)
+                self._give(find_columns([name], names, file.name)[name], kind)
         elif columns.named:
             raise DataError(f"{file.name} stays sparse, so --{columns.named[0][1]} cannot apply.")
         elif not columns.no_scale:

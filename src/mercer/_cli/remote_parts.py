@@ -20,7 +20,7 @@ from mercer._cli.files import Dataset, column_called
 from mercer._cli.options import TrainOptions
 from mercer._cli.validation import read_weights
 from mercer._extras import require
-from mercer._messages import Audience, DataError, addressing, counted, listed, notice, place
+from mercer._messages import Audience, DataError, addressing, counted, listed, notice
 from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
@@ -245,6 +245,6 @@ class _Reading:
         (cells, places, labels), given = self.labels, column.notna().to_numpy()
         at = cells.get_indexer(column.astype(object))
         if (unknown := given & (at < 0)).any():
-            where = place(column, int(unknown.argmax()))
+            where = self.reader.place(column, int(unknown.argmax()))
             raise DataError(f"{where}: the target has over {MAX_CLASSES:,} distinct values.")
         return labels[places[at]], given & (places[at] >= 0)

@@ -10,7 +10,7 @@ from sklearn.base import is_outlier_detector
 from mercer._arrays import Array, Mask
 from mercer._cli.files import Dataset
 from mercer._estimators.predictor import Output
-from mercer._messages import DataError, counted, listed, notice, place, quoted
+from mercer._messages import DataError, counted, listed, notice, quoted
 from mercer._samples import take
 from mercer._search.threshold import usual_positive
 from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
@@ -51,7 +51,7 @@ def training_targets(
             others = " that has the other targets" if known.any() else ""
             raise DataError(f"The target {quoted(column.name)} is empty in every row{others}.")
         if (dropped := kept & ~known).any():
-            _mention_unlabelled(column[dropped], int(dropped.sum()))
+            _mention_unlabelled(column[dropped], int(dropped.sum()), reader)
         kept &= known
     if not kept.all():
         data.X = take(data.X, np.flatnonzero(kept))
@@ -126,7 +126,6 @@ def _holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[
                 f"such as {quoted(texts[0])}. If they really are classes, use -e svc."
             )
         return True, f"Chose classification, since {name} holds labels."
-    column.attrs = column.attrs | {"kind_is_guessed": given is None}
     values = reader.numbers(column)
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     whole = are_whole(levels)
@@ -156,11 +155,11 @@ def _read(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[
     return labels[cells.codes], cells.present[cells.codes]
 
 
-def _mention_unlabelled(column: Any, count: int) -> None:
+def _mention_unlabelled(column: Any, count: int, reader: CellReader) -> None:
     """`column` starts with the first of these rows."""
     cell = "" if pd.isna(column.iloc[0]) else text_of(column.iloc[0])
     advice = f" If {cell!r} is a label, use --missing ''." if cell else ""
-    notice(f"{place(column, 0)}: left out {counted(count, 'row')} with no target.{advice}")
+    notice(f"{reader.place(column, 0)}: left out {counted(count, 'row')} with no target.{advice}")
 
 
 class Answers:
@@ -223,7 +222,7 @@ class TrueLabels:
     def checked(self, values: Array) -> Array:
         """Return all the values, after saying what was wrong with any."""
         if self._empty:
-            _mention_unlabelled(self._first_empty, self._empty)
+            _mention_unlabelled(self._first_empty, self._empty, self._reader)
         if self._anomaly is not None and len(self._normal) > 1 and not (values < 0).any():
             raise DataError(
                 f"No row has the label {quoted(self._anomaly)}. Say with --positive which of "

@@ -12,7 +12,7 @@ from sklearn import model_selection
 from mercer._arrays import Array, Floats, Indices
 from mercer._cli.files import Dataset
 from mercer._cli.scores import Sample
-from mercer._messages import DataError, counted, notice, place, quoted
+from mercer._messages import DataError, counted, notice, quoted
 from mercer._tables.cells.kinds import kind_of
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader
@@ -171,13 +171,13 @@ def some(values: Any, rows: Indices) -> Any:
 
 def read_weights(column: Any, reader: CellReader) -> Floats:
     weights = reader.numbers(column)
-    _require_all(weights >= 0, column, "a weight must be a number of 0 or more")
+    _require_all(weights >= 0, column, reader, "a weight must be a number of 0 or more")
     return weights
 
 
 def _groups(column: Any, reader: CellReader) -> Indices:
     cells = reader.distinct(column)
-    _require_all(cells.present[cells.codes], column, "the group is empty")
+    _require_all(cells.present[cells.codes], column, reader, "the group is empty")
     names = np.array(merge_spellings(str(column.name), cells))
     return _several(pd.factorize(names[cells.codes])[0], column, "group")
 
@@ -191,13 +191,13 @@ def _times(column: Any, reader: CellReader, data: Dataset) -> Indices:
             f"{quoted(column.iloc[0])}."
         )
     times = reader.dates(column) if kind == "date" else reader.numbers(column)
-    _require_all(~np.isnan(times), column, "the time is empty")
+    _require_all(~np.isnan(times), column, reader, "the time is empty")
     return _several(np.unique(times, return_inverse=True)[1], column, "time")
 
 
-def _require_all(sound: Array, column: Any, fault: str) -> None:
+def _require_all(sound: Array, column: Any, reader: CellReader, fault: str) -> None:
     if not sound.all():
-        raise DataError(f"{place(column, int(sound.argmin()))}: {fault}.")
+        raise DataError(f"{reader.place(column, int(sound.argmin()))}: {fault}.")
 
 
 def _several(codes: Indices, column: Any, role: str) -> Indices:

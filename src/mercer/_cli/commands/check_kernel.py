@@ -13,7 +13,7 @@ from mercer._cli.model_choice import table_model
 from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
-from mercer._messages import DataError, place, visible
+from mercer._messages import DataError, visible
 from mercer._tables.cells.kinds import kind_of, typed
 from mercer._tables.cells.reader import CellReader
 from mercer.kernels import check_mercer
@@ -30,6 +30,7 @@ def run(path: str, options: CheckOptions) -> int:
     choice = KernelChoice(options.kernel, bool(columns.text))
     targets = [] if options.target is None else [options.target]
     data, reader = Dataset(path, targets, columns, reading), cell_reader(reading)
+    reader.origin = data.origin
     check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
     if options.gram:
         kernel, report = None, check(_matrix(data, reader))
@@ -99,5 +100,5 @@ def _matrix(data: Dataset, reader: CellReader) -> Any:
     table = typed(table, reader, dict.fromkeys(table, "number"))
     if (empty := table.isna().any()).any():
         column = table[empty.idxmax()]
-        raise DataError(f"{place(column, int(column.isna().argmax()))} is empty.")
+        raise DataError(f"{reader.place(column, int(column.isna().argmax()))} is empty.")
     return table.to_numpy()

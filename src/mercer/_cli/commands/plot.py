@@ -105,8 +105,7 @@ def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
 
 def _column(name: str, X: Any) -> str | int:
     if isinstance(X, pd.DataFrame):
-        X.attrs = {"source": "The model"}
-        return find_columns([name], X)[name]
+        return find_columns([name], X, "The model")[name]
     width = np.shape(X)[-1]
     if not name.isdecimal() or not 0 < int(name) <= width:
         raise ValueError(f"The model's columns have no names. Give numbers from 1 to {width}.")

@@ -48,6 +48,7 @@ def run(path: str, options: TrainOptions) -> None:
     remote = RemoteParts.if_possible(path, options)
     sample = remote.sample if remote else None
     data = Dataset(path, options.target or [], columns, options.reading, how.roles, sample)
+    reader.origin = data.origin
     name, ys, anomaly = _task(data, reader, options)
     check_long_fit(options, len(ys))
     estimator = make_estimator(on_components(name, settings), settings, how.seed)

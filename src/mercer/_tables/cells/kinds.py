@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from mercer._arrays import Floats, Indices, Mask
 from mercer._checks import refuse
-from mercer._messages import kind_option, notice, place, quoted
+from mercer._messages import kind_option, notice, quoted
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import read_dates, stamps_of
 from mercer._tables.cells.names import find_columns
@@ -74,13 +74,14 @@ class TypedTable:
             else:
                 columns[name] = self.cells[name].array
         frame = pd.DataFrame(columns, index=self.cells.index)
-        # A model checks the units, which the values no longer show.
-        frame.attrs = self.cells.attrs | {"units": {n: unit for n, unit in units.items() if unit}}
+        # A model checks the units, which the values no longer show. Nothing else can carry them.
+        frame.attrs = {"units": {n: unit for n, unit in units.items() if unit}}
         return frame
 
 
 def kind_of(column: Any, reader: CellReader) -> str:
     """Return "number", "date" or "category". A few typos do not change the answer."""
+    reader.guessed.add(str(column.name))
     if is_numeric(column):
         return "number"
     if pd.api.types.is_datetime64_any_dtype(column):
@@ -100,10 +101,10 @@ def kind_of(column: Any, reader: CellReader) -> str:
         fractional = (np.abs(np.modf(np.fmin(found.point, found.comma))[0]) > 0).mean() > 0.5
         if fractional and texts_identify(cells.codes[cells.present[cells.codes]]):
             return "number"
-        if _mostly(column, cells, found.fitting(found.usual_unit(cells.counts)), "number"):
+        if _mostly(reader, column, cells, found.fitting(found.usual_unit(cells.counts)), "number"):
             return "number"
     if _dates_among(sample).mean() > 0.2 and _mostly(
-        column, cells, _dates_among(cells.texts), "date"
+        reader, column, cells, _dates_among(cells.texts), "date"
     ):
         return "date"
     return "category"
@@ -114,7 +115,7 @@ def _dates_among(texts: list[str]) -> Mask:
     return ~(np.isnan(dmy) & np.isnan(mdy))
 
 
-def _mostly(column: Any, cells: Distinct, good: Mask, kind: str) -> bool:
+def _mostly(reader: CellReader, column: Any, cells: Distinct, good: Mask, kind: str) -> bool:
     """Whether the cells that are not of this kind are mistakes, which reading will then report."""
     bad = cells.present & ~good
     if not bad.any() or not good.any():
@@ -132,33 +133,29 @@ def _mostly(column: Any, cells: Distinct, good: Mask, kind: str) -> bool:
     if good_cells >= 0.25 * bad_cells and not lettered:
         row = cells.first(bad)
         notice(
-            f"{place(column, row)}: {quoted(column.iloc[row])} and {bad_cells - 1:,} more cells "
+            f"{reader.place(column, row)}: {quoted(column.iloc[row])} and {bad_cells - 1:,} more cells "
             f"are not {kind}s, so the column is read as categories. "
             f"{kind_option(str(column.name), kind)} insists on {kind}s."
         )
     return False
 
 
-def given_kinds(kinds: Mapping[str, str] | None, table: Any) -> dict[str, str]:
+def given_kinds(
+    kinds: Mapping[str, str] | None, names: Iterable[str], source: str = "The table"
+) -> dict[str, str]:
     """Check the kinds that a user gave, and return them under the table's own names."""
     kinds = {} if kinds is None else kinds
     if not isinstance(kinds, Mapping) or not all(kind in KINDS for kind in kinds.values()):
         raise refuse("a table", "kinds", f"a dict whose values are among {KINDS}", kinds)
     kinds = {text_of(name): kind for name, kind in kinds.items()}
-    return {own: kinds[name] for name, own in find_columns(kinds, table).items()}
+    return {own: kinds[name] for name, own in find_columns(kinds, names, source).items()}
 
 
 def read_columns(table: Any, reader: CellReader, given: Mapping[str, str]) -> TypedTable:
     """Read each column as given, or else as it looks."""
     names = table.columns.tolist()
     blocks = NumberBlocks(table, (n for n in names if given.get(n, "number") == "number"), reader)
-
-    @functools.cache
-    def column(name: str) -> Any:
-        cells = table[name]
-        cells.attrs = table.attrs | {"kind_is_guessed": name not in given}
-        return cells
-
+    column = functools.cache(lambda name: table[name])
     kinds = {
         name: "number" if name in blocks else given.get(name) or kind_of(column(name), reader)
         for name in names

@@ -21,16 +21,17 @@ def loose(name: str) -> str:
     return _GAPS.sub(" ", text_of(name).casefold())
 
 
-def find_columns(wanted: Iterable[str], table: Any) -> dict[str, str]:
-    """Return the table's own name for each wanted one."""
-    names, wanted = table.columns.tolist(), list(wanted)
+def find_columns(
+    wanted: Iterable[str], columns: Iterable[str], source: str = "The table"
+) -> dict[str, str]:
+    """Return the table's own name for each wanted one. `source` names the table in an error."""
+    names, wanted = list(columns), list(wanted)
     exact, taken = set(names), set(wanted)
     alike: dict[str, list[str]] = {}
     for name in names if not taken <= exact else ():
         if name not in taken:
             alike.setdefault(loose(name), []).append(name)
     found = {name: [name] if name in exact else alike.get(loose(name), []) for name in wanted}
-    source = table.attrs.get("source", "The table")
     if absent := [name for name, matches in found.items() if not matches]:
         close = difflib.get_close_matches(absent[0], [n for n in names if n not in taken], 1, 0.7)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(names, 20)}."

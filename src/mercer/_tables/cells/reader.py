@@ -15,7 +15,7 @@ from pandas.api import types
 
 from mercer._arrays import Array, Floats, Indices, Mask
 from mercer._checks import refuse
-from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, place, quoted
+from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, quoted
 from mercer._tables.cells.dates import (
     century_together,
     days_of,
@@ -67,6 +67,14 @@ def text_of(cell: Any) -> str:
     if text.isascii() and "\0" not in text:
         return text
     return unicodedata.normalize("NFC", _PADDING.sub("", text))
+
+
+class Origin(NamedTuple):
+    """What a file says of all its cells. A DataFrame from Python has the defaults."""
+
+    name: str = ""
+    delimiter: str | None = None
+    epoch: str = "1899-12-30"  # from which a spreadsheet's serial numbers count
 
 
 class Distinct(NamedTuple):
@@ -173,6 +181,8 @@ class CellReader:
             raise refuse("a table", "missing", "a list of strings", missing)
         self.decimal, self.date_order = decimal, date_order
         self.missing = None if missing is None else frozenset(map(text_of, missing))
+        self.origin = Origin()  # whoever opens a file sets it
+        self.guessed: set[str] = set()  # the columns whose kind the user did not give
         self.marks: dict[str, str] = {}
         self.orders: dict[str, str] = {}
         self.units: dict[str, str] = {}
@@ -207,6 +217,12 @@ class CellReader:
     def texts(self, column: Any) -> Array:
         cells = self.distinct(column)
         return np.array(cells.texts, object)[cells.codes]
+
+    def place(self, column: Any, row: int) -> str:
+        """Say where a cell is. A table from a file is indexed by the file's own lines."""
+        unit = "line" if column.index.name == "line" else "row"
+        where = f"{unit} {column.index[row]}, column {str(column.name)!r}"
+        return f"{self.origin.name}, {where}" if self.origin.name else where
 
     def advice_if_empty(self, cell: str) -> str:
         """The option replaces the usual spellings, so it has to repeat those that the table uses."""
@@ -252,8 +268,7 @@ class CellReader:
         name, cells = str(column.name), self.distinct(column, valued=True)
         if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
             notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
-            epoch = days_of([column.attrs.get("epoch", "1899-12-30")])  # a workbook may have 1904
-            return (cells.numbers().point + epoch)[cells.codes]
+            return (cells.numbers().point + days_of([self.origin.epoch]))[cells.codes]
         dmy, mdy = readings = read_dates(cells.texts)
         self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
         order = self.date_order or _settled(self.orders, name)
@@ -261,7 +276,7 @@ class CellReader:
             if trained_order is None:
                 row = cells.first(doubt)
                 raise DataError(
-                    f"{place(column, row)}: {quoted(column.iloc[row])} may have the day or the "
+                    f"{self.place(column, row)}: {quoted(column.iloc[row])} may have the day or the "
                     f"month first. Say {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
                 )
             order = self.orders[name] = trained_order
@@ -303,7 +318,7 @@ class CellReader:
         mark = self.mark(name)
         if mark is None and found.in_doubt.any():
             row, typed = cells.first(found.in_doubt), self._has_typed_fractions
-            mark = _likely_mark(column, cells, found, row, trained_mark, typed)
+            mark = _likely_mark(self, column, cells, found, row, trained_mark, typed)
             self.marks[name] = mark
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():
@@ -322,14 +337,11 @@ class CellReader:
     def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
         cell, name = text_of(column.iloc[row]), str(column.name)
         advice = "Correct it"
-        if column.attrs.get("presumed_data") == column.index[row]:
-            use = option("header", True)
-            advice = f"If this row names the columns, use {use}. If not, correct it"
         if len(cell) <= 40:
             advice += f", or use {self.advice_if_empty(cell)} if it stands for no value"
-        if column.attrs.get("kind_is_guessed"):
+        if name in self.guessed:
             advice += f", or {kind_option(name, 'category')} if the column holds categories"
-        return DataError(f"{place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")
+        return DataError(f"{self.place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")
 
 
 def is_numeric(column: Any) -> bool:
@@ -352,14 +364,20 @@ def _settled(shown: dict[str, str], name: str) -> str | None:
 
 
 def _likely_mark(
-    column: Any, cells: Distinct, found: Numbers, row: int, trained: str | None, beside_typed: bool
+    self: CellReader,
+    column: Any,
+    cells: Distinct,
+    found: Numbers,
+    row: int,
+    trained: str | None,
+    beside_typed: bool,
 ) -> str:
     """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
-    code, delimiter = cells.codes[row], column.attrs.get("delimiter")
+    code, delimiter = cells.codes[row], self.origin.delimiter
     text, point, comma = cells.texts[code], found.point[code], found.comma[code]
     if trained == ",":
         notice(
-            f"{place(column, row)}: {quoted(text)} is read as {comma:g}, with a decimal comma as in "
+            f"{self.place(column, row)}: {quoted(text)} is read as {comma:g}, with a decimal comma as in "
             f"training. If it means {point:g}, use {option('decimal', '.')}."
         )
         return ","
@@ -367,11 +385,11 @@ def _likely_mark(
         return "."
     if delimiter == "," or beside_typed:
         notice(
-            f"{place(column, row)}: {quoted(text)} is read as {point:g}. "
+            f"{self.place(column, row)}: {quoted(text)} is read as {point:g}. "
             f"If it means {comma:g}, use {option('decimal', ',')}."
         )
         return "."
     raise DataError(
-        f"{place(column, row)}: {quoted(text)} may be {point:g} or {comma:g}. "
+        f"{self.place(column, row)}: {quoted(text)} may be {point:g} or {comma:g}. "
         f"Say {option('decimal', '.')} or {option('decimal', ',')}."
     )

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from mercer._arrays import Array, Floats, Indices, Mask, Samples
-from mercer._messages import DataError, counted, listed, notice, place
+from mercer._messages import DataError, counted, listed, notice
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import in_century
 from mercer._tables.cells.kinds import TypedTable
@@ -162,7 +162,7 @@ class Encoder:
     def _scaled(self, column: NumberColumn | DateColumn, table: TypedTable) -> Floats:
         def where(rows: Mask) -> str:
             name = find_columns([column.name], table.cells)[column.name]
-            return place(table.cells[name], int(rows.argmax()))
+            return self.reader.place(table.cells[name], int(rows.argmax()))
 
         values = table.numbers[column.name]
         if empties := int(np.count_nonzero(empty := np.isnan(values))):

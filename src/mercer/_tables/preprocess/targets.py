@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from mercer._arrays import Array
-from mercer._messages import DataError, place
+from mercer._messages import DataError
 from mercer._samples import as_pandas
 from mercer._tables.cells.reader import CellReader, is_numeric, text_of
 
@@ -36,7 +36,7 @@ def read_target(column: Any, reader: CellReader, numbers: bool) -> Array:
         empty = (values := reader.texts(column).astype(str)) == ""
     if empty.any():
         raise DataError(
-            f"{place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
+            f"{reader.place(column, int(empty.argmax()))}: the target is empty. Drop such rows, or "
             "pass missing=[] if that is a label."
         )
     return values

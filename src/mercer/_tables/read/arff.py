@@ -74,9 +74,7 @@ class Arff:
             index = pd.Index([number for number, _ in batch], name="line")
             cells = np.array([row for _, row in batch], object).T
             columns = map(self._column, self._attributes, cells, [index] * len(cells))
-            table = pd.DataFrame(dict(zip(self.names, columns, strict=True)), index)
-            table.attrs = {"source": self._name}
-            yield table
+            yield pd.DataFrame(dict(zip(self.names, columns, strict=True)), index)
 
     def _supply(self, lines: Iterable[str], first: int) -> Iterator[str]:
         """Yield the lines in the part of Weka's syntax that the library takes."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._messages import DataError, counted, listed, notice, option, quoted
-from mercer._tables.cells.reader import text_of
+from mercer._tables.cells.reader import Origin, text_of
 from mercer._tables.read.delimited import Record, usual_width
 from mercer._tables.read.header import Expected, are_made_up, find_start, is_word, sign_of_header
 from mercer._tables.read.totals import Totals
@@ -43,9 +43,9 @@ def _is_blank(cells: list[str]) -> bool:
 class Grid:
     """The records of a delimited file, whose unit is the line, or of a sheet, whose unit is the row."""
 
-    def __init__(self, records: Iterator[Record], unit: str, attrs: dict[str, Any]) -> None:
-        self._records, self._unit, self._attrs = records, unit, attrs  # those go with each table
-        self._source, self._delimiter = attrs["source"], attrs.get("delimiter")
+    def __init__(self, records: Iterator[Record], unit: str, origin: Origin) -> None:
+        self._records, self._unit, self.origin = records, unit, origin
+        self._source, self._delimiter = origin.name, origin.delimiter
         self.keeps_rows = False  # whether each row of the table's width is wanted, even if empty
         self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
@@ -81,14 +81,13 @@ class Grid:
             notice(f"{self._at(number)}: skipped a row of units, {units}. {_how_to_keep()}")
         self._header = filled[top][1] if self.has_header else None
         self.names = self._names(rows[data:], header is True, expected)
-        if header is None and not self.has_header and not are_made_up(expected.names):
-            self._attrs["presumed_data"] = filled[top][0]  # for the error about a cell of it
-            if sign := sign_of_header(rows[data:]):
-                raise DataError(
-                    f"{self._at(filled[top][0])} may be a header: {sign}. Say "
-                    f"{option('header', True)} if it names the columns, or "
-                    f"{option('header', False)} if it is data."
-                )
+        is_in_doubt = header is None and not self.has_header and not are_made_up(expected.names)
+        if is_in_doubt and (sign := sign_of_header(rows[data:])):
+            raise DataError(
+                f"{self._at(filled[top][0])} may be a header: {sign}. Say "
+                f"{option('header', True)} if it names the columns, or "
+                f"{option('header', False)} if it is data."
+            )
         self._totals = Totals(rows[data:], [number for number, _ in filled[data:]])
         self._most_footers = 0 if all_rows or len(self.names) == 1 else _FOOTER_ROWS
         last = filled[data - 1][0] if data else 0
@@ -105,9 +104,7 @@ class Grid:
             batch += islice(rows, max(size - len(batch), 0))
             index = pd.Index([number for number, _ in batch], name=self._unit)
             values = [_values(cells) if self._unit == "row" else cells for _, cells in batch]
-            table = pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
-            table.attrs = self._attrs
-            yield table
+            yield pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
             batch = list(islice(rows, size))
         for reason, (first, count) in self._skipped.items():
             more = f", and {count - 1:,} more" if count > 1 else ""

@@ -83,13 +83,16 @@ def sign_of_header(rows: list[list[str]]) -> str | None:
     row, *body = rows
     valued = valued_columns(body)
     columns = [at for at in valued if np.isfinite(_number(_cell(row, at)))]
-    if len(body) < _FEWEST_ROWS or not columns:
-        return None
     for at in [at for at in (0, len(row) - 1) if at not in valued and is_word(row[at])]:
         if row[at] in (labels := {_cell(other, at) for other in body}):
             return None
-        if 4 * len(labels) <= len(body):
+        if columns and len(body) >= max(4 * len(labels), _FEWEST_ROWS):
             return f"{quoted(row[at])} is not among its column's labels"
+    for at in valued:
+        if is_word(word := _cell(row, at)) and all(word != _cell(other, at) for other in body):
+            return f"{quoted(word)} is not a number or a date, as the cells below it are"
+    if len(body) < _FEWEST_ROWS or not columns:
+        return None
     steps = np.diff(numbers := numbers_of(rows, columns))
     in_order = np.logical_or((steps > 0).all(axis=1), (steps < 0).all(axis=1))
     even = np.isclose(steps, steps[:, :1]).all(axis=1) & in_order

@@ -66,8 +66,8 @@ class Parquet:
 
     has_header = True
 
-    def __init__(self, name: str, parts: list[ParquetPart], known: Collection[str]) -> None:
-        self._name, self._parts, self._sizes, self._rows_read = name, parts, list[int](), 0
+    def __init__(self, parts: list[ParquetPart], known: Collection[str]) -> None:
+        self._parts, self._sizes, self._rows_read = parts, list[int](), 0
         self._stored, lengths = list[str](), dict[str, set[int]]()
         for part in parts:
             with _opened(part) as file:
@@ -117,7 +117,6 @@ class Parquet:
                     table = self._table(batch, part)
                     table.index = pd.RangeIndex(done + 1, done + 1 + len(table), name="row")
                     self._rows_read = done = done + len(table)
-                    table.attrs = {"source": self._name}
                     yield table
 
     def _table(self, batch: Any, part: ParquetPart) -> Any:

@@ -13,8 +13,8 @@ import pandas as pd
 
 from mercer._messages import DataError, does_not_apply, option
 from mercer._tables.cells.kinds import given_kinds, typed
-from mercer._tables.cells.names import loose
-from mercer._tables.cells.reader import CellReader, are_whole
+from mercer._tables.cells.names import find_columns, loose
+from mercer._tables.cells.reader import CellReader, Origin, are_whole
 from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
 from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
 from mercer._tables.read.grid import HEAD_ROWS, Grid
@@ -22,7 +22,7 @@ from mercer._tables.read.header import Expected, are_made_up, is_value
 from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chunks
 from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
 from mercer._tables.read.source import Opened, Source, open_source
-from mercer._tables.read.xlsx import sheet_records
+from mercer._tables.read.xlsx import sheet_grid
 
 ShareRead = Callable[[], float | None]  # of the file, where its size is known
 
@@ -70,6 +70,7 @@ class TableFile:
         self, name: str, form: str, reader: Grid | Parquet | Arff, share_read: ShareRead
     ) -> None:
         self.name, self.names, self.has_header = name, reader.names, reader.has_header
+        self.origin = reader.origin if isinstance(reader, Grid) else Origin(name)
         self.own_names = reader.own_names if isinstance(reader, Parquet) else reader.names
         self.vectors = reader.vectors if isinstance(reader, Parquet) else {}
         self.kind, self.takes_header = _FORMATS[form][0], "header" in _FORMATS[form][1].split()
@@ -79,10 +80,8 @@ class TableFile:
         """Return the columns that an option for this one applies to."""
         return self.vectors.get(name, [name])
 
-    def empty(self) -> Any:
-        table = pd.DataFrame(columns=[*self.names, *self.vectors])
-        table.attrs = {"source": self.name}
-        return table
+    def find(self, wanted: Iterable[str]) -> dict[str, str]:
+        return find_columns(wanted, [*self.names, *self.vectors], self.name)
 
     def whole(self, chunks: Iterable[Any]) -> Any:
         if not (parts := list(chunks)):
@@ -92,7 +91,6 @@ class TableFile:
         for name, dtype in parts[0].dtypes.items():
             if isinstance(dtype, pd.CategoricalDtype):
                 table[name] = table[name].astype("category")
-        table.attrs = parts[0].attrs
         return table
 
 
@@ -101,19 +99,16 @@ class LibsvmFile:
 
     def __init__(self, opened: Opened, lines: Iterator[str]) -> None:
         self.name, self.share_read, self._lines = opened.name, opened.share_read, lines
+        self.origin = Origin(self.name)
 
     def chunks(self) -> Iterator[LibsvmRows]:
         return parse_chunks(self._lines, self.name)
 
     def labels(self, rows: LibsvmRows) -> Any:
-        column = pd.Series(rows.labels, pd.Index(rows.lines, name="line"), name=LABEL)
-        column.attrs = {"source": self.name}
-        return column
+        return pd.Series(rows.labels, pd.Index(rows.lines, name="line"), name=LABEL)
 
     def table(self, features: Any, names: list[str], rows: LibsvmRows) -> Any:
-        table = pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
-        table.attrs = {"source": self.name}
-        return table
+        return pd.DataFrame(features.toarray(), pd.Index(rows.lines, name="line"), names)
 
 
 DataFile = TableFile | LibsvmFile
@@ -136,9 +131,7 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
             yield _parquet(opened.name, [ParquetPart(opened.name, opened.seekable(), {})], known)
             return
         if opened.format == "xlsx":
-            attrs = {"source": opened.name}
-            records = sheet_records(opened, layout.sheet, known, attrs)
-            grid = Grid(islice(records, skip, None), "row", attrs)
+            grid = sheet_grid(opened, layout.sheet, known, skip)
         else:
             lines = islice(opened.lines(layout.encoding), skip, None)
             head = _head(lines)
@@ -158,7 +151,7 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
 
 
 def _parquet(name: str, parts: list[ParquetPart], known: Collection[str]) -> TableFile:
-    reader = Parquet(name, parts, known)
+    reader = Parquet(parts, known)
     return TableFile(name, "parquet", reader, reader.share_read)
 
 
@@ -199,7 +192,7 @@ def _delimited(
             question_tabs(name, head)
     splitter = Splitter(name, delimiter, layout.quotes, width)
     records = splitter.records(chain(head, lines), 1 + (layout.skip_lines or 0))
-    return Grid(records, "line", {"source": name, "delimiter": delimiter})
+    return Grid(records, "line", Origin(name, delimiter))
 
 
 def _is_one_column(head: list[str], delimiter: str, expected: Expected) -> bool:
@@ -289,8 +282,8 @@ def read_table(
     with open_data(source, layout, Expected(list(kinds or ()))) as file:
         if isinstance(file, LibsvmFile):
             raise DataError(f"{file.name} is LIBSVM text: use read_libsvm, or name a delimiter.")
-        cells = file.whole(file.chunks())
-    named = given_kinds(kinds, file.empty())
+        cells, reader.origin = file.whole(file.chunks()), file.origin
+    named = given_kinds(kinds, [*file.names, *file.vectors], file.name)
     given = {each: kind for name, kind in named.items() for each in file.elements(name)}
     table = typed(cells, reader, given).drop(columns=[n for n in given if given[n] == "ignore"])
     whole = [name for name in table if table[name].dtype == float and are_whole(table[name])]

@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
 from mercer._extras import require
 from mercer._messages import DataError, listed, notice, option
 from mercer._tables.cells.names import loose
-from mercer._tables.cells.reader import Percent, text_of
+from mercer._tables.cells.reader import Origin, Percent, text_of
 from mercer._tables.read.delimited import Record
-from mercer._tables.read.grid import TypedCell
+from mercer._tables.read.grid import Grid, TypedCell
 from mercer._tables.read.source import Opened, damage_reported
 
 # In a number format, a % does not multiply if it is quoted, escaped, padding, fill or in brackets.
@@ -37,10 +38,7 @@ class _NoResult:
         )
 
 
-def sheet_records(
-    opened: Opened, asked: str | None, known: Collection[str], attrs: dict[str, Any]
-) -> Iterator[Record]:
-    """`attrs` gets the "epoch", the day from which the workbook's serial numbers count."""
+def sheet_grid(opened: Opened, asked: str | None, known: Collection[str], skip: int) -> Grid:
     openpyxl = require("openpyxl", "xlsx", "Reading an xlsx file")
     # Its warnings are about styles and extensions, which do not touch the values.
     warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
@@ -52,10 +50,15 @@ def sheet_records(
         for each in book.wb.worksheets:
             each.reset_dimensions()  # some writers state them wrongly, which would cut rows off
         sheet = _choose_sheet(name, book.wb.worksheets, asked, known)
-        attrs["epoch"] = book.wb.epoch.date().isoformat()
         paths = {each.name: part.target for each, part in book.parser.find_sheets()}
         with book.archive.open(paths[sheet.title]) as xml:
             merged, uncomputed = _scan(xml, openpyxl.utils, bool(_RECALCULATES.search(settings)))
+    records = islice(_records(name, sheet, merged, uncomputed), skip, None)
+    return Grid(records, "row", Origin(name, epoch=book.wb.epoch.date().isoformat()))
+
+
+def _records(name: str, sheet: Any, merged: Any, uncomputed: Any) -> Iterator[Record]:
+    with damage_reported(name, "a damaged xlsx file"):
         spread = dict[int, tuple[int, Any]]()  # by column, a merged cell's last row and its value
         for number, row in enumerate(sheet.iter_rows(), 1):
             cells = [_cell(cell) for cell in row]
