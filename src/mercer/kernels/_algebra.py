@@ -14,21 +14,18 @@ from mercer._samples import count
 from mercer.kernels import _maps
 from mercer.kernels._base import Factored, InputKind, Kernel, check_is_kernel
 from mercer.kernels._custom import Precomputed
+from mercer.kernels._docstrings import KERNEL_WRAPPER, PSD_KERNEL
 from mercer.kernels._maps import Features, Labels
 
 
+@PSD_KERNEL.documented
 class Constant(Kernel):
     """K(x, z) = value, for samples of any kind. `kernel + 1` adds one.
 
     Parameters
     ----------
-    value : float, default=1.0
+    value : float
         The constant, above 0.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
     """
 
     input_kind = "objects"
@@ -192,6 +189,7 @@ class Product(_Pair):
         return k1 * k2, lambda X: g1(X) + g2(X)
 
 
+@KERNEL_WRAPPER.documented
 class Scaled(Wrapper):
     """K(x, z) = factor kernel(x, z), written `factor * kernel`.
 
@@ -201,11 +199,6 @@ class Scaled(Wrapper):
         The kernel to multiply.
     factor : float
         The multiplier, above 0.
-
-    Attributes
-    ----------
-    is_psd : bool or None
-        That of `kernel`: True, False, or None for not known.
     """
 
     _precedence = 2

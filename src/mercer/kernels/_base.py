@@ -33,6 +33,7 @@ from mercer._samples import (
 )
 from mercer._threads import threads_for
 from mercer.kernels import _maps
+from mercer.kernels._docstrings import METHOD, RETURNS_SELF
 from mercer.kernels._maps import Features, NoFeatureMapError
 
 InputKind = Literal["numbers", "strings", "objects"]
@@ -111,14 +112,13 @@ class Kernel(PickledByName):
             raise NotImplementedError(f"{type(self).__name__} must define block(X, Y).")
         return self(X, Y)
 
+    @METHOD.documented
     def __call__(self, X: Samples, Y: Samples = None) -> Floats:
         """Return the matrix K(X, Y), or the Gram matrix of X.
 
         Parameters
         ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
-        Y : samples like X, default=None
+        Y : samples like X
             The samples of the columns. None means X.
 
         Returns
@@ -134,13 +134,9 @@ class Kernel(PickledByName):
             raise ValueError(f"{self} overflows on these samples. Scale them.")
         return block
 
+    @METHOD.documented
     def diag(self, X: Samples) -> Floats:
         """Return K(x, x) for each sample.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------
@@ -148,16 +144,12 @@ class Kernel(PickledByName):
         """
         return self._make_evaluator(X).diagonal
 
+    @METHOD.documented
     def feature_map(self, X: Samples) -> Floats:
         """Return the matrix Phi(X) with Phi(X) @ Phi(Y).T = K(X, Y), where it has finite width.
 
         `Linear`, `Polynomial`, `Spectrum`, `Constant` and `FeatureFunction` have such a map, and so
         has any expression of those.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------
@@ -176,13 +168,9 @@ class Kernel(PickledByName):
         """
         return _maps.values_of(self._features(X, _maps.labels_of(X)), count(X), self)
 
+    @METHOD.documented
     def feature_names(self, X: Samples) -> list[str]:
         """Name the columns of `feature_map(X)`, after X's own columns or else x0, x1, ...
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------
@@ -252,6 +240,7 @@ class Kernel(PickledByName):
                 params |= {f"{name}__{key}": value for key, value in inner.get_params().items()}
         return params
 
+    @RETURNS_SELF.documented
     def set_params(self, **params: Any) -> Self:
         """Change parameters in place. If one is refused, none is changed.
 
@@ -259,10 +248,6 @@ class Kernel(PickledByName):
         ----------
         **params : dict
             The new values, under the names that `get_params` gives.
-
-        Returns
-        -------
-        self
         """
         values, nested = self.get_params(deep=False), dict[str, dict[str, Any]]()
         for key, value in params.items():

@@ -15,6 +15,7 @@ from mercer._evaluators.stored import StoredEvaluator
 from mercer._samples import as_numbers, as_pandas, count, dense
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
+from mercer.kernels._docstrings import PSD_KERNEL
 from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels
 
@@ -102,6 +103,7 @@ class PairFunction(_Function):
         )
 
 
+@PSD_KERNEL.documented
 class FeatureFunction(Kernel):
     """K(X, Y) = function(X) @ function(Y).T, for a function that maps samples to rows of features.
 
@@ -111,11 +113,6 @@ class FeatureFunction(Kernel):
     ----------
     function : callable
         Takes a set of samples, and returns a dense or sparse matrix with a row for each.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
 
     Examples
     --------

@@ -18,6 +18,7 @@ from mercer._loops.tiles import (
     Formula,
 )
 from mercer.kernels._base import CompiledKernel, same_value
+from mercer.kernels._docstrings import PSD_KERNEL, RETURNS_SELF
 
 
 class _Decay(CompiledKernel):
@@ -65,6 +66,7 @@ def _check_widths(owner: Any, name: str, **limit: float) -> None:
             check_number(owner, name, **limit, value=each)
 
 
+@PSD_KERNEL.documented
 class RBF(_Decay):
     """The Gaussian kernel, K(x, z) = exp(-gamma |x - z|^2) = exp(-|x - z|^2 / (2 sigma^2)).
 
@@ -72,15 +74,10 @@ class RBF(_Decay):
 
     Parameters
     ----------
-    gamma : float or array-like of shape (n_features,), default=None
+    gamma : float or array-like of shape (n_features,)
         At least 0. The larger it is, the narrower the kernel. None means 1, unless `sigma` is given.
-    sigma : float, default=None
+    sigma : float
         The width, above 0, in place of gamma = 1 / (2 sigma^2). Give only one of the two.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
 
     Examples
     --------
@@ -102,6 +99,7 @@ class RBF(_Decay):
         if sigma is not None:
             check_number(self, "sigma", above=1e-150)
 
+    @RETURNS_SELF.documented
     def set_params(self, **params: Any) -> Self:
         """Change the width. A new gamma replaces a sigma, and the reverse, so either can be tuned.
 
@@ -109,10 +107,6 @@ class RBF(_Decay):
         ----------
         **params : dict
             The new `gamma` or `sigma`.
-
-        Returns
-        -------
-        self
         """
         given = any(params.get(name) is not None for name in ("gamma", "sigma"))
         return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
@@ -138,6 +132,7 @@ def gamma_of(kernel: RBF) -> float | Floats:
     return kernel._gamma
 
 
+@PSD_KERNEL.documented
 class Matern(CompiledKernel):
     """K(x, z) = p(a) exp(-a), for a = sqrt(2 nu) |(x - z) / length_scale|, as in scikit-learn.
 
@@ -145,15 +140,10 @@ class Matern(CompiledKernel):
 
     Parameters
     ----------
-    length_scale : float or array-like of shape (n_features,), default=1.0
+    length_scale : float or array-like of shape (n_features,)
         The width, above 0, for all columns or for each.
-    nu : {0.5, 1.5, 2.5}, default=1.5
+    nu : {0.5, 1.5, 2.5}
         The larger it is, the smoother the functions. `RBF` is the limit.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
 
     Examples
     --------
@@ -177,35 +167,15 @@ class Matern(CompiledKernel):
         return KernelFormula(self, formula, stretch=stretch)
 
 
+@PSD_KERNEL.documented
 class Laplacian(_Decay):
-    """K(x, z) = exp(-gamma sum_k |x_k - z_k|), on the L1 distance.
-
-    Parameters
-    ----------
-    gamma : float, default=1.0
-        At least 0. The larger it is, the narrower the kernel.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
-    """
+    """K(x, z) = exp(-gamma sum_k |x_k - z_k|), on the L1 distance."""
 
     _term = ABSOLUTE_DIFFERENCE
 
 
+@PSD_KERNEL.documented
 class Chi2(_Decay):
-    """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0.
-
-    Parameters
-    ----------
-    gamma : float, default=1.0
-        At least 0. The larger it is, the narrower the kernel.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
-    """
+    """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0."""
 
     _term = CHI_SQUARED

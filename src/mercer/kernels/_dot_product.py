@@ -10,19 +10,15 @@ from mercer._loops.tiles import GROWING_EXP2, POWER, PRODUCT, TANH, Formula
 from mercer.kernels import _maps
 from mercer.kernels._base import CompiledKernel, Factored, Kernel
 from mercer.kernels._distance import RBF
+from mercer.kernels._docstrings import PSD_KERNEL
 from mercer.kernels._maps import Features, Labels, NoFeatureMapError
 
 _DOT_PRODUCT = Formula(PRODUCT, POWER, 1.0)
 
 
+@PSD_KERNEL.documented
 class Linear(CompiledKernel):
-    """The linear kernel, K(x, z) = x.z. It has no parameters.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
-    """
+    """The linear kernel, K(x, z) = x.z. It has no parameters."""
 
     is_psd = True
 
@@ -83,18 +79,14 @@ class Polynomial(CompiledKernel):
         return _maps.power(linear, int(self.degree), abs(float(self.coef0)))
 
 
+@PSD_KERNEL.documented
 class Exponential(CompiledKernel):
     """K(x, z) = exp(x.z / sigma^2). Normalised, it is RBF(sigma=sigma).
 
     Parameters
     ----------
-    sigma : float, default=1.0
+    sigma : float
         The width, above 0.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
     """
 
     is_psd = True

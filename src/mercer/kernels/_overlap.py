@@ -3,16 +3,12 @@
 from mercer._evaluators.compiled import KernelFormula
 from mercer._loops.tiles import MINIMUM, POWER, PRODUCT, RATIO, Formula
 from mercer.kernels._base import CompiledKernel
+from mercer.kernels._docstrings import PSD_KERNEL
 
 
+@PSD_KERNEL.documented
 class Intersection(CompiledKernel):
-    """Histogram intersection, K(x, z) = sum_k min(x_k, z_k), for x, z >= 0. It has no parameters.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
-    """
+    """Histogram intersection, K(x, z) = sum_k min(x_k, z_k), for x, z >= 0. It has no parameters."""
 
     is_psd = True
 
@@ -20,15 +16,11 @@ class Intersection(CompiledKernel):
         return KernelFormula(self, Formula(MINIMUM, POWER, 1.0))
 
 
+@PSD_KERNEL.documented
 class Tanimoto(CompiledKernel):
     """K(x, z) = x.z / (x.x + z.z - x.z), and 0 between two zero vectors. It has no parameters.
 
     On zeros and ones it is the Jaccard index: the size of the intersection over that of the union.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
     """
 
     is_psd = True

@@ -10,6 +10,7 @@ from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_vocabulary
 from mercer._samples import as_strings
 from mercer.kernels._base import Kernel
+from mercer.kernels._docstrings import PSD_KERNEL
 from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels, Term
 
@@ -24,6 +25,7 @@ class _OnStrings(Kernel):
         return [text.casefold() for text in texts] if self.fold_case else texts
 
 
+@PSD_KERNEL.documented
 class Spectrum(_OnStrings):
     """K(s, t) = sum_u count(u in s) count(u in t), over the strings u of k letters.
 
@@ -31,15 +33,8 @@ class Spectrum(_OnStrings):
 
     Parameters
     ----------
-    k : int, default=3
+    k : int
         The length of the n-grams, at least 1.
-    fold_case : bool, default=False
-        Whether upper and lower case count as the same letter, by `str.casefold`.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
 
     Examples
     --------
@@ -94,6 +89,7 @@ class Spectrum(_OnStrings):
         )
 
 
+@PSD_KERNEL.documented
 class Subsequence(_OnStrings):
     """K(s, t) = sum of decay^(span in s + span in t), over common subsequences of `length` letters.
 
@@ -102,17 +98,10 @@ class Subsequence(_OnStrings):
 
     Parameters
     ----------
-    length : int, default=3
+    length : int
         The number of letters in a subsequence, at least 1.
-    decay : float, default=0.5
+    decay : float
         Above 0 and at most 1. The smaller it is, the less a subsequence with gaps counts.
-    fold_case : bool, default=False
-        Whether upper and lower case count as the same letter, by `str.casefold`.
-
-    Attributes
-    ----------
-    is_psd : bool
-        True: every Gram matrix is positive semidefinite.
 
     Examples
     --------

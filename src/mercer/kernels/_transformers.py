@@ -16,6 +16,7 @@ from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
 from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, rows_to_examine
+from mercer.kernels._docstrings import METHOD, RETURNS_SELF
 from mercer.kernels._vocabulary import with_vocabulary
 
 
@@ -85,20 +86,9 @@ class FeatureMap(_KernelTransformer):
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
 
+    @RETURNS_SELF.documented
     def fit(self, X: Samples, y: Any = None) -> Self:
-        """Check that the map exists and fits in memory. A spectrum kernel learns X's n-grams.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
-        y : None, default=None
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
+        """Check that the map exists and fits in memory. A spectrum kernel learns X's n-grams."""
         kernel, X = self._fit_kernel(X)
         kernel = with_vocabulary(kernel, X)
         _maps.check_rows(kernel._features(X, _maps.labels_of(X)).width, count(X), kernel)
@@ -106,13 +96,9 @@ class FeatureMap(_KernelTransformer):
         self._first_number = 0
         return self
 
+    @METHOD.documented
     def transform(self, X: Samples) -> Floats:
         """Return Phi(X), one sample a row.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------
@@ -189,20 +175,9 @@ class MercerExpansion(_KernelTransformer):
         self.kernel, self.n_components = kernel, n_components
         self.max_samples, self.random_state = max_samples, random_state
 
+    @RETURNS_SELF.documented
     def fit(self, X: Samples, y: Any = None) -> Self:
-        """Find the eigenvalues and eigenfunctions under the distribution that X is drawn from.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
-        y : None, default=None
-            Ignored.
-
-        Returns
-        -------
-        self
-        """
+        """Find the eigenvalues and eigenfunctions under the distribution that X is drawn from."""
         if self.n_components is not None:
             check_integer(self, "n_components", at_least=1)
         kernel, X = self._fit_kernel(X)
@@ -226,13 +201,9 @@ class MercerExpansion(_KernelTransformer):
         self._projection = vectors / np.sqrt(values)
         return self
 
+    @METHOD.documented
     def transform(self, X: Samples) -> Floats:
         """Return the features sqrt(lambda_n) phi_n(x), whose dot products approximate the kernel.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------
@@ -245,13 +216,9 @@ class MercerExpansion(_KernelTransformer):
             out[part] = self.kernel_(take(X, part), self.points_) @ self._projection
         return out
 
+    @METHOD.documented
     def eigenfunctions(self, X: Samples) -> Floats:
         """Return phi_n(x), with a row for each sample and a column for each term.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix, DataFrame or sequence
-            The samples, of the kind that the kernel takes.
 
         Returns
         -------

@@ -14,9 +14,11 @@ from mercer._samples import columns_of
 from mercer.kernels import _maps
 from mercer.kernels._algebra import Wrapper
 from mercer.kernels._base import Factored, InputKind, Kernel, parts_of
+from mercer.kernels._docstrings import KERNEL_WRAPPER
 from mercer.kernels._maps import Features, Labels
 
 
+@KERNEL_WRAPPER.documented
 class Normalized(Wrapper):
     """K(x, z) = kernel(x, z) / sqrt(kernel(x, x) kernel(z, z)), and 0 where either of those is 0.
 
@@ -24,11 +26,6 @@ class Normalized(Wrapper):
     ----------
     kernel : Kernel
         The kernel to normalise. It must have K(x, x) >= 0.
-
-    Attributes
-    ----------
-    is_psd : bool or None
-        That of `kernel`: True, False, or None for not known.
 
     Examples
     --------
@@ -63,6 +60,7 @@ class Normalized(Wrapper):
         return _maps.normalized(inner)
 
 
+@KERNEL_WRAPPER.documented
 class Columns(Wrapper):
     """K(x, z) = kernel(x[columns], z[columns]), for one column or several, by position or by name.
 
@@ -73,11 +71,6 @@ class Columns(Wrapper):
     columns : int, str, or list of int or of str
         Their positions, or their names in a DataFrame. Give a string kernel its one column of text
         as a single position or name.
-
-    Attributes
-    ----------
-    is_psd : bool or None
-        That of `kernel`: True, False, or None for not known.
 
     Examples
     --------

@@ -8,11 +8,13 @@ import numpy as np
 from mercer._arrays import Floats, Indices, Samples
 from mercer._model.output import Regression
 from mercer.plot._canvas import INK, legend_below, line_key, one_axes, set_title, tint
+from mercer.plot._docstrings import ONE_PANEL
 from mercer.plot._field import Field, mark_size
 from mercer.plot._subject import Subject
 from mercer.plot._support import mark_support, why_unmarked
 
 
+@ONE_PANEL.documented
 def boundary(
     model: Any,
     X: Samples,
@@ -33,17 +35,8 @@ def boundary(
     X : samples
         The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
         The support vectors are marked if these are the training rows, in their order.
-    y : array-like of shape (n_samples,), default=None
+    y : array-like of shape (n_samples,)
         Their classes. A one-class model needs none.
-    columns : pair of int or of str, default=None
-        The positions or names of the two columns to slice along, with each other one at its median or
-        commonest value. With None, data of more than two columns is projected onto a plane.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------

@@ -12,6 +12,7 @@ from mercer._messages import parameter
 from mercer._model.output import Classification, Regression
 from mercer._search.threshold import usual_positive
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import CURVE
 from mercer.plot._subject import Subject, checked_length
 
 MOST_CURVES = 10
@@ -27,26 +28,9 @@ class _Class(NamedTuple):
     scores: Floats
 
 
+@CURVE.documented
 def roc(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw recall against the false alarm rate, with a dot at the model's own threshold.
-
-    Parameters
-    ----------
-    model : estimator
-        A fitted classifier or one-class model, or a search, Pipeline or TableModel around one.
-    X : samples
-        Rows that the model was not fitted on, as `predict` takes them.
-    y : array-like of shape (n_samples,)
-        Their classes. For a one-class model, -1 for an anomaly and 1 otherwise.
-    pos_label : label, default=None
-        The class to draw a curve for, against the rest. None means the positive one of two classes, or
-        each of up to ten.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -67,30 +51,13 @@ def roc(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None
     return _finished(ax, subject, entries, "false alarm rate", "recall")
 
 
+@CURVE.documented
 def precision_recall(
     model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None
 ) -> Any:
     """Draw precision against recall, which says more than `roc` where a class is rare.
 
     A dot marks the model's own threshold.
-
-    Parameters
-    ----------
-    model : estimator
-        A fitted classifier or one-class model, or a search, Pipeline or TableModel around one.
-    X : samples
-        Rows that the model was not fitted on, as `predict` takes them.
-    y : array-like of shape (n_samples,)
-        Their classes. For a one-class model, -1 for an anomaly and 1 otherwise.
-    pos_label : label, default=None
-        The class to draw a curve for, against the rest. None means the positive one of two classes, or
-        each of up to ten.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -114,6 +81,7 @@ def precision_recall(
     return _finished(ax, subject, entries, "recall", "precision")
 
 
+@CURVE.documented
 def calibration(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw how often a class occurs against its predicted probability, in bins of equally many rows.
 
@@ -121,19 +89,8 @@ def calibration(model: Any, X: Samples, y: Any, *, pos_label: Any = None, ax: An
     ----------
     model : estimator
         A classifier fitted with `probability=True`, or a search, Pipeline or TableModel around one.
-    X : samples
-        Rows that the model was not fitted on, as `predict` takes them.
     y : array-like of shape (n_samples,)
         Their classes.
-    pos_label : label, default=None
-        The class to draw a curve for, against the rest. None means the positive one of two classes, or
-        each of up to ten.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------

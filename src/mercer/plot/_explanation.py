@@ -7,26 +7,20 @@ import numpy as np
 from mercer._explanation.result import Explanation, cell_text
 from mercer._messages import counted
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import ONE_PANEL
 
 _PLATE = {"facecolor": "white", "edgecolor": "none", "pad": 1}  # hides a line behind a number
 _UP, _DOWN = canvas.colour(5), canvas.colour(0)
 
 
+@ONE_PANEL.documented
 def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
     """Draw the mean absolute Shapley value of the features where it is largest.
 
     Parameters
     ----------
-    explanation : Explanation
-        What `mercer.explain` returned.
-    n : int, default=15
+    n : int
         The most features to draw.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -49,6 +43,7 @@ def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
     return ax
 
 
+@ONE_PANEL.documented
 def waterfall(explanation: Explanation, row: int = 0, *, n: int = 10, ax: Any = None) -> Any:
     """Draw how a row's features take its value from the background's mean.
 
@@ -57,18 +52,10 @@ def waterfall(explanation: Explanation, row: int = 0, *, n: int = 10, ax: Any = 
 
     Parameters
     ----------
-    explanation : Explanation
-        What `mercer.explain` returned.
-    row : int, default=0
+    row : int
         The position of the row among those explained.
-    n : int, default=10
+    n : int
         The number of largest contributions that get a bar each. The rest share one.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------

@@ -12,12 +12,14 @@ from mercer._linalg import is_symmetric
 from mercer._samples import count, sample_rows, take
 from mercer.kernels import Kernel, Precomputed
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import TWO_PANELS
 from mercer.plot._subject import Subject, checked_length, rounded
 
 MOST_ROWS = 1000  # about the pixels that a panel has
 MOST_CLASSES = 30
 
 
+@TWO_PANELS.documented
 def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any, Any]:
     """Draw the matrix K(x_i, x_j) and its eigenvalues, of which a Mercer kernel has none below 0.
 
@@ -27,14 +29,8 @@ def gram(kernel: Any, X: Samples, y: Any = None, *, ax: Any = None) -> tuple[Any
         A kernel, a function from two sets of samples to a matrix, or a fitted model that has a kernel.
     X : samples
         The rows, or for "precomputed" their Gram matrix. Of more than 1,000, a random sample is drawn.
-    y : array-like of shape (n_samples,), default=None
+    y : array-like of shape (n_samples,)
         Labels to sort the rows by.
-    ax : pair of matplotlib Axes, or one Axes, default=None
-        Where to draw the two panels. One subplot is split in two, and None makes a new pyplot figure.
-
-    Returns
-    -------
-    tuple of two matplotlib Axes
 
     Examples
     --------

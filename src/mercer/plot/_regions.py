@@ -9,6 +9,7 @@ from scipy import ndimage
 from mercer._arrays import Floats, Indices, Samples
 from mercer._model.output import Regression
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import ONE_PANEL, TWO_PANELS
 from mercer.plot._field import Field
 from mercer.plot._subject import Subject
 
@@ -16,6 +17,7 @@ NAMED_FROM = 5  # classes; from here on colour alone is too little to find a reg
 LONGEST_LEGEND = 90  # classes; beyond, colours and markers repeat
 
 
+@ONE_PANEL.documented
 def regions(
     model: Any, X: Samples, y: Any, *, columns: Sequence[int | str] | None = None, ax: Any = None
 ) -> Any:
@@ -25,19 +27,6 @@ def regions(
     ----------
     model : estimator
         A fitted classifier, or a search, Pipeline or TableModel around one.
-    X : samples
-        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
-    y : array-like of shape (n_samples,)
-        Their classes.
-    columns : pair of int or of str, default=None
-        The positions or names of the two columns to slice along, with each other one at its median or
-        commonest value. With None, data of more than two columns is projected onto a plane.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------
@@ -56,6 +45,7 @@ def regions(
     return ax
 
 
+@TWO_PANELS.documented
 def claims(
     model: Any, X: Samples, y: Any, *, columns: Sequence[int | str] | None = None, ax: Any = None
 ) -> tuple[Any, Any]:
@@ -68,19 +58,6 @@ def claims(
     model : estimator
         A classifier of three or more classes, fitted with `multi_class="ovr"`, or a search, Pipeline or
         TableModel around one.
-    X : samples
-        The rows to draw, as `predict` takes them. Of more than 2,000, a random sample is drawn.
-    y : array-like of shape (n_samples,)
-        Their classes.
-    columns : pair of int or of str, default=None
-        The positions or names of the two columns to slice along, with each other one at its median or
-        commonest value. With None, data of more than two columns is projected onto a plane.
-    ax : pair of matplotlib Axes, or one Axes, default=None
-        Where to draw the two panels. One subplot is split in two, and None makes a new pyplot figure.
-
-    Returns
-    -------
-    tuple of two matplotlib Axes
 
     Examples
     --------

@@ -12,6 +12,7 @@ from mercer._model.output import Regression
 from mercer._samples import take
 from mercer._solver.problem import Problems
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import ONE_PANEL
 from mercer.plot._field import mark_size, reach
 from mercer.plot._planes import plain_width
 from mercer.plot._slices import section
@@ -22,6 +23,7 @@ from mercer.plot._view import Axis, View
 CURVE_POINTS = 600
 
 
+@ONE_PANEL.documented
 def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax: Any = None) -> Any:
     """Draw the function f, the tube |y - f| <= epsilon, and the support vectors.
 
@@ -36,16 +38,10 @@ def tube(model: Any, X: Samples, y: Any, *, column: int | str | None = None, ax:
         The support vectors are marked if these are the training rows, in their order.
     y : array-like of shape (n_samples,)
         Their targets.
-    column : int or str, default=None
+    column : int or str
         The position or name of the column to slice along, with each other one at its median or
         commonest value. With None, data of several columns is drawn against its predictions, where the
         tube is a straight band.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------

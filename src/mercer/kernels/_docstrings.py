@@ -1,0 +1,21 @@
+"""The entries and sections that the kernels' docstrings share."""
+
+from mercer._docstrings import Glossary
+
+_ENTRIES = """
+X : array-like, sparse matrix, DataFrame or sequence
+    The samples, of the kind that the kernel takes.
+y : None
+    Ignored.
+gamma : float
+    At least 0. The larger it is, the narrower the kernel.
+fold_case : bool
+    Whether upper and lower case count as the same letter, by `str.casefold`.
+"""
+_ALWAYS = "is_psd : bool\n    True: every Gram matrix is positive semidefinite."
+_AS_INNER = "is_psd : bool or None\n    That of `kernel`: True, False, or None for not known."
+
+METHOD = Glossary(_ENTRIES)
+RETURNS_SELF = Glossary(_ENTRIES, Returns="self")
+PSD_KERNEL = Glossary(_ENTRIES, Attributes=_ALWAYS)
+KERNEL_WRAPPER = Glossary(_ENTRIES, Attributes=_AS_INNER)
