@@ -367,7 +367,6 @@ def test_the_command_fits_a_fixed_basis_there(client, tmp_path, monkeypatch):
     assert ours.certificate_.dual_objective == pytest.approx(
         local.certificate_.dual_objective, rel=1e-6
     )
-    assert main([*words, "--tune", "--scheduler", client.scheduler.address]) != 0
 
 
 def test_a_checkpoint_moves_between_one_machine_and_the_cluster(client, tmp_path):

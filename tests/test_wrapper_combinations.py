@@ -18,7 +18,6 @@ import mercer
 from mercer import (
     SVC,
     SVCCV,
-    SVR,
     SVRCV,
     Conformal,
     MultiOutput,
@@ -127,17 +126,11 @@ def steps_in_table():
     return TableModel(scaled(SVC())).fit(X, y)
 
 
-def on_cluster(model):
-    return mercer.distributed.fit(model, X @ X.T, y, client=None)
-
-
 REFUSALS = [
     (lambda: TableModel(MultiOutput(OneClassSVM())).fit(X), "classifiers or regressors"),
     (lambda: mercer.compress(table_after_steps(), 4), "TableModel after other steps"),
     (lambda: mercer.explain(steps_in_table(), X), "Pipeline inside a TableModel"),
     (lambda: to_onnx(steps_in_table()), "Pipeline inside a TableModel"),
-    (lambda: on_cluster(Conformal(SVR())), "wrapper .* one machine only"),
-    (lambda: on_cluster(NystroemSVC(kernel="precomputed")), "precomputed .* one machine only"),
 ]
 
 

@@ -69,7 +69,8 @@ checkpoint : path or None
     A file that gets the coefficients at intervals and at the end. If it exists, the fit resumes
     from it. One of other data or parameters is refused.
 groups : array of shape (n_samples,) or None
-    Only for `probability=True`, whose folds then keep the rows of a group together.
+    Each row's group. The folds of `probability=True`, and the held-out rows of a Nystroem
+    estimator's `validation_curve_`, then keep a group together. Any other fit ignores them.
 
 certificate_ : Certificate
     How close the fit is to the optimum: `converged`, `kkt_gap`, `duality_gap` and more.

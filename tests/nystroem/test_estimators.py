@@ -239,5 +239,3 @@ def test_sizes_past_the_limits_a_checkpoint_and_a_search_on_a_cluster_are_refuse
         NystroemSVC().fit(X, np.arange(len(X)) % 400)
     with pytest.raises(ValueError, match="no checkpoint"):
         NystroemSVR().fit(X, X[:, 0], checkpoint=tmp_path / "state")
-    with pytest.raises(ValueError, match="one machine"):
-        mercer.distributed.fit(mercer.SearchCV(NystroemSVR(), {"C": [1]}), X, X[:, 0], client=None)

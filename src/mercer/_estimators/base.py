@@ -2,7 +2,6 @@
 
 import copy
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import pairwise
 from numbers import Integral
@@ -10,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import is_regressor
 from sklearn.utils import Tags
 
 from mercer import _pickles
@@ -18,15 +17,17 @@ from mercer._arrays import Samples
 from mercer._checks import check_flag, check_integer, check_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators import fitting
-from mercer._estimators.fitting import FilePath, model_of, unfitted_state, with_model
+from mercer._estimators.exact import train_exactly
+from mercer._estimators.fitting import FilePath, Trainable, model_of, unfitted_state, with_model
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.kernel_choice import check_kernel_parameters
 from mercer._evaluators.device import DEVICE_NAME
-from mercer._formulations.base import Formulation
 from mercer._model.attributes import function_matrix
 from mercer._model.model import Model
 from mercer._model.record import format_of, model_from, model_from_old_pickle, record_of
 from mercer._samples import take
+from mercer._training.executor import Executor
+from mercer._training.problem import Problem
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 from mercer.kernels._rkhs import named_function
 
@@ -49,21 +50,10 @@ class _OfSupportVectors:
         )
 
 
-class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
-    kernel: KernelLike
-    tol: float
-    shrinking: bool
-    cache_size: float
-    verbose: bool | int
-    max_iter: int
-    max_time: float | None
-    n_jobs: int | None
-    warm_start: bool
-    device: str
-
-    __metadata_request__fit: ClassVar = {
-        "groups": False
-    }  # they are usually meant for a splitter alone
+class BaseSVM(_pickles.PickledByName, Trainable):
+    _is_exact: ClassVar[bool] = True
+    # Groups are usually meant for a splitter alone.
+    __metadata_request__fit: ClassVar = {"groups": False}
     dual_coef_, support_ = _OfSupportVectors(), _OfSupportVectors()
     support_vectors_, n_support_ = _OfSupportVectors(), _OfSupportVectors()
 
@@ -84,7 +74,7 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
         self
             The fitted estimator.
         """
-        fitting.fit(self, X, y, sample_weight, checkpoint, groups=groups)
+        fitting.fit(self, fitting.checked_problem(self, X, y, sample_weight, groups), checkpoint)
         return self
 
     @documented
@@ -132,14 +122,8 @@ class BaseSVM(_pickles.PickledByName, BaseEstimator, ABC):  # type: ignore[misc]
             for start, end in pairwise(matrix.indptr)
         ]
 
-    @abstractmethod
-    def _formulation(self) -> Formulation:
-        """Check this class's own parameters, and return the dual problem that they define."""
-
-    def _train(
-        self, problem: fitting.Problem, checkpoint: FilePath | None, place: fitting.Place
-    ) -> Model:
-        return fitting.train_exactly(self, problem, checkpoint, place)
+    def _train(self, problem: Problem, on: Executor) -> Model:
+        return train_exactly(self, problem, on)
 
     def _check_parameters(self) -> None:
         check_kernel_parameters(self)

@@ -1,22 +1,18 @@
 """Say why a fit stopped short, and what to try."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from mercer._arrays import Array, Samples
 from mercer._messages import for_reader, how_to_scale, option, parameter
 from mercer._model.model import Model
 from mercer._solver.problem import Outcome
 
-if TYPE_CHECKING:
-    from mercer._estimators.base import BaseSVM
-
 UNEVEN = 1000  # ratio of two columns' ranges
 
 
-def explain_stop(estimator: "BaseSVM", model: Model, X: Samples | None) -> str:
+def explain_stop(estimator: BaseEstimator, model: Model, X: Samples | None) -> str:
     """Return the text of the ConvergenceWarning. X is given where its columns are features."""
     reports = model.reports
     short = reports.outcome != Outcome.CONVERGED

@@ -1,6 +1,6 @@
 """Support vector machines on a fixed number of points, for more rows than an exact fit can take."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -23,6 +23,7 @@ from mercer._model.expansion import Expansion
 from mercer._model.model import Model
 from mercer._samples import count
 from mercer._training.executor import Executor
+from mercer._training.problem import Problem
 from mercer.kernels import Kernel, Precomputed
 from mercer.kernels._base import same_value
 
@@ -57,6 +58,7 @@ class NystroemSVM(BaseSVM):
 
     n_components: int
     random_state: Any
+    _is_exact: ClassVar[bool] = False
     _reads_by_chunk = True
 
     @documented
@@ -87,12 +89,17 @@ class NystroemSVM(BaseSVM):
         """
         return super().fit(X, y, sample_weight, checkpoint=checkpoint, groups=groups)
 
-    def _train(
-        self, problem: fitting.Problem, checkpoint: fitting.FilePath | None, place: fitting.Place
-    ) -> Model:
-        refuse_checkpoint(self, checkpoint)
-        kernel, X, layout, columns, began = problem
-        return fit_nystroem(self, kernel, X, layout, columns["n_features"], began)
+    def _train(self, problem: Problem, on: Executor) -> Model:
+        kernel, layout, size = problem.kernel, problem.layout, int(self.n_components)
+        check_size(layout, size)
+        check_semidefinite(kernel, problem.X, layout.rows, on)
+        random = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        calibrator = fitting.calibrator_of(self, layout)
+        earlier = self._earlier(kernel, layout, problem.columns["n_features"])
+        X, formulation = on.spread(problem), problem.formulation
+        return NystroemFit(kernel, X, formulation, layout, size, random, calibrator, earlier).train(
+            on
+        )
 
     def _earlier(self, kernel: Kernel, layout: Layout, width: int | None) -> Expansion | None:
         """Return the fitted functions, if a warm start is asked for and they suit this fit."""
@@ -110,44 +117,6 @@ class NystroemSVM(BaseSVM):
         check_number(self, "C", above=0)
         if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
             check_integer(self, "random_state", at_least=0)
-
-
-def refuse_checkpoint(estimator: BaseSVM, checkpoint: fitting.FilePath | None) -> None:
-    if checkpoint is not None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} takes no checkpoint. Use max_time, and then warm_start.")
-
-
-def fit_nystroem(
-    estimator: NystroemSVM,
-    kernel: Kernel,
-    X: Samples,
-    layout: Layout,
-    width: int | None,
-    began: float,
-) -> Model:
-    earlier = estimator._earlier(kernel, layout, width)  # noqa: SLF001 - a part of its `fit`
-    options = fitting.solver_options(estimator, began)
-    with fitting.running(estimator, options) as on:
-        on.threads.seconds_left = options.seconds_to_cutoff
-        return train_nystroem(estimator, kernel, X, layout, on, earlier)
-
-
-def train_nystroem(
-    estimator: NystroemSVM,
-    kernel: Kernel,
-    X: Samples,
-    layout: Layout,
-    on: Executor,
-    earlier: Expansion | None = None,
-) -> Model:
-    size = int(estimator.n_components)
-    check_size(layout, size)
-    check_semidefinite(kernel, X, layout.rows, on)
-    seed = check_random_state(estimator.random_state).randint(2**31)
-    random, calibrator = np.random.default_rng(seed), fitting.calibrator_of(estimator, layout)
-    formulation = fitting.formulation_of(estimator)
-    return NystroemFit(kernel, X, formulation, layout, size, random, calibrator, earlier).train(on)
 
 
 @documented

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,7 +16,6 @@ from mercer._checks import check_flag
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import (
-    Place,
     formulation_of,
     model_of,
     running,
@@ -126,18 +125,6 @@ class BaseSearch(Wrapper):
         self
             The fitted search.
         """
-        self._fit(X, y, sample_weight, groups, lambda here: here, type(self._template()).fit)
-        return self
-
-    def _fit(
-        self,
-        X: Samples,
-        y: Any,
-        sample_weight: Any,
-        groups: Any,
-        place: Place,
-        refit: Callable[..., object],
-    ) -> None:
         began, score_weight = clock(), sample_weight
         if declines_weights(self._template(), "fit"):
             sample_weight = None
@@ -148,8 +135,7 @@ class BaseSearch(Wrapper):
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
         with running(task.template, options, self) as executor:
-            executor.threads.seconds_left = options.seconds_to_cutoff
-            trials, index, params = self._explore(task, place(executor))
+            trials, index, params = self._explore(task, executor)
         best, model, searched = trials[index], clone(task.template), clock()
         if self.per_column and "kernel" in params:  # an object, which takes none of these
             model.set_params(gamma="scale", degree=3, coef0=0.0)
@@ -161,10 +147,10 @@ class BaseSearch(Wrapper):
             # There was no time for the folds, so one model is kept together with rows it never saw.
             train, test = quick_split(task.splits, task.targets.y.size)
             weights = task.targets.weights * np.bincount(train, minlength=task.targets.y.size)
-            refit(model, X, y, sample_weight=weights, **extra)
+            model.fit(X, y, sample_weight=weights, **extra)
             values: Floats | None = task.values_at(model, test)
         else:
-            refit(model, X, y, sample_weight=sample_weight, **extra)
+            model.fit(X, y, sample_weight=sample_weight, **extra)
             values = best.out_of_fold(task.at_reference(model))
         model.max_time = max_time
         if positive is not None:
@@ -179,6 +165,7 @@ class BaseSearch(Wrapper):
         self.refit_time_, self.best_estimator_ = clock() - searched, model
         self.best_index_, self.best_params_, self.best_score_ = index, params, best.mean
         self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
+        return self
 
     def _explore(self, task: Task, on: Executor) -> Found:
         explorer = Explorer(type(self).__name__, task, Plan.of(self, self._grid(), task), on)

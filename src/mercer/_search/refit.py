@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mercer._estimators.fitting import formulation_of, model_of, with_model
-from mercer._estimators.nystroem import NystroemSVM, train_nystroem
+from mercer._estimators.fitting import formulation_of, model_of, trained_on, with_model
+from mercer._loops.compile_clock import clock
 from mercer._samples import is_table, take
 from mercer._search.out_of_fold import FoldValues, rows_to_score
 from mercer._search.results import Trial
@@ -16,6 +16,7 @@ from mercer._solver.options import ProgressCallback
 from mercer._solver.problem import Outcome
 from mercer._threads import OutOfTimeError
 from mercer._training.executor import Executor
+from mercer._training.problem import Problem
 from mercer._training.trainer import PreparedData
 
 
@@ -42,12 +43,13 @@ class RefitPath:
 
     def _fit_and_score(self, trial: Trial, fold: int) -> None:
         began, task, estimator = time.perf_counter(), self.task, self.task.estimator(trial.params)
-        assert isinstance(estimator, NystroemSVM)
         if task.scoring.direct and hasattr(estimator, "probability"):
             estimator.probability = False  # which this score does not read
         targets = task.targets.reweighted(task.training_weights(fold))._replace(included=None)
-        layout = formulation_of(estimator).layout(targets)
-        model = train_nystroem(estimator, self.kernel, task.X, layout, self.executor)
+        formulation = formulation_of(estimator)
+        layout = formulation.layout(targets)
+        problem = Problem(self.kernel, task.X, formulation, layout, task.columns, clock())
+        model = trained_on(estimator, problem, self.executor)
         trial.timed_out |= Outcome.MAX_TIME in model.reports.outcome
         trial.unconverged += bool(model.reports.outcome.any())
         fitted, test = time.perf_counter(), task.splits[fold].test

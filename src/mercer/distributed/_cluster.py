@@ -1,20 +1,19 @@
-"""One fit's use of a Dask client: its tasks, its data, and the executor that shares out its work."""
+"""One fit's use of a Dask client: its tasks and its data.
+
+No other module uses Dask's private parts: the scheduler's `ncores_running`, and a worker's `state`.
+"""
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 from mercer._extras import require
 from mercer._loops.compile_clock import clock
 from mercer._messages import parameter, warn
-from mercer._solver.options import Checkpointer, ProgressCallback, SolverOptions
-from mercer._threads import threads_for
-from mercer._training.executor import Executor, Item, Job, Result
+from mercer._solver.options import ProgressCallback
 
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")
@@ -23,7 +22,6 @@ is_collection = dask.is_dask_collection
 WORKER_WAIT = 60  # seconds, after which a paused worker is given up, or an empty cluster reported
 SCHEDULER_WAIT = 10  # seconds that a scheduler may take to answer, once `max_time` has passed
 POLL = 0.5  # seconds between looks at a cluster that has sent no result
-TASKS_PER_THREAD = 8
 EXPECTED_THREADS = 8  # of a cluster that has no workers yet, and may scale with its tasks
 LOST = "The connection to the Dask scheduler was lost."
 
@@ -200,58 +198,17 @@ def _unpacked(thing: Any) -> Any:
     return thing
 
 
+def task_record(key: str) -> Any:
+    """On a worker: return an object that lives for as long as it keeps this task or its result."""
+    return distributed.get_worker().state.tasks[key]
+
+
 class StopIfCancelled(ProgressCallback):
     """On a worker: ends a long task soon after the client has let go of it."""
 
     def __init__(self) -> None:
-        worker = distributed.get_worker()
-        self._task = worker.state.tasks[worker.get_current_task()]
+        self._task = task_record(distributed.get_worker().get_current_task())
 
     def gap(self, gap: float) -> None:
         if self._task.state == "cancelled":
             raise InterruptedError("The fit was given up.")
-
-
-@dataclass(frozen=True)
-class DaskExecutor(Executor):
-    cluster: Cluster
-    workers_device: str
-    shared: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # by id: a job and its future
-    is_local = False
-
-    @classmethod
-    def of(cls, cluster: Cluster, device: str, here: Executor) -> "DaskExecutor":
-        return cls(here.options, here.threads, here.memory, "cpu", cluster, device)
-
-    def run(
-        self, job: Job[Item, Result], items: Sequence[Item], emit: Callable[[Result], None]
-    ) -> None:
-        cluster = self.cluster
-        if id(job) not in self.shared:
-            self.shared[id(job)] = job, cluster.share(job)
-        # The deadline travels on the clock that machines share.
-        deadline = time.time() + self.options.seconds_left()
-        silent = replace(self.options, progress=ProgressCallback(), checkpointer=Checkpointer())
-        options = replace(silent, deadline=deadline)
-        tasks = min(len(items), TASKS_PER_THREAD * len(cluster.slots()))
-        # In a partial, the items are not searched for Dask's own tasks.
-        calls = (
-            partial(_run, items[task::tasks], options, self.memory, self.workers_device)
-            for task in range(tasks)
-        )
-        futures = [cluster.submit(call, self.shared[id(job)][1]) for call in calls]
-        for _, results in cluster.completed(futures):
-            for result in results:
-                emit(result)
-
-
-def _run(
-    items: Sequence[Item], options: SolverOptions, memory: int, device: str, job: Job[Item, Result]
-) -> list[Result]:
-    deadline = options.deadline - time.time() + clock()
-    options = replace(options, deadline=deadline, progress=StopIfCancelled())
-    results: list[Result] = []
-    with threads_for(1) as threads:  # Dask gives each of a worker's threads its own task
-        threads.seconds_left = options.seconds_to_cutoff
-        job.run(items, Executor(options, threads, memory, device), results.append)
-    return results

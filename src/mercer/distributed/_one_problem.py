@@ -13,14 +13,13 @@ from mercer._solver.decomposition import decompose
 from mercer._solver.problem import Outcome, Problems, Solutions
 from mercer._solver.unfinished import best_intercepts, is_stopped
 from mercer._training.executor import Executor
+from mercer._training.problem import EarlierTerms
 from mercer._training.warm_start import looked_up, zeros
 from mercer.distributed._iterate import ShardedIterate
 from mercer.distributed._messages import Candidates, ShardedProblem
 from mercer.distributed._partitions import Shards
 from mercer.distributed._shard import Shard
 from mercer.kernels import Kernel
-
-Earlier = tuple[Indices, Indices, Floats]  # rows, functions and coefficients
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class OneProblem:
     workers_device: str
     held_out: Any = None
 
-    def solve(self, earlier: Earlier | None, on: Executor, all_rows: bool) -> Solution:
+    def solve(self, earlier: EarlierTerms | None, on: Executor, all_rows: bool) -> Solution:
         """Return the solution at all rows, or at the support vectors and a few more."""
         whole, targets = self.formulation.state(self.layout, self.ids), self.layout.targets
         few = targets._replace(y=targets.y[:0], weights=targets.weights[:0], units=None)
@@ -71,7 +70,7 @@ class OneProblem:
         return Run(layout, self.ids, box, solutions, on.options, diagonal), ids
 
     def _start(
-        self, problem: ShardedProblem, whole: Problems, earlier: Earlier | None, on: Executor
+        self, problem: ShardedProblem, whole: Problems, earlier: EarlierTerms | None, on: Executor
     ) -> tuple[Candidates, Samples]:
         """Return feasible support vectors, near a checkpoint's or an earlier fit's."""
         rows = [np.zeros(0, np.intp)]

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Samples
-from mercer._estimators.base import BaseSVM
 from mercer._samples import stacked_points, take
 from mercer.distributed._cluster import Cluster, WorkerLostError, dask, distributed
 from mercer.distributed._homes import balanced_homes
-from mercer.distributed._loading import load
 from mercer.distributed._messages import Coefficients, Rebuild, Reply, Update
 from mercer.distributed._scores import apply_update
 from mercer.distributed._shard import Shard
@@ -38,10 +36,10 @@ class Shards:
     _slots: list[str | None]  # for which the homes were chosen
     _unsettled: set[int]  # shards that may be, or have a copy, away from their home
 
-    def __init__(self, cluster: Cluster, estimator: BaseSVM, *data: Any) -> None:
+    def __init__(self, cluster: Cluster, futures: list[Any]) -> None:
         self.cluster, self._number = cluster, 0
         self._shared: tuple[Any, Any] = None, None  # the last large thing sent, and its future
-        self._adopt(load(cluster, estimator, *data))
+        self._adopt(futures)
 
     @property
     def count(self) -> int:

@@ -12,7 +12,7 @@ from mercer._gram.scores import float64_drift
 from mercer._samples import take
 from mercer._solver.selection import choose_violators
 from mercer._threads import threads_for
-from mercer.distributed._cluster import distributed
+from mercer.distributed._cluster import task_record
 from mercer.distributed._messages import (
     Candidates,
     Coefficients,
@@ -33,7 +33,7 @@ _SCORES: WeakKeyDictionary[Any, "ShardScores"] = WeakKeyDictionary()
 
 def apply_update(shard: Shard, key: str, update: Update, terms: Coefficients) -> Reply | None:
     """Carry out the update. Return None if an earlier one was missed: then it takes a rebuild."""
-    task, action = distributed.get_worker().state.tasks[key], update.action
+    task, action = task_record(key), update.action
     scores, error = _SCORES.pop(task, None), 0.0  # a failure half way must leave nothing to trust
     if isinstance(action, Rebuild):
         scores, action = ShardScores(shard, update.problem, action.float32), Move(terms.coef)

@@ -50,7 +50,7 @@ class Shard:
         own = {name: stacked_points([getattr(part, name) for part in parts]) for name in names}
         return cls(**own, columns=parts[0].columns)
 
-    def part(self, at: Indices) -> "Shard":
+    def part(self, at: Indices | slice) -> "Shard":
         return Shard(self.rows[at], take(self.X, at), self.y[at], self.weights[at], self.columns)
 
     @cached_property
