@@ -15,7 +15,7 @@ from mercer._threads import threads_for
 from mercer._training.calibration import Calibrator
 from mercer._training.executor import Executor, Item, Job, Result, working_at
 from mercer._training.problem import EarlierTerms, Problem
-from mercer.distributed._cluster import Cluster, StopIfCancelled
+from mercer.distributed._cluster import Cluster, StopIfCancelled, dask
 from mercer.distributed._loading import shards_in_memory
 from mercer.distributed._nystroem import ShardedRows
 from mercer.distributed._partitions import Shards
@@ -25,12 +25,18 @@ TASKS_PER_THREAD = 8
 
 
 @contextmanager
-def on_cluster(
-    client: Any, here: Executor, device: str, max_time: float | None
-) -> Iterator[Executor]:
-    """With the client given, this is a `Site`. What one fit puts on the cluster goes when it ends."""
-    with Cluster(client, max_time) as cluster:
-        yield DaskExecutor(here.options, here.threads, here.memory, "cpu", cluster, device)
+def on_workers(client: Any) -> Iterator[None]:
+    """Send to the cluster every fit and search that this thread begins."""
+
+    @contextmanager
+    def site(here: Executor, device: str, max_time: float | None) -> Iterator[Executor]:
+        with Cluster(client, max_time) as cluster:  # what one fit puts there goes when it ends
+            yield DaskExecutor(here.options, here.threads, here.memory, "cpu", cluster, device)
+
+    large_tasks = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
+    # Some parts of Dask take no client, and use the current one.
+    with large_tasks, client.as_current(), working_at(site):
+        yield
 
 
 @dataclass(frozen=True)

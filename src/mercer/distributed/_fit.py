@@ -1,6 +1,5 @@
 """Choose how a cluster shares out a fit."""
 
-from functools import partial
 from typing import Any, TypeVar
 
 from sklearn import config_context
@@ -12,11 +11,10 @@ from mercer._estimators.predictor import innermost, last_step
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
 from mercer._search.base import BaseSearch
-from mercer._training.executor import working_at
 from mercer.distributed._checking import needs_memory, sharded_problem
-from mercer.distributed._cluster import Cluster, dask, is_collection
+from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._collections import in_memory
-from mercer.distributed._executor import on_cluster
+from mercer.distributed._executor import on_workers
 
 Estimator = TypeVar("Estimator", bound=BaseEstimator)
 
@@ -78,13 +76,7 @@ def fit(
             f"{type(repeating).__name__} takes no checkpoint, since it makes several fits. "
             "Use max_time."
         )
-    large_tasks = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"})
-    with (
-        large_tasks,
-        Cluster(client, svm.max_time) as cluster,
-        client.as_current(),  # for the parts of Dask that take no client
-        working_at(partial(on_cluster, client)),
-    ):
+    with Cluster(client, svm.max_time) as cluster, on_workers(client):
         if not is_collection(X):
             columns = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
             _, y, sample_weight, groups = in_memory(cluster, columns)
