@@ -19,7 +19,7 @@ from mercer._interrupts import interrupts_noted
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FAREWELL = 0.3  # seconds that an interrupted call waits for a thread, which may be compiling
+JOIN_TIMEOUT = 0.3  # seconds that an interrupted call waits for a thread, which may be compiling
 
 
 class _CancelledError(BaseException):
@@ -65,7 +65,7 @@ class Threads:
             self._closed = True
             self._changed.notify_all()
         for worker in self._workers:
-            worker.join(_FAREWELL / len(self._workers) if failure else None)
+            worker.join(JOIN_TIMEOUT / len(self._workers) if failure else None)
 
     def check(self) -> None:
         """Raise if the call has been given up or is out of time. Long work calls this often."""
@@ -93,6 +93,7 @@ class Threads:
         return future.result()
 
     def innermost_open(self) -> "Threads":
+        """Pass over a pool that closed before one that was opened inside it."""
         closed_out_of_turn = self._closed and self._opener == threading.get_ident()
         return self._outer.innermost_open() if closed_out_of_turn else self
 

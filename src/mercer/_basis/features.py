@@ -75,7 +75,8 @@ class Basis:
 
     def features(self, rows: Indices) -> Floats:
         """Return the (rows, points) features."""
-        out, (stream, rows) = np.empty((rows.size, self.size)), self.stream.at_hand(rows)
+        stream, rows = self.stream.at_hand(rows)
+        out = np.empty((rows.size, self.size))
 
         def fill(part: slice) -> None:
             out[part] = self.whitened(stream.block(rows[part])).T

@@ -27,8 +27,9 @@ COLD_WIDTH, WARM_WIDTH = 2.0, 0.25  # of the smoothing at the start, in units of
 NARROWER, WIDER = 1 / 3, 30  # the smoothing, at each update of the multipliers and after a setback
 SAMPLED, FEWEST_SAMPLED = 3, 1500  # rows of the Hessian; the first, for each feature
 PROBED_STEPS = 3  # at the start, in which the leverages are estimated; later, one step in eight
-MEMORY = 0.5  # the share of the last Hessian in the next: it knows rows that may come back
+MEMORY = 0.5  # the share of the last Hessian in the next, for rows that may be curved again
 PATIENCE, MOST_SETBACKS = 40, 10  # a setback is so many steps without progress
+SLACK_SHARE = 0.6  # of the gap that is aimed at, which the slackness may take
 FLAT = 0.01  # of the first slope, at which a line search may stop
 REACH = 2  # times its last change, which is as far as a value is still expected to move
 LONG_FACTORISATION = 2500  # features, from which Ctrl-C should not wait for it
@@ -40,7 +41,7 @@ class Start(NamedTuple):
     hessian: Floats | None = None  # of the losses, from a problem like this one
 
 
-class Result(NamedTuple):
+class Minimum(NamedTuple):
     reached: Start
     coef: Floats
     values: Floats
@@ -52,7 +53,7 @@ def losses_of(problem: Problems) -> Losses:
     return Losses(problem.linear, *box, problem.epsilon, np.zeros(problem.linear.size), 1.0)
 
 
-def minimise(design: Design, problem: Problems, start: Start, options: SolverOptions) -> Result:
+def minimise(design: Design, problem: Problems, start: Start, options: SolverOptions) -> Minimum:
     """Stop once the duality gap is within tol times the objective.
 
     Without `options.exact`, an estimate of that gap will do, and there is no certificate.
@@ -75,13 +76,14 @@ def minimise(design: Design, problem: Problems, start: Start, options: SolverOpt
             if excess <= options.tol * total + newton.rounding:
                 break
             reports.outcome[:] = outcome or Outcome.STALLED
-            newton.failures += 1
-            if outcome in (Outcome.MAX_ITER, Outcome.MAX_TIME) or (outcome and not was_float32):
+            newton.failed_certificates += 1
+            may_recover = outcome == Outcome.STALLED and was_float32  # since it is in float64 now
+            if outcome != Outcome.CONVERGED and not may_recover:
                 break
             reports = Reports.uncertified(1, Outcome.MAX_TIME)
             newton.update_coef()
     reports.intercept[:], reports.steps[:] = newton.weights[-1], newton.steps
-    return Result(Start(newton.weights, newton.hessian), newton.coef, newton.values, reports)
+    return Minimum(Start(newton.weights, newton.hessian), newton.coef, newton.values, reports)
 
 
 def _iterate(
@@ -92,7 +94,7 @@ def _iterate(
     while True:
         objective, slack = newton.objective_and_slackness()
         gap = slack + float(np.square(newton.gradient).sum()) / 2
-        goal = (0.95 * options.tol * objective + newton.rounding) / 2**newton.failures
+        goal = (0.95 * options.tol * objective + newton.rounding) / 2**newton.failed_certificates
         if gap <= goal or (not options.exact and max(slack, decrease) <= goal):
             return Outcome.CONVERGED
         if options.seconds_left() < 0:
@@ -102,25 +104,29 @@ def _iterate(
         if gap < least_gap / 2 or objective < least_objective - max(goal, objective / 1000):
             least_gap, least_objective = min(gap, least_gap), min(objective, least_objective)
             since = newton.steps
+        # The gap has two parts: steps shrink the gradient, and new multipliers the slackness.
+        steps_gain_little = decrease * 10**setbacks < slack
         if newton.steps - since > PATIENCE:
             if newton.design.float32 or setbacks == MOST_SETBACKS:
                 return Outcome.STALLED
             # The smoothing was narrowed too soon. Go back, and from now on narrow it later.
             newton.update_multipliers(WIDER)
             since, setbacks = newton.steps, setbacks + 1
-        elif decrease * 10**setbacks < slack and slack > 0.6 * goal:
+        elif steps_gain_little and slack > SLACK_SHARE * goal:
             factor = max(NARROWER ** (1 / (setbacks + 1)), math.sqrt(0.4 * goal / slack))
             newton.update_multipliers(factor)
         decrease = newton.step()
-        if options.exact and newton.design.float32 and slack < 0.6 * goal and decrease < 2 * goal:
-            newton.shrink()  # only the dual bound is left to improve
+        only_dual_bound_left = slack < SLACK_SHARE * goal and decrease < 2 * goal
+        if options.exact and newton.design.float32 and only_dual_bound_left:
+            newton.shrink()
         options.progress.status(f"duality gap {min(gap / max(objective, 1e-300), 1):.1e}")
         options.progress.forecast(seconds_left)
 
 
 class _Newton:
     def __init__(self, design: Design, problem: Problems, start: Start) -> None:
-        self.design, self.problem, self.steps, self.failures = design, problem, 0, 0
+        self.design, self.problem = design, problem
+        self.steps = self.failed_certificates = 0
         self.weights, self.hessian = start.weights.copy(), start.hessian
         y, costs = problem.linear, problem.upper - problem.lower
         is_regression = bool((problem.lower * problem.upper).any())
@@ -212,11 +218,8 @@ class _Newton:
 
     def _line_search(self, change: Floats, slope: float, squared_norm: float) -> float:
         def slope_at(step: float) -> float:
-            return (
-                slope
-                + step * squared_norm
-                + slope_gain(self.losses, self.values, self.coef, change, step)
-            )
+            gain = slope_gain(self.losses, self.values, self.coef, change, step)
+            return slope + step * squared_norm + gain
 
         far = 1.0
         while (last := slope_at(far)) < FLAT * slope and far < 1e12:
@@ -248,7 +251,6 @@ class _Newton:
         penalty = np.append(np.ones(size - 1), 1e-6 * self._largest_cost / width)
         matrix[np.diag_indices(size)] += penalty + 4 * size * EPSILON * hessian.diagonal()
         factorise: Callable[[], Any] = partial(np.linalg.cholesky, matrix)
-        threads = self.design.basis.threads
-        return np.asarray(
-            factorise() if size < LONG_FACTORISATION else threads.interruptibly(factorise)
-        )
+        if size < LONG_FACTORISATION:
+            return np.asarray(factorise())
+        return np.asarray(self.design.basis.threads.interruptibly(factorise))

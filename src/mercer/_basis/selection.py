@@ -15,8 +15,8 @@ from mercer._training.executor import Executor
 from mercer.kernels import Kernel
 from mercer.kernels._base import support_of
 
-POOL, LEAN_POOL = 6, 3  # candidates for each new point; the second, where they would be many
-FEW, MANY = 1000, 3000  # candidates
+POOL, LEAN_POOL = 6, 3  # candidates for each new point; the fewer, where the pool would exceed MANY
+FEW, MANY = 1000, 3000  # candidates in all
 
 
 def better_rows(

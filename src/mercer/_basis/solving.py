@@ -9,7 +9,7 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices
 from mercer._basis.features import Basis, Design
-from mercer._basis.newton import Result, Start, losses_of, minimise
+from mercer._basis.newton import Minimum, Start, losses_of, minimise
 from mercer._folds.splits import FOLDS
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
@@ -67,12 +67,13 @@ def solve_all(
     basis, total = start.basis, layout.sizes.size
     found = Functions.unsolved(basis, start.weights.copy())
     observed: list[tuple[Indices, Floats]] = []
-    hessians = [start.hessian]
+    hessian = start.hessian
     shares = (layout.sizes + 1) / (layout.sizes + 1).sum()
     memory = max(8 * STORED_ROWS * basis.size**2, LEAST_MEMORY)
     each = replace(on, memory=min(on.memory // min(total, SHARES), memory))
 
     def solve(function: int) -> None:
+        nonlocal hessian
         on.threads.check()
         ids = np.array([function])
         problem = _stated(formulation, layout, ids)
@@ -84,7 +85,7 @@ def solve_all(
             found.weights[function] = result.reached.weights
             for column, value in zip(found.reports, result.reports, strict=True):
                 column[function] = value[0]
-            hessians[0] = result.reached.hessian if total == 1 else None
+            hessian = result.reached.hessian if total == 1 else None
 
             def solve_fold(fold: Layout, tol: float) -> Floats:
                 on.threads.check()
@@ -104,7 +105,7 @@ def solve_all(
         small = is_small(rows.size, basis.size, on.options.exact)
         shared = (rows, basis.features(rows)) if small else None
         on.threads.map(solve, range(total), SHARES)
-    return found._replace(hessian=hessians[0]), observed
+    return found._replace(hessian=hessian), observed
 
 
 def _stated(formulation: Formulation, layout: Layout, ids: Indices) -> Problems:
@@ -124,15 +125,13 @@ class _ProblemSolver:
             return
         features = shared[1][np.searchsorted(shared[0], rows)] if shared else basis.features(rows)
         evaluator = evaluator_for(Linear(), features)
-        gram, limits = (
-            Gram(evaluator, on.threads, on.memory),
-            SizeLimits.of(evaluator, 1, on.memory),
-        )
+        gram = Gram(evaluator, on.threads, on.memory)
+        limits = SizeLimits.of(evaluator, 1, on.memory)
         self._features, self._dual = features, Solver(gram, on.options, Workspace(), limits)
 
     def solve(
         self, problem: Problems, start: Start, options: SolverOptions, coef: Floats | float = 0
-    ) -> Result:
+    ) -> Minimum:
         if (features := self._features) is None:
             float32 = self._basis.allows_float32 and options.tol > FLOAT32_TOL
             return minimise(Design(self._basis, self._rows, float32), problem, start, options)
@@ -152,4 +151,4 @@ class _ProblemSolver:
             weights, reports = start.weights, Reports.uncertified(1, Outcome.MAX_TIME)
             reports.intercept[:] = weights[-1]
         values = features @ weights[:-1] + weights[-1]
-        return Result(Start(weights), solutions.coef[0], values, reports)
+        return Minimum(Start(weights), solutions.coef[0], values, reports)

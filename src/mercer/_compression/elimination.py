@@ -11,7 +11,7 @@ from scipy import linalg
 
 from mercer._arrays import Floats, Indices
 from mercer._compression.least_squares import normal_equations
-from mercer._compression.original import Approximation, Original, Sample
+from mercer._compression.original import Approximation, Original, RowValues
 from mercer._linalg import pivoted_cholesky
 from mercer._samples import take
 
@@ -34,7 +34,7 @@ class Ranking(NamedTuple):
         return Approximation(take(original.points, chosen), original.own_rows(chosen), coef, shifts)
 
 
-def ranked(original: Original, pool: Indices, sample: Sample, most: int) -> Ranking:
+def ranked(original: Original, pool: Indices, sample: RowValues, most: int) -> Ranking:
     """Return the `most` points that are dropped last, the very last first."""
     matrix, right, kernel_means, sum_means = normal_equations(original, pool, sample)
     threads = original.threads

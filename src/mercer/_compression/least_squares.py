@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._arrays import EPSILON, Floats, Indices, spans
-from mercer._compression.original import CHUNK, Original, Sample
+from mercer._compression.original import CHUNK, Original, RowValues
 from mercer._linalg import BAND
 from mercer._samples import count, take
 from mercer._threads import Threads
@@ -31,16 +31,17 @@ class NormalEquations(NamedTuple):
     sum_means: Floats
 
 
-def normal_equations(original: Original, pool: Indices, sample: Sample) -> NormalEquations:
-    centred, size, rows = original.refits_intercepts, pool.size, count(sample.rows)
+def normal_equations(original: Original, pool: Indices, sample: RowValues) -> NormalEquations:
+    size, rows = pool.size, count(sample.rows)
     matrix, right = np.zeros((size, size)), np.zeros((size, original.functions))
-    sum_means, origin, excess = centred * sample.sums.mean(axis=1), np.zeros(size), np.zeros(size)
+    sum_means, origin, excess = original.centre(sample.sums), np.zeros(size), np.zeros(size)
     for part in spans(rows, CHUNK):
         block = original.block(original.query(take(sample.rows, part)), pool)
-        if centred and not part.start:  # moments about these means do not cancel when centred
-            origin = block.mean(axis=1)
+        if part.start == 0:  # moments about a point near the mean do not cancel when centred
+            origin = original.centre(block)
         block -= origin[:, None]
-        excess += centred * block.sum(axis=1) / rows
+        if original.refits_intercepts:
+            excess += block.sum(axis=1) / rows
         _add_moments(matrix, right, block, sample.sums[:, part].T - sum_means, original.threads)
     for band in spans(size, BAND):
         original.threads.check()

@@ -5,6 +5,7 @@ best coefficients its gradient in z_j is 4 gamma sum_i (coef_j . r_i) K(z_j, x_i
 r_i is a row's residual, or for a point of either function the ridge times its coefficient.
 """
 
+import math
 from contextlib import suppress
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import linalg, optimize
 
 from mercer._arrays import Floats, spans
 from mercer._compression.least_squares import RIDGE, keep_definite
-from mercer._compression.original import MOST_VALUES, Approximation, Original, Sample
+from mercer._compression.original import MOST_VALUES, Approximation, Original, RowValues
 from mercer._evaluators.compiled import SPARSE_BELOW
 from mercer._evaluators.tiling import whole_block
 from mercer._samples import count, dense
@@ -22,7 +23,7 @@ from mercer.kernels._distance import gamma_of
 
 FEWEST_STEPS, MOST_STEPS = 5, 30
 ROWS, ROWS_PER_POINT, FEWEST_ROWS_PER_POINT = 12_000, 16, 4
-# Multiplications for all steps: so many, or for each pair of the original's points, as a fit costs.
+# Multiplications allowed for all steps: the larger of WORK and about what the original's fit cost.
 WORK, WORK_PER_PAIR = 1e11, 700
 TASKS = 8
 
@@ -31,7 +32,7 @@ class _OutOfStepsError(Exception):
     """SciPy's own limit is not kept within a line search."""
 
 
-def moved(original: Original, start: Approximation, sample: Sample) -> Approximation | None:
+def moved(original: Original, start: Approximation, sample: RowValues) -> Approximation | None:
     """Return None where the points cannot move, or there are too many for that to pay."""
     kernel, size = original.kernel, count(start.points)
     if not (type(kernel) is RBF and isinstance(start.points, np.ndarray)):
@@ -51,28 +52,30 @@ def moved(original: Original, start: Approximation, sample: Sample) -> Approxima
     scales = np.sqrt(typical / (lengths + 0.3 * typical))[:, None] * spacing
     if np.count_nonzero(start.points) < SPARSE_BELOW * start.points.size:
         scales *= start.points != 0  # prediction skips the zeros
-    objective, found = _Objective(original, start, sample), list[tuple[float, Approximation]]()
+    objective, values, best = _Objective(original, start, sample), list[float](), start
 
     def evaluate(step: Floats) -> tuple[float, Floats]:
-        if len(found) == steps:
+        nonlocal best
+        if len(values) == steps:
             raise _OutOfStepsError
         value, gradient, solution = objective.at(start.points + scales * step.reshape(size, width))
-        found.append(min([(value, solution), *found[-1:]], key=lambda each: each[0]))
-        unit = found[0][0] or 1.0
+        if not values or value <= min(values):
+            best = solution
+        values.append(value)
+        unit = values[0] or 1.0
         return value / unit, (4 * gamma / unit * scales * gradient).ravel()
 
     with suppress(_OutOfStepsError):
         optimize.minimize(evaluate, np.zeros(scales.size), jac=True, method="L-BFGS-B", tol=1e-10)
-    return found[-1][1]
+    return best
 
 
 class _Objective:
-    def __init__(self, original: Original, start: Approximation, sample: Sample) -> None:
+    def __init__(self, original: Original, start: Approximation, sample: RowValues) -> None:
         self._original, self._start = original, start
-        rows = dense(sample.rows)
-        self._rows = np.asarray(rows, np.float64)
-        self._parts = spans(len(rows), max(-(-len(rows) // TASKS), 256))
-        self._sum_means = original.refits_intercepts * sample.sums.mean(axis=1)
+        self._rows = np.asarray(dense(sample.rows), np.float64)
+        self._parts = spans(len(self._rows), max(math.ceil(len(self._rows) / TASKS), 256))
+        self._sum_means = original.centre(sample.sums)
         self._targets = sample.sums.T - self._sum_means
         self._start_norm = np.vdot(start.coef, original.kernel(start.points) @ start.coef)
 
@@ -85,8 +88,9 @@ class _Objective:
             return whole_block(evaluator.for_queries(rows), evaluator, threads)
 
         blocks = threads.map(lambda part: block_at(self._rows[part]), self._parts)
-        means = np.sum([block.sum(axis=1) for block in blocks], axis=0) / len(self._rows)
-        means *= self._original.refits_intercepts
+        means = np.zeros(size)
+        if self._original.refits_intercepts:
+            means = np.sum([block.sum(axis=1) for block in blocks], axis=0) / len(self._rows)
         near = block_at(both := np.vstack([points, start.points]))
         started = near[:, size:] @ start.coef  # g0 at the points
         coef = self._solve(blocks, means, RIDGE * near[:, :size], RIDGE * started)
@@ -121,11 +125,9 @@ class _Objective:
 
 def _pull(points: Floats, coef: Floats, block: Floats, residuals: Floats, rows: Floats) -> Floats:
     """Return sum_i (coef_j . r_i) K(z_j, x_i) (x_i - z_j) for each point."""
-    strengths = (
-        coef @ residuals.T if coef.shape[1] > 1 else coef * residuals.T
-    )  # BLAS is slow at that
+    # BLAS is slow at an outer product.
+    strengths = coef @ residuals.T if coef.shape[1] > 1 else coef * residuals.T
     strengths *= block
     centre = points.mean(axis=0)  # so that the two terms do not cancel
-    return np.asarray(
-        strengths @ (rows - centre) - strengths.sum(axis=1)[:, None] * (points - centre)
-    )
+    totals = strengths.sum(axis=1)[:, None]
+    return np.asarray(strengths @ (rows - centre) - totals * (points - centre))

@@ -23,12 +23,12 @@ EXAMINED = 1024  # points, on which a kernel that nobody has vouched for must be
 ROUNDING = 1e-10  # relative: a negative eigenvalue or an asymmetry this small shows nothing
 
 
-class Sample(NamedTuple):
+class RowValues(NamedTuple):
     rows: Samples
     sums: Floats  # (functions, rows): the original's values without their intercepts
 
-    def subset(self, rows: Indices | slice) -> "Sample":
-        return Sample(take(self.rows, rows), self.sums[:, rows])
+    def subset(self, rows: Indices | slice) -> "RowValues":
+        return RowValues(take(self.rows, rows), self.sums[:, rows])
 
 
 class Approximation(NamedTuple):
@@ -54,16 +54,20 @@ class Original:
         points = take(self.points, positions)
         return take(self._X, points) if isinstance(self.kernel, Precomputed) else points
 
+    def centre(self, values: Floats) -> Floats:
+        """Return each row's mean, which a refitted intercept absorbs, or zeros if there is none."""
+        return values.mean(axis=1) if self.refits_intercepts else np.zeros(len(values))
+
     def query(self, rows: Samples) -> KernelEvaluator:
         self.threads.check()
         return self.evaluator.for_queries(rows)
 
-    def sample(self, rows: Samples) -> Sample:
+    def sample(self, rows: Samples) -> RowValues:
         sums, zeros = np.empty((self.functions, count(rows))), np.zeros(self.functions)
         for part in spans(count(rows), 4 * CHUNK):
             query = self.query(take(rows, part))
             sums[:, part] = self._sums.exact(query, np.arange(query.size), zeros, self.threads)
-        return Sample(rows, self._finite(sums))
+        return RowValues(rows, self._finite(sums))
 
     def block(
         self, query: KernelEvaluator, positions: Indices, among: Indices | None = None

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from mercer._arrays import Floats, Indices, spans, sums_by
-from mercer._compression.original import MOST_VALUES, Original, Sample
+from mercer._compression.original import MOST_VALUES, Original, RowValues
 from mercer._linalg import pivoted_cholesky
 from mercer._samples import weighted_order
 
@@ -19,7 +19,7 @@ DEPENDENT = 1e-10  # of K(z, z): a point with less than this outside the span is
 MOST_CANDIDATES = 2**15
 
 
-class Candidates:
+class PoolCandidates:
     def __init__(self, original: Original, excluded: Indices) -> None:
         """They are drawn without replacement, each in proportion to its coefficients."""
         starts, _, values, _ = original.model.expansion.dual_coef
@@ -30,7 +30,7 @@ class Candidates:
         self._original, self.positions = original, order[~np.isin(order, excluded)][:most]
 
     @cached_property
-    def _sample(self) -> Sample:
+    def _sample(self) -> RowValues:
         return self._original.sample(self._original.own_rows(self.positions))
 
     def pool(self, size: int) -> Indices:
@@ -51,7 +51,7 @@ class Candidates:
         return np.concatenate([leaders, np.setdiff1d(np.arange(self.positions.size), leaders)])
 
 
-def _pursue(original: Original, sample: Sample, positions: Indices, size: int) -> Indices:
+def _pursue(original: Original, sample: RowValues, positions: Indices, size: int) -> Indices:
     """Return places in `positions`."""
     query, rng = original.query(sample.rows), np.random.default_rng(0)
     residuals, left = sample.sums.T.copy(), original.diagonal[positions]

@@ -10,7 +10,7 @@ from mercer._arrays import EPSILON, Array, Indices, Mask, Samples
 from mercer._compression.elimination import ranked
 from mercer._compression.moving import moved
 from mercer._compression.original import MOST_VALUES, Approximation, Original
-from mercer._compression.pool import Candidates
+from mercer._compression.pool import PoolCandidates
 from mercer._evaluators.tiling import dense_dual_coef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
@@ -22,7 +22,7 @@ MOST_ROWS = 60_000  # of a sample: those that are fitted, and a tenth held out
 RARE_HELD_OUT = 200  # rows of a class, which can show an agreement of 0.995
 
 
-class Trial(NamedTuple):
+class SizeTrial(NamedTuple):
     size: int
     agreement: float
     approximation: Approximation
@@ -43,7 +43,9 @@ def _ranks_within(classes: Indices) -> Indices:
 def _held_out(classes: Indices, most: int) -> Mask:
     """Hold out a tenth of each class, or a fifth of few rows, and more of a rare class."""
     counts, share = np.bincount(classes), min(max(1000 / classes.size, 1 / 10), 1 / 5)
-    wanted = np.maximum(share * counts, np.minimum(counts / 3, RARE_HELD_OUT) * (counts.size > 1))
+    wanted = share * counts
+    if counts.size > 1:
+        wanted = np.maximum(wanted, np.minimum(counts / 3, RARE_HELD_OUT))
     wanted[counts.argmax()] = max(wanted.max(), 1)
     return np.asarray(_ranks_within(classes) < np.minimum(wanted.astype(np.intp), most)[classes])
 
@@ -72,13 +74,14 @@ class Reduction:
             classes = np.unique(self._expected, return_inverse=True)[1]
         self._held = _held_out(classes, most=size if self._has_rows else size - at_least)
         self.held_out = int(self._held.sum())
-        self._candidates = Candidates(original, order[self._held & (X is None)])
+        held_points = np.zeros(0, np.intp) if self._has_rows else order[self._held]
+        self._candidates = PoolCandidates(original, held_points)
         self.largest = min(self._candidates.positions.size, original.size - 1, at_most)
         most = min(_rows_for(self.largest), MOST_VALUES // original.functions)
         fitted = order[~self._held][_rare_first(classes[~self._held])]
         self._sample = original.sample(rows_at(fitted[:most]))
 
-    def trials(self, size: int, halvings: bool) -> list[Trial]:
+    def trials(self, size: int, halvings: bool) -> list[SizeTrial]:
         """Return the model of this size, after those on half its points, a quarter and so on."""
         original = self.original
         pool = self._candidates.pool(max(size + min(size, 2048), min(4 * size, 1024), 64))
@@ -99,7 +102,7 @@ class Reduction:
         expansion = Expansion(self.original.kernel, small.points, dual_coef, intercepts)
         return replace(model, expansion=expansion, training=None)
 
-    def _trial(self, small: Approximation) -> Trial:
+    def _trial(self, small: Approximation) -> SizeTrial:
         """The agreement is the least share of equal predictions in a class, or for a regressor R^2."""
         model, held, threads = self.model(small), self._held, self.original.threads.count
         if not isinstance(model.output, Regression):
@@ -108,10 +111,10 @@ class Reduction:
             shares = [_least_share(same[held], expected[held])]
             if self._has_rows:  # a rare class has few held-out rows, and must not gain rows either
                 shares += [_least_share(same, expected), _least_share(same, predicted)]
-            return Trial(len(small.coef), min(shares), small)
+            return SizeTrial(len(small.coef), min(shares), small)
         expected = self._expected[held]
         predicted = model.predict(take(self._rows, np.flatnonzero(held)), threads)
         unit = np.abs(expected).max() or 1.0  # keeps the squares finite
         spread = max(np.var(expected / unit), EPSILON)  # so that a constant can be matched
         unexplained = np.mean(((predicted - expected) / unit) ** 2) / spread
-        return Trial(len(small.coef), float(1 - unexplained), small)
+        return SizeTrial(len(small.coef), float(1 - unexplained), small)

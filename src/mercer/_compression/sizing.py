@@ -8,7 +8,7 @@ import numpy as np
 from mercer._arrays import Samples
 from mercer._compression.bound import error_bound
 from mercer._compression.original import Original
-from mercer._compression.reduction import Reduction, Trial
+from mercer._compression.reduction import Reduction, SizeTrial
 from mercer._messages import counted, for_reader, option, parameter
 from mercer._model.model import Compression, Model
 from mercer._model.output import Regression
@@ -27,8 +27,9 @@ def reduced(
 ) -> Model:
     """Return the model on `most` points, or on the fewest that reach `agreement`."""
     size, functions = count(model.expansion.points), model.expansion.intercepts.size
-    sample, asked = "points" if X is None else "X", most if most and agreement is None else 1
-    if size <= asked:
+    sample = "points" if X is None else "X"
+    fewest = most if most and agreement is None else 1
+    if size <= fewest:
         curve = {"n_components": np.array([size]), "agreement": np.ones(1)}
         return _recorded(model, Compression(size, 1.0, 0, sample, curve, np.zeros(functions)))
     if functions > MOST_FUNCTIONS:
@@ -37,7 +38,7 @@ def reduced(
             f"compressed. With {option('multi_class', 'ovr')} there is only one for each class."
         )
     original = Original(model, X, threads)
-    reduction = Reduction(original, X, asked, most or LARGEST_SOUGHT)
+    reduction = Reduction(original, X, fewest, most or LARGEST_SOUGHT)
     limit = reduction.largest
     if agreement is not None and not isinstance(model.output, Regression):
         _check_rows(reduction.held_out, agreement)
@@ -64,9 +65,9 @@ def _check_rows(held_out: int, agreement: float) -> None:
         )
 
 
-def _search(reduction: Reduction, limit: int, agreement: float) -> list[Trial]:
+def _search(reduction: Reduction, limit: int, agreement: float) -> list[SizeTrial]:
     """Double the size until the agreement is reached, then bisect. Return the trials by size."""
-    trials, short, enough = dict[int, Trial](), 0, math.inf
+    trials, short, enough = dict[int, SizeTrial](), 0, math.inf
     while short < limit and enough > max(NEAR_ENOUGH * short, short + 1):
         size = min(max(2 * short, 1), limit) if enough == math.inf else int(short + enough) // 2
         (trial,) = reduction.trials(size, halvings=False)
@@ -81,7 +82,7 @@ def _search(reduction: Reduction, limit: int, agreement: float) -> list[Trial]:
 
 
 def _not_reached(
-    trials: list[Trial], agreement: float, size: int, limit: int, on_points: bool
+    trials: list[SizeTrial], agreement: float, size: int, limit: int, on_points: bool
 ) -> str:
     best = max(trials, key=lambda trial: trial.agreement)
     data = for_reader("X", "DATA")
@@ -98,8 +99,7 @@ def _recorded(model: Model, record: Compression) -> Model:
         record = record._replace(error_bound=record.error_bound + model.compression.error_bound)
     reports = Reports.uncertified(model.reports.gap.size, Outcome.STALLED)
     reports.steps[:] = model.reports.steps
-    expansion = model.expansion  # of a stored model, whose points may have every column
-    model = replace(
-        model, expansion=replace(expansion, points=redacted(expansion.kernel, expansion.points))
-    )
+    # A stored model's points may still have the columns that its kernel does not read.
+    points = redacted(model.expansion.kernel, model.expansion.points)
+    model = replace(model, expansion=replace(model.expansion, points=points))
     return replace(model, reports=reports, training=None, validation_curve=None, compression=record)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 from scipy.spatial.distance import cdist
 
 from mercer._arrays import Array, Floats, Indices, Samples, spans
@@ -97,7 +98,7 @@ class ByDifferences(NamedTuple):
         if link != MATERN:
             return np.asarray(np.exp2(t))
         a = np.sqrt(np.minimum(t, 1e30))
-        return np.asarray((1 + a * ((degree > 0) + a * ((degree > 1) / 3))) * np.exp(-a))
+        return np.asarray(polyval(a, [1, 1, 1 / 3][: degree + 1]) * np.exp(-a))
 
     def __str__(self) -> str:
         return str(self.definition.owner)

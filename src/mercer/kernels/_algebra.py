@@ -98,7 +98,7 @@ class _Pair(_Expression):
         return first or (self.k1, _no_growth), second or (self.k2, _no_growth)
 
 
-class Wrapper(_Expression):
+class KernelWrapper(_Expression):
     """A kernel made of one other."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -190,7 +190,7 @@ class Product(_Pair):
 
 
 @KERNEL_WRAPPER.documented
-class Scaled(Wrapper):
+class Scaled(KernelWrapper):
     """K(x, z) = factor kernel(x, z), written `factor * kernel`.
 
     Parameters
@@ -223,7 +223,7 @@ class Scaled(Wrapper):
         return None if factored is None else (self.factor * factored[0], factored[1])
 
 
-class Power(Wrapper):
+class Power(KernelWrapper):
     """K(x, z) = kernel(x, z)^exponent for a whole exponent, written `kernel ** exponent`.
 
     Parameters
@@ -272,7 +272,7 @@ class Power(Wrapper):
         return kernel**self.exponent, lambda X: self.exponent * growth(X)
 
 
-class _Rescaled(Wrapper):
+class _Rescaled(KernelWrapper):
     """s(x) kernel(x, z) s(z): a term of a sum whose exponent is factored out."""
 
     def __init__(self, kernel: Kernel, rule: Rule) -> None:

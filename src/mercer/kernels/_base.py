@@ -130,9 +130,7 @@ class Kernel(PickledByName):
         right = self._make_evaluator(X if Y is None else Y)
         with threads_for(None) as threads:
             block = whole_block(right if Y is None else right.for_queries(X), right, threads).T
-        if not np.isfinite([block.min(initial=0), block.max(initial=0)]).all():
-            raise ValueError(f"{self} overflows on these samples. Scale them.")
-        return block
+        return without_overflow(block, self)
 
     @METHOD.documented
     def diag(self, X: Samples) -> Floats:
@@ -382,6 +380,12 @@ def check_is_kernel(owner: object, name: str, value: object) -> None:
     if not isinstance(value, Kernel):
         hint = for_reader(" (BlockFunction wraps a function)", "")
         raise refuse(owner, name, f"a kernel object{hint}", value)
+
+
+def without_overflow(values: Floats, kernel: Kernel) -> Floats:
+    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        raise ValueError(f"{kernel} overflows on these samples. Scale them.")
+    return values
 
 
 def evaluator_for(kernel: Kernel, X: Samples, device: str = "cpu") -> KernelEvaluator:

@@ -110,7 +110,9 @@ class _Case:
 
     def blocks(self) -> None:
         """A value must not depend on which other samples are in the block."""
-        for rows in (self.rows, self.rows[:1]) if self.cols.size else ():
+        if not self.cols.size:
+            return
+        for rows in (self.rows, self.rows[:1]):
             block = self.kernel(take(self.X, rows), take(self.X, self.cols))
             expected = self.gram[np.ix_(rows, self.cols)]
             self.compare("a block of some of the samples", block, expected)

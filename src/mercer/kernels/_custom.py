@@ -96,11 +96,8 @@ class PairFunction(_Function):
 
     def _support(self, X: Samples, rows: Indices) -> Samples:
         points = super()._support(X, rows)  # a table's rows carry their labels, but not a Series'
-        return (
-            points.reset_index(drop=True)
-            if hasattr(points, "iloc") and points.ndim == 1
-            else points
-        )
+        is_series = hasattr(points, "iloc") and points.ndim == 1
+        return points.reset_index(drop=True) if is_series else points
 
 
 @PSD_KERNEL.documented

@@ -108,8 +108,9 @@ class RBF(_Decay):
         **params : dict
             The new `gamma` or `sigma`.
         """
-        given = any(params.get(name) is not None for name in ("gamma", "sigma"))
-        return super().set_params(**({"gamma": None, "sigma": None} if given else {}) | params)
+        if any(params.get(name) is not None for name in ("gamma", "sigma")):
+            params = {"gamma": None, "sigma": None} | params
+        return super().set_params(**params)
 
     def _reads(self, names: list[Any]) -> Mask:
         gamma = np.asarray(self._gamma)

@@ -26,7 +26,7 @@ class NoFeatureMapError(ValueError):
     """The kernel has no real feature map of finite width, or none that fits in memory."""
 
 
-class Term(NamedTuple):
+class Monomial(NamedTuple):
     """The feature sqrt(weight) * prod(factors)."""
 
     weight: float
@@ -36,7 +36,7 @@ class Term(NamedTuple):
 class Features(NamedTuple):
     width: int
     values: Callable[[], Floats]
-    terms: Callable[[], list[Term]]
+    terms: Callable[[], list[Monomial]]
 
 
 def labels_of(X: Samples) -> Labels:
@@ -52,7 +52,7 @@ def inputs(X: Samples, labels: Labels, owner: object) -> Features:
     return Features(
         X.shape[1],
         X.toarray if sparse.issparse(X) else X.copy,
-        lambda: [Term(1.0, (labels(column),)) for column in range(X.shape[1])],
+        lambda: [Monomial(1.0, (labels(column),)) for column in range(X.shape[1])],
     )
 
 
@@ -61,14 +61,14 @@ def given(values: Samples, owner: object) -> Features:
 
 
 def ones(rows: int) -> Features:
-    return Features(1, lambda: np.ones((rows, 1)), lambda: [Term(1.0, ())])
+    return Features(1, lambda: np.ones((rows, 1)), lambda: [Monomial(1.0, ())])
 
 
 def scaled(inner: Features, factor: float) -> Features:
     return Features(
         inner.width,
         lambda: math.sqrt(factor) * inner.values(),
-        lambda: [Term(factor * weight, factors) for weight, factors in inner.terms()],
+        lambda: [Monomial(factor * weight, factors) for weight, factors in inner.terms()],
     )
 
 
@@ -79,7 +79,9 @@ def normalized(inner: Features, lengths: Callable[[], Floats] | None = None) -> 
         return np.asarray(rows / np.where(norms > 0, norms, 1)[:, None])
 
     return Features(
-        inner.width, values, lambda: [Term(1.0, (f"({_name(t)} / norm)",)) for t in inner.terms()]
+        inner.width,
+        values,
+        lambda: [Monomial(1.0, (f"({_name(t)} / norm)",)) for t in inner.terms()],
     )
 
 
@@ -112,13 +114,13 @@ def power(inner: Features, degree: int, constant: float = 0.0) -> Features:
         levels = enumerate(_monomials(inner.values(), degree))
         return np.hstack([math.sqrt(share(d)) * level for d, level in levels if d in degrees][::-1])
 
-    def terms() -> list[Term]:
+    def terms() -> list[Monomial]:
         base, found = inner.terms(), []
         for d in degrees:
             choices = itertools.combinations_with_replacement(range(inner.width), d)
             for choice in sorted(choices, key=lambda choice: len(set(choice))):
                 ways = math.factorial(d) // math.prod(map(math.factorial, Counter(choice).values()))
-                found.append(_times([Term(share(d) * ways, ()), *(base[i] for i in choice)]))
+                found.append(_times([Monomial(share(d) * ways, ()), *(base[i] for i in choice)]))
         return found
 
     variables = inner.width + 1 if constant else inner.width
@@ -166,12 +168,12 @@ def names_of(features: Features, owner: object) -> list[str]:
     return names
 
 
-def _times(terms: Sequence[Term]) -> Term:
+def _times(terms: Sequence[Monomial]) -> Monomial:
     factors = tuple(factor for term in terms for factor in term.factors)
-    return Term(math.prod(term.weight for term in terms), factors)
+    return Monomial(math.prod(term.weight for term in terms), factors)
 
 
-def _name(term: Term) -> str:
+def _name(term: Monomial) -> str:
     root = math.sqrt(term.weight)
     number = f"{root:g}" if root == float(f"{root:.4g}") else f"sqrt({term.weight:g})"
     powers = [name if n == 1 else f"{name}^{n}" for name, n in Counter(term.factors).items()]

@@ -25,7 +25,7 @@ from mercer._samples import (
     joined,
 )
 from mercer._threads import threads_for
-from mercer.kernels._base import Kernel, check_is_kernel, snapshot
+from mercer.kernels._base import Kernel, check_is_kernel, snapshot, without_overflow
 from mercer.kernels._custom import Precomputed
 
 
@@ -191,9 +191,7 @@ class RKHSFunction(PickledByName):
         rows, terms = np.arange(query.size), dual_coef_of(self.coef[None])
         with threads_for(None) as threads:
             values = product(query, rows, self._evaluator, *terms, threads)
-        if not np.isfinite(values).all():
-            raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
-        return np.asarray(values[0])
+        return without_overflow(values[0], self.kernel)
 
     def _with(self, coef: Floats) -> "RKHSFunction":
         function = named_function(self.kernel, self.points, coef, self._names)

@@ -12,7 +12,7 @@ from mercer._samples import as_strings
 from mercer.kernels._base import Kernel
 from mercer.kernels._docstrings import PSD_KERNEL
 from mercer.kernels._dot_product import linear_evaluator
-from mercer.kernels._maps import Features, Labels, Term
+from mercer.kernels._maps import Features, Labels, Monomial
 
 
 class _OnStrings(Kernel):
@@ -73,10 +73,8 @@ class Spectrum(_OnStrings):
         return count_kmers(self._texts(X), int(self.k))
 
     def _spelled(self, kmers: Array) -> list[str]:
-        # NumPy drops the zero bytes at the end of each.
-        return [
-            each.ljust(4 * self.k, b"\0").decode("utf-32-be", "surrogatepass") for each in kmers
-        ]
+        whole = (each.ljust(4 * self.k, b"\0") for each in kmers)  # NumPy drops final zero bytes
+        return [each.decode("utf-32-be", "surrogatepass") for each in whole]
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         kmers, counts = self._count(X)
@@ -85,7 +83,7 @@ class Spectrum(_OnStrings):
         return Features(
             kmers.size,
             counts.toarray,
-            lambda: [Term(1.0, (each,)) for each in self._spelled(kmers)],
+            lambda: [Monomial(1.0, (each,)) for each in self._spelled(kmers)],
         )
 
 

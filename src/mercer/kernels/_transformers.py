@@ -181,9 +181,8 @@ class MercerExpansion(_KernelTransformer):
         if self.n_components is not None:
             check_integer(self, "n_components", at_least=1)
         kernel, X = self._fit_kernel(X)
-        points = kernel._support(
-            X, rows_to_examine(count(X), self.max_samples, self.random_state, self)
-        )
+        rows = rows_to_examine(count(X), self.max_samples, self.random_state, self)
+        points = kernel._support(X, rows)
         gram = kernel(points)
         values, vectors = np.linalg.eigh(gram)
         largest = np.abs(values).max()

@@ -10,16 +10,16 @@ from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.converted import ConvertedEvaluator
 from mercer._evaluators.rescaled import RescaledEvaluator
-from mercer._samples import columns_of
+from mercer._samples import columns_of, dense
 from mercer.kernels import _maps
-from mercer.kernels._algebra import Wrapper
-from mercer.kernels._base import Factored, InputKind, Kernel, parts_of
+from mercer.kernels._algebra import KernelWrapper
+from mercer.kernels._base import Factored, InputKind, Kernel, parts_of, without_overflow
 from mercer.kernels._docstrings import KERNEL_WRAPPER
 from mercer.kernels._maps import Features, Labels
 
 
 @KERNEL_WRAPPER.documented
-class Normalized(Wrapper):
+class Normalized(KernelWrapper):
     """K(x, z) = kernel(x, z) / sqrt(kernel(x, x) kernel(z, z)), and 0 where either of those is 0.
 
     Parameters
@@ -43,9 +43,7 @@ class Normalized(Wrapper):
 
     def _scales(self, inner: KernelEvaluator, X: Samples) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
-            diagonal = inner.diagonal
-        if not np.isfinite(diagonal).all():
-            raise ValueError(f"{self.kernel} overflows on these samples. Scale them.")
+            diagonal = without_overflow(inner.diagonal, self.kernel)
         if diagonal.min(initial=0) < 0:
             raise ValueError(
                 f"{self} needs K(x, x) >= 0, but {self.kernel} gives {diagonal.min():.3g} for a sample."
@@ -61,7 +59,7 @@ class Normalized(Wrapper):
 
 
 @KERNEL_WRAPPER.documented
-class Columns(Wrapper):
+class Columns(KernelWrapper):
     """K(x, z) = kernel(x[columns], z[columns]), for one column or several, by position or by name.
 
     Parameters
@@ -114,7 +112,7 @@ class Columns(Wrapper):
         chosen = columns_of(X, self._listed, self)
         if isinstance(self.columns, list) or self.kernel.input_kind == "numbers":
             return chosen
-        return np.asarray(chosen.toarray() if hasattr(chosen, "toarray") else chosen)[:, 0]
+        return np.asarray(dense(chosen))[:, 0]
 
     def _features(self, X: Samples, labels: Labels) -> Features:
         chosen = self._convert(X)

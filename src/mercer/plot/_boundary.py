@@ -59,6 +59,8 @@ def boundary(
     field = Field(subject, columns)
     values, ax = field.evaluate(subject.output.decision_values), one_axes(ax)
 
+    threshold = getattr(subject.output, "threshold", None)
+    cut = threshold or 0.0
     if labels is None:
         outside = 1 - subject.classes_of(subject.shown_values)
         entries = field.scatter(ax, outside, ["inlier", "outlier"])
@@ -66,19 +68,18 @@ def boundary(
     else:
         entries = field.scatter(ax, labels[subject.shown], subject.classes)
         levels, shades = [-1.0, 0.0, 1.0], [tint(0), tint(0, 0.1), tint(1, 0.1), tint(1)]
-    cut = getattr(subject.output, "threshold", None) or 0.0
-    if _intercept_has_moved(subject):
-        levels, shades = [0.0], [tint(0), tint(1)]
-    elif cut:  # the margins may both lie on one side of it
-        shades = [tint(0), tint(1)]
+    if threshold is not None:  # the margins may both lie on one side of it
+        levels, shades = [cut], [tint(0), tint(1)]
     far = 2 + abs(cut) + 2 * np.abs(values).max()
-    ax.contourf(field.xs, field.ys, values, [-far, *([cut] if cut else levels), far], colors=shades)
+    ax.contourf(field.xs, field.ys, values, [-far, *levels, far], colors=shades)
     if field.contour(ax, values, cut, colors=INK, linewidths=1.5, linestyles="-", gid="boundary"):
         name = f"boundary, f = {cut:.3g}" if cut else "boundary"
         entries.append((line_key(color=INK, linewidth=1.5), name))
     dashed: Any = {"colors": INK, "linewidths": 0.8, "linestyles": "--", "gid": "margin"}
-    if sum(field.contour(ax, values, level, **dashed) for level in levels if level):
-        entries.append((line_key(color=INK, linewidth=0.8, linestyle="--"), "margin"))
+    if labels is not None and not _intercept_has_moved(subject):
+        drawn = [field.contour(ax, values, margin, **dashed) for margin in (-1.0, 1.0)]
+        if any(drawn):
+            entries.append((line_key(color=INK, linewidth=0.8, linestyle="--"), "margin"))
 
     notes = field.notes()
     if subject.is_training_data:

@@ -1,5 +1,6 @@
 """Axes, colours, titles and legends. This is the only importer of Matplotlib."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -62,7 +63,7 @@ def short(name: object, length: int = LONGEST_NAME) -> str:
 
 def set_title(ax: Any, title: str, notes: Sequence[str] = ()) -> None:
     """Write a title, and under it in small type what the reader must know about the view."""
-    room = max(int(width_of(ax) / 4.3), 30)
+    room = max(int(width_in_points(ax) / 4.3), 30)
     lines = textwrap.wrap(" ".join(notes), room)
     pad = 6 + 11.5 * len(lines)
     title = textwrap.fill(title, max(int(room / 1.2), 44), max_lines=2, placeholder=" …")
@@ -83,7 +84,7 @@ def legend_below(ax: Any, entries: Sequence[tuple[Any, str]]) -> None:
         inches = ax.get_figure().dpi_scale_trans
         below = ax.transAxes + matplotlib("transforms").ScaledTranslation(0, -0.48, inches)
         options |= {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-        options |= {"ncols": _columns_for(names, 1.15 * width_of(ax)), "frameon": False}
+        options |= {"ncols": _columns_for(names, 1.15 * width_in_points(ax)), "frameon": False}
     # Names go in afterwards, since Matplotlib may drop one that starts with an underscore.
     legend = ax.legend(handles, ["?"] * len(names), **options)
     for text, name in zip(legend.get_texts(), names, strict=True):
@@ -107,12 +108,11 @@ def _columns_for(names: Sequence[str], room: float) -> int:
     """Return the columns of the lowest legend that fits in this many points."""
     widths = 28 + 4.4 * np.array([len(name) for name in names])
     for lines in range(1, len(names)):
-        columns = np.array_split(widths, -(-len(names) // lines))
+        columns = np.array_split(widths, math.ceil(len(names) / lines))
         if sum(column.max() for column in columns) <= room:
             return len(columns)
     return 1
 
 
-def width_of(ax: Any) -> float:
-    """Return the width of the axes, in points."""
+def width_in_points(ax: Any) -> float:
     return float(ax.bbox.width * 72 / ax.get_figure().dpi)

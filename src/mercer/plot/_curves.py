@@ -124,7 +124,7 @@ def _classes(subject: Subject, y: Any, pos_label: Any) -> Iterator[_Class]:
     if isinstance(output, Classification):
         labels, margins, positive = subject.labels(y), output.margins(values), output.positive
     elif np.isin(y := checked_length(y, subject.size), [-1, 1]).all():
-        labels, margins, positive = (y == 1).astype(np.intp), -values.T * [1, -1], 0
+        labels, margins, positive = (y == 1).astype(np.intp), np.vstack([-values, values]).T, 0
     else:
         raise ValueError("For a one-class model, y must be -1 for an anomaly and 1 otherwise.")
     counts = np.bincount(labels, minlength=len(names))

@@ -37,7 +37,8 @@ def importance(explanation: Explanation, *, n: int = 15, ax: Any = None) -> Any:
     ax.bar_label(bars, [_number(size) for size in shown], padding=3, fontsize=8)
     ax.margins(x=0.12)
     notes = [f"Over {counted(len(explanation.values), 'row')}."]
-    notes += [f"The largest {n} of {sizes.size:,}."] * (sizes.size > n)
+    if sizes.size > n:
+        notes.append(f"The largest {n} of {sizes.size:,}.")
     names = [_name(explanation, name) for name in shown.index]
     _finish(ax, explanation, names, "mean absolute Shapley value", "What matters most", notes)
     return ax
@@ -84,12 +85,8 @@ def waterfall(explanation: Explanation, row: int = 0, *, n: int = 10, ax: Any = 
     ax.barh(np.arange(len(steps)), steps, left=ends - steps, color=colours, height=0.7, xerr=spread)
     for at, (step, end) in enumerate(zip(steps, ends, strict=True)):
         place = {"xytext": (4, 0), "textcoords": "offset points", "va": "center", "fontsize": 8}
-        ax.annotate(
-            f"{'+' if step > 0 else ''}{_number(step)}",
-            (max(end, end - step), at),
-            bbox=_PLATE,
-            **place,
-        )
+        text = f"+{_number(step)}" if step > 0 else _number(step)
+        ax.annotate(text, (max(end, end - step), at), bbox=_PLATE, **place)
     value = base + sum(steps)
     lines = [
         (ax.axvline(base, color=canvas.GREY, ls=":", zorder=0), f"base value, {_number(base)}"),

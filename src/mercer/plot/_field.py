@@ -21,8 +21,8 @@ def reach(view: View, size: int) -> Floats:
     low, high = np.nanmin(view.coordinates, axis=0), np.nanmax(view.coordinates, axis=0)
     spare = np.where(high > low, 0.07 * (high - low), 0.5)
     # A logarithm in a pipeline, or the Chi2 kernel, may refuse what lies below the rows.
-    below = (low - spare, np.maximum(low - spare, np.minimum(low, 0)))
-    start = next((corner for corner in below if _is_accepted(view, corner)), low)
+    corners = (low - spare, np.maximum(low - spare, np.minimum(low, 0)))
+    start = next((corner for corner in corners if _is_accepted(view, corner)), low)
     return np.linspace(start, high + spare, size, axis=1)
 
 

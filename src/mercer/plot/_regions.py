@@ -140,7 +140,7 @@ def _name_regions(ax: Any, field: Field, codes: Indices) -> None:
     names = field.subject.classes
     if len(names) < NAMED_FROM:
         return
-    cell, taken = canvas.width_of(ax) / field.xs.size, np.zeros(codes.shape, bool)
+    cell, taken = canvas.width_in_points(ax) / field.xs.size, np.zeros(codes.shape, bool)
     box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.85, "linewidth": 0.8}
     style = {"ha": "center", "va": "center", "fontsize": 8, "zorder": 5, "gid": "region"}
     for at in np.unique(codes[codes < len(names)]):

@@ -11,7 +11,8 @@ from mercer.plot._subject import Subject
 
 def why_unmarked(subject: Subject) -> str:
     if subject.model.training is None:
-        return f"T{subject.model.why_no_support[1:]}."
+        reason = subject.model.why_no_support
+        return f"{reason[0].upper()}{reason[1:]}."
     return "The model does not know these as its training rows, so no support vectors are marked."
 
 
