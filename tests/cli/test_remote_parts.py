@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 
 import mercer
-from mercer._cli import main, remote_parts
+from mercer._cli import main
 from mercer._messages import parameter
 from mercer._tables.read.parquet import Parquet
+from mercer.distributed import _parquet as remote_parts
 
 from reference import assert_converged
 from samples import blobs

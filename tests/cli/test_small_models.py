@@ -6,7 +6,7 @@ import pytest
 
 import mercer
 from mercer._cli import advice
-from mercer._cli.commands import compress as command
+from mercer._cli.batches import sample_of
 from mercer.io import TableModel, write_libsvm
 
 
@@ -80,9 +80,8 @@ def test_compress_refuses(run, waves, options, cause, tmp_path):
     assert not (tmp_path / "small.mercer").exists()
 
 
-def test_a_long_file_is_sampled_evenly(monkeypatch):
-    monkeypatch.setattr(command, "MOST_ROWS", 1000)
-    rows = command._sample_of(np.split(np.arange(50_000), 100))
+def test_a_long_file_is_sampled_evenly():
+    rows = sample_of(np.split(np.arange(50_000)[:, None], 100), 1000).ravel()
     assert np.unique(rows).size == 1000
     assert np.bincount(rows // 10_000).min() > 160
 

@@ -2,24 +2,36 @@
 
 import math
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from typing import Any, NamedTuple
+from itertools import zip_longest
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
+from sklearn.base import is_outlier_detector
 
-from mercer._arrays import Samples
+from mercer._arrays import Array, Floats, Samples
 from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column_called, opened
 from mercer._cli.options import ReadOptions
 from mercer._cli.predictor import Predictor
 from mercer._cli.summary import AnyModel
-from mercer._cli.target import Answers, TrueLabels
 from mercer._estimators.fitting import model_of
 from mercer._messages import DataError, counted, listed, notice
 from mercer._meta.table_model import preprocessing_of
-from mercer._samples import count, take
-from mercer._tables.preprocess.columns import Column, NumberColumn, SparseColumns, TextColumn
+from mercer._samples import count, joined, take
+from mercer._tables.cells.kinds import typed
+from mercer._tables.cells.names import find_columns
+from mercer._tables.preprocess.answers import Answers, TrueLabels
+from mercer._tables.preprocess.columns import (
+    KIND_OF,
+    Column,
+    NumberColumn,
+    SparseColumns,
+    TextColumn,
+)
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
+from mercer._tables.preprocess.task import read_weights
 from mercer._tables.read.grid import Grid
 from mercer._tables.read.header import Expected, are_made_up, written
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
@@ -31,6 +43,13 @@ class RowBatch(NamedTuple):
     features: Samples  # as the estimator takes them
     cells: Any  # as the file has them, with the model's names: a DataFrame or a sparse matrix
     chunk: Any  # all of a table's columns, with the file's names
+
+
+class WholeFile(NamedTuple):
+    gathered: Any
+    targets: list[str]  # a table's own names for them
+    truths: list[Array]  # of each output, if they were read
+    weights: Floats | None
 
 
 class BatchReader:
@@ -69,7 +88,59 @@ class BatchReader:
         numbered = all(re.fullmatch(rf"{FEATURE}\d+", name) for name in self._names)
         return numbered and self._targets in ([LABEL], [])
 
-    def target_columns(self, file: DataFile, asked: list[str] | None, needed: bool) -> list[str]:
+    def read_all(
+        self,
+        path: str,
+        gather: Callable[[Iterator[RowBatch]], Any],
+        answers: Literal["no", "if any", "needed"] = "no",
+        targets: list[str] | None = None,
+        anomaly: str | None = None,
+        weight: str | None = None,
+    ) -> WholeFile:
+        """`gather` keeps what is wanted of the batches. The other arguments are options' values."""
+        with self.open(path) as file:
+            names = self._target_columns(file, targets, answers == "needed")
+            is_labelled = bool(names) or isinstance(file, LibsvmFile)
+            truth = self._answers(anomaly) if answers != "no" and is_labelled else None
+            if weight is not None:
+                if isinstance(file, LibsvmFile):
+                    raise DataError(
+                        f"{file.name} is LIBSVM text, which has no column for --weight."
+                    )
+                weight = column_called(weight, file)
+            weights = []
+
+            def batches() -> Iterator[RowBatch]:
+                batch = None
+                for batch in self.batches(file, f"Reading {file.name}", names, truth):
+                    if weight is not None:
+                        weights.append(read_weights(batch.chunk[weight], self.reader))
+                    yield batch
+                if batch is None:
+                    raise DataError(
+                        f"{file.name} has no rows {'with a target' if truth else 'of data'}."
+                    )
+
+            gathered = gather(batches())
+        truths = truth.all() if truth else []
+        return WholeFile(gathered, names, truths, np.concatenate(weights) if weights else None)
+
+    def rows(self, path: str, most: int | None = None, **how: Any) -> tuple[Any, Any]:
+        """Return a file's rows, or `most` of them, and any targets, as the model's methods take them."""
+
+        def gather(batches: Iterator[RowBatch]) -> Samples:
+            parts = (batch.cells if self.is_by_column else batch.features for batch in batches)
+            return _stacked([*parts]) if most is None else sample_of(parts, most)
+
+        X, names, truths, _ = self.read_all(path, gather, **how)
+        if self.is_by_column:
+            kinds = {column.name: KIND_OF[type(column)] for column in self._columns}
+            X = X[list(find_columns(kinds, X).values())].set_axis(list(kinds), axis="columns")
+            X = typed(X, self.reader, kinds)
+        ys = [pd.Series(y.tolist(), name=name) for name, y in zip_longest(names, truths) if truths]
+        return X, pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
+
+    def _target_columns(self, file: DataFile, asked: list[str] | None, needed: bool) -> list[str]:
         """Return a table's own names for the targets, in the order of the model's outputs."""
         outputs = len(self.predictor.outputs)
         if isinstance(file, LibsvmFile):
@@ -94,12 +165,12 @@ class BatchReader:
                 raise DataError(f"{error} {advice}") from None
             return []
 
-    def answers(self, anomaly: str | None = None) -> Answers:
+    def _answers(self, anomaly: str | None = None) -> Answers:
         mark, table = shared_mark(self._columns), self.predictor.table
         anomaly = anomaly or (preprocessing_of(table).anomaly if table else None) or None
-        return Answers(
-            [TrueLabels(one, self.reader, mark, anomaly) for one in self.predictor.outputs]
-        )
+        anomaly = anomaly if is_outlier_detector(self.estimator) else None
+        labels = [one.model.output.labels for one in self.predictor.outputs]
+        return Answers([TrueLabels(each, self.reader, mark, anomaly) for each in labels])
 
     def batches(
         self, file: DataFile, title: str, targets: Sequence[str] = (), truth: Answers | None = None
@@ -239,3 +310,19 @@ class BatchReader:
                 f"{source} may count features from 0 or 1. Say --zero-based or --one-based."
             )
         return trained
+
+
+def _stacked(parts: list[Samples]) -> Samples:
+    """A table keeps its lines, by which a message names a cell."""
+    return pd.concat(parts) if isinstance(parts[0], pd.DataFrame) else joined(*parts)
+
+
+def sample_of(batches: Iterable[Samples], most: int) -> Samples:
+    """Return rows drawn evenly from all, in bounded memory: those with the lowest random keys."""
+    random, parts, keys = np.random.default_rng(0), list[Samples](), np.zeros(0)
+    for batch in batches:
+        parts.append(batch)
+        if (keys := np.append(keys, random.random(count(batch)))).size > 2 * most:
+            kept = np.sort(np.argsort(keys)[:most])
+            parts, keys = [take(_stacked(parts), kept)], keys[kept]
+    return take(_stacked(parts), np.sort(np.argsort(keys)[:most]))

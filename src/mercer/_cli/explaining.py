@@ -7,8 +7,8 @@ import numpy as np
 
 import mercer
 from mercer._arrays import Indices, spans
+from mercer._cli.batches import BatchReader
 from mercer._cli.options import ReadOptions
-from mercer._cli.rows import all_rows
 from mercer._explanation.explain import BACKGROUND, is_by_ngram
 from mercer._explanation.result import Explanation
 from mercer._explanation.subject import Subject
@@ -28,10 +28,12 @@ class Explaining:
         background: str | None = None,
         seed: int = 0,
     ) -> None:
-        self._model, self._seed, self._X = model, seed, all_rows(model, path, reading)[0]
+        self._model, self._seed, self._X = model, seed, BatchReader(model, reading).rows(path)[0]
         self.size, subject, self._background = count(self._X), Subject(model), None
         if background is not None or not is_by_ngram(subject):
-            others = self._X if background is None else all_rows(model, background, reading)[0]
+            others = (
+                self._X if background is None else BatchReader(model, reading).rows(background)[0]
+            )
             if background is None and self.size == 1:
                 raise ValueError("One row has nothing to be compared with. Give --background DATA.")
             self._background = take(others, self._sample(count(others), BACKGROUND))

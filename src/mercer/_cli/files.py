@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
+from mercer._arrays import Mask
 from mercer._cli.options import ColumnOptions, ReadOptions
 from mercer._cli.terminal import on_terminal
 from mercer._messages import DataError, counted, does_not_apply, notice, option, visible
 from mercer._progress import rich_bar
+from mercer._samples import take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.header import Expected
@@ -83,9 +87,9 @@ class Dataset:
         columns: ColumnOptions,
         how: ReadOptions,
         roles: dict[str, str] | None = None,
-        sample: Callable[[TableFile, list[str]], list[Any]] | None = None,
+        sample: Callable[[TableFile, list[str], list[str]], list[Any]] | None = None,
     ) -> None:
-        """`sample` takes the file and its targets, and gives the chunks to read in place of all."""
+        """`sample` takes the file, its targets and its categories, and gives the chunks to read."""
         self._sample = sample
         self.roles = roles or {}  # the columns of --group, --time and --weight
         known = [*(name for name, _ in columns.named), *targets, *self.roles.values()]
@@ -116,7 +120,8 @@ class Dataset:
             if role in ("group", "weight"):  # they are no features, unless given a kind
                 self.given.setdefault(name, "ignore")
         chunks = chunks_with_progress(file, f"Reading {file.name}")
-        self.X = file.whole(self._sample(file, targets) if self._sample else chunks)
+        categories = [name for name, kind in self.given.items() if kind == "category"]
+        self.X = file.whole(self._sample(file, targets, categories) if self._sample else chunks)
         self.has_header, self.takes_header = file.has_header, file.takes_header
         if targets:
             self.ys, self.X = [self.X[name] for name in targets], self.X.drop(columns=targets)
@@ -147,6 +152,10 @@ class Dataset:
             raise DataError(f"{file.name} stays sparse, so --{columns.named[0][1]} cannot apply.")
         elif not columns.no_scale:
             notice(f"{file.name} has {width:,} features, so it stays sparse and is not scaled.")
+
+    def keep(self, rows: Mask) -> None:
+        if not rows.all():
+            self.X = take(self.X, np.flatnonzero(rows))
 
     def _give(self, name: str, kind: str) -> None:
         if self.given.setdefault(name, kind) != kind:

@@ -13,7 +13,6 @@ from mercer._cli.advice import mention_long_fit
 from mercer._cli.model_choice import is_nystroem
 from mercer._cli.options import TrainOptions
 from mercer._cli.predictor import Predicted, Predictor, joined, over_classes
-from mercer._cli.remote_parts import RemoteParts, connected
 from mercer._cli.scores import Scores, over_folds, overall, score
 from mercer._cli.terminal import on_terminal, tell
 from mercer._cli.train_checks import OF_HOLDOUT
@@ -37,7 +36,7 @@ class Fitter:
     wrapping: Wrapping
     validation: Validation
     options: TrainOptions
-    remote: RemoteParts | None  # if the table is only a sample
+    remote: Any  # the RemoteParts, if the table is only a sample
 
     def scores(self, splits: list[Split]) -> Scores:
         """Return the scores of all held-out rows together, and for several splits their spread."""
@@ -134,6 +133,8 @@ class Fitter:
             given["groups"] = self.validation.units(rows)
         given = {name: value for name, value in given.items() if value is not None}
         _set_verbose(part, on_terminal())
+        if scheduler:
+            from mercer.distributed._parquet import connected
         with connected(scheduler) if scheduler else nullcontext() as client:
             data = X if is_last else take(X, rows), some(y, rows)
             if self.remote:

@@ -88,7 +88,8 @@ def table_model(
         wrapped, y = MultiOutput(estimator), pd.concat(ys, axis="columns")
     elif ys and is_outlier_detector(estimator):
         wrapped = Conformal(estimator)
-    model, X, given = TableModel(wrapped, scale=scale, missing=missing), data.X, data.given
+    model, X = TableModel(wrapped, scale=scale, missing=missing), data.X
+    given = {name: kind for name, kind in data.given.items() if name in X}
     if sparse.issparse(X):
         chosen = Preprocessing.of_matrix(X.shape[1], data.first_index)
     else:

@@ -16,6 +16,7 @@ from mercer._messages import DataError, counted, notice, quoted
 from mercer._tables.cells.kinds import kind_of
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader
+from mercer._tables.preprocess.task import read_weights, require_all
 
 FOLDS = 5
 BLOCKS = 20  # of consecutive times, which a confidence interval takes as independent
@@ -169,15 +170,9 @@ def some(values: Any, rows: Indices) -> Any:
     return None if values is None else values.take(rows)
 
 
-def read_weights(column: Any, reader: CellReader) -> Floats:
-    weights = reader.numbers(column)
-    _require_all(weights >= 0, column, reader, "a weight must be a number of 0 or more")
-    return weights
-
-
 def _groups(column: Any, reader: CellReader) -> Indices:
     cells = reader.distinct(column)
-    _require_all(cells.present[cells.codes], column, reader, "the group is empty")
+    require_all(cells.present[cells.codes], column, reader, "the group is empty")
     names = np.array(merge_spellings(str(column.name), cells))
     return _several(pd.factorize(names[cells.codes])[0], column, "group")
 
@@ -191,13 +186,8 @@ def _times(column: Any, reader: CellReader, data: Dataset) -> Indices:
             f"{quoted(column.iloc[0])}."
         )
     times = reader.dates(column) if kind == "date" else reader.numbers(column)
-    _require_all(~np.isnan(times), column, reader, "the time is empty")
+    require_all(~np.isnan(times), column, reader, "the time is empty")
     return _several(np.unique(times, return_inverse=True)[1], column, "time")
-
-
-def _require_all(sound: Array, column: Any, reader: CellReader, fault: str) -> None:
-    if not sound.all():
-        raise DataError(f"{reader.place(column, int(sound.argmin()))}: {fault}.")
 
 
 def _several(codes: Indices, column: Any, role: str) -> Indices:

@@ -8,7 +8,6 @@ from sklearn.base import clone, is_classifier, is_regressor
 from mercer._arrays import Array, Indices
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import TrainOptions
-from mercer._cli.target import named_class
 from mercer._cli.train_checks import check_task
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
@@ -19,6 +18,7 @@ from mercer._search.estimators import SearchCV, search_over
 from mercer._search.kernel_axes import default_widths
 from mercer._search.scoring import OF_A_CLASS
 from mercer._search.threshold import usual_positive
+from mercer._tables.preprocess.answers import named_class
 
 
 class Wrapping:

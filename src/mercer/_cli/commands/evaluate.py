@@ -1,22 +1,17 @@
 """`mercer evaluate`: score a model on rows whose answers are known."""
 
-import numpy as np
 from sklearn.base import is_classifier
 
 import mercer
 from mercer._cli.batches import BatchReader
-from mercer._cli.files import column_called
 from mercer._cli.notices import after_evaluating
 from mercer._cli.options import EvaluateOptions, ReadOptions
 from mercer._cli.predictor import joined
 from mercer._cli.report import show
 from mercer._cli.scores import Sample, overall, score
 from mercer._cli.summary import has_target
-from mercer._cli.target import named_class
-from mercer._cli.validation import read_weights
-from mercer._messages import DataError
 from mercer._search.threshold import not_two_classes
-from mercer._tables.read.tables import LibsvmFile
+from mercer._tables.preprocess.answers import named_class
 
 
 def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptions) -> None:
@@ -32,22 +27,16 @@ def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptio
         for one in outputs
     ]
     labelled = has_target(model) or bool(options.target) or asked is not None
-    answers, found, weights = reader.answers(asked) if labelled else None, [], []
-    with reader.open(path) as file:
-        names = reader.target_columns(file, options.target, needed=labelled)
-        if isinstance(file, LibsvmFile) and options.weight is not None:
-            raise DataError(f"{file.name} is LIBSVM text, which has no column for --weight.")
-        weight = options.weight and column_called(options.weight, file)  # type: ignore[arg-type]
-        for batch in reader.batches(file, "Evaluating", names, answers):
-            found.append(reader.predictor.for_scoring(batch.features))
-            weights += [read_weights(batch.chunk[weight], reader.reader)] if weight else []
-    if not found:
-        raise DataError(f"{file.name} has no rows{' with a target' if answers else ''}.")
-    predicted, truths = (
-        [joined([*each]) for each in zip(*found, strict=True)],
-        answers.all() if answers else [],
+    found, _, truths, weights = reader.read_all(
+        path,
+        lambda batches: [reader.predictor.for_scoring(batch.features) for batch in batches],
+        "needed" if labelled else "no",
+        options.target,
+        asked,
+        options.weight,
     )
-    sample = Sample.of(len(predicted[0]["prediction"]), np.concatenate(weights) if weight else None)
+    predicted = [joined([*each]) for each in zip(*found, strict=True)]
+    sample = Sample.of(len(predicted[0]["prediction"]), weights)
     each = {
         one.target.name: score(
             one, truths[at] if truths else None, predicted[at], sample, None, positives[at]

@@ -9,18 +9,18 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._atomic import atomic_write
+from mercer._cli.batches import BatchReader
 from mercer._cli.explaining import ROWS, Explaining
 from mercer._cli.options import PlotOptions, ReadOptions
 from mercer._cli.output import PICTURE, check_output
-from mercer._cli.rows import all_rows
 from mercer._cli.summary import AnyModel, has_target, inner, one_output
-from mercer._cli.target import named_class
 from mercer._cli.terminal import tell
 from mercer._estimators.wrappers import unwrap
 from mercer._extras import require
 from mercer._messages import listed
 from mercer._meta.outputs import parts_of
 from mercer._tables.cells.names import find_columns
+from mercer._tables.preprocess.answers import named_class
 
 _FORMATS = ("png", "svg", "pdf")
 _EXPLANATIONS = ("importance", "waterfall")
@@ -64,7 +64,8 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     else:
         answers = "if any" if kind == "gram" else "needed"
         answers = answers if has_target(model) or kind in _CURVES else "no"
-        X, y = all_rows(model, path, reading, target, answers, options.positive)
+        how = {"targets": None if target is None else [target], "anomaly": options.positive}
+        X, y = BatchReader(model, reading).rows(path, None, answers=answers, **how)
         chosen, given = [_column(name, X) for name in columns], dict[str, Any]()
         if chosen:
             given = {"column": chosen[0]} if len(chosen) == 1 else {"columns": chosen}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
@@ -23,17 +24,18 @@ from mercer._cli.model_choice import (
     table_model,
 )
 from mercer._cli.options import TrainOptions
-from mercer._cli.remote_parts import RemoteParts
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
-from mercer._cli.target import anomaly_labels, training_targets
 from mercer._cli.train_checks import check_long_fit, check_options
 from mercer._cli.validation import Validation
-from mercer._messages import notice
+from mercer._extras import require
+from mercer._messages import DataError, listed, notice, quoted
 from mercer._meta.outputs import parts_of
 from mercer._search.grid import default_cost
-from mercer._tables.cells.reader import CellReader
-from mercer._tables.preprocess.encoding import mention_filled
+from mercer._search.threshold import usual_positive
+from mercer._tables.cells.reader import CellReader, text_of
+from mercer._tables.preprocess.encoding import Lookup, mention_filled
+from mercer._tables.preprocess.task import read_cells, training_targets
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95
@@ -45,7 +47,12 @@ def run(path: str, options: TrainOptions) -> None:
     output = options.output or _default_output(path)
     check_options(options, output, path)
     kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
-    remote = RemoteParts.if_possible(path, options)
+    remote = None
+    if options.long_fit.scheduler:
+        require("distributed", "dask", "--scheduler")
+        from mercer._cli.cluster import remote_parts
+
+        remote = remote_parts(path, options)
     sample = remote.sample if remote else None
     data = Dataset(path, options.target or [], columns, options.reading, how.roles, sample)
     reader.origin = data.origin
@@ -53,7 +60,8 @@ def run(path: str, options: TrainOptions) -> None:
     check_long_fit(options, len(ys))
     estimator = make_estimator(on_components(name, settings), settings, how.seed)
     if remote and not is_classifier(estimator):
-        ys = remote.at_random(data, ys)
+        data.keep(usual := ~data.X.index.isin(remote.rare))
+        ys = [y[usual] for y in ys]
     validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
     if settings.C is None and validation.weights is not None and hasattr(estimator, "C"):
         estimator.set_params(C=default_cost(validation.weights))
@@ -64,7 +72,7 @@ def run(path: str, options: TrainOptions) -> None:
     if splits or wrapped.has_folds:
         notices.mention_dates(table.X, validation)
     if remote:
-        remote.bind(data, table.targets, reader, estimator)
+        remote.bind(data.X, data.ys, table.targets, data.roles.get("weight"), reader, estimator)
     fitter = Fitter(model, table, estimator, wrapped, validation, options, remote)
     scores = fitter.scores(splits) if splits else None
     fitter.fit_all(anomaly)
@@ -104,7 +112,12 @@ def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str
     name, decision = options.settings.estimator, options.decision
     if name is None or has_target(named_estimator(name)):
         asked = None if name is None else is_classifier(named_estimator(name))
-        classes, ys = training_targets(data, reader, asked)
+        if not data.ys:
+            raise DataError(
+                f"Say which column to predict with --target: {listed(data.X.columns, 30)}."
+            )
+        classes, ys, known = training_targets(data.ys, data.X, data.given, reader, asked)
+        data.keep(known)
         return name or default_name(options.settings, classes), ys, ""
     if len(data.ys) > 1:
         raise ValueError(f"{name} takes at most one --target: the labels of known anomalies.")
@@ -116,11 +129,37 @@ def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str
                 "which some rows are labelled as anomalies."
             )
     if uses_labels:
-        marks, anomaly = anomaly_labels(data.ys[0], reader, decision.positive)
+        marks, anomaly = _anomaly_labels(data.ys[0], reader, decision.positive)
         return name, [marks], anomaly
     if options.target:
         notice(f"A one-class estimator has no target, so {data.ys[0].name!r} is only left out.")
     return name, [], ""
+
+
+def _anomaly_labels(column: Any, reader: CellReader, positive: str | None) -> tuple[Any, str]:
+    """Return -1 for the rows that are labelled as anomalies and 1 for the others, and that label."""
+    labels, known = read_cells(column, reader, classes=True, exact=False)
+    texts, name = np.array([text_of(label) for label in labels.tolist()]), quoted(column.name)
+    found, counts = np.unique(texts[known], return_counts=True)
+    if not found.size:
+        raise DataError(f"The target {name} is empty in every row.")
+    if positive is not None:
+        if (at := Lookup(found.tolist()).find(positive)) < 0:
+            raise DataError(
+                f"--positive {positive} is not among the labels {listed(found.tolist())}."
+            )
+    else:
+        at = 0 if found[0] == "-1" else usual_positive(found, counts) if found.size == 2 else -1
+        if at < 0 or found.size > 2 or 2 * counts[at] > texts.size:
+            raise DataError(
+                f"Say with --positive which of {listed(found.tolist())} marks an anomaly."
+            )
+        notice(
+            f"Rows with {quoted(found[at])} in {name} are taken as anomalies. --positive says otherwise."
+        )
+    if (anomalous := known & (texts == found[at])).all():
+        raise DataError(f"The target {name} marks every row as an anomaly.")
+    return pd.Series(np.where(anomalous, -1, 1), column.index, name=column.name), str(found[at])
 
 
 def _default_output(path: str) -> str:

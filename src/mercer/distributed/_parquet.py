@@ -9,25 +9,23 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from mercer._arrays import Array, Indices
-from mercer._cli.files import Dataset, column_called
-from mercer._cli.options import TrainOptions
-from mercer._cli.validation import read_weights
-from mercer._extras import require
 from mercer._messages import Audience, DataError, addressing, counted, listed, notice
 from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.targets import MAX_CLASSES
+from mercer._tables.preprocess.task import read_weights
 from mercer._tables.read.parquet import Parquet, parts_in
 from mercer._tables.read.tables import TableFile
+from mercer.distributed._cluster import Cluster, WorkerLostError, distributed
 
 SAMPLE = 100_000  # rows
 Firsts = dict[Any, int]  # the distinct cells of a column, each with its first row
@@ -36,9 +34,6 @@ Firsts = dict[Any, int]  # the distinct cells of a column, each with its first r
 @contextmanager
 def connected(scheduler: str) -> Iterator[Any]:
     """Yield a client. Whatever goes wrong with the cluster ends the command in one line."""
-    distributed = require("distributed", "dask", "--scheduler")
-    from mercer.distributed._cluster import WorkerLostError
-
     logging.disable()  # Dask, Tornado and asyncio log tracebacks for each connection that is lost
     try:
         with distributed.Client(scheduler) as client:
@@ -50,50 +45,28 @@ def connected(scheduler: str) -> Iterator[Any]:
 
 
 def _results(client: Any, tasks: Sequence[tuple[Any, ...]], max_time: float | None) -> list[Any]:
-    from mercer.distributed._cluster import Cluster
-
     with Cluster(client, max_time) as cluster:
         return cluster.gather([cluster.submit(*task) for task in tasks])
 
 
 class RemoteParts:
-    def __init__(self, scheduler: str, options: TrainOptions) -> None:
-        self._scheduler, self._seed = scheduler, options.validation.seed % 2**32
-        self._max_time, self._categories = options.settings.max_time, options.columns.category or []
-        self._rare = set[int]()  # rows that the sample has only for their target
+    def __init__(self, scheduler: str, seed: int, max_time: float | None) -> None:
+        self._scheduler, self._seed, self._max_time = scheduler, seed, max_time
+        self.rare = set[int]()  # rows that the sample has only for their target
         self.rows, self.filled = 0, Counter[str]()  # of the last `collections`
 
-    @classmethod
-    def if_possible(cls, path: str, options: TrainOptions) -> Self | None:
-        if (scheduler := options.long_fit.scheduler) is None or not os.path.isdir(path):
-            return None
-        how, settings = options.validation, options.settings
-        needs_rows = {
-            "--tune": options.tune,
-            "--threshold": options.decision.threshold,
-            "--cv": how.cv,
-            "--group": how.group,
-            "--time": how.time,
-            "--checkpoint": options.long_fit.checkpoint,
-            "crammer-singer": (settings.multi_class or "").startswith("crammer"),
-            "-C inf": np.inf == settings.C,
-        }
-        reason = next((f"{flag} needs them" for flag, given in needs_rows.items() if given), None)
-        if reason is None:
-            sizes = partial(_file_sizes, [part.source for part in parts_in(path)])
-            with connected(scheduler) as client:
-                if _results(client, [(sizes,)], settings.max_time) == [sizes()]:
-                    return cls(scheduler, options)
-            reason = "the workers do not find the same files there"
-        notice(f"The rows of {path} are read here and sent to the cluster, since {reason}.")
-        return None
+    def are_at(self, path: str) -> bool:
+        """Whether the workers find the same files in this folder."""
+        sizes = partial(_file_sizes, [part.source for part in parts_in(path)])
+        with connected(self._scheduler) as client:
+            return _results(client, [(sizes,)], self._max_time) == [sizes()]
 
-    def sample(self, file: TableFile, targets: list[str]) -> list[Any]:
+    def sample(self, file: TableFile, targets: list[str], categories: list[str]) -> list[Any]:
         """Return some of the rows, among which each class and category is, and each column varies."""
         whole = file.reader
         assert isinstance(whole, Parquet)
         self._parts, share = whole.each_part(), SAMPLE / max(whole.rows, 1)
-        categories = [*targets, *(column_called(name, file) for name in self._categories)]
+        categories = targets + categories
         tasks = [(partial(_sample, part, share, categories, self._seed),) for part in self._parts]
         with connected(self._scheduler) as client:
             found = _results(client, tasks, self._max_time)
@@ -104,7 +77,7 @@ class RemoteParts:
             lacking = {name: _lacking(sample[name], firsts, categories) for name in whole.names}
             rare = set().union(*(lacking.pop(name) for name in targets))
             for_columns = set().union(*lacking.values())
-            self._rare, wanted = rare - for_columns, rare | for_columns
+            self.rare, wanted = rare - for_columns, rare | for_columns
             fetches = [(partial(_rows, part, wanted),) for part in self._parts if wanted]
             added = _results(client, fetches, self._max_time)
         notice(
@@ -113,24 +86,26 @@ class RemoteParts:
         )
         return drawn + [table for tables in added for table in tables if len(table)]
 
-    def at_random(self, data: Dataset, ys: list[Any]) -> list[Any]:
-        """Drop the rows that were added for their target. If it is a number, they are its outliers."""
-        kept = ~data.X.index.isin(self._rare)
-        data.X = data.X[kept]
-        return [y[kept] for y in ys]
-
-    def bind(self, data: Dataset, targets: list[Array], reader: CellReader, estimator: Any) -> None:
+    def bind(
+        self,
+        X: Any,
+        ys: list[Any],
+        targets: list[Array],
+        weight: str | None,
+        reader: CellReader,
+        estimator: Any,
+    ) -> None:
         """Take the sample as it was read, so that the workers read the other rows alike."""
         supervised = is_classifier(estimator) or is_regressor(estimator)
-        labels, self._numbers = None, data.X.index.to_numpy()
+        labels, self._numbers = None, X.index.to_numpy()
         if is_classifier(estimator):
-            cells = data.ys[0].dropna().astype(object).drop_duplicates()
-            places = data.X.index.get_indexer(cells.index)  # -1 for a word that means "missing"
+            cells = ys[0].dropna().astype(object).drop_duplicates()
+            places = X.index.get_indexer(cells.index)  # -1 for a word that means "missing"
             labels = pd.Index(cells, object), places, targets[0]
         self._reading = _Reading(
-            data.ys[0].name if supervised else None,
+            ys[0].name if supervised else None,
             labels,
-            data.roles.get("weight"),
+            weight,
             reader,
             getattr(estimator.kernel, "input_kind", "numbers"),
         )
