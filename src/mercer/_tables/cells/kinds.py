@@ -24,7 +24,7 @@ _LEVEL = re.compile(r"(?i)([<>≤≥]=?|over|under) ?\d+|\d+ ?(\+|(or )?(more|le
 _NUMBERED = (
     "row|obs|record|sample|case|subject|patient|user|customer|account|order|invoice|phone|serial"
 )
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|idx|key|no|nr|row|ref|serial)\.?$|^unnamed|^(#|index)$"
     rf"|^({_NUMBERED})[\W_]*(id|index|number|num|names|code)?$)|[a-z0-9](Id|ID)$"
 )
@@ -185,7 +185,7 @@ def numbers_identify(name: str, values: Floats, sorted_by_class: bool) -> bool:
     size = values.size
     if size < 3 or (values % 1).any() or values.min() < 0 or np.unique(values).size < 0.98 * size:
         return False
-    if _ID_NAME.search(name):
+    if ID_NAME.search(name):
         return True
     steps = np.diff(values) * np.sign(values[-1] - values[0])
     if size < 8 or steps.min() < 0:
