@@ -316,10 +316,11 @@ def test_bad_models():
         compress(svm.SVC().fit(X, TWO), 5)
 
 
-def test_the_pivoted_factor_is_numpys():
+@pytest.mark.parametrize("panel", [None, 128])
+def test_the_pivoted_factor_is_numpys(panel):
     factor = np.random.default_rng(0).normal(size=(300, 400))
     matrix, right = factor @ factor.T, factor[:, :2]
-    found = pivoted_cholesky(matrix.copy(), right.copy(), 290, np.zeros(300), ALONE, panel=128)
+    found = pivoted_cholesky(matrix.copy(), right.copy(), 290, np.zeros(300), ALONE, panel=panel)
     expected = np.linalg.cholesky(matrix[np.ix_(found.order, found.order)])
     np.testing.assert_allclose(found.factor, expected, atol=1e-9)
     np.testing.assert_allclose(expected @ found.weights, right[found.order], atol=1e-9)

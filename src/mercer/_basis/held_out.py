@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from mercer._arrays import Floats, Indices, spans
-from mercer._basis.solving import Functions
+from mercer._basis.solving import BasisFit
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._model.probability import Calibration
@@ -16,7 +16,7 @@ class HeldOut:
     def __init__(self, formulation: Formulation, layout: Layout, rows: Indices) -> None:
         self.formulation, self.layout, self.rows = formulation, layout, rows
 
-    def score(self, functions: Functions) -> float:
+    def score(self, functions: BasisFit) -> float:
         """Return the accuracy or R^2."""
         output, targets = self.formulation.output(self.layout), self.layout.targets
         parts = spans(self.rows.size, HELD_OUT_VALUES // len(functions.weights) + 1)
@@ -27,7 +27,7 @@ class HeldOut:
             return float(np.average(predicted == y, weights=weights))
         return float(r2_score(y, predicted, sample_weight=weights))
 
-    def calibration(self, functions: Functions) -> Calibration:
+    def calibration(self, functions: BasisFit) -> Calibration:
         """These rows are unseen as they are, so they need no folds."""
         targets, weights = self.layout.targets, np.zeros(self.layout.y.size)
         weights[self.rows] = targets.weights[self.rows]
@@ -44,7 +44,7 @@ class HeldOut:
 
         return calibrator.calibration([(ids, observe(ids)) for ids in np.argwhere(layout.sizes)])
 
-    def _values(self, functions: Functions, ids: Indices | slice, rows: Indices) -> Floats:
+    def _values(self, functions: BasisFit, ids: Indices | slice, rows: Indices) -> Floats:
         intercepts = self.formulation.intercepts(self.layout, functions.reports)[ids, None]
         coef = functions.basis.coef(functions.weights[ids, :-1])
         return functions.basis.stream.values(rows, coef) + intercepts

@@ -32,7 +32,7 @@ FLOAT32_TOL = 1e-4  # below, float32 would only delay the finish
 ROUGH_TOL = 0.02  # of the objective, for a fit that needs no certificate
 
 
-class Functions(NamedTuple):
+class BasisFit(NamedTuple):
     """A function for each problem, in one basis."""
 
     basis: Basis
@@ -41,7 +41,7 @@ class Functions(NamedTuple):
     hessian: Floats | None = None  # where there is only one function
 
     @classmethod
-    def unsolved(cls, basis: Basis, weights: Floats, hessian: Floats | None = None) -> "Functions":
+    def unsolved(cls, basis: Basis, weights: Floats, hessian: Floats | None = None) -> "BasisFit":
         reports = Reports.uncertified(len(weights), Outcome.MAX_TIME)
         reports.intercept[:] = weights[:, -1]
         return cls(basis, weights, reports, hessian)
@@ -55,17 +55,17 @@ def is_small(rows: int, components: int, exact: bool) -> bool:
 def solve_all(
     formulation: Formulation,
     layout: Layout,
-    start: Functions,
+    start: BasisFit,
     on: Executor,
     emit: Callable[[int, Indices, Floats], None],
     calibrator: Calibrator | None = None,
-) -> tuple[Functions, list[tuple[Indices, Floats]]]:
+) -> tuple[BasisFit, list[tuple[Indices, Floats]]]:
     """Return the functions and what the calibrator observed, and emit each one's dual coefficients.
 
     A problem that there is no time for keeps its start.
     """
     basis, total = start.basis, layout.sizes.size
-    found = Functions.unsolved(basis, start.weights.copy())
+    found = BasisFit.unsolved(basis, start.weights.copy())
     observed: list[tuple[Indices, Floats]] = []
     hessian = start.hessian
     shares = (layout.sizes + 1) / (layout.sizes + 1).sum()

@@ -10,7 +10,7 @@ from mercer._arrays import Floats, Indices, Samples, sums_by
 from mercer._basis.features import Basis, stream_and_gram
 from mercer._basis.held_out import HeldOut
 from mercer._basis.selection import better_rows
-from mercer._basis.solving import ROUGH_TOL, Functions, solve_all
+from mercer._basis.solving import ROUGH_TOL, BasisFit, solve_all
 from mercer._basis.stream import RemoteRows
 from mercer._folds.splits import FOLDS, hold_out
 from mercer._formulations.base import Formulation
@@ -46,7 +46,7 @@ class NystroemFit:
     random: np.random.Generator
     calibrator: Calibrator | None = None
     earlier: Expansion | None = None  # to start from, with the same kernel and functions
-    _latest: Functions | None = None
+    _latest: BasisFit | None = None
     _early_calibration: Calibration | None = None  # for when there is no time for the folds
     _curve: list[tuple[int, float]] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ class NystroemFit:
             return model.with_output(calibration=self._early_calibration)
         return model.with_output(calibration=self.calibrator.calibration(observed))
 
-    def _grow(self, on: Executor) -> Functions:
+    def _grow(self, on: Executor) -> BasisFit:
         """Return a start for the fit on all rows."""
         rows, earlier = self.layout.rows, self.earlier
         sizes = sorted({-(-self.size // 2**times) for times in range(DOUBLINGS + 1)})
@@ -96,7 +96,7 @@ class NystroemFit:
         for next_size in [*sizes[1:], 0]:
             on.options.progress.status(f"{functions.basis.size:,} components on a sample")
             functions, coef = self._solve_sample(sample, functions, replace(on, options=quick))
-            self._latest = Functions.unsolved(functions.basis, functions.weights, functions.hessian)
+            self._latest = BasisFit.unsolved(functions.basis, functions.weights, functions.hessian)
             if on.options.seconds_left() < 0:
                 raise OutOfTimeError
             if held_out.rows.size > 1:
@@ -125,14 +125,14 @@ class NystroemFit:
         numeric = self.kernel.input_kind == "numbers" and not isinstance(self.kernel, Precomputed)
         return as_numbers(points, self.kernel) if numeric else points
 
-    def _on_points(self, points: Samples, on: Executor, old: Expansion | None = None) -> Functions:
+    def _on_points(self, points: Samples, on: Executor, old: Expansion | None = None) -> BasisFit:
         """Return the old functions, whose points are the first of these, or else constants."""
         on.threads.check()
         coef = np.zeros((self.layout.sizes.size, 0)) if old is None else old.matrix().toarray()
         basis, weights = Basis.with_weights(self.kernel, points, coef, self.X, on)
         intercepts = self.layout.mean_targets() if old is None else old.intercepts
         intercepts = np.where(intercepts == NEVER, -1, intercepts)
-        self._latest = Functions.unsolved(basis, np.column_stack([weights, intercepts]))
+        self._latest = BasisFit.unsolved(basis, np.column_stack([weights, intercepts]))
         return self._latest
 
     def _split(self) -> tuple[Layout, HeldOut]:
@@ -165,8 +165,8 @@ class NystroemFit:
         return used._replace(weights=weights), rows[test]
 
     def _solve_sample(
-        self, sample: Layout, start: Functions, on: Executor
-    ) -> tuple[Functions, Floats]:
+        self, sample: Layout, start: BasisFit, on: Executor
+    ) -> tuple[BasisFit, Floats]:
         """Return the functions, and the dual coefficients of them or of their mixtures."""
         total, places = sample.sizes.size, np.empty(sample.y.size, np.intp)
         places[sample.rows] = np.arange(sample.rows.size)
@@ -185,7 +185,7 @@ class NystroemFit:
     def _intercepts(self, reports: Reports) -> Floats:
         return self.formulation.intercepts(self.layout, reports)
 
-    def _expansion(self, functions: Functions) -> Expansion:
+    def _expansion(self, functions: BasisFit) -> Expansion:
         coef = functions.basis.coef(functions.weights[:, :-1])
         total, size = coef.shape
         starts, numbers = np.arange(size + 1) * total, np.tile(np.arange(total), size)

@@ -33,7 +33,7 @@ from mercer._samples import (
 )
 from mercer._threads import threads_for
 from mercer.kernels import _maps
-from mercer.kernels._docstrings import METHOD, RETURNS_SELF
+from mercer.kernels._docstrings import COMMON, RETURNS_SELF
 from mercer.kernels._maps import Features, NoFeatureMapError
 
 InputKind = Literal["numbers", "strings", "objects"]
@@ -112,7 +112,7 @@ class Kernel(PickledByName):
             raise NotImplementedError(f"{type(self).__name__} must define block(X, Y).")
         return self(X, Y)
 
-    @METHOD.documented
+    @COMMON.documented
     def __call__(self, X: Samples, Y: Samples = None) -> Floats:
         """Return the matrix K(X, Y), or the Gram matrix of X.
 
@@ -132,7 +132,7 @@ class Kernel(PickledByName):
             block = whole_block(right if Y is None else right.for_queries(X), right, threads).T
         return without_overflow(block, self)
 
-    @METHOD.documented
+    @COMMON.documented
     def diag(self, X: Samples) -> Floats:
         """Return K(x, x) for each sample.
 
@@ -142,7 +142,7 @@ class Kernel(PickledByName):
         """
         return self._make_evaluator(X).diagonal
 
-    @METHOD.documented
+    @COMMON.documented
     def feature_map(self, X: Samples) -> Floats:
         """Return the matrix Phi(X) with Phi(X) @ Phi(Y).T = K(X, Y), where it has finite width.
 
@@ -166,7 +166,7 @@ class Kernel(PickledByName):
         """
         return _maps.values_of(self._features(X, _maps.labels_of(X)), count(X), self)
 
-    @METHOD.documented
+    @COMMON.documented
     def feature_names(self, X: Samples) -> list[str]:
         """Name the columns of `feature_map(X)`, after X's own columns or else x0, x1, ...
 

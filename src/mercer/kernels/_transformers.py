@@ -16,7 +16,7 @@ from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
 from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, rows_to_examine
-from mercer.kernels._docstrings import METHOD, RETURNS_SELF
+from mercer.kernels._docstrings import COMMON, RETURNS_SELF
 from mercer.kernels._vocabulary import with_vocabulary
 
 
@@ -56,6 +56,7 @@ class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # typ
         return tags
 
 
+@COMMON.documented
 class FeatureMap(_KernelTransformer):
     """The transformer X -> kernel.feature_map(X), for a kernel whose feature space is finite.
 
@@ -68,10 +69,7 @@ class FeatureMap(_KernelTransformer):
     ----------
     kernel_ : Kernel
         A copy of `kernel`, in which any `Spectrum` has a column for each n-gram seen in `fit`.
-    n_features_in_ : int
-        The number of columns in `fit`, if the samples have columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X was a DataFrame with names that are strings.
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -96,7 +94,7 @@ class FeatureMap(_KernelTransformer):
         self._first_number = 0
         return self
 
-    @METHOD.documented
+    @COMMON.documented
     def transform(self, X: Samples) -> Floats:
         """Return Phi(X), one sample a row.
 
@@ -125,6 +123,7 @@ class FeatureMap(_KernelTransformer):
         return np.array(_maps.names_of(features, self.kernel_), object)
 
 
+@COMMON.documented
 class MercerExpansion(_KernelTransformer):
     """K(u, v) = sum_n lambda_n phi_n(u) phi_n(v), estimated from a sample by Nystroem's method.
 
@@ -135,12 +134,12 @@ class MercerExpansion(_KernelTransformer):
     ----------
     kernel : Kernel or callable
         A positive semidefinite kernel, or such a function from two sets of samples to a matrix.
-    n_components : int, default=None
+    n_components : int
         The most terms to keep; None sets no limit. Those whose eigenvalue is zero to rounding are
         always dropped.
-    max_samples : int, default=1000
+    max_samples : int
         Of more rows than this, a random sample is used.
-    random_state : int, RandomState or None, default=0
+    random_state : int, RandomState or None
         The seed of that sample.
 
     Attributes
@@ -151,10 +150,7 @@ class MercerExpansion(_KernelTransformer):
         The x_i.
     kernel_ : Kernel
         A copy of `kernel`, or a `BlockFunction` of it.
-    n_features_in_ : int
-        The number of columns in `fit`, if the samples have columns.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        Their names, if X was a DataFrame with names that are strings.
+    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -200,7 +196,7 @@ class MercerExpansion(_KernelTransformer):
         self._projection = vectors / np.sqrt(values)
         return self
 
-    @METHOD.documented
+    @COMMON.documented
     def transform(self, X: Samples) -> Floats:
         """Return the features sqrt(lambda_n) phi_n(x), whose dot products approximate the kernel.
 
@@ -215,7 +211,7 @@ class MercerExpansion(_KernelTransformer):
             out[part] = self.kernel_(take(X, part), self.points_) @ self._projection
         return out
 
-    @METHOD.documented
+    @COMMON.documented
     def eigenfunctions(self, X: Samples) -> Floats:
         """Return phi_n(x), with a row for each sample and a column for each term.
 
