@@ -313,8 +313,9 @@ def test_other_pipelines_are_refused():
         to_onnx(make_pipeline(pre.StandardScaler(), SVC()))
     with pytest.raises(ValueError, match="step 'tfidfvectorizer'"):
         to_onnx(make_pipeline(TfidfVectorizer(), SVC()).fit(["an ash", "an elm"], [0, 1]))
-    with pytest.raises(TypeError, match="A TableModel after other steps"):
-        to_onnx(make_pipeline(PCA().set_output(transform="pandas"), TableModel(SVC())).fit(X, y))
+    coded = make_pipeline(pre.StandardScaler(), TableModel(SVC(), kinds={"0": "category"}))
+    with pytest.raises(ValueError, match="parses the column '0', which an earlier step makes"):
+        to_onnx(coded.fit(y[:, None], y))
 
 
 def test_without_skl2onnx_the_error_gives_the_install_line(monkeypatch):

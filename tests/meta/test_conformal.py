@@ -309,7 +309,7 @@ def test_a_compressed_alarm_keeps_its_rate_and_its_bound():
 def test_calibration_rows_are_checked():
     X, y = curve(300, 0)
     model = Conformal(SVR()).fit(X, y)
-    with pytest.warns(UserWarning, match="include 100% of the model's own points"):
+    with pytest.raises(ValueError, match="are rows that the model was fitted on"):
         mercer.compress(model, 5, calibration=(X, y))
     with pytest.raises(ValueError, match="a pair"):
         mercer.compress(model, 5, calibration=X)

@@ -1,5 +1,6 @@
 """`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
 
+from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -8,14 +9,14 @@ from sklearn.base import clone
 
 from mercer._arrays import Samples
 from mercer._checks import is_number, refuse
-from mercer._compression.recalibration import check_calibration, recalibrate
+from mercer._compression.recalibration import calibration_rows, check_calibration, recalibrated
 from mercer._compression.reduction import MOST_ROWS
 from mercer._compression.sizing import reduced
 from mercer._docstrings import documented
-from mercer._estimators.fitting import model_of, with_model
-from mercer._estimators.inputs import checked_samples
-from mercer._estimators.wrappers import Unwrapped, layers_of, unwrap, with_estimator
+from mercer._estimators.fitting import with_model
+from mercer._estimators.predictor import Output, predictor_of, with_outputs
 from mercer._messages import counted, for_reader
+from mercer._meta.multi_output import naming_output
 from mercer._model.model import Model
 from mercer._model.output import Novelty
 from mercer._samples import count, take
@@ -27,8 +28,8 @@ Fitted = TypeVar("Fitted")
 AGREEMENT = 0.995  # where neither it nor a size is given
 FEWEST_ROWS = 10
 _REFUSAL = (
-    "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or TableModel "
-    "around one."
+    "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or other "
+    "wrapper around one."
 )
 
 
@@ -49,7 +50,8 @@ def compress(
     Parameters
     ----------
     model : estimator
-        A fitted one of mercer's, or a search, `Pipeline`, `Conformal` or `TableModel` around one.
+        A fitted one of mercer's, or a search, `Pipeline`, `Conformal`, `MultiOutput` or `TableModel`
+        around one. Each output of a `MultiOutput` is compressed alone, and reports in `estimators_`.
     n_components : int or None
         The number of points, or with `agreement` the most. There are fewer if more add nothing.
     X : samples as `predict` takes them, or None
@@ -97,26 +99,31 @@ def compress(
         raise refuse("compress", "agreement", "a number > 0 and <= 1, or None", agreement)
     if n_components is None and agreement is None:
         agreement = AGREEMENT
-    parts = unwrap(model, _REFUSAL, pipelines=True)
+    predictor = predictor_of(model, _REFUSAL)
     check_calibration(model, calibration is not None)
-    if calibration is not None and not (
-        isinstance(calibration, tuple | list) and len(calibration) == 2
-    ):
-        raise refuse("compress", "calibration", "a pair (X, y)", type(calibration))
-    fitted = model_of(estimator := parts.estimator)
+    held_out = None if calibration is None else calibration_rows(predictor, calibration)
+    most, wanted = n_components and int(n_components), agreement and float(agreement)
+    samples = None if X is None else predictor.features(_sample(predictor.outputs[0].model, X))
+    outputs = []
+    for at, one in enumerate(predictor.outputs):
+        with naming_output(one.target.name) if predictor.is_multi_output else nullcontext():
+            small = _compressed(one, samples and samples[at], most, wanted)
+            outputs.append(small if held_out is None else recalibrated(small, *held_out[at]))
+    return with_outputs(model, outputs)
+
+
+def _compressed(one: Output, X: Samples, most: int | None, agreement: float | None) -> Output:
+    model = one.model
     if X is None:
-        _check_own_points(fitted, agreement)
-    else:
-        X = _features(parts, fitted, X)
-    with threads_for(estimator.n_jobs) as threads:
-        most, wanted = n_components and int(n_components), agreement and float(agreement)
-        small = reduced(fitted, X, most, wanted, threads)
-    result = with_estimator(model, with_model(clone(estimator), small.on(fitted.expansion.device)))
-    for layer in layers_of(result):
-        vars(layer).pop("out_of_fold_values_", None)  # which were the original's, and are large
-    if calibration is not None:
-        recalibrate(result, *calibration, fitted.expansion.points)
-    return result  # type: ignore[no-any-return]
+        _check_own_points(model, agreement)
+    elif count(X) < FEWEST_ROWS:
+        raise ValueError(
+            f"{for_reader('X', 'DATA')} has {counted(count(X), 'row')}. Compression needs at least "
+            f"{FEWEST_ROWS}, to fit to some and measure on the others."
+        )
+    with threads_for(one.estimator.n_jobs) as threads:
+        small = reduced(model, X, most, agreement, threads).on(model.expansion.device)
+    return one._replace(estimator=with_model(clone(one.estimator), small))
 
 
 def _check_own_points(model: Model, agreement: float | None) -> None:
@@ -132,21 +139,12 @@ def _check_own_points(model: Model, agreement: float | None) -> None:
         )
 
 
-def _features(parts: Unwrapped, model: Model, X: Samples) -> Samples:
-    """Return a sample of the rows, as the estimator takes them."""
+def _sample(model: Model, X: Samples) -> Samples:
+    """Return as many of the rows as compression uses."""
     kernel = model.expansion.kernel
     shape = getattr(X, "shape", None)
     size = count(X) if shape or (shape is None and hasattr(X, "__len__")) else 0
     is_square = isinstance(kernel, Precomputed) and size == model.n_features
     if size > MOST_ROWS and not is_square and not isinstance(X, str | bytes):
         X = take(X, np.sort(np.random.default_rng(0).choice(size, MOST_ROWS, replace=False)))
-    X = X if parts.table is None else parts.table.preprocess(X)
-    for step in parts.transformers:
-        X = step.transform(X)
-    X = checked_samples(parts.estimator, kernel, X, fitting=False)
-    if count(X) < FEWEST_ROWS:
-        raise ValueError(
-            f"{for_reader('X', 'DATA')} has {counted(count(X), 'row')}. Compression needs at least "
-            f"{FEWEST_ROWS}, to fit to some and measure on the others."
-        )
     return X

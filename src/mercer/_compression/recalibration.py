@@ -2,22 +2,23 @@
 
 from typing import Any
 
-import numpy as np
-from sklearn.base import is_outlier_detector
-from sklearn.pipeline import Pipeline
+from sklearn.base import is_outlier_detector, is_regressor
 
 from mercer._arrays import Samples
-from mercer._estimators.wrappers import is_conformal, layers_of
-from mercer._messages import for_reader, warn
-from mercer._meta.conformal import Conformal, calibration_of, set_calibrated
-from mercer._meta.held_out import features_of
-from mercer._meta.table_model import TableModel, encoded_target
+from mercer._checks import refuse
+from mercer._estimators.predictor import Output, Predictor, predictor_of, transformed
+from mercer._folds.copies import check_unseen
+from mercer._messages import for_reader
+from mercer._meta.conformal import Conformal
 from mercer._samples import count
+from mercer._tables.preprocess.targets import as_column, output_columns, read_target
+from mercer.kernels import Precomputed
+from mercer.kernels._base import redacted
 
 
 def check_calibration(model: Any, is_given: bool) -> None:
     name = for_reader("calibration=(X, y)", "--calibration FILE")
-    is_needed = any(map(is_conformal, layers_of(model)))
+    is_needed = predictor_of(model).outputs[0].conformal is not None
     if is_given and not is_needed:
         kind = for_reader("a Conformal model", "a model that was trained with --coverage")
         raise ValueError(f"{name} is only for {kind}.")
@@ -28,28 +29,37 @@ def check_calibration(model: Any, is_given: bool) -> None:
         )
 
 
-def recalibrate(small: Any, X: Samples, y: Any, points: Samples) -> None:
-    """Change the Conformal inside `small` in place. `points` are the original model's."""
-    for layer in layers_of(small):
-        if isinstance(layer, TableModel):
-            X = layer.preprocess(X)
-            y = y if is_outlier_detector(layer) else encoded_target(layer, y, count(X))
-        elif isinstance(layer, Pipeline) and len(layer) > 1:
-            X = layer[:-1].transform(X)
-        elif isinstance(layer, Conformal):
-            _warn_of_training_rows(features_of(layer.estimator_, X)[1], points)
-            again = Conformal(layer.estimator_, calibration_of(layer).coverage, "prefit").fit(X, y)
-            set_calibrated(layer, again.estimator_, calibration_of(again))
-            return
-
-
-def _warn_of_training_rows(rows: Samples, points: Samples) -> None:
-    if not all(isinstance(each, np.ndarray) and each.ndim == 2 for each in (rows, points)):
-        return
-    given = {row.tobytes() for row in rows.astype(np.float32)}
-    share = np.mean([point.tobytes() in given for point in points.astype(np.float32)])
-    if share > 0.5:
-        warn(
-            f"The calibration rows include {share:.0%} of the model's own points. If it was fitted "
-            "on these rows, the coverage will not hold for new ones."
+def calibration_rows(predictor: Predictor, given: Any) -> list[tuple[Samples, Any]]:
+    """Return the rows and the target as each output's estimator takes them."""
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise refuse("compress", "calibration", "a pair (X, y)", type(given))
+    X, y = given
+    targets = [column for _, column in output_columns(y)] if predictor.is_multi_output else [y]
+    if len(targets) != len(predictor.outputs):
+        raise ValueError(
+            f"The calibration's y has {len(targets)} columns, and the model has "
+            f"{len(predictor.outputs)} outputs."
         )
+    found = []
+    for one, target in zip(predictor.outputs, targets, strict=True):
+        rows, expansion = transformed(one.steps, X), one.model.expansion
+        if not isinstance(expansion.kernel, Precomputed):
+            features = one._replace(steps=()).features(rows)
+            check_unseen(expansion.points, redacted(expansion.kernel, features))
+        found.append((rows, _as_fitted(one, target, count(rows))))
+    return found
+
+
+def _as_fitted(one: Output, y: Any, size: int) -> Any:
+    if one.table is None or is_outlier_detector(one.estimator):
+        return y
+    is_number = is_regressor(one.estimator)
+    values = read_target(as_column(y, size), one.table.reader(), is_number)
+    return one.target.scaled(values) if is_number else values
+
+
+def recalibrated(small: Output, X: Samples, y: Any) -> Output:
+    assert small.conformal is not None
+    model = Conformal(small.estimator, small.conformal.coverage, "prefit").fit(X, y)
+    (again,) = predictor_of(model).outputs
+    return small._replace(estimator=again.estimator, conformal=again.conformal)

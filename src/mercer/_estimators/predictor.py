@@ -204,7 +204,7 @@ class Enclosing(ABC):
         """Return the predictor of what is inside, with this wrapper's part added."""
 
     @abstractmethod
-    def _with_outputs(self, outputs: Sequence[Output]) -> Self:
+    def _with_outputs(self, outputs: Sequence[Output]) -> Any:
         """Return a copy with these outputs' estimators and calibrations."""
 
 
@@ -242,7 +242,10 @@ def _predictor_of(fitted: Any) -> Predictor:
 
 
 def with_outputs(fitted: Fitted, outputs: Sequence[Output]) -> Fitted:
-    """Return a copy of a fitted model's wrappers, round these estimators and calibrations."""
+    """Return a copy of a fitted model's wrappers, round these estimators and calibrations.
+
+    Where an output has no `search`, the best estimator takes the search's place.
+    """
     model: Any = fitted
     if isinstance(model, BaseSVM):
         model = outputs[0].estimator
@@ -250,6 +253,8 @@ def with_outputs(fitted: Fitted, outputs: Sequence[Output]) -> Fitted:
         model = model._with_outputs(outputs)  # noqa: SLF001 - a hook
     elif isinstance(model, FrozenEstimator):
         model = FrozenEstimator(with_outputs(model.estimator, outputs))
+    elif not isinstance(model, Pipeline) and outputs[0].search is None:
+        model = with_outputs(model.best_estimator_, outputs)
     else:
         inner = model[-1] if isinstance(model, Pipeline) else model.best_estimator_
         model = copy_around(model, [inner], [with_outputs(inner, outputs)])

@@ -1,6 +1,5 @@
 """Find the fitted estimator inside searches, pipelines, a Conformal and a table model."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,8 +7,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
-
-Steps = list[tuple[str, Any]]
 
 
 class Unwrapped(NamedTuple):
@@ -53,42 +50,9 @@ def unwrap(model: Any, refusal: str = "is not mercer's.", pipelines: bool = Fals
     raise TypeError(f"{name} {refusal}{several}")
 
 
-def steps_of(model: Any) -> tuple[Steps, Any]:
-    """Return the transformers of any pipelines, named as in `get_params`, and what follows them."""
-    steps, prefix = Steps(), ""
-    for layer in layers_of(model):
-        if isinstance(layer, Pipeline):
-            steps += flattened(prefix, layer.steps[:-1])
-            prefix += f"{layer.steps[-1][0]}__"
-        elif is_conformal(layer):  # whose rule reads what the last step reads
-            inner, layer = steps_of(layer.estimator_), copy.copy(layer)
-            steps += [(f"{prefix}estimator__{name}", step) for name, step in inner[0]]
-            layer.estimator_ = inner[1]
-            break
-        elif not hasattr(layer, "best_estimator_"):
-            break
-    return steps, layer
-
-
-def flattened(prefix: str, steps: Steps) -> Iterator[tuple[str, Any]]:
-    for name, step in steps:
-        if isinstance(step, Pipeline):
-            yield from flattened(f"{prefix}{name}__", step.steps)
-        elif hasattr(step, "transform"):  # not "passthrough", or a sampler that only fit applies
-            yield prefix + name, step
-
-
 def is_conformal(model: Any) -> bool:
     return getattr(type(model), "_role", None) == "conformal"
 
 
 def is_multi_output(model: Any) -> bool:
     return getattr(type(model), "_role", None) == "multi-output"
-
-
-def with_estimator(model: Any, estimator: BaseSVM) -> Any:
-    """Return a copy of a fitted model's wrappers round this estimator."""
-    layers = list(layers_of(model))
-    # A search's `cv` may be a generator, which cannot be copied.
-    kept: dict[int, Any] = {id(each.cv): each.cv for each in layers if hasattr(each, "cv")}
-    return copy.deepcopy(model, kept | {id(layers[-1]): estimator})

@@ -1,19 +1,20 @@
 """`mercer.explain`: choose the method that suits the kernel, and name what it finds."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mercer._arrays import Floats, Indices, Samples
+from mercer._estimators.predictor import predictor_of, with_outputs
 from mercer._explanation.exact import exact_values, linear_values
 from mercer._explanation.functions import Functions
 from mercer._explanation.levels import Levels
 from mercer._explanation.ngrams import ngram_values, spectrum_terms
 from mercer._explanation.result import Explanation, Source
 from mercer._explanation.sampled import sampled_values
-from mercer._explanation.subject import Subject
+from mercer._explanation.subject import REFUSAL, Subject
 from mercer._explanation.terms import Factor, NotSeparableError, Term, separated, whole
 from mercer._messages import counted, listed
 from mercer._model.shared import SharedModels
@@ -65,7 +66,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     >>> np.allclose(found.base_values + found.values.sum(axis=1), model.predict(X))
     True
     """
-    subject = Subject(model)
+    subject = Subject(_snapshot(model))
     _check_same_order(subject, X, background)
     features = subject.features(X)
     given = None if background is None else subject.features(background)
@@ -105,6 +106,13 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     base = np.hstack([each.at(given, n_jobs).mean(axis=0) for each in subject.functions])
     data = subject.shown(X, features, names).copy()
     return replace(result(values, np.tile(base, (len(sums), 1)), data, errors), ngrams=ngrams)
+
+
+def _snapshot(model: Any) -> Any:
+    """Return a copy that a refit leaves alone, without the results of any search."""
+    outputs = predictor_of(model, REFUSAL).outputs
+    copies = [one._replace(estimator=copy(one.estimator), search=None) for one in outputs]
+    return with_outputs(model, copies)
 
 
 def is_by_ngram(subject: Subject) -> bool:

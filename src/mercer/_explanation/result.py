@@ -28,8 +28,8 @@ class Source(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         return {
-            "steps": self.subject.steps,
-            "model": self.subject.last,
+            "steps": self.subject.earlier_steps,
+            "model": self.subject.model,
             "features": self.features,
             "values": self.values,
             "output": self.output,

@@ -1,6 +1,5 @@
 """A model taken out of its wrappers, and its input's columns in groups that each get one value."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,61 +7,65 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Array, Indices, Samples
-from mercer._estimators.inputs import checked_samples
-from mercer._estimators.predictor import Output
-from mercer._estimators.wrappers import steps_of
+from mercer._estimators.predictor import Output, Step, predictor_of
 from mercer._explanation.functions import Functions
-from mercer._meta.outputs import parts_of
-from mercer._meta.table_model import preprocessing_of
+from mercer._model.shared import are_equal
 from mercer._samples import as_pandas, count, dense
 from mercer._tables.cells.dates import stamps_of
 from mercer._tables.cells.names import as_table, find_columns
-from mercer._tables.preprocess.columns import CategoryColumn, DateColumn, TextColumn, width_of
+from mercer._tables.preprocess.columns import (
+    CategoryColumn,
+    DateColumn,
+    NumberColumn,
+    Preprocessing,
+    TextColumn,
+    width_of,
+)
+from mercer._tables.preprocess.encoding import TableStep
 
 REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrapper around one."
 
 
 class Subject:
     def __init__(self, model: Any, earlier_steps: Sequence[Any] = ()) -> None:
-        steps, last = steps_of(model)
-        self.steps = [*earlier_steps, *(step for _, step in steps)]
-        self.last = copy.copy(last)  # so that a refit does not change an explanation
-        self.table, self.outputs, self.is_multi_output = parts_of(self.last, REFUSAL)
+        self.model, self.earlier_steps = model, list(earlier_steps)
+        self._predictor = predictor_of(model, REFUSAL).after(Step("", e) for e in earlier_steps)
+        self.outputs = self._predictor.outputs
+        self.is_multi_output = self._predictor.is_multi_output
         self.functions = [Functions.of(one) for one in self.outputs]
-        self.estimator = self.outputs[0].estimator
-        by_column = self.table is not None and preprocessing_of(self.table).names
-        self._columns = self.table.columns_ if self.table is not None and by_column else ()
+        self.estimator, self._steps = self.outputs[0].estimator, _transformers(self.outputs[0])
+        # A table's columns are the groups only where no other step has mixed their features.
+        table = _named_table(self._steps[-1:])
+        self._columns = () if table is None else table.columns
 
     def features(self, X: Samples) -> Samples:
         """Return the rows as the kernel takes them."""
-        for step in self.steps:
-            X = step.transform(X)
-        X = X if self.table is None else self.table.preprocess(X)
-        X = as_pandas(checked_samples(self.estimator, self.estimator.kernel_, X, fitting=False))
+        first, *others = self._predictor.features(X)
+        if not all(each is first or are_equal(each, first) for each in others):
+            raise ValueError(
+                "The steps inside this MultiOutput give its outputs different features, so they "
+                "have no explanation in common. Explain each of its estimators_ alone."
+            )
         if self.estimator.kernel_.input_kind == "numbers":
-            return X.astype(np.float64, copy=False)
-        return X
+            return as_pandas(first).astype(np.float64, copy=False)
+        return as_pandas(first)
 
     @property
     def knows_names(self) -> bool:
         """Whether the model was fitted on named columns, and so checks or matches them."""
-        return hasattr(self.steps[0] if self.steps else self.last, "feature_names_in_")
+        first = self._steps[0] if self._steps else self.estimator
+        return hasattr(first, "feature_names_in_") or _named_table([first]) is not None
 
-    @property
-    def width(self) -> int | None:
-        """The number of the features' columns, or None for samples that have none."""
-        points = self.functions[0].expansion.points
-        return self.outputs[0].model.n_features if not isinstance(points, list) else None
-
-    def feature_names(self) -> list[str]:
-        """Name the columns of the features."""
-        if self.table is not None:
-            return list(self.table.get_feature_names_out())
-        names = getattr(self.estimator, "feature_names_in_", None)
-        if names is None and self.steps:
-            names = _names_after(self.steps)
-        if names is None or len(names) != self.width:
-            return [f"x{at}" for at in range(self.width)] if self.width else ["sample"]
+    def feature_names(self, output: int = 0) -> list[str]:
+        """Name the columns of this output's features."""
+        one = self.outputs[output]
+        steps, names = _transformers(one), getattr(one.estimator, "feature_names_in_", None)
+        if steps and isinstance(steps[-1], TableStep):
+            return list(steps[-1].get_feature_names_out())
+        if names is None and steps:
+            names = _names_after(steps)
+        if names is None or len(names) != _width_of(one):
+            return [f"x{at}" for at in range(_width_of(one) or 0)] or ["sample"]
         return [*map(str, names)]
 
     def function_names(self, one: Output, functions: Functions) -> list[str]:
@@ -80,19 +83,18 @@ class Subject:
 
     def shown(self, X: Samples, features: Samples, names: list[str]) -> Any:
         """Return each group's value in each row, as the user gave it where that can be told."""
-        if self._columns and not self.steps and self.table is not None:
-            table = as_table(X, preprocessing_of(self.table).names)
-            return table[list(find_columns(names, table).values())].set_axis(names, axis=1)
-        named = self.steps and (
-            _names_after(self.steps) is not None or hasattr(self.estimator, "feature_names_in_")
-        )
-        if named and _input_names(self.steps[0]) == names:
+        steps, table = self._steps, _named_table(self._steps[:1])
+        is_named = hasattr(self.estimator, "feature_names_in_") or _names_after(steps) is not None
+        if table is not None and is_named and {*names} <= {each.name for each in table.columns}:
+            cells = as_table(X, table.names)
+            return cells[list(find_columns(names, cells).values())].set_axis(names, axis=1)
+        if steps and is_named and _input_names(steps[0]) == names:
             return _frame(X, names)
         return self.decoded(features, names)
 
     def decoded(self, features: Samples, names: list[str]) -> Any:
         """Return features as a table, in the columns and units of a table model."""
-        if not self._columns or self.width is None:
+        if not self._columns or _width_of(self.outputs[0]) is None:
             return _frame(features, names)
         cells, start = dict[str, Any](), 0
         for column in self._columns:
@@ -101,7 +103,8 @@ class Subject:
                 cells[column.name] = np.array(column.categories, object)[own.argmax(axis=1)]
             elif isinstance(column, TextColumn):
                 cells[column.name] = own[:, 0]
-            else:  # to twelve digits, which undoes the rounding of the scaling
+            elif isinstance(column, NumberColumn | DateColumn):
+                # To twelve digits, which undoes the rounding of the scaling.
                 size = 10.0 ** (12 - np.ceil(np.log10(abs(column.mean) + column.scale)))
                 values = np.round((own[:, 0] * column.scale + column.mean) * size) / size
                 cells[column.name] = stamps_of(values) if isinstance(column, DateColumn) else values
@@ -117,6 +120,22 @@ def dense_columns(X: Samples, columns: Indices) -> Array:
     return np.asarray(dense(X[:, columns]))
 
 
+def _transformers(one: Output) -> list[Any]:
+    return [step.transformer for step in one.steps]
+
+
+def _named_table(steps: list[Any]) -> Preprocessing | None:
+    """Return what the one step has learnt, if it reads a table with named columns."""
+    if steps and isinstance(steps[0], TableStep) and steps[0].preprocessing.names:
+        return steps[0].preprocessing
+    return None
+
+
+def _width_of(one: Output) -> int | None:
+    """Count the features' columns, or return None for samples that have none."""
+    return None if isinstance(one.model.expansion.points, list) else one.model.n_features
+
+
 def _frame(X: Samples, names: list[str]) -> Any:
     if hasattr(X := as_pandas(X), "columns"):
         return X.set_axis(names, axis=1)
@@ -130,7 +149,7 @@ def _input_names(step: Any) -> list[str]:
 
 
 def _names_after(steps: list[Any]) -> Any:
-    names = _input_names(steps[0]) or None
+    names = (steps and _input_names(steps[0])) or None
     for step in steps:
         if not hasattr(step, "get_feature_names_out"):
             return None

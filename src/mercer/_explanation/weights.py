@@ -41,8 +41,8 @@ def feature_weights(model: Any) -> Any:
     'sqrt(2) x0 x1'
     """
     subject, parts = Subject(model), []
-    for one, functions in zip(subject.outputs, subject.functions, strict=True):
-        points, labels = functions.expansion.points, subject.feature_names().__getitem__
+    for at, (one, functions) in enumerate(zip(subject.outputs, subject.functions, strict=True)):
+        points, labels = functions.expansion.points, subject.feature_names(at).__getitem__
         kernel = with_vocabulary(functions.expansion.kernel, points)
         names = _maps.names_of(features_of(kernel, take(points, slice(0, 1)), labels), kernel)
         weights = weights_in(kernel, points, functions.coef, len(names))

@@ -96,7 +96,7 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         (X,), columns, template = indexable(X), output_columns(y), innermost(self)[0]
         weights, targets = checked_weights(sample_weight, count(X)), []
         for name, column in columns:
-            with _naming(name):
+            with naming_output(name):
                 targets.append(
                     with_units(template, X, checked_targets(template, column, weights), groups)
                 )
@@ -106,7 +106,7 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         else:
             fitted = []
             for name, column in columns:
-                with _naming(name):
+                with naming_output(name):
                     fitted.append(fitted_clone(self.estimator, X, column, sample_weight, groups))
         self.estimators_ = fitted
         self._predictor()
@@ -193,7 +193,7 @@ def score_of(model: Any, truth: Array, predicted: Array, sample_weight: Any) -> 
 
 
 @contextmanager
-def _naming(output: Any) -> Iterator[None]:
+def naming_output(output: Any) -> Iterator[None]:
     try:
         yield
     except ParameterError:

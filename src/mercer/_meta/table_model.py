@@ -370,12 +370,6 @@ def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) 
     model.__dict__ = _without_preprocessing(vars(model)) | fitted
 
 
-def encoded_target(model: TableModel, y: Any, size: int) -> Array:
-    """Return the one target of new rows as `estimator_` takes it."""
-    _, (values,) = _read_targets(model, y, size, reader_of(model))
-    return preprocessing_of(model).target.scaled(values) if is_regressor(model) else values
-
-
 def _takes_groups(estimator: Any) -> bool:
     """Under metadata routing, the groups may have been meant for a splitter alone."""
     if not get_config()["enable_metadata_routing"] or has_fit_parameter(estimator, "groups"):

@@ -94,7 +94,7 @@ def _merged(models: Sequence[Model], members: list[int]) -> list[_Group]:
     _, first, places = np.unique(support, return_index=True, return_inverse=True)
     listed = stacked_points([each.points for each in expansions])
     points = take(listed, first)
-    if not _are_equal(take(points, places), listed):
+    if not are_equal(take(points, places), listed):
         return alone
     terms = sparse.block_diag([each.matrix() for each in expansions], "coo")
     shape = terms.shape[0], first.size
@@ -115,7 +115,9 @@ def _may_share(first: Model, second: Model) -> bool:
     return have_rows and same_value(first.expansion.kernel, second.expansion.kernel)
 
 
-def _are_equal(first: Samples, second: Samples) -> bool:
+def are_equal(first: Samples, second: Samples) -> bool:
+    if getattr(first, "shape", None) != getattr(second, "shape", None):
+        return False
     if sparse.issparse(first):
         return not (first != second).nnz
     if isinstance(first, list):

@@ -24,7 +24,7 @@ from mercer._estimators.fitting import (
 )
 from mercer._estimators.inputs import checked_data, checked_weights
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._estimators.predictor import Output, Predictor, predictor_of
+from mercer._estimators.predictor import Output, Predictor, predictor_of, with_outputs
 from mercer._estimators.wrapper import Wrapper
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
@@ -189,7 +189,9 @@ class BaseSearch(Wrapper):
     def _predictor(self) -> Predictor:
         return predictor_of(self.best_estimator_).replaced(search=self)
 
-    def _with_outputs(self, outputs: Sequence[Output]) -> Self:
+    def _with_outputs(self, outputs: Sequence[Output]) -> Any:
+        if outputs[0].search is None:
+            return with_outputs(self.best_estimator_, outputs)
         search = super()._with_outputs(outputs)
         if outputs[0].model.compression is not None:  # they were the original's, and are large
             search.__dict__.pop("out_of_fold_values_", None)

@@ -36,7 +36,7 @@ def plane(subject: Subject, columns: Any) -> View:
 
 def plain_width(subject: Subject) -> int:
     """Return the number of input columns if all are numbers, or else 0."""
-    columns = getattr(subject.table, "columns_", ())
+    columns = subject.table.columns if subject.table else ()
     matrix = _numbers(subject.inputs, subject)
     coded = any(isinstance(column, CategoryColumn) for column in columns)
     return 0 if matrix is None or coded else int(matrix.shape[1])

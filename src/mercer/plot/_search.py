@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import spatial
+from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Floats
 from mercer._checks import is_number
-from mercer._estimators.wrappers import is_multi_output, layers_of
+from mercer._estimators.predictor import last_step
 from mercer.plot import _canvas as canvas
 from mercer.plot._subject import rounded
 
@@ -97,13 +98,18 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
 
 
 def _search_in(model: Any) -> Any:
-    for layer in layers_of(model):
-        if hasattr(layer, "cv_results_"):
-            return layer
-    several = " Each of its estimators_ can be drawn alone." if is_multi_output(layer) else ""
+    """A search over any estimator will do, even with no refit, so it need not have a predictor."""
+    last, _ = last_step(model)
+    if hasattr(last, "fit") and not isinstance(last, type):
+        check_is_fitted(last)
+    if hasattr(last, "cv_results_"):
+        return last
+    if hasattr(last, "estimator_"):
+        return _search_in(last.estimator_)
+    several = " Each of its estimators_ can be drawn alone." if hasattr(last, "estimators_") else ""
     raise TypeError(
         "search() draws a fitted search, such as SVCCV or GridSearchCV. This "
-        f"{type(layer).__name__} has no cv_results_.{several}"
+        f"{type(last).__name__} has no cv_results_.{several}"
     )
 
 

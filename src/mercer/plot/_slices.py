@@ -61,7 +61,7 @@ def _table_layout(subject: Subject, names: list[Any]) -> tuple[dict[int, Any], l
     It also writes their names into `names`, with None for a category's flag.
     """
     units, groups, start = {}, [], 0
-    for column in getattr(subject.table, "columns_", ()):
+    for column in subject.table.columns if subject.table else ():
         stop = start + width_of(column)
         if isinstance(column, CategoryColumn):
             names[start:stop] = [None] * (stop - start)
@@ -95,8 +95,8 @@ def _shaped_like(rows: Samples, cells: dict[int, Any]) -> Samples:
 
 def _position(subject: Subject, names: list[Any], wanted: Any) -> int:
     """Find a column. A position counts the columns that the caller passed."""
-    by_name = hasattr(subject.table, "feature_names_in_")
-    given = subject.table.feature_names_in_.tolist() if by_name else names
+    by_name = subject.table.names if subject.table else []
+    given = by_name or names
     if isinstance(wanted, Integral):
         if not -len(given) <= int(wanted) < len(given):
             raise ValueError(f"There is no column {wanted}: X has {len(given)} columns.")
@@ -107,8 +107,8 @@ def _position(subject: Subject, names: list[Any], wanted: Any) -> int:
     wanted = alike[0] if len(alike) == 1 else wanted
     if wanted is not None and wanted in names:
         return names.index(wanted)
-    if wanted in given:
-        reason = subject.table.ignored_.get(wanted, "it holds categories")
+    if subject.table and wanted in given:
+        reason = subject.table.ignored.get(wanted, "it holds categories")
         raise ValueError(f"Column {wanted!r} cannot be an axis: {reason}.")
     raise ValueError(f"There is no column {wanted!r} among {given!r:.300}.")
 

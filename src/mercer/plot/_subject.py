@@ -10,14 +10,13 @@ from scipy import sparse
 from sklearn.utils import column_or_1d
 
 from mercer._arrays import Array, Floats, Indices, Samples
-from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_samples
-from mercer._estimators.wrappers import unwrap
-from mercer._meta.table_model import reader_of
+from mercer._estimators.predictor import predictor_of, transformed
 from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
 from mercer._samples import as_pandas, count, take
-from mercer._tables.preprocess.columns import Target
+from mercer._tables.preprocess.columns import Preprocessing
+from mercer._tables.preprocess.encoding import TableStep
 from mercer._tables.preprocess.targets import read_target
 from mercer.kernels import Precomputed
 from mercer.kernels._base import support_of
@@ -44,26 +43,27 @@ def checked_length(y: Any, size: int) -> Array:
 
 
 class Subject:
-    """`inputs` are the rows before a pipeline's steps, and `features` what the estimator takes."""
+    """`inputs` are the rows before any steps but a first `table`, and `features` those after all."""
 
     def __init__(self, model: Any, X: Samples) -> None:
-        self.table, self.steps, self.estimator = unwrap(model, REFUSAL, pipelines=True)
-        self.inputs = X if self.table is None else self.table.preprocess(X)
+        self._one = one = predictor_of(model, REFUSAL).only(REFUSAL)
+        self.estimator, self.model, self.target = one.estimator, one.model, one.target
+        self.table: Preprocessing | None = None
+        self.inputs, self._steps = X, one.steps
+        if one.steps and isinstance(first := one.steps[0].transformer, TableStep):
+            self.table, self.inputs = first.preprocessing, first.transform(X)
+            self._steps = one.steps[1:]
         self.features = self.prepared(self.inputs)
-        self.model = model_of(self.estimator)
         self.kernel, self.output = self.model.expansion.kernel, self.model.output
         self._checked(self.features)
         self.size = count(self.features)
         self.shown = some_rows(self.size, MOST_ROWS)
-        self.target: Target = Target("") if self.table is None else self.table.target_
         self.classes = (
             self.output.labels if isinstance(self.output, Classification) else np.zeros(0)
         )
 
     def prepared(self, inputs: Samples) -> Samples:
-        for step in self.steps:
-            inputs = step.transform(inputs)
-        return inputs
+        return transformed(self._steps, inputs)
 
     def values(self, features: Samples) -> Floats:
         """Return the (functions, rows) values, as the estimator's decision rule takes them."""
@@ -92,10 +92,10 @@ class Subject:
         if y is None:
             raise ValueError(f"y is needed to draw the rows of a {type(self.estimator).__name__}.")
         values = checked_length(y := as_pandas(y), self.size)
-        if self.table is None:
+        if self._one.table is None:
             return values
         column = y if isinstance(y, pd.Series) and y.name else pd.Series(values, name="y")
-        return read_target(column, reader_of(self.table), self.output.labels is None)
+        return read_target(column, self._one.table.reader(), self.output.labels is None)
 
     def labels(self, y: Any) -> Indices:
         """Return each row's position in `classes_`."""

@@ -12,7 +12,7 @@ import mercer
 from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of, with_model
-from mercer._estimators.wrappers import is_conformal, layers_of, unwrap
+from mercer._estimators.predictor import predictor_of
 from mercer._messages import DataError, for_reader, option, quoted
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty, Regression
@@ -65,15 +65,17 @@ def save_libsvm_model(
     >>> model = SVC().fit([[0.0], [2.0]], [0, 1])
     >>> save_libsvm_model(model, "my.model")
     """
-    table, _, estimator = unwrap(model, _REFUSAL)
-    if table is not None:
-        raise TypeError(f"mercer's TableModel {_REFUSAL}")
+    one = predictor_of(model, _REFUSAL).only(_REFUSAL)
+    estimator = one.estimator
+    if one.steps:
+        name = "A Pipeline" if one.table is None else "mercer's TableModel"
+        raise TypeError(f"{name} {_REFUSAL}")
     if X is None and y is not None:
         raise ValueError("y was given without X. Probabilities need the whole training set.")
     if X is not None and hasattr(estimator, "classes_"):
         raise ValueError("A classifier takes no X. For probabilities, fit with probability=True.")
     # A one-class model's false alarm rate is in its threshold, which the file holds.
-    if any(map(is_conformal, layers_of(model))) and not is_outlier_detector(estimator):
+    if one.conformal is not None and not is_outlier_detector(estimator):
         advice = for_reader("save the Conformal's estimator_", "train without --coverage")
         raise ValueError(
             "A LIBSVM model file cannot hold intervals or sets, as ONNX can. For the predictions "

@@ -10,8 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
-from mercer._estimators.predictor import ConformalCalibration
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.predictor import ConformalCalibration, predictor_of
 from mercer._meta.calibration import ErrorModel
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
@@ -66,7 +65,7 @@ def _check_code(expansion: Expansion, record: Node) -> None:
 
 def check_same_input(first: Any, other: Any) -> None:
     """One check of the samples serves both, and the compiled loops check no bounds."""
-    models = [model_of(unwrap(each).estimator) for each in (first, other)]
+    models = [predictor_of(each).outputs[0].model for each in (first, other)]
     inputs = [
         (m.n_features, m.expansion.kernel.input_kind, m.output.labels is None) for m in models
     ]
@@ -75,7 +74,7 @@ def check_same_input(first: Any, other: Any) -> None:
 
 def checked_calibration(record: Node, inner: Any, error_model: Any) -> ConformalCalibration:
     found = ConformalCalibration.from_record(record | {"error_model": error_model})
-    found.rule.check(model_of(unwrap(inner).estimator).output)
+    found.rule.check(predictor_of(inner).outputs[0].model.output)
     require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
     require(type(found.rows) is int, "its number of held-out rows must be whole")
     if error_model is not None:

@@ -10,17 +10,15 @@ from scipy import constants
 from sklearn.base import is_classifier
 
 from mercer._atomic import atomic_write
-from mercer._estimators.wrappers import steps_of
-from mercer._meta.outputs import parts_of
+from mercer._estimators.predictor import Branch, Predictor, predictor_of
 from mercer._model.expansion import Expansion
-from mercer._model.shared import SharedModels
 from mercer._samples import as_numbers, dense
-from mercer._tables.preprocess.columns import SparseColumns
+from mercer._tables.preprocess.encoding import TableStep
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
 from mercer.io._onnx.pipeline import with_steps
-from mercer.io._onnx.table import one_hot, read_columns
+from mercer.io._onnx.table import declared_columns, one_hot, read_columns
 from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import Linear
 
@@ -70,10 +68,16 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     >>> session.run(["predict"], {"X": [[0.5], [3.0]]})[0].tolist()
     ['no', 'yes']
     """
-    steps, last = steps_of(model)
-    exported = graph_of(last)
-    if steps:
-        exported = with_steps(steps, exported)
+    predictor = predictor_of(model, REFUSAL)
+    branches = [
+        [step for step in predictor.outputs[members[0]].steps if not _leaves_rows(step.transformer)]
+        for members, _ in predictor.branches
+    ]
+    steps = [step.transformer for own in branches for step in own]
+    if len(steps) == 1 and isinstance(steps[0], TableStep):
+        exported = graph_of(predictor, steps[0])
+    else:
+        exported = with_steps(branches, graph_of(predictor)) if steps else graph_of(predictor)
     if path is not None:
         check_replaceable(path, MODEL)
         with atomic_write(path) as file:
@@ -81,30 +85,35 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     return exported
 
 
-def graph_of(model: Any) -> Any:
-    """Return the `onnx.ModelProto` of a model that is not a pipeline."""
-    table, outputs, stacked = parts_of(model, REFUSAL)
-    graph, shared = Graph(output_names(len(outputs))), SharedModels([one.model for one in outputs])
-    for group in shared.groups:
-        check_exportable(group.expansion.kernel)
+def _leaves_rows(step: Any) -> bool:
+    """A TableModel passes a sparse matrix on as it is."""
+    return isinstance(step, TableStep) and not step.preprocessing.names
+
+
+def graph_of(predictor: Predictor, table: TableStep | None = None) -> Any:
+    """Return the `onnx.ModelProto` that takes each branch's features side by side, or a table.
+
+    A table's categories are then spread into features for a few rows at a time.
+    """
+    outputs, stacked, branches = predictor.outputs, predictor.is_multi_output, predictor.branches
+    graph = Graph(output_names(len(outputs)))
+    kernels = [group.expansion.kernel for _, shared in branches for group in shared.groups]
+    for kernel in kernels:
+        check_exportable(kernel)
     first, labels = outputs[0].model, labels_of(outputs)
-    by_column = table is not None and not isinstance(table.columns_[0], SparseColumns)
-    if table is not None and by_column:
-        x = read_columns(graph, table)
+    if table is None:
+        widths = [_points(outputs[members[0]].model.expansion).shape[1] for members, _ in branches]
+        x = graph.input("X", np.float64, [sum(widths)])
     else:
-        x = graph.input("X", np.float64, _points(first.expansion).shape[1:])
+        x = read_columns(table, declared_columns(graph, table))
     results = dict[tuple[str, int], Result]()
 
     def body(rows: Value) -> list[Value]:
-        functions = partial(_functions, x=one_hot(table, rows) if table and by_column else rows)
-        for members, expansion, ends in shared.groups:
-            values, columns = (
-                functions(expansion),
-                np.split(np.arange(expansion.intercepts.size), ends),
-            )
-            for at, own in zip(members, columns, strict=True):
-                found = results_of(outputs[at], values.take(own) if stacked else values, functions)
-                results.update({(method, at): result for method, result in found.items()})
+        features = [rows if table is None else one_hot(table, rows)]
+        if len(branches) > 1:
+            features = [*map(rows.take, np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1]))]
+        for branch, own in zip(branches, features, strict=True):
+            results.update(_results(predictor, branch, own))
         return [result.value for result in results.values()]
 
     matrices = graph.in_chunks(x, body)
@@ -112,15 +121,29 @@ def graph_of(model: Any) -> Any:
     for method in dict.fromkeys(method for method, _ in results):
         each = [results[method, at]._replace(value=whole[method, at]) for at in range(len(outputs))]
         declare(graph, method, each, labels, stacked)
-    properties = {"kernel": "; ".join(str(group.expansion.kernel) for group in shared.groups)}
+    properties = {"kernel": "; ".join(map(str, kernels))}
     if is_classifier(outputs[0].estimator):
         classes = [own.tolist() for own in labels]
         properties["classes"] = json.dumps(classes if stacked else classes[0])
-    if table is not None and stacked:
+    if predictor.table is not None and stacked:
         properties["targets"] = json.dumps([one.target.name for one in outputs])
-    if not by_column and first.feature_names is not None:
+    if table is None and first.feature_names is not None:
         properties["features"] = json.dumps(first.feature_names.tolist())
     return graph.finish(f"A fitted mercer {type(outputs[0].estimator).__name__}.", properties)
+
+
+def _results(predictor: Predictor, branch: Branch, x: Value) -> dict[tuple[str, int], Result]:
+    """Return the results of a branch's outputs, by the method and the output's position."""
+    functions, results = partial(_functions, x=x), dict[tuple[str, int], Result]()
+    for members, expansion, ends in branch.shared.groups:
+        values = functions(expansion)
+        columns = np.split(np.arange(expansion.intercepts.size), ends)
+        for member, own in zip(members, columns, strict=True):
+            at = branch.members[member]
+            part = values.take(own) if predictor.is_multi_output else values
+            found = results_of(predictor.outputs[at], part, functions)
+            results |= {(method, at): result for method, result in found.items()}
+    return results
 
 
 def _points(expansion: Expansion) -> Any:

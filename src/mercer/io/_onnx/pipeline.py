@@ -16,7 +16,9 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
-from mercer._estimators.wrappers import Steps, flattened
+from mercer._estimators.predictor import Step, flattened
+from mercer._tables.preprocess.encoding import TableStep
+from mercer.io._onnx import table
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.steps import Block, Conversion
 from mercer.io._onnx.trial import checked_conversion, refusal
@@ -27,20 +29,23 @@ class Column(NamedTuple):
     position: int
 
 
-def with_steps(steps: Steps, last: Any) -> Any:
-    """Return the ModelProto that applies the steps, and then `last` with all of its outputs."""
-    if [len(each.type.tensor_type.shape.dim) for each in last.graph.input] != [2]:
-        raise TypeError(
-            "A TableModel after other steps cannot be exported to ONNX. End the pipeline in its "
-            "estimator."
-        )
-    name, first = steps[0]
-    if (width := getattr(first, "n_features_in_", None)) is None:
+def with_steps(branches: Sequence[Sequence[Step]], last: Any) -> Any:
+    """Return the ModelProto that applies each branch's steps, and `last` to all their features."""
+    name, first = next(steps[0] for steps in branches if steps)
+    if isinstance(first, TableStep):
+        width = len(names := first.preprocessing.names)
+    elif hasattr(first, "n_features_in_"):
+        width, names = first.n_features_in_, [*getattr(first, "feature_names_in_", ())]
+    else:
         raise refusal(name, first, "it has no n_features_in_, so its input is not known.")
-    names = [*getattr(first, "feature_names_in_", ())]
-    route, columns = _Route(), [Column(None, at) for at in range(width)]
-    for name, step in steps:
-        columns = route.follow(name, step, columns)
+    route, columns, after = _Route(), list[Column](), dict[tuple[int, ...], list[Column]]()
+    for steps in branches:
+        own = [Column(None, at) for at in range(width)]
+        for at, (name, step) in enumerate(steps):
+            if (key := tuple(id(each) for _, each in steps[: at + 1])) not in after:
+                after[key] = route.follow(name, step, own)  # once, for the steps that they share
+            own = after[key]
+        columns += own
 
     graph = Graph([each.name for each in last.graph.output])
     properties = {e.key: e.value for e in last.metadata_props if e.key != "features"}
@@ -73,8 +78,10 @@ class _Route:
             return []
         if step == "passthrough" or (type(step) is FunctionTransformer and step.func is None):
             return columns
+        if isinstance(step, TableStep):
+            return self._read_table(name, step, columns)
         if isinstance(step, Pipeline):
-            for inner, each in flattened(f"{name}__", step.steps):
+            for inner, each in flattened(step.steps, f"{name}__"):
                 columns = self.follow(inner, each, columns)
             return columns
         if type(step) is FeatureUnion:
@@ -109,6 +116,24 @@ class _Route:
             [range(len(columns))], columns=getattr(step, "feature_names_in_", None)
         )
         return [columns[at] for at in np.ravel(_safe_indexing(places, key, axis=1))]
+
+    def _read_table(self, name: str, step: TableStep, columns: list[Column]) -> list[Column]:
+        by_name = dict(zip(step.preprocessing.names, columns, strict=True))
+        used = [by_name[column.name] for column in step.preprocessing.columns]
+        blocks = [Block(dtype, 1) for dtype in table.input_types(step)]
+        for column, (given, _), wanted in zip(
+            step.preprocessing.columns, used, blocks, strict=True
+        ):
+            if given is not None and given.dtype is not wanted.dtype:
+                reason = f"it parses the column {column.name!r}, which an earlier step makes."
+                raise refusal(name, step, reason)
+        self.picks_by_name |= any(given is None for given, _ in used)
+
+        def apply(cells: list[Value]) -> list[Value]:
+            return [table.one_hot(step, table.read_columns(step, cells))]
+
+        features = Block(float, step.get_feature_names_out().size)
+        return self._add(Conversion(blocks, [features], apply), used)
 
     def _weigh(self, columns: list[Column], weight: float) -> list[Column]:
         before, after = Block(float, len(columns)), Block(float, len(columns))

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer import _names
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.predictor import predictor_of
 from mercer._estimators.svc import Classifier
 from mercer._extras import require
 from mercer._search.base import BaseSearch
@@ -98,7 +99,7 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         )
     parts = [graph.input("X", float) for _ in operator.inputs]
     x = graph.node("Concat", *(part.cast(float) for part in parts), axis=1)
-    outputs = graph.embed(graph_of(model), [x])
+    outputs = graph.embed(graph_of(predictor_of(model)), [x])
     if is_classifier(model):
         is_raw = scope.get_options(model, {"raw_scores": False})["raw_scores"]
         results = [outputs["predict"], _scores(outputs, len(model.classes_), is_raw)]

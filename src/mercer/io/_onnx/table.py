@@ -1,12 +1,12 @@
 """A TableModel's preprocessing as a graph, with one input for each column."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mercer._meta.table_model import TableModel, reader_of
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
 from mercer._tables.preprocess.columns import (
@@ -16,7 +16,7 @@ from mercer._tables.preprocess.columns import (
     NumberColumn,
     width_of,
 )
-from mercer._tables.preprocess.encoding import Lookup
+from mercer._tables.preprocess.encoding import Lookup, TableStep
 from mercer.io._onnx.graph import Graph, Value
 
 _ABOUT = {
@@ -26,31 +26,40 @@ _ABOUT = {
 }
 
 
-def read_columns(graph: Graph, model: TableModel) -> Value:
-    """Return (rows, columns): each number scaled, and each category's position or -1."""
-    for column in model.columns_:
+def input_types(table: TableStep) -> list[type]:
+    """Return the type in which a graph takes each column."""
+    for column in table.preprocessing.columns:
         if type(column) not in _ABOUT:
             raise ValueError(
                 f"Column {column.name!r} cannot be exported to ONNX: it is text. "
                 "Fit again with that column ignored."
             )
-    inputs = [
-        graph.input(c.name, object if isinstance(c, CategoryColumn) else float, (), _ABOUT[type(c)])
-        for c in model.columns_
-    ]
-    reader, parts = reader_of(model), []
-    for column, cells in zip(model.columns_, inputs, strict=True):
+    return [object if isinstance(c, CategoryColumn) else float for c in table.preprocessing.columns]
+
+
+def declared_columns(graph: Graph, table: TableStep) -> Iterator[Value]:
+    """Declare an input for each column, and return them as matrices of one column."""
+    typed = zip(table.preprocessing.columns, input_types(table), strict=True)
+    inputs = [graph.input(each.name, dtype, (), _ABOUT[type(each)]) for each, dtype in typed]
+    return (each.op("Unsqueeze", [1]) for each in inputs)
+
+
+def read_columns(table: TableStep, inputs: Iterable[Value]) -> Value:
+    """Return (rows, columns): each number scaled, and each category's position or -1."""
+    reader, parts = table.reader(), list[Value]()
+    for column, cells in zip(table.preprocessing.columns, inputs, strict=True):
         read: Any = _positions if isinstance(column, CategoryColumn) else _scaled
-        parts.append(read(column, cells.op("Unsqueeze", [1]), reader))
-    return graph.node("Concat", *parts, axis=1)
+        parts.append(read(column, cells, reader))
+    return parts[0].op("Concat", *parts[1:], axis=1)
 
 
-def one_hot(model: TableModel, compact: Value) -> Value:
-    """Return the estimator's features, given what `read_columns` returned."""
-    coded = [isinstance(column, CategoryColumn) for column in model.columns_]
+def one_hot(table: TableStep, compact: Value) -> Value:
+    """Return the table's features, given what `read_columns` returned."""
+    columns = table.preprocessing.columns
+    coded = [isinstance(column, CategoryColumn) for column in columns]
     if not any(coded):
         return compact
-    widths = [width_of(column) for column in model.columns_]
+    widths = [width_of(column) for column in columns]
     spread = compact.take(np.repeat(np.arange(len(widths)), widths))
     matches = spread.op("Equal", np.concatenate([np.arange(float(width)) for width in widths]))
     return compact.graph.node("Where", np.repeat(coded, widths), matches.cast(np.float64), spread)
