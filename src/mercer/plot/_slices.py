@@ -25,7 +25,7 @@ def section(subject: Subject, chosen: Sequence[Any]) -> View:
         raise ValueError(f"The input of {rounded(kernel)} has no columns to slice along.")
     width = np.shape(rows)[1]
     names: list[Any] = list(getattr(rows, "columns", range(width)))
-    units, groups = _table_layout(subject, names)
+    names, units, groups = _table_layout(subject.table.columns if subject.table else [], names)
     places = [_position(subject, names, each) for each in chosen]
     if len(set(places)) < len(places):
         raise ValueError(f"columns must be two different columns. Got {list(chosen)!r}.")
@@ -55,13 +55,15 @@ def section(subject: Subject, chosen: Sequence[Any]) -> View:
     return view_of_rows(subject, coordinates, axes, rows_at, note, frame.shape[1])
 
 
-def _table_layout(subject: Subject, names: list[Any]) -> tuple[dict[int, Any], list[range]]:
-    """Return a TableModel's plain columns by position, and each category column's positions.
+def _table_layout(
+    columns: Sequence[Any], names: list[Any]
+) -> tuple[list[Any], dict[int, Any], list[range]]:
+    """Return each position's name, a table's plain columns by position, and its categories' positions.
 
-    It also writes their names into `names`, with None for a category's flag.
+    A category's flag has None for its name.
     """
-    units, groups, start = {}, [], 0
-    for column in subject.table.columns if subject.table else ():
+    names, units, groups, start = list(names), {}, [], 0
+    for column in columns:
         stop = start + width_of(column)
         if isinstance(column, CategoryColumn):
             names[start:stop] = [None] * (stop - start)
@@ -69,7 +71,7 @@ def _table_layout(subject: Subject, names: list[Any]) -> tuple[dict[int, Any], l
         else:
             names[start:stop], units[start] = feature_names(column), column
         start = stop
-    return units, groups
+    return names, units, groups
 
 
 def _telling_columns(rows: Samples, places: list[int], groups: list[range]) -> Any:
