@@ -23,13 +23,14 @@ from mercer._estimators.wrapper import Wrapper
 from mercer._messages import DataError
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput, score_of, stacked_columns
+from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
 from mercer._samples import as_pandas, count
 from mercer._tables.cells.kinds import TypedTable, given_kinds, read_columns
 from mercer._tables.cells.labels import check_empty_labels
 from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader
-from mercer._tables.preprocess.columns import Preprocessing, Target, table_format
+from mercer._tables.preprocess.columns import Preprocessing, Target
 from mercer._tables.preprocess.encoding import Encoder, TableStep
 from mercer._tables.preprocess.learning import centre_and_scale, choose_columns, with_statistics
 from mercer._tables.preprocess.selection import TARGET, select_columns
@@ -270,7 +271,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         if "_preprocessing" not in fitted:
             return state
         record = fitted["_preprocessing"].record()
-        return with_record(state, record, table_format(record))
+        return with_record(state, record, format_of(record))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)

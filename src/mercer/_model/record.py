@@ -10,10 +10,14 @@ from mercer._model.expansion import Expansion
 from mercer._model.model import Compression, Model, TrainingInfo
 from mercer._model.output import Classification, DecisionRule, Novelty, Regression
 from mercer._model.probability import PairwiseSigmoids, Softmax
+from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer._solver.problem import Outcome, Reports
+from mercer.kernels import Kernel, Matern
+from mercer.kernels._base import is_per_column
 
 Record = dict[str, Any]
 _CALIBRATIONS: dict[str, Any] = {"sigmoids": PairwiseSigmoids, "softmax": Softmax}
+_IN_FORMAT_1 = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableModel"}
 _CHOSEN = ("threshold", "positive")
 _FIGURES = {"kkt_gap": "gap", "dual_objective": "dual", "duality_gap": "duality_gap"}
 
@@ -60,9 +64,23 @@ def record_of(model: Model) -> Record:
     return record
 
 
-def format_of(record: Record) -> int:
-    """Format 1 has no place for points that are not training rows, or for a threshold."""
-    return 2 if record["support"] is None or "threshold" in record.get("classes", ()) else 1
+def format_of(part: Any) -> int:
+    """Return the oldest format that holds this part, so that the most releases can read it.
+
+    A part is a table's record, a model's record, or the class and parameters of an estimator or a
+    built-in kernel. A file has the newest format of its parts.
+    """
+    if isinstance(part, dict) and "columns" in part:
+        return 3 if any("first_year" in column for column in part["columns"]) else 1
+    if isinstance(part, dict):
+        is_new = part["support"] is None or "threshold" in part.get("classes", ())
+    elif not stored_parameters(part).keys().isdisjoint(ADDED_PARAMETERS):
+        is_new = True
+    elif isinstance(part, Kernel):
+        is_new = isinstance(part, Matern) or is_per_column(part)
+    else:
+        is_new = type(part).__name__ not in _IN_FORMAT_1
+    return 2 if is_new else 1
 
 
 def model_from(record: Record, is_regressor: bool) -> Model:

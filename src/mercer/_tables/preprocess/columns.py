@@ -112,11 +112,6 @@ def _record(column: Column) -> dict[str, Any]:
     return {"kind": KIND_OF[type(column)], **dict(fields)}
 
 
-def table_format(record: Mapping[str, Any]) -> int:
-    """Return the oldest format of a model file that can hold these columns."""
-    return 3 if any("first_year" in column for column in record["columns"]) else 1
-
-
 @dataclass(frozen=True)
 class Preprocessing:
     columns: tuple[Column, ...]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import singledispatch
 from typing import Any, get_args
 
 import numpy as np
@@ -10,34 +11,136 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
-from mercer._estimators.predictor import ConformalCalibration, predictor_of
+from mercer._estimators.predictor import ConformalCalibration, innermost, predictor_of
 from mercer._meta.calibration import ErrorModel
+from mercer._meta.conformal import Conformal, set_calibrated
+from mercer._meta.multi_output import MultiOutput
+from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
 from mercer._samples import as_pandas, count, take
+from mercer._search.base import BaseSearch
 from mercer._tables.preprocess.columns import Column, Preprocessing, SparseColumns, Target
 from mercer.io._native.objects import KernelNeededError, code_in
 from mercer.io._native.values import Node
 
+_SEARCH_FIELDS = {
+    "best_params": dict,
+    "best_score": float,
+    "best_index": int,
+    "n_splits": int,
+    "refit_time": float,
+    "cv_results": dict,
+}
 _PROBED = 4  # support vectors, on which a kernel given to `load` must repeat its values
 
 
-def fitted_record(estimator: BaseSVM) -> Node:
+@singledispatch
+def learnt(estimator: BaseSVM) -> Node:
+    """Return the fields that a fit adds to the record, with any estimators in them as they are."""
     model = model_of(estimator)
     record = record_of(model) | {"points": as_pandas(model.expansion.points)}
     if code_in(model.expansion.kernel):
         record |= _probe(model.expansion)
-    return record
+    return {"machine": record}
 
 
-def restore_fitted(estimator: BaseSVM, record: Node) -> None:
+@singledispatch
+def restore(estimator: BaseSVM, fields: Node) -> None:
+    """Check what `learnt` returned, and make the estimator a fitted one."""
+    record = fields["machine"]
     has_classes = record.get("classes") is not None
     require(is_classifier(estimator) == has_classes, "only a classifier has classes")
     model = checked(model_from(record, is_regressor(estimator)))
     if code_in(model.expansion.kernel):
         _check_code(model.expansion, record)
     with_model(estimator, model)
+
+
+@learnt.register
+def _learnt_by_search(search: BaseSearch) -> Node:
+    found = {key: getattr(search, f"{key}_") for key in _SEARCH_FIELDS}
+    if hasattr(search, "out_of_fold_values_"):
+        found["out_of_fold_values"] = search.out_of_fold_values_
+    return {"search": found, "fitted": search.best_estimator_}
+
+
+@restore.register
+def _restore_search(search: BaseSearch, fields: Node) -> None:
+    _check_inner(search, fields["fitted"], innermost(search)[0])
+    search.best_estimator_, found = fields["fitted"], fields["search"]
+    for key, kind in _SEARCH_FIELDS.items():
+        require(type(found[key]) is kind, f"its {key} must be a {kind.__name__}")
+        setattr(search, f"{key}_", found[key])
+    if (values := found.get("out_of_fold_values")) is not None:
+        floats(values.ravel(), "the out-of-fold values", finite=False)
+        search.out_of_fold_values_ = values
+
+
+@learnt.register
+def _learnt_by_outputs(model: MultiOutput) -> Node:
+    return {"outputs": model.estimators_}
+
+
+@restore.register
+def _restore_outputs(model: MultiOutput, fields: Node) -> None:
+    require(outputs := fields["outputs"], "it has no outputs")
+    for each in outputs:
+        _check_inner(model, each, model.estimator)
+        _check_same_input(outputs[0], each)
+    model.estimators_ = outputs
+
+
+@learnt.register
+def _learnt_by_conformal(model: Conformal) -> Node:
+    calibration = predictor_of(model).outputs[0].conformal
+    assert calibration is not None
+    record = calibration.record()
+    error_model = record.pop("error_model")
+    fields = {"calibration": record, "fitted": model.estimator_}
+    return fields if error_model is None else {"error_model": error_model} | fields
+
+
+@restore.register
+def _restore_conformal(model: Conformal, fields: Node) -> None:
+    _check_inner(model, inner := fields["fitted"], model.estimator)
+    error_model = fields.get("error_model")
+    found = ConformalCalibration.from_record(fields["calibration"] | {"error_model": error_model})
+    found.rule.check(predictor_of(inner).outputs[0].model.output)
+    require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
+    require(type(found.rows) is int, "its number of held-out rows must be whole")
+    if error_model is not None:
+        require(type(error_model) in get_args(ErrorModel), "its model of the errors must be an SVR")
+        _check_same_input(inner, error_model)
+    set_calibrated(model, inner, found)
+
+
+@learnt.register
+def _learnt_by_table(model: TableModel) -> Node:
+    return {"table": preprocessing_of(model).record(), "fitted": model.estimator_}
+
+
+@restore.register
+def _restore_table(model: TableModel, fields: Node) -> None:
+    found, inner = Preprocessing.from_record(fields["table"]), fields["fitted"]
+    outputs = len(getattr(inner, "estimators_", ()))
+    require(len(found.targets) == outputs, f"its table must name {outputs} outputs")
+    for column in (*found.columns, found.target, *found.targets):
+        _check_fields(column)
+    require(found.columns, "its table has no columns")
+    if any(isinstance(column, SparseColumns) for column in found.columns):
+        alone = len(found.columns) == 1 and not found.names
+        require(alone, "a sparse matrix must be its only column")
+    else:
+        named = found.names and all(isinstance(name, str) for name in found.names)
+        require(named, "each column needs a name")
+    set_fitted(model, found, inner)
+
+
+def _check_inner(model: Any, inner: Any, template: Any) -> None:
+    fault = f"its {type(model).__name__} holds a {type(inner).__name__}"
+    require(type(inner) is type(template), fault)
 
 
 def _probe(expansion: Expansion) -> dict[str, Floats]:
@@ -63,40 +166,13 @@ def _check_code(expansion: Expansion, record: Node) -> None:
             )
 
 
-def check_same_input(first: Any, other: Any) -> None:
+def _check_same_input(first: Any, other: Any) -> None:
     """One check of the samples serves both, and the compiled loops check no bounds."""
     models = [predictor_of(each).outputs[0].model for each in (first, other)]
     inputs = [
         (m.n_features, m.expansion.kernel.input_kind, m.output.labels is None) for m in models
     ]
     require(inputs[0] == inputs[1], "its parts must take the same samples, for the same task")
-
-
-def checked_calibration(record: Node, inner: Any, error_model: Any) -> ConformalCalibration:
-    found = ConformalCalibration.from_record(record | {"error_model": error_model})
-    found.rule.check(predictor_of(inner).outputs[0].model.output)
-    require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
-    require(type(found.rows) is int, "its number of held-out rows must be whole")
-    if error_model is not None:
-        require(type(error_model) in get_args(ErrorModel), "its model of the errors must be an SVR")
-        check_same_input(inner, error_model)
-    return found
-
-
-def checked_preprocessing(record: Node, inner: Any) -> Preprocessing:
-    found = Preprocessing.from_record(record)
-    outputs = len(getattr(inner, "estimators_", ()))
-    require(len(found.targets) == outputs, f"its table must name {outputs} outputs")
-    for column in (*found.columns, found.target, *found.targets):
-        _check_fields(column)
-    require(found.columns, "its table has no columns")
-    if any(isinstance(column, SparseColumns) for column in found.columns):
-        alone = len(found.columns) == 1 and not found.names
-        require(alone, "a sparse matrix must be its only column")
-    else:
-        named = found.names and all(isinstance(name, str) for name in found.names)
-        require(named, "each column needs a name")
-    return found
 
 
 def _check_fields(column: Column | Target) -> None:

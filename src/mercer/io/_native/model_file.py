@@ -7,23 +7,15 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._estimators.base import BaseSVM
 from mercer._estimators.wrapper import check_parameters
 from mercer._messages import DataError, warn
-from mercer._meta import conformal, multi_output
-from mercer._meta.table_model import preprocessing_of, set_fitted
-from mercer._model.checks import floats, require
-from mercer._model.record import format_of
+from mercer._model.checks import require
 from mercer._names import IN_IO, IN_ROOT, by_name, resolve
-from mercer._search.base import BaseSearch, template_of
-from mercer._tables.preprocess.columns import table_format
+from mercer._pickles import stored_parameters
 from mercer.io._native.container import read_arrays, write_arrays
 from mercer.io._native.estimators import (
-    check_same_input,
-    checked_calibration,
-    checked_preprocessing,
-    fitted_record,
-    restore_fitted,
+    learnt,
+    restore,
 )
 from mercer.io._native.objects import (
     KernelNeededError,
@@ -40,16 +32,7 @@ _CLASSES = {
     for name, path in by_name(IN_ROOT + IN_IO).items()
     if path.startswith(("_estimators.", "_search.", "_meta."))
 }
-# A file with only these classes is written in format 1, so that the first release can read it.
-_IN_FORMAT_1 = {"SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "SVCCV", "SVRCV", "TableModel"}
-_SEARCH_FIELDS = {
-    "best_params": dict,
-    "best_score": float,
-    "best_index": int,
-    "n_splits": int,
-    "refit_time": float,
-    "cv_results": dict,
-}
+_ONE_ESTIMATOR = ("error_model", "fitted")  # the fields that hold a fitted one
 # How Python meets a field that is absent or of the wrong kind.
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
@@ -84,7 +67,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
     if code := list(writer.left_out.values()):
         _check_opens(text, ObjectReader(arrays, code))
-    write_arrays(arrays, path, max(_format_of(record), 1 + writer.needs_format_2))
+    write_arrays(arrays, path, writer.format)
     if code:
         warn(
             f"A model file cannot hold the Python code {name_of(code[0])!r} in this model's kernel. "
@@ -145,13 +128,6 @@ def _check_opens(text: str, reader: ObjectReader) -> None:
         ) from error
 
 
-def _format_of(record: Node) -> int:
-    inner = filter(None, [record.get("fitted"), record["parameters"].get("estimator")])
-    own = format_of(record["machine"]) if "machine" in record else 1
-    table = table_format(record["table"]) if "table" in record else 1
-    return max([own if record["class"] in _IN_FORMAT_1 else 2, table, *map(_format_of, inner)])
-
-
 def _is_ours(model: Any) -> bool:
     name = type(model).__name__
     return name in _CLASSES and type(model) is resolve(_CLASSES[name])
@@ -173,30 +149,23 @@ def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
         "cv": writer.optional,
         "scoring": writer.optional,
     }
-    given = writer.parameters_of(model).items()
+    writer.note_format(model)
+    given = stored_parameters(model).items()
     parameters = {name: writers.get(name, writer.value)(value) for name, value in given}
-    record = {"class": type(model).__name__, "parameters": parameters}
+    record: Node = {"class": type(model).__name__, "parameters": parameters}
     if not fitted:
         return record
     check_is_fitted(model)
-    if isinstance(model, BaseSVM):
-        return record | {"machine": writer.value(fitted_record(model))}
-    if isinstance(model, BaseSearch):
-        found = {key: getattr(model, f"{key}_") for key in _SEARCH_FIELDS}
-        if hasattr(model, "out_of_fold_values_"):
-            found["out_of_fold_values"] = model.out_of_fold_values_
-        record["search"] = writer.value(found)
-        return record | {"fitted": _estimator_record(model.best_estimator_, writer, fitted=True)}
-    if isinstance(model, multi_output.MultiOutput):
-        return record | {"outputs": [_estimator_record(e, writer, True) for e in model.estimators_]}
-    if isinstance(model, conformal.Conformal):
-        calibration = conformal.calibration_of(model).record()
-        if (error_model := calibration.pop("error_model")) is not None:
-            record["error_model"] = _estimator_record(error_model, writer, fitted=True)
-        record["calibration"] = writer.value(calibration)
-    else:
-        record["table"] = writer.value(preprocessing_of(model).record())
-    return record | {"fitted": _estimator_record(model.estimator_, writer, fitted=True)}
+    for key, part in learnt(model).items():
+        if key in _ONE_ESTIMATOR:
+            record[key] = _estimator_record(part, writer, fitted=True)
+        elif key == "outputs":
+            record[key] = [_estimator_record(each, writer, fitted=True) for each in part]
+        else:
+            if key in ("machine", "table"):
+                writer.note_format(part)
+            record[key] = writer.value(part)
+    return record
 
 
 def _estimator(record: Node, fitted: bool) -> Any:
@@ -206,37 +175,8 @@ def _estimator(record: Node, fitted: bool) -> Any:
         parameters["estimator"] = _estimator(parameters["estimator"], fitted=False)
     model = resolve(_CLASSES[name])(**parameters)
     check_parameters(model)
-    if not fitted:
-        return model
-    if isinstance(model, BaseSVM):
-        restore_fitted(model, record["machine"])
-        return model
-    if isinstance(model, multi_output.MultiOutput):
-        model.estimators_ = [_estimator(each, fitted=True) for each in record["outputs"]]
-        require(model.estimators_, "it has no outputs")
-        for each in model.estimators_:
-            _check_inner(model, each, type(model.estimator))
-            check_same_input(model.estimators_[0], each)
-        return model
-    inner = _estimator(record["fitted"], fitted=True)
-    if isinstance(model, BaseSearch):
-        _check_inner(model, inner, type(template_of(model)))
-        model.best_estimator_ = inner
-        for key, kind in _SEARCH_FIELDS.items():
-            require(type(record["search"][key]) is kind, f"its {key} must be a {kind.__name__}")
-            setattr(model, f"{key}_", record["search"][key])
-        if (values := record["search"].get("out_of_fold_values")) is not None:
-            floats(values.ravel(), "the out-of-fold values", finite=False)
-            model.out_of_fold_values_ = values
-    elif isinstance(model, conformal.Conformal):
-        _check_inner(model, inner, type(model.estimator))
-        error_model = _estimator(record["error_model"], True) if "error_model" in record else None
-        calibration = checked_calibration(record["calibration"], inner, error_model)
-        conformal.set_calibrated(model, inner, calibration)
-    else:
-        set_fitted(model, checked_preprocessing(record["table"], inner), inner)
+    if fitted:
+        inside = {key: _estimator(record[key], True) for key in _ONE_ESTIMATOR if key in record}
+        outputs = [_estimator(each, fitted=True) for each in record.get("outputs", ())]
+        restore(model, record | inside | {"outputs": outputs})
     return model
-
-
-def _check_inner(model: Any, inner: Any, expected: type) -> None:
-    require(type(inner) is expected, f"its {type(model).__name__} holds a {type(inner).__name__}")

@@ -18,9 +18,10 @@ from mercer import kernels
 from mercer._arrays import Array
 from mercer._messages import for_reader
 from mercer._model.checks import require
-from mercer._pickles import ADDED_PARAMETERS, stored_parameters
+from mercer._model.record import format_of
+from mercer._pickles import stored_parameters
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
-from mercer.kernels._base import built_in_kernels, is_per_column, same_value
+from mercer.kernels._base import built_in_kernels, same_value
 
 KERNELS = built_in_kernels()
 _SPLITTERS = {
@@ -75,19 +76,17 @@ class ObjectWriter(Writer):
     def __init__(self) -> None:
         super().__init__()
         self.left_out: dict[int, Any] = {}  # the code that `load` must be given, by its number
-        self.needs_format_2 = False
+        self.format = 1
 
-    def parameters_of(self, owner: Any) -> dict[str, Any]:
-        parameters = stored_parameters(owner)
-        self.needs_format_2 |= not parameters.keys().isdisjoint(ADDED_PARAMETERS)
-        return parameters
+    def note_format(self, part: Any) -> None:
+        self.format = max(self.format, format_of(part))
 
     def kernel(self, kernel: Any, numbers: Iterator[int] | None = None) -> Any:
         """Write a kernel, a function or the name of one."""
         numbers = numbers or itertools.count()
         if type(kernel) in KERNELS.values():
-            self.needs_format_2 |= isinstance(kernel, kernels.Matern) or is_per_column(kernel)
-            parts = self.parameters_of(kernel).items()
+            self.note_format(kernel)
+            parts = stored_parameters(kernel).items()
             parameters = {name: self.kernel(part, numbers) for name, part in parts}
             return {"$": "kernel", "name": type(kernel).__name__, "parameters": parameters}
         if not callable(kernel):
@@ -122,7 +121,9 @@ class ObjectWriter(Writer):
             return self.kernel(value)
         if type(value) not in _SPLITTERS.values():
             return super()._other(value)
-        held = vars(value) | getattr(value, "cvargs", {})  # where the repeated ones keep n_splits
+        held = dict(vars(value))
+        if "n_repeats" in held:  # these have no attribute for the folds of one repeat
+            held["n_splits"] = value.get_n_splits() // value.n_repeats
         parameters = {name: held[name] for name in inspect.signature(type(value)).parameters}
         return self.tagged("splitter", name=type(value).__name__, parameters=parameters)
 
