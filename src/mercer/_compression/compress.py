@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, TypeVar
 
-import numpy as np
 from sklearn.base import clone
 
 from mercer._arrays import Samples
@@ -19,7 +18,7 @@ from mercer._messages import counted, for_reader
 from mercer._meta.multi_output import naming_output
 from mercer._model.model import Model
 from mercer._model.output import Novelty
-from mercer._samples import count, take
+from mercer._samples import count, sample_rows, take
 from mercer._threads import threads_for
 from mercer.kernels import Precomputed
 
@@ -146,5 +145,5 @@ def _sample(model: Model, X: Samples) -> Samples:
     size = count(X) if shape or (shape is None and hasattr(X, "__len__")) else 0
     is_square = isinstance(kernel, Precomputed) and size == model.n_features
     if size > MOST_ROWS and not is_square and not isinstance(X, str | bytes):
-        X = take(X, np.sort(np.random.default_rng(0).choice(size, MOST_ROWS, replace=False)))
+        X = take(X, sample_rows(size, MOST_ROWS))
     return X

@@ -198,7 +198,8 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
         getattr(self._inner if self.__sklearn_is_fitted__() else self._template(), method)
 
     def _apply(self, method: str, X: Samples) -> Any:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():  # for speed, since that check builds the tags
+            check_is_fitted(self)
         # A refit on another thread leaves a copy alone.
         return copy.copy(self)._forward(method, X)  # noqa: SLF001
 

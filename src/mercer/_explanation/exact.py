@@ -84,7 +84,9 @@ class _FactorTable:
         self._examples = np.unique(self._codes, return_index=True)[1] // max(self.groups.size, 1)
         self._both, self._points, self._constant = both, points, np.ones(count(points))
         self._products, self._others = list[tuple[Any, ...]](), list[tuple[Any, Indices]]()
-        for factor in term.factors if self.groups.size else ():
+        if not self.groups.size:  # nothing varies
+            return
+        for factor in term.factors:
             if type(factor.kernel) in PRODUCTS:
                 self._add_product(factor, levels.varies[factor.columns], group_of)
             elif (lines := np.flatnonzero(self._owners == group_of[factor.columns[0]])).size:

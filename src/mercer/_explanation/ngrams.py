@@ -48,9 +48,8 @@ def ngram_values(
         features = kernel.feature_map(both)
         usual = 0 if background is None else features[count(X) :].mean(axis=0)
         values.append(term.weight * (features[: count(X)] - usual)[:, :, None] * weights.T)
-        prefix = f"{names[factor.columns[0]]}: " * (
-            len({t.factors[0].columns[0] for t in terms}) > 1
-        )
+        has_several_texts = len({each.factors[0].columns[0] for each in terms}) > 1
+        prefix = f"{names[factor.columns[0]]}: " if has_several_texts else ""
         found = with_vocabulary(factor.wrap(plain), both).feature_map(X).astype(np.int32)
         counts.append(pd.DataFrame(found, columns=[prefix + ngram for ngram in ngrams]))
     return np.concatenate(values, axis=1), pd.concat(counts, axis="columns")

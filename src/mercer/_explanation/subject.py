@@ -72,7 +72,9 @@ class Subject:
         if not self.is_multi_output:
             return functions.names
         names = functions.names
-        return [f"{one.target.name}: {name}" for name in names] if names[1:] else [one.target.name]
+        if len(names) == 1:
+            return [one.target.name]
+        return [f"{one.target.name}: {name}" for name in names]
 
     def groups(self) -> tuple[Indices, list[str]]:
         """Return the group of each of the features' columns, and the groups' names."""

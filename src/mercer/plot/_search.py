@@ -12,12 +12,14 @@ from mercer._arrays import Floats
 from mercer._checks import is_number
 from mercer._estimators.predictor import last_step
 from mercer.plot import _canvas as canvas
+from mercer.plot._docstrings import ONE_PANEL
 from mercer.plot._subject import rounded
 
 MOST_TICKS = 12
 _STAR = {"marker": "*", "s": 220, "color": "white", "edgecolors": canvas.INK, "zorder": 5}
 
 
+@ONE_PANEL.documented
 def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = None) -> Any:
     """Draw a search's mean scores as a heat map over two parameters, or a curve over one.
 
@@ -28,15 +30,9 @@ def search(model: Any, *, parameters: Sequence[str] | None = None, ax: Any = Non
     model : estimator
         A fitted search, such as `SVCCV`, `SearchCV` or scikit-learn's `GridSearchCV`, or a Pipeline or
         TableModel around one.
-    parameters : list of one or two str, default=None
+    parameters : list of one or two str
         The parameters on the axes. None takes the first two that vary, with C or nu first, and gamma or
         sigma next.
-    ax : matplotlib Axes, default=None
-        Where to draw. None makes a new pyplot figure.
-
-    Returns
-    -------
-    matplotlib Axes
 
     Examples
     --------

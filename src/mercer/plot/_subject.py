@@ -14,7 +14,7 @@ from mercer._estimators.inputs import checked_samples
 from mercer._estimators.predictor import predictor_of, transformed
 from mercer._model.attributes import function_matrix
 from mercer._model.output import Classification
-from mercer._samples import as_pandas, count, take
+from mercer._samples import as_pandas, count, sample_rows, take
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._tables.preprocess.targets import read_target
@@ -26,13 +26,6 @@ REFUSAL = (
     "cannot be drawn. Pass a mercer estimator, or a refitted search, Pipeline or TableModel "
     "around one."
 )
-
-
-def some_rows(size: int, most: int) -> Indices:
-    """Return all the rows, or a seeded sample of them in their order."""
-    if size <= most:
-        return np.arange(size)
-    return np.sort(np.random.default_rng(0).choice(size, most, replace=False))
 
 
 def checked_length(y: Any, size: int) -> Array:
@@ -57,7 +50,7 @@ class Subject:
         self.kernel, self.output = self.model.expansion.kernel, self.model.output
         self._checked(self.features)
         self.size = count(self.features)
-        self.shown = some_rows(self.size, MOST_ROWS)
+        self.shown = sample_rows(self.size, MOST_ROWS)
         self.classes = (
             self.output.labels if isinstance(self.output, Classification) else np.zeros(0)
         )

@@ -20,12 +20,12 @@ from mercer._estimators.predictor import Step, flattened
 from mercer._tables.preprocess.encoding import TableStep
 from mercer.io._onnx import table
 from mercer.io._onnx.graph import Graph, Value
-from mercer.io._onnx.steps import Block, Conversion
+from mercer.io._onnx.steps import ColumnBlock, Conversion
 from mercer.io._onnx.trial import checked_conversion, refusal
 
 
 class Column(NamedTuple):
-    block: Block | None  # None for the pipeline's input
+    block: ColumnBlock | None  # None for the pipeline's input
     position: int
 
 
@@ -120,7 +120,7 @@ class _Route:
     def _read_table(self, name: str, step: TableStep, columns: list[Column]) -> list[Column]:
         by_name = dict(zip(step.preprocessing.names, columns, strict=True))
         used = [by_name[column.name] for column in step.preprocessing.columns]
-        blocks = [Block(dtype, 1) for dtype in table.input_types(step)]
+        blocks = [ColumnBlock(dtype, 1) for dtype in table.input_types(step)]
         for column, (given, _), wanted in zip(
             step.preprocessing.columns, used, blocks, strict=True
         ):
@@ -132,11 +132,11 @@ class _Route:
         def apply(cells: list[Value]) -> list[Value]:
             return [table.one_hot(step, table.read_columns(step, cells))]
 
-        features = Block(float, step.get_feature_names_out().size)
+        features = ColumnBlock(float, step.get_feature_names_out().size)
         return self._add(Conversion(blocks, [features], apply), used)
 
     def _weigh(self, columns: list[Column], weight: float) -> list[Column]:
-        before, after = Block(float, len(columns)), Block(float, len(columns))
+        before, after = ColumnBlock(float, len(columns)), ColumnBlock(float, len(columns))
         return self._add(Conversion([before], [after], lambda x: [x[0] * weight]), columns)
 
     def _add(self, conversion: Conversion, columns: list[Column]) -> list[Column]:
@@ -149,18 +149,20 @@ class _Route:
 class _Tensors:
     """Where each column lies in the graph."""
 
-    def __init__(self, inputs: dict[int, tuple[Block, int]], values: dict[Block, Value]) -> None:
+    def __init__(
+        self, inputs: dict[int, tuple[ColumnBlock, int]], values: dict[ColumnBlock, Value]
+    ) -> None:
         self._inputs, self.values = inputs, values
 
     @classmethod
     def of_matrix(cls, graph: Graph, width: int) -> "_Tensors":
-        block = Block(float, width)
+        block = ColumnBlock(float, width)
         inputs = {at: (block, at) for at in range(width)}
         return cls(inputs, {block: graph.input("X", float, [width])})
 
     @classmethod
     def of_vectors(cls, graph: Graph, types: dict[int, type], names: Sequence[str]) -> "_Tensors":
-        inputs = {at: (Block(types[at], 1), 0) for at in sorted(types)}
+        inputs = {at: (ColumnBlock(types[at], 1), 0) for at in sorted(types)}
         vectors = {block: graph.input(names[at], block.dtype) for at, (block, _) in inputs.items()}
         return cls(inputs, {block: each.op("Unsqueeze", [1]) for block, each in vectors.items()})
 

@@ -20,7 +20,7 @@ UNSEEN = -(2**53)  # a number that is taken to be no encoder's category
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ColumnBlock:
     """Some columns of one type: float, int, or object for strings."""
 
     dtype: type
@@ -33,8 +33,8 @@ class Block:
 
 
 class Conversion(NamedTuple):
-    inputs: list[Block]
-    outputs: list[Block]
+    inputs: list[ColumnBlock]
+    outputs: list[ColumnBlock]
     apply: Callable[[list[Value]], list[Value]]
 
 
@@ -58,20 +58,20 @@ def known_cells(step: Any) -> list[Any]:
     return list(getattr(step, "categories_", ()))
 
 
-def _input_blocks(step: Any, strings: list[bool]) -> list[Block]:
+def _input_blocks(step: Any, strings: list[bool]) -> list[ColumnBlock]:
     is_encoder, blocks = hasattr(step, "categories_"), []
     for cells, is_string in zip(known_cells(step), strings, strict=False):
         if is_string or any(isinstance(cell, str) for cell in cells):
-            blocks.append(Block(object, 1))
+            blocks.append(ColumnBlock(object, 1))
         else:
             is_whole = is_encoder and all(isinstance(cell, Integral | np.bool_) for cell in cells)
-            blocks.append(Block(int if is_whole else float, 1))
+            blocks.append(ColumnBlock(int if is_whole else float, 1))
     if is_encoder or any(block.dtype is object for block in blocks):
         return blocks
-    return [Block(float, len(strings))]
+    return [ColumnBlock(float, len(strings))]
 
 
-def _by_skl2onnx(step: Any, inputs: list[Block], width: int) -> Conversion:
+def _by_skl2onnx(step: Any, inputs: list[ColumnBlock], width: int) -> Conversion:
     skl2onnx = import_skl2onnx(PURPOSE)
     types, dtypes = skl2onnx.common.data_types, [block.dtype for block in inputs]
     if hasattr(step, "categories_"):
@@ -92,13 +92,13 @@ def _by_skl2onnx(step: Any, inputs: list[Block], width: int) -> Conversion:
         raise ValueError("It rounds the step's constants to float32.")
 
     def apply(values: list[Value]) -> list[Value]:
-        values = [*map(Block.cast, inputs, values, dtypes)]
+        values = [*map(ColumnBlock.cast, inputs, values, dtypes)]
         *_, result = values[0].graph.embed(model, values).values()  # KMeans has labels first
         if type(step) is Normalizer:  # skl2onnx divides a row of zeros by zero
             result = values[0].op("Equal", 0.0).where(0.0, result)
         return [result.cast(float)]
 
-    return Conversion(inputs, [Block(float, width)], apply)
+    return Conversion(inputs, [ColumnBlock(float, width)], apply)
 
 
 def _categories(categories: Array, dtype: type) -> Array:
@@ -109,13 +109,13 @@ def _categories(categories: Array, dtype: type) -> Array:
     return categories.astype(np.int64)
 
 
-def _imputation(step: SimpleImputer, inputs: list[Block]) -> Conversion:
+def _imputation(step: SimpleImputer, inputs: list[ColumnBlock]) -> Conversion:
     """skl2onnx would use ONNX's Imputer, which is float32 and has no strings or indicators."""
     starts = np.cumsum([block.width for block in inputs])[:-1]
     indicated = step.indicator_.features_ if step.add_indicator else []
     fills = np.split(step.statistics_, starts)
     kept = [np.flatnonzero(~pd.isna(each)) for each in fills]  # a column with no value is dropped
-    outputs = [Block(block.dtype, at.size) for block, at in zip(inputs, kept, strict=True)]
+    outputs = [ColumnBlock(block.dtype, at.size) for block, at in zip(inputs, kept, strict=True)]
 
     def apply(values: list[Value]) -> list[Value]:
         results, masks = [], []
@@ -127,9 +127,9 @@ def _imputation(step: SimpleImputer, inputs: list[Block]) -> Conversion:
             results.append(masks[0].op("Concat", *masks[1:], axis=1).take(indicated).cast(float))
         return results
 
-    return Conversion(
-        inputs, outputs + [Block(float, len(indicated))] * bool(len(indicated)), apply
-    )
+    if len(indicated):
+        outputs.append(ColumnBlock(float, len(indicated)))
+    return Conversion(inputs, outputs, apply)
 
 
 def _is_empty(cells: Value, dtype: type, marker: Any) -> Value:

@@ -67,8 +67,8 @@ def one_hot(table: TableStep, compact: Value) -> Value:
 
 def _scaled(column: NumberColumn | DateColumn, cells: Value, reader: CellReader) -> Value:
     empty = cells.op("IsNaN")
-    for marker in sorted(reader.missing or ()) if isinstance(column, NumberColumn) else ():
-        if not math.isnan(number := read_number(marker).point):
+    for marker in sorted(reader.missing or ()):
+        if isinstance(column, NumberColumn) and not math.isnan(number := read_number(marker).point):
             empty = empty.op("Or", cells.op("Equal", number))
     return (empty.where(float(column.fill), cells) - float(column.mean)) / column.scale
 

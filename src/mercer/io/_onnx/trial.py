@@ -20,7 +20,15 @@ from mercer._extras import require
 from mercer._samples import dense
 from mercer.io._onnx.converters import import_skl2onnx
 from mercer.io._onnx.graph import Graph
-from mercer.io._onnx.steps import PURPOSE, UNSEEN, Block, Conversion, convert, known_cells, spelled
+from mercer.io._onnx.steps import (
+    PURPOSE,
+    UNSEEN,
+    ColumnBlock,
+    Conversion,
+    convert,
+    known_cells,
+    spelled,
+)
 
 ROWS = 32
 SCALES = np.r_[np.logspace(-1, 2, ROWS), 1e6, 1e12, 1e18]  # the last ones find any clipping
@@ -96,7 +104,7 @@ def _transform(step: Any, rows: Array) -> Array:
     return np.asarray(dense(result))
 
 
-def _in_blocks(matrix: Array, blocks: list[Block]) -> list[Array]:
+def _in_blocks(matrix: Array, blocks: list[ColumnBlock]) -> list[Array]:
     parts = np.split(matrix, np.cumsum([block.width for block in blocks])[:-1], axis=1)
     return [
         spelled(part.flat).reshape(part.shape)
