@@ -132,6 +132,8 @@ class BaseSVM(_pickles.PickledByName, Trainable):
         if hasattr(self, "shrinking"):
             check_flag(self, "shrinking")
         check_flag(self, "warm_start")
+        if not isinstance(getattr(self, "random_state", None), np.random.RandomState | None):
+            check_integer(self, "random_state", at_least=0)
         self._check_device()
         check_integer(self, "max_iter", at_least=-1)
         if not isinstance(self.verbose, bool | np.bool_):

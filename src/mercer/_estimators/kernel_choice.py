@@ -29,7 +29,9 @@ def check_kernel_parameters(estimator: BaseEstimator) -> None:
         check_number(estimator, "gamma", at_least=0)
     check_integer(estimator, "degree", at_least=0)
     check_number(estimator, "coef0")
-    for name, default in _DEFAULTS.items() if isinstance(estimator.kernel, Kernel) else ():
+    if not isinstance(estimator.kernel, Kernel):
+        return
+    for name, default in _DEFAULTS.items():
         if (value := getattr(estimator, name)) != default:
             inside = [key for key in estimator.kernel.get_params() if key.split("__")[-1] == name]
             raise ParameterError(

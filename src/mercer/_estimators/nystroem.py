@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state
 from mercer._arrays import Samples
 from mercer._basis.checks import check_semidefinite, check_size
 from mercer._basis.training import NystroemFit
-from mercer._checks import check_choice, check_integer, check_number, refuse
+from mercer._checks import check_integer, check_number
 from mercer._docstrings import documented
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM, KernelLike
@@ -115,8 +115,6 @@ class NystroemSVM(BaseSVM):
         super()._check_parameters()
         check_integer(self, "n_components", at_least=1)
         check_number(self, "C", above=0)
-        if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
-            check_integer(self, "random_state", at_least=0)
 
 
 @documented
@@ -172,10 +170,7 @@ class NystroemSVC(NystroemSVM, Classifier):
     device: str = "cpu"
 
     def _formulation(self) -> Formulation:
-        check_choice(self, "multi_class", ("ovo", "ovr"))
-        if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
-            allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
-            raise refuse(self, "decision_function_shape", allowed, "ovo")
+        self._check_multi_class(("ovo", "ovr"))
         C, weights = float(self.C), self.class_weight
         return CSVCFormulation(C=C, class_weight=weights, method=self.multi_class)
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from mercer._arrays import Array, Floats, Samples
-from mercer._checks import check_choice, check_flag, check_integer, check_number, is_number, refuse
+from mercer._checks import check_choice, check_flag, check_number, is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.parameters import init_from_fields
@@ -107,13 +107,17 @@ class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
         check_flag(self, "break_ties")
         if not (isinstance(self.probability, str) and self.probability == "deprecated"):
             check_flag(self, "probability")
-        if not (self.random_state is None or isinstance(self.random_state, np.random.RandomState)):
-            check_integer(self, "random_state", at_least=0)
         if isinstance(weights := self.class_weight, dict):
             if not all(is_number(w) and 0 <= w < np.inf for w in weights.values()):
                 raise refuse(self, "class_weight", "finite and >= 0 for each class", weights)
         elif weights is not None:
             check_choice(self, "class_weight", ("balanced",), "a dict or None")
+
+    def _check_multi_class(self, methods: tuple[str, ...]) -> None:
+        check_choice(self, "multi_class", methods)
+        if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
+            allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
+            raise refuse(self, "decision_function_shape", allowed, "ovo")
 
 
 @documented
@@ -166,11 +170,8 @@ class SVC(Classifier):
     device: str = "cpu"
 
     def _formulation(self) -> Formulation:
-        check_choice(self, "multi_class", ("ovo", "ovr", "crammer_singer"))
+        self._check_multi_class(("ovo", "ovr", "crammer_singer"))
         check_number(self, "C", above=0, at_most=math.inf)
-        if self.multi_class != "ovo" and self.decision_function_shape == "ovo":
-            allowed = f"'ovr' with multi_class={self.multi_class!r}, which has no pairs"
-            raise refuse(self, "decision_function_shape", allowed, "ovo")
         kind = CrammerSingerFormulation if self.multi_class == "crammer_singer" else CSVCFormulation
         return kind(C=float(self.C), class_weight=self.class_weight, method=self.multi_class)
 

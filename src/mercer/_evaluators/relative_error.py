@@ -5,11 +5,9 @@ and any t, by Cauchy and Schwarz. So the error is at most w_x times the *mass* s
 which is one more function of the same tiles. Far points add nothing to it, unlike to sum |coef|.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
-from mercer._arrays import PADDING, Floats, Indices
+from mercer._arrays import Floats
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.locality import FLOOR32
 from mercer._loops.elementary import LOWEST32
@@ -27,21 +25,6 @@ class RelativeError:
         """Take the error of each x, and the float32 sum with `mass_coef` there."""
         relative = self._weights(errors) * (mass + self._floor * self._total_mass)
         return np.asarray(relative + self._floor * self._total)
-
-    def bound_where_it_pays(
-        self, errors: Floats, rows: Indices, clearance: Floats, mass_at: Callable[[Indices], Floats]
-    ) -> Floats:
-        """Return a bound for each x, which is infinite but at some or all of these rows.
-
-        A mass costs half as much as a float64 value, so a sample must show that it saves more.
-        """
-        bound = np.full(errors.size, np.inf)
-        if rows.size >= 8 * PADDING:
-            for some in (rows[:: rows.size // PADDING + 1], rows):
-                bound[some] = self.bound(errors[some], mass_at(some))
-                if np.mean(bound[some] < clearance[some]) < 0.6:
-                    break
-        return bound
 
     def _weights(self, errors: Floats) -> Floats:
         return np.asarray(np.sqrt(self._typical + errors**2 / self._typical))

@@ -19,7 +19,7 @@ from mercer.distributed._shard import Shard, Summary
 from mercer.distributed._sharded import obstacle
 
 
-def sharded_problem(
+def checked_collection(
     cluster: Cluster, estimator: BaseSVM, X: Any, y: Any, weights: Any, groups: Any
 ) -> Problem:
     """Return what `checked_problem` would, for a Dask collection."""

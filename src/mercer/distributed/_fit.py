@@ -11,7 +11,7 @@ from mercer._estimators.predictor import innermost, last_step
 from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput
 from mercer._search.base import BaseSearch
-from mercer.distributed._checking import needs_memory, sharded_problem
+from mercer.distributed._checking import checked_collection, needs_memory
 from mercer.distributed._cluster import Cluster, is_collection
 from mercer.distributed._collections import in_memory
 from mercer.distributed._executor import on_workers
@@ -84,7 +84,9 @@ def fit(
             with config_context(enable_metadata_routing=False):  # these are for the last step alone
                 estimator.fit(X, y, **{prefix + k: v for k, v in given.items() if v is not None})
         elif estimator is svm:
-            fitting.fit(svm, sharded_problem(cluster, svm, X, y, sample_weight, groups), checkpoint)
+            fitting.fit(
+                svm, checked_collection(cluster, svm, X, y, sample_weight, groups), checkpoint
+            )
         else:
             raise needs_memory(type(estimator).__name__)
     return estimator

@@ -52,7 +52,9 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
         meta = _table(empty, dask.dataframe.utils.make_meta(X).index)
         return X.map_partitions(_on_table, shared, method, empty, meta=meta)
     chunks = (X.chunks[0], *((width,) for width in empty.shape[1:]))
-    axes = {-1: {"drop_axis": 1}, 1: {"new_axis": 1}}.get(np.sign(empty.ndim - X.ndim), {})
+    axes = {}
+    if empty.ndim != X.ndim:
+        axes = {"drop_axis": 1} if empty.ndim < X.ndim else {"new_axis": 1}
     return X.map_blocks(
         _on_rows, shared, method, empty, chunks=chunks, dtype=empty.dtype, meta=empty, **axes
     )

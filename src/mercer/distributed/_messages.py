@@ -33,7 +33,7 @@ class ShardedProblem(NamedTuple):
         """State it for these rows. A variable's id is twice its row, plus its group."""
         layout = self.formulation.layout(self.targets.of_rows(y, weights))
         if self.held_out is not None:
-            layout = layout.without(self.held_out[rows // 8] >> (7 - rows % 8) & 1 == 1)
+            layout = layout.without(np.unpackbits(self.held_out)[rows] == 1)
         box = self.formulation.state(layout, self.ids)
         assert isinstance(box, Problems)
         return layout, replace(box, totals=self.totals), 2 * rows[box.samples] + box.group

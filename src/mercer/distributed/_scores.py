@@ -123,7 +123,8 @@ class ShardScores:
         over, under, free = up - intercepts, intercepts - down, (up == down) & (every.coef != 0)
         chosen = {"free": free, "support": every.coef != 0, "all": group >= 0}[update.reply].copy()
         wanted, violators = max(int(update.wanted * self.samples.size), 2), 0
-        for member in (np.flatnonzero(~free & (group == each)) for each in np.unique(group)):
+        for each in np.unique(group):
+            member = np.flatnonzero(~free & (group == each))
             for amounts in (over[member], under[member]):
                 violators += (found := int(np.count_nonzero(amounts > 0)))
                 if found > wanted:

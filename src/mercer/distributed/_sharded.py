@@ -1,11 +1,10 @@
 """Train an exact model on rows in shards, one function after another."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from mercer._arrays import Floats
+from mercer._arrays import Floats, Indices
 from mercer._folds.splits import FOLDS
 from mercer._formulations.base import Formulation
 from mercer._formulations.crammer_singer import CrammerSingerFormulation
@@ -42,42 +41,37 @@ def train_on_shards(
     calibrator: Calibrator | None,
     on: Executor,
 ) -> Model:
-    shards, layout, kernel, parts = rows.shards, problem.layout, problem.kernel, []
+    def solve(ids: Indices, on: Executor) -> Part:
+        with on.part(1 - FOLDS * FOLD_SHARE if calibrator else 1) as own:
+            solution = OneProblem(rows, problem, ids).solve(earlier, own, all_rows=bool(calibrator))
+        terms = solution.terms()
+
+        def solve_fold(fold: Layout, tol: float) -> Floats:
+            if on.options.seconds_left() < 0:  # so the rows keep the values of the full fit
+                return np.full_like(solution.decision_values, np.nan)
+            with on.part(FOLD_SHARE, tol=tol, exact=False, checkpointer=Checkpointer()) as own:
+                unseen = OneProblem(rows, problem, ids, fold).solve(terms[:3], own, all_rows=True)
+            return unseen.decision_values
+
+        found = None
+        if calibrator and solution.samples.size:
+            found = calibrator.observe(ids, solution, solve_fold)
+        return Part(ids, solution.reports, terms, found)
+
     on.threads.seconds_left = lambda: math.inf  # a round is never given up half way
-    place_rows(shards, kernel)
-    on.options.progress.expect(layout.sizes.size)
-    for function, share in enumerate(work_shares(layout.sizes)):
-        ids = np.array([function])
-        one = OneProblem(shards, problem.formulation, layout, ids, kernel, rows.device)
+    place_rows(rows.shards, problem.kernel)
+    on.options.progress.expect(problem.layout.sizes.size)
+    parts = []
+    for function, share in enumerate(work_shares(problem.layout.sizes)):
         with on.part(share) as own:
-            parts.append(_solve(one, earlier, calibrator, own))
+            parts.append(solve(np.array([function]), own))
         on.options.checkpointer.finished(*parts[-1].terms[:3])
         on.options.progress.finished(1)
-    model = _model(shards, problem, parts, on)
+    model = _model(rows.shards, problem, parts, on)
     if calibrator is None:
         return model
     found = [(p.ids, p.calibration_data) for p in parts if p.calibration_data is not None]
     return model.with_output(calibration=calibrator.calibration(found))
-
-
-def _solve(
-    problem: OneProblem, earlier: EarlierTerms | None, calibrator: Calibrator | None, on: Executor
-) -> Part:
-    with on.part(1 - FOLDS * FOLD_SHARE if calibrator else 1) as own:
-        solution = problem.solve(earlier, own, all_rows=calibrator is not None)
-    terms = solution.terms()
-
-    def solve_fold(layout: Layout, tol: float) -> Floats:
-        if on.options.seconds_left() < 0:  # so the rows keep the values of the full fit
-            return np.full_like(solution.decision_values, np.nan)
-        fold = replace(problem, layout=layout, held_out=np.packbits(layout.weights == 0))
-        with on.part(FOLD_SHARE, tol=tol, exact=False, checkpointer=Checkpointer()) as own:
-            return fold.solve(terms[:3], own, all_rows=True).decision_values
-
-    found = None
-    if calibrator and solution.samples.size:
-        found = calibrator.observe(problem.ids, solution, solve_fold)
-    return Part(problem.ids, solution.reports, terms, found)
 
 
 def _model(shards: Shards, problem: Problem, parts: list[Part], on: Executor) -> Model:
