@@ -75,6 +75,11 @@ def test_values_are_parted_as_weka_parts_them(gap, end):
     assert columns(table) == {"a": [1.5, None, 2], "b": ["x, y\tz,", "w", None]}
 
 
+def test_escapes_are_read():
+    table = read(one("string", r"'a\tb\nc'", r"'it\'s 5\%'", r'"caf\u00e9 \\n"'))
+    assert table.a.tolist() == ["a\tb\nc", "it's 5%", "café \\n"]
+
+
 def test_a_sparse_row_leaves_out_zeros_and_first_categories():
     header = "@relation r\n@attribute a real\n@attribute b real\n@attribute c {no,yes}\n@data\n"
     table = read(header + "{1 2.5, 2 yes}\n{}\n{0 ?}\n")
@@ -99,12 +104,17 @@ def test_date_formats(pattern, cell):
     ("text", "message"),
     [
         (one("real", "1", "1O"), "line 5, '1O': .*not a number"),
-        (one("{x,y}", "'5%'"), "line 4, .*not among those that its attribute declares"),
+        (one("{x,y}", "'5%'"), "line 4, .*in 'a' is not a declared value"),
         (one("real", "1,2"), "line 4, '1,2': .*one value for each attribute"),
         (one("string", "two words"), "line 4, 'two words': .*Spaces need quotes"),
-        (one("date yyyy-MM", "2024-13"), "line 4, column 'a': '2024-13' is not a date"),
+        (one("date yyyy-MM", "2024-13"), "line 4, .*'2024-13' in 'a' is not a date"),
         (one("date yyyy-ww"), "line 2, .*'ww' is not supported"),
         (one("relational"), "line 2, .*numeric, nominal, string and date"),
+        (one("string", "'open"), "line 4, .*is not a string"),
+        (one("real", "{1 5}"), "line 4, .*pairs of an attribute's index and a value"),
+        (one("real", "{0}"), "line 4, .*pairs of an attribute's index and a value"),
+        (one("real", "{0 1},{5}"), "line 4, .*pairs of an attribute's index and a value"),
+        (one("real", "1,{5}"), "line 4, .*one value for each attribute"),
         (one("real"), "no rows of data"),
         (one("real\n@attribute a real"), "More than one column is called 'a'"),
     ],

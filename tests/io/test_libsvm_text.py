@@ -69,8 +69,8 @@ def test_an_index_zero_in_a_one_based_file_is_refused_by_the_file_s_name(no, tmp
     ("X", "y", "cause"),
     [
         ([[1, None]], [1], "cannot hold NaN, None"),
-        ([[1, 2]], ["yes"], "only numbers, and y has"),
-        ([["red", 2]], [1], "only numbers, and X has"),
+        ([[1, 2]], ["yes"], "only numbers: .*'yes'"),
+        ([["red", 2]], [1], "only numbers: .*'red'"),
     ],
 )
 def test_only_numbers_are_written(X, y, cause, tmp_path):

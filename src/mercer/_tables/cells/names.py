@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -26,12 +26,11 @@ def find_columns(
 ) -> dict[str, str]:
     """Return the table's own name for each wanted one. `source` names the table in an error."""
     names, wanted = list(columns), list(wanted)
-    exact, taken = set(names), set(wanted)
-    alike: dict[str, list[str]] = {}
-    for name in names if not taken <= exact else ():
-        if name not in taken:
-            alike.setdefault(loose(name), []).append(name)
-    found = {name: [name] if name in exact else alike.get(loose(name), []) for name in wanted}
+    exact, taken, alike = set(names), set(wanted), defaultdict(list)
+    if not taken <= exact:
+        for name in sorted(exact - taken):
+            alike[loose(name)].append(name)
+    found = {name: [name] if name in exact else alike[loose(name)] for name in wanted}
     if absent := [name for name, matches in found.items() if not matches]:
         close = difflib.get_close_matches(absent[0], [n for n in names if n not in taken], 1, 0.7)
         hint = f"Did you mean {close[0]!r}?" if close else f"It has {listed(names, 20)}."
@@ -61,6 +60,11 @@ def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
                     f"{len(trained)}: {listed(trained)}."
                 )
             names = trained
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    return X if distinct_names(names) == list(X.columns) else X.set_axis(names, axis="columns")
+
+
+def distinct_names(columns: Iterable[str]) -> list[str]:
+    counts = Counter(map(text_of, columns))
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise DataError(f"More than one column is called {listed(repeated)}. Rename them.")
-    return X if names == list(X.columns) else X.set_axis(names, axis="columns")
+    return list(counts)

@@ -224,6 +224,9 @@ class CellReader:
         where = f"{unit} {column.index[row]}, column {str(column.name)!r}"
         return f"{self.origin.name}, {where}" if self.origin.name else where
 
+    def cite(self, column: Any, row: int) -> str:
+        return f"{self.place(column, row)}: {quoted(text_of(column.iloc[row]))}"
+
     def advice_if_empty(self, cell: str) -> str:
         """The option replaces the usual spellings, so it has to repeat those that the table uses."""
         return option("missing", sorted(self._met | {cell}))
@@ -274,10 +277,9 @@ class CellReader:
         order = self.date_order or _settled(self.orders, name)
         if order is None and (doubt := _differ(dmy, mdy)).any():
             if trained_order is None:
-                row = cells.first(doubt)
                 raise DataError(
-                    f"{self.place(column, row)}: {quoted(column.iloc[row])} may have the day or the "
-                    f"month first. Say {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
+                    f"{self.cite(column, cells.first(doubt))} may have the day or the month first. "
+                    f"Say {option('date_order', 'dmy')} or {option('date_order', 'mdy')}."
                 )
             order = self.orders[name] = trained_order
             notice(
@@ -317,14 +319,31 @@ class CellReader:
         self._vote(self.marks, name, ".,", found[:2], cells)
         mark = self.mark(name)
         if mark is None and found.in_doubt.any():
-            row, typed = cells.first(found.in_doubt), self._has_typed_fractions
-            mark = _likely_mark(self, column, cells, found, row, trained_mark, typed)
-            self.marks[name] = mark
+            mark = self.marks[name] = self._likely_mark(column, cells, found, trained_mark)
         values = found.comma if mark == "," else found.point
         if (bad := np.isnan(values) & cells.present).any():
             wanted = f"a number with a decimal {'comma' if mark == ',' else 'point'}"
             raise self._refusal(column, cells.first(bad), wanted)
         return values
+
+    def _likely_mark(
+        self, column: Any, cells: Distinct, found: Numbers, trained: str | None
+    ) -> str:
+        """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
+        code = cells.codes[row := cells.first(found.in_doubt)]
+        cell, delimiter = self.cite(column, row), self.origin.delimiter
+        point, comma = f"{found.point[code]:g}", f"{found.comma[code]:g}"
+        use_point, use_comma = option("decimal", "."), option("decimal", ",")
+        if trained == ",":
+            why = "with a decimal comma as in training"
+            notice(f"{cell} is read as {comma}, {why}. If it means {point}, use {use_point}.")
+            return ","
+        if "." in cells.texts[code] and delimiter != ";":
+            return "."
+        if delimiter == "," or self._has_typed_fractions:
+            notice(f"{cell} is read as {point}. If it means {comma}, use {use_comma}.")
+            return "."
+        raise DataError(f"{cell} may be {point} or {comma}. Say {use_point} or {use_comma}.")
 
     @staticmethod
     def _vote(shown: dict[str, str], name: str, ways: Any, readings: Any, cells: Distinct) -> None:
@@ -341,7 +360,7 @@ class CellReader:
             advice += f", or use {self.advice_if_empty(cell)} if it stands for no value"
         if name in self.guessed:
             advice += f", or {kind_option(name, 'category')} if the column holds categories"
-        return DataError(f"{self.place(column, row)}: {quoted(cell)} is not {wanted}. {advice}.")
+        return DataError(f"{self.cite(column, row)} is not {wanted}. {advice}.")
 
 
 def is_numeric(column: Any) -> bool:
@@ -361,35 +380,3 @@ def _settled(shown: dict[str, str], name: str) -> str | None:
         return shown[name]
     others = set(shown.values())
     return others.pop() if len(others) == 1 else None
-
-
-def _likely_mark(
-    self: CellReader,
-    column: Any,
-    cells: Distinct,
-    found: Numbers,
-    row: int,
-    trained: str | None,
-    beside_typed: bool,
-) -> str:
-    """Nothing proves the mark. Semicolons part fields where commas may be decimal."""
-    code, delimiter = cells.codes[row], self.origin.delimiter
-    text, point, comma = cells.texts[code], found.point[code], found.comma[code]
-    if trained == ",":
-        notice(
-            f"{self.place(column, row)}: {quoted(text)} is read as {comma:g}, with a decimal comma as in "
-            f"training. If it means {point:g}, use {option('decimal', '.')}."
-        )
-        return ","
-    if "." in text and delimiter != ";":
-        return "."
-    if delimiter == "," or beside_typed:
-        notice(
-            f"{self.place(column, row)}: {quoted(text)} is read as {point:g}. "
-            f"If it means {comma:g}, use {option('decimal', ',')}."
-        )
-        return "."
-    raise DataError(
-        f"{self.place(column, row)}: {quoted(text)} may be {point:g} or {comma:g}. "
-        f"Say {option('decimal', '.')} or {option('decimal', ',')}."
-    )

@@ -16,7 +16,7 @@ _ENCODINGS = (
     "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1250 cp1251 "
     "cp1252 cp1253 cp1254 cp1255 cp1256 cp874 koi8-r cp932 euc-jp gb18030 big5 cp949"
 )
-_WORD = re.compile(rb"[@-\xff]+")
+_LETTER = re.compile(rb"[@-\xff]")
 _CONTEXT = b" and the rest\n"  # with hardly any other words, "Évry" would pass for Russian
 _BLOCK, _WINDOW = 2**16, 2**20  # bytes; chardet sees one window, so memory stays bounded
 
@@ -76,7 +76,8 @@ def _as_utf8(name: str, stream: IO[bytes]) -> Iterator[bytes]:
         return
     window = block + stream.read(_WINDOW) + stream.readline(_WINDOW)
     # chardet knows prose, so a table's numbers and repeated labels would mislead it.
-    sample = window if is_wide else b" ".join(dict.fromkeys(_WORD.findall(window))) + _CONTEXT
+    words = filter(_LETTER.search, dict.fromkeys(re.split(rb"[\s,;]", window)))
+    sample = window if is_wide else b" ".join(words) + _CONTEXT
     encoding = chardet.detect(
         sample, max_bytes=len(sample), include_encodings=_ENCODINGS.split(), compat_names=False
     )["encoding"]

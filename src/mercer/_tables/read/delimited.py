@@ -1,14 +1,15 @@
 """Split delimited text into records, each with the line on which it starts."""
 
+import copy
 import csv
-import math
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import chain, islice, tee
 
 from mercer._messages import DataError, notice, option, quoted
-from mercer._tables.cells.numbers import read_number
 from mercer._tables.read.header import is_value
 from mercer._tables.read.source import MAX_LINE
 
@@ -52,9 +53,8 @@ def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
         return best
     width, share = measure(head, " ", quotes)
     words = [word for line in head[-20:] for word in line.split()[:20]]
-    numbers = sum(not math.isnan(read_number(word).point) for word in words)
-    even = width > 1 and share >= 0.9 and len(first.split()) > 1
-    return (" ", width) if even and numbers >= len(words) / 4 else ("", 1)
+    is_even = width > 1 and share >= 0.9 and len(first.split()) > 1
+    return (" ", width) if is_even and sum(map(is_value, words)) >= len(words) / 4 else ("", 1)
 
 
 def question_tabs(name: str, head: list[str]) -> None:
@@ -85,27 +85,22 @@ class Splitter:
     def __init__(self, name: str, delimiter: str, quotes: bool, width: int | None) -> None:
         """With no width, the lines are only being sized up, and nothing is reported."""
         self._name, self._delimiter, self._quotes, self._width = name, delimiter, quotes, width
-        self._cut = delimiter or "\x1f"
-        self._padding = re.compile(rf'" +(?={re.escape(self._cut)}|\r?$)')
+        cut = delimiter or "\x1f"  # the csv module needs one
+        self._reader = partial(csv.reader, delimiter=cut, skipinitialspace=True, strict=True)
+        self._padding = re.compile(rf'" +(?={re.escape(cut)}|\r?$)')
         self._told = False
-        if csv.field_size_limit() < MAX_LINE:
-            csv.field_size_limit(MAX_LINE)
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
 
     def records(self, lines: Iterable[str], first: int = 1) -> Iterator[Record]:
-        fresh, returned, number = iter(lines), deque[str](), first
-        while line := returned.popleft() if returned else next(fresh, ""):
-            if not self._quotes or '"' not in line:
-                yield number, self._plain(line)
-                number += 1
-                continue
-            taken = [line]
-            cells = self._quoted(taken, returned, fresh, number)
-            if cells is None:
-                returned.extendleft(reversed(taken[1:]))
-                del taken[1:]
-                cells = self._mended(line, number)
+        (lines,) = tee(lines, 1)  # a copy of this can read ahead
+        numbered = enumerate(lines, first)
+        for number, line in numbered:
+            if self._quotes and '"' in line:
+                cells, further = self._quoted(number, line, lines)
+                list(islice(numbered, further))
+            else:
+                cells = self._plain(line)
             yield number, cells
-            number += len(taken)
 
     def _plain(self, line: str) -> list[str]:
         if self._delimiter == " ":
@@ -115,47 +110,36 @@ class Splitter:
             return [line] if line.strip() else []
         return line.split(self._delimiter) if line else []
 
-    def _spaced(self, line: str) -> str:
-        """The csv module takes one delimiter, so where that is a space, tabs become spaces."""
-        if self._delimiter != " ":
-            return line
-        return _QUOTED_OR_BLANKS.sub(lambda match: match[1] or " ", line.strip()) + "\n"
-
-    def _quoted(
-        self, taken: list[str], returned: deque[str], fresh: Iterator[str], number: int
-    ) -> list[str] | None:
-        """Parse a record strictly, adding to `taken` the further lines that it spans."""
-
-        def supply() -> Iterator[str]:
-            yield self._spaced(taken[0])
-            while len(taken) < _LONGEST_CELL and (
-                line := returned.popleft() if returned else next(fresh, "")
-            ):
-                taken.append(line)
-                yield line
-
+    def _quoted(self, number: int, line: str, below: Iterator[str]) -> tuple[list[str], int]:
+        """Return the cells of the record that starts here, and how many more lines it spans."""
+        start = line
+        if self._delimiter == " ":  # the csv module takes one delimiter, so tabs become spaces
+            start = _QUOTED_OR_BLANKS.sub(lambda match: match[1] or " ", line.strip()) + "\n"
+        reader = self._reader(chain([start], islice(copy.copy(below), _LONGEST_CELL)))
         try:
-            cells = self._parse(supply())
+            cells = next(reader)
         except csv.Error:
-            return None
-        if len(taken) == 1:
-            return cells
+            return self._mended(line, number), 0
+        if not (further := reader.line_num - 1):
+            return cells, 0
         width = self._width or len(cells)
-        rows = all(len(self._plain(line)) == width for line in taken)
-        if (rows and self._delimiter == "\t") or (len(cells) < width == len(self._plain(taken[0]))):
-            return None
-        if rows and self._width is not None and not self._told:
+        fits = [
+            len(self._plain(each)) == width for each in (line, *islice(copy.copy(below), further))
+        ]
+        if (all(fits) and self._delimiter == "\t") or (fits[0] and len(cells) < width):
+            return self._mended(line, number), 0
+        if all(fits) and self._width is not None and not self._told:
             self._told = True
             notice(
-                f"{self._name}, line {number}: a quoted cell spans {len(taken)} lines that look like "
+                f"{self._name}, line {number}: a quoted cell spans {len(fits)} lines that look like "
                 f"rows of their own. If they are, use {option('quotes', False)}."
             )
-        return cells
+        return cells, further
 
     def _mended(self, line: str, number: int) -> list[str]:
         for text, escape in ((self._padding.sub('"', line), None), (line, "\\")):
             with suppress(csv.Error):
-                return self._parse([text], escape)
+                return next(self._reader([text], escapechar=escape))
         cells = self._plain(line)
         if self._width is not None and len(cells) > self._width:
             raise DataError(
@@ -163,9 +147,3 @@ class Splitter:
                 'more text. Inside a quoted cell it is written "".'
             )
         return cells
-
-    def _parse(self, lines: Iterable[str], escape: str | None = None) -> list[str]:
-        reader = csv.reader(
-            lines, delimiter=self._cut, skipinitialspace=True, strict=True, escapechar=escape
-        )
-        return next(reader)

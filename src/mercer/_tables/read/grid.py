@@ -1,6 +1,6 @@
 """Turn records of text into tables, leaving out, with a notice, what is not a row of data."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, Self
@@ -45,9 +45,8 @@ class Grid:
 
     def __init__(self, records: Iterator[Record], unit: str, origin: Origin) -> None:
         self._records, self._unit, self.origin = records, unit, origin
-        self._source, self._delimiter = origin.name, origin.delimiter
         self.keeps_rows = False  # whether each row of the table's width is wanted, even if empty
-        self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
+        self._skipped = defaultdict[str, list[int]](list)  # the places, by reason
 
     def start(self, header: bool | None, at_top: bool, all_rows: bool, expected: Expected) -> None:
         """Read far enough to set `names` and `has_header`. `all_rows` keeps units and totals."""
@@ -65,14 +64,14 @@ class Grid:
                 if len(filled) >= HEAD_ROWS or (size > HEAD_CELLS and len(filled) > 10):
                     break
         if not filled:
-            raise DataError(f"{self._source} is empty.")
+            raise DataError(f"{self.origin.name} is empty.")
         rows = [[text_of(cell) for cell in cells] for _, cells in filled]
         top, data = find_start(rows, header, at_top, expected)
         self.has_header = data > top
         data = top + self.has_header if all_rows else data
         if top:
             notice(
-                f"{self._source}: skipped {counted(top, self._unit)} above the table, from "
+                f"{self.origin.name}: skipped {counted(top, self._unit)} above the table, from "
                 f"{quoted(_first_word(filled[0][1]))} on. To keep everything, use "
                 f"{option('skip_lines', 0)}."
             )
@@ -95,19 +94,16 @@ class Grid:
 
     def tables(self) -> Iterator[Any]:
         """Yield the rows a few thousand at a time, as text, indexed by their place in the file."""
-        rows, size, most = self._rows(), 16, chunk_rows(len(self.names))
-        batch = list(islice(rows, size))
-        while batch:
-            sample = batch[:: len(batch) // 16 + 1]
-            length = sum(len(cell) for _, cells in sample for cell in cells) / len(sample)
-            size = int(min(most, max(_CHUNK_CHARACTERS / (length + 1), 16)))
+        rows = self._rows()
+        while batch := list(islice(rows, 16)):
+            length = sum(len(cell) for _, cells in batch for cell in cells) // len(batch) + 1
+            size = min(chunk_rows(len(self.names)), _CHUNK_CHARACTERS // length)
             batch += islice(rows, max(size - len(batch), 0))
             index = pd.Index([number for number, _ in batch], name=self._unit)
             values = [_values(cells) if self._unit == "row" else cells for _, cells in batch]
             yield pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
-            batch = list(islice(rows, size))
-        for reason, (first, count) in self._skipped.items():
-            more = f", and {count - 1:,} more" if count > 1 else ""
+        for reason, (first, *others) in self._skipped.items():
+            more = f", and {len(others):,} more" if others else ""
             notice(f"{self._at(first)}: skipped {reason}{more}.")
 
     def _names(self, body: list[list[str]], is_confirmed: bool, expected: Expected) -> list[str]:
@@ -118,12 +114,14 @@ class Grid:
         used = max((end for end in ends if end <= usual or self._unit == "row"), default=0)
         if given and self._unit == "line" and _has_row_names(given, body):
             given.insert(0, "")
-            notice(f"{self._source}: the header is one name short, so the first column has none.")
+            notice(
+                f"{self.origin.name}: the header is one name short, so the first column has none."
+            )
         nameless = sum(end > _last_filled(given) for end in ends)
         is_shifted = any(given[:1]) and nameless > len(body) / 2
         if is_shifted and not is_confirmed and f"column{used}" not in expected.header:
             raise DataError(
-                f"{self._source}: column {used} has data and no name, so each name may belong to "
+                f"{self.origin.name}: column {used} has data and no name, so each name may belong to "
                 f"another column. Name every column, or say {option('header', True)} if the names "
                 "stand above the right ones."
             )
@@ -135,7 +133,7 @@ class Grid:
         names: dict[str, None] = {}
         for at, name in enumerate((given + [""] * width)[:width], 1):
             if name in names:
-                notice(f"{self._source}: a second column {name!r} is renamed '{name}.{at}'.")
+                notice(f"{self.origin.name}: a second column {name!r} is renamed '{name}.{at}'.")
             name = name or f"column{at}"
             while name in names:
                 name = f"{name}.{at}"
@@ -145,14 +143,14 @@ class Grid:
     def _rows(self) -> Iterator[Record]:
         """Yield the rows of data. Those that could be below the table wait until another follows."""
         width, waiting, footers = len(self.names), list[Record](), 0
-        empty, keeps = [""] * width, self.keeps_rows
+        keeps = self.keeps_rows
         for number, cells in self._records:
             if _is_blank(cells) and not (width == len(cells) == 1):
-                waiting.append((number, empty if keeps and max(len(cells), 1) >= width else []))
+                waiting.append((number, cells))
             elif cells == self._header and width > 1:
-                self._skip("a repeat of the header", number)
+                self._skipped["a repeat of the header"].append(number)
             elif len(cells) < width and cells[0].startswith(("#", "```")) and self._unit == "line":
-                self._skip("a comment", number)
+                self._skipped["a comment"].append(number)
             elif footers < self._most_footers and self._totals.is_footer(number, cells, keeps):
                 waiting.append((number, cells))
                 footers += 1
@@ -161,49 +159,58 @@ class Grid:
                     yield from self._inside(waiting)
                     waiting, footers = [], 0
                 yield (number, cells) if len(cells) == width else self._fitted(number, cells)
-        words = Counter(_first_word(cells) for _, cells in waiting if cells)
+        yield from self._below(waiting)
+
+    def _inside(self, waiting: list[Record]) -> Iterator[Record]:
+        width = len(self.names)
         for number, cells in waiting:
-            # A word that repeats is a category, and several empty rows are a sheet's cleared cells.
-            word = _first_word(cells)
-            if len(cells) == width > 1 and (words[word] > 1 if word else words[word] == 1):
+            if not _is_blank(cells):
+                if not self.keeps_rows and self._totals.is_subtotal(number, cells):
+                    raise DataError(
+                        f"{self._at(number)} is a subtotal. Remove it. {_how_to_keep()}"
+                    )
+                yield self._fitted(number, cells)
+            elif self.keeps_rows and (len(cells) >= width or width == 1 or self._unit == "row"):
+                yield number, [""] * width
+            else:
+                self._skipped["an empty row"].append(number)
+
+    def _below(self, waiting: list[Record]) -> Iterator[Record]:
+        """A word that repeats is a category, and several empty rows are a sheet's cleared cells."""
+        width = len(self.names)
+        words = Counter(_first_word(cells) for _, cells in waiting if len(cells) >= width > 1)
+        for number, cells in waiting:
+            if not (word := _first_word(cells)):
+                if self.keeps_rows and len(cells) >= width and words[""] == 1:
+                    yield number, [""] * width
+            elif len(cells) == width and words[word] > 1:
                 yield number, cells
-            elif word:
+            else:
                 notice(
                     f"{self._at(number)}: skipped {quoted(word)}, as a total or a note below the "
                     f"table. {_how_to_keep()}"
                 )
 
-    def _inside(self, waiting: list[Record]) -> Iterator[Record]:
-        for number, cells in waiting:
-            if not cells:
-                self._skip("an empty row", number)
-            elif self.keeps_rows or not self._totals.is_subtotal(number, cells):
-                yield self._fitted(number, cells)
-            else:
-                raise DataError(f"{self._at(number)} is a subtotal. Remove it. {_how_to_keep()}")
-
     def _fitted(self, number: int, cells: list[str]) -> Record:
         width = len(self.names)
         if _last_filled(cells) > width and len(cells) == self._padded_width:
-            self._skip(f"text beyond column {width}, where the first rows have none", number)
+            self._skipped[f"text beyond column {width}, which the first rows lack"].append(number)
         elif _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
-            if self._delimiter == "\t" and len(" ".join(cells).split()) == width:
+            if self.origin.delimiter == "\t" and len(" ".join(cells).split()) == width:
                 advice = f" If spaces also part the cells, use {option('delimiter', 'space')}."
             elif self._unit == "line" and len(cells) > width:
-                advice = f" A cell that holds {self._delimiter!r} needs quotation marks around it."
+                advice = (
+                    f" A cell that holds {self.origin.delimiter!r} needs quotation marks around it."
+                )
             raise DataError(
                 f"{self._at(number)}, column {min(len(cells), width) + 1}: found "
                 f"{counted(len(cells), 'cell')}, but the table has {counted(width, 'column')}.{advice}"
             )
         return number, (cells + [""] * width)[:width]
 
-    def _skip(self, reason: str, number: int) -> None:
-        first, count = self._skipped.get(reason, (number, 0))
-        self._skipped[reason] = first, count + 1
-
     def _at(self, number: int) -> str:
-        return f"{self._source}, {self._unit} {number}"
+        return f"{self.origin.name}, {self._unit} {number}"
 
 
 def _how_to_keep() -> str:

@@ -15,9 +15,9 @@ from mercer._tables.cells.names import loose
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, NO_VALUE, TRUTH
 
-_TITLE_ROWS = 40  # at most
+_TITLE_ROWS, _HEADER_ROWS = 40, 4  # at most
 _UNIT = re.compile(r"[(\[].*|.*[/°%$€£].*|[kcmµ]?[gmlsVW][23²³]?|[A-Z]{3}|h|min|days|years")
-_JUDGED = 40, 60  # rows and columns that decide what a row of data looks like
+_JUDGED_ROWS, _JUDGED_COLUMNS = 40, 60  # these decide what a row of data looks like
 _FEWEST_ROWS = 5  # that can show a first row to be unusual
 
 
@@ -52,28 +52,34 @@ def find_start(
 ) -> tuple[int, int]:
     """Return where the table starts, and where its data does. `at_top` says there is no title."""
     candidates = rows[: 1 if at_top else _TITLE_ROWS]
-    used, at = _used_columns(rows[len(rows) // 2 :]), None
-    if header is not False:
-        names = sorted(written(expected.header))
-        at = next(
-            (i for i, row in enumerate(candidates) if sorted(filter(None, row)) == names), None
-        )
-        at = _row_with_names(candidates, expected.names, len(used)) if at is None else at
+    used = _used_columns(rows[len(rows) // 2 :])
+    at = None if header is False else _row_with_names(candidates, expected, len(used))
     if at is None:
         # Only the first name may be blank, as it is above the index of a saved DataFrame.
         needed = used[1:] or used
-        full = (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed))
-        wide = (i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used))
-        first = next(wide, 0)
-        at = next(full, first)
+        wide = next((i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used)), 0)
+        full = next(
+            (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed)), wide
+        )
         presumed = not are_made_up(expected.names)  # a model trained with no header expects none
-        if header is False or not _is_header(rows[at], rows[at + 1 :], presumed):
-            at = first
-            if header is False or not (header or _is_header(rows[at], rows[at + 1 :], presumed)):
-                at = next((i for i in range(at) if _may_be_data(rows[i], rows[at])), at)
-                return at, at
+        headers = (i for i in (full, wide) if _is_header(rows[i], rows[i + 1 :], presumed))
+        at = next(headers, wide if header else None)
+        if at is None or header is False:
+            first = next((i for i in range(wide) if _may_be_data(rows[i], rows[wide])), wide)
+            return first, first
     data = at + 1
-    while len(rows) > data + 1 and _is_units(rows[data], rows[data + 1 :], is_stacked=data > 1):
+    # Under a header of several rows, pandas gives the index's name a row of its own.
+    for below, row in enumerate(rows[data:-1][:_HEADER_ROWS], data):
+        if any(map(is_value, row)):
+            break
+        if (
+            below > 1
+            and is_word(row[0])
+            and _filled(row) == 1
+            and 0 in valued_columns(rows[below + 1 :])
+        ):
+            data = below + 1
+    while len(rows) > data + 1 and _is_units(rows[data], rows[data + 1 :]):
         data += 1
     return at, data
 
@@ -138,8 +144,12 @@ def _may_be_data(row: list[str], below: list[str]) -> bool:
     return len(row) >= len(below) and not (is_word(row[0]) and is_value(below[0]))
 
 
-def _row_with_names(rows: list[list[str]], known: Collection[str], width: int) -> int | None:
-    wanted = {loose(name) for name in known}
+def _row_with_names(rows: list[list[str]], expected: Expected, width: int) -> int | None:
+    names = sorted(written(expected.header))
+    for at, row in enumerate(rows):
+        if sorted(filter(None, row)) == names:
+            return at
+    wanted = {loose(name) for name in expected.names}
     wordy = any(map(is_word, wanted))
     scores = [(len(wanted & {loose(cell) for cell in row}), _filled(row)) for row in rows]
     matches, filled = best = max(scores)
@@ -151,9 +161,9 @@ def _row_with_names(rows: list[list[str]], known: Collection[str], width: int) -
 
 
 def valued_columns(body: list[list[str]]) -> list[int]:
-    sample = body[:: len(body) // _JUDGED[0] + 1]
+    sample = body[:: len(body) // _JUDGED_ROWS + 1]
     width = max(map(len, sample), default=0)
-    some = sorted({*range(min(width, _JUDGED[1])), *range(max(width - 5, 0), width)})
+    some = sorted({*range(min(width, _JUDGED_COLUMNS)), *range(max(width - 5, 0), width)})
     columns = {at: [_cell(row, at) for row in sample] for at in some}
     return [at for at in some if sum(map(is_value, columns[at])) > sum(map(is_word, columns[at]))]
 
@@ -168,28 +178,26 @@ def _is_header(row: list[str], body: list[list[str]], presumed: bool) -> bool:
     values = [_cell(row, at) for at in valued if is_value(_cell(row, at))]
     if words and words >= len(values):
         return True
-    others = [at for at in range(min(len(row), _JUDGED[1])) if at not in valued and row[at]]
+    others = [at for at in range(min(len(row), _JUDGED_COLUMNS)) if at not in valued and row[at]]
     if any(row[at] == _cell(other, at) for at in others for other in body):
         return False
     if not values:
         return presumed
     # Names that count up, as in 0,1,2,label or country,2019,2020,2021.
     numbers = [int(value) for value in values[:10] if re.fullmatch("[0-9]{1,4}", value)]
-    counting = len(values[:10]) == len(numbers) >= 3 - bool(words) and all(np.diff(numbers) == 1)
+    counting = len(numbers) == len(values[:10]) and all(np.diff(numbers) == 1)
     fractions = any("." in _cell(body[0], at) for at in valued)
-    return counting and bool(words or others or fractions)
+    return counting and len(numbers) >= (2 if words else 3) and bool(words or others or fractions)
 
 
-def _is_units(row: list[str], body: list[list[str]], is_stacked: bool) -> bool:
-    """Under a header of several rows, pandas gives the index's name a row of its own."""
+def _is_units(row: list[str], body: list[list[str]]) -> bool:
     valued = valued_columns(body)
     cells = [_cell(row, at) for at in valued]
-    rest = [cell for at, cell in enumerate(row[: _JUDGED[1]]) if at not in valued]
+    rest = [cell for at, cell in enumerate(row[:_JUDGED_COLUMNS]) if at not in valued]
     words = [cell for cell in cells if is_word(cell)]  # one alone may be a typo
-    names_index = is_stacked and words == row[:1] and _filled(row) == 1
     dashes = set(cells) - {""} == {"-"} and not any(rest) and len(row) > 1
     return (
-        (names_index or dashes or len(words) > 1 or any(map(_UNIT.fullmatch, words)))
+        (dashes or len(words) > 1 or any(map(_UNIT.fullmatch, words)))
         and not any(is_value(cell) or cell[:1].isdigit() or len(cell) > 20 for cell in cells)
         and all(not is_word(cell) or cell[0] in "([" for cell in rest)
     )

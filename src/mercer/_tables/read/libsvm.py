@@ -42,7 +42,7 @@ def parse_lines(
     Each starts with `leading` numbers, as in a model file. With None it starts with one label,
     which may be absent, and is then NaN.
     """
-    word, times = (_LABEL, "0,1") if leading is None else (_NUMBER, leading)
+    word, times, width = (_LABEL, "0,1", 1) if leading is None else (_NUMBER, leading, leading)
     head = rf"(?:{word}(?!\S)\s*+){{{times}}}+"
     grammar = re.compile(rf"({head})(?:{_QID}(?!\S)\s*+)?+((?:{_PAIR}(?!\S)\s*+)*+)")
     heads, bodies, numbers = [], [], []
@@ -53,8 +53,9 @@ def parse_lines(
             heads.append(match[1] or ("nan" if leading is None else ""))
             bodies.append(match[2])
             numbers.append(number)
-    labels = _floats(" ".join(heads)).reshape(len(heads), 1 if leading is None else leading)
-    indices, values = _floats(" ".join(bodies).replace(":", " ")).reshape(-1, 2).T
+    labels = np.array(" ".join(heads).split(), np.float64).reshape(len(heads), width)
+    pairs = np.array(" ".join(bodies).replace(":", " ").split(), np.float64)
+    indices, values = pairs[::2], pairs[1::2]
     starts = np.cumsum([0, *(body.count(":") for body in bodies)])
 
     def reject(faulty: Any, fault: str) -> None:
@@ -65,10 +66,8 @@ def parse_lines(
 
     reject(indices > MAX_INDEX, f"is beyond the largest index allowed, {MAX_INDEX:,}")
     reject(np.isinf(values), "has a value too large for float64")
-    if (huge := np.isinf(labels).any(axis=1)).any():
-        raise DataError(
-            f"{name}, line {numbers[huge.argmax()]}: the label is too large for float64."
-        )
+    if (huge := np.flatnonzero(np.isinf(labels).any(axis=1))).size:
+        raise DataError(f"{name}, line {numbers[huge[0]]}: the label is too large for float64.")
     features = sparse.csr_array(
         (values.copy(), indices.astype(np.int32), starts.astype(np.int32)),
         (len(heads), int(indices.max(initial=0)) + 1),
@@ -114,10 +113,9 @@ def read_rows(source: Source, may_be_empty: bool = False) -> tuple[LibsvmRows, s
 
 def with_width(features: Any, width: int, first: int = 0) -> Any:
     """Return the columns for `width` indices from `first` on, padded with zeros if need be."""
-    keep = (features.indices >= first) & (features.indices < first + width)
-    starts = np.concatenate([[0], np.cumsum(keep)])[features.indptr].astype(features.indptr.dtype)
-    parts = features.data[keep], features.indices[keep] - first, starts
-    return sparse.csr_array(parts, (features.shape[0], width))
+    columns = features[:, first : first + width]
+    columns.resize(features.shape[0], width)
+    return columns
 
 
 def first_index(rows: LibsvmRows, name: str, zero_based: bool | None) -> int:
@@ -209,11 +207,15 @@ def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
     >>> Path("rows.txt").read_text().split()
     ['-1', '2:0.5']
     """
-    X = X if sparse.issparse(X) else _as_floats(X, "X")
+    try:  # NumPy makes None a NaN, where SciPy would drop it as a 0
+        X = X if sparse.issparse(X) else np.asarray(X, np.float64)
+        labels = np.asarray(y, np.float64)
+    except (TypeError, ValueError) as error:
+        advice = "Number any classes or categories first."
+        raise ValueError(f"LIBSVM data holds only numbers: {error}. {advice}") from error
     X = sparse.csr_array(X, dtype=np.float64, copy=True)
     X.sum_duplicates()
     X.eliminate_zeros()
-    labels = _as_floats(y, "y")
     if X.ndim != 2 or labels.shape != X.shape[:1]:
         raise ValueError(f"Expected a matrix and a label a row. Got {X.shape} and {labels.shape}.")
     if not (np.isfinite(X.data).all() and np.isfinite(labels).all()):
@@ -223,16 +225,6 @@ def write_libsvm(X: Any, y: Any, path: str | os.PathLike[str]) -> None:
             pairs = zip(X.indices[start:end].tolist(), X.data[start:end].tolist(), strict=True)
             words = (f"{index + 1}:{shortest(value)}" for index, value in pairs)
             file.write(" ".join([shortest(label), *words]) + "\n")
-
-
-def _as_floats(values: Any, name: str) -> Floats:
-    try:
-        return np.asarray(values, np.float64)  # None becomes NaN, where SciPy would drop it as a 0
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"LIBSVM data holds only numbers, and {name} has something else: {error}. Number any "
-            "classes or categories first."
-        ) from error
 
 
 def shortest(value: float) -> str:
@@ -248,16 +240,11 @@ def looks_like_libsvm(lines: Iterable[str], labels_suffice: bool = False) -> boo
         return False
     if labels_suffice and rows and all(re.fullmatch(_LABEL, " ".join(words)) for words in rows):
         return True
-    tails = [tail for words in rows if (tail := words[":" not in words[0] :])]
+    tails = [tail for words in rows if (tail := words if ":" in words[0] else words[1:])]
     pairs = sum(bool(pair(tail[0])) and all(":" in word for word in tail[:-1]) for tail in tails)
     # A column of times of day looks the same, but for its leading zeros.
     clock = any(re.fullmatch(r"0\d:\d\d|\d\d?:0\d", tail[0]) for tail in tails)
     return pairs > len(tails) / 2 and not clock
-
-
-def _floats(text: str) -> Floats:
-    words = text.split()
-    return np.fromiter(map(float, words), np.float64, len(words))
 
 
 def _fault(line: str, leading: int | None) -> str:

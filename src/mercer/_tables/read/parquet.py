@@ -13,7 +13,7 @@ import pandas as pd
 
 from mercer._extras import require
 from mercer._messages import DataError, listed
-from mercer._tables.cells.names import as_table
+from mercer._tables.cells.names import distinct_names
 from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
 from mercer._tables.read.source import damage_reported
 
@@ -27,6 +27,7 @@ class ParquetPart(NamedTuple):
     name: str
     source: Any  # a path, or a stream that can seek
     keys: dict[str, Any]  # the columns that its folders name, as in year=2024/
+    first: int = 0  # the number of rows before it
 
 
 def _library(module: str = "") -> Any:
@@ -67,7 +68,7 @@ class Parquet:
     has_header = True
 
     def __init__(self, parts: list[ParquetPart], known: Collection[str]) -> None:
-        self._parts, self._sizes, self._rows_read = parts, list[int](), 0
+        self._parts, self._rows_read, self.rows = list[ParquetPart](), 0, 0
         self._stored, lengths = list[str](), dict[str, set[int]]()
         for part in parts:
             with _opened(part) as file:
@@ -83,36 +84,34 @@ class Parquet:
                         f"{parts[0].name} and {part.name} are not parts of one table: only one of "
                         f"them has {listed(odd)}."
                     )
-                self._sizes.append(file.metadata.num_rows)
+                self._parts.append(part._replace(first=self.rows))
+                self.rows += file.metadata.num_rows
                 for column, found in _vector_lengths(file):
                     lengths.setdefault(column, set()).update(found)
-        self.own_names = list(as_table(pd.DataFrame(columns=self._stored)).columns)
+        self.own_names = distinct_names(self._stored)
         self.vectors: dict[str, list[str]] = {}
         for column, own in zip(self._stored, self.own_names, strict=True):
             if len(found := lengths.get(column, set())) == 1 and 0 < min(found) <= MAX_COLUMNS:
                 self.vectors[own] = [f"{own}[{at}]" for at in range(min(found))]
-        names = [each for own in self.own_names for each in self.vectors.get(own, [own])]
-        self.names = list(as_table(pd.DataFrame(columns=names)).columns)
-        self.rows, self._first = sum(self._sizes), 0
+        self.names = distinct_names(
+            n for own in self.own_names for n in self.vectors.get(own, [own])
+        )
 
     def share_read(self) -> float | None:
         return self._rows_read / self.rows if self.rows else None
 
     def each_part(self) -> list["Parquet"]:
         """Return a reader of each part alone, whose rows keep their numbers in the whole."""
-        readers, first = [], 0
-        for part, size in zip(self._parts, self._sizes, strict=True):
-            readers.append(own := copy.copy(self))
-            vars(own).update(_parts=[part], _sizes=[size], _first=first)
-            first += size
+        readers = [copy.copy(self) for _ in self._parts]
+        for reader, part in zip(readers, self._parts, strict=True):
+            reader._parts = [part]  # noqa: SLF001
         return readers
 
     def tables(self) -> Iterator[Any]:
-        size, done = chunk_rows(len(self.names)), self._first
+        size = chunk_rows(len(self.names))
         for part in self._parts:
             with _opened(part) as file:
-                inside = set(file.schema_arrow.names)
-                columns = [column for column in self._stored if column in inside]
+                done, columns = part.first, sorted({*self._stored} & {*file.schema_arrow.names})
                 for batch in file.iter_batches(size, columns=columns, use_threads=False):
                     table = self._table(batch, part)
                     table.index = pd.RangeIndex(done + 1, done + 1 + len(table), name="row")
@@ -132,13 +131,14 @@ class Parquet:
 
 @contextmanager
 def _opened(part: ParquetPart) -> Iterator[Any]:
-    parquet = _library(".parquet")
     # By default an INT96 time is read in nanoseconds, which wrap round beyond the year 2262.
+    parquet, options = (
+        _library(".parquet"),
+        {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"},
+    )
     with (
         damage_reported(part.name, "a damaged parquet file"),
-        parquet.ParquetFile(
-            part.source, pre_buffer=False, coerce_int96_timestamp_unit="us"
-        ) as file,
+        parquet.ParquetFile(part.source, **options) as file,
     ):
         yield file
 

@@ -9,7 +9,6 @@ import re
 import stat
 import sys
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -21,8 +20,6 @@ from mercer._tables.read.decoding import blocks_of, lines_of, stream_of
 Source = str | os.PathLike[str] | IO[bytes]
 
 MAX_LINE = 64 * 2**20  # characters
-_HEAD = 4096  # bytes
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _COMPRESSED = {b"\x1f\x8b": gzip, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2, b"\xfd7zXZ\0": lzma}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as plain xlsx or CSV",
@@ -46,17 +43,19 @@ class Opened:
     """An unpacked stream. `head` is its first bytes, and `format` "xlsx", "parquet" or "text"."""
 
     def __init__(self, name: str, stream: IO[bytes], stack: ExitStack) -> None:
-        self.name, self.format = name, "text"
-        self._stream = self._file = stream
+        self.name, self.format, self._file = name, "text", stream
         can_seek = stream.seekable() and not is_pipe(stream)
         self._size = stream.seek(0, os.SEEK_END) if can_seek and not stream.tell() else 0
+        self._seekable = stream if self._size else None
         if self._size:
             stream.seek(0)
         for _ in range(3):  # a gzip inside a zip is the most that people bring
-            self._peek()
-            if (inner := self._unpacked(stack)) is None:
-                break
-            self._stream = stack.enter_context(inner)
+            self.head = next(blocks := self._blocks(stream), b"")
+            self._stream = stream_of(chain([self.head], blocks))
+            with damage_reported(name, "a damaged or locked archive"):
+                if (inner := self._unpacked(stack)) is None:
+                    break
+            stream, self._seekable = stack.enter_context(inner), None
         else:
             raise DataError(f"{name} is packed too many times over. Unpack it first.")
         if self.head.startswith(b"PAR1\x15"):
@@ -69,21 +68,17 @@ class Opened:
         return self._file.tell() / self._size if self._size else None
 
     def seekable(self) -> IO[bytes]:
-        is_file = self._stream is self._file and self._size
-        if not (is_file or isinstance(self._stream, io.BytesIO)):
-            self._stream = io.BytesIO(self._stream.read())
-        self._stream.seek(0)
-        return self._stream
+        if self._seekable is None:
+            self._seekable = io.BytesIO(self._stream.read())
+        self._seekable.seek(0)
+        return self._seekable
 
     def lines(self, encoding: str | None = None) -> Iterator[str]:
         return lines_of(self.name, self._stream, encoding, MAX_LINE)
 
-    def _peek(self) -> None:
-        self.head = self._stream.read(_HEAD)
-        if self._stream is self._file and self._size:
-            self._stream.seek(0)
-        else:  # a pipe cannot seek, so the head is put back
-            self._stream = stream_of(chain([self.head], blocks_of(self._stream)))
+    def _blocks(self, stream: IO[bytes]) -> Iterator[bytes]:
+        with damage_reported(self.name, "damaged or cut short"):
+            yield from blocks_of(stream)
 
     def _unpacked(self, stack: ExitStack) -> Any:
         for mark, library in _COMPRESSED.items():
@@ -91,14 +86,7 @@ class Opened:
                 return library.open(self._stream)
         if not self.head.startswith(b"PK\x03\x04"):
             return None
-        try:
-            return self._member(stack.enter_context(zipfile.ZipFile(self.seekable())))
-        except DataError:
-            raise
-        except (RuntimeError, ValueError, OSError) as error:  # a password, a rare method, or damage
-            raise DataError(f"{self.name} cannot be unpacked: {error}.") from error
-
-    def _member(self, archive: zipfile.ZipFile) -> IO[bytes] | None:
+        archive = stack.enter_context(zipfile.ZipFile(self.seekable()))
         names = archive.namelist()
         if "xl/workbook.xml" in names:
             self.format = "xlsx"
@@ -125,19 +113,12 @@ def open_source(source: Source) -> Iterator[Opened]:
             raise TypeError(f"Expected a path or a binary stream, got {type(source).__name__}.")
         else:
             name, stream = str(getattr(source, "name", "the stream")), source
-        try:
-            yield Opened(name, stream, stack)
-        except _DAMAGE as error:
-            raise DataError(f"{name} is damaged or cut short: {error}.") from error
-        except OSError as error:
-            if str(error) != "Invalid data stream":  # bz2 has no error of its own
-                raise
-            raise DataError(f"{name} is damaged: {error}.") from error
+        yield Opened(name, stream, stack)
 
 
 @contextmanager
 def damage_reported(name: str, what: str) -> Iterator[None]:
-    """On a damaged file, openpyxl and pyarrow raise almost anything."""
+    """On a damaged file, the libraries that read it raise almost anything."""
     try:
         yield
     except (DataError, Warning, MemoryError):

@@ -15,7 +15,7 @@ from mercer._messages import DataError, does_not_apply, option
 from mercer._tables.cells.kinds import given_kinds, typed
 from mercer._tables.cells.names import find_columns, loose
 from mercer._tables.cells.reader import CellReader, Origin, are_whole
-from mercer._tables.read.arff import Arff, is_comment, looks_like_arff
+from mercer._tables.read.arff import Arff
 from mercer._tables.read.delimited import Splitter, delimiter_named, measure, question_tabs, sniff
 from mercer._tables.read.grid import HEAD_ROWS, Grid
 from mercer._tables.read.header import Expected, are_made_up, is_value
@@ -28,6 +28,7 @@ ShareRead = Callable[[], float | None]  # of the file, where its size is known
 
 LABEL = "label"  # the name that the target of LIBSVM text gets
 _HEAD_CHARACTERS = 2**20
+_NO_COMMENT = re.compile(r"\s*[^%\s]")  # ARFF has long preambles
 # Each format's name, and the fields of a FileLayout that mean something for it.
 _FORMATS = {
     "text": ("delimited text", "delimiter encoding header skip_lines quotes all_rows"),
@@ -125,29 +126,24 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
         yield _parquet(folder, parts, known)
         return
     with open_source(source) as opened:
-        if opened.format != "text":
-            layout.check(opened.name, opened.format)
-        if opened.format == "parquet":
-            yield _parquet(opened.name, [ParquetPart(opened.name, opened.seekable(), {})], known)
-            return
-        if opened.format == "xlsx":
-            grid = sheet_grid(opened, layout.sheet, known, skip)
+        name, form = opened.name, opened.format
+        if form == "text":
+            head = _head(lines := islice(opened.lines(layout.encoding), skip, None))
+            form = _format_of_text(head, layout, expected)
+        layout.check(name, form)
+        if form == "parquet":
+            yield _parquet(name, [ParquetPart(name, opened.seekable(), {})], known)
+        elif form == "arff":
+            yield TableFile(name, form, Arff(name, chain(head, lines), 1 + skip), opened.share_read)
+        elif form == "libsvm":
+            yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
         else:
-            lines = islice(opened.lines(layout.encoding), skip, None)
-            head = _head(lines)
-            if layout.delimiter is None and looks_like_arff(head):
-                layout.check(opened.name, "arff")
-                arff = Arff(opened.name, chain(head, lines), 1 + skip)
-                yield TableFile(opened.name, "arff", arff, opened.share_read)
-                return
-            if _is_libsvm(head, layout, expected):
-                layout.check(opened.name, "libsvm")
-                yield LibsvmFile(opened, chain(["\n"] * skip, head, lines))
-                return
-            layout.check(opened.name, "text")
-            grid = _delimited(opened.name, head, lines, layout, expected)
-        grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, expected)
-        yield TableFile(opened.name, opened.format, grid, opened.share_read)
+            if form == "xlsx":
+                grid = sheet_grid(opened, layout.sheet, known, skip)
+            else:
+                grid = _delimited(name, head, lines, layout, expected)
+            grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, expected)
+            yield TableFile(name, form, grid, opened.share_read)
 
 
 def _parquet(name: str, parts: list[ParquetPart], known: Collection[str]) -> TableFile:
@@ -159,17 +155,21 @@ def _head(lines: Iterator[str]) -> list[str]:
     head, rows, size = [], 0, 0
     for line in lines:
         head.append(line)
-        rows, size = rows + (not is_comment(line)), size + len(line)  # ARFF has long preambles
+        rows, size = rows + bool(_NO_COMMENT.match(line)), size + len(line)
         if rows == HEAD_ROWS or (size > _HEAD_CHARACTERS and len(head) > 5):
             break
     return head
 
 
-def _is_libsvm(head: list[str], layout: FileLayout, expected: Expected) -> bool:
-    if layout.delimiter is None:
-        return looks_like_libsvm(head, labels_suffice=expected.libsvm and layout.header is None)
-    # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
-    return looks_like_libsvm(head) and delimiter_named(layout.delimiter) not in "".join(head)
+def _format_of_text(head: list[str], layout: FileLayout, expected: Expected) -> str:
+    if layout.delimiter is not None:
+        # It insists on a table, unless it would leave every line of LIBSVM text in one piece.
+        splits = delimiter_named(layout.delimiter) in "".join(head)
+        return "libsvm" if looks_like_libsvm(head) and not splits else "text"
+    if re.match(r"(?i)\s*@relation\s", next(filter(_NO_COMMENT.match, head), "")):
+        return "arff"
+    labels_suffice = expected.libsvm and layout.header is None
+    return "libsvm" if looks_like_libsvm(head, labels_suffice) else "text"
 
 
 def _delimited(
