@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -137,6 +138,16 @@ def test_an_empty_row_gets_its_prediction(run, form, at):
         new.to_csv("new", index=False, header=form == "csv")
     expected = mercer.load("model.mercer").predict(new).tolist()
     assert run("predict model.mercer new").table.prediction.tolist() == expected
+
+
+def test_a_row_of_a_sheet_counts_though_it_has_no_cells(run):
+    run("train - -t y --holdout 0", stdin=b"a,b,y\n" + b"1.5,2.5,lo\n9.5,7.5,hi\n" * 5)
+    book = openpyxl.Workbook()
+    for row in ["a", "b"], [], [1.5, 2.5], [], [], [9.5, 7.5], [], ["Source: the exchange"]:
+        book.active.append(row)
+    book.save("new.xlsx")
+    labels = run("predict model.mercer new.xlsx").table.prediction.tolist()
+    assert (len(labels), labels[1], labels[4]) == (5, "lo", "hi")
 
 
 def test_only_what_cannot_be_a_row_is_left_out_below_the_table(run):

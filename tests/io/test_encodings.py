@@ -68,6 +68,7 @@ def test_a_bad_byte_beyond_the_window_is_an_error_that_names_its_line(monkeypatc
         ("cp1252", "größe,ort", "Süd Nord"),
         ("cp1252", "size,town", "Málaga Cádiz"),
         ("cp1252", "size,name", "José Ann"),
+        ("cp1252", "price (£),size", "low high"),
         ("cp1252", "temp °C,price (€)", "low high"),
     ],
 )

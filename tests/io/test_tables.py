@@ -236,6 +236,13 @@ def test_a_table_with_no_header_may_have_a_title(title):
         assert read(f"{title}\n,,4\n1.5,2,3\n2.5,1,9\n").column3.tolist() == [4, 3, 9]
 
 
+@pytest.mark.parametrize("ticker", ["ZZZ", "7203.T"])
+def test_every_row_down_to_the_name_of_the_index_belongs_to_the_header(ticker):
+    top = f"Price,Close,Open\nTicker,{ticker},{ticker}\nDate,,\n"
+    with pytest.warns(DataWarning, match="skipped a row of units"):
+        assert read(f"{top}2024-03-01,1.5,2\n2024-03-04,2.5,3\n").Close.tolist() == [1.5, 2.5]
+
+
 def test_the_row_names_of_r_have_no_name():
     with pytest.warns(DataWarning, match="one name short"):
         assert read('"x","y"\n"4",1.5,2\n"9",2.5,3\n').x.tolist() == [1.5, 2.5]

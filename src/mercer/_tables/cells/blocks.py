@@ -37,8 +37,7 @@ class NumberBlocks:
         numeric = [name for name in names if is_numeric(dtypes[name])]
         worded = [name for name in names if types.is_string_dtype(dtypes[name])]
         if numeric and len(table):
-            values = table[numeric].to_numpy(np.float64, na_value=np.nan).T
-            values = np.ascontiguousarray(values)
+            values = np.ascontiguousarray(table[numeric].to_numpy(np.float64, na_value=np.nan).T)
             for at in np.flatnonzero(~np.isinf(values).any(axis=1)):
                 self._readings[numeric[at]] = {None: values[at]}
         if worded and len(table):
@@ -54,32 +53,22 @@ class NumberBlocks:
         """Return a column's values, NaN where empty, or None if the reader has to look at it."""
         readings = self._readings.get(name, {})
         values = readings.get(None if None in readings else self._reader.mark(name))
-        if values is None:
-            return None
-        for marker in self._reader.missing or ():
-            values = np.where(values == read_number(marker).point, np.nan, values)
-        return values
+        return None if values is None else self._reader.without_markers(values)
 
     def _add_texts(self, names: list[str], block: Array) -> None:
         if types.infer_dtype(block.ravel()) != "string":
             return
         cells = self._reader.distinct(pd.Series(block.ravel(), dtype=object), valued=True)
         found, codes = numbers_in(cells.texts), cells.codes.reshape(block.shape)
-        point, comma, present = found.point[codes], found.comma[codes], cells.present[codes]
+        by_mark, present = {".": found.point[codes], ",": found.comma[codes]}, cells.present[codes]
         bare = found.fitting("")[codes]
-        fits_point, fits_comma = (
-            ((np.isfinite(values) & bare) == present).all(axis=1) for values in (point, comma)
-        )
-        same = ((point == comma) == present).all(axis=1)
-        for at in np.flatnonzero((fits_point | fits_comma) & present.any(axis=1)):
-            readings: dict[str | None, Floats]
-            if fits_point[at] and fits_comma[at]:
-                readings = {None: point[at]} if same[at] else {".": point[at], ",": comma[at]}
-            else:
-                mark, values = (".", point) if fits_point[at] else (",", comma)
-                self._reader.marks.setdefault(names[at], mark)
-                readings = {mark: values[at]}
-            self._readings[names[at]] = readings
+        fits = {m: ((np.isfinite(v) & bare) == present).all(axis=1) for m, v in by_mark.items()}
+        same = ((by_mark["."] == by_mark[","]) == present).all(axis=1)
+        for at in np.flatnonzero((fits["."] | fits[","]) & present.any(axis=1)):
+            marks = [mark for mark in by_mark if fits[mark][at]]
+            if len(marks) == 1:
+                self._reader.marks.setdefault(names[at], marks[0])
+            self._readings[names[at]] = {None if same[at] else m: by_mark[m][at] for m in marks}
 
 
 def _may_be_number(cell: Any) -> bool:

@@ -12,11 +12,8 @@ from mercer._arrays import Floats, Indices, Mask
 FIRST_YEAR = 1969  # of the hundred that a two-digit year means in POSIX
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_OF = {
-    spelling: number
-    for number, name in enumerate(_MONTHS.split(), 1)
-    for spelling in (name, name[:3])
-} | {"sept": 9}
+_MONTH_OF = {name: number for number, name in enumerate(_MONTHS.split(), 1)}
+_MONTH_OF |= {name[:3]: number for name, number in _MONTH_OF.items()} | {"sept": 9}
 
 _YEAR = r"(?P<y>\d{4}|\d\d)"
 _DAY = r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?"
@@ -43,31 +40,22 @@ _SPELLINGS = [
 ]
 
 
-def read_dates(texts: list[str]) -> tuple[Floats, Floats]:
-    """Return the days since 1970 if the day comes first, and if the month does; else NaN."""
+def read_dates(texts: list[str]) -> Floats:
+    """Return a row of days since 1970 if the day comes first, and one if the month does; else NaN."""
     pairs = [as_iso(text) for text in texts]
-    dmy = [_days(day_first) for day_first, _ in pairs]
-    mdy = [
-        days if one == other else _days(other)
-        for (one, other), days in zip(pairs, dmy, strict=True)
-    ]
-    return np.array(dmy, np.float64), np.array(mdy, np.float64)
+    days = {iso: _days(iso) for iso in {iso for pair in pairs for iso in pair}}
+    return np.array([(days[dmy], days[mdy]) for dmy, mdy in pairs]).reshape(-1, 2).T
 
 
 def days_of(stamps: Any) -> Floats:
     """Return the days since 1970-01-01 UTC. A time with no zone counts as UTC."""
-    index = pd.DatetimeIndex(stamps)
-    micros = index.as_unit("us").asi8
-    return np.where(index.isna(), np.nan, micros / 86_400e6)
+    index = pd.DatetimeIndex(stamps).as_unit("us")
+    return np.where(index.isna(), np.nan, index.asi8 / 86_400e6)
 
 
 def stamps_of(days: Floats) -> Any:
     millis = np.round(np.nan_to_num(days) * 86_400e3).astype(np.int64).astype("datetime64[ms]")
     return np.where(np.isnan(days), np.datetime64("NaT", "ms"), millis)
-
-
-def has_short_year(date: str) -> bool:
-    return bool(date) and not re.match(r"[^:]*\d{4}", date)
 
 
 def in_century(days: Floats, first_year: int) -> Floats:
@@ -82,9 +70,10 @@ def century_together(days: Floats, short: Mask) -> int:
     years = _years(days)
     ring = np.unique(FIRST_YEAR + (years - FIRST_YEAR) % 100)
     gaps = np.diff(ring, append=ring[0] + 100)
-    last = ring[-1 if 2 * gaps[-1] >= gaps.max() else gaps.argmax()]
-    known = last if short.all() else int(np.median(years[~short]))
-    return int(known - (known - last - 1) % 100)
+    # POSIX's own gap is kept unless another is twice as wide.
+    latest = ring[-1 if 2 * gaps[-1] >= gaps.max() else gaps.argmax()]
+    inside = latest if short.all() else int(np.median(years[~short]))
+    return int(inside - (inside - (latest + 1)) % 100)
 
 
 def century_around(days: Floats) -> int:
@@ -100,20 +89,20 @@ def _years(days: Floats) -> Indices:
     return 1970 + stamps_of(np.nan_to_num(days)).astype("datetime64[Y]").astype(np.intp)  # type: ignore[no-any-return]
 
 
-def _days(iso: str | None) -> float:
+def _days(iso: str) -> float:
     # pandas 2 would parse to nanoseconds, which reach only from 1677 to 2262.
     try:
-        stamp = datetime.fromisoformat(iso or "")
+        stamp = datetime.fromisoformat(iso)
     except ValueError:
         return np.nan
     return (stamp.replace(tzinfo=stamp.tzinfo or UTC) - _EPOCH) / timedelta(days=1)
 
 
-def as_iso(text: str) -> tuple[str | None, str | None]:
+def as_iso(text: str) -> tuple[str, str]:
     text = " ".join(text[:80].lower().split())
     match = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
     if match is None:
-        return None, None
+        return "", ""
     parts = match.groupdict()
     year = int(parts["y"])
     if len(parts["y"]) == 2:
@@ -122,13 +111,11 @@ def as_iso(text: str) -> tuple[str | None, str | None]:
     if parts["hour"]:
         hour = int(parts["hour"])
         if parts["half"] and hour <= 12:
-            hour = hour % 12 + 12 * (parts["half"] == "pm")
+            hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
         time = f"T{hour:02}{parts['rest'][:13]}{parts['zone'] or ''}"
-
-    def iso(month: str, day: str) -> str:
-        number = int(month) if month.isdigit() else _MONTH_OF.get(month, 0)
-        return f"{year:04}-{number:02}-{int(day):02}{time}"
-
     if "a" in parts:
-        return iso(parts["b"], parts["a"]), iso(parts["a"], parts["b"])
-    return (iso(parts["m"], parts.get("d", "1")),) * 2
+        a, b = int(parts["a"]), int(parts["b"])
+        return f"{year:04}-{b:02}-{a:02}{time}", f"{year:04}-{a:02}-{b:02}{time}"
+    month = int(parts["m"]) if parts["m"].isdigit() else _MONTH_OF.get(parts["m"], 0)
+    iso = f"{year:04}-{month:02}-{int(parts.get('d', 1)):02}{time}"
+    return iso, iso

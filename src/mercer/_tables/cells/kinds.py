@@ -11,7 +11,7 @@ import pandas as pd
 
 from mercer._arrays import Floats, Indices, Mask
 from mercer._checks import refuse
-from mercer._messages import kind_option, notice, quoted
+from mercer._messages import kind_option, notice
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import read_dates, stamps_of
 from mercer._tables.cells.names import find_columns
@@ -91,28 +91,26 @@ def kind_of(column: Any, reader: CellReader) -> str:
     cells = reader.distinct(column, valued=True)
     if not cells.present.any():
         return "category" if reader.distinct(column).present.any() else "number"
-    if all(text.lower() in TRUTH for text in cells.texts if text):
-        return "number"
     texts = [text for text in cells.texts if text]
+    if all(text.lower() in TRUTH for text in texts):
+        return "number"
     sample = texts[:: len(texts) // _SAMPLE + 1]
     if numbers_in(sample).readable.mean() > 0.2:
         found = numbers_in(cells.texts)
         # Codes and levels are whole, so odd cells among these are mistakes, however many.
         fractional = (np.abs(np.modf(np.fmin(found.point, found.comma))[0]) > 0).mean() > 0.5
-        if fractional and texts_identify(cells.codes[cells.present[cells.codes]]):
+        are_measured = fractional and texts_identify(cells.codes[cells.present[cells.codes]])
+        fitting = found.fitting(found.usual_unit(cells.counts))
+        if are_measured or _mostly(reader, column, cells, fitting, "number"):
             return "number"
-        if _mostly(reader, column, cells, found.fitting(found.usual_unit(cells.counts)), "number"):
-            return "number"
-    if _dates_among(sample).mean() > 0.2 and _mostly(
-        reader, column, cells, _dates_among(cells.texts), "date"
-    ):
-        return "date"
-    return "category"
+    if _dates_among(sample).mean() <= 0.2:
+        return "category"
+    is_date = _mostly(reader, column, cells, _dates_among(cells.texts), "date")
+    return "date" if is_date else "category"
 
 
-def _dates_among(texts: list[str]) -> Mask:
-    dmy, mdy = read_dates(texts)
-    return ~(np.isnan(dmy) & np.isnan(mdy))
+def _dates_among(texts: list[str]) -> Any:
+    return ~np.isnan(read_dates(texts)).all(axis=0)
 
 
 def _mostly(reader: CellReader, column: Any, cells: Distinct, good: Mask, kind: str) -> bool:
@@ -123,26 +121,26 @@ def _mostly(reader: CellReader, column: Any, cells: Distinct, good: Mask, kind: 
     good_cells, bad_cells = int(cells.counts @ good), int(cells.counts @ bad)
     if good.sum() > FEW and bad.sum() <= 3:
         return True  # measurements and a word for "unknown", however common that is
+    # As in 4K, 8K and HD, or 1st and 2nd.
     lettered = kind == "number" and all(cells.texts[at][-1].isalpha() for at in good.nonzero()[0])
-    few = good.sum() + bad.sum() <= FEW
-    # Levels such as 2, 3, 4, 5more, or ticket codes of which some happen to be all digits.
-    deliberate = bad_cells >= max(5, 0.1 * good_cells) and (few or bad.sum() >= 10)
-    deliberate |= few and all(_LEVEL.fullmatch(cells.texts[at]) for at in np.flatnonzero(bad))
-    if good_cells >= bad_cells and not deliberate and not (lettered and few):
+    odd_are_common = bad_cells >= max(5, 0.1 * good_cells)
+    if good.sum() + bad.sum() <= FEW:  # levels, such as 2, 3, 4 and 5more
+        open_ended = all(_LEVEL.fullmatch(cells.texts[at]) for at in np.flatnonzero(bad))
+        deliberate = lettered or odd_are_common or open_ended
+    else:  # codes, of which some happen to be all digits
+        deliberate = odd_are_common and bad.sum() >= 10
+    if good_cells >= bad_cells and not deliberate:
         return True
     if good_cells >= 0.25 * bad_cells and not lettered:
-        row = cells.first(bad)
         notice(
-            f"{reader.place(column, row)}: {quoted(column.iloc[row])} and {bad_cells - 1:,} more cells "
-            f"are not {kind}s, so the column is read as categories. "
+            f"{reader.cite(column, cells.first(bad))} and {bad_cells - 1:,} more cells are not "
+            f"{kind}s, so the column is read as categories. "
             f"{kind_option(str(column.name), kind)} insists on {kind}s."
         )
     return False
 
 
-def given_kinds(
-    kinds: Mapping[str, str] | None, names: Iterable[str], source: str = "The table"
-) -> dict[str, str]:
+def given_kinds(kinds: Any, names: Iterable[str], source: str = "The table") -> dict[str, str]:
     """Check the kinds that a user gave, and return them under the table's own names."""
     kinds = {} if kinds is None else kinds
     if not isinstance(kinds, Mapping) or not all(kind in KINDS for kind in kinds.values()):
@@ -191,14 +189,14 @@ def numbers_identify(name: str, values: Floats, sorted_by_class: bool) -> bool:
     if size < 8 or steps.min() < 0:
         return False
     # Sorted measurements that lie so close together would tie, unless they are a grid.
-    has_gaps = steps.max() > steps.min() > 0 and steps.mean() < min(size / 10, 20)
+    has_gaps = steps.min() > 0 and np.ptp(steps) > 0 and steps.mean() < min(size / 10, 20)
     return bool((steps == 1).all() or (size >= FEW and (has_gaps or sorted_by_class)))
 
 
 def texts_identify(texts: Any) -> bool:
     """Whether these texts, none of them empty, seldom repeat."""
     distinct = len(set(texts))
-    return distinct == len(texts) >= 8 or distinct > max(FEW, 0.6 * len(texts))
+    return (distinct == len(texts) and distinct >= 8) or distinct > max(FEW, 0.6 * len(texts))
 
 
 def is_prose(texts: Any) -> bool:

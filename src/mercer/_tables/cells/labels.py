@@ -60,7 +60,8 @@ def check_empty_labels(column: Any, reader: CellReader) -> None:
     classes = counts.drop(["", *MISSING, *(reader.missing or ())], errors="ignore")
     for text in sorted(MISSING.intersection(counts.index) - (reader.missing or set())):
         is_common = text in _MAY_BE_LABELS and counts[text] >= max(classes.median() / 3, 5)
-        if is_common == (reader.missing is None):
+        is_dropped = reader.missing is None
+        if (is_dropped and is_common) or not (is_dropped or is_common):
             raise DataError(
                 f"The target {str(column.name)!r} is {text!r} in {counts[text]:,} of {len(column):,} "
                 f"rows. Use {reader.advice_if_empty(text)} if that stands for no value, or "

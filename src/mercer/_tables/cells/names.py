@@ -21,11 +21,9 @@ def loose(name: str) -> str:
     return _GAPS.sub(" ", text_of(name).casefold())
 
 
-def find_columns(
-    wanted: Iterable[str], columns: Iterable[str], source: str = "The table"
-) -> dict[str, str]:
-    """Return the table's own name for each wanted one. `source` names the table in an error."""
-    names, wanted = list(columns), list(wanted)
+def find_columns(wanted: Iterable[str], table: Any, source: str = "The table") -> dict[str, str]:
+    """Return the table's own name for each wanted one. `table` may be just a list of names."""
+    names, wanted = list(table), list(wanted)
     exact, taken, alike = set(names), set(wanted), defaultdict(list)
     if not taken <= exact:
         for name in sorted(exact - taken):
@@ -52,7 +50,8 @@ def as_table(X: Any, trained_names: Sequence[str] = ()) -> Any:
     names, trained = [text_of(name) for name in X.columns], list(trained_names)
     if trained and all(isinstance(name, Integral) for name in X.columns):
         # A frame's numbers can be names, but pandas' own 0, 1, 2, ... are only positions.
-        are_positions = names[: len(trained)] == trained == [*map(str, range(len(trained)))]
+        positions = [str(at) for at in range(len(trained))]
+        are_positions = trained == positions and names[: len(trained)] == positions
         if not is_frame or are_positions or not set(names) >= set(trained):
             if len(names) != len(trained):
                 raise DataError(

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -16,13 +17,7 @@ from pandas.api import types
 from mercer._arrays import Array, Floats, Indices, Mask
 from mercer._checks import refuse
 from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, quoted
-from mercer._tables.cells.dates import (
-    century_together,
-    days_of,
-    has_short_year,
-    in_century,
-    read_dates,
-)
+from mercer._tables.cells.dates import century_together, days_of, in_century, read_dates
 from mercer._tables.cells.numbers import FACTORS, is_currency, read_number
 
 MISSING = frozenset({"?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
@@ -36,6 +31,8 @@ _PLAIN = re.compile(r"[-+.0-9eE]*")
 _PLAIN_WITH_COMMAS = re.compile(r"[-+,0-9]*")
 _POINT_IN_DOUBT = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
 _SERIAL = re.compile(r"[1-6][0-9]{4}(\.[0-9]+)?")  # 1927 to 2091
+_FULL_YEAR = re.compile(r"$|[^:]*[0-9]{4}")  # or an empty cell
+_MARKS, _ORDERS = (".", ","), ("dmy", "mdy")
 TRUTH = {"true": 1.0, "false": 0.0}
 SHORT_YEARS = "two-digit years"  # what a date column has in place of a unit
 
@@ -139,11 +136,8 @@ def numbers_in(texts: list[str]) -> Numbers:
         comma, point, units = numbers_in([text.replace(",", ".") for text in texts])
         return Numbers(point, comma, units)
     if _PLAIN.fullmatch(joined):
-        try:
+        with suppress(ValueError):  # as for 12-, which is left to the full grammar
             point = np.array([float(text) if text else math.nan for text in texts])
-        except ValueError:
-            pass
-        else:
             comma = point.copy()
             comma[["." in text for text in texts]] = math.nan
             for at in np.flatnonzero([text[-4:-3] == "." for text in texts]):
@@ -152,12 +146,8 @@ def numbers_in(texts: list[str]) -> Numbers:
             return Numbers(point, comma, [""] * len(texts))
     if "B" in joined and re.fullmatch(r"[0-9B]*", joined) and any(map(str.isdigit, texts)):
         texts = [text.replace("B", " B") for text in texts]  # beside house 12, 12B is no billions
-    readings = [read_number(text) for text in texts]
-    return Numbers(
-        np.array([each.point for each in readings]),
-        np.array([each.comma for each in readings]),
-        [each.unit for each in readings],
-    )
+    points, commas, each_unit = zip(*map(read_number, texts), strict=True)
+    return Numbers(np.array(points), np.array(commas), list(each_unit))
 
 
 class CellReader:
@@ -173,9 +163,9 @@ class CellReader:
         date_order: str | None = None,
         missing: Collection[str] | None = None,
     ) -> None:
-        if decimal not in (None, ".", ","):
+        if decimal not in (None, *_MARKS):
             raise refuse("a table", "decimal", "'.' or ','", decimal)
-        if date_order not in (None, "dmy", "mdy"):
+        if date_order not in (None, *_ORDERS):
             raise refuse("a table", "date_order", "'dmy' or 'mdy'", date_order)
         if isinstance(missing, str) or not isinstance(missing, Collection | None):
             raise refuse("a table", "missing", "a list of strings", missing)
@@ -238,28 +228,30 @@ class CellReader:
     def survey(self, column: Any, kind: str) -> None:
         """Note the notation that a column proves, before a column in doubt needs it."""
         name = str(column.name)
-        if kind == "number" and name not in self.marks and not is_numeric(column):
+        is_stored = is_numeric(column) or types.is_datetime64_any_dtype(column)
+        if kind == "number" and not (is_stored or name in self.marks):
             cells = self.distinct(column, valued=True)
-            self._vote(self.marks, name, ".,", cells.numbers()[:2], cells)
-        elif (
-            kind == "date" and name not in self.orders and not types.is_datetime64_any_dtype(column)
-        ):
+            _vote(self.marks, name, _MARKS, cells.numbers()[:2], cells)
+        elif kind == "date" and not (is_stored or name in self.orders):
             cells = self.distinct(column, valued=True)
-            self._vote(self.orders, name, ("dmy", "mdy"), read_dates(cells.texts), cells)
+            _vote(self.orders, name, _ORDERS, read_dates(cells.texts), cells)
 
     def numbers(
         self, column: Any, unit: str | None = None, trained_mark: str | None = None
     ) -> Floats:
         """Return the values, NaN where empty. The unit and the mark are training's, if known."""
         if is_numeric(column):
-            values = np.array(column.to_numpy(np.float64, na_value=np.nan))
+            values = column.to_numpy(np.float64, na_value=np.nan, copy=True)
         else:
             cells = self.distinct(column, valued=True)
             values = self._numbers(column, cells, unit, trained_mark)[cells.codes]
-        for marker in self.missing or ():  # -999 stands for -999.0 too
-            values[values == read_number(marker).point] = np.nan
-        if np.isinf(values).any():
+        if np.isinf(values := self.without_markers(values)).any():
             raise self._refusal(column, int(np.isinf(values).argmax()), "a finite number")
+        return values
+
+    def without_markers(self, values: Floats) -> Floats:
+        for marker in self.missing or ():  # -999 stands for -999.0 too
+            values = np.where(values == read_number(marker).point, np.nan, values)
         return values
 
     def dates(
@@ -273,7 +265,7 @@ class CellReader:
             notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
             return (cells.numbers().point + days_of([self.origin.epoch]))[cells.codes]
         dmy, mdy = readings = read_dates(cells.texts)
-        self._vote(self.orders, name, ("dmy", "mdy"), readings, cells)
+        _vote(self.orders, name, _ORDERS, readings, cells)
         order = self.date_order or _settled(self.orders, name)
         if order is None and (doubt := _differ(dmy, mdy)).any():
             if trained_order is None:
@@ -292,8 +284,8 @@ class CellReader:
             swapped = not np.isnan((dmy if order == "mdy" else mdy)[cells.codes[row]])
             wanted = f"a date in the order {order}" if swapped else "a date, such as 2024-01-31"
             raise self._refusal(column, row, wanted)
-        short, present = np.array([*map(has_short_year, cells.texts)]), cells.present
-        if short.any():
+        if (short := np.array([not _FULL_YEAR.match(text) for text in cells.texts])).any():
+            present = cells.present
             first_year = first_year or century_together(values[present], short[present])
             values = np.where(short, in_century(values, first_year), values)
             self.units[name] = SHORT_YEARS if short[present].all() else ""
@@ -305,18 +297,20 @@ class CellReader:
         if all(text.lower() in TRUTH for text in cells.texts if text):
             return np.array([TRUTH.get(text.lower(), math.nan) for text in cells.texts])
         if unit in FACTORS:  # it was a unit in training, as in 300 K
-            cells = cells._replace(
-                texts=[re.sub(rf" ?{unit}$", f" {unit}", t) for t in cells.texts]
-            )
+            spaced = [re.sub(rf" ?{unit}$", f" {unit}", text) for text in cells.texts]
+            cells = cells._replace(texts=spaced)
         name, found = str(column.name), cells.numbers()
         usual = self.units.get(name) or found.usual_unit(cells.counts)
-        if unit is not None and usual not in (unit, "") and (unit or not is_currency(usual)):
-            usual = unit  # so that 12 lb, or the typo 1O, is refused even if it is the only row
+        may_differ = unit is None or not usual or (unit == "" and is_currency(usual))
+        if not may_differ:
+            usual = (
+                unit or ""
+            )  # so that 12 lb, or the typo 1O, is refused even if it is the only row
         if (bad := cells.present & ~found.fitting(usual)).any():
             wanted = f"a number in {usual}" if usual else "a number"
             raise self._refusal(column, cells.first(bad), wanted)
         self.units[name] = usual
-        self._vote(self.marks, name, ".,", found[:2], cells)
+        _vote(self.marks, name, _MARKS, found[:2], cells)
         mark = self.mark(name)
         if mark is None and found.in_doubt.any():
             mark = self.marks[name] = self._likely_mark(column, cells, found, trained_mark)
@@ -345,14 +339,6 @@ class CellReader:
             return "."
         raise DataError(f"{cell} may be {point} or {comma}. Say {use_point} or {use_comma}.")
 
-    @staticmethod
-    def _vote(shown: dict[str, str], name: str, ways: Any, readings: Any, cells: Distinct) -> None:
-        """Record the way of reading that more of the cells allow, if there is one."""
-        first, second = np.isnan(readings[0]), np.isnan(readings[1])
-        votes = cells.counts @ (second & ~first), cells.counts @ (first & ~second)
-        if name not in shown and any(votes):
-            shown[name] = ways[int(votes[1] > votes[0])]
-
     def _refusal(self, column: Any, row: int, wanted: str) -> DataError:
         cell, name = text_of(column.iloc[row]), str(column.name)
         advice = "Correct it"
@@ -375,8 +361,14 @@ def _differ(first: Floats, second: Floats) -> Mask:
     return (first < second) | (first > second)  # false where either is NaN
 
 
+def _vote(shown: dict[str, str], name: str, ways: Any, readings: Any, cells: Distinct) -> None:
+    """Record the way of reading that more of the cells allow, if there is one."""
+    first, second = (cells.counts @ ~np.isnan(values) for values in readings)
+    if (np.isnan(readings[0]) != np.isnan(readings[1])).any():
+        shown.setdefault(name, ways[0] if first >= second else ways[1])
+
+
 def _settled(shown: dict[str, str], name: str) -> str | None:
-    if name in shown:
-        return shown[name]
-    others = set(shown.values())
-    return others.pop() if len(others) == 1 else None
+    """Return the way that a column has shown, or else the one on which the others agree."""
+    ways = {shown[name]} if name in shown else set(shown.values())
+    return ways.pop() if len(ways) == 1 else None

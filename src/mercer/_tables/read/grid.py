@@ -1,6 +1,6 @@
 """Turn records of text into tables, leaving out, with a notice, what is not a row of data."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, Self
@@ -36,17 +36,13 @@ class TypedCell(str):
         return cell
 
 
-def _is_blank(cells: list[str]) -> bool:
-    return not (cells and cells[0].strip()) and not any(map(str.strip, cells))
-
-
 class Grid:
     """The records of a delimited file, whose unit is the line, or of a sheet, whose unit is the row."""
 
     def __init__(self, records: Iterator[Record], unit: str, origin: Origin) -> None:
-        self._records, self._unit, self.origin = records, unit, origin
+        self._records, self._unit, self.origin, self._name = records, unit, origin, origin.name
         self.keeps_rows = False  # whether each row of the table's width is wanted, even if empty
-        self._skipped = defaultdict[str, list[int]](list)  # the places, by reason
+        self._skipped: dict[str, tuple[int, int]] = {}  # the first place and the count, by reason
 
     def start(self, header: bool | None, at_top: bool, all_rows: bool, expected: Expected) -> None:
         """Read far enough to set `names` and `has_header`. `all_rows` keeps units and totals."""
@@ -58,26 +54,26 @@ class Grid:
                     f"{MAX_COLUMNS:,}. LIBSVM text holds wider data."
                 )
             head.append((number, cells))
-            if not _is_blank(cells):
+            if _first_word(cells):
                 filled.append((number, cells))
                 size += len(cells)
                 if len(filled) >= HEAD_ROWS or (size > HEAD_CELLS and len(filled) > 10):
                     break
         if not filled:
-            raise DataError(f"{self.origin.name} is empty.")
+            raise DataError(f"{self._name} is empty.")
         rows = [[text_of(cell) for cell in cells] for _, cells in filled]
         top, data = find_start(rows, header, at_top, expected)
         self.has_header = data > top
-        data = top + self.has_header if all_rows else data
+        data = min(data, top + 1) if all_rows else data
         if top:
             notice(
-                f"{self.origin.name}: skipped {counted(top, self._unit)} above the table, from "
+                f"{self._name}: skipped {counted(top, self._unit)} above the table, from "
                 f"{quoted(_first_word(filled[0][1]))} on. To keep everything, use "
                 f"{option('skip_lines', 0)}."
             )
         for number, cells in filled[top + 1 : data]:
             units = listed(filter(None, cells), 4)
-            notice(f"{self._at(number)}: skipped a row of units, {units}. {_how_to_keep()}")
+            notice(f"{self._at(number)}: skipped a row of units, {units}. {_to_keep()}")
         self._header = filled[top][1] if self.has_header else None
         self.names = self._names(rows[data:], header is True, expected)
         is_in_doubt = header is None and not self.has_header and not are_made_up(expected.names)
@@ -89,8 +85,8 @@ class Grid:
             )
         self._totals = Totals(rows[data:], [number for number, _ in filled[data:]])
         self._most_footers = 0 if all_rows or len(self.names) == 1 else _FOOTER_ROWS
-        last = filled[data - 1][0] if data else 0
-        self._records = chain((record for record in head if record[0] > last), self._records)
+        below = head[head.index(filled[data - 1]) + 1 :] if data else head
+        self._records = chain(below, self._records)
 
     def tables(self) -> Iterator[Any]:
         """Yield the rows a few thousand at a time, as text, indexed by their place in the file."""
@@ -102,8 +98,8 @@ class Grid:
             index = pd.Index([number for number, _ in batch], name=self._unit)
             values = [_values(cells) if self._unit == "row" else cells for _, cells in batch]
             yield pd.DataFrame(np.array(values, object), index, self.names, dtype=object)
-        for reason, (first, *others) in self._skipped.items():
-            more = f", and {len(others):,} more" if others else ""
+        for reason, (first, count) in self._skipped.items():
+            more = f", and {count - 1:,} more" if count > 1 else ""
             notice(f"{self._at(first)}: skipped {reason}{more}.")
 
     def _names(self, body: list[list[str]], is_confirmed: bool, expected: Expected) -> list[str]:
@@ -114,14 +110,12 @@ class Grid:
         used = max((end for end in ends if end <= usual or self._unit == "row"), default=0)
         if given and self._unit == "line" and _has_row_names(given, body):
             given.insert(0, "")
-            notice(
-                f"{self.origin.name}: the header is one name short, so the first column has none."
-            )
+            notice(f"{self._name}: the header is one name short, so the first column has none.")
         nameless = sum(end > _last_filled(given) for end in ends)
         is_shifted = any(given[:1]) and nameless > len(body) / 2
         if is_shifted and not is_confirmed and f"column{used}" not in expected.header:
             raise DataError(
-                f"{self.origin.name}: column {used} has data and no name, so each name may belong to "
+                f"{self._name}: column {used} has data and no name, so each name may belong to "
                 f"another column. Name every column, or say {option('header', True)} if the names "
                 "stand above the right ones."
             )
@@ -133,7 +127,7 @@ class Grid:
         names: dict[str, None] = {}
         for at, name in enumerate((given + [""] * width)[:width], 1):
             if name in names:
-                notice(f"{self.origin.name}: a second column {name!r} is renamed '{name}.{at}'.")
+                notice(f"{self._name}: a second column {name!r} is renamed '{name}.{at}'.")
             name = name or f"column{at}"
             while name in names:
                 name = f"{name}.{at}"
@@ -142,15 +136,14 @@ class Grid:
 
     def _rows(self) -> Iterator[Record]:
         """Yield the rows of data. Those that could be below the table wait until another follows."""
-        width, waiting, footers = len(self.names), list[Record](), 0
-        keeps = self.keeps_rows
+        width, waiting, footers, keeps = len(self.names), list[Record](), 0, self.keeps_rows
         for number, cells in self._records:
-            if _is_blank(cells) and not (width == len(cells) == 1):
+            if not any(map(str.strip, cells)) and not (width == len(cells) == 1):
                 waiting.append((number, cells))
             elif cells == self._header and width > 1:
-                self._skipped["a repeat of the header"].append(number)
+                self._skip("a repeat of the header", number)
             elif len(cells) < width and cells[0].startswith(("#", "```")) and self._unit == "line":
-                self._skipped["a comment"].append(number)
+                self._skip("a comment", number)
             elif footers < self._most_footers and self._totals.is_footer(number, cells, keeps):
                 waiting.append((number, cells))
                 footers += 1
@@ -164,16 +157,15 @@ class Grid:
     def _inside(self, waiting: list[Record]) -> Iterator[Record]:
         width = len(self.names)
         for number, cells in waiting:
-            if not _is_blank(cells):
+            is_row = len(cells) >= width or width == 1 or self._unit == "row"
+            if _first_word(cells):
                 if not self.keeps_rows and self._totals.is_subtotal(number, cells):
-                    raise DataError(
-                        f"{self._at(number)} is a subtotal. Remove it. {_how_to_keep()}"
-                    )
+                    raise DataError(f"{self._at(number)} is a subtotal. Remove it. {_to_keep()}")
                 yield self._fitted(number, cells)
-            elif self.keeps_rows and (len(cells) >= width or width == 1 or self._unit == "row"):
+            elif self.keeps_rows and is_row:
                 yield number, [""] * width
             else:
-                self._skipped["an empty row"].append(number)
+                self._skip("an empty row", number)
 
     def _below(self, waiting: list[Record]) -> Iterator[Record]:
         """A word that repeats is a category, and several empty rows are a sheet's cleared cells."""
@@ -186,34 +178,34 @@ class Grid:
             elif len(cells) == width and words[word] > 1:
                 yield number, cells
             else:
-                notice(
-                    f"{self._at(number)}: skipped {quoted(word)}, as a total or a note below the "
-                    f"table. {_how_to_keep()}"
-                )
+                what = f"{quoted(word)}, as a total or a note below the table"
+                notice(f"{self._at(number)}: skipped {what}. {_to_keep()}")
 
     def _fitted(self, number: int, cells: list[str]) -> Record:
         width = len(self.names)
         if _last_filled(cells) > width and len(cells) == self._padded_width:
-            self._skipped[f"text beyond column {width}, which the first rows lack"].append(number)
+            self._skip(f"text beyond column {width}, which the first rows lack", number)
         elif _last_filled(cells) > width or (len(cells) < width and self._unit == "line"):
             advice = ""
             if self.origin.delimiter == "\t" and len(" ".join(cells).split()) == width:
                 advice = f" If spaces also part the cells, use {option('delimiter', 'space')}."
             elif self._unit == "line" and len(cells) > width:
-                advice = (
-                    f" A cell that holds {self.origin.delimiter!r} needs quotation marks around it."
-                )
+                advice = f" A cell that holds {self.origin.delimiter!r} needs quotation marks."
             raise DataError(
                 f"{self._at(number)}, column {min(len(cells), width) + 1}: found "
                 f"{counted(len(cells), 'cell')}, but the table has {counted(width, 'column')}.{advice}"
             )
         return number, (cells + [""] * width)[:width]
 
+    def _skip(self, reason: str, number: int) -> None:
+        first, count = self._skipped.get(reason, (number, 0))
+        self._skipped[reason] = first, count + 1
+
     def _at(self, number: int) -> str:
-        return f"{self.origin.name}, {self._unit} {number}"
+        return f"{self._name}, {self._unit} {number}"
 
 
-def _how_to_keep() -> str:
+def _to_keep() -> str:
     return f"If it is data, use {option('all_rows', True)}."
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def written(names: Collection[str]) -> list[str]:
 
 
 def is_value(cell: str) -> bool:
-    return not math.isnan(_number(cell)) or cell.lower() in TRUTH or as_iso(cell)[0] is not None
+    return not math.isnan(_number(cell)) or cell.lower() in TRUTH or any(as_iso(cell))
 
 
 def is_word(cell: str) -> bool:
@@ -55,29 +56,21 @@ def find_start(
     used = _used_columns(rows[len(rows) // 2 :])
     at = None if header is False else _row_with_names(candidates, expected, len(used))
     if at is None:
-        # Only the first name may be blank, as it is above the index of a saved DataFrame.
-        needed = used[1:] or used
+        needed = used[1:] or used  # the index of a saved DataFrame has no name
         wide = next((i for i, row in enumerate(candidates) if 2 * _filled(row) > len(used)), 0)
-        full = next(
-            (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed)), wide
-        )
+        full = (i for i, row in enumerate(candidates) if all(_cell(row, j) for j in needed))
         presumed = not are_made_up(expected.names)  # a model trained with no header expects none
-        headers = (i for i in (full, wide) if _is_header(rows[i], rows[i + 1 :], presumed))
-        at = next(headers, wide if header else None)
+        found = (i for i in (next(full, wide), wide) if _is_header(rows[i:], presumed))
+        at = next(found, wide if header else None)
         if at is None or header is False:
             first = next((i for i in range(wide) if _may_be_data(rows[i], rows[wide])), wide)
             return first, first
     data = at + 1
     # Under a header of several rows, pandas gives the index's name a row of its own.
-    for below, row in enumerate(rows[data:-1][:_HEADER_ROWS], data):
-        if any(map(is_value, row)):
-            break
-        if (
-            below > 1
-            and is_word(row[0])
-            and _filled(row) == 1
-            and 0 in valued_columns(rows[below + 1 :])
-        ):
+    worded = takewhile(lambda row: not is_value(row[0]), rows[data:-1][:_HEADER_ROWS])
+    for below, row in enumerate(worded, data):
+        is_one_name = is_word(row[0]) and _filled(row) == 1
+        if below > 1 and is_one_name and 0 in valued_columns(rows[below + 1 :]):
             data = below + 1
     while len(rows) > data + 1 and _is_units(rows[data], rows[data + 1 :]):
         data += 1
@@ -85,7 +78,7 @@ def find_start(
 
 
 def sign_of_header(rows: list[list[str]]) -> str | None:
-    """Return how a first row that holds numbers differs from the rows below it, if it does."""
+    """Return how a first row that seems to be data differs from the rows below it, if it does."""
     row, *body = rows
     valued = valued_columns(body)
     columns = [at for at in valued if np.isfinite(_number(_cell(row, at)))]
@@ -100,7 +93,7 @@ def sign_of_header(rows: list[list[str]]) -> str | None:
     if len(body) < _FEWEST_ROWS or not columns:
         return None
     steps = np.diff(numbers := numbers_of(rows, columns))
-    in_order = np.logical_or((steps > 0).all(axis=1), (steps < 0).all(axis=1))
+    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
     even = np.isclose(steps, steps[:, :1]).all(axis=1) & in_order
     # By chance, one row in 360 has six numbers in order.
     for ordered, fewest in ((even, 3), (in_order, 6)):
@@ -154,7 +147,7 @@ def _row_with_names(rows: list[list[str]], expected: Expected, width: int) -> in
     scores = [(len(wanted & {loose(cell) for cell in row}), _filled(row)) for row in rows]
     matches, filled = best = max(scores)
     # A few numbers, such as --target 3, turn up in rows of data by chance.
-    complete = matches == len(wanted) > (1 if filled == matches else 3)
+    complete = matches == len(wanted) and matches >= (2 if filled == matches else 4)
     if not (wordy or complete) or 2 * matches < max(len(wanted), 1):
         return None
     return scores.index(best) if 2 * filled >= width else None
@@ -168,9 +161,10 @@ def valued_columns(body: list[list[str]]) -> list[int]:
     return [at for at in some if sum(map(is_value, columns[at])) > sum(map(is_word, columns[at]))]
 
 
-def _is_header(row: list[str], body: list[list[str]], presumed: bool) -> bool:
-    """`presumed` is the answer where all is text, and nothing tells."""
-    body = [other for other in body if other != row]  # files joined end to end repeat their header
+def _is_header(rows: list[list[str]], presumed: bool) -> bool:
+    """Judge the first row. `presumed` is the answer where all is text, and nothing tells."""
+    row = rows[0]
+    body = [other for other in rows if other != row]  # files joined end to end repeat their header
     if not body:
         return presumed and not any(map(is_value, row))
     valued = valued_columns(body)

@@ -36,7 +36,7 @@ def _library(module: str = "") -> Any:
 
 def parts_in(folder: str) -> list[ParquetPart]:
     """Return the parts in the order of their numbers. Names that start with _ or . are not parts."""
-    datasets, root = _library(".dataset"), Path(folder).resolve()
+    datasets, root, parts = _library(".dataset"), Path(folder).resolve(), []
     logs = [log for pattern in _LOGS for log in root.rglob(pattern)]
     while root.name == "data" or "=" in root.name:  # it may be a part of such a table
         root = root.parent
@@ -48,14 +48,10 @@ def parts_in(folder: str) -> list[ParquetPart]:
         )
     with damage_reported(folder, "a folder, but not a readable one of Parquet parts"):
         dataset = datasets.dataset(os.path.abspath(folder), format="parquet", partitioning="hive")
-        parts = [
-            ParquetPart(
-                os.path.join(folder, os.path.relpath(each.path, folder)),
-                each.path,
-                datasets.get_partition_keys(each.partition_expression),
-            )
-            for each in dataset.get_fragments()
-        ]
+        for each in dataset.get_fragments():
+            name = os.path.join(folder, os.path.relpath(each.path, folder))
+            keys = datasets.get_partition_keys(each.partition_expression)
+            parts.append(ParquetPart(name, each.path, keys))
     if not parts:
         raise DataError(f"{folder} is a folder with no Parquet files in it.")
     # Dask does not pad its numbers, so part.10 would come before part.2.
@@ -68,15 +64,12 @@ class Parquet:
     has_header = True
 
     def __init__(self, parts: list[ParquetPart], known: Collection[str]) -> None:
-        self._parts, self._rows_read, self.rows = list[ParquetPart](), 0, 0
+        self.parts, self._rows_read, self.rows = list[ParquetPart](), 0, 0
         self._stored, lengths = list[str](), dict[str, set[int]]()
         for part in parts:
             with _opened(part) as file:
-                stored = [
-                    column
-                    for column in file.schema_arrow.names
-                    if not column.startswith(_INDEX) and (column != _DASK_INDEX or column in known)
-                ]
+                named = [name for name in file.schema_arrow.names if not name.startswith(_INDEX)]
+                stored = [name for name in named if name != _DASK_INDEX or name in known]
                 stored += [key for key in part.keys if key not in stored]
                 self._stored = self._stored or stored
                 if odd := sorted(set(stored) ^ set(self._stored)):
@@ -84,7 +77,7 @@ class Parquet:
                         f"{parts[0].name} and {part.name} are not parts of one table: only one of "
                         f"them has {listed(odd)}."
                     )
-                self._parts.append(part._replace(first=self.rows))
+                self.parts.append(part._replace(first=self.rows))
                 self.rows += file.metadata.num_rows
                 for column, found in _vector_lengths(file):
                     lengths.setdefault(column, set()).update(found)
@@ -93,23 +86,22 @@ class Parquet:
         for column, own in zip(self._stored, self.own_names, strict=True):
             if len(found := lengths.get(column, set())) == 1 and 0 < min(found) <= MAX_COLUMNS:
                 self.vectors[own] = [f"{own}[{at}]" for at in range(min(found))]
-        self.names = distinct_names(
-            n for own in self.own_names for n in self.vectors.get(own, [own])
-        )
+        names = (each for own in self.own_names for each in self.vectors.get(own, [own]))
+        self.names = distinct_names(names)
 
     def share_read(self) -> float | None:
         return self._rows_read / self.rows if self.rows else None
 
     def each_part(self) -> list["Parquet"]:
         """Return a reader of each part alone, whose rows keep their numbers in the whole."""
-        readers = [copy.copy(self) for _ in self._parts]
-        for reader, part in zip(readers, self._parts, strict=True):
-            reader._parts = [part]  # noqa: SLF001
+        readers = [copy.copy(self) for _ in self.parts]
+        for reader, part in zip(readers, self.parts, strict=True):
+            reader.parts = [part]
         return readers
 
     def tables(self) -> Iterator[Any]:
         size = chunk_rows(len(self.names))
-        for part in self._parts:
+        for part in self.parts:
             with _opened(part) as file:
                 done, columns = part.first, sorted({*self._stored} & {*file.schema_arrow.names})
                 for batch in file.iter_batches(size, columns=columns, use_threads=False):
@@ -131,21 +123,18 @@ class Parquet:
 
 @contextmanager
 def _opened(part: ParquetPart) -> Iterator[Any]:
+    open_file = _library(".parquet").ParquetFile
     # By default an INT96 time is read in nanoseconds, which wrap round beyond the year 2262.
-    parquet, options = (
-        _library(".parquet"),
-        {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"},
-    )
     with (
         damage_reported(part.name, "a damaged parquet file"),
-        parquet.ParquetFile(part.source, **options) as file,
+        open_file(part.source, pre_buffer=False, coerce_int96_timestamp_unit="us") as file,
     ):
         yield file
 
 
 def _vector_lengths(file: Any) -> Iterator[tuple[str, set[int]]]:
     """Yield each column that holds lists of numbers, with the lengths that occur in it."""
-    types, compute = _library().types, _library(".compute")
+    types = _library().types
     numeric = (types.is_floating, types.is_integer, types.is_decimal, types.is_boolean)
     lists = (types.is_list, types.is_large_list, types.is_fixed_size_list)
     for field in file.schema_arrow:
@@ -156,8 +145,7 @@ def _vector_lengths(file: Any) -> Iterator[tuple[str, set[int]]]:
             yield field.name, {field.type.list_size}
             continue
         for batch in file.iter_batches(1024, columns=[field.name], use_threads=False):
-            lengths = compute.list_value_length(batch[0]).drop_null().unique()
-            yield field.name, set(lengths.to_pylist())
+            yield field.name, set(batch[0].value_lengths().drop_null().unique().to_pylist())
 
 
 def _matrix(vectors: Any, width: int) -> Any:

@@ -121,9 +121,9 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
     if skip < 0:
         raise ValueError(f"The number of lines to skip cannot be negative. Got {skip}.")
     if isinstance(source, str | os.PathLike) and source != "-" and os.path.isdir(source):
-        parts = parts_in(folder := os.fspath(source))
+        reader = Parquet(parts_in(folder := os.fspath(source)), known)
         layout.check(folder, "parquet")
-        yield _parquet(folder, parts, known)
+        yield TableFile(folder, "parquet", reader, reader.share_read)
         return
     with open_source(source) as opened:
         name, form = opened.name, opened.format
@@ -132,7 +132,8 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
             form = _format_of_text(head, layout, expected)
         layout.check(name, form)
         if form == "parquet":
-            yield _parquet(name, [ParquetPart(name, opened.seekable(), {})], known)
+            reader = Parquet([ParquetPart(name, opened.seekable(), {})], known)
+            yield TableFile(name, form, reader, reader.share_read)
         elif form == "arff":
             yield TableFile(name, form, Arff(name, chain(head, lines), 1 + skip), opened.share_read)
         elif form == "libsvm":
@@ -144,11 +145,6 @@ def open_data(source: Source, layout: FileLayout, expected: Expected) -> Iterato
                 grid = _delimited(name, head, lines, layout, expected)
             grid.start(layout.header, layout.skip_lines is not None, layout.all_rows, expected)
             yield TableFile(name, form, grid, opened.share_read)
-
-
-def _parquet(name: str, parts: list[ParquetPart], known: Collection[str]) -> TableFile:
-    reader = Parquet(parts, known)
-    return TableFile(name, "parquet", reader, reader.share_read)
 
 
 def _head(lines: Iterator[str]) -> list[str]:

@@ -28,7 +28,7 @@ class Totals:
             return False
         words = {at: cell.strip() for at, cell in enumerate(cells) if is_word(cell.strip())}
         at, word = next(iter(words.items()), (0, ""))
-        is_likely = len(words) == 1 and self._counts[word] < 2 < len(self._places)
+        is_likely = len(words) == 1 and self._counts[word] <= 1 and len(self._places) >= 3
         is_no_data = at in self._valued or (is_likely and not needs_proof)
         return bool(is_no_data and _TOTAL.fullmatch(word)) or self.is_subtotal(number, cells)
 
