@@ -243,6 +243,11 @@ def test_every_row_down_to_the_name_of_the_index_belongs_to_the_header(ticker):
         assert read(f"{top}2024-03-01,1.5,2\n2024-03-04,2.5,3\n").Close.tolist() == [1.5, 2.5]
 
 
+def test_a_row_that_starts_empty_is_no_part_of_the_header():
+    with pytest.warns(DataWarning, match="line 3: skipped a comment"):
+        assert read("a,b\nNA,7\n# checked\n1,2\n3,4\n").b.tolist() == [7, 2, 4]
+
+
 def test_the_row_names_of_r_have_no_name():
     with pytest.warns(DataWarning, match="one name short"):
         assert read('"x","y"\n"4",1.5,2\n"9",2.5,3\n').x.tolist() == [1.5, 2.5]

@@ -264,8 +264,8 @@ class CellReader:
         if cells.present.any() and all(_SERIAL.fullmatch(text) for text in cells.texts if text):
             notice(f"Column {name!r} holds numbers, which are read as a spreadsheet's dates.")
             return (cells.numbers().point + days_of([self.origin.epoch]))[cells.codes]
-        dmy, mdy = readings = read_dates(cells.texts)
-        _vote(self.orders, name, _ORDERS, readings, cells)
+        dmy, mdy = read_dates(cells.texts)
+        _vote(self.orders, name, _ORDERS, (dmy, mdy), cells)
         order = self.date_order or _settled(self.orders, name)
         if order is None and (doubt := _differ(dmy, mdy)).any():
             if trained_order is None:
@@ -278,7 +278,7 @@ class CellReader:
                 f"Column {name!r} does not show whether the day or the month comes first, so it is "
                 f"read as in training: {option('date_order', order)}."
             )
-        values = mdy if order == "mdy" else dmy
+        values: Floats = mdy if order == "mdy" else dmy
         if (bad := np.isnan(values) & cells.present).any():
             row = cells.first(bad)
             swapped = not np.isnan((dmy if order == "mdy" else mdy)[cells.codes[row]])

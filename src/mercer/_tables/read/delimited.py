@@ -2,6 +2,7 @@
 
 import copy
 import csv
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from functools import partial
 from itertools import chain, islice, tee
 
 from mercer._messages import DataError, notice, option, quoted
+from mercer._tables.cells.numbers import read_number
 from mercer._tables.read.header import is_value
 from mercer._tables.read.source import MAX_LINE
 
@@ -53,8 +55,9 @@ def sniff(head: list[str], quotes: bool) -> tuple[str, int]:
         return best
     width, share = measure(head, " ", quotes)
     words = [word for line in head[-20:] for word in line.split()[:20]]
+    numbers = sum(not math.isnan(read_number(word).point) for word in words)
     is_even = width > 1 and share >= 0.9 and len(first.split()) > 1
-    return (" ", width) if is_even and sum(map(is_value, words)) >= len(words) / 4 else ("", 1)
+    return (" ", width) if is_even and numbers >= len(words) / 4 else ("", 1)
 
 
 def question_tabs(name: str, head: list[str]) -> None:

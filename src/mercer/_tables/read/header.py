@@ -66,14 +66,14 @@ def find_start(
             first = next((i for i in range(wide) if _may_be_data(rows[i], rows[wide])), wide)
             return first, first
     data = at + 1
-    # Under a header of several rows, pandas gives the index's name a row of its own.
-    worded = takewhile(lambda row: not is_value(row[0]), rows[data:-1][:_HEADER_ROWS])
-    for below, row in enumerate(worded, data):
-        is_one_name = is_word(row[0]) and _filled(row) == 1
-        if below > 1 and is_one_name and 0 in valued_columns(rows[below + 1 :]):
-            data = below + 1
     while len(rows) > data + 1 and _is_units(rows[data], rows[data + 1 :]):
         data += 1
+    # Under a header of several rows, pandas gives the index's name a row of its own.
+    named = takewhile(lambda row: is_word(row[0]), rows[data:-1][:_HEADER_ROWS])
+    for below, row in enumerate(named, data):
+        is_name_alone = _filled(row) == 1 and len(rows[at]) > 1
+        if below > 1 and is_name_alone and 0 in valued_columns(rows[below + 1 :]):
+            return at, below + 1
     return at, data
 
 
@@ -93,7 +93,7 @@ def sign_of_header(rows: list[list[str]]) -> str | None:
     if len(body) < _FEWEST_ROWS or not columns:
         return None
     steps = np.diff(numbers := numbers_of(rows, columns))
-    in_order = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
+    in_order = np.logical_or((steps > 0).all(axis=1), (steps < 0).all(axis=1))
     even = np.isclose(steps, steps[:, :1]).all(axis=1) & in_order
     # By chance, one row in 360 has six numbers in order.
     for ordered, fewest in ((even, 3), (in_order, 6)):
