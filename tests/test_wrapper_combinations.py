@@ -25,7 +25,6 @@ from mercer import (
     SVC,
     SVCCV,
     SVR,
-    SVRCV,
     Conformal,
     MultiOutput,
     NystroemSVC,
@@ -108,20 +107,6 @@ def test_a_nystroem_search_scores_texts_beside_numbers_by_their_names():
     search = SearchCV(NystroemSVR(n_components=8, kernel=kernel), {"C": [1]}, cv=GroupKFold(2))
     search.fit(TABLE.assign(text=np.array(["abab", "cdcd"])[y]), y, groups=GROUPS)
     assert search.best_score_ > 0.5
-
-
-@pytest.mark.parametrize(
-    ("search", "remedy"),
-    [
-        (SVCCV(gammas=[1]), r"cv=StratifiedGroupKFold\(5\)"),
-        (SVRCV(Cs=[1], gammas=[1], epsilons=[0.1], cv=3), r"cv=GroupKFold\(3\)"),
-    ],
-)
-def test_plain_folds_warn_that_they_ignore_the_groups(search, remedy):
-    with pytest.warns(UserWarning, match=remedy) as caught:
-        grouped = clone(search).fit(X, y, groups=GROUPS)
-    assert [each.filename for each in caught] == [__file__]
-    assert grouped.best_score_ == clone(search).fit(X, y).best_score_
 
 
 def test_routed_groups_arrive_through_a_table_model():

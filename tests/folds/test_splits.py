@@ -80,7 +80,7 @@ def test_calibration_rows_may_equal_points_by_chance(name):
 @pytest.mark.parametrize("groups", [3, 5, 40])
 def test_folds_keep_groups_whole_and_hold_each_row_out_once(groups):
     codes, y = RANDOM.permutation(np.arange(400) % groups), labels_of(400)
-    splits = folds_for(None, Units("group", codes), None, y, y)
+    splits = folds_for(None, Units("group", codes), y, y, y)
     assert len(splits) == min(groups, 5)
     assert sorted(np.concatenate([test for _, test in splits])) == [*range(400)]
     assert not any(np.intersect1d(codes[train], codes[test]).size for train, test in splits)

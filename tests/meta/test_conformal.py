@@ -91,6 +91,7 @@ def test_a_step_that_reads_the_target_is_refitted_in_each_fold():
 def test_groups_stay_in_one_fold():
     random, groups = np.random.default_rng(0), np.repeat(np.arange(200), 5)
     X, y = random.normal(size=(200, 5))[groups], random.normal(size=200)[groups]
+    X += random.normal(0, 0.01, X.shape)  # or they would be found as copies
     model = Conformal(SVR(C=100, gamma=2))
     for given, least, most in (None, 0, 0.3), (groups[:500], 0.8, 1):
         model.fit(X[:500], y[:500], groups=given)
@@ -264,7 +265,7 @@ def test_mistakes_are_named(model, rows, message):
 def test_a_class_that_only_the_held_out_rows_have_is_refused():
     X, y = blobs(200, 0)
     with pytest.raises(ValueError, match="the class 2, which the estimator was not fitted on"):
-        Conformal(SVC().fit(X[y < 2], y[y < 2]), cv="prefit").fit(X, y)
+        Conformal(SVC().fit(X[y < 2], y[y < 2]), cv="prefit").fit(X + 0.1, y)
 
 
 def test_compression_comes_before_calibration():

@@ -73,7 +73,7 @@ def test_of_equal_scores_the_first_in_the_grid_wins():
 @pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
 def test_regression_with_weights_and_groups(scoring, cv):
     data, grid = wave(120), {"C": [0.5, 5], "epsilon": [0.05, 0.3], "gamma": ["scale", 1]}
-    extra = {"groups": np.arange(120) % 7}
+    extra = {} if cv == 3 else {"groups": np.arange(120) % 7}  # GridSearchCV(cv=3) ignores them
     if scoring != "neg_max_error":  # which takes no weights
         extra["sample_weight"] = np.arange(120) % 3
     ours = SVRCV(
@@ -248,7 +248,7 @@ def test_unconverged_folds_and_rare_classes_are_named():
     assert "a fold's fit stopped short" in str(caught[0].message)
     with pytest.warns(UserWarning, match="least populated class in y has only 1 member"):
         assert SVCCV(Cs=[1], gammas=[0.3]).fit(X[:101], y[:101]).best_score_ > 0.6
-    with pytest.raises(ValueError, match="Class 1 has only 1 row"):
+    with pytest.raises(ValueError, match="two classes with two rows each"):
         SVCCV().fit(X[:51], y[:51])
 
 

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from libsvm import svmutil
+from scipy.optimize import brentq
 from sklearn import metrics, svm
 from sklearn.base import clone
 from sklearn.datasets import load_iris, make_classification
@@ -59,11 +60,20 @@ def test_leave_one_out_gives_exact_values_for_a_threshold():
     np.testing.assert_allclose(search.out_of_fold_values_, expected + shift, atol=1e-3)
 
 
+def least_precision(y, called, weights):
+    """The share at which the observed one is 1.645 standard errors too high."""
+    size, share = (
+        weights @ called * weights.sum() / (weights @ weights),
+        np.average(y, 0, weights * called),
+    )
+    return brentq(lambda p: share - p - 1.645 * np.sqrt(p * (1 - p) / size), 1e-12, 1 - 1e-12)
+
+
 RULES = {  # what each maximises, given the truth, the calls and the weights
     "f1": lambda y, p, w: metrics.f1_score(y, p, sample_weight=w),
     "cost=5": lambda y, p, w: -(w @ (5 * (y & ~p) + (p & ~y))),
     "recall=0.8": lambda y, p, w: -p.sum() if w @ (y & p) >= 0.8 * (w @ y) else -np.inf,
-    "precision=0.7": lambda y, p, w: w @ (y & p) if w @ (y & p) >= 0.7 * (w @ p) else -np.inf,
+    "precision=0.7": lambda y, p, w: w @ (y & p) if least_precision(y, p, w) >= 0.7 else -np.inf,
 }
 
 
@@ -171,13 +181,13 @@ def test_what_cannot_have_a_threshold_says_why():
         SearchCV(SVR(), threshold="f1").fit(X, Y)
     with pytest.raises(ValueError, match="pos_label=2 is not one of the classes '0', '1'"):
         SVCCV(pos_label=2).fit(X, Y)
-    with pytest.raises(ValueError, match="No threshold gives .* best precision is 0.1"):
+    with pytest.raises(ValueError, match="No threshold gives .* can be shown is 0.09"):
         SVCCV(**POINT, threshold="precision=0.9").fit(np.zeros_like(X), Y)
 
 
-def test_a_threshold_that_finds_almost_nothing_warns():
-    with pytest.warns(UserWarning, match="finds only . of the .* positive rows"):
-        SVCCV(**POINT, threshold="cost=0.001").fit(X, np.random.default_rng(0).permutation(Y))
+def test_where_false_alarms_cost_the_most_almost_nothing_is_called():
+    search = SVCCV(**POINT, threshold="cost=0.001").fit(X, np.random.default_rng(0).permutation(Y))
+    assert search.predict(X + 0.5).mean() < 0.02
 
 
 def test_a_threshold_carries_over_where_the_intercept_is_hardly_determined():

@@ -68,8 +68,8 @@ def copies_in(X: Samples, y: Array, has_classes: bool) -> Indices | None:
     firsts[codes] = np.arange(codes.size)
     classes = y if has_classes else np.zeros(y.size, np.intp)
     sizes = np.bincount(classes)
-    repeated = (sizes - np.bincount(classes[firsts], minlength=sizes.size)) / np.maximum(sizes, 1)
-    if repeated.max() < FEWEST_COPIES or firsts.size < FEWEST_DISTINCT:
+    copies = sizes - np.bincount(classes[firsts], minlength=sizes.size)
+    if (copies < np.maximum(FEWEST_COPIES * sizes, 2)).all() or firsts.size < FEWEST_DISTINCT:
         return None
     expected = _expected_by_chance(X, y, firsts, firsts[counts > 1])
     return None if expected >= BY_CHANCE else codes

@@ -10,10 +10,10 @@ from sklearn.utils import check_random_state
 from mercer._arrays import Indices, Mask, Samples
 from mercer._folds.units import Found, Units, each_row
 from mercer._messages import counted, for_reader
+from mercer._samples import count
 
 FOLDS = 5
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 20_000  # rows, of a `quick_split`
-_NOUNS = {"row": "row", "group": "group", "copy": "distinct row", "time": "time"}
 
 
 class Split(NamedTuple):
@@ -57,16 +57,22 @@ def folds_for(
     `labels` number any classes. X, y and `groups` are as a splitter takes them. With no units and a
     seed of None, the folds are `GridSearchCV`'s.
     """
-    size = len(y)
+    size = count(X)
     if type(cv) is LeaveOneOut:
         return OneOut(size)
     if is_count(cv):
-        count = FOLDS if cv is None else KFold(cv).n_splits  # which checks it
-        has_tiny_class = labels is not None and np.bincount(labels).min() < count
-        if units is not None or (has_tiny_class and seed is not None):
-            return folds_of(units or each_row(size), count, labels, seed or 0)
+        folds = FOLDS if cv is None else KFold(cv).n_splits  # which checks it
+        sizes = np.array([size]) if labels is None else np.bincount(labels)
+        if labels is not None and np.count_nonzero(sizes > 1) < 2:
+            raise ValueError("Cross-validation needs two classes with two rows each. Add rows.")
+        # scikit-learn warns of a class with fewer rows than folds, and refuses if all are such.
+        has_tiny_class = (sizes.max() if seed is None else sizes.min()) < folds
+        if units is not None or (labels is not None and has_tiny_class):
+            if cv is None:  # each fold is to score two rows, or two classes
+                folds = min(folds, max(size // 2 if labels is None else np.sort(sizes)[-2], 2))
+            return folds_of(units or each_row(size), folds, labels, seed or 0)
         kind = KFold if labels is None else StratifiedKFold
-        cv, groups = kind(count, shuffle=seed is not None, random_state=seed), None
+        cv, groups = kind(folds, shuffle=seed is not None, random_state=seed), None
     rows, groups = np.arange(size), None if isinstance(groups, Found) else groups
     splits = [Split(rows[train], rows[test]) for train, test in check_cv(cv).split(X, y, groups)]
     if not splits or not all(split.train.size and split.test.size for split in splits):
@@ -74,16 +80,16 @@ def folds_for(
     return splits
 
 
-def folds_of(units: Units, count: int, labels: Indices | None, seed: Any) -> list[Split]:
-    """Return up to `count` folds. One that would leave a single class to fit on is left out."""
+def folds_of(units: Units, folds: int, labels: Indices | None, seed: Any) -> list[Split]:
+    """Return up to so many folds. One that would leave a single class to fit on is left out."""
     if units.kind == "time":
-        splits = forward_folds(units, count)
+        splits = forward_folds(units, folds)
     else:
-        folds = dealt(units, count, labels, check_random_state(seed))
-        splits = [Split.holding_out(folds == fold) for fold in range(folds.max() + 1)]
+        fold_of = dealt(units, folds, labels, check_random_state(seed))
+        splits = [Split.holding_out(fold_of == fold) for fold in range(fold_of.max() + 1)]
     splits = [each for each in splits if each.train.size and _has_two_classes(labels, each.train)]
     if not splits:
-        found = counted(units.size, _NOUNS[units.kind])
+        found = counted(units.size, units.noun)
         lacking = "rows" if labels is None else "two classes"
         shuffle = for_reader("a splitter as cv", "--shuffle") if units.kind != "row" else ""
         raise ValueError(
@@ -93,11 +99,11 @@ def folds_of(units: Units, count: int, labels: Indices | None, seed: Any) -> lis
     return splits
 
 
-def dealt(units: Units, count: int, labels: Indices | None, random: Any) -> Indices:
+def dealt(units: Units, folds: int, labels: Indices | None, random: Any) -> Indices:
     """Return each row's fold. The units are dealt like cards, so that each class is spread evenly."""
-    folds = np.empty(units.size, np.intp)
-    folds[_in_order(units, labels, random)] = np.arange(units.size) % count
-    return folds[units.codes]
+    fold_of = np.empty(units.size, np.intp)
+    fold_of[_in_order(units, labels, random)] = np.arange(units.size) % folds
+    return fold_of[units.codes]
 
 
 def hold_out(units: Units, share: float, labels: Indices | None, seed: Any = 0) -> Split:
@@ -121,13 +127,13 @@ def quick_split(splits: Sequence[Split], size: int) -> Split:
     return Split(train, np.sort(np.random.default_rng(0).permutation(test)[:MOST_HELD_OUT]))
 
 
-def forward_folds(times: Units, count: int) -> list[Split]:
+def forward_folds(times: Units, folds: int) -> list[Split]:
     """Each fold fits on the past and scores the next period."""
-    if (count := min(count, times.size - 1)) < 2:
-        return [Split.holding_out(times.codes > 0)] if count else []
+    if (folds := min(folds, times.size - 1)) < 2:
+        return [Split.holding_out(times.codes > 0)] if folds else []
     return [
         Split(np.flatnonzero(times.codes <= past[-1]), np.flatnonzero(np.isin(times.codes, future)))
-        for past, future in TimeSeriesSplit(count).split(np.arange(times.size))
+        for past, future in TimeSeriesSplit(folds).split(np.arange(times.size))
     ]
 
 

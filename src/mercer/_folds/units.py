@@ -27,6 +27,10 @@ class Units(NamedTuple):
     def size(self) -> int:
         return int(self.codes.max()) + 1
 
+    @property
+    def noun(self) -> str:
+        return "distinct row" if self.kind == "copy" else self.kind
+
     def take(self, rows: Indices) -> "Units":
         return Units(self.kind, np.unique(self.codes[rows], return_inverse=True)[1])
 

@@ -1,22 +1,27 @@
 """Make each kind of conformal rule from held-out scores."""
 
+import copy
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_regressor
 
-from mercer._arrays import Floats, Indices, Samples
+from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.nystroem import NystroemSVR
+from mercer._estimators.predictor import ConformalCalibration, Output
 from mercer._estimators.svr import SVR
-from mercer._messages import counted, listed, option, warn
-from mercer._meta.held_out import Rows
-from mercer._model.conformal import Intervals, Ranks, Sets, rows_needed
+from mercer._folds.copies import check_unseen
+from mercer._folds.units import each_row
+from mercer._formulations.layout import Targets
+from mercer._messages import counted, for_reader, listed, option, warn
+from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rows_needed
 from mercer._samples import count, take
+from mercer._search.rows import Rows
 from mercer.kernels import Precomputed
+from mercer.kernels._base import redacted
 
 # The held-out rows that fit the errors' sizes: half of them, within these limits.
 FEWEST_FITTED, MOST_FITTED = 50, 8000
@@ -27,31 +32,65 @@ MOST_COMPONENTS = 100
 ErrorModel = SVR | NystroemSVR
 
 
-def intervals_for(
-    estimator: BaseSVM, given: Rows, rows: Indices, errors: Floats, coverage: float
+def check_new_rows(one: Output, X: Samples) -> None:
+    """Refuse calibration rows that the model was fitted on, as far as its points show them."""
+    features, (kernel, points) = (
+        one.features(X),
+        (one.estimator.kernel_, one.model.expansion.points),
+    )
+    if not isinstance(kernel, Precomputed):
+        check_unseen(redacted(kernel, points), redacted(kernel, features))
+    elif count(features) == features.shape[1] and np.allclose(features, features.T):
+        raise ValueError("The calibration rows are the training matrix. Give those of new rows.")
+
+
+def calibrated(
+    one: Output, rows: Rows, targets: Targets, scores: Floats, coverage: float
+) -> Output:
+    """Return the output with its rule, and a copy of its estimator that the caller cannot refit."""
+    held = np.flatnonzero((targets.weights > 0) & ~np.isnan(scores.reshape(len(scores), -1)[:, 0]))
+    estimator, error_model = one.estimator, None
+    rule: Rule
+    if is_regressor(estimator):
+        errors = one.target.scaled(targets.y) - scores
+        rule, error_model = _intervals(
+            estimator, one.features(rows.X), targets, held, errors, coverage
+        )
+    elif is_classifier(estimator):
+        labels = _positions(estimator.classes_, rows.y[held])
+        rule = _sets(estimator.classes_, labels, scores[held], targets.take(held), coverage)
+    else:
+        rule, estimator = _p_values(estimator, scores[held], targets.take(held), coverage)
+    conformal = ConformalCalibration(rule, coverage, held.size, error_model)
+    return one._replace(estimator=copy.copy(estimator), conformal=conformal)
+
+
+def _ranks(scores: Floats, held: Targets) -> Ranks:
+    """Rows of one group or one original are not independent, so together they count as one."""
+    counts_units = held.units is not None and held.units.kind != "time"
+    return Ranks.of(scores, held.weights, held.units.codes if held.units and counts_units else None)
+
+
+def _intervals(
+    estimator: BaseSVM, X: Samples, targets: Targets, held: Indices, errors: Floats, coverage: float
 ) -> tuple[Intervals, ErrorModel | None]:
-    """Return the rule, and the model of the errors' logarithms. `rows` are those held out."""
-    X, weights, sizes = given.X, given.weights, np.abs(errors)
-    error_model, rule, log_errors = None, Intervals(1.0, np.zeros(2)), np.zeros(errors.size)
+    """Return the rule, and the model of the errors' logarithms."""
+    sizes, log_errors = np.abs(errors), np.zeros(errors.size)
+    error_model, rule = None, Intervals(1.0, np.zeros(2))
     # Other rows set the width, so the guarantee holds however badly the error model fits.
-    fitted = _some_whole_groups(rows, given.groups)
-    if fitted.size >= max(FEWEST_FITTED, 2 * rows_needed(coverage)) and sizes[rows].any():
-        rows = np.setdiff1d(rows, fitted)
+    units = (targets.units or each_row(errors.size)).take(held)
+    order = np.random.default_rng(0).permutation(units.size)
+    half = order[np.cumsum(np.bincount(units.codes)[order]) <= min(held.size // 2, MOST_FITTED)]
+    is_enough = half.size >= max(FEWEST_FITTED, 2 * rows_needed(coverage))
+    if is_enough and units.kind != "time" and sizes[held].any():  # later errors are of another size
+        fitted, held = held[np.isin(units.codes, half)], held[~np.isin(units.codes, half)]
         unit = np.median(sizes[fitted]) or sizes[fitted].mean() or 1.0
         logs = np.log(np.nan_to_num(sizes) / unit + SMALLEST_ERROR)
-        error_model = _error_model(estimator, X, fitted, logs, weights)
-        log_errors[rows] = error_model.predict(take(X, rows))
+        error_model = _error_model(estimator, X, fitted, logs, targets.weights)
+        log_errors[held] = error_model.predict(take(X, held))
         rule = replace(rule, limits=np.array([logs[fitted].min(), logs[fitted].max()]))
-    scores = -sizes[rows] / rule.half_widths(log_errors[rows])
-    width = -_checked_cut(Ranks.of(scores, weights[rows]), coverage)
-    return replace(rule, width=width), error_model
-
-
-def _some_whole_groups(rows: Indices, groups: Any) -> Indices:
-    codes = np.unique(rows if groups is None else np.asarray(groups)[rows], return_inverse=True)[1]
-    order = np.random.default_rng(0).permutation(codes.max() + 1)
-    within = np.cumsum(np.bincount(codes)[order]) <= min(rows.size // 2, MOST_FITTED)
-    return rows[np.isin(codes, order[within])]
+    scores = -sizes[held] / rule.half_widths(log_errors[held])
+    return replace(rule, width=-_checked_cut(scores, targets.take(held), coverage)), error_model
 
 
 def _error_model(
@@ -70,39 +109,48 @@ def _error_model(
             template = NystroemSVR(n_components=size, kernel=kernel, C=template.C, random_state=0)
     shared = {name: getattr(estimator, name) for name in ("n_jobs", "cache_size", "device")}
     template.set_params(epsilon=0.5, **shared)
-    given = Rows(X, logs, weights / weights[rows].mean(), None, np.zeros(logs.size, bool))
-    return given.fit(template, rows)  # type: ignore[no-any-return]
+    return Rows(X, logs, weights / weights[rows].mean()).fit(template, rows)  # type: ignore[no-any-return]
 
 
-def sets_for(
-    estimator: BaseSVM, labels: Indices, margins: Floats, weights: Floats, coverage: float
-) -> Sets:
+def _sets(classes: Array, labels: Indices, margins: Floats, held: Targets, coverage: float) -> Sets:
     """Each class gets a cut of its own, and those with too few rows for that share one."""
-    classes, own = estimator.classes_, margins[np.arange(labels.size), labels]
-    own = np.maximum(own, -1e300)  # a fold that lacked the class gave -inf
+    own = np.maximum(margins[np.arange(labels.size), labels], -1e300)  # a fold lacked the class
 
     def cut_of(chosen: Indices) -> float:
-        rows = np.isin(labels, chosen)
-        return Ranks.of(own[rows], weights[rows]).cut(coverage) if rows.any() else -math.inf
+        rows = np.flatnonzero(np.isin(labels, chosen))
+        return _ranks(own[rows], held.take(rows)).cut(coverage) if rows.size else -math.inf
 
-    _checked_cut(Ranks.of(own, weights), coverage)
+    _checked_cut(own, held, coverage)
     cuts = np.array([cut_of(np.array([label])) for label in range(classes.size)])
     rare = np.flatnonzero(np.isinf(cuts))
     cuts[rare] = cut_of(rare)
     if np.isinf(cuts).any():
         warn(
-            f"{option('coverage', coverage)} needs {rows_needed(coverage)} held-out rows of a "
-            f"class, so every set will include {listed(classes[rare].tolist())}."
+            f"{option('coverage', coverage)} needs {_needed(held, coverage)} of a class, so every "
+            f"set will include {listed(classes[rare].tolist())}."
         )
     return Sets(cuts)
 
 
-def ranks_for(
-    estimator: BaseSVM, scores: Floats, weights: Floats, coverage: float
+def _positions(classes: Array, y: Array) -> Indices:
+    known = {label: position for position, label in enumerate(classes.tolist())}
+    if unknown := [label for label in y.tolist() if label not in known]:
+        raise ValueError(
+            f"The held-out rows have the class {unknown[0]!r}, which the estimator was not "
+            "fitted on, so no set could cover it."
+        )
+    return np.array([known[label] for label in y.tolist()], np.intp)
+
+
+def _p_values(
+    estimator: BaseSVM, scores: Floats, held: Targets, coverage: float
 ) -> tuple[Ranks, BaseSVM]:
     """Return the ranks of decision values, and a copy whose zero is at p = 1 - coverage."""
-    ranks, model = Ranks.of(scores, weights), model_of(estimator)
-    cut = _checked_cut(ranks, coverage)
+    ranks, model, cut = (
+        _ranks(scores, held),
+        model_of(estimator),
+        _checked_cut(scores, held, coverage),
+    )
     if (found := model.compression) is not None:
         bound = found.error_bound + np.abs(cut + model.expansion.intercepts)
         model = replace(model, compression=found._replace(error_bound=bound))
@@ -111,12 +159,19 @@ def ranks_for(
     return replace(ranks, scores=ranks.scores - cut), moved
 
 
-def _checked_cut(ranks: Ranks, coverage: float) -> float:
-    if math.isinf(cut := ranks.cut(coverage)):
-        found, needed = ranks.scores.size, rows_needed(coverage)
-        uneven = ", whose weights are too uneven" if found >= needed else ""
-        raise ValueError(
-            f"{option('coverage', coverage)} needs at least {counted(needed, 'held-out row')}, "
-            f"and there are {found:,}{uneven}. Lower it, or add rows."
-        )
-    return cut
+def _needed(held: Targets, coverage: float) -> str:
+    noun = held.units.noun if held.units and held.units.kind != "time" else "row"
+    return counted(rows_needed(coverage), f"held-out {noun}")
+
+
+def _checked_cut(scores: Floats, held: Targets, coverage: float) -> float:
+    if not math.isinf(cut := _ranks(scores, held).cut(coverage)):
+        return cut
+    in_groups = held.units is not None and held.units.kind in ("group", "copy")
+    found = held.units.size if held.units and in_groups else scores.size
+    uneven = ", whose weights are too uneven" if found >= rows_needed(coverage) else ""
+    shuffle = for_reader("", " If new rows will be of the same groups, use --shuffle.")
+    raise ValueError(
+        f"{option('coverage', coverage)} needs at least {_needed(held, coverage)}, and there are "
+        f"{found:,}{uneven}. Lower it, or add rows.{shuffle if in_groups else ''}"
+    )

@@ -1,18 +1,17 @@
 """Conformal prediction round any of mercer's estimators."""
 
-import copy
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector, is_regressor
-from sklearn.utils import indexable
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Indices, Mask, Samples
+from mercer._arrays import Array, Floats, Mask, Samples
 from mercer._checks import is_number, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
@@ -21,19 +20,21 @@ from mercer._estimators.predictor import (
     ConformalCalibration,
     Output,
     Predictor,
+    innermost,
     last_step,
     predictor_of,
     with_outputs,
 )
 from mercer._estimators.wrapper import Wrapper
-from mercer._messages import listed
-from mercer._meta.calibration import intervals_for, ranks_for, sets_for
-from mercer._meta.held_out import Rows, out_of_fold, scores_at
-from mercer._model.conformal import Rule
+from mercer._folds.splits import Split, folds_for, quick_split
+from mercer._folds.units import units_of
+from mercer._formulations.layout import Targets
+from mercer._meta.anomalies import anomalies_in, fit_on_normal
+from mercer._meta.calibration import calibrated, check_new_rows
 from mercer._pickles import pop_record, with_record
 from mercer._samples import count, take
-from mercer._search.base import BaseSearch
-from mercer._search.task import quick_split
+from mercer._search.cross_validate import cross_validate, values_at
+from mercer._search.rows import Rows
 
 # The methods that the calibration gives: the name of each one's result, and the models that have it.
 _CALIBRATED = {
@@ -57,7 +58,8 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     Parameters
     ----------
     estimator : estimator
-        One of mercer's, a search, or a `Pipeline` that ends in either.
+        One of mercer's, or a `Pipeline` or a search round one, also scikit-learn's. A
+        `FrozenEstimator` is taken as with `cv="prefit"`.
     coverage : float
         The share of new rows that are to be inside their interval or their set. For a one-class
         model, 1 - coverage is the false alarm rate. It needs at least coverage / (1 - coverage)
@@ -110,6 +112,7 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             Each row's weight, in both the fits and the calibration.
         groups : array of shape (n_samples,) or None
             Each row's group. A number of folds keeps the groups whole, and a splitter is given them.
+            The coverage then holds for a new group, and needs as many groups as it would rows.
 
         Returns
         -------
@@ -117,38 +120,52 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             The fitted estimator.
         """
         self._check_parameters()
-        rows = self._rows(X, y, sample_weight, groups)
-        weights, prefit = rows.weights, isinstance(self.cv, str)
-        splits = [] if prefit else rows.splits(self.cv, is_classifier(self.estimator))
-        held, scores = np.flatnonzero(weights), None
-        if len(splits) > 1:
-            fitted = rows.fit(self.estimator, np.flatnonzero(~rows.anomalies))
-            if (scores := out_of_fold(fitted, rows, splits)) is None:  # for lack of time
-                splits = [quick_split(splits, weights.size)]
-            else:
-                held = held[~np.isnan(scores.reshape(weights.size, -1)[held, 0])]
-        if scores is None:
-            if splits and not (held := np.intersect1d(held, splits[0].test)).size:
+        X, groups = indexable(X, groups)
+        svm, anomalies = innermost(self.estimator)[0], np.zeros(size := count(X), bool)
+        if not is_outlier_detector(svm):
+            y = checked_column(svm, y, size)
+        elif y is not None:
+            anomalies, y = anomalies_in(np.ravel(indexable(X, y)[1])), None
+        weights = checked_weights(sample_weight, size)
+        rows = Rows(X, y, None if sample_weight is None else weights, groups)
+        targets = checked_targets(svm, y, weights * ~anomalies)
+        targets = targets._replace(units=units_of(X, targets.y, is_classifier(svm), groups))
+        fitted, scores = self._held_out_scores(rows, targets, anomalies)
+        (one,) = predictor_of(fitted).outputs
+        one = calibrated(one, rows, targets, scores, float(self.coverage))
+        set_calibrated(self, with_outputs(fitted, [one]), one.conformal)
+        return self
+
+    def _held_out_scores(self, rows: Rows, targets: Targets, anomalies: Mask) -> tuple[Any, Floats]:
+        """Return the fitted estimator, and what it makes of each row as a new one, or NaN."""
+        rule = "margins" if is_classifier(self) else "decision_values"
+        fit, held = partial(fit_on_normal, rows, anomalies), np.flatnonzero(targets.weights)
+        if self._is_prefit:
+            fitted = self.estimator
+            check_new_rows(predictor_of(fitted).outputs[0], take(rows.X, held))
+        else:
+            splits = folds_for(self.cv, targets.units, rows.X, rows.y, targets.labels, rows.groups)
+            if anomalies.any():
+                splits = [Split(*(side[~anomalies[side]] for side in split)) for split in splits]
+            if len(splits) > 1:
+                fitted = fit(self.estimator, np.flatnonzero(~anomalies))
+                scores = cross_validate(self.estimator, fitted, rows, splits, rule, fit)
+                if scores is not None:
+                    return fitted, scores
+                splits = [quick_split(splits, anomalies.size)]  # for lack of time
+            if not (held := np.intersect1d(held, splits[0].test)).size:
                 raise ValueError(
                     "The split holds out no row that has weight and is not an anomaly."
                 )
-            fitted = self.estimator if prefit else rows.fit(self.estimator, splits[0].train)
-            found = scores_at(fitted, take(rows.X, held))
-            scores = np.full((weights.size, *found.shape[1:]), np.nan)
-            scores[held] = found
-        set_calibrated(self, *_calibrated(fitted, rows, held, scores, float(self.coverage)))
-        return self
+            fitted = fit(self.estimator, splits[0].train)
+        found = values_at(fitted, take(rows.X, held), rule)
+        scores = np.full((anomalies.size, *found.shape[1:]), np.nan)
+        scores[held] = found
+        return fitted, scores
 
-    def _rows(self, X: Samples, y: Any, sample_weight: Any, groups: Any) -> Rows:
-        X, groups = indexable(X, groups)
-        anomalies = np.zeros(size := count(X), bool)
-        if not is_outlier_detector(self.estimator):
-            y = checked_column(last := last_step(self.estimator)[0], y, size)
-            checked_targets(last, y, np.ones(size))
-        elif y is not None:
-            anomalies, y = _anomalies(np.ravel(indexable(X, y)[1])), None
-        weights = None if sample_weight is None else checked_weights(sample_weight, size)
-        return Rows(X, y, weights, groups, anomalies)
+    @property
+    def _is_prefit(self) -> bool:
+        return isinstance(self.cv, str) or isinstance(self.estimator, FrozenEstimator)
 
     @available_if(is_outlier_detector)  # type: ignore[untyped-decorator]
     @documented
@@ -170,12 +187,17 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         return self.fit(X, y, **fit_params).predict(X)
 
     def _check_parameters(self) -> None:
-        if not isinstance(last := last_step(self.estimator)[0], BaseSVM | BaseSearch):
-            name, allowed = (
+        # A table that is not fitted yet chooses the folds, so it belongs outside.
+        last, belongs_outside = last_step(self.estimator)[0], False
+        if isinstance(last, Wrapper):
+            reads_table = (tags := get_tags(last)).input_tags.categorical and not self._is_prefit
+            belongs_outside = reads_table or not tags.target_tags.single_output
+        if belongs_outside or not isinstance(innermost(self.estimator, Conformal)[0], BaseSVM):
+            allowed, name = (
+                "one of mercer's, or a search or a Pipeline round one",
                 type(last).__name__,
-                "one of mercer's, a search, or a Pipeline ending in one",
             )
-            if name in ("TableModel", "MultiOutput"):
+            if belongs_outside:
                 allowed += f". Put the {name} outside, as in {name}(Conformal(SVR()))"
             raise refuse(self, "estimator", allowed, self.estimator)
         if not (is_number(self.coverage) and 0 < self.coverage < 1):
@@ -225,50 +247,8 @@ def calibration_of(model: Conformal) -> ConformalCalibration:
     return model._calibration  # noqa: SLF001
 
 
-def set_calibrated(model: Conformal, estimator: Any, calibration: ConformalCalibration) -> None:
+def set_calibrated(
+    model: Conformal, estimator: Any, calibration: ConformalCalibration | None
+) -> None:
     """Make the model a fitted one, in one step, so that other threads see it whole."""
     model.__dict__ = vars(model) | {"estimator_": estimator, "_calibration": calibration}
-
-
-def _anomalies(labels: Array) -> Mask:
-    """Mark the labels of -1. Refuse others that seem to tell normal rows from anomalies."""
-    anomalies: Mask = labels == -1
-    if anomalies.all():
-        raise ValueError("Every row is labelled -1, an anomaly, so none is left to fit on.")
-    counts = Counter(labels.tolist())
-    has_usual_label = len(counts) == 2 or labels.size / 2 < max(counts.values()) < labels.size
-    if has_usual_label and not anomalies.any():
-        raise ValueError(
-            f"y has the labels {listed(counts)}, and none is -1, which marks an anomaly. Label the "
-            "anomalies -1 and the normal rows 1, or pass no y if all rows are normal."
-        )
-    return anomalies
-
-
-def _calibrated(
-    fitted: Any, rows: Rows, held: Indices, scores: Floats, coverage: float
-) -> tuple[Any, ConformalCalibration]:
-    """Return the estimator to keep, a copy that the caller cannot refit, and its calibration."""
-    (one,), weights, error_model = predictor_of(fitted).outputs, rows.weights, None
-    estimator = one.estimator
-    rule: Rule
-    if is_regressor(estimator):
-        given = replace(rows, X=one.features(rows.X))
-        rule, error_model = intervals_for(estimator, given, held, rows.y - scores, coverage)
-    elif is_classifier(estimator):
-        labels = _positions(estimator.classes_, rows.y[held])
-        rule = sets_for(estimator, labels, scores[held], weights[held], coverage)
-    else:
-        rule, estimator = ranks_for(estimator, scores[held], weights[held], coverage)
-    calibration = ConformalCalibration(rule, coverage, held.size, error_model)
-    return with_outputs(fitted, [one._replace(estimator=copy.copy(estimator))]), calibration
-
-
-def _positions(classes: Array, y: Array) -> Indices:
-    known = {label: position for position, label in enumerate(classes.tolist())}
-    if unknown := [label for label in y.tolist() if label not in known]:
-        raise ValueError(
-            f"The held-out rows have the class {unknown[0]!r}, which the estimator was not "
-            "fitted on, so no set could cover it."
-        )
-    return np.array([known[label] for label in y.tolist()], np.intp)

@@ -26,9 +26,9 @@ from mercer._estimators.predictor import (
     with_outputs,
 )
 from mercer._estimators.wrapper import Wrapper
-from mercer._meta.base import fitted_clone
 from mercer._meta.shared_fit import can_share, fit_together
 from mercer._samples import count
+from mercer._search.rows import Rows
 from mercer._tables.preprocess.targets import output_columns
 
 # The name of each method's result, where the outputs can share their kernel's values.
@@ -107,7 +107,7 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             fitted = []
             for name, column in columns:
                 with naming_output(name):
-                    fitted.append(fitted_clone(self.estimator, X, column, sample_weight, groups))
+                    fitted.append(Rows(X, column, sample_weight, groups).fit(self.estimator))
         self.estimators_ = fitted
         self._predictor()
         return self

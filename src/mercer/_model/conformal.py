@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Floats, Mask
+from mercer._arrays import Floats, Indices, Mask
 from mercer._model.checks import floats, require
 from mercer._model.output import Classification, DecisionRule, Novelty
 
@@ -27,9 +27,14 @@ class Ranks:
     levels: Floats  # p below the first score, and from each score on
 
     @classmethod
-    def of(cls, scores: Floats, weights: Floats) -> Self:
+    def of(cls, scores: Floats, weights: Floats, groups: Indices | None = None) -> Self:
+        """With groups, each weighs as its mean row, and so does the new one (Lee et al., 2023)."""
         order, weights = np.argsort(scores), weights / weights.max()
-        own = weights @ weights / weights.sum()  # the expected weight of the new row
+        totals = weights
+        if groups is not None:
+            weights = weights / np.bincount(groups)[groups]
+            totals = np.bincount(groups, weights)
+        own = totals @ totals / totals.sum()  # the expected weight of the new row
         below = np.cumsum(np.concatenate([[own], weights[order]]))
         return cls(scores[order] - ROUNDING * np.abs(scores[order]), below / below[-1])
 

@@ -9,41 +9,42 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import check_scoring
-from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold
+from sklearn.model_selection import LeaveOneOut
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags, indexable
 
 from mercer._arrays import Floats, Samples
 from mercer._checks import check_flag
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import (
-    formulation_of,
-    model_of,
-    running,
-    solver_options,
-    with_model,
-)
-from mercer._estimators.inputs import checked_data, checked_weights
+from mercer._estimators.fitting import formulation_of, model_of, running, solver_options, with_model
+from mercer._estimators.inputs import checked_data, checked_targets, checked_weights, with_units
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._estimators.predictor import Output, Predictor, predictor_of, with_outputs
+from mercer._estimators.predictor import Output, Predictor, last_step, predictor_of, with_outputs
 from mercer._estimators.wrapper import Wrapper
+from mercer._folds.splits import folds_for, quick_split
+from mercer._folds.units import units_of
 from mercer._formulations.layout import Targets
 from mercer._loops.compile_clock import clock
-from mercer._messages import option, parameter, warn
-from mercer._samples import is_table, mean_and_deviation
-from mercer._search.exploring import Explorer, Found, Grids, Plan
+from mercer._messages import option, parameter
+from mercer._samples import is_table, mean_and_deviation, take
+from mercer._search.cross_validate import values_at
+from mercer._search.exploring import Explorer, Grids, Plan
 from mercer._search.grid import exponent_of
 from mercer._search.per_column import MOST_COLUMNS
-from mercer._search.results import table_of
+from mercer._search.results import Trial, table_of
+from mercer._search.rows import Rows
 from mercer._search.scoring import OF_A_CLASS, declines_weights, make_scoring, metric_of, score_with
-from mercer._search.task import Task, in_groups, is_count, make_splits, quick_split
+from mercer._search.steps import FoldSteps, ending_in, public_params
+from mercer._search.task import Task
 from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
-from mercer._training.executor import Executor
 
+ROUNDING = 1e-9  # of a decision value, where the solver's own error is less
 KEPT_VALUES = 2**20  # rows times classes, beyond which a search keeps no out-of-fold values
 SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of one grid point.
 
 
-def template_of(search: "BaseSearch") -> BaseSVM:
+def template_of(search: "BaseSearch") -> Any:
     """Return a new estimator with the parameters that are not searched."""
     return search._template()  # noqa: SLF001 - a hook that subclasses define
 
@@ -55,8 +56,8 @@ class BaseSearch(Wrapper):
     ----------
     cv : int, splitter, iterable of splits or None
         A number of folds, which are stratified for classes and not shuffled; one of scikit-learn's
-        splitters; or pairs of training and test rows. None is five folds, which are shuffled with a
-        fixed seed if the search chooses the values of C (or without a C, of nu).
+        splitters; or pairs of training and test rows. None is five folds that keep copies of a row
+        together, and are shuffled with a fixed seed if the search chooses the values of C (or nu).
     scoring : str, callable or None
         The name of a scikit-learn metric, or a function of (estimator, X, y) that is larger for a
         better model. None is accuracy for classes, or average precision with a `threshold`. For
@@ -116,67 +117,75 @@ class BaseSearch(Wrapper):
         sample_weight : array of shape (n_samples,) or None
             Each row's weight, in both the fits and the scores.
         groups : array of shape (n_samples,) or None
-            Each row's group, for a `cv` that takes groups, such as `GroupKFold()`. With a
-            `threshold`, a number of folds or None also keeps the groups whole. Without one, those
-            folds ignore the groups, and the search warns.
+            Each row's group. A number of folds or None keeps the groups whole, and a splitter is
+            given them.
 
         Returns
         -------
         self
             The fitted search.
         """
-        began, score_weight = clock(), sample_weight
-        if declines_weights(self._template(), "fit"):
-            sample_weight = None
-        if declines_weights(self.scoring or self._template(), "score"):
+        began, template, rows = clock(), self._template(), Rows(X, y, sample_weight, groups)
+        found, is_in_tie = self._search(template, rows, began)
+        svm, prefix = last_step(template)
+        if is_in_tie and svm.class_weight is None:
+            # With a rare class the best function may be a constant, which ranks nothing.
+            template.set_params(**{f"{prefix}class_weight": "balanced"})
+            found, _ = self._search(template, rows, began)
+        self.__dict__ = {k: v for k, v in vars(self).items() if k != "out_of_fold_values_"} | found
+        return self
+
+    def _search(self, template: Any, rows: Rows, began: float) -> tuple[dict[str, Any], bool]:
+        """Return the fitted attributes, and whether the threshold fell where the function is flat."""
+        score_weight = rows.sample_weight
+        if declines_weights(last_step(template)[0], "fit"):
+            rows = replace(rows, sample_weight=None)
+        if declines_weights(self.scoring or last_step(template)[0], "score"):
             score_weight = None
-        task, positive = self._task(X, y, sample_weight, score_weight, groups)
+        task, positive = self._task(template, rows, score_weight)
         options, max_time = solver_options(task.template, began), task.template.max_time
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
         with running(task.template, options, self) as executor:
-            trials, index, params = self._explore(task, executor)
-        best, model, searched = trials[index], clone(task.template), clock()
-        if self.per_column and "kernel" in params:  # an object, which takes none of these
-            model.set_params(gamma="scale", degree=3, coef0=0.0)
-        model.set_params(**clone(params, safe=False))
+            plan = Plan.of(self, self._grid(), task)
+            explorer = Explorer(type(self).__name__, task, plan, executor)
+            trials, index = (
+                explorer.per_column(explorer.plain()) if self.per_column else explorer.plain()
+            )
+        params, searched = [public_params(trial.params, template) for trial in trials], clock()
+        estimator = clone(ending_in(template, task.template))
+        svm = last_step(estimator)[0]
+        if self.per_column and "kernel" in params[index]:  # an object, which takes none of these
+            svm.set_params(gamma="scale", degree=3, coef0=0.0)
+        estimator.set_params(**clone(params[index], safe=False))
         if max_time is not None:
-            model.max_time = max(round(max_time - (searched - began), 3), 1e-9)
-        extra = {"groups": groups} if groups is not None and hasattr(model, "predict_proba") else {}
-        if self._chooses_threshold and (best.timed_out or not best.held_out):
-            # There was no time for the folds, so one model is kept together with rows it never saw.
-            train, test = quick_split(task.splits, task.targets.y.size)
-            weights = task.targets.weights * np.bincount(train, minlength=task.targets.y.size)
-            model.fit(X, y, sample_weight=weights, **extra)
-            values: Floats | None = task.values_at(model, test)
-        else:
-            model.fit(X, y, sample_weight=sample_weight, **extra)
-            values = best.out_of_fold(task.at_reference(model))
-        model.max_time = max_time
+            svm.max_time = max(round(max_time - (searched - began), 3), 1e-9)
+        fitted, values = _refit(estimator, rows, task, trials[index])
+        (svm := last_step(fitted)[0]).max_time, is_in_tie = max_time, False
         if positive is not None:
-            with_model(model, model_of(model).with_output(positive=positive))
-        if self.threshold is not None:
-            threshold = self._threshold(task, values, positive)
-            with_model(model, model_of(model).with_zero_at(threshold))
-            values = None if values is None else values - threshold
-        self.__dict__.pop("out_of_fold_values_", None)
-        if values is not None:
-            self.out_of_fold_values_ = values
-        self.refit_time_, self.best_estimator_ = clock() - searched, model
-        self.best_index_, self.best_params_, self.best_score_ = index, params, best.mean
-        self.cv_results_, self.n_splits_ = table_of(trials), len(task.splits)
-        return self
-
-    def _explore(self, task: Task, on: Executor) -> Found:
-        explorer = Explorer(type(self).__name__, task, Plan.of(self, self._grid(), task), on)
-        found = explorer.plain()
-        return explorer.per_column(found) if self.per_column else found
+            with_model(svm, model_of(svm).with_output(positive=positive))
+        if positive is not None and self.threshold is not None and values is not None:
+            precision = max(min(svm.certificate_.kkt_gap, svm.tol), ROUNDING)
+            rule = ThresholdRule.of(self.threshold)
+            threshold, is_in_tie = rule.choose(values, task.targets, positive, precision)
+            with_model(svm, model_of(svm).with_zero_at(threshold))
+            values = values - threshold
+        found = {
+            "best_estimator_": fitted,
+            "best_index_": index,
+            "best_params_": params[index],
+            "best_score_": trials[index].mean,
+            "cv_results_": table_of(trials, params),
+            "n_splits_": len(task.splits),
+            "refit_time_": clock() - searched,
+        }
+        return found if values is None else found | {"out_of_fold_values_": values}, is_in_tie
 
     @property
     def scorer_(self) -> Any:
         """The scorer that `score` applies."""
-        positive = getattr(self.best_estimator_, "pos_label_", None)
-        metric = metric_of(self, self.best_estimator_, one_out=False, positive=positive)
+        svm = last_step(self.best_estimator_)[0]
+        metric = metric_of(self, svm, one_out=False, positive=getattr(svm, "pos_label_", None))
         return check_scoring(self.best_estimator_, metric)
 
     def _check_offers(self, method: str) -> None:
@@ -198,67 +207,65 @@ class BaseSearch(Wrapper):
         return search
 
     @abstractmethod
-    def _template(self) -> BaseSVM: ...
+    def _template(self) -> Any:
+        """Return a new SVM with the parameters that are not searched, or a pipeline ending in one."""
 
     @abstractmethod
     def _grid(self) -> Grids:
         """Return, for each searched parameter, the argument that gives its grid, and that grid."""
 
-    def _splitter(self, groups: Any) -> Any:
-        """Shuffle by default where the grid is ours too: a file in order must not mislead it."""
-        template, grid = self._template(), self._grid()
-        if groups is not None and self.threshold is not None:
-            return in_groups(self.cv, is_classifier(self))
-        _, values = grid.get(formulation_of(template).path[-1], ("", ()))
-        if self.cv is not None or values is not None:
-            return self.cv
-        seed = getattr(template, "random_state", None)
-        splitter = StratifiedKFold if is_classifier(self) else KFold
-        return splitter(5, shuffle=True, random_state=0 if seed is None else seed)
-
-    def _groups_for_folds(self, groups: Any) -> Any:
-        """Plain folds ignore the groups, as GridSearchCV's do, but its warning names no remedy."""
-        if groups is None or self.threshold is not None or not is_count(self.cv):
-            return groups
-        splitter = "StratifiedGroupKFold" if is_classifier(self) else "GroupKFold"
-        warn(
-            f"The groups parameter is ignored by the folds of cv={self.cv}, so rows of one group "
-            "are both fitted and scored, and the scores may be too high. To keep the groups whole, "
-            f"pass cv={splitter}({self.cv or 5}), from sklearn.model_selection."
-        )
-        return None
-
-    def _task(
-        self, X: Samples, y: Any, sample_weight: Any, score_weight: Any, groups: Any
-    ) -> tuple[Task, int | None]:
+    def _task(self, template: Any, rows: Rows, score_weight: Any) -> tuple[Task, int | None]:
         """Also return the position of the positive class, if there is to be one."""
-        formulation_of(template := self._template())
-        kernel = given_kernel(template.kernel)
-        samples, targets, columns = checked_data(template, kernel, X, y, sample_weight, groups)
+        formulation_of(svm := clone(last_step(template)[0]))
+        X, y, steps, columns = rows.X, rows.y, None, dict[str, Any]()
+        if isinstance(template, Pipeline):
+            X, y = indexable(X, y)
+            targets = with_units(svm, X, checked_targets(svm, y, rows.weights), rows.groups)
+            samples, steps = X, FoldSteps(template, y)
+        else:
+            given = X, y, rows.sample_weight, rows.groups
+            samples, targets, columns = checked_data(svm, given_kernel(svm.kernel), *given)
         self._check_kernel(template, samples)
         positive = self._positive(targets)
         label = None if positive is None else targets.classes[positive]
-        metric = metric_of(self, template, type(self.cv) is LeaveOneOut, label)
+        metric = metric_of(self, svm, type(self.cv) is LeaveOneOut, label)
         spread, used = 1.0, targets.weights > 0
-        if is_classifier(self):
+        if is_classifier(svm):
             y = targets.classes[targets.y]
-        elif is_regressor(self):
+        elif is_regressor(svm):
             y, spread = targets.y, mean_and_deviation(targets.y[used], targets.weights[used])[1]
         # Beside a small target, a tol in its units would pass the zero function as the optimum.
-        template.tol *= min(2.0 ** exponent_of(spread), 1.0)
-        groups = self._groups_for_folds(groups)
-        splits = make_splits(self._splitter(groups), samples, y, groups, targets)
+        svm.tol *= min(2.0 ** exponent_of(spread), 1.0)
+        # A number of folds alone are GridSearchCV's, which do not look for copies.
+        units = None
+        if rows.groups is not None or self.cv is None or self.threshold is not None:
+            units = targets.units or units_of(samples, targets.y, is_classifier(svm), rows.groups)
+            targets = targets._replace(units=units)
+        splits = folds_for(self.cv, units, samples, y, targets.labels, rows.groups, self._seed(svm))
         weights = None if score_weight is None else checked_weights(score_weight, used.size)
-        scoring = make_scoring(template, metric, X if is_table(X) else samples, y, weights)
+        scoring = make_scoring(svm, metric, X if is_table(X) else samples, y, weights)
         width = max(classes := targets.classes.size, 1)
-        if getattr(template, "decision_function_shape", None) == "ovo":
+        if getattr(svm, "decision_function_shape", None) == "ovo":
             width = math.comb(classes, 2)
         keeps = "decision_values" if width <= 2 or used.size * width <= KEPT_VALUES else None
-        task = Task(template, samples, targets, columns, spread, splits, scoring, keeps)
+        task = Task(svm, samples, targets, columns, splits, scoring, spread, keeps, steps=steps)
         return replace(task, needs_values=self.threshold is not None), positive
 
-    def _check_kernel(self, template: BaseSVM, X: Samples) -> None:
+    def _seed(self, svm: BaseSVM) -> Any:
+        """Shuffle by default where the grid is ours too: a file in order must not mislead it."""
+        _, values = self._grid().get(formulation_of(svm).path[-1], ("", ()))
+        if self.cv is not None or values is not None:
+            return None
+        return getattr(svm, "random_state", None) or 0
+
+    def _check_kernel(self, template: Any, X: Samples) -> None:
         check_flag(self, "per_column")
+        if isinstance(template, Pipeline):
+            if self.per_column or get_tags(last_step(template)[0]).input_tags.pairwise:
+                raise ValueError(
+                    "With per_column or a precomputed kernel, put the Pipeline outside."
+                )
+            return
         suits = template.kernel == "rbf" and self._grid().keys() & {"gamma", "kernel"} == {"gamma"}
         if self.per_column and not (suits and (is_classifier(self) or is_regressor(self))):
             raise ValueError(
@@ -285,15 +292,16 @@ class BaseSearch(Wrapper):
             return usual_positive(targets.classes, np.bincount(targets.y))
         return None
 
-    @property
-    def _chooses_threshold(self) -> bool:
-        return self.threshold is not None and ThresholdRule.of(self.threshold).metric != "score"
 
-    def _threshold(self, task: Task, values: Floats | None, positive: int | None) -> float:
-        if (rule := ThresholdRule.of(self.threshold)).metric == "score":
-            return rule.value
-        assert values is not None
-        sign, weights = 1 if positive else -1, task.targets.weights
-        rows = ~np.isnan(values) & (weights > 0)
-        is_positive = task.targets.y[rows] == positive
-        return sign * rule.choose(is_positive, sign * values[rows], weights[rows])
+def _refit(estimator: Any, rows: Rows, task: Task, best: Trial) -> tuple[Any, Floats | None]:
+    """Return the final fit, and the values that stand for its own at held-out rows."""
+    if task.needs_values and (best.timed_out or not best.held_out):
+        # There was no time for the folds, so one model is kept together with rows it never saw.
+        train, test = quick_split(task.splits, task.targets.y.size)
+        fitted, values = rows.weighing(train).fit(estimator), np.full(task.targets.y.size, np.nan)
+        values[test] = values_at(fitted, take(rows.X, test), "decision_values")
+        return fitted, values
+    fitted, final = rows.fit(estimator), None
+    if task.keeps and task.reference.size:
+        final = values_at(fitted, take(rows.X, task.reference), task.keeps)
+    return fitted, best.out_of_fold(final)

@@ -9,11 +9,14 @@ from mercer._checks import ParameterError, refuse
 from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM, KernelLike
 from mercer._estimators.fitting import formulation_of
+from mercer._estimators.parameters import init_from_fields
+from mercer._estimators.predictor import last_step
 from mercer._estimators.svc import SVC
 from mercer._estimators.svr import SVR
 from mercer._search.base import BaseSearch
 from mercer._search.exploring import Grid, Grids
 from mercer._search.kernel_axes import default_widths, tunable, with_weights
+from mercer._search.steps import inner_name
 from mercer._search.task import KERNELS_WITH_GAMMA
 from mercer.kernels import Kernel
 
@@ -35,9 +38,10 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
 
     Parameters
     ----------
-    estimator : a mercer estimator
-        Its `max_time`, `n_jobs` and `cache_size` are for the whole search. A `QuantileSVR` is by
-        default scored by its pinball loss, and a `OneClassSVM` needs a `scoring`.
+    estimator : a mercer estimator, or a Pipeline that ends in one
+        A Pipeline's parameters are named as in `svc__C`, and its steps are fitted again in each
+        fold. The SVM's `max_time`, `n_jobs` and `cache_size` are for the whole search. A
+        `QuantileSVR` is by default scored by its pinball loss, and a `OneClassSVM` needs a `scoring`.
     param_grid : dict, "auto" or None
         From a parameter's name to a list of values. For C, gamma, nu and epsilon it may also be how
         many values to choose from the data, or None to search for the best. Without a grid it
@@ -61,7 +65,7 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
 
     def __init__(
         self,
-        estimator: BaseSVM,
+        estimator: Any,
         param_grid: Mapping[str, Grid] | str | None = None,
         *,
         cv: Any = None,
@@ -83,31 +87,40 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
     @property
     def kernel(self) -> KernelLike:
         """The estimator's kernel."""
-        return self.estimator.kernel  # type: ignore[no-any-return]
+        return last_step(self.estimator)[0].kernel  # type: ignore[no-any-return]
 
-    def _template(self) -> BaseSVM:
-        if not isinstance(self.estimator, BaseSVM):
-            raise refuse(self, "estimator", "one of mercer's, such as NuSVC()", self.estimator)
-        template: BaseSVM = clone(self.estimator)
+    def _template(self) -> Any:
+        if not isinstance(last_step(self.estimator)[0], BaseSVM):
+            allowed = "one of mercer's, such as NuSVC(), or a Pipeline ending in one"
+            raise refuse(self, "estimator", allowed, self.estimator)
+        svm = last_step(template := clone(self.estimator))[0]
         if _is_auto(self.param_grid):
-            template.kernel = with_weights(template.kernel)
+            svm.kernel = with_weights(svm.kernel)
         return template
 
     def _grid(self) -> Grids:
         template, grid = self._template(), self.param_grid
+        svm, prefix = last_step(template)
         if grid is None or _is_auto(grid):
             widths = default_widths if grid is None else tunable
-            grid = default_grid(template) | dict.fromkeys(widths(template.kernel))
+            grid = dict.fromkeys(
+                prefix + name for name in (*default_grid(svm), *widths(svm.kernel))
+            )
         if not (isinstance(grid, Mapping) and grid):
             raise refuse(self, "param_grid", "a dict from parameter names to lists", grid)
-        if unknown := grid.keys() - template.get_params().keys():
+        # A step that the grid replaces may bring other parameters.
+        own = [
+            name for name in grid if name.startswith(prefix) or name.partition("__")[0] not in grid
+        ]
+        if unknown := set(own) - template.get_params().keys():
             name = type(self.estimator).__name__
             raise ParameterError(f"param_grid names {sorted(unknown)}, which {name} does not have.")
-        if "gamma" in grid and "kernel" not in grid and self.kernel not in KERNELS_WITH_GAMMA:
+        grids = {inner_name(n, template): (f"param_grid[{n!r}]", grid[n]) for n in sorted(grid)}
+        if "gamma" in grids and "kernel" not in grids and svm.kernel not in KERNELS_WITH_GAMMA:
             raise ParameterError(
-                f"gamma in param_grid would have no effect with kernel={self.kernel!r}."
+                f"gamma in param_grid would have no effect with kernel={svm.kernel!r}."
             )
-        return {name: (f"param_grid[{name!r}]", values) for name, values in grid.items()}
+        return grids
 
 
 class _FlatSearch(BaseSearch):
@@ -149,7 +162,8 @@ class _FlatSearch(BaseSearch):
                 "object use kernel_grid={'kernel__gamma': [...]}."
             )
         grid = {name: ("kernel_grid", values) for name, values in self._kernel_values().items()}
-        return grid | {name: (f"{name}s", getattr(self, f"{name}s")) for name in names}
+        grid |= {name: (f"{name}s", getattr(self, f"{name}s")) for name in names}
+        return dict(sorted(grid.items()))
 
     def _kernel_values(self) -> dict[str, Grid]:
         if _is_auto(self.kernel_grid):
@@ -187,10 +201,11 @@ def search_over(
     params = {name: getattr(estimator, name) for name in shared}
     params |= {f"{name}s": values for name, values in fixed.items() if name in grid}
     kernel_grid = {name: values for name, values in fixed.items() if name not in grid}
-    return flat(**params | options, kernel_grid=kernel_grid or None)  # type: ignore[no-any-return]
+    return flat(**params | options, kernel_grid=kernel_grid or None)
 
 
 @documented
+@init_from_fields
 class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     """An `SVC` whose C and gamma are chosen by cross-validation.
 
@@ -218,66 +233,38 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
 
     _estimator_class = SVC
 
-    def __init__(
-        self,
-        *,
-        Cs: Grid = None,
-        gammas: Grid = None,
-        kernel: KernelLike = "rbf",
-        kernel_grid: Mapping[str, Grid] | str | None = None,
-        cv: Any = None,
-        scoring: Any = None,
-        per_column: bool = False,
-        degree: int = 3,
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        probability: bool = False,
-        class_weight: dict[Any, float] | str | None = None,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        multi_class: str = "ovo",
-        threshold: str | None = None,
-        pos_label: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.Cs = Cs
-        self.gammas = gammas
-        self.kernel = kernel
-        self.kernel_grid = kernel_grid
-        self.cv = cv
-        self.scoring = scoring
-        self.per_column = per_column
-        self.degree = degree
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.tol = tol
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.probability = probability
-        self.class_weight = class_weight
-        self.decision_function_shape = decision_function_shape
-        self.break_ties = break_ties
-        self.random_state = random_state
-        self.multi_class = multi_class
-        self.threshold = threshold
-        self.pos_label = pos_label
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.device = device
+    Cs: Grid = None
+    gammas: Grid = None
+    kernel: KernelLike = "rbf"
+    kernel_grid: Mapping[str, Grid] | str | None = None
+    cv: Any = None
+    scoring: Any = None
+    per_column: bool = False
+    degree: int = 3
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-3
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    probability: bool = False
+    class_weight: dict[Any, float] | str | None = None
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
+    multi_class: str = "ovo"
+    threshold: str | None = None
+    pos_label: Any = None
+    n_jobs: int | None = None
+    max_time: float | None = None
+    device: str = "cpu"
 
     score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
 
 
 @documented
+@init_from_fields
 class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
     """An `SVR` whose C, gamma and epsilon are chosen by cross-validation.
 
@@ -304,46 +291,24 @@ class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
 
     _estimator_class = SVR
 
-    def __init__(
-        self,
-        *,
-        Cs: Grid = None,
-        gammas: Grid = None,
-        epsilons: Grid = None,
-        kernel: KernelLike = "rbf",
-        kernel_grid: Mapping[str, Grid] | str | None = None,
-        cv: Any = None,
-        scoring: Any = None,
-        per_column: bool = False,
-        degree: int = 3,
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float = 200,
-        verbose: bool | int = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.Cs = Cs
-        self.gammas = gammas
-        self.epsilons = epsilons
-        self.kernel = kernel
-        self.kernel_grid = kernel_grid
-        self.cv = cv
-        self.scoring = scoring
-        self.per_column = per_column
-        self.degree = degree
-        self.coef0 = coef0
-        self.shrinking = shrinking
-        self.tol = tol
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.max_time = max_time
-        self.device = device
+    Cs: Grid = None
+    gammas: Grid = None
+    epsilons: Grid = None
+    kernel: KernelLike = "rbf"
+    kernel_grid: Mapping[str, Grid] | str | None = None
+    cv: Any = None
+    scoring: Any = None
+    per_column: bool = False
+    degree: int = 3
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-3
+    cache_size: float = 200
+    verbose: bool | int = False
+    max_iter: int = -1
+    n_jobs: int | None = None
+    max_time: float | None = None
+    device: str = "cpu"
 
     score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.model_selection import ParameterGrid
 
 from mercer._arrays import Array
 from mercer._checks import refuse
@@ -21,7 +21,8 @@ from mercer._search.kernel_axes import kernel_axis, tunable
 from mercer._search.per_column import kernel_of, learnt_widths
 from mercer._search.results import Trial, best_of, is_clearly_better
 from mercer._search.runner import CrossValidation, Runner
-from mercer._search.task import Params, Task
+from mercer._search.steps import Params
+from mercer._search.task import Task
 from mercer._training.executor import Executor
 from mercer._training.subsamples import LOCAL_POWER
 
@@ -39,33 +40,59 @@ class Plan(NamedTuple):
     def of(cls, search: Any, grids: Grids, task: Task) -> "Plan":
         axes, given, first = list[GridAxis](), dict[str, Sequence[Any]](), Params()
         kernel, rows = task.template.kernel, np.flatnonzero(task.targets.weights)
+        listed = {
+            name: _listed(search, *grid)
+            for name, grid in grids.items()
+            if not _is_open(name, grid[1], kernel)
+        }
+        if len(listed) < len(grids):  # the ranges suit the features at the steps' first setting
+            task = task.on_features({name: values[0] for name, values in listed.items()}, 0)
         # C's axis depends on the kernel's size.
         for name, (argument, values) in sorted(grids.items(), key=lambda item: item[0] == "C"):
-            if values is None and name in tunable(kernel):
+            if name in listed:
+                given[name] = listed[name]
+            elif values is None and name not in AUTOMATIC:
                 sample = take(task.X, rows[:: rows.size // KERNEL_SAMPLE + 1])
-                axes.append(axis := kernel_axis(name, kernel, sample))  # type: ignore[arg-type]
-                first[name] = axis.value(axis.start[-1])
-            elif name in AUTOMATIC and values is None:
-                axes.append(axis := automatic_axis(name, task, first))
-                first[name] = axis.value(axis.start[-1])
-            elif name in AUTOMATIC and isinstance(values, Integral):
-                if isinstance(values, bool) or values < 1:
-                    raise refuse(search, argument, "an integer >= 1", values)
-                given[name] = automatic_axis(name, task, first).spread(int(values))
+                axes.append(kernel_axis(name, kernel, sample))
+            elif values is None:
+                axes.append(automatic_axis(name, task, first))
+            elif isinstance(values, bool) or values < 1:  # type: ignore[operator]
+                raise refuse(search, argument, "an integer >= 1", values)
             else:
-                given[name] = list(values) if isinstance(values, Iterable) else []
-                if isinstance(values, str | Mapping) or not given[name]:
-                    raise refuse(search, argument, "a list of at least one value", values)
-        return cls(sorted(axes, key=lambda axis: axis.name), given)
+                given[name] = automatic_axis(name, task, first).spread(int(values))  # type: ignore[arg-type]
+            first = {axis.name: axis.value(axis.start[-1]) for axis in axes}
+        return cls(
+            sorted(axes, key=lambda axis: axis.name),
+            {name: given[name] for name in grids if name in given},
+        )
+
+    def candidates(self) -> list[Params]:
+        """Return the given grid's points, in the order of `GridSearchCV`."""
+        return [
+            dict(zip(self.given, values, strict=True)) for values in product(*self.given.values())
+        ]
 
     def point_of(self, params: Params) -> Point:
         return tuple(axis.exponent(params[axis.name]) for axis in self.axes)
 
 
+def _is_open(name: str, values: Grid, kernel: Any) -> bool:
+    """Whether the values are to be chosen from the data."""
+    if name in AUTOMATIC:
+        return values is None or isinstance(values, Integral)
+    return values is None and name in tunable(kernel)
+
+
+def _listed(search: Any, argument: str, values: Grid) -> list[Any]:
+    found = list(values) if isinstance(values, Iterable) else []
+    if isinstance(values, str | Mapping) or not found:
+        raise refuse(search, argument, "a list of at least one value", values)
+    return found
+
+
 class Found(NamedTuple):
     trials: list[Trial]
     best: int
-    params: Params  # of the refit
 
     @property
     def trial(self) -> Trial:
@@ -91,7 +118,7 @@ class Explorer:
                 runner = Runner(self.executor)
         self._search(runner, self.task, origin, [2, 1] if origin is None else [1])
         trials = self._finished(runner)
-        return Found(trials, best := best_of(trials), trials[best].params)
+        return Found(trials, best_of(trials))
 
     def per_column(self, plain: Found) -> Found:
         """Return the search with a gamma for each column, if that scores clearly better."""
@@ -119,7 +146,7 @@ class Explorer:
             return plain
         for each in (trials := self._finished(runners[-1])):
             each.params = kernel_of(each.params, learnt.widths[-1])
-        return Found(trials, best := best_of(trials), trials[best].params)
+        return Found(trials, best_of(trials))
 
     @cached_property
     def _smaller(self) -> Task | None:
@@ -132,7 +159,7 @@ class Explorer:
         evaluate = partial(runner.evaluate, CrossValidation(task))
         if self.plan.axes:
             return local_search(*self.plan, evaluate, origin, steps)
-        evaluate(list(ParameterGrid(self.plan.given)))
+        evaluate(self.plan.candidates())
         return None
 
     def _finished(self, runner: Runner) -> list[Trial]:

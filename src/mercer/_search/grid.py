@@ -17,7 +17,8 @@ from mercer._estimators.kernel_choice import moments_of, scale_gamma
 from mercer._formulations.classification import NuSVCFormulation
 from mercer._samples import take
 from mercer._search.results import NEGLIGIBLE, Trial, best_of
-from mercer._search.task import Params, Task
+from mercer._search.steps import Params
+from mercer._search.task import Task
 from mercer._threads import OutOfTimeError
 from mercer.kernels import Precomputed
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from mercer._arrays import Floats, Indices, Mask, spans
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import formulation_of, output_under
-from mercer._estimators.nystroem import NystroemSVM
+from mercer._estimators.fitting import formulation_of, is_exact, output_under
+from mercer._folds.splits import OneOut
 from mercer._formulations.base import Formulation, Solution
 from mercer._formulations.layout import Layout
 from mercer._model.output import Classification
 from mercer._search.out_of_fold import NO_ROWS, FoldValues
 from mercer._search.results import Trial
 from mercer._search.scoring import ROW_SCORES
-from mercer._search.task import OneOut, Task
+from mercer._search.task import Task
 from mercer._solver.problem import Outcome, Problems
 from mercer._solver.solve import Solver
 from mercer._training.assembly import Part
@@ -33,10 +33,9 @@ def has_shortcut(task: Task, estimator: BaseSVM) -> bool:
     """Whether every fold is the full problem less one row, and is scored by that row's value."""
     # The totals of a nu formulation, and balanced weights, depend on the number of rows.
     counts_rows = hasattr(estimator, "nu") or getattr(estimator, "class_weight", None) == "balanced"
-    same_problem = not (
-        task.kernel_varies(estimator) or counts_rows or isinstance(estimator, NystroemSVM)
-    )
-    return isinstance(task.splits, OneOut) and task.scoring.direct in ROW_SCORES and same_problem
+    same_problem = not (task.kernel_varies(estimator) or counts_rows or not is_exact(estimator))
+    by_row = task.scoring is not None and task.scoring.direct in ROW_SCORES
+    return isinstance(task.splits, OneOut) and by_row and same_problem
 
 
 class OneOutPath:
@@ -97,6 +96,7 @@ class OneOutPath:
         trainer.schedule.run(solve_without, work, replace(trainer.options, held_out_values=True))
         trial.timed_out |= any(part.reports.outcome[0] == Outcome.MAX_TIME for part in parts)
         if trial.must_finish or not trial.timed_out:
+            assert task.scoring is not None
             row_score = ROW_SCORES[str(task.scoring.direct)]
             trial.scores[:] = row_score(task.targets.y, output.decide(values))
             if task.keeps and not by_sign:

@@ -52,6 +52,8 @@ def _by_rank(held: Floats, own: Floats, final: Floats) -> Floats:
     if not np.isfinite(own).all():  # the fold lacked this class
         return held
     own, final = np.sort(own), np.sort(final)
+    if own[0] > 0 and final[0] > 0:  # such as a one-class model's sums, which fall to zero far away
+        own, final = np.append(0, own), np.append(0, final)
     beyond = held - held.clip(own[0], own[-1])
     return np.asarray(
         np.interp(held, own, final) + beyond * (np.ptp(final) / (np.ptp(own) or np.inf) or 1)

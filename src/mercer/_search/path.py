@@ -9,9 +9,10 @@ import numpy as np
 from mercer._arrays import Array, Floats, Indices
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import calibrator_of, formulation_of, output_under, with_model
-from mercer._search.out_of_fold import FoldValues, rows_to_score
+from mercer._search.out_of_fold import NO_ROWS, FoldValues, rows_to_score
 from mercer._search.results import Trial
 from mercer._search.scoring import score_with
+from mercer._search.steps import ending_in
 from mercer._search.task import Task
 from mercer._solver.problem import Outcome
 from mercer._solver.solve import Solver
@@ -74,7 +75,7 @@ class Path:
         except ValueError as error:
             trial.error = error
             return None
-        calibrator = None if task.scoring.direct else calibrator_of(estimator, layout)
+        calibrator = calibrator_of(estimator, layout) if task.scores_models else None
         fit = Fit(self.data, formulation, layout, zeros, calibrator)
         return _FoldFit(trial, fold, estimator, fit)
 
@@ -103,13 +104,11 @@ class Path:
             each.trial.timed_out |= bool((outcomes == Outcome.MAX_TIME).any())
             each.trial.unconverged += bool(outcomes.any())
             try:
-                if predicted is None:
-                    score = self._score_model(each)
-                else:
-                    score = task.scoring.of_predictions(
-                        task.targets.y[test], predicted[position], test
-                    )
-                each.trial.scores[each.fold] = score
+                if task.scores_models:
+                    each.trial.scores[each.fold] = self._score_model(each)
+                elif task.scoring is not None:
+                    truth, own = task.targets.y[test], predicted[position]
+                    each.trial.scores[each.fold] = task.scoring.of_predictions(truth, own, test)
             except OutOfTimeError:
                 raise
             except Exception as error:  # noqa: BLE001 - a scorer is the user's code
@@ -117,25 +116,29 @@ class Path:
         for each in fits:
             each.trial.score_times[each.fold] = (time.perf_counter() - began) / len(fits)
 
-    def _held_out(self, fits: list[_FoldFit], trainer: Trainer) -> Array | None:
+    def _held_out(self, fits: list[_FoldFit], trainer: Trainer) -> Array:
         """Keep each fit's values, and return its predictions if they are what is scored.
 
         Each kernel value is computed once for all the fits.
         """
-        direct, keeps = self.task.scoring.direct, self.task.keeps
-        if not (direct or keeps):
-            return None
+        task, predicted, kept = self.task, [], []
+        predicts = task.scoring is not None and not task.scores_models
+        if not (predicts or task.keeps):
+            return NO_ROWS
         outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
         fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
-        (train, test), predicted, kept = self.task.splits[fits[0].fold], [], []
-        rows, seen = rows_to_score(train, test, self.task.reference)
+        train, test = task.splits[fits[0].fold]
+        rows, seen = rows_to_score(train, test, task.reference)
         for values in trainer.held_out(fitted, rows):
             pairs = list(zip(outputs, values, strict=True))
-            predicted.append([output.decide(own) for output, own in pairs if direct])
-            kept.append([getattr(output, keeps)(own) for output, own in pairs if keeps])
-        for each, parts in zip(fits, zip(*kept, strict=True), strict=bool(keeps)):
-            each.trial.held_out[each.fold] = FoldValues(test, seen, np.concatenate(parts))
-        return np.hstack(predicted)[:, : test.size] if direct else None
+            if predicts:
+                predicted.append([output.decide(own) for output, own in pairs])
+            if task.keeps:
+                kept.append([getattr(output, task.keeps)(own) for output, own in pairs])
+        if task.keeps:
+            for each, parts in zip(fits, zip(*kept, strict=True), strict=True):
+                each.trial.held_out[each.fold] = FoldValues(test, seen, np.concatenate(parts))
+        return np.hstack(predicted)[:, : test.size] if predicts else NO_ROWS
 
     def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""
@@ -146,6 +149,8 @@ class Path:
         support = order[np.searchsorted(train[order], model.training.support)]
         model = model.renumbered(support, train.size).on(self.executor.device)
         stored = isinstance(self.data.kernel, Precomputed)
+        assert task.scoring is not None
         held = task.scoring.on(test)
         X = task.X[np.ix_(test, train)] if stored else held.X
-        return score_with(held.scorer, with_model(each.estimator, model), X, held.y, held.weights)
+        fitted = ending_in(task.fitted_steps, with_model(each.estimator, model))
+        return score_with(held.scorer, fitted, X, held.y, held.weights)

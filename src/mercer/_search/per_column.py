@@ -17,7 +17,8 @@ from mercer._model.expansion import Expansion
 from mercer._samples import count, dense, take
 from mercer._search.grid import default_cost
 from mercer._search.results import Trial, is_clearly_better
-from mercer._search.task import Params, Task
+from mercer._search.steps import Params
+from mercer._search.task import Task
 from mercer.kernels import RBF
 from mercer.kernels._distance import gamma_of
 
@@ -87,9 +88,8 @@ def _next_widths(
     estimator.max_time = None if math.isinf(seconds) else seconds
     if hasattr(estimator, "probability"):
         estimator.probability = False
-    expansion = trained(
-        estimator, checked_problem(estimator, task.X, task.scoring.y, weights)
-    ).expansion
+    y = task.targets.classes[task.targets.y] if task.targets.classes.size else task.targets.y
+    expansion = trained(estimator, checked_problem(estimator, task.X, y, weights)).expansion
     X = _floats(take(task.X, _some_rows(weights)))
     squares, variances = mean_square_gradients(expansion, X), X.var(axis=0)
     if not (total := squares @ variances) > 0:

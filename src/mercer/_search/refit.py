@@ -3,14 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from mercer._estimators.fitting import formulation_of, model_of, trained_on, with_model
+from mercer._estimators.fitting import formulation_of, output_under, trained_on, with_model
 from mercer._loops.compile_clock import clock
-from mercer._samples import is_table, take
+from mercer._samples import take
 from mercer._search.out_of_fold import FoldValues, rows_to_score
 from mercer._search.results import Trial
 from mercer._search.scoring import score_with
+from mercer._search.steps import ending_in
 from mercer._search.task import Task
 from mercer._solver.options import ProgressCallback
 from mercer._solver.problem import Outcome
@@ -43,7 +43,7 @@ class RefitPath:
 
     def _fit_and_score(self, trial: Trial, fold: int) -> None:
         began, task, estimator = time.perf_counter(), self.task, self.task.estimator(trial.params)
-        if task.scoring.direct and hasattr(estimator, "probability"):
+        if not task.scores_models and hasattr(estimator, "probability"):
             estimator.probability = False  # which this score does not read
         targets = task.targets.reweighted(task.training_weights(fold))._replace(included=None)
         formulation = formulation_of(estimator)
@@ -53,16 +53,19 @@ class RefitPath:
         trial.timed_out |= Outcome.MAX_TIME in model.reports.outcome
         trial.unconverged += bool(model.reports.outcome.any())
         fitted, test = time.perf_counter(), task.splits[fold].test
-        held = task.scoring.on(test)
-        X = take(task.X, test) if held.X is None else held.X
-        # Checking has turned a table of numbers into an array, which has no names to compare.
-        columns: dict[str, Any] = task.columns | ({} if is_table(X) else {"feature_names": None})
-        with_model(estimator, replace(model, **columns).on(self.executor.device))
-        trial.scores[fold] = score_with(held.scorer, estimator, X, held.y, held.weights)
+        train, rule = task.splits[fold].train, output_under(estimator, model.output)
+        if task.scores_models and task.scoring is not None:
+            held = task.scoring.on(test)
+            with_model(estimator, model.on(self.executor.device))
+            pipeline = ending_in(task.fitted_steps, estimator)
+            trial.scores[fold] = score_with(held.scorer, pipeline, held.X, held.y, held.weights)
+        elif task.scoring is not None:
+            predicted = model.expansion.values(take(task.X, test), estimator.n_jobs, rule.decide)
+            trial.scores[fold] = task.scoring.of_predictions(task.targets.y[test], predicted, test)
         if task.keeps:
-            rule = getattr(model_of(estimator).output, task.keeps)
-            rows, seen = rows_to_score(*task.splits[fold], task.reference)
-            values = model.expansion.values(take(task.X, rows), estimator.n_jobs, rule)
+            rows, seen = rows_to_score(train, test, task.reference)
+            finish = getattr(rule, task.keeps)
+            values = model.expansion.values(take(task.X, rows), estimator.n_jobs, finish)
             trial.held_out[fold] = FoldValues(test, seen, values)
         trial.fit_times[fold], trial.score_times[fold] = (
             fitted - began,

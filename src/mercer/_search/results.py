@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from mercer._arrays import Array, Floats
 from mercer._search.out_of_fold import FoldValues, gathered
-from mercer._search.task import Params
+from mercer._search.steps import Params
 
 NEGLIGIBLE = 1e-4  # a relative gain in the score that is not worth another round
 
@@ -78,18 +78,19 @@ def ranks(trials: Sequence[Trial]) -> Array:
     return np.asarray(rankdata(-tiers * (len(trials) + 1) + within, "min"), np.int32)
 
 
-def table_of(trials: Sequence[Trial]) -> dict[str, Any]:
+def table_of(trials: Sequence[Trial], params: list[Params]) -> dict[str, Any]:
+    """`params` has each trial's, by their public names."""
     table: dict[str, Any] = {}
     for name in ("fit_time", "score_time"):
         times = np.array([getattr(trial, f"{name}s") for trial in trials])
         table[f"mean_{name}"], table[f"std_{name}"] = times.mean(axis=1), times.std(axis=1)
-    for name in trials[0].params:
-        values = [trial.params[name] for trial in trials]
+    for name in params[0]:
+        values = [each[name] for each in params]
         numeric = all(isinstance(value, Real) for value in values)
         column = np.array(values) if numeric else np.fromiter(values, object, len(values))
         table[f"param_{name}"] = np.ma.MaskedArray(column, mask=False)
     scores = np.array([trial.scores for trial in trials])
-    table["params"] = [trial.params for trial in trials]
+    table["params"] = params
     table |= {f"split{fold}_test_score": column for fold, column in enumerate(scores.T)}
     table["mean_test_score"] = np.array([trial.mean for trial in trials])
     table["std_test_score"], table["rank_test_score"] = scores.std(axis=1), ranks(trials)

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer._arrays import spans
-from mercer._estimators.fitting import formulation_of, stopping_rule_of
-from mercer._estimators.nystroem import NystroemSVM
+from mercer._estimators.fitting import formulation_of, is_exact, stopping_rule_of
 from mercer._search.one_out import OneOutPath, has_shortcut
 from mercer._search.path import Path
 from mercer._search.refit import RefitPath
 from mercer._search.results import Trial, best_of
-from mercer._search.scoring import NO_SCORE
-from mercer._search.task import Params, Task
+from mercer._search.steps import Params
+from mercer._search.task import Task
 from mercer._solver.options import ProgressCallback
 from mercer._threads import OutOfTimeError
 from mercer._training.executor import Executor
@@ -46,6 +45,10 @@ class CrossValidation:
     def __reduce__(self) -> tuple[Any, ...]:
         return CrossValidation, (self.task,)
 
+    def on_features(self, params: Params, fold: int) -> "CrossValidation":
+        task = self.task.on_features(params, fold)
+        return self if task is self.task else CrossValidation(task)
+
     def prepared(self, kernel: Kernel) -> PreparedData:
         with self._lock:
             if not (found := [data for data in self._prepared if same_value(data.kernel, kernel)]):
@@ -68,8 +71,9 @@ class CrossValidation:
         step = 1 if one_out or on.options.deadline < math.inf else FITS_AT_ONCE // fold_step
         try:
             on.threads.check()
-            data = self.prepared(task.kernel(estimator, folds[0]))
-            kind = RefitPath if isinstance(estimator, NystroemSVM) else Path
+            job = self.on_features(trials[0].params, folds[0])
+            task, data = job.task, job.prepared(job.task.kernel(estimator, folds[0]))
+            kind = Path if is_exact(estimator) else RefitPath
             path = (OneOutPath if one_out else kind)(task, data, on)
             while trials:
                 for part in spans(len(folds), fold_step):
@@ -99,7 +103,7 @@ class Runner:
     def __init__(self, executor: Executor) -> None:
         self._progress, self._lock = executor.options.progress, threading.Lock()
         options = replace(executor.options, progress=_FitCounter(self._progress))
-        self._executor, self._shows_score = replace(executor, options=options), True
+        self._executor = replace(executor, options=options)
         self.trials: list[Trial] = []
         self.cut_short = False
 
@@ -109,7 +113,6 @@ class Runner:
         if self.cut_short:
             return []
         task, first = job.task, len(self.trials)
-        self._shows_score = task.scoring.direct != NO_SCORE
         size, folds = task.targets.y.size, len(task.splits)
         trials = [Trial(i, params, size, folds) for i, params in enumerate(candidates, first)]
         self.trials += trials
@@ -137,13 +140,14 @@ class Runner:
     def _is_one_cheap_problem(self, job: CrossValidation, trial: Trial) -> bool:
         """Whether a fit leaves threads idle, and has no costly kernel rows to share among folds."""
         task, estimator = job.task, job.task.estimator(trial.params)
-        if isinstance(estimator, NystroemSVM):  # whose steps between the passes run on one thread
+        if not is_exact(estimator):  # whose steps between the passes run on one thread
             return True
         try:
             layout = formulation_of(estimator).layout(task.targets)
             if has_shortcut(task, estimator) or layout.sizes.size > 1:
                 return False
-            data = job.prepared(task.kernel(estimator, 0))
+            job = job.on_features(trial.params, 0)
+            data = job.prepared(job.task.kernel(estimator, 0))
             return not Trainer(data, layout, self._executor).schedule.caches_rows
         except (ValueError, OutOfTimeError):  # the trial itself will meet this again, and record it
             return False
@@ -155,8 +159,7 @@ class Runner:
             if not self._executor.is_local:
                 self._progress.finished(len(done.trials) * len(done.folds))
             if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
-                if self._shows_score:
-                    self._progress.status(f"best {best.mean:.4g}")
+                self._progress.status(f"best {best.mean:.4g}")
                 for trial in self.trials:
                     if trial.mean < best.mean and not best.timed_out:
                         trial.held_out = {}

@@ -18,7 +18,6 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._samples import take
 
-NO_SCORE = "none"  # as `Scoring.direct`, where only the held-out values are wanted
 # The metrics that are a mean over rows, by each row's score.
 ROW_SCORES: dict[str, Callable[[Array, Array], Array]] = {
     "accuracy": lambda truth, predicted: truth == predicted,
@@ -51,8 +50,6 @@ class Scoring:
 
     def of_predictions(self, truth: Array, predicted: Array, rows: Indices) -> float:
         weights = None if self.weights is None else self.weights[rows]
-        if self.direct == NO_SCORE:
-            return 0.0
         if self.direct in ROW_SCORES:
             return float(np.average(ROW_SCORES[self.direct](truth, predicted), weights=weights))
         error = np.average((truth - predicted) ** 2, weights=weights)

@@ -8,10 +8,17 @@ from sklearn.metrics import roc_curve
 
 from mercer._arrays import Array, Floats, Mask
 from mercer._checks import ParameterError
-from mercer._messages import counted, listed, option, parameter, warn
+from mercer._formulations.layout import Targets
+from mercer._messages import listed, option, parameter
 
-FEWEST_ROWS = 10  # of the positive class above a threshold, for its precision to mean much
+Z = 1.645  # of a one-sided 95% confidence bound
+TIED_SHARE = 0.05  # of a class: if more lie within the solver's error of a cut, it splits a tie
 _LIMITS = {"recall": 1, "precision": 1, "cost": math.inf}
+
+
+class Threshold(NamedTuple):
+    value: float
+    is_in_tie: bool  # whether the best cut fell where the function is flat
 
 
 class ThresholdRule(NamedTuple):
@@ -37,12 +44,39 @@ class ThresholdRule(NamedTuple):
             )
         return cls(text, metric, value)
 
-    def choose(self, is_positive: Mask, scores: Floats, weights: Floats) -> float:
-        """Return the score above which rows are to be called positive."""
+    def choose(
+        self, values: Floats, targets: Targets, positive: int, precision: float
+    ) -> Threshold:
+        """Take each row's held-out decision value or NaN, and how exactly the solver gave them."""
+        if self.metric == "score":
+            return Threshold(self.value, is_in_tie=False)
+        sign, rows = (
+            1 if positive else -1,
+            np.flatnonzero(~np.isnan(values) & (targets.weights > 0)),
+        )
+        held, scores = targets.take(rows), sign * values[rows]
+        is_positive, weights, rows_per_unit = held.y == positive, held.weights, 1.0
         if is_positive.all() or not is_positive.any():
             raise ValueError(
                 f"The held-out rows are all of one class, so {self._given} has nothing to go by."
             )
+        if held.units is not None and held.units.kind == "copy":  # new rows will not be copied
+            weights = weights / np.bincount(held.units.codes)[held.units.codes]
+        if held.units is not None and held.units.kind != "time":
+            rows_per_unit = rows.size / held.units.size
+        weight_per_unit = weights @ weights / weights.sum() * rows_per_unit
+        cut = self._best_cut(is_positive, scores, weights / weight_per_unit)
+        tied = np.abs(scores - cut) <= 2 * precision
+        counts = np.bincount(is_positive, tied)
+        is_in_tie = bool((counts > np.maximum(TIED_SHARE * np.bincount(is_positive), 3)).any())
+        if is_in_tie:  # new rows would fall on either side by the solver's error
+            cut = self._best_cut(
+                is_positive, np.where(tied, cut, scores), weights / weight_per_unit
+            )
+        return Threshold(sign * cut, is_in_tie)
+
+    def _best_cut(self, is_positive: Mask, scores: Floats, weights: Floats) -> float:
+        """Return the score above which rows are positive. An independent row weighs about 1."""
         # Entry i calls the rows positive that score at least cuts[i]. The first calls none.
         alarms, recall, cuts = roc_curve(
             is_positive, scores, sample_weight=weights, drop_intermediate=False
@@ -56,26 +90,20 @@ class ThresholdRule(NamedTuple):
         elif self.metric == "recall":
             best = np.argmax(recall >= self.value - 1e-12)
         else:
-            best = 1 + self._for_precision(hits[1:], false_alarms[1:])
+            best = 1 + self._for_precision(hits[1:], hits[1:] + false_alarms[1:])
         # Halfway to the next score, so that rounding moves no row across.
         edges = np.concatenate([[cuts[1] + 1], cuts[1:], [cuts[-1] - 1]])
-        threshold = float(edges[best : best + 2].mean())
-        found = np.count_nonzero(is_positive & (scores > threshold))
-        if found < min(FEWEST_ROWS, np.count_nonzero(is_positive) / 2):
-            warn(
-                f"{self._given} finds only {found} of the "
-                f"{counted(int(is_positive.sum()), 'positive row')} out of fold, so the "
-                "threshold is unreliable."
-            )
-        return threshold
+        return float(edges[best : best + 2].mean())
 
-    def _for_precision(self, hits: Floats, false_alarms: Floats) -> np.intp:
-        """Of the cuts that reach the precision, return the first with the most hits."""
-        precision = hits / (hits + false_alarms)
-        if not (reached := precision >= self.value - 1e-12).any():
+    def _for_precision(self, hits: Floats, called: Floats) -> np.intp:
+        """Of the cuts whose precision is sure to be enough, return the first with the most hits."""
+        # Wilson's lower bound. The best of many observed precisions is far too hopeful.
+        spread = Z * np.sqrt(hits * np.maximum(called - hits, 0) / called + Z**2 / 4)
+        bound = (hits + Z**2 / 2 - spread) / (called + Z**2)
+        if not (reached := bound >= self.value).any():
             raise ValueError(
-                f"No threshold gives {self._given}: out of fold, the best precision is "
-                f"{precision.max():.3f}."
+                f"No threshold gives {self._given} with confidence: out of fold, the highest "
+                f"precision that can be shown is {bound.max():.3f}. Ask for less, or add rows."
             )
         return np.argmax(np.where(reached, hits, -1))
 
