@@ -146,6 +146,11 @@ def selected(model):
     return make_pipeline(SelectKBest(f_regression, k=2), model)
 
 
+def frozen(model):
+    table, targets = rows(4)
+    return FrozenEstimator(scaled(model).fit(table, targets.p))
+
+
 NESTINGS = {
     "pipeline in table": lambda svm: TableModel(make_pipeline(MinMaxScaler(), svm)),
     "table after steps": lambda svm: make_pipeline(
@@ -154,7 +159,10 @@ NESTINGS = {
     "table in table": lambda svm: TableModel(TableModel(svm)),
     "conformal pipeline in table": lambda svm: TableModel(conformal(scaled(svm))),
     "search over a pipeline": lambda svm: GridSearchCV(scaled(svm), {"svr__C": [1, 9]}, cv=2),
-    "frozen": lambda svm: FrozenEstimator(scaled(svm).fit(rows(0)[0], rows(0)[1].p)),
+    "frozen": frozen,
+    "our search over a pipeline": lambda svm: SearchCV(scaled(svm), {"svr__C": [1, 9]}, cv=2),
+    "conformal grid search": lambda svm: conformal(GridSearchCV(svm, {"C": [1, 9]}, cv=2)),
+    "conformal frozen": lambda svm: Conformal(frozen(svm), 0.8),
     "a new wrapper": Rescaled,
     "a new wrapper in table": lambda svm: TableModel(Rescaled(conformal(svm))),
     "outputs": MultiOutput,
