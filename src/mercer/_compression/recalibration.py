@@ -7,13 +7,11 @@ from sklearn.base import is_outlier_detector, is_regressor
 from mercer._arrays import Samples
 from mercer._checks import refuse
 from mercer._estimators.predictor import Output, Predictor, predictor_of, transformed
-from mercer._folds.copies import check_unseen
 from mercer._messages import for_reader
+from mercer._meta.calibration import check_new_rows
 from mercer._meta.conformal import Conformal
 from mercer._samples import count
 from mercer._tables.preprocess.targets import as_column, output_columns, read_target
-from mercer.kernels import Precomputed
-from mercer.kernels._base import redacted
 
 
 def check_calibration(model: Any, is_given: bool) -> None:
@@ -42,10 +40,8 @@ def calibration_rows(predictor: Predictor, given: Any) -> list[tuple[Samples, An
         )
     found = []
     for one, target in zip(predictor.outputs, targets, strict=True):
-        rows, expansion = transformed(one.steps, X), one.model.expansion
-        if not isinstance(expansion.kernel, Precomputed):
-            features = one._replace(steps=()).features(rows)
-            check_unseen(expansion.points, redacted(expansion.kernel, features))
+        rows = transformed(one.steps, X)
+        check_new_rows(one._replace(steps=()), rows)
         found.append((rows, _as_fitted(one, target, count(rows))))
     return found
 
