@@ -97,8 +97,7 @@ def local_client():
 def either_solver(request, monkeypatch):
     """Run a test on the small problems' solver, and again on the one that large problems get."""
     if request.param == "decomposition":
-        monkeypatch.setattr(solve, "LARGEST_SMALL", 0)
-        monkeypatch.setattr(solve, "LARGEST_STORED", 0)
+        monkeypatch.setattr(solve.SizeLimits, "of", lambda *_: solve.SizeLimits(0, 0))
     ran = set()
 
     def watch(name, solver):

@@ -45,8 +45,7 @@ def field(size=1500, classes=2, seed=0):
 @pytest.fixture
 def ran(monkeypatch):
     """Send small problems the way of large ones, and count what that takes them through."""
-    monkeypatch.setattr(solve, "LARGEST_SMALL", 0)
-    monkeypatch.setattr(solve, "LARGEST_STORED", 0)
+    monkeypatch.setattr(solve.SizeLimits, "of", lambda *_: solve.SizeLimits(0, 0))
     monkeypatch.setattr(locality, "FEWEST_POINTS", 0)
     counts = Counter()
 

@@ -12,6 +12,7 @@ from mercer._basis.held_out import HeldOut
 from mercer._basis.selection import better_rows
 from mercer._basis.solving import ROUGH_TOL, BasisFit, solve_all
 from mercer._basis.stream import RemoteRows
+from mercer._evaluators.tiling import dense_dual_coef
 from mercer._folds.splits import FOLDS, hold_out
 from mercer._formulations.base import Formulation
 from mercer._formulations.classification import NEVER
@@ -187,11 +188,8 @@ class NystroemFit:
 
     def _expansion(self, functions: BasisFit) -> Expansion:
         coef = functions.basis.coef(functions.weights[:, :-1])
-        total, size = coef.shape
-        starts, numbers = np.arange(size + 1) * total, np.tile(np.arange(total), size)
-        dual_coef = DualCoef(starts, numbers, coef.T.flatten(), total)
         intercepts = self._intercepts(functions.reports)
-        return Expansion(self.kernel, functions.basis.points, dual_coef, intercepts)
+        return Expansion(self.kernel, functions.basis.points, dense_dual_coef(coef.T), intercepts)
 
     def _model(self) -> Model:
         if (functions := self._latest) is None:  # there was no time for anything
