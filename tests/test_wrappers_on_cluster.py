@@ -90,6 +90,7 @@ def case(estimator, y, ways, marks=()):
         case(Conformal(OneClassSVM(**TIGHT), cv=2), None, "rows", slow),
         case(Conformal(scaled(SVC(**TIGHT)), coverage=0.8, cv=2), THREE, "whole", slow),
         case(scaled(SVCCV(Cs=[0.1, 3], gammas=[1], cv=2, **TIGHT)), TWO, "rows whole", slow),
+        case(SearchCV(scaled(SVC(**TIGHT)), {"svc__C": [0.1, 3]}, cv=2), THREE, "whole"),
         case(GridSearchCV(SVC(**TIGHT), GRID, cv=2), THREE, "whole", slow),
         case(
             TableModel(MultiOutput(Conformal(SearchCV(SVR(**TIGHT), GRID, cv=2), cv=2))),

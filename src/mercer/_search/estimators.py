@@ -109,10 +109,9 @@ class SearchCV(MetaEstimatorMixin, BaseSearch):  # type: ignore[misc]
         if not (isinstance(grid, Mapping) and grid):
             raise refuse(self, "param_grid", "a dict from parameter names to lists", grid)
         # A step that the grid replaces may bring other parameters.
-        own = [
-            name for name in grid if name.startswith(prefix) or name.partition("__")[0] not in grid
-        ]
-        if unknown := set(own) - template.get_params().keys():
+        replaced = tuple(f"{name}__" for name in grid if not name.startswith(prefix))
+        own = {name for name in grid if not name.startswith(replaced)}
+        if unknown := own - template.get_params().keys():
             name = type(self.estimator).__name__
             raise ParameterError(f"param_grid names {sorted(unknown)}, which {name} does not have.")
         grids = {inner_name(n, template): (f"param_grid[{n!r}]", grid[n]) for n in sorted(grid)}

@@ -1,0 +1,190 @@
+"""By default a reported score, rate or coverage holds on rows that the model has not seen."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import config_context
+from sklearn.datasets import make_classification
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import precision_score, recall_score
+from sklearn.model_selection import GridSearchCV, GroupShuffleSplit
+
+from mercer import SVC, SVCCV, SVR, SVRCV, Conformal, NystroemSVC, OneClassSVM, compress
+from mercer.io import TableModel
+
+FLEXIBLE = {"Cs": [1, 100], "gammas": [0.1, 2]}
+
+
+def coverage(model, X, y):
+    low, high = model.predict_interval(X).T
+    return np.mean((low <= y) & (y <= high))
+
+
+def noisy(size, seed, width=5):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(size, width))
+    return X, X[:, 0] + random.normal(size=size)
+
+
+def patients(size, seed, rows=8):
+    X, y = noisy(size, seed)
+    groups = np.repeat(np.arange(size), rows)
+    return (
+        X[groups] + np.random.default_rng(seed).normal(0, 0.05, (groups.size, 5)),
+        y[groups],
+        groups,
+    )
+
+
+@pytest.mark.parametrize("cv", [None, 4])
+def test_a_search_keeps_groups_whole(cv):
+    new, truth, _ = patients(300, 99)
+    gaps = []
+    for seed in range(4):
+        X, y, groups = patients(80, seed)
+        search = SVCCV(**FLEXIBLE, cv=cv).fit(X, y > 0, groups=groups)
+        gaps.append(search.best_score_ - search.score(new, truth > 0))
+    assert abs(np.mean(gaps)) < 0.08
+
+
+@pytest.mark.parametrize("cv", [None, 5])
+def test_three_groups_give_three_folds(cv):
+    X, y = noisy(90, 0)
+    assert SVCCV(**FLEXIBLE, cv=cv).fit(X, y > 0, groups=np.arange(90) % 3).n_splits_ == 3
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_copied_rows_do_not_flatter_a_search(form):
+    new, truth = noisy(2000, 99)
+    for seed in range(3):
+        X, y = noisy(300, seed)
+        rows = np.random.default_rng(seed).permutation(900) % 300
+        search = SVCCV(**FLEXIBLE).fit(form(X[rows]), y[rows] > 0)
+        assert search.best_score_ == pytest.approx(search.score(form(new), truth > 0), abs=0.08)
+
+
+def test_copied_rows_do_not_narrow_an_interval():
+    new, found = noisy(2000, 99), []
+    for seed in range(5):
+        X, y = noisy(300, seed)
+        model = Conformal(SVR(C=10, gamma=1)).fit(np.tile(X, (3, 1)), np.tile(y, 3))
+        found.append(coverage(model, *new))
+    assert np.mean(found) == pytest.approx(0.9, abs=0.025)
+
+
+def test_an_oversampled_class_keeps_its_recall():
+    (new, truth), found = noisy(5000, 99), []
+    for seed in range(5):
+        X, y = noisy(600, seed)
+        rows = np.r_[:600, np.tile(np.flatnonzero(y > 1.6), 5)]
+        search = SVCCV(Cs=[10], gammas=[0.5], threshold="recall=0.8").fit(X[rows], y[rows] > 1.6)
+        found.append(recall_score(truth > 1.6, search.predict(new)))
+    assert np.mean(found) == pytest.approx(0.8, abs=0.06)
+
+
+def test_probabilities_and_the_curve_keep_groups_whole():
+    X, _, groups = patients(100, 0)
+    y = np.random.default_rng(0).integers(0, 2, 100)[groups]
+    curve = NystroemSVC(n_components=200, gamma=1, C=100).fit(X, y, groups=groups).validation_curve_
+    assert max(curve["score"]) < 0.75
+    model = SVC(gamma=0.3, C=100, probability=True, random_state=0).fit(X, y, groups=groups)
+    assert model.predict_proba(noisy(500, 1)[0]).max(axis=1).mean() < 0.65
+
+
+@pytest.mark.parametrize(("nu", "asked"), [(0.01, 0.9), (0.001, 0.99), (0.5, 0.9)])
+def test_an_alarm_has_the_rate_that_was_asked_for(nu, asked):
+    new, rates = noisy(10_000, 99, 3)[0], []
+    for seed in range(6):
+        model = Conformal(OneClassSVM(nu=nu), asked).fit(noisy(2000, seed, 3)[0])
+        rates.append(np.mean(model.predict(new) < 0))
+    assert np.mean(rates) == pytest.approx(1 - asked, rel=0.3)
+    assert max(rates) < 2 * (1 - asked)
+
+
+def test_a_threshold_holds_on_a_nearly_flat_function():
+    found = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(14_000, 6))
+        y = 0.5 * X[:, 0] + random.normal(size=14_000) > 1.43
+        search = SVCCV(kernel="linear", Cs=[1], threshold="recall=0.8").fit(X[:4000], y[:4000])
+        found.append(recall_score(y[4000:], search.predict(X[4000:])))
+    assert np.abs(np.array(found) - 0.8).max() < 0.07
+
+
+def test_a_precision_is_reached_or_refused():
+    found, refused = [], 0
+    for seed in range(12):
+        X, y = make_classification(8000, 8, weights=[0.87], class_sep=1.5, random_state=seed)
+        search = SVCCV(Cs=[1], gammas=[0.1], threshold="precision=0.9")
+        try:
+            found.append(precision_score(y[600:], search.fit(X[:600], y[:600]).predict(X[600:])))
+        except ValueError as error:
+            refused += "No threshold gives" in str(error)
+    assert len(found) + refused == 12
+    assert len(found) > 3
+    assert np.mean(found) > 0.9
+    assert min(found) > 0.85
+
+
+@pytest.mark.slow
+def test_widths_are_learnt_again_in_each_fold():
+    found = []
+    for seed in range(6):
+        X, y = noisy(1080, seed, 100)
+        model = Conformal(SVRCV(per_column=True)).fit(X[:80], y[:80])
+        found.append(coverage(model, X[80:], y[80:]))
+    assert np.mean(found) > 0.885
+
+
+def test_the_rank_counts_groups():
+    def sample(size, seed):
+        random, groups = np.random.default_rng(seed), np.repeat(np.arange(size), 20)
+        X = random.normal(size=(groups.size, 2))
+        return (
+            X,
+            X[:, 0] + random.normal(0, 2, size)[groups] + random.normal(0, 0.3, len(X)),
+            groups,
+        )
+
+    (new, truth, _), found = sample(200, 999), []
+    for seed in range(60):
+        X, y, groups = sample(20, seed)
+        one_split = GroupShuffleSplit(1, test_size=0.5, random_state=seed)
+        found.append(coverage(Conformal(SVR(), cv=one_split).fit(X, y, groups=groups), new, truth))
+    assert np.mean(found) > 0.885
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("start", [0, 200])
+def test_training_rows_cannot_calibrate(form, start):
+    X, y = noisy(700, 0)
+    training, given = (
+        (form(X[:300]), y[:300]),
+        (form(X[start : start + 300]), y[start : start + 300]),
+    )
+    with pytest.raises(ValueError, match="rows that the model was fitted on"):
+        Conformal(SVR(C=100).fit(*training), cv="prefit").fit(*given)
+    with pytest.raises(ValueError, match="rows that the model was fitted on"):
+        compress(Conformal(SVR(C=100)).fit(*training), training[0], n_components=20, calibration=given)
+
+
+def test_routed_groups_reach_a_conformal_inside_a_table_model():
+    X, y, groups = patients(60, 0)
+    model = TableModel(Conformal(SVR(C=100, gamma=1)))
+    plain = model.fit(pd.DataFrame(X), y, groups=groups).predict_interval(pd.DataFrame(X))
+    with config_context(enable_metadata_routing=True):
+        routed = model.fit(pd.DataFrame(X), y, groups=groups).predict_interval(pd.DataFrame(X))
+    np.testing.assert_array_equal(routed, plain)
+    assert np.ptp(plain, axis=1).mean() > 3
+
+
+def test_conformal_takes_the_wrappers_of_scikit_learn():
+    (X, y), new = noisy(1200, 0), noisy(4000, 1)
+    searched = Conformal(GridSearchCV(SVR(), {"C": [0.1, 1]}, cv=2)).fit(X, y)
+    frozen = Conformal(FrozenEstimator(fitted := SVR().fit(X[:400], y[:400]))).fit(X[400:], y[400:])
+    np.testing.assert_array_equal(frozen.predict(X), fitted.predict(X))
+    assert searched.best_params_["C"] in (0.1, 1)
+    for model in searched, frozen:
+        assert coverage(model, *new) == pytest.approx(0.9, abs=0.03)
