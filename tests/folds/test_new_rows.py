@@ -167,7 +167,7 @@ def test_training_rows_cannot_calibrate(form, start):
     with pytest.raises(ValueError, match="rows that the model was fitted on"):
         Conformal(SVR(C=100).fit(*training), cv="prefit").fit(*given)
     with pytest.raises(ValueError, match="rows that the model was fitted on"):
-        compress(Conformal(SVR(C=100)).fit(*training), training[0], n_components=20, calibration=given)
+        compress(Conformal(SVR(C=100)).fit(*training), n_components=20, calibration=given)
 
 
 def test_routed_groups_reach_a_conformal_inside_a_table_model():
