@@ -3,7 +3,8 @@
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler
 
-from mercer._cli.validation import shuffled_share
+from mercer._folds.splits import hold_out
+from mercer._folds.units import each_row
 
 
 def blobs(size=40, classes=2, width=2, spread=1.0, seed=0):
@@ -39,5 +40,4 @@ def statlog(folder, name):
 
 def held_out_split(size, labels, share, seed):
     """Return the rows that `mercer train` fits on, and those that it scores."""
-    held = shuffled_share(size, None if labels is None else labels.factorize()[0], share, seed)
-    return np.flatnonzero(~held), np.flatnonzero(held)
+    return hold_out(each_row(size), share, None if labels is None else labels.factorize()[0], seed)

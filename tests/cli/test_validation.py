@@ -6,8 +6,8 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict, cross_val_score
 
 import mercer
-from mercer._cli.confidence import r2_interval, share_interval
 from mercer._cli.validation import ForwardInTime
+from mercer._validation.confidence import r2_interval, share_interval
 from mercer.io import TableModel
 
 

@@ -14,11 +14,9 @@ from sklearn.base import is_outlier_detector
 from mercer._arrays import Array, Floats, Samples
 from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column_called, opened
 from mercer._cli.options import ReadOptions
-from mercer._cli.predictor import Predictor
-from mercer._cli.summary import AnyModel
 from mercer._estimators.fitting import model_of
+from mercer._estimators.predictor import predictor_of
 from mercer._messages import DataError, counted, listed, notice
-from mercer._meta.table_model import preprocessing_of
 from mercer._samples import count, joined, take
 from mercer._tables.cells.kinds import typed
 from mercer._tables.cells.names import find_columns
@@ -55,15 +53,15 @@ class WholeFile(NamedTuple):
 class BatchReader:
     """Works for a table model, and for a bare estimator, whose numbers are taken as they are."""
 
-    def __init__(self, model: AnyModel, reading: ReadOptions) -> None:
+    def __init__(self, model: Any, reading: ReadOptions) -> None:
         self.model, self._reading = model, reading
-        self.predictor = Predictor(model)
+        self.predictor = predictor_of(model)
         table, self.estimator = self.predictor.table, self.predictor.outputs[0].estimator
         if isinstance(self.estimator.kernel_, Precomputed):
             raise ValueError("The model has a precomputed kernel, so it cannot read rows of data.")
         self.reader = cell_reader(reading, table)
         self._names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-        self._columns: Sequence[Column] = table.columns_ if table else ()
+        self._columns: Sequence[Column] = table.preprocessing.columns if table else ()
         self._targets = [
             one.target.name for one in self.predictor.outputs if table and one.target.name
         ]
@@ -167,7 +165,7 @@ class BatchReader:
 
     def _answers(self, anomaly: str | None = None) -> Answers:
         mark, table = shared_mark(self._columns), self.predictor.table
-        anomaly = anomaly or (preprocessing_of(table).anomaly if table else None) or None
+        anomaly = anomaly or (table.preprocessing.anomaly if table else None) or None
         anomaly = anomaly if is_outlier_detector(self.estimator) else None
         labels = [one.model.output.labels for one in self.predictor.outputs]
         return Answers([TrueLabels(each, self.reader, mark, anomaly) for each in labels])

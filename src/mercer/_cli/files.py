@@ -119,9 +119,11 @@ class Dataset:
                 raise DataError(f"The target {name!r} cannot also be given to --{role}.")
             if role in ("group", "weight"):  # they are no features, unless given a kind
                 self.given.setdefault(name, "ignore")
-        chunks = chunks_with_progress(file, f"Reading {file.name}")
-        categories = [name for name, kind in self.given.items() if kind == "category"]
-        self.X = file.whole(self._sample(file, targets, categories) if self._sample else chunks)
+        if self._sample is None:
+            self.X = file.whole(chunks_with_progress(file, f"Reading {file.name}"))
+        else:
+            categories = [name for name, kind in self.given.items() if kind == "category"]
+            self.X = file.whole(self._sample(file, targets, categories)).sort_index()
         self.has_header, self.takes_header = file.has_header, file.takes_header
         if targets:
             self.ys, self.X = [self.X[name] for name in targets], self.X.drop(columns=targets)
@@ -152,6 +154,11 @@ class Dataset:
             raise DataError(f"{file.name} stays sparse, so --{columns.named[0][1]} cannot apply.")
         elif not columns.no_scale:
             notice(f"{file.name} has {width:,} features, so it stays sparse and is not scaled.")
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """The kinds that options give to the columns of `X`."""
+        return {name: kind for name, kind in self.given.items() if name in self.X}
 
     def keep(self, rows: Mask) -> None:
         if not rows.all():

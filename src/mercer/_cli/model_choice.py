@@ -4,24 +4,29 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.base import is_classifier
 
+from mercer._arrays import Samples
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import EstimatorOptions
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.wrapper import check_parameters
 from mercer._messages import parameter
-from mercer._meta.conformal import Conformal
-from mercer._meta.multi_output import MultiOutput
-from mercer._meta.table_model import TableModel, TrainingTable
+from mercer._meta.table_model import TableModel
 from mercer._names import ESTIMATORS, resolve
-from mercer._tables.cells.kinds import read_columns
+from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.reader import CellReader
-from mercer._tables.preprocess.columns import Preprocessing
-from mercer._tables.preprocess.learning import choose_columns
-from mercer._tables.preprocess.selection import ASKED, PROSE, STRAY, select_columns, with_free_text
+from mercer._tables.preprocess.columns import Preprocessing, TextColumn
+from mercer._tables.preprocess.learning import read_features
+from mercer._tables.preprocess.selection import (
+    ASKED,
+    PROSE,
+    STRAY,
+    Selection,
+    with_free_text,
+)
 
 
 def named_estimator(name: str) -> BaseSVM:
@@ -49,8 +54,6 @@ def on_components(name: str, options: EstimatorOptions) -> str:
 
 
 def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
-    if options.n_jobs == 0:
-        raise ValueError("--jobs must be an integer other than 0. Got 0.")
     estimator = named_estimator(name)
     given = {k: v for k, v in asdict(options).items() if v is not None and v is not False}
     given.pop("estimator", None)
@@ -64,46 +67,36 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
         if key not in estimator.get_params():
             takers = " or ".join(n for n in ESTIMATORS if key in named_estimator(n).get_params())
             raise ValueError(f"{parameter(key)} has no effect with {name}. It is for -e {takers}.")
-    if is_nystroem(estimator) and given.get("multi_class") == "crammer_singer":
-        raise ValueError(f"--multi-class must be ovo or ovr with --components, or with {name}.")
     if options.probability or is_nystroem(estimator):
         given["random_state"] = seed % 2**32
-    return estimator.set_params(**given)
+    check_parameters(estimator.set_params(**given))
+    return estimator
+
+
+def features_for(
+    data: Dataset, ys: list[Any], reader: CellReader, kernel: KernelChoice, one_class: bool = False
+) -> tuple[Preprocessing, Samples]:
+    """Read the columns, with any free text for a string kernel."""
+    if sparse.issparse(data.X):
+        return Preprocessing.of_matrix(data.X.shape[1], data.first_index), data.X
+
+    def adapt(table: TypedTable, selection: Selection) -> tuple[Selection, str]:
+        if "text" in data.kinds.values():  # which names all the text that is to be read
+            selection = selection.ignoring(selection.ignored_as(PROSE), ASKED)
+        if not kernel.is_expression:
+            selection = with_free_text(table, selection)
+        texts = len(selection.used_as("text"))
+        return selection, kernel.input_kind(texts, len(selection.used) - texts)
+
+    return read_features(data.X, ys, np.arange(len(data.X)), reader, data.kinds, adapt, one_class)
 
 
 def table_model(
-    data: Dataset,
-    ys: list[Any],
-    reader: CellReader,
-    estimator: BaseSVM,
-    kernel: KernelChoice,
-    scale: bool,
-    one_class: bool = False,
-) -> tuple[TableModel, TrainingTable]:
-    """Return the unfitted model, and the rows that all its fits share."""
+    estimator: Any, chosen: Preprocessing, data: Dataset, reader: CellReader, scale: bool
+) -> TableModel:
+    """Return the unfitted model, whose clone would choose the same columns in Python."""
+    ignored = {name: "ignore" for name, why in chosen.ignored.items() if why in (ASKED, STRAY)}
+    texts = {each.name: "text" for each in chosen.columns if isinstance(each, TextColumn)}
     missing = None if reader.missing is None else sorted(reader.missing)
-    # These wrappers only tell the table how to read its targets. Each fit gets its own.
-    wrapped, y = estimator, ys[0] if ys else None
-    if len(ys) > 1:
-        wrapped, y = MultiOutput(estimator), pd.concat(ys, axis="columns")
-    elif ys and is_outlier_detector(estimator):
-        wrapped = Conformal(estimator)
-    model, X = TableModel(wrapped, scale=scale, missing=missing), data.X
-    given = {name: kind for name, kind in data.given.items() if name in X}
-    if sparse.issparse(X):
-        chosen = Preprocessing.of_matrix(X.shape[1], data.first_index)
-    else:
-        X = read_columns(X, reader, given)
-        selection = select_columns(X, data.ys if one_class else ys)
-        unread = selection.ignored_as(PROSE) if "text" in given.values() else []
-        selection = selection.ignoring(unread, ASKED)
-        if not kernel.is_expression:
-            selection = with_free_text(X, selection)
-        texts = selection.used_as("text")
-        # With these, a clone of the model chooses the same columns in Python.
-        ignored = dict.fromkeys(unread + selection.ignored_as(STRAY), "ignore")
-        model.kinds = (given | ignored | dict.fromkeys(texts, "text")) or None
-        input_kind = kernel.input_kind(len(texts), len(selection.used) - len(texts))
-        chosen, X = choose_columns(X, np.arange(len(X)), selection, reader, input_kind, one_class)
-    estimator.set_params(**kernel.parameters(chosen.columns))
-    return model, TrainingTable(model, chosen, X, y, reader)
+    kinds = data.kinds | ignored | texts
+    return TableModel(estimator, kinds=kinds or None, scale=scale, missing=missing)

@@ -6,22 +6,12 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mercer._cli.options import TrainOptions
-from mercer._cli.scores import Scores
 from mercer._cli.terminal import tell
-from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
-from mercer._messages import counted, option, quoted
+from mercer._messages import counted, quoted
+from mercer._validation.scores import Scores
 
 RARE = 0.2  # of an even share of the rows
-
-
-def mention_dates(table: Any, validation: Validation) -> None:
-    dates = [name for name, kind in getattr(table, "kinds", {}).items() if kind == "date"]
-    if dates and validation.kind == "shuffled":
-        tell(
-            f"The rows are shuffled for scoring, but {quoted(dates[0])} holds dates. If the model is "
-            f"for later rows, that overstates its score: use {option('time', dates[0])}."
-        )
 
 
 def after_training(

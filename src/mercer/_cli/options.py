@@ -144,11 +144,20 @@ class ValidationOptions:
     )
     group: str | None = _validation("--group", "COLUMN", "Keep each group's rows on one side.")
     time: str | None = _validation("--time", "COLUMN", "Fit on the past, and score on the future.")
+    shuffle: bool = _validation(
+        "--shuffle",
+        None,
+        "Split the rows at random, whatever identifiers, dates or copies they have.",
+    )
     weight: str | None = _validation("--weight", "COLUMN", "How many times each row counts.")
     scoring: str | None = _validation(
         "--scoring", "NAME", "What --tune maximises, such as f1, roc_auc or average_precision."
     )
     seed: int = _validation("--seed", "N", "For every random choice. Default 0.", min=0, default=0)
+
+    @property
+    def splits_as_asked(self) -> bool:
+        return self.shuffle or self.group is not None or self.time is not None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -174,10 +183,6 @@ class DecisionOptions:
         "Add intervals or sets that are right this often, such as 0.9. For one-class, 0.99 means "
         "1% false alarms, and without --nu the default is 0.95.",
     )
-
-    @property
-    def needs_folds(self) -> bool:
-        return self.threshold is not None or self.coverage is not None
 
 
 @dataclass(frozen=True)
@@ -222,6 +227,11 @@ class TrainOptions:
     long_fit: LongFitOptions = LongFitOptions()
     columns: ColumnOptions = ColumnOptions()
     reading: ReadOptions = ReadOptions()
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether a search or a calibration wraps the estimator."""
+        return self.tune or (self.decision.threshold, self.decision.coverage) != (None, None)
 
 
 @dataclass(frozen=True)

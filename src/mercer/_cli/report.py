@@ -12,11 +12,17 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mercer._cli.score_report import Line, number_text, score_lines, table_of
-from mercer._messages import counted, visible
+from mercer._cli.score_report import Line, listing, number_text, score_lines, table_of
+from mercer._messages import counted, option, visible
 
 _MOST_NAMES = 12
-_SPLITS = {"shuffled": "", "group": ", in whole groups", "time": ", later than those fitted on"}
+_SPLITS = {
+    "shuffled": "shuffled",
+    "group": "in whole groups",
+    "copies": "shuffled, with copies together",
+    "time": "forward in time",
+}
+_MAIN_SCORES = ("r2", "accuracy", "recall", "coverage", "outlier_share")
 
 
 def show(result: dict[str, Any], as_json: bool) -> None:
@@ -27,10 +33,16 @@ def show(result: dict[str, Any], as_json: bool) -> None:
         lines = [("Rows", f"{result['rows']:,}"), *score_lines(result)]
     else:
         lines = list(_model(result))
+    if reason := result.get("split_reason"):
+        lines.append(("Split", f"{_SPLITS[result['split']]}, {reason}"))
     if scores := result.get("holdout") or result.get("cv"):
         folds = f" in {scores['folds']} folds" if "folds" in scores else ""
-        rows = counted(scores["rows"], "row") + folds + _SPLITS[result["split"]]
-        lines += [("Held out", rows), *score_lines(scores)]
+        lines += [("Held out", counted(scores["rows"], "row") + folds), *score_lines(scores)]
+    if forward := result.get("forward"):
+        rows = (
+            f"{counted(forward['rows'], 'later row')}, as with {option('time', forward['column'])}"
+        )
+        lines.append(("Forward", f"{listing(forward, *_MAIN_SCORES)} on {rows}"))
     if "model" in result:
         lines.append(("Saved", f"{result['model']}, {_fitted_on(result)}"))
     print_lines(lines)
@@ -49,12 +61,15 @@ def show_compression(result: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(result)
         return
-    found = result["compression"]
-    steps = zip(found["curve"]["n_components"], found["curve"]["agreement"], strict=True)
-    rows = [(f"{m:,}", f"{a:.4f}", "saved" if m == found["n_components"] else "") for m, a in steps]
-    table = table_of(("components", "agreement", ""), rows, left=0)
-    lines = [*_compression(result), *_coverage(result, result)]
-    print_lines([("By size", table), *lines, ("Saved", result["model"])])
+    lines = list[Line]()
+    for name, one in result.get("outputs", {"": result}).items():
+        sizes, size = one["compression"]["curve"], one["compression"]["n_components"]
+        steps = zip(sizes["n_components"], sizes["agreement"], strict=True)
+        rows = [(f"{m:,}", f"{share:.4f}", "saved" if m == size else "") for m, share in steps]
+        lines += [("Target", name)] if name else []
+        lines.append(("By size", table_of(("components", "agreement", ""), rows, left=0)))
+        lines += [*_compression(result | one), *_coverage(result, one)]
+    print_lines([*lines, ("Saved", result["model"])])
 
 
 def print_lines(lines: list[Line]) -> None:

@@ -74,7 +74,7 @@ def _figure(name: str, value: float | None) -> str:
     return f"{value:.2f}" if name == "mean_set_size" else f"{value:.4f}"
 
 
-def _listing(scores: dict[str, Any], *names: str) -> str:
+def listing(scores: dict[str, Any], *names: str) -> str:
     return ", ".join(f"{_word(n)} {_figure(n, scores[n])}" for n in names if n in scores)
 
 
@@ -87,12 +87,12 @@ def _one(scores: dict[str, Any]) -> Iterator[Line]:
         balanced, commonest = scores["balanced_accuracy"], scores["commonest_class_share"]
         context = f"balanced {balanced:.4f}; always the commonest class {commonest:.4f}"
         yield "Accuracy", f"{scores['accuracy']:.4f} ({context})"
-        figures, positive = _listing(scores, "precision", "recall", "f1"), scores["positive"]
+        figures, positive = listing(scores, "precision", "recall", "f1"), scores["positive"]
         if positive is None:
             yield "Class mean", figures
         else:
             yield "Positive", f"{positive}: {figures}"
-        yield "Ranking", _listing(scores, "roc_auc", "average_precision")
+        yield "Ranking", listing(scores, "roc_auc", "average_precision")
     if "log_loss" in scores:
         yield "Log loss", f"{scores['log_loss']:.4f}"
     if "r2" in scores:
@@ -120,7 +120,7 @@ def _several(scores: dict[str, Any]) -> Iterator[Line]:
         rows.append([target, first, _range(own["confidence_intervals"][names[0]]), *others])
     titles = ["target", _word(names[0]), "95% interval", *map(_word, names[1:])]
     yield "Scores", table_of(titles, rows)
-    yield "Mean", _listing(scores, "r2", "accuracy", "f1")
+    yield "Mean", listing(scores, "r2", "accuracy", "f1")
     if "subset_accuracy" in scores:
         yield "All right", f"{scores['subset_accuracy']:.4f} of the rows"
 

@@ -7,67 +7,53 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from mercer._estimators.base import BaseSVM
-from mercer._estimators.predictor import Output
+from mercer._estimators.predictor import Output, predictor_of
 from mercer._explanation.subject import Subject
 from mercer._messages import listed
-from mercer._meta.conformal import Conformal
-from mercer._meta.multi_output import MultiOutput
-from mercer._meta.outputs import parts_of
 from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._samples import count
-from mercer._search.base import BaseSearch
 from mercer._tables.preprocess.encoding import Lookup
 
 _SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
-AnyModel = TableModel | MultiOutput | Conformal | BaseSearch | BaseSVM  # what a model file holds
 
 
-def inner(model: AnyModel) -> Any:
-    """Return what is inside a table model."""
-    return model.estimator_ if isinstance(model, TableModel) else model
-
-
-def has_target(model: AnyModel) -> bool:
+def has_target(model: Any) -> bool:
     return bool(is_classifier(model) or is_regressor(model))
 
 
-def check_one_output(model: AnyModel, taker: str) -> None:
-    if parts_of(model).is_multi_output:
-        raise ValueError(f"{taker} is for a model of one target. Train one for each.")
-
-
-def one_output(model: AnyModel, target: str | None, taker: str) -> Any:
+def one_output(model: Any, target: str | None, taker: str) -> Any:
     """Return a model of one target as it is, and of several the one that --target names."""
-    table, outputs, several = parts_of(model)
-    names = [one.target.name for one in outputs]
-    if not several:
+    if not (predictor := predictor_of(model)).is_multi_output:
         return model
+    names = [one.target.name for one in predictor.outputs]
     if (at := Lookup(names).find(target or "")) < 0:
         raise ValueError(
             f"{taker} is of one output, and this model has {len(names)}. "
             f"Choose one with --target: {listed(names)}."
         )
-    if table is None:
+    if not isinstance(model, TableModel):
         return model.estimators_[at]
-    alone = copy.copy(table).set_params(estimator=table.estimator.estimator)
-    preprocessing = replace(preprocessing_of(table), target=outputs[at].target, targets=())
-    set_fitted(alone, preprocessing, table.estimator_.estimators_[at])
+    alone = copy.copy(model).set_params(estimator=model.estimator.estimator)
+    preprocessing = replace(
+        preprocessing_of(model), target=predictor.outputs[at].target, targets=()
+    )
+    set_fitted(alone, preprocessing, model.estimator_.estimators_[at])
     return alone
 
 
-def describe(model: AnyModel) -> dict[str, Any]:
-    table, outputs, several = parts_of(model)
+def describe(model: Any) -> dict[str, Any]:
+    predictor = predictor_of(model)
+    table, outputs = predictor.table, predictor.outputs
     first = outputs[0].estimator
     task = "regression" if is_regressor(first) else "one-class"
     columns = [{"name": name, "kind": "number"} for name in getattr(first, "feature_names_in_", ())]
     shared = {
         "task": "classification" if is_classifier(first) else task,
-        "columns": preprocessing_of(table).record()["columns"] if table else columns,
-        "ignored": table.ignored_ if table else {},
+        "columns": table.preprocessing.record()["columns"] if table else columns,
+        "ignored": table.preprocessing.ignored if table else {},
         "features": getattr(first, "n_features_in_", None),
     }
-    if not several:
+    if not predictor.is_multi_output:
         return shared | _output(outputs[0], model)
     return shared | {
         "target": None,
@@ -75,7 +61,7 @@ def describe(model: AnyModel) -> dict[str, Any]:
     }
 
 
-def _output(one: Output, model: AnyModel) -> dict[str, Any]:
+def _output(one: Output, model: Any) -> dict[str, Any]:
     estimator, tuned, search, threshold = one.estimator, one.search, None, None
     parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
     gammas = None

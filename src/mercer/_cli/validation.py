@@ -1,183 +1,133 @@
-"""Split the rows as the data calls for: shuffled by class, in whole groups, or past from future."""
+"""Decide which rows `mercer train` holds out together, and say why."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn import model_selection
+from sklearn.base import is_regressor
 
-from mercer._arrays import Array, Floats, Indices
+from mercer._arrays import Indices
 from mercer._cli.files import Dataset
-from mercer._cli.scores import Sample
-from mercer._messages import DataError, counted, notice, quoted
-from mercer._tables.cells.kinds import kind_of
+from mercer._cli.options import ValidationOptions
+from mercer._folds.splits import Split, folds_of, hold_out
+from mercer._folds.units import Units, each_row, units_of
+from mercer._messages import DataError, counted, notice, option, quoted
+from mercer._meta.table_model import TrainingTable
+from mercer._tables.cells.kinds import TypedTable, kind_of
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader
-from mercer._tables.preprocess.task import read_weights, require_all
+from mercer._tables.preprocess.structure import numbered, unordered_dates
+from mercer._tables.preprocess.task import require_all
 
-FOLDS = 5
-BLOCKS = 20  # of consecutive times, which a confidence interval takes as independent
-Split = tuple[Indices, Indices]
-
-
-class ForwardInTime:
-    """`TimeSeriesSplit` over the distinct times, so that rows may come in any order, and tie."""
-
-    def __init__(self, n_splits: int, times: Indices, labels: Sequence[Array] = ()) -> None:
-        """A fold is left out if any of `labels` has only one class in its past."""
-        self.n_splits, self._times = n_splits, np.unique(times, return_inverse=True)[1]
-        self._labels = labels
-
-    def split(self, *_: Any) -> Iterator[Split]:
-        steps = np.arange(self._times.max() + 1)
-        for past, future in model_selection.TimeSeriesSplit(self.n_splits).split(steps):
-            before = self._times <= past[-1]
-            if all(np.unique(each[before]).size > 1 for each in self._labels):
-                yield np.flatnonzero(before), np.flatnonzero(~before & (self._times <= future[-1]))
+_SPLITS = {"row": "shuffled", "group": "group", "copy": "copies", "time": "time"}
 
 
 @dataclass(frozen=True)
 class Validation:
-    size: int
-    seed: int
-    labels: Indices | None  # to be spread evenly over the folds
-    groups: Indices | None
-    times: Indices | None  # their ranks
-    weights: Floats | None
+    table: TrainingTable
+    how: ValidationOptions
+    units: Units
+    column: str | None = None
+    reason: str | None = None  # for this kind of split
 
     @classmethod
-    def of(cls, data: Dataset, reader: CellReader, labels: list[Any], seed: int) -> "Validation":
-        columns = {role: data.X[name] for role, name in data.roles.items()}
-        groups = _groups(columns["group"], reader) if "group" in columns else None
-        times = _times(columns["time"], reader, data) if "time" in columns else None
-        weights = read_weights(columns["weight"], reader) if "weight" in columns else None
-        if weights is not None and not weights.any():
-            raise DataError(f"The weight {data.roles['weight']!r} is zero in every row.")
-        codes = _rarest_labels(labels) if labels else None
-        return cls(data.X.shape[0], seed, codes, groups, times, weights)
-
-    @property
-    def kind(self) -> str:
-        return "time" if self.times is not None else "shuffled" if self.groups is None else "group"
-
-    def holdout(self, share: float) -> list[Split]:
-        """Return the rows to fit on and to hold out, if there are enough."""
-        if not share:
-            return []
-        if (units := self._units) is None:
-            held = shuffled_share(self.size, self.labels, share, self.seed)
+    def of(
+        cls, table: TrainingTable, data: Dataset, reader: CellReader, how: ValidationOptions
+    ) -> Self:
+        """Obey the options, or else follow what the table shows."""
+        rows = each_row(data.X.shape[0])
+        if how.shuffle:
+            return cls(table, how, rows, None, "as --shuffle asks")
+        if how.splits_as_asked:
+            role = "group" if "group" in data.roles else "time"
+            column = data.X[name := data.roles[role]]
+            units = _groups(column, reader) if role == "group" else _times(column, reader, data)
+            if units.size < 2:
+                raise DataError(f"The {role} {quoted(name)} is the same in every row.")
+            return cls(table, how, units, name, f"as {option(role, name)} asks")
+        if found := table.structure():
+            units, column = found
+            groups = f"looks like an identifier of {units.size:,} groups"
+            reason = f"{quoted(column)} {'orders the rows' if units.kind == 'time' else groups}"
+        elif copies := _copies(table, rows.codes):
+            units, column = copies, None
+            reason = f"the {rows.size:,} rows have only {copies.size:,} distinct ones"
         else:
-            counts = np.bincount(units)
-            order = np.arange(counts.size)[::-1]
-            if self.times is None:
-                order = np.random.default_rng(self.seed).permutation(order)
-            last = np.abs(np.cumsum(counts[order[:-1]]) - share * self.size).argmin()
-            held = np.isin(units, order[: last + 1])
-        if held.sum() < 2 or (~held).sum() < 4:
-            rows = counted(self.size, "row")
-            notice(f"There is no held-out score, because {rows} leave too few to spare.")
-            return []
-        return [self._checked(np.flatnonzero(~held), np.flatnonzero(held))]
-
-    def outer_folds(self, count: int) -> list[Split]:
-        rows, noun = np.arange(self.size), "row" if self.kind == "shuffled" else self.kind
-        if count > (most := self._most_folds(rows)):
-            raise DataError(
-                f"--cv {count} is too many: these {noun}s allow {counted(most, 'fold')}."
+            return cls(
+                table, how, rows, None, "since no identifier, order in time or copies were found"
             )
-        # With more folds than a class has rows, there is nothing to spread.
-        stratified = self.labels is not None and bool(np.bincount(self.labels).max() >= count)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class")
-            splits = self._splitter(rows, count, stratified).split(rows, self.labels, self.groups)
-            return [self._checked(*split) for split in splits]
+        return cls(table, how, units, column, f"since {reason} (--shuffle turns this off)")
 
-    def inner_splitter(self, rows: Indices, classes: list[Array], purpose: str) -> Any:
-        """Return the `cv` of a search or a calibration on these rows. `classes` are the targets'."""
-        # Each fold needs rows of two classes to fit on, or two rows for R^2.
-        second = [sorted([0, *np.unique(y[rows], return_counts=True)[1]])[-2] for y in classes]
-        count = int(min(FOLDS, self._most_folds(rows), *(second or [rows.size // 2])))
-        if count < 2:
-            units = counted(self._most_folds(rows) + (self.kind == "time"), self.kind)
-            what = f"{rows.size} rows" + ("" if self.kind == "shuffled" else f" in {units}")
-            raise DataError(f"{what} are too few for {purpose} to cross-validate on.")
-        if self.times is None:
-            return self._splitter(rows, count, bool(classes))
-        forward = ForwardInTime(count, self.times[rows], [y[rows] for y in classes])
-        if not next(forward.split(), None):
-            raise DataError(
-                f"A second class comes too late in time for {purpose} to learn from it."
-            )
-        return forward
-
-    def units(self, rows: Indices) -> Indices | None:
-        """Number these rows by group, or by block of consecutive times."""
-        if self._units is None:
+    def forward(self) -> Self | None:
+        """Return a split by dates, if the table has some that are not heeded."""
+        if (
+            self.how.splits_as_asked
+            or self.units.kind == "time"
+            or not isinstance(self.table.X, TypedTable)
+        ):
             return None
-        units: Indices = np.unique(self._units[rows], return_inverse=True)[1]
-        if self.times is None:
-            return units
-        return units * BLOCKS // (units.max() + 1) if units.any() else None
+        if (dates := unordered_dates(self.table.X)) is None:
+            return None
+        return replace(self, units=dates.units, column=dates.column)
 
-    def sample(self, rows: Indices) -> Sample:
-        return Sample.of(rows.size, some(self.weights, rows), self.units(rows))
+    def summary(self) -> dict[str, Any]:
+        return {
+            "split": _SPLITS[self.units.kind],
+            "split_column": self.column,
+            "split_reason": self.reason,
+        }
 
-    @property
-    def _units(self) -> Indices | None:
-        return self.groups if self.times is None else self.times
+    def splits(self) -> list[Split]:
+        """Return the folds of --cv or the hold-out, or none if the rows are too few."""
+        how, units, labels, seed = self.how, self.units, self.table.labels, self.how.seed % 2**32
+        if not how.cv:
+            splits = [hold_out(units, how.holdout, labels, seed)] if how.holdout else []
+            if any(test.size < 2 or train.size < 4 for train, test in splits):
+                rows = counted(units.codes.size, "row")
+                notice(f"There is no held-out score, because {rows} leave too few to spare.")
+                return []
+        else:
+            most = units.size - 1 if units.kind == "time" else units.size
+            if how.cv > most and (how.splits_as_asked or units.kind == "row"):
+                allowed = f"these {units.kind}s allow {counted(most, 'fold')}"
+                raise DataError(f"--cv {how.cv} is too many: {allowed}.")
+            splits = folds_of(units, how.cv, labels, seed)
+        if lack := next(filter(None, (self._lack(each.train) for each in splits)), None):
+            if how.cv or how.group or how.time:
+                raise DataError(
+                    f"A split leaves {lack} to fit on. Add rows, or use --holdout 0 and no --cv."
+                )
+            notice(f"There is no held-out score, because the split leaves {lack} to fit on.")
+            return []
+        return splits
 
-    def _most_folds(self, rows: Indices) -> int:
-        distinct = rows.size if self._units is None else np.unique(self._units[rows]).size
-        return distinct - (self.times is not None)
-
-    def _splitter(self, rows: Indices, count: int, stratified: bool) -> Any:
-        if self.times is not None:
-            return ForwardInTime(count, self.times[rows])
-        name = f"{'Stratified' * stratified}{'Group' * (self.groups is not None)}KFold"
-        return getattr(model_selection, name)(count, shuffle=True, random_state=self.seed % 2**32)
-
-    def _checked(self, kept: Indices, held: Indices) -> Split:
-        if not held.size:
-            raise DataError("A fold has no rows, as the groups are too uneven. Use a smaller --cv.")
-        if self.weights is not None and not self.weights[kept].any():
-            raise DataError("Every row that a split leaves to fit on has a weight of zero.")
-        return kept, held
-
-
-def _rarest_labels(labels: list[Any]) -> Indices:
-    """Number the rows by their label, or of several targets by their rarest one."""
-    codes = np.array([pd.factorize(each)[0] for each in labels])
-    rarest = np.argmin([np.bincount(each)[each] for each in codes], axis=0)
-    return np.asarray(pd.factorize(codes[rarest, np.arange(rarest.size)] * len(codes) + rarest)[0])
-
-
-def shuffled_share(size: int, labels: Indices | None, share: float, seed: int) -> Array:
-    """Mark a share of each class's rows, but never its last."""
-    order = np.random.default_rng(seed).permutation(size)
-    classes = np.zeros(size, np.intp) if labels is None else labels[order]
-    counts, ranks = np.bincount(classes), np.empty(size, np.intp)
-    ranks[np.argsort(classes, kind="stable")] = np.arange(size)
-    ranks -= (np.cumsum(counts) - counts)[classes]
-    held = np.empty(size, bool)
-    held[order] = ranks < np.minimum(np.round(share * counts), counts - 1)[classes]
-    return held
+    def _lack(self, rows: Indices) -> str | None:
+        """Say why no model can be fitted on these rows, if so."""
+        table = self.table
+        if table.weights is not None and not table.weights[rows].any():
+            return "only weights of zero"
+        for y in table.targets[: len(table.classes)]:
+            if np.unique(y[rows]).size < 2:
+                return f"only the class {y[rows].tolist()[0]!r}"
+        return None
 
 
-def some(values: Any, rows: Indices) -> Any:
-    return None if values is None else values.take(rows)
+def _copies(table: TrainingTable, rows: Indices) -> Units | None:
+    features = table.learn(rows)[1]
+    if is_regressor(table.model):
+        return units_of(features, table.targets[0], has_classes=False)
+    labels = np.zeros_like(rows) if table.labels is None else table.labels
+    return units_of(features, labels, has_classes=True)
 
 
-def _groups(column: Any, reader: CellReader) -> Indices:
+def _groups(column: Any, reader: CellReader) -> Units:
     cells = reader.distinct(column)
     require_all(cells.present[cells.codes], column, reader, "the group is empty")
     names = np.array(merge_spellings(str(column.name), cells))
-    return _several(pd.factorize(names[cells.codes])[0], column, "group")
+    return numbered("group", names[cells.codes])
 
 
-def _times(column: Any, reader: CellReader, data: Dataset) -> Indices:
+def _times(column: Any, reader: CellReader, data: Dataset) -> Units:
     given = data.given.get(column.name)
     kind = given if given in ("date", "number") else kind_of(column, reader)
     if kind not in ("date", "number"):
@@ -187,10 +137,4 @@ def _times(column: Any, reader: CellReader, data: Dataset) -> Indices:
         )
     times = reader.dates(column) if kind == "date" else reader.numbers(column)
     require_all(~np.isnan(times), column, reader, "the time is empty")
-    return _several(np.unique(times, return_inverse=True)[1], column, "time")
-
-
-def _several(codes: Indices, column: Any, role: str) -> Indices:
-    if not codes.any():
-        raise DataError(f"The {role} {quoted(column.name)} is the same in every row.")
-    return codes
+    return numbered("time", times)

@@ -1,7 +1,8 @@
 """An estimator together with the preprocessing of its table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
+from mercer._estimators.base import BaseSVM
 from mercer._estimators.inputs import checked_weights
 from mercer._estimators.predictor import Predictor, Step, innermost, last_step
 from mercer._estimators.wrapper import Wrapper
@@ -25,15 +27,16 @@ from mercer._meta.conformal import Conformal
 from mercer._meta.multi_output import MultiOutput, score_of, stacked_columns
 from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
-from mercer._samples import as_pandas, count
-from mercer._tables.cells.kinds import TypedTable, given_kinds, read_columns
+from mercer._samples import as_pandas, count, take
+from mercer._tables.cells.kinds import TypedTable, given_kinds
 from mercer._tables.cells.labels import check_empty_labels
 from mercer._tables.cells.names import as_table
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing, Target
 from mercer._tables.preprocess.encoding import Encoder, TableStep
-from mercer._tables.preprocess.learning import centre_and_scale, choose_columns, with_statistics
-from mercer._tables.preprocess.selection import TARGET, select_columns
+from mercer._tables.preprocess.learning import centre_and_scale, read_features, with_statistics
+from mercer._tables.preprocess.selection import TARGET, Selection
+from mercer._tables.preprocess.structure import Structure, find_structure
 from mercer._tables.preprocess.targets import (
     as_column,
     check_class_count,
@@ -45,6 +48,8 @@ from mercer._tables.preprocess.targets import (
 from mercer.kernels import Precomputed
 from mercer.kernels._base import compares_amounts
 
+# Takes an unfitted estimator, the preprocessing, X, y and `fit`'s parameters. Returns a fitted one.
+Train = Callable[[Any, Preprocessing, Samples, Any, dict[str, Any]], Any]
 _FROM_PREPROCESSING = (
     "columns_",
     "ignored_",
@@ -172,29 +177,29 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         if X.shape[0] == 0:
             raise DataError("The table has no rows.")
         weights = checked_weights(sample_weight, X.shape[0])
-        rows = np.flatnonzero(weights)
         if sparse.issparse(X):
             chosen = Preprocessing.of_matrix(X.shape[1], name="x")
         else:
             ys = target_columns(y, len(X))
-            for each in ys if is_classifier(self) and self.missing else ():
-                check_empty_labels(each, reader)
-            leaked = copies_of(ys, X)
+            if is_classifier(self) and self.missing:
+                for each in ys:
+                    check_empty_labels(each, reader)
+            leaked, kind = copies_of(ys, X), input_kind_of(self)
             given = given_kinds(self.kinds, X) | dict.fromkeys(leaked, "ignore")
-            X = read_columns(X, reader, given)
-            selection = select_columns(X.take(rows), [each.iloc[rows] for each in ys])
-            selection = selection.ignoring(leaked, TARGET)
-            kind, one_class = input_kind_of(self), is_outlier_detector(self)
-            chosen, X = choose_columns(X, rows, selection, reader, kind, one_class)
-        table = TrainingTable(self, chosen, X, y, reader)
-        preprocessing, features, target = table.learn(rows, weights[rows])
-        if sample_weight is not None:
-            fit_params["sample_weight"] = sample_weight
+
+            def adapt(_: TypedTable, selection: Selection) -> tuple[Selection, str]:
+                return selection.ignoring(leaked, TARGET), kind
+
+            rows, one_class = np.flatnonzero(weights), is_outlier_detector(self)
+            chosen, X = read_features(X, ys, rows, reader, given, adapt, one_class)
+        table = TrainingTable(
+            self, chosen, X, y, reader, None if sample_weight is None else weights
+        )
+        if groups is None and _splits_rows(self.estimator, fit_params):
+            groups = (found := table.structure()) and found.units.as_groups()
         if groups is not None and _takes_groups(self.estimator):
             fit_params["groups"] = groups
-        fit_params = _for_last_step(self.estimator, fit_params)
-        estimator = clone(self.estimator).fit(features, target, **fit_params)
-        set_fitted(self, preprocessing, estimator)
+        table.fit(np.arange(weights.size), fit_params)
         return self
 
     def preprocess(self, X: Any) -> Samples:
@@ -292,25 +297,63 @@ class TrainingTable:
     """Rows that have been read and have their columns `chosen`, for any number of fits."""
 
     def __init__(
-        self, model: TableModel, chosen: Preprocessing, X: Samples, y: Any, reader: CellReader
+        self,
+        model: TableModel,
+        chosen: Preprocessing,
+        X: Samples,
+        y: Any,
+        reader: CellReader,
+        weights: Floats | None = None,
     ) -> None:
         """`X` is a TypedTable or a sparse matrix."""
-        self._model, self.X = model, X
+        self.model, self.X, self.weights = model, X, weights
         self._chosen, self._several = chosen, _holds(model, MultiOutput)
         self._names, self.targets = [name_of(y)], list[Array]()
         if is_classifier(model) or is_regressor(model):
             self._names, self.targets = _read_targets(model, y, count(X), reader)
         elif y is not None and _holds(model, Conformal):
             self.targets = [np.asarray(as_column(y, count(X)))]  # where -1 marks an anomaly
-        for values in self.targets if is_classifier(model) else ():
-            check_class_count(len(pd.unique(values)))
+        self.classes = [np.unique(y) for y in self.targets] if is_classifier(model) else []
+        for classes in self.classes:
+            check_class_count(classes.size)
 
-    def learn(
-        self, rows: Indices, weights: Floats | None = None
-    ) -> tuple[Preprocessing, Samples, Any]:
+    @cached_property
+    def labels(self) -> Indices | None:
+        """Number the rows by their class, or of several targets by their rarest one."""
+        if is_regressor(self.model) or not self.targets:
+            return None
+        codes = np.array([pd.factorize(y)[0] for y in self.targets])
+        rarest = np.argmin([np.bincount(each)[each] for each in codes], axis=0)
+        labels = codes[rarest, np.arange(rarest.size)] * len(codes) + rarest
+        return np.asarray(pd.factorize(labels)[0]) if np.ptp(labels) else None
+
+    def structure(self) -> Structure | None:
+        """Return the times or the groups that a column shows."""
+        return find_structure(self.X, self.labels) if isinstance(self.X, TypedTable) else None
+
+    def fit(self, rows: Indices, params: dict[str, Any], train: Train | None = None) -> Samples:
+        """Leave the model fitted on these rows, and return the features of all rows.
+
+        `params` are for the estimator's `fit`, and `train` may take the place of that call.
+        """
+        preprocessing, features, y = self.learn(rows)
+        X, estimator = features, clone(self.model.estimator)
+        if rows.size < count(features):
+            X, y = take(features, rows), None if y is None else y.take(rows)
+        if self.weights is not None:
+            params = params | {"sample_weight": self.weights[rows]}
+        if train is None:
+            estimator.fit(X, y, **_for_last_step(estimator, params))
+        else:
+            estimator = train(estimator, preprocessing, X, y, params)
+        set_fitted(self.model, preprocessing, estimator)
+        return features
+
+    def learn(self, rows: Indices) -> tuple[Preprocessing, Samples, Any]:
         """Learn the medians, means and scales from these rows, and apply them to all rows."""
-        model, learnt, X, ys = self._model, self._chosen, self.X, list(self.targets)
-        weights = np.ones(rows.size) if weights is None else weights
+        model, learnt, X, ys = self.model, self._chosen, self.X, list(self.targets)
+        weights = np.ones(rows.size) if self.weights is None else self.weights[rows]
+        rows, weights = rows[weights > 0], weights[weights > 0]
         if isinstance(X, TypedTable):
             # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
             centre = model.scale and not compares_amounts(model.estimator)
@@ -318,10 +361,11 @@ class TrainingTable:
             X = Encoder(columns, input_kind_of(model), reader_of(model)).features(X, seen=rows)
             learnt = replace(learnt, columns=columns)
         targets = [Target(name) for name in self._names]
-        for at, y in enumerate(ys if is_regressor(model) and model.scale else ()):
-            mean, scale = map(float, centre_and_scale(y[rows], weights))
-            targets[at] = Target(self._names[at], mean, scale)
-            ys[at] = targets[at].scaled(y)
+        if is_regressor(model) and model.scale:
+            for at, y in enumerate(ys):
+                mean, scale = map(float, centre_and_scale(y[rows], weights))
+                targets[at] = Target(self._names[at], mean, scale)
+                ys[at] = targets[at].scaled(y)
         if not self._several:
             return replace(learnt, target=targets[0]), X, ys[0] if ys else None
         frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")
@@ -369,6 +413,13 @@ def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) 
     if preprocessing.names:  # only for show: shap sets it to None, and then passes arrays
         fitted["feature_names_in_"] = np.array(preprocessing.names, object)
     model.__dict__ = _without_preprocessing(vars(model)) | fitted
+
+
+def _splits_rows(estimator: Any, params: dict[str, Any]) -> bool:
+    """Whether it is one of mercer's that takes groups, and no step has been given any."""
+    last, prefix = last_step(estimator)
+    is_ours = isinstance(last, BaseSVM | Wrapper) and isinstance(innermost(last)[0], BaseSVM)
+    return is_ours and has_fit_parameter(last, "groups") and f"{prefix}groups" not in params
 
 
 def _takes_groups(estimator: Any) -> bool:

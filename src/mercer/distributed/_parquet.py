@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import Encoder
+from mercer._tables.preprocess.structure import Structure
 from mercer._tables.preprocess.targets import MAX_CLASSES
 from mercer._tables.preprocess.task import read_weights
 from mercer._tables.read.parquet import Parquet, parts_in
@@ -47,6 +48,22 @@ def connected(scheduler: str) -> Iterator[Any]:
 def _results(client: Any, tasks: Sequence[tuple[Any, ...]], max_time: float | None) -> list[Any]:
     with Cluster(client, max_time) as cluster:
         return cluster.gather([cluster.submit(*task) for task in tasks])
+
+
+class _HeldOut(NamedTuple):
+    """Rows of the sample, and the period or the groups that they stand for."""
+
+    rows: Indices
+    span: tuple[float, float] = (np.inf, np.inf)  # of row numbers
+    column: str | None = None
+    groups: Any = ()
+
+    def among(self, table: Any) -> Array:
+        numbers, (first, last) = table.index.to_numpy(), self.span
+        held: Array = np.isin(numbers, self.rows) | ((first <= numbers) & (numbers <= last))
+        return (
+            held if self.column is None else held | table[self.column].isin(self.groups).to_numpy()
+        )
 
 
 class RemoteParts:
@@ -97,7 +114,7 @@ class RemoteParts:
     ) -> None:
         """Take the sample as it was read, so that the workers read the other rows alike."""
         supervised = is_classifier(estimator) or is_regressor(estimator)
-        labels, self._numbers = None, X.index.to_numpy()
+        labels, self._sample = None, X
         if is_classifier(estimator):
             cells = ys[0].dropna().astype(object).drop_duplicates()
             places = X.index.get_indexer(cells.index)  # -1 for a word that means "missing"
@@ -110,15 +127,17 @@ class RemoteParts:
             getattr(estimator.kernel, "input_kind", "numbers"),
         )
 
-    def collections(self, client: Any, learnt: Preprocessing, kept: Indices) -> tuple[Any, ...]:
-        """Return X, y and the weights of all rows but those of the sample that are not `kept`."""
-        read = partial(self._reading.encoded, learnt, np.delete(self._numbers, kept))
+    def collections(
+        self, client: Any, learnt: Preprocessing, kept: Indices, structure: Structure
+    ) -> tuple[Any, ...]:
+        """Return X, y and the weights of all rows but those that go with the sample's held-out ones."""
+        read = partial(self._reading.encoded, learnt, self._held_out(kept, structure))
         shared = client.submit(partial(_same, read), pure=False)
         parts = [client.submit(partial(_apply, part), shared, pure=False) for part in self._parts]
         found = _results(client, [(itemgetter(3), part) for part in parts], self._max_time)
         sizes, filled, unseen = zip(*found, strict=True)
         self.rows, self.filled = sum(sizes), sum(filled, Counter())
-        if (strays := sum(unseen, Counter[str]())) and kept.size == self._numbers.size:
+        if (strays := sum(unseen, Counter[str]())) and kept.size == len(self._sample):
             notice(
                 f"In {listed(strays)}, the sample lacks the category of {counted(strays.total(), 'cell')}. "
                 "The model treats all such categories alike, here and when it predicts."
@@ -133,6 +152,16 @@ class RemoteParts:
             )
 
         return column(0), column(1), column(2)
+
+    def _held_out(self, kept: Indices, structure: Structure) -> _HeldOut:
+        held = self._sample.drop(self._sample.index[kept])
+        rows, (units, column) = held.index.to_numpy(), structure
+        if rows.size and units.kind == "time":  # the rows are in its order, either way round
+            is_rising = units.codes[0] < units.codes[-1]
+            return _HeldOut(rows, (rows.min(), np.inf) if is_rising else (-np.inf, rows.max()))
+        if units.kind == "group":
+            return _HeldOut(rows, column=column, groups=held[column].dropna().unique())
+        return _HeldOut(rows)
 
 
 def _file_sizes(paths: list[str]) -> list[int | None]:
@@ -197,12 +226,12 @@ class _Reading:
     reader: CellReader
     input_kind: str
 
-    def encoded(self, learnt: Preprocessing, left_out: Indices, part: Parquet) -> tuple[Any, ...]:
+    def encoded(self, learnt: Preprocessing, held_out: _HeldOut, part: Parquet) -> tuple[Any, ...]:
         """Return X, y, the weights, and the counts of the rows and of the cells that were filled."""
         encoder, pieces = Encoder(learnt.columns, self.input_kind, self.reader), []
         for whole in part.tables():
             y, known = self._targets(whole, learnt)
-            if (used := known & ~whole.index.isin(left_out)).any():
+            if (used := known & ~held_out.among(whole)).any():
                 table, weights = whole[used], np.ones(used.sum())
                 if self.weight is not None:
                     weights = read_weights(table[self.weight], self.reader)

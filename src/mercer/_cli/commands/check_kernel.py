@@ -9,11 +9,12 @@ from scipy import sparse
 from mercer import OneClassSVM
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.model_choice import table_model
+from mercer._cli.model_choice import features_for, table_model
 from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._messages import DataError, visible
+from mercer._meta.table_model import TrainingTable
 from mercer._tables.cells.kinds import kind_of, typed
 from mercer._tables.cells.reader import CellReader
 from mercer.kernels import check_mercer
@@ -35,9 +36,10 @@ def run(path: str, options: CheckOptions) -> int:
     if options.gram:
         kernel, report = None, check(_matrix(data, reader))
     else:
-        estimator, size = OneClassSVM(), data.X.shape[0]
-        _, table = table_model(data, [], reader, estimator, choice, not columns.no_scale)
-        _, X, _ = table.learn(np.arange(size))
+        chosen, cells = features_for(data, [], reader, choice)
+        estimator, size = OneClassSVM(**choice.parameters(chosen.columns)), data.X.shape[0]
+        model = table_model(estimator, chosen, data, reader, not columns.no_scale)
+        _, X, _ = TrainingTable(model, chosen, cells, None, reader).learn(np.arange(size))
         kernel = given_kernel(estimator.kernel) or named_kernel(estimator, X, np.ones(size))
         report = check(kernel, X)
     lines = np.asarray((data.ys[0] if data.ys else data.X).index)

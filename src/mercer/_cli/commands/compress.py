@@ -5,7 +5,7 @@ from mercer._cli.batches import BatchReader
 from mercer._cli.options import CompressOptions, ReadOptions
 from mercer._cli.output import check_model_output
 from mercer._cli.report import show_compression
-from mercer._cli.summary import check_one_output, describe, has_target
+from mercer._cli.summary import describe, has_target
 from mercer._cli.terminal import on_terminal, tell
 from mercer._compression.recalibration import check_calibration
 from mercer._compression.reduction import MOST_ROWS
@@ -20,7 +20,6 @@ def run(
         raise ValueError("The options for reading a file have no effect without DATA.")
     check_model_output(output, model_path, path, options.calibration)
     model = mercer.load(model_path)
-    check_one_output(model, "compress")
     check_calibration(model, bool(options.calibration))
     X = None if path is None else BatchReader(model, reading).rows(path, MOST_ROWS)[0]
     rows = None

@@ -6,12 +6,11 @@ import mercer
 from mercer._cli.batches import BatchReader
 from mercer._cli.notices import after_evaluating
 from mercer._cli.options import EvaluateOptions, ReadOptions
-from mercer._cli.predictor import joined
 from mercer._cli.report import show
-from mercer._cli.scores import Sample, overall, score
 from mercer._cli.summary import has_target
 from mercer._search.threshold import not_two_classes
 from mercer._tables.preprocess.answers import named_class
+from mercer._validation.scores import ScoredRows, for_scoring, scores_of
 
 
 def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptions) -> None:
@@ -29,22 +28,13 @@ def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptio
     labelled = has_target(model) or bool(options.target) or asked is not None
     found, _, truths, weights = reader.read_all(
         path,
-        lambda batches: [reader.predictor.for_scoring(batch.features) for batch in batches],
+        lambda batches: [for_scoring(reader.predictor, batch.features) for batch in batches],
         "needed" if labelled else "no",
         options.target,
         asked,
         options.weight,
     )
-    predicted = [joined([*each]) for each in zip(*found, strict=True)]
-    sample = Sample.of(len(predicted[0]["prediction"]), weights)
-    each = {
-        one.target.name: score(
-            one, truths[at] if truths else None, predicted[at], sample, None, positives[at]
-        )
-        for at, one in enumerate(outputs)
-    }
-    several = reader.predictor.is_multi_output
-    after_evaluating(
-        scores := overall(each, truths, predicted, sample) if several else each.popitem()[1]
-    )
+    sample = ScoredRows.of(sum(len(part[0]["prediction"]) for part in found), weights)
+    scores = scores_of(reader.predictor, truths, found, sample, positives)
+    after_evaluating(scores)
     show(scores, options.json)

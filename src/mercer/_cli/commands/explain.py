@@ -17,7 +17,7 @@ from mercer._cli.report import print_json, print_lines
 from mercer._cli.summary import one_output
 from mercer._cli.terminal import on_terminal
 from mercer._cli.writers import CsvWriter, check_plain_name, destination
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.predictor import predictor_of
 from mercer._explanation.result import Explanation
 from mercer._progress import rich_bar
 
@@ -59,7 +59,7 @@ def run(model_path: str, path: str, options: ExplainOptions, reading: ReadOption
         result["importance"] = (totals / done).sort_values(ascending=False, kind="stable").to_dict()
     else:
         result |= row_summary(options.row, found)
-        result["threshold"] = getattr(unwrap(model).estimator, "threshold_", None)
+        result["threshold"] = getattr(predictor_of(model).outputs[0].estimator, "threshold_", None)
     if options.json:
         print_json(result)
     else:

@@ -6,12 +6,10 @@ import mercer
 import mercer.io
 from mercer._cli.files import FEATURE
 from mercer._cli.output import check_model_output
-from mercer._cli.summary import check_one_output, inner
 from mercer._cli.terminal import tell
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.predictor import predictor_of
 from mercer._messages import listed
-from mercer._meta.table_model import TableModel
-from mercer._tables.preprocess.columns import NumberColumn, SparseColumns
+from mercer._tables.preprocess.columns import NumberColumn, Preprocessing, SparseColumns
 
 _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 
@@ -25,26 +23,28 @@ def run(path: str, output: str | None, form: str) -> None:
         outputs = listed(each.name for each in graph.output)
         tell(f"Wrote {output}, which takes {inputs} and gives {outputs}.")
         return
-    check_one_output(model, "A LIBSVM model file")
-    has_support = hasattr(unwrap(model).estimator, "support_")  # or saving gives the deeper reason
-    if has_support and isinstance(model, TableModel) and (step := _preprocessing(model)):
+    if (predictor := predictor_of(model)).is_multi_output:
+        raise ValueError("A LIBSVM model file is for a model of one target. Train one for each.")
+    table = predictor.table
+    has_support = hasattr(predictor.outputs[0].estimator, "support_")  # or saving says why not
+    if has_support and table and (step := _first_step(table.preprocessing)):
         raise ValueError(
             f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
             "with --no-scale and a --number for each column that is set aside, or use svm-train."
         )
-    mercer.io.save_libsvm_model(inner(model), output)
+    mercer.io.save_libsvm_model(model.estimator_ if table else model, output)
     tell(f"Wrote {output}, for svm-predict.")
 
 
-def _preprocessing(model: TableModel) -> str | None:
+def _first_step(table: Preprocessing) -> str | None:
     """Name a step between a row of LIBSVM data and the estimator, if there is one."""
-    if (model.target_.mean, model.target_.scale) != (0, 1):
+    if (table.target.mean, table.target.scale) != (0, 1):
         return "scales its target"
-    for column in model.columns_:
+    for column in table.columns:
         if column.name == f"{FEATURE}0" or getattr(column, "first_index", 1) == 0:
             return "numbers its features from 0"
         if isinstance(column, NumberColumn) and (column.mean, column.scale) != (0, 1):
             return f"scales {column.name!r}"
         if not isinstance(column, NumberColumn | SparseColumns):
             return f"encodes {column.name!r}"
-    return f"sets aside {listed(model.ignored_)}" if model.ignored_ else None
+    return f"sets aside {listed(table.ignored)}" if table.ignored else None

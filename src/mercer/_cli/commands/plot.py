@@ -13,12 +13,11 @@ from mercer._cli.batches import BatchReader
 from mercer._cli.explaining import ROWS, Explaining
 from mercer._cli.options import PlotOptions, ReadOptions
 from mercer._cli.output import PICTURE, check_output
-from mercer._cli.summary import AnyModel, has_target, inner, one_output
+from mercer._cli.summary import has_target, one_output
 from mercer._cli.terminal import tell
-from mercer._estimators.wrappers import unwrap
+from mercer._estimators.predictor import predictor_of
 from mercer._extras import require
 from mercer._messages import listed
-from mercer._meta.outputs import parts_of
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.answers import named_class
 
@@ -34,14 +33,10 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     if (form := Path(output).suffix[1:].lower()) not in _FORMATS:
         raise ValueError(f"The name {output} must end in .png, .svg or .pdf.")
     model, target = mercer.load(model_path), options.target
-    if parts_of(model).is_multi_output:
+    if predictor_of(model).is_multi_output:
         model, target = one_output(model, target, "A picture"), None
-    kind, columns = (
-        _chosen_kind(
-            model, options.kind or ("waterfall" if options.row else None), path is not None
-        ),
-        options.column or [],
-    )
+    asked = options.kind or ("waterfall" if options.row else None)
+    kind, columns = _chosen_kind(model, asked, path is not None), options.column or []
     wanted = {"tube": 1, "boundary": 2, "regions": 2, "claims": 2}.get(kind, 0)
     if (options.row is None) == (kind == "waterfall"):
         raise ValueError("--row is for the waterfall picture, which needs it.")
@@ -78,9 +73,10 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     tell(f"Wrote the {kind} picture to {output}.")
 
 
-def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
+def _chosen_kind(model: Any, asked: str | None, has_data: bool) -> str:
     """Return the picture asked for, if it suits the model, or else the one that suits it best."""
-    estimator, suitable = unwrap(model).estimator, ["boundary"]
+    (one,) = predictor_of(model).outputs
+    estimator, suitable = one.estimator, ["boundary"]
     if is_regressor(estimator):
         suitable = ["tube"]
     elif is_classifier(estimator) and len(estimator.classes_) == 2:
@@ -90,7 +86,7 @@ def _chosen_kind(model: AnyModel, asked: str | None, has_data: bool) -> str:
         suitable = ["claims", "regions"] if is_ovr else ["regions"]
     if not is_regressor(estimator):
         suitable += _CURVES if hasattr(estimator, "predict_proba") else _CURVES[:2]
-    suitable += ["gram", "search"] if hasattr(inner(model), "cv_results_") else ["gram"]
+    suitable += ["gram", "search"] if one.search is not None else ["gram"]
     suitable += _EXPLANATIONS
     kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
     if kind not in suitable:

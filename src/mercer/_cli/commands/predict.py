@@ -18,15 +18,15 @@ from mercer._cli.files import column_called
 from mercer._cli.notices import mention_less_probable
 from mercer._cli.options import OutputOptions, ReadOptions
 from mercer._cli.output import RESULTS, check_output
-from mercer._cli.predictor import Predicted, Predictor
-from mercer._cli.scores import less_probable
 from mercer._cli.writers import CsvWriter, JsonLinesWriter, check_plain_name, destination
-from mercer._estimators.predictor import Output
+from mercer._estimators.predictor import Output, Predicted, Predictor
 from mercer._samples import count, take
 from mercer._tables.cells.reader import text_of
 from mercer._tables.read.source import is_pipe
 from mercer._tables.read.tables import TableFile
+from mercer._validation.scores import less_probable
 
+_ALWAYS, _ON_REQUEST = ("prediction", "interval", "set", "p_value"), ("probabilities", "scores")
 _CELLS_OUT = 400_000  # at a time
 
 
@@ -36,7 +36,8 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
     check_output(output, RESULTS, model_path, path)
     reader = BatchReader(mercer.load(model_path), reading)
     made, outputs = _names(reader.predictor, options), reader.predictor.outputs
-    wanted = [name for name in ("probabilities", "scores") if getattr(options, name)]
+    wanted = [*_ALWAYS, *(name for name in _ON_REQUEST if getattr(options, name))]
+    on_features = reader.predictor.replaced(steps=())
     predictions = disagreeing = 0
     with reader.open(path) as file:
         kept = []
@@ -59,7 +60,7 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
                     columns: list[list[Any]] = [
                         _copied(batch.chunk[name].iloc[part]) for name in kept
                     ]
-                    results = reader.predictor(take(batch.features, part), wanted)
+                    results = on_features.evaluate(take(batch.features, part), wanted)
                     for one, found in zip(outputs, results, strict=True):
                         columns += _columns(one, found, options.json)
                         predictions += len(found["prediction"])
@@ -104,7 +105,7 @@ def _name_parts(one: Output, options: OutputOptions) -> Iterator[tuple[str, str]
 
 def _columns(one: Output, found: Predicted, as_json: bool) -> Iterator[list[Any]]:
     """Yield the columns that `_name_parts` names."""
-    for name in ("prediction", "interval", "set", "p_value", "probabilities", "scores"):
+    for name in _ALWAYS + _ON_REQUEST:
         if name == "set" and name in found:
             yield _sets(one.estimator.classes_.tolist(), found[name], as_json)
         elif name in found:

@@ -1,6 +1,8 @@
 """`mercer train`: score on held-out rows, refit on all, and save."""
 
 import re
+import warnings
+from contextlib import suppress
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
-from mercer._cli import notices, wrapping
+from mercer._cli import notices
 from mercer._cli.advice import mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.fitting import Fitter
@@ -18,6 +20,8 @@ from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.margin import check_margin
 from mercer._cli.model_choice import (
     default_name,
+    features_for,
+    is_nystroem,
     make_estimator,
     named_estimator,
     on_components,
@@ -26,16 +30,22 @@ from mercer._cli.model_choice import (
 from mercer._cli.options import TrainOptions
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
-from mercer._cli.train_checks import check_long_fit, check_options
+from mercer._cli.train_checks import check_checkpoint, check_options, check_task
 from mercer._cli.validation import Validation
+from mercer._cli.wrapping import positive_classes, wrapped
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.predictor import predictor_of
+from mercer._estimators.wrapper import check_parameters
 from mercer._extras import require
+from mercer._folds.units import each_row
 from mercer._messages import DataError, listed, notice, quoted
-from mercer._meta.outputs import parts_of
+from mercer._meta.table_model import TableModel, TrainingTable
 from mercer._search.grid import default_cost
 from mercer._search.threshold import usual_positive
 from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.encoding import Lookup, mention_filled
-from mercer._tables.preprocess.task import read_cells, training_targets
+from mercer._tables.preprocess.task import read_cells, read_weights, training_targets
+from mercer._validation.scores import Scores
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95
@@ -43,55 +53,101 @@ ONE_CLASS_COVERAGE = 0.95
 
 def run(path: str, options: TrainOptions) -> None:
     options = _with_alarm_rate(replace(options, tune=options.tune or any(astuple(options.search))))
-    settings, columns, how = options.settings, options.columns, options.validation
     output = options.output or _default_output(path)
     check_options(options, output, path)
-    kernel, reader = KernelChoice(options.kernel, bool(columns.text)), cell_reader(options.reading)
-    remote = None
-    if options.long_fit.scheduler:
+    kernel = KernelChoice(options.kernel, bool(options.columns.text))
+    cluster = None
+    if scheduler := options.long_fit.scheduler:
         require("distributed", "dask", "--scheduler")
-        from mercer._cli.cluster import remote_parts
+        from mercer._cli.cluster import OnCluster
 
-        remote = remote_parts(path, options)
+        cluster = OnCluster(scheduler, path, options)
+    remote, how = cluster.parts if cluster else None, options.validation
     sample = remote.sample if remote else None
-    data = Dataset(path, options.target or [], columns, options.reading, how.roles, sample)
+    data = Dataset(path, options.target or [], options.columns, options.reading, how.roles, sample)
+    reader = cell_reader(options.reading)
     reader.origin = data.origin
     name, ys, anomaly = _task(data, reader, options)
-    check_long_fit(options, len(ys))
-    estimator = make_estimator(on_components(name, settings), settings, how.seed)
-    if remote and not is_classifier(estimator):
+    estimator = make_estimator(on_components(name, options.settings), options.settings, how.seed)
+    if remote and not is_classifier(estimator):  # the rows of rare targets would be outliers
         data.keep(usual := ~data.X.index.isin(remote.rare))
         ys = [y[usual] for y in ys]
-    validation = Validation.of(data, reader, [] if is_regressor(estimator) else ys, how.seed)
-    if settings.C is None and validation.weights is not None and hasattr(estimator, "C"):
-        estimator.set_params(C=default_cost(validation.weights))
-    scale, one_class = not columns.no_scale, not has_target(estimator)
-    model, table = table_model(data, ys, reader, estimator, kernel, scale, one_class)
-    wrapped = wrapping.Wrapping(estimator, options, kernel, table.targets, validation)
-    splits = validation.outer_folds(how.cv) if how.cv else validation.holdout(how.holdout)
-    if splits or wrapped.has_folds:
-        notices.mention_dates(table.X, validation)
+    table, positives = _table(data, ys, anomaly, reader, estimator, kernel, options)
     if remote:
         remote.bind(data.X, data.ys, table.targets, data.roles.get("weight"), reader, estimator)
-    fitter = Fitter(model, table, estimator, wrapped, validation, options, remote)
-    scores = fitter.scores(splits) if splits else None
-    fitter.fit_all(anomaly)
+    fitter, model = Fitter(table, options, positives, cluster), table.model
+    has_splits = how.holdout or how.cv or options.has_folds or options.settings.probability
+    validation = Validation(table, how, each_row(data.X.shape[0]))
+    if has_splits or how.splits_as_asked or is_nystroem(estimator):
+        validation = Validation.of(table, data, reader, how)
+    # The forward score comes first, since the last fit takes up the search before it.
+    forward = None if any(astuple(options.long_fit)) else _forward_scores(fitter, validation)
+    scores = fitter.scores(validation)
+    fitter.fit_all(validation)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     filled = {each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling}
     mention_filled(remote.filled if remote else filled)
-    rows = remote.rows if remote else validation.size
-    for one in parts_of(model).outputs:
+    rows = remote.rows if remote else data.X.shape[0]
+    _check_outputs(model, rows, options)
+    mercer.save(model, output)
+    notices.after_training(estimator, ys, scores, options)
+    result = {
+        "model": output,
+        "rows": rows,
+        "fitted_rows": fitter.fitted_rows(rows),
+        **describe(model),
+    }
+    result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
+    show(result | validation.summary() | {"forward": forward}, options.json)
+
+
+def _table(
+    data: Dataset,
+    ys: list[Any],
+    anomaly: str,
+    reader: CellReader,
+    estimator: BaseSVM,
+    kernel: KernelChoice,
+    options: TrainOptions,
+) -> tuple[TrainingTable, list[Any]]:
+    """Return the rows with their unfitted model, and each output's positive class."""
+    weights = None
+    if (column := data.roles.get("weight")) is not None:
+        if not (weights := read_weights(data.X[column], reader)).any():
+            raise DataError(f"The weight {column!r} is zero in every row.")
+        if options.settings.C is None and hasattr(estimator, "C"):
+            estimator.set_params(C=default_cost(weights))
+    labels, one_class = ys if is_classifier(estimator) else [], not has_target(estimator)
+    check_task(options, is_regressor(estimator), max([y.nunique() for y in labels], default=0))
+    positives = positive_classes(options, labels, max(len(ys), 1))
+    chosen, X = features_for(data, data.ys if one_class else ys, reader, kernel, one_class)
+    estimator.set_params(**kernel.parameters(chosen.columns))
+    check_parameters(whole := wrapped(estimator, options, kernel, positives))
+    check_checkpoint(options, whole)
+    model = table_model(whole, chosen, data, reader, not options.columns.no_scale)
+    y = pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
+    return TrainingTable(model, replace(chosen, anomaly=anomaly), X, y, reader, weights), positives
+
+
+def _forward_scores(fitter: Fitter, validation: Validation) -> Scores | None:
+    """Score on the latest rows too, if the table has dates in no order and that can be done."""
+    if (forward := validation.forward()) is None:
+        return None
+    # What is wrong with every split is for the main one to say.
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+        scores = fitter.scores(forward)
+        return scores and {"column": forward.column, **scores}
+    return None
+
+
+def _check_outputs(model: TableModel, rows: int, options: TrainOptions) -> None:
+    for one in predictor_of(model).outputs:
         check_margin(one.estimator)
         mention_small_basis(one.estimator, rows)
         if options.search.per_column and not is_per_column(one.estimator.kernel_):
             notice(
                 f"For {one.target.name!r}, a gamma for each column scored no better, so all share one."
             )
-    mercer.save(model, output)
-    notices.after_training(estimator, ys, scores, options)
-    result = {"model": output, "rows": rows, "fitted_rows": fitter.fitted_rows(), **describe(model)}
-    result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
-    show(result | {"split": validation.kind}, options.json)
 
 
 def _with_alarm_rate(options: TrainOptions) -> TrainOptions:
@@ -99,9 +155,9 @@ def _with_alarm_rate(options: TrainOptions) -> TrainOptions:
     settings, decision = options.settings, options.decision
     if settings.estimator != "one-class" or (settings.nu, decision.coverage) != (None, None):
         return options
-    if any(astuple(options.long_fit)):
+    if options.long_fit.checkpoint:
         raise ValueError(
-            "With --checkpoint or --scheduler, one-class cannot calibrate its false alarms. "
+            "With --checkpoint, one-class cannot calibrate its false alarms. "
             "Give --nu, the share of the training rows that it is to flag, such as 0.05."
         )
     return replace(options, decision=replace(decision, coverage=ONE_CLASS_COVERAGE))

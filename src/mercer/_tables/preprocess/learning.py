@@ -1,7 +1,8 @@
 """Learn each column's preprocessing from the training rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from mercer._messages import DataError, how_to_ignore
 from mercer._samples import mean_and_deviation
 from mercer._tables.cells.blocks import column_blocks
 from mercer._tables.cells.dates import century_around
-from mercer._tables.cells.kinds import TypedTable
+from mercer._tables.cells.kinds import TypedTable, read_columns
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader, Distinct
 from mercer._tables.preprocess.columns import (
@@ -25,20 +26,34 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
 )
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.selection import CONSTANT, Selection, for_kernel, report_ignored
+from mercer._tables.preprocess.selection import (
+    CONSTANT,
+    Selection,
+    for_kernel,
+    report_ignored,
+    select_columns,
+)
 
 MAX_CATEGORIES = 100_000
 
 
-def choose_columns(
-    table: TypedTable,
+def read_features(
+    X: Any,
+    ys: list[Any],
     rows: Indices,
-    selection: Selection,
     reader: CellReader,
-    input_kind: str,
-    one_class: bool = False,
+    given: Mapping[str, str],
+    adapt: Callable[[TypedTable, Selection], tuple[Selection, str]],
+    one_class: bool,
 ) -> tuple[Preprocessing, TypedTable]:
-    """Decide the columns and their categories by these rows. Their statistics come later."""
+    """Read a table, and decide its columns and their categories by these rows.
+
+    `adapt` may change the selection, and says what kind of input the kernel takes for it.
+    The columns' statistics come later.
+    """
+    table = read_columns(X, reader, given)
+    selection = select_columns(table.take(rows), [y.iloc[rows] for y in ys])
+    selection, input_kind = adapt(table, selection)
     for name in selection.ignored_as(CONSTANT) if one_class else ():
         if (kind := table.kinds[name]) != "date":  # any other value in it is an anomaly
             selection = selection.using([name], kind)

@@ -73,7 +73,7 @@ class LibsvmTrainer:
             )
         return np.divide(np.add(gram, gram.T, out=excess), 2, out=excess)
 
-    def _class_weights(self, y: Indices) -> dict[int, float]:
+    def _class_weights(self, y: Any) -> dict[int, float]:
         weights = {label: self.weights.get(label, 1.0) for label in np.unique(y).tolist()}
         unbounded = [label for label, weight in weights.items() if weight == math.inf]
         if len(unbounded) > 1:

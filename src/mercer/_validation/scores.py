@@ -1,5 +1,6 @@
 """Score predictions against the truth, as plain values."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,33 +8,40 @@ import pandas as pd
 from sklearn import metrics
 from sklearn.base import is_classifier, is_regressor
 
-from mercer._arrays import Array, Floats, Indices, Mask
-from mercer._cli.confidence import r2_interval, share_interval
-from mercer._cli.predictor import Predicted
-from mercer._estimators.predictor import Output
+from mercer._arrays import Array, Floats, Indices, Mask, Samples
+from mercer._estimators.predictor import Output, Predicted, Predictor
+from mercer._folds.units import Units
 from mercer._search.threshold import usual_positive
+from mercer._validation.confidence import r2_interval, share_interval
 
 Scores = dict[str, Any]
+MOST_RANKED = 100  # classes; with more, scoring keeps no value of each for every row
+BLOCKS = 20  # of consecutive times, which a confidence interval takes as independent
 
 
-class Sample(NamedTuple):
+class ScoredRows(NamedTuple):
     """How the scored rows count."""
 
     weights: Floats
     units: Indices  # rows that are not independent of each other have the same number
 
     @classmethod
-    def of(cls, size: int, weights: Floats | None = None, units: Any = None) -> "Sample":
+    def of(
+        cls, size: int, weights: Floats | None = None, units: Units | None = None
+    ) -> "ScoredRows":
         weights = np.ones(size) if weights is None else weights
         if not weights.any():
             raise ValueError("Every row that is to be scored has a weight of zero.")
-        return cls(weights / weights.max(), np.arange(size) if units is None else units)
+        codes = np.arange(size)
+        if units is not None and units.size > 1:
+            codes = units.codes * BLOCKS // units.size if units.kind == "time" else units.codes
+        return cls(weights / weights.max(), codes)
 
 
 class _Tally:
     """Gathers the scores, and the 95% intervals of those that have one."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: ScoredRows) -> None:
         self.sample, self.weights = sample, sample.weights
         self.scores: Scores = {"rows": sample.weights.size}
         self.intervals: dict[str, list[float] | None] = {}
@@ -44,15 +52,57 @@ class _Tally:
         self.intervals[name] = share_interval(holds, weights, self.sample.units)
 
 
-def score(
+def for_scoring(predictor: Predictor, features: Samples) -> list[Predicted]:
+    """Return what each output's scores need, from rows that have been through its steps."""
+    wanted = ["prediction", "interval", "set"]
+    labels = (one.model.output.labels for one in predictor.outputs)
+    if all(each is None or each.size <= MOST_RANKED for each in labels):
+        wanted += ["margins", "probabilities"]
+    return predictor.replaced(steps=()).evaluate(features, wanted)
+
+
+def over_classes(found: Predicted, own: Array, classes: Array) -> Predicted:
+    """Add a column for each of the sorted `classes` that a fold's model never saw."""
+    widened = dict(found)
+    for name, absent in ("margins", -1e300), ("probabilities", 0.0), ("set", False):
+        if name in found:
+            widened[name] = np.full((len(found[name]), classes.size), absent)
+            widened[name][:, np.searchsorted(classes, own)] = found[name]
+    return widened
+
+
+def scores_of(
+    predictor: Predictor,
+    truths: list[Array],
+    parts: Sequence[list[Predicted]],
+    sample: ScoredRows,
+    positives: Sequence[Any],
+    classes: Sequence[Array] = (),
+) -> Scores:
+    """Score the results of `for_scoring` on some batches of rows.
+
+    Each output has its true values, unless it is one-class, and a positive class or None. Its
+    `classes` are the columns of the results, if those are not its estimator's.
+    """
+    found = [
+        {name: np.concatenate([part[name] for part in own]) for name in own[0]}
+        for own in zip(*parts, strict=True)
+    ]
+    each = {}
+    for at, one in enumerate(predictor.outputs):
+        truth, own = truths[at] if truths else None, classes[at] if classes else None
+        each[one.target.name] = _of_output(one, truth, found[at], sample, own, positives[at])
+    return _overall(each, truths, found, sample) if predictor.is_multi_output else each.popitem()[1]
+
+
+def _of_output(
     one: Output,
     truth: Array | None,
     found: Predicted,
-    sample: Sample,
-    classes: Array | None = None,
-    positive: Any = None,
+    sample: ScoredRows,
+    classes: Array | None,
+    positive: Any,
 ) -> Scores:
-    """`truth` may be None for a one-class model. `classes` are the columns of `found`'s matrices."""
     tally, estimator, predicted = _Tally(sample), one.estimator, found["prediction"]
     if is_regressor(estimator):
         assert truth is not None
@@ -71,8 +121,8 @@ def score(
     return tally.scores | {"confidence_intervals": tally.intervals}
 
 
-def overall(
-    each: dict[str, Scores], truths: list[Array], found: list[Predicted], sample: Sample
+def _overall(
+    each: dict[str, Scores], truths: list[Array], found: list[Predicted], sample: ScoredRows
 ) -> Scores:
     """Return the scores of several outputs together, and under "outputs" those of each."""
     tally, first = _Tally(sample), next(iter(each.values()))
