@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.metrics import r2_score
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import cross_val_predict, cross_val_score
 
 import mercer
-from mercer._cli.validation import ForwardInTime
+from mercer._folds.splits import folds_of
+from mercer._folds.units import each_row
 from mercer._validation.confidence import r2_interval, share_interval
 from mercer.io import TableModel
 
@@ -22,23 +23,12 @@ def series(run):
     return table
 
 
-def test_time_scores_the_future_and_a_shuffle_gets_a_notice(run, series):
+def test_time_scores_the_future(run, series):
     shuffled, forward = (run(f"train s.csv -t y --json {flag}") for flag in ("", "--time day"))
-    assert "use --time day" in shuffled.err
-    assert "--time" not in forward.err
     past, future = series[:480], series[480:]
     model = TableModel(mercer.SVR()).fit(past[["day", "x"]], past.y)
     assert forward.json["holdout"]["r2"] == pytest.approx(model.score(future, future.y), abs=0.01)
     assert shuffled.json["holdout"]["r2"] > forward.json["holdout"]["r2"] + 0.3
-
-
-def test_the_folds_of_time_train_on_the_past():
-    times = np.random.default_rng(0).integers(0, 30, 200)
-    splits = list(ForwardInTime(4, times).split())
-    assert len(splits) == 4
-    for past, future in splits:
-        assert past.size == np.sum(times < times[future].min())
-    assert np.unique(held := np.concatenate([future for _, future in splits])).size == held.size
 
 
 def test_tuning_and_calibration_follow_the_time(run, series):
@@ -57,7 +47,10 @@ def test_groups_are_never_on_both_sides(run, options):
     table["y"] = random.integers(0, 2, 100)[person]
     table.assign(person=[f"p{n}" for n in person]).to_csv("g.csv", index=False)
     line = f"train g.csv -t y --gamma 1 --json {options}"
-    leaky, honest = run(line, "--ignore", "person").json, run(line, "--group", "person").json
+    leaky, honest = (
+        run(line, "--ignore", "person", "--shuffle").json,
+        run(line, "--group", "person").json,
+    )
     key = "cv" if "cv" in options else "holdout"
     assert honest[key]["accuracy"] < 0.75 < 0.9 < leaky[key]["accuracy"]
     assert "person" in honest["ignored"]
@@ -90,7 +83,7 @@ def test_cv_is_scikit_learns_cross_validation_of_the_whole_fit(run, series):
     series[["x", "y"]][:40].to_csv("few.csv", index=False)
     found = run("train few.csv -t y --cv 4 --seed 3 --tol 1e-8 --json").json
     given = TableModel(mercer.SVR(tol=1e-8)), series[["x"]][:40], series.y[:40]
-    folds = KFold(4, shuffle=True, random_state=3)
+    folds = folds_of(each_row(40), 4, None, 3)
     expected = cross_val_score(*given, cv=folds)
     assert found["holdout"] is None
     np.testing.assert_allclose(found["cv"]["by_fold"]["r2"], expected, atol=1e-5)
@@ -108,9 +101,11 @@ def test_cv_makes_the_search_again_in_each_fold(run):
     )
     X.assign(y=y).to_csv("noise.csv", index=False)
     found = run("train noise.csv -t y --tune --cv 3 --json").json["cv"]
-    inner, outer = (StratifiedKFold(folds, shuffle=True, random_state=0) for folds in (5, 3))
-    expected = cross_val_score(TableModel(mercer.SVCCV(cv=inner)), X, y, cv=outer)
-    assert found["by_fold"]["accuracy"] == expected.tolist()
+    expected, groups = [], each_row(20).as_groups(0)
+    for train, test in folds_of(each_row(30), 3, y, 0):
+        model = TableModel(mercer.SVCCV()).fit(X.iloc[train], y[train], groups=groups)
+        expected.append(model.score(X.iloc[test], y[test]))
+    assert found["by_fold"]["accuracy"] == expected
 
 
 def test_a_class_that_a_fold_never_sees_counts_as_wrong(run, fruit):
@@ -151,7 +146,8 @@ def test_the_interval_of_r2_covers(copies):
         ("--weight sugar", "line 5, column 'sugar': a weight must be a number of 0 or more"),
         ("--weight farm", "is not a number"),
         ("--group kind", "cannot also be given to --group"),
-        ("--group farm --time picked", "either by --group or by --time"),
+        ("--group farm --time picked", "by --group, by --time or by --shuffle"),
+        ("--group farm --shuffle", "Give one of them"),
         ("--group farm --cv 3", "--cv 3 is too many: these groups allow 2 folds"),
         ("--group farm --tune", "in 1 group are too few for --tune"),
         ("--cv 91", "these rows allow 90 folds"),

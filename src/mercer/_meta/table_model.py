@@ -163,6 +163,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             The weight of each row, in the preprocessing's statistics and in the fit.
         groups : array-like of shape (n_samples,), default=None
             Each row's group, for the folds of a search, a `Conformal` or `probability=True`.
+            By default the folds go forward in time if a column of dates orders the rows, or else keep
+            together the rows that share an identifier, such as "patient_id". A splitter overrides that.
         **fit_params : dict
             Passed to the estimator's `fit`, which gets every row in its order.
             In a Pipeline, the weights and any parameter that names no step go to the last step.

@@ -108,12 +108,12 @@ def _can_go_forward(times: Units, labels: Indices | None) -> bool:
 
 def _identifiers(table: TypedTable) -> Iterator[Structure]:
     for name in filter(ID_NAME.search, table.kinds):
-        if name in table.numbers and (table.present(name) % 1).any():
+        codes, cells = pd.factorize(_cells_of(table, name))
+        if (pd.to_numeric(cells, errors="coerce") % 1 > 0).any():
             continue  # a measurement, whatever its name
-        codes = pd.factorize(_cells_of(table, name))[0]
         # A row with an empty cell is a group of its own.
         units = numbered("group", np.where(codes < 0, -1 - np.arange(codes.size), codes))
-        if codes.max() + 1 >= FEWEST_UNITS and units.size < UNIQUE * codes.size:
+        if cells.size >= FEWEST_UNITS and units.size < UNIQUE * codes.size:
             yield Structure(units, name)
 
 
