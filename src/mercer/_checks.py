@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mercer._messages import for_reader, parameter
+
 
 class ParameterError(ValueError, TypeError):
     """A parameter has the wrong type or value. scikit-learn's own error is both kinds too."""
@@ -14,7 +16,10 @@ class ParameterError(ValueError, TypeError):
 
 def refuse(owner: object, name: str, allowed: str, value: object) -> ParameterError:
     who = owner if isinstance(owner, str) else type(owner).__name__
-    return ParameterError(f"The {name!r} parameter of {who} must be {allowed}. Got {value!r}.")
+    subject = f"The {name!r} parameter of {who}"
+    if hasattr(owner, "fit"):  # an estimator, whose parameters are the command's options
+        subject = for_reader(subject, parameter(name))
+    return ParameterError(f"{subject} must be {allowed}. Got {value!r}.")
 
 
 def is_number(value: object) -> bool:

@@ -36,7 +36,7 @@ def test_a_rising_number_in_a_file_sorted_by_class_is_no_feature(run, table):
 def test_free_text_beside_other_columns_is_used(run, table, options):
     random = np.random.default_rng(0)
     words = {"ill": "a cough and high fever today", "well": "slept and ate fine all day"}
-    table["note"] = [" ".join(random.choice(words[y].split(), 8)) for y in table.y]
+    table["note"] = [" ".join(random.choice(words[y].split(), 16)) for y in table.y]
     table["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 30, 120), "D")
     table.to_csv("a.csv", index=False)
     result = run(f"train a.csv -t y --json {options}").json

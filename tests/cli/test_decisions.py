@@ -195,8 +195,12 @@ def test_several_numbers(run, train, new):
     assert "has 2 targets, and --target names 1" in run("evaluate m new.csv -t cost", status=1).err
     assert "Choose one with --target" in run("plot m new.csv", status=1).err
     assert "tube" in run("plot m new.csv -t time").err
-    for line in "compress m -o small", "export m --format libsvm":
-        assert "a model of one target" in run(line, status=1).err
+    assert "a model of one target" in run("export m --format libsvm", status=1).err
+    report = run("compress m new.csv -o small --components 30 --calibration new.csv").out
+    assert report.count("Agreement") == 2
+    for name, own in run("evaluate small new.csv --json").json["outputs"].items():
+        assert own["coverage"] == pytest.approx(0.8, abs=0.02)
+        assert own["r2"] == pytest.approx(scores["outputs"][name]["r2"], abs=0.05)
     for name in "cost", "time":
         train(name, options="--coverage 0.8")
         alone = run("predict m new.csv").table.add_suffix(f"_{name}")
@@ -245,10 +249,10 @@ def test_rows_that_lack_one_of_the_targets_are_left_out(run):
         ("claim", "--tune --scoring neg_log_loss", "needs --probability"),
         ("grade", "--tune --scoring f1", "For 3, use f1_macro"),
         ("cost", "--tune --scoring neg_mean_poisson_deviance", "Use --no-scale"),
-        ("cost", "--coverage 90", "--coverage is a share"),
+        ("cost", "--coverage 90", "--coverage must be a share"),
         ("cost", "--coverage 0.9999", "--coverage 0.9999 needs at least 9,999 held-out rows"),
-        ("cost", "--coverage 0.9 --checkpoint c", "--checkpoint does not go with --coverage"),
-        ("cost time", "--scheduler nowhere", "--scheduler does not go with several targets"),
+        ("cost", "--coverage 0.9 --checkpoint c", "--checkpoint is for one long fit"),
+        ("cost", "--threshold f1", "--threshold is for two classes"),
         ("claim cost", "", "'claim' looks like classes, and 'cost' like numbers"),
         ("claim", "-e one-class --nu 0.1 --tune", "give --coverage, and a --target"),
         ("", "-e one-class --checkpoint c", "Give --nu"),

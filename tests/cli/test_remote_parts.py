@@ -173,6 +173,39 @@ def test_a_hive_folder_may_be_split_by_a_boolean_target(local_client, tmp_path, 
     )
 
 
+@pytest.mark.parametrize(
+    ("column", "kept"),
+    [
+        ({"user_id": np.arange(600) % 20}, (480, 480)),
+        ({"day": pd.date_range("2020-01-01", periods=600)}, (440, 520)),
+        ({"day": pd.date_range("2020-01-01", periods=600)[::-1]}, (440, 520)),
+    ],
+)
+def test_the_workers_leave_out_whole_groups_and_periods(train, monkeypatch, column, kept):
+    monkeypatch.setattr(remote_parts, "SAMPLE", 200)
+    sizes, fit = [], mercer.distributed.fit
+    monkeypatch.setattr(
+        mercer.distributed,
+        "fit",
+        lambda m, X, *y, **how: sizes.append(len(X)) or fit(m, X, *y, **how),
+    )
+    report, _, _, read_here = train(pd.DataFrame(X).add_prefix("x").assign(y=y, **column), "-t y")
+    assert (report["split_column"], read_here) == (*column, False)
+    assert kept[0] <= sizes[0] <= kept[1] < sizes[1] == 600
+
+
+@pytest.mark.parametrize(
+    "words", ["-t amount --ignore kind --coverage 0.9", "-t a -t c --ignore kind", "-e one-class"]
+)
+def test_a_wrapper_gives_the_local_model(train, words):
+    table = TABLE.drop(columns="text")
+    (_, notes, remote, _), (_, _, local, _) = (
+        train(table, f"{words} --tol 1e-7", on_cluster) for on_cluster in (True, False)
+    )
+    assert "are read here and sent to the cluster" in notes
+    np.testing.assert_allclose(remote.predict(table), local.predict(table), atol=1e-3)
+
+
 def test_an_option_that_needs_the_rows_says_so(train):
     report, notes, _, read_here = train(TABLE[["a", "b", "kind"]], "-t kind --cv 2")
     assert read_here

@@ -117,8 +117,8 @@ def test_components_can_be_tuned(run, waves):
     [
         ("--nu 0.3", "no nu-svc on components"),
         ("-e one-class --nu 0.1", "no one-class on components"),
-        ("--multi-class crammer-singer", "must be ovo or ovr"),
-        ("--checkpoint state", "--checkpoint is for an exact fit"),
+        ("--multi-class crammer-singer", "--multi-class must be one of 'ovo', 'ovr'"),
+        ("--checkpoint state", "--checkpoint is for one long fit"),
     ],
 )
 def test_what_does_not_go_with_components(run, waves, options, cause):

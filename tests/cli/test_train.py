@@ -184,7 +184,7 @@ def test_wide_libsvm_data_stays_sparse(run):
         ("-t kind -k gauss", "is not a kernel"),
         ("-t kind -k print(1)", "is not a kernel"),
         ("-t kind -k RBF(-1)", "'gamma' parameter of RBF"),
-        ("-t kind -C -1", "'C' parameter of SVC"),
+        ("-t kind -C -1", "-C must be"),
         ("-t kind --number farm", "line 2, column 'farm'"),
         ("-t kind --ignore farm --text farm", "cannot be both"),
         ("-t kind --holdout 20", "such as 0.2"),
@@ -237,7 +237,7 @@ def test_each_column_is_typed_once(run, fruit, monkeypatch):
         judged.append(column.name)
         return kind_of(column, reader)
 
-    for module in ("_tables.cells.kinds", "_cli.target"):
+    for module in ("_tables.cells.kinds", "_tables.preprocess.task"):
         monkeypatch.setattr(f"mercer.{module}.kind_of", spy)
     run("train fruit.csv -t price")
     assert sorted(judged) == ["farm", "kind", "picked", "price"]

@@ -9,15 +9,13 @@ from sklearn.base import is_outlier_detector
 from sklearn.utils.validation import has_fit_parameter
 
 from mercer._arrays import Indices, Samples
-from mercer._cli.advice import mention_long_fit
-from mercer._cli.model_choice import is_nystroem
 from mercer._cli.options import TrainOptions
 from mercer._cli.terminal import on_terminal, tell
 from mercer._cli.train_checks import OF_HOLDOUT
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
-from mercer._estimators.predictor import Predicted, innermost, predictor_of
+from mercer._estimators.predictor import Predicted, predictor_of
 from mercer._folds.units import Units
 from mercer._meta.table_model import TrainingTable
 from mercer._samples import count, take
@@ -110,12 +108,8 @@ class Fitter:
         y: Any,
         given: dict[str, Any],
     ) -> Any:
-        options, part, svm = self.options, estimator, innermost(estimator)[0]
+        options, part = self.options, estimator
         earlier: Any = getattr(self.table.model, "estimator_", None)
-        # A cluster's time cannot be told from this machine's.
-        if earlier is None and not (svm.max_time or is_nystroem(svm) or self.cluster):
-            first = y.iloc[:, 0].to_numpy() if hasattr(y, "iloc") else y
-            mention_long_fit(svm, X, first, options.tune)
         is_last = rows.size == count(self.table.X)
         is_searched = isinstance(earlier, BaseSearch) and self._searched is validation
         self._searched = validation

@@ -12,6 +12,7 @@ from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
 from mercer._cli.options import EstimatorOptions
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import is_exact
 from mercer._estimators.wrapper import check_parameters
 from mercer._messages import parameter
 from mercer._meta.table_model import TableModel
@@ -31,10 +32,6 @@ from mercer._tables.preprocess.selection import (
 
 def named_estimator(name: str) -> BaseSVM:
     return resolve(ESTIMATORS[name])()  # type: ignore[no-any-return]
-
-
-def is_nystroem(estimator: BaseSVM) -> bool:
-    return "n_components" in estimator.get_params()
 
 
 def default_name(options: EstimatorOptions, classes: bool) -> str:
@@ -67,7 +64,7 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
         if key not in estimator.get_params():
             takers = " or ".join(n for n in ESTIMATORS if key in named_estimator(n).get_params())
             raise ValueError(f"{parameter(key)} has no effect with {name}. It is for -e {takers}.")
-    if options.probability or is_nystroem(estimator):
+    if options.probability or not is_exact(estimator):
         given["random_state"] = seed % 2**32
     check_parameters(estimator.set_params(**given))
     return estimator

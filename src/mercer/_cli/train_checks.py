@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from sklearn.metrics import get_scorer_names
-from sklearn.utils.validation import has_fit_parameter
 
 from mercer._cli.options import TrainOptions, ValidationOptions
 from mercer._cli.output import CHECKPOINT, check_model_output, check_output
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import is_exact
 from mercer._search.threshold import not_two_classes
 
 OF_HOLDOUT = ".holdout"  # ends the name of the checkpoint of the fit that is scored
@@ -42,7 +43,9 @@ def check_options(options: TrainOptions, output: str, path: str) -> None:
 
 
 def check_checkpoint(options: TrainOptions, estimator: Any) -> None:
-    is_one_fit = has_fit_parameter(estimator, "checkpoint") and not options.validation.cv
+    is_one_fit = (
+        isinstance(estimator, BaseSVM) and is_exact(estimator) and not options.validation.cv
+    )
     if options.long_fit.checkpoint and not is_one_fit:
         raise ValueError(
             "--checkpoint is for one long fit of an exact model. It does not go with --components, "

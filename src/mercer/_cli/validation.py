@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_regressor
 
-from mercer._arrays import Indices
+from mercer._arrays import Indices, Samples
 from mercer._cli.files import Dataset
 from mercer._cli.options import ValidationOptions
 from mercer._folds.splits import Split, folds_of, hold_out
 from mercer._folds.units import Units, each_row, units_of
 from mercer._messages import DataError, counted, notice, option, quoted
 from mercer._meta.table_model import TrainingTable
+from mercer._samples import count
 from mercer._tables.cells.kinds import TypedTable, kind_of
 from mercer._tables.cells.labels import merge_spellings
 from mercer._tables.cells.reader import CellReader
@@ -32,7 +33,12 @@ class Validation:
 
     @classmethod
     def of(
-        cls, table: TrainingTable, data: Dataset, reader: CellReader, how: ValidationOptions
+        cls,
+        table: TrainingTable,
+        features: Samples,
+        data: Dataset,
+        reader: CellReader,
+        how: ValidationOptions,
     ) -> Self:
         """Obey the options, or else follow what the table shows."""
         rows = each_row(data.X.shape[0])
@@ -49,7 +55,7 @@ class Validation:
             units, column = found
             groups = f"looks like an identifier of {units.size:,} groups"
             reason = f"{quoted(column)} {'orders the rows' if units.kind == 'time' else groups}"
-        elif copies := _copies(table, rows.codes):
+        elif copies := _copies(table, features):
             units, column = copies, None
             reason = f"the {rows.size:,} rows have only {copies.size:,} distinct ones"
         else:
@@ -112,11 +118,10 @@ class Validation:
         return None
 
 
-def _copies(table: TrainingTable, rows: Indices) -> Units | None:
-    features = table.learn(rows)[1]
+def _copies(table: TrainingTable, features: Samples) -> Units | None:
     if is_regressor(table.model):
         return units_of(features, table.targets[0], has_classes=False)
-    labels = np.zeros_like(rows) if table.labels is None else table.labels
+    labels = np.zeros(count(features), np.intp) if table.labels is None else table.labels
     return units_of(features, labels, has_classes=True)
 
 

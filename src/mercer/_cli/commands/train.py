@@ -13,7 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._cli import notices
-from mercer._cli.advice import mention_small_basis
+from mercer._cli.advice import mention_long_fit, mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
@@ -21,7 +21,6 @@ from mercer._cli.margin import check_margin
 from mercer._cli.model_choice import (
     default_name,
     features_for,
-    is_nystroem,
     make_estimator,
     named_estimator,
     on_components,
@@ -34,6 +33,7 @@ from mercer._cli.train_checks import check_checkpoint, check_options, check_task
 from mercer._cli.validation import Validation
 from mercer._cli.wrapping import positive_classes, wrapped
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import is_exact
 from mercer._estimators.predictor import predictor_of
 from mercer._estimators.wrapper import check_parameters
 from mercer._extras import require
@@ -76,10 +76,7 @@ def run(path: str, options: TrainOptions) -> None:
     if remote:
         remote.bind(data.X, data.ys, table.targets, data.roles.get("weight"), reader, estimator)
     fitter, model = Fitter(table, options, positives, cluster), table.model
-    has_splits = how.holdout or how.cv or options.has_folds or options.settings.probability
-    validation = Validation(table, how, each_row(data.X.shape[0]))
-    if has_splits or how.splits_as_asked or is_nystroem(estimator):
-        validation = Validation.of(table, data, reader, how)
+    validation = _plan(table, data, reader, estimator, options)
     # The forward score comes first, since the last fit takes up the search before it.
     forward = None if any(astuple(options.long_fit)) else _forward_scores(fitter, validation)
     scores = fitter.scores(validation)
@@ -127,6 +124,26 @@ def _table(
     model = table_model(whole, chosen, data, reader, not options.columns.no_scale)
     y = pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
     return TrainingTable(model, replace(chosen, anomaly=anomaly), X, y, reader, weights), positives
+
+
+def _plan(
+    table: TrainingTable,
+    data: Dataset,
+    reader: CellReader,
+    estimator: BaseSVM,
+    options: TrainOptions,
+) -> Validation:
+    """Say if the fits will be long, and decide how to split the rows."""
+    how, rows = options.validation, each_row(data.X.shape[0])
+    _, features, y = table.learn(rows.codes)
+    # A cluster's time cannot be told from this machine's.
+    if is_exact(estimator) and not (estimator.max_time or options.long_fit.scheduler):
+        first = y.iloc[:, 0].to_numpy() if isinstance(y, pd.DataFrame) else y
+        mention_long_fit(estimator, features, first, options.tune)
+    has_folds = options.has_folds or options.settings.probability or not is_exact(estimator)
+    if not (how.holdout or how.cv or has_folds or how.splits_as_asked):
+        return Validation(table, how, rows)
+    return Validation.of(table, features, data, reader, how)
 
 
 def _forward_scores(fitter: Fitter, validation: Validation) -> Scores | None:
