@@ -22,7 +22,7 @@ QUICK = "train fruit.csv --holdout 0 --json -t"
 def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit):
     result = run("train fruit.csv --target KIND")
     assert "Chose classification, since 'kind' holds labels" in result.err
-    assert "Set aside 'id', because its values look like identifiers. --number id" in result.err
+    assert "Ignored 'id', because its values look like identifiers. --number id" in result.err
     assert "Filled 1 empty cell in 'sugar'" in result.err
     for part in ("Accuracy", "true \\ predicted", "converged, KKT gap", "fruit.mercer"):
         assert part in result.out

@@ -99,7 +99,7 @@ def test_python_chooses_the_same_text(run):
     assert "almost empty. --category a keeps it" in run("train a.csv -t v1").err
     table = pd.read_csv("a.csv")
     for model in (clone(mercer.load("a.mercer")), TableModel(SVC(kernel=Normalized(Spectrum())))):
-        with pytest.warns(DataWarning, match="Set aside"):
+        with pytest.warns(DataWarning, match="Ignored"):
             assert [column.name for column in model.fit(table, table.v1).columns_] == ["v2"]
 
 

@@ -16,7 +16,8 @@ _NO_VALUE = " "  # as a metavar, it keeps Typer from printing <bool> after a fla
 
 class Command(TyperCommand):
     def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings | {"rich_markup_mode": "rich"})  # for its panels
+        settings["rich_markup_mode"] = "rich"  # for the panels of its help
+        super().__init__(*args, **settings)
 
     def get_help_option(self, ctx: Any) -> Any:
         if (option := super().get_help_option(ctx)) is not None:

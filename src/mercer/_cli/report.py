@@ -128,7 +128,7 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         yield "Features", f"{result['features']:,}"
     for reason in dict.fromkeys(result["ignored"].values()):
         names = [name for name, why in result["ignored"].items() if why == reason]
-        yield "Set aside", f"{_names(names)} ({reason})"
+        yield "Ignored", f"{_names(names)} ({reason})"
     for at, each in enumerate(outputs if "outputs" in result else ()):
         state = "converged" if each["certificate"]["converged"] else "NOT converged"
         cut = [f"threshold {each['threshold']['value']:.4g}"] if each["threshold"] else []

@@ -36,7 +36,9 @@ def check_options(options: TrainOptions, output: str, path: str) -> None:
         raise ValueError("Rows are split by --group, by --time or by --shuffle. Give one of them.")
     _check_scoring(options)
     check_model_output(output, path)
-    for file in (checkpoint, checkpoint + OF_HOLDOUT) if checkpoint else ():
+    if not checkpoint:
+        return
+    for file in checkpoint, checkpoint + OF_HOLDOUT:
         if Path(file).resolve() == Path(output).resolve():
             raise ValueError("--checkpoint and -o must name different files.")
         check_output(file, CHECKPOINT, path)

@@ -65,7 +65,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     The frame may be pandas', polars' or pyarrow's. Numbers and dates are standardised and their
     empty cells filled with the median, categories are one-hot encoded, text goes to a string
-    kernel, and identifiers are set aside. A regression target is standardised too, so `C` and
+    kernel, and identifiers are ignored. A regression target is standardised too, so `C` and
     `epsilon` count in its standard deviations.
 
     Parameters

@@ -30,7 +30,7 @@ def run(path: str, output: str | None, form: str) -> None:
     if has_support and table and (step := _first_step(table.preprocessing)):
         raise ValueError(
             f"A LIBSVM model holds no preprocessing, and this one {step}. Train on numbers alone "
-            "with --no-scale and a --number for each column that is set aside, or use svm-train."
+            "with --no-scale and a --number for each column that is ignored, or use svm-train."
         )
     mercer.io.save_libsvm_model(model.estimator_ if table else model, output)
     tell(f"Wrote {output}, for svm-predict.")
@@ -47,4 +47,4 @@ def _first_step(table: Preprocessing) -> str | None:
             return f"scales {column.name!r}"
         if not isinstance(column, NumberColumn | SparseColumns):
             return f"encodes {column.name!r}"
-    return f"sets aside {listed(table.ignored)}" if table.ignored else None
+    return f"ignores {listed(table.ignored)}" if table.ignored else None

@@ -54,8 +54,8 @@ def read_features(
     table = read_columns(X, reader, given)
     selection = select_columns(table.take(rows), [y.iloc[rows] for y in ys])
     selection, input_kind = adapt(table, selection)
-    for name in selection.ignored_as(CONSTANT) if one_class else ():
-        if (kind := table.kinds[name]) != "date":  # any other value in it is an anomaly
+    for name in selection.ignored_as(CONSTANT):
+        if one_class and (kind := table.kinds[name]) != "date":  # any other value is an anomaly
             selection = selection.using([name], kind)
     selection = for_kernel(table.take(rows), selection, input_kind)
     table = _with_marks_as_categories(table, selection.used, reader)

@@ -1,4 +1,4 @@
-"""Choose the columns that a model reads, and say why the others are set aside."""
+"""Choose the columns that a model reads, and say why the others are ignored."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -169,5 +169,5 @@ def report_ignored(table: TypedTable, selection: Selection) -> None:
         if reason in (IDENTIFIER, STRAY):
             advice = f" {kind_option(names[0], table.kinds[names[0]])} keeps it."
         if reason != ASKED:
-            each = f"Set aside {listed(names)}{',' if len(names) == 1 else ', each'}"
+            each = f"Ignored {listed(names)}{',' if len(names) == 1 else ', each'}"
             notice(f"{each} because {reason}.{advice}")

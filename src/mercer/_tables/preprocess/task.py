@@ -49,12 +49,13 @@ def training_targets(
         pd.Series(values[kept], column.index[kept], name=column.name)
         for column, (values, _) in zip(columns, read, strict=True)
     ]
-    for y in ys if classes else ():
-        check_class_count(count := y.nunique())
-        if count < 2:
-            raise DataError(
-                f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
-            )
+    if classes:
+        for y in ys:
+            check_class_count(count := y.nunique())
+            if count < 2:
+                raise DataError(
+                    f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
+                )
     if choice:
         notice(choice)
     return classes, ys, kept
