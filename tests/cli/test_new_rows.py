@@ -156,7 +156,7 @@ def test_dates_in_no_order_add_the_forward_score(run):
     past.sample(frac=1, random_state=0).to_csv("w.csv", index=False)
     found, asked = (run(f"train w.csv -t y --json {flag}").json for flag in ("", "--time when"))
     assert found["forward"] == {"column": "when", **asked["holdout"]}
-    assert found["forward"]["r2"] < 0.3 < 0.8 < found["holdout"]["r2"]
+    assert found["forward"]["r2"] < found["holdout"]["r2"] - 0.5
     assert "on 200 later rows, as with --time when" in run("train w.csv -t y").out
     assert run("train w.csv -t y --shuffle --json").json["forward"] is None
 

@@ -149,7 +149,7 @@ def test_the_interval_of_r2_covers(copies):
         ("--group farm --time picked", "by --group, by --time or by --shuffle"),
         ("--group farm --shuffle", "Give one of them"),
         ("--group farm --cv 3", "--cv 3 is too many: these groups allow 2 folds"),
-        ("--group farm --tune", "in 1 group are too few for --tune"),
+        ("--group farm --tune", "cannot be cross-validated: with 1 group"),
         ("--cv 91", "these rows allow 90 folds"),
         ("--cv 3 --holdout 0.3", "--holdout would have no effect"),
         ("--cv 3 --checkpoint c", "--checkpoint is for one long fit"),
