@@ -46,7 +46,7 @@ def files(run):
         ("train rare --nu 0.5 --holdout 0", 1, "use --nu 0.18 or less, or -e svc --balanced."),
         ("train huge -k poly --gamma 1 --no-scale", 1, "Scale the data (leave out any --no-scale)"),
         ("train rare -k chi2", 1, "Other data needs another --kernel."),
-        ("train rare -j 0", 1, "--jobs must be None or an integer other than 0."),
+        ("train rare -j 0", 1, "--jobs must be an integer other than 0."),
         ("train rare -k Normalized(3)", 1, "must be a kernel object. Got 3."),
         ("predict theirs rare", 1, "use mercer svm-predict."),
         ("predict code rare", 1, "So the command cannot use this model."),

@@ -189,7 +189,9 @@ def test_the_workers_leave_out_whole_groups_and_periods(train, monkeypatch, colu
         "fit",
         lambda m, X, *y, **how: sizes.append(len(X)) or fit(m, X, *y, **how),
     )
-    report, _, _, read_here = train(pd.DataFrame(X).add_prefix("x").assign(y=X[:, 1], **column), "-t y")
+    report, _, _, read_here = train(
+        pd.DataFrame(X).add_prefix("x").assign(y=X[:, 1], **column), "-t y"
+    )
     assert (report["split_column"], read_here) == (*column, False)
     assert kept[0] <= sizes[0] <= kept[1] < sizes[1] == 600
 

@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-from sklearn.model_selection import StratifiedKFold
 
 import mercer
 from mercer import SVC, SVCCV
+from mercer._folds.units import each_row
 from mercer.io import TableModel, write_libsvm
 
 from samples import held_out_split
@@ -21,8 +21,8 @@ def test_the_search_never_sees_the_held_out_rows_and_the_refit_sees_all(run, fru
         fruit.drop(columns=["id", "kind", "price"]),
         held_out_split(90, fruit.kind, 0.2, 0),
     )
-    search = SVCCV(cv=StratifiedKFold(5, shuffle=True, random_state=0))
-    trial = TableModel(search).fit(X.iloc[kept], fruit.kind[kept])
+    groups = each_row(kept.size).as_groups(0)  # which give the command's folds
+    trial = TableModel(SVCCV()).fit(X.iloc[kept], fruit.kind[kept], groups=groups)
     assert result["search"]["best_params"] == trial.estimator_.best_params_
     assert result["search"]["best_score"] == trial.estimator_.best_score_
     assert result["holdout"]["accuracy"] == trial.score(X.iloc[held], fruit.kind[held])

@@ -16,7 +16,8 @@ from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
 from mercer._estimators.predictor import Predicted, predictor_of
-from mercer._folds.units import Units
+from mercer._folds.units import Units, each_row
+from mercer._messages import notice, quoted
 from mercer._meta.table_model import TrainingTable
 from mercer._samples import count, take
 from mercer._search.base import BaseSearch
@@ -43,6 +44,7 @@ class Fitter:
     options: TrainOptions
     positives: list[Any]
     cluster: "OnCluster | None"
+    fewest_groups: int  # with fewer, a fit's own folds ignore them
     _searched: Validation | None = None  # under which the model was last fitted
 
     def scores(self, validation: Validation) -> Scores | None:
@@ -118,7 +120,7 @@ class Fitter:
             estimator, part = earlier, earlier.best_estimator_
             vars(estimator).pop("out_of_fold_values_", None)  # which are of other rows
         if has_fit_parameter(part, "groups"):
-            given["groups"] = validation.units.take(rows).as_groups(options.validation.seed)
+            given["groups"] = self._units(validation, rows).as_groups(options.validation.seed)
         _set_verbose(part, on_terminal())
         if self.cluster:
             self.cluster.fit(part, preprocessing, X, y, given, validation, rows)
@@ -126,6 +128,16 @@ class Fitter:
             part.fit(X, y, **given)
         _set_verbose(part, False)
         return estimator
+
+    def _units(self, validation: Validation, rows: Indices) -> Units:
+        units = validation.units.take(rows)
+        if units.kind != "group" or units.size >= self.fewest_groups:
+            return units
+        notice(
+            f"{quoted(validation.column)} has too few groups to calibrate the false alarms on, so "
+            "they are calibrated on its rows, and a new group may raise more."
+        )
+        return each_row(rows.size)
 
     def _predicted(self, features: Samples) -> list[Predicted]:
         found = for_scoring(predictor := predictor_of(self.table.model), features)

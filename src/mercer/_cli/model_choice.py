@@ -51,6 +51,8 @@ def on_components(name: str, options: EstimatorOptions) -> str:
 
 
 def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
+    if options.n_jobs == 0:  # the library would offer None
+        raise ValueError("--jobs must be an integer other than 0. Got 0.")
     estimator = named_estimator(name)
     given = {k: v for k, v in asdict(options).items() if v is not None and v is not False}
     given.pop("estimator", None)

@@ -40,6 +40,7 @@ from mercer._extras import require
 from mercer._folds.units import each_row
 from mercer._messages import DataError, listed, notice, quoted
 from mercer._meta.table_model import TableModel, TrainingTable
+from mercer._model.conformal import rows_needed
 from mercer._search.grid import default_cost
 from mercer._search.threshold import usual_positive
 from mercer._tables.cells.reader import CellReader, text_of
@@ -51,8 +52,8 @@ from mercer.kernels._base import is_per_column
 ONE_CLASS_COVERAGE = 0.95
 
 
-def run(path: str, options: TrainOptions) -> None:
-    options = _with_alarm_rate(replace(options, tune=options.tune or any(astuple(options.search))))
+def run(path: str, asked: TrainOptions) -> None:
+    options = _with_alarm_rate(replace(asked, tune=asked.tune or any(astuple(asked.search))))
     output = options.output or _default_output(path)
     check_options(options, output, path)
     kernel = KernelChoice(options.kernel, bool(options.columns.text))
@@ -75,7 +76,10 @@ def run(path: str, options: TrainOptions) -> None:
     table, positives = _table(data, ys, anomaly, reader, estimator, kernel, options)
     if remote:
         remote.bind(data.X, data.ys, table.targets, data.roles.get("weight"), reader, estimator)
-    fitter, model = Fitter(table, options, positives, cluster), table.model
+    # Groups that nobody asked for must not defeat a coverage that nobody asked for.
+    is_unasked = options.decision != asked.decision and not how.splits_as_asked
+    fewest_groups = rows_needed(ONE_CLASS_COVERAGE) if is_unasked else 0
+    fitter, model = Fitter(table, options, positives, cluster, fewest_groups), table.model
     validation = _plan(table, data, reader, estimator, options)
     # The forward score comes first, since the last fit takes up the search before it.
     forward = None if any(astuple(options.long_fit)) else _forward_scores(fitter, validation)

@@ -202,6 +202,14 @@ def test_a_few_groups_that_were_found_stop_no_command(run, options):
     assert run(f"train p.csv -t y --json {options}").json["split"] == "group"
 
 
+def test_a_few_groups_that_were_found_stop_no_default_alarm(run):
+    patients(np.random.default_rng(0), 12).drop(columns="y").to_csv("p.csv", index=False)
+    result = run("train p.csv -e one-class --json")
+    assert (result.json["split"], result.json["conformal"]["rows"]) == ("group", 96)
+    assert "calibrated on its rows" in result.err
+    assert "--shuffle" in run("train p.csv -e one-class --coverage 0.95", status=1).err
+
+
 def test_too_few_groups_for_a_coverage_name_the_way_out(run):
     patients(np.random.default_rng(0), 12).to_csv("p.csv", index=False)
     assert "--shuffle" in run("train p.csv -t x0 --coverage 0.95", status=1).err
