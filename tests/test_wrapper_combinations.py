@@ -32,7 +32,7 @@ from mercer import (
     QuantileSVR,
     SearchCV,
 )
-from mercer._estimators.predictor import Step, predictor_of
+from mercer._estimators.predictor import NamedStep, predictor_of
 from mercer._estimators.wrapper import Wrapper
 from mercer.io import TableModel, to_onnx
 from mercer.kernels import RBF, Columns, Matern, Spectrum
@@ -131,7 +131,7 @@ class Rescaled(Wrapper):
         return self
 
     def _steps(self):
-        return (Step("scaler", self.scaler_),)
+        return (NamedStep("scaler", self.scaler_),)
 
 
 def rows(seed, size=120):

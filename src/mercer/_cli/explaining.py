@@ -11,7 +11,7 @@ from mercer._cli.batches import BatchReader
 from mercer._cli.options import ReadOptions
 from mercer._explanation.explain import BACKGROUND, is_by_ngram
 from mercer._explanation.result import Explanation
-from mercer._explanation.subject import Subject
+from mercer._explanation.subject import ExplainedModel
 from mercer._messages import counted
 from mercer._samples import count, take
 
@@ -29,7 +29,7 @@ class Explaining:
         seed: int = 0,
     ) -> None:
         self._model, self._seed, self._X = model, seed, BatchReader(model, reading).rows(path)[0]
-        self.size, subject, self._background = count(self._X), Subject(model), None
+        self.size, subject, self._background = count(self._X), ExplainedModel(model), None
         if background is not None or not is_by_ngram(subject):
             others = (
                 self._X if background is None else BatchReader(model, reading).rows(background)[0]

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.predictor import Output, predictor_of
-from mercer._explanation.subject import Subject
+from mercer._explanation.subject import ExplainedModel
 from mercer._messages import listed
 from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._samples import count
@@ -66,7 +66,7 @@ def _output(one: Output, model: Any) -> dict[str, Any]:
     parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
     gammas = None
     if np.ndim(gamma := of_kernel.get("gamma")):
-        gammas = dict(zip(Subject(model).feature_names(), map(float, gamma), strict=True))
+        gammas = dict(zip(ExplainedModel(model).feature_names(), map(float, gamma), strict=True))
     if tuned is not None:
         search = {"best_params": tuned.best_params_, "best_score": tuned.best_score_}
         search["candidates"] = len(tuned.cv_results_["params"])

@@ -30,7 +30,7 @@ Fitted = TypeVar("Fitted")
 Predicted = dict[str, Array]
 
 
-class Step(NamedTuple):
+class NamedStep(NamedTuple):
     name: str  # as in `get_params`
     transformer: Any  # fitted
 
@@ -59,7 +59,7 @@ class Output(NamedTuple):
     """All that predicts one target: the steps, then the estimator, then the target's units."""
 
     estimator: BaseSVM
-    steps: tuple[Step, ...] = ()
+    steps: tuple[NamedStep, ...] = ()
     target: Target = Target("")
     conformal: ConformalCalibration | None = None
     search: Any = None  # that chose the estimator: one of mercer's or of scikit-learn's
@@ -151,11 +151,11 @@ class Predictor:
             )
         return self.outputs[0]
 
-    def after(self, steps: Iterable[Step], prefix: str = "") -> "Predictor":
+    def after(self, steps: Iterable[NamedStep], prefix: str = "") -> "Predictor":
         """Put steps before all others, whose names get this prefix."""
         first, outputs = tuple(steps), []
         for one in self.outputs:
-            own = (Step(prefix + name, each) for name, each in one.steps)
+            own = (NamedStep(prefix + name, each) for name, each in one.steps)
             outputs.append(one._replace(steps=(*first, *own)))
         return Predictor(outputs, self.is_multi_output)
 
@@ -297,16 +297,16 @@ def last_step(estimator: Any) -> tuple[Any, str]:
     return last, f"{estimator.steps[-1][0]}__{prefix}"
 
 
-def flattened(steps: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[Step]:
+def flattened(steps: Iterable[tuple[str, Any]], prefix: str = "") -> Iterator[NamedStep]:
     """Yield a pipeline's transformers, with those of any pipeline among them in its place."""
     for name, step in steps:
         if isinstance(step, Pipeline):
             yield from flattened(step.steps, f"{prefix}{name}__")
         elif hasattr(step, "transform"):  # not "passthrough", or a sampler that only fit applies
-            yield Step(prefix + name, step)
+            yield NamedStep(prefix + name, step)
 
 
-def transformed(steps: Iterable[Step], X: Samples) -> Samples:
+def transformed(steps: Iterable[NamedStep], X: Samples) -> Samples:
     for _, transformer in steps:
         X = transformer.transform(X)
     return X

@@ -16,9 +16,9 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._estimators.predictor import (
     Enclosing,
+    NamedStep,
     Output,
     Predictor,
-    Step,
     copy_around,
     last_step,
     predictor_of,
@@ -186,7 +186,7 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
     def _template(self) -> Any:
         return self.estimator
 
-    def _steps(self) -> tuple[Step, ...]:
+    def _steps(self) -> tuple[NamedStep, ...]:
         """Return what turns the rows into those that the estimator inside takes."""
         return ()
 

@@ -14,7 +14,7 @@ from mercer._explanation.levels import Levels
 from mercer._explanation.ngrams import ngram_values, spectrum_terms
 from mercer._explanation.result import Explanation, Source
 from mercer._explanation.sampled import sampled_values
-from mercer._explanation.subject import REFUSAL, Subject
+from mercer._explanation.subject import REFUSAL, ExplainedModel
 from mercer._explanation.terms import Factor, NotSeparableError, Term, separated, whole
 from mercer._messages import counted, listed
 from mercer._model.shared import SharedModels
@@ -66,7 +66,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     >>> np.allclose(found.base_values + found.values.sum(axis=1), model.predict(X))
     True
     """
-    subject = Subject(_snapshot(model))
+    subject = ExplainedModel(_snapshot(model))
     _check_same_order(subject, X, background)
     features = subject.features(X)
     given = None if background is None else subject.features(background)
@@ -115,12 +115,12 @@ def _snapshot(model: Any) -> Any:
     return with_outputs(model, copies)
 
 
-def is_by_ngram(subject: Subject) -> bool:
+def is_by_ngram(subject: ExplainedModel) -> bool:
     """Whether the model reads one text, and only by spectrum kernels."""
     return _spectra(subject)[1] and len(subject.groups()[1]) == 1
 
 
-def _spectra(subject: Subject) -> tuple[list[Term], bool]:
+def _spectra(subject: ExplainedModel) -> tuple[list[Term], bool]:
     first, *others = (_whole(each, subject.groups()[0]) for each in subject.functions)
     return spectrum_terms(first) if all(o.kernel == first.kernel for o in others) else ([], False)
 
@@ -139,7 +139,7 @@ def _sample_of(X: Samples, groups: Indices) -> Samples:
     return sample
 
 
-def _check_same_order(subject: Subject, X: Samples, background: Samples) -> None:
+def _check_same_order(subject: ExplainedModel, X: Samples, background: Samples) -> None:
     """A model that knows no names reads columns by position, so two tables must agree."""
     ours, theirs = column_names(X), column_names(background)
     if ours and theirs and ours != theirs and not subject.knows_names:
@@ -159,7 +159,7 @@ def _check_size(rows: int, features: int, functions: int) -> None:
 
 
 def _by_group(
-    subject: Subject, X: Samples, background: Samples, groups: Indices
+    subject: ExplainedModel, X: Samples, background: Samples, groups: Indices
 ) -> tuple[Floats, Floats | None]:
     """Return the values of all outputs' functions, and their errors if any were sampled."""
     found, is_exact = dict[int, Floats](), True

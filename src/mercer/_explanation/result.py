@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from mercer._arrays import Floats, Samples, class_pairs
-from mercer._explanation.subject import Subject
+from mercer._explanation.subject import ExplainedModel
 from mercer._messages import listed
 from mercer._model.output import Classification
 from mercer._pickles import PickledByName, pop_record, with_record
@@ -20,7 +20,7 @@ from mercer.kernels._base import columns_read
 
 
 class Source(NamedTuple):
-    subject: Subject
+    subject: ExplainedModel
     features: Samples
     values: Floats  # (rows, functions), over all outputs
     output: int = 0  # that `mix` is of
@@ -38,7 +38,7 @@ class Source(NamedTuple):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Source":
-        subject = Subject(record["model"], record["steps"])
+        subject = ExplainedModel(record["model"], record["steps"])
         return cls(subject, record["features"], record["values"], record["output"], record["mix"])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Array, Indices, Samples
-from mercer._estimators.predictor import Output, Step, predictor_of
+from mercer._estimators.predictor import NamedStep, Output, predictor_of
 from mercer._explanation.functions import Functions
 from mercer._model.shared import are_equal
 from mercer._samples import as_pandas, count, dense
@@ -26,10 +26,12 @@ from mercer._tables.preprocess.encoding import TableStep
 REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrapper around one."
 
 
-class Subject:
+class ExplainedModel:
     def __init__(self, model: Any, earlier_steps: Sequence[Any] = ()) -> None:
         self.model, self.earlier_steps = model, list(earlier_steps)
-        self._predictor = predictor_of(model, REFUSAL).after(Step("", e) for e in earlier_steps)
+        self._predictor = predictor_of(model, REFUSAL).after(
+            NamedStep("", e) for e in earlier_steps
+        )
         self.outputs = self._predictor.outputs
         self.is_multi_output = self._predictor.is_multi_output
         self.functions = [Functions.of(one) for one in self.outputs]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mercer._arrays import Floats, Samples, spans
-from mercer._explanation.subject import Subject
+from mercer._explanation.subject import ExplainedModel
 from mercer._samples import count, take
 from mercer.kernels import Kernel, _maps
 from mercer.kernels._vocabulary import features_of, with_vocabulary
@@ -40,7 +40,7 @@ def feature_weights(model: Any) -> Any:
     >>> feature_weights(model).abs().idxmax()
     'sqrt(2) x0 x1'
     """
-    subject, parts = Subject(model), []
+    subject, parts = ExplainedModel(model), []
     for at, (one, functions) in enumerate(zip(subject.outputs, subject.functions, strict=True)):
         points, labels = functions.expansion.points, subject.feature_names(at).__getitem__
         kernel = with_vocabulary(functions.expansion.kernel, points)

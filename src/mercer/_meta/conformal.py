@@ -9,7 +9,6 @@ from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector,
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._arrays import Array, Floats, Mask, Samples
 from mercer._checks import is_number, refuse
@@ -89,7 +88,6 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     True
     """
 
-    _role = "conformal"
     _calibration: ConformalCalibration
 
     def __init__(self, estimator: Any, coverage: float = 0.9, cv: Any = None) -> None:
@@ -240,11 +238,6 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         self.__dict__ = state = dict(state)
         if (record := pop_record(state, newest=2)) is not None:
             set_calibrated(self, self.estimator_, ConformalCalibration.from_record(record))
-
-
-def calibration_of(model: Conformal) -> ConformalCalibration:
-    check_is_fitted(model)
-    return model._calibration  # noqa: SLF001
 
 
 def set_calibrated(

@@ -68,7 +68,6 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
            [1, 1]])
     """
 
-    _role = "multi-output"
     _fitted_name = "estimators_"
     _shared_attributes = ("n_features_in_", "feature_names_in_")
     _kept: Predictor | None = None  # since merging the outputs' expansions takes time

@@ -20,7 +20,7 @@ from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._checks import check_flag, refuse
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.predictor import Predictor, Step, innermost, last_step
+from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step
 from mercer._estimators.wrapper import Wrapper
 from mercer._messages import DataError
 from mercer._meta.conformal import Conformal
@@ -237,8 +237,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         settings = self.decimal, self.date_order, self.missing
         return TableStep(preprocessing_of(self), input_kind_of(self), *settings)
 
-    def _steps(self) -> tuple[Step, ...]:
-        return (Step("table", self._table()),)
+    def _steps(self) -> tuple[NamedStep, ...]:
+        return (NamedStep("table", self._table()),)
 
     def _forward(self, method: str, X: Samples) -> Any:
         found = getattr(self.estimator_, method)(self.preprocess(X))

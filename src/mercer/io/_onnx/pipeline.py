@@ -16,7 +16,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
-from mercer._estimators.predictor import Step, flattened
+from mercer._estimators.predictor import NamedStep, flattened
 from mercer._tables.preprocess.encoding import TableStep
 from mercer.io._onnx import table
 from mercer.io._onnx.graph import Graph, Value
@@ -29,7 +29,7 @@ class Column(NamedTuple):
     position: int
 
 
-def with_steps(branches: Sequence[Sequence[Step]], last: Any) -> Any:
+def with_steps(branches: Sequence[Sequence[NamedStep]], last: Any) -> Any:
     """Return the ModelProto that applies each branch's steps, and `last` to all their features."""
     name, first = next(steps[0] for steps in branches if steps)
     if isinstance(first, TableStep):
