@@ -7,10 +7,11 @@ from measure import best_time, print_header, print_row, run_cases
 from sklearn import svm
 from sklearn.datasets import load_svmlight_files
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, StratifiedKFold
-from sklearn.preprocessing import MinMaxScaler
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from workloads import RACE, Workload, housing
 
-from mercer import SVC, SVCCV, SVRCV
+from mercer import SVC, SVCCV, SVRCV, SearchCV
 
 SHUFFLED = {"n_splits": 5, "shuffle": True, "random_state": 0}
 
@@ -52,6 +53,20 @@ def grids(folder):
         print_row(name, *times, times[1] / times[0], *winners)
 
 
+def pipeline(folder):
+    print_header("5,000 rows of", "mercer, s", "GridSearchCV, s", "Speed-up", "Score", "Its score")
+    grid = {"svc__C": powers(-1, 7), "svc__gamma": powers(-9, -1)}
+    for name in "letter", "adult", "shuttle":
+        work = RACE[name](folder)
+        X, y = work.X[:5000], work.y[:5000]
+        ours = SearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=5)
+        theirs = GridSearchCV(make_pipeline(StandardScaler(), svm.SVC()), grid, cv=5, n_jobs=2)
+        ours.fit(X, y)  # load or compile
+        times = [best_time(partial(model.fit, X, y))[0] for model in (ours, theirs)]
+        scores = (f"{model.best_score_:.4f}" for model in (ours, theirs))
+        print_row(name, *times, times[1] / times[0], *scores)
+
+
 def one_out(folder):
     work = RACE["dna"](folder)
     plain = SVC(**work.params)
@@ -84,4 +99,4 @@ def automatic(folder):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, grids, one_out, automatic)
+    run_cases(__doc__, grids, pipeline, one_out, automatic)

@@ -70,7 +70,10 @@ def test_a_regression_with_a_splitter(cv):
 
 def test_texts_and_frames_reach_the_steps_as_they_are():
     words = np.random.default_rng(0).choice(list("abcdef"), (240, 4))
-    texts = [" ".join(f"w{each}" for each in [*row, label]) for row, label in zip(words, y // 2)]
+    texts = [
+        " ".join(f"w{each}" for each in [*row, label])
+        for row, label in zip(words, y // 2, strict=True)
+    ]
     frame = pd.DataFrame({"kind": words[:, 0], "size": X[:, 0]})
     columns = make_column_transformer((OneHotEncoder(), ["kind"]), (StandardScaler(), ["size"]))
     for first, rows in (TfidfVectorizer(), texts), (columns, frame):

@@ -87,7 +87,7 @@ class Space:
             return self._arranged
 
 
-class Rows(NamedTuple):
+class OrderedRows(NamedTuple):
     """Points in spatial order, with the box of each panel."""
 
     order: Indices
@@ -95,7 +95,7 @@ class Rows(NamedTuple):
     panels: Boxes
 
 
-class Columns(NamedTuple):
+class OrderedColumns(NamedTuple):
     """Points in spatial order, with their coefficients."""
 
     points: Indices
@@ -133,21 +133,21 @@ class Locality:
         counts = self.near_counts(self.rows(np.arange(size)), self.columns(some, NO_COEF), 128)
         return float(counts.mean() / some.size)
 
-    def rows(self, points: Indices) -> Rows:
+    def rows(self, points: Indices) -> OrderedRows:
         order = self.space.order(points)
-        return Rows(
+        return OrderedRows(
             order, points[order], self.space.boxes(points[order], _ends(order.size, self.lanes))
         )
 
-    def columns(self, points: Indices, dual_coef: DualCoef) -> Columns:
+    def columns(self, points: Indices, dual_coef: DualCoef) -> OrderedColumns:
         order = self.space.order(points)
         points = points[order]
         dual_coef = reordered(dual_coef, order) if dual_coef.total else dual_coef
         groups = self.space.boxes(points, _ends(points.size, GROUP))
         coordinates = _in_vectors(self.space.coordinates[points])
-        return Columns(points, dual_coef, BoxVectors(*map(_in_vectors, groups)), coordinates)
+        return OrderedColumns(points, dual_coef, BoxVectors(*map(_in_vectors, groups)), coordinates)
 
-    def near_counts(self, rows: Rows, columns: Columns, most: int) -> Indices:
+    def near_counts(self, rows: OrderedRows, columns: OrderedColumns, most: int) -> Indices:
         """Count the columns that are near each of up to `most` evenly spaced panels."""
         step = len(rows.panels.lower) // most + 1
         panels = Boxes(*(np.ascontiguousarray(side[::step]) for side in rows.panels))
@@ -160,9 +160,9 @@ class Locality:
     def apply(
         self,
         left: "Locality",
-        rows: Rows,
+        rows: OrderedRows,
         panels: slice,
-        columns: Columns,
+        columns: OrderedColumns,
         transposed: Transposed = NOT_TRANSPOSED,
     ) -> Floats:
         """Return the (functions, rows) values at these panels of the left's points."""
@@ -175,7 +175,7 @@ class Locality:
         evaluate(*tiles, no_block, 0, columns.dual_coef, out, transposed)
         return out
 
-    def _neighbours(self, panels: Boxes, columns: Columns) -> Neighbours:
+    def _neighbours(self, panels: Boxes, columns: OrderedColumns) -> Neighbours:
         limit = self.space.limit(self.formula.floor)
         return Neighbours(
             panels,

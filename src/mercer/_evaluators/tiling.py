@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer._arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._evaluators.locality import Columns, Locality, Rows
+from mercer._evaluators.locality import Locality, OrderedColumns, OrderedRows
 from mercer._loops.points import DualCoef, one_function
 from mercer._loops.tiles import Transposed
 from mercer._threads import Threads
@@ -119,7 +119,7 @@ def product(
 
 
 def local_product(
-    left: Locality, rows: Rows, right: Locality, columns: Columns, threads: Threads
+    left: Locality, rows: OrderedRows, right: Locality, columns: OrderedColumns, threads: Threads
 ) -> Floats:
     """As `product`, without the tiles that are negligible."""
     out, panels = np.zeros((columns.dual_coef.total, rows.order.size)), len(rows.panels.lower)

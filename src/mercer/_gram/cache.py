@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer._arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.locality import Locality, Rows
+from mercer._evaluators.locality import Locality, OrderedRows
 from mercer._evaluators.tiling import bands, dual_coef_of, fill_block, fill_symmetric, local_product
 from mercer._gram.source import Gram, Workspace
 from mercer._loops.rows import combine_rows, gather
@@ -53,7 +53,7 @@ class LocalRows(KernelRows):
     """The rows of a kernel that decays with distance, whose samples are arranged in space once."""
 
     @cached_property
-    def _rows(self) -> Rows:
+    def _rows(self) -> OrderedRows:
         return self._local.rows(self.samples)
 
     @property

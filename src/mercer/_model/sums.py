@@ -8,7 +8,7 @@ import numpy as np
 from mercer._arrays import PADDING, Floats, Indices, sums_by
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import MANY_FUNCTIONS
-from mercer._evaluators.locality import FLOOR64, Columns, Locality
+from mercer._evaluators.locality import FLOOR64, Locality, OrderedColumns
 from mercer._evaluators.relative_error import RelativeError
 from mercer._evaluators.tiling import local_product, product
 from mercer._loops.points import DualCoef, reordered
@@ -61,7 +61,7 @@ class Sums:
         return cols, reordered(self.dual_coef, cols)
 
     @cached_property
-    def _in_space(self) -> Columns:
+    def _in_space(self) -> OrderedColumns:
         assert self._local is not None
         return self._local.columns(np.arange(self.evaluator.size), self.dual_coef)
 

@@ -90,7 +90,7 @@ def _listed(search: Any, argument: str, values: Grid) -> list[Any]:
     return found
 
 
-class Found(NamedTuple):
+class Explored(NamedTuple):
     trials: list[Trial]
     best: int
 
@@ -106,7 +106,7 @@ class Explorer:
     plan: Plan
     executor: Executor
 
-    def plain(self) -> Found:
+    def plain(self) -> Explored:
         runner, origin = Runner(self.executor), None
         if self._smaller and (self.plan.axes or self.executor.options.deadline < math.inf):
             began, origin = clock(), self._search(runner, self._smaller, None, [2])
@@ -118,9 +118,9 @@ class Explorer:
                 runner = Runner(self.executor)
         self._search(runner, self.task, origin, [2, 1] if origin is None else [1])
         trials = self._finished(runner)
-        return Found(trials, best_of(trials))
+        return Explored(trials, best_of(trials))
 
-    def per_column(self, plain: Found) -> Found:
+    def per_column(self, plain: Explored) -> Explored:
         """Return the search with a gamma for each column, if that scores clearly better."""
         runners = list[Runner]()
 
@@ -146,7 +146,7 @@ class Explorer:
             return plain
         for each in (trials := self._finished(runners[-1])):
             each.params = kernel_of(each.params, learnt.widths[-1])
-        return Found(trials, best_of(trials))
+        return Explored(trials, best_of(trials))
 
     @cached_property
     def _smaller(self) -> Task | None:

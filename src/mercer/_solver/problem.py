@@ -172,7 +172,7 @@ AnyProblems = Problems | JointProblem
 
 
 def _filled_in_order(totals: Floats, owners: Indices, bounds: Floats) -> Floats:
-    """Share out each total among those whom it owns, each up to its bound before the next."""
+    """Share out totals[k] among the variables with owners == k, filling each to its bound in turn."""
     coef, room = np.empty(owners.size), sums_by(owners, bounds, totals.size)
     # An infinite total fills them all, whatever rounding would leave for the last.
     fill_in_order(np.where(totals == room, np.inf, np.abs(totals)), owners, bounds, coef)
