@@ -53,7 +53,7 @@ class Unlabelled(Conformal):
 
 
 EXPECTED_FAILURES = [
-    (Conformal(SVC()), TOO_FEW_ROWS | because("IndexError", "estimators_empty_data_messages")),
+    (Conformal(SVC()), TOO_FEW_ROWS),
     (Conformal(SVR()), TOO_FEW_ROWS),
     (Conformal(OneClassSVM()), TOO_FEW_ROWS | WEIGHTS | LABELS),
     (Unlabelled(OneClassSVM()), TOO_FEW_ROWS | WEIGHTS),

@@ -58,6 +58,8 @@ def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Target
         return Targets.of(y, weights, np.zeros(0))
     check_classification_targets(y)
     classes, y = np.unique(y, return_inverse=True)
+    if not classes.size:
+        raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
     if classes.size < 2:
         raise ValueError(
             "The number of classes has to be greater than one; got 1 class "

@@ -170,8 +170,12 @@ def _checked_cut(scores: Floats, held: Targets, coverage: float) -> float:
     in_groups = held.units is not None and held.units.kind in ("group", "copy")
     found = held.units.size if held.units and in_groups else scores.size
     uneven = ", whose weights are too uneven" if found >= rows_needed(coverage) else ""
-    shuffle = for_reader("", " If new rows will be of the same groups, use --shuffle.")
+    shuffle = ""
+    if in_groups:
+        shuffle = for_reader("", " If new rows will be of the same groups, use --shuffle.")
+    elif held.units is not None and held.units.kind == "time":
+        shuffle = for_reader("", " If new rows will not be later ones, use --shuffle.")
     raise ValueError(
         f"{option('coverage', coverage)} needs at least {_needed(held, coverage)}, and there are "
-        f"{found:,}{uneven}. Lower it, or add rows.{shuffle if in_groups else ''}"
+        f"{found:,}{uneven}. Lower it, or add rows.{shuffle}"
     )
