@@ -113,6 +113,27 @@ def test_a_threshold_holds_on_a_nearly_flat_function():
     assert np.abs(np.array(found) - 0.8).max() < 0.07
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_threshold_holds_where_a_few_categories_tie_on_the_margins(class_weight):
+    found = []
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        X = np.hstack([np.eye(size)[random.integers(0, size, 6000)] for size in (2, 2, 3)])
+        y = random.random(6000) < 0.03 + X @ [0.06, 0, 0.02, 0, 0.05, 0.02, 0]
+        search = SVCCV(Cs=[1], gammas=[0.5], class_weight=class_weight, threshold="recall=0.8")
+        called = search.fit(X[:1000], y[:1000]).predict(X[1000:])
+        found.append(recall_score(y[1000:], called))
+    assert 0.8 < np.mean(found) < 0.9
+    assert min(found) > 0.68
+
+
+def test_a_flat_function_does_not_hide_a_precision():
+    X, y = noisy(8000, 0)
+    y = X[:, 0] + 2 * (y - X[:, 0]) > 2.9
+    search = SVCCV(kernel="linear", Cs=[1], threshold="precision=0.2").fit(X[:4000], y[:4000])
+    assert precision_score(y[4000:], search.predict(X[4000:])) > 0.19
+
+
 def test_a_precision_is_reached_or_refused():
     found, refused = [], 0
     for seed in range(12):

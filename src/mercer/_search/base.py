@@ -37,7 +37,14 @@ from mercer._search.rows import Rows
 from mercer._search.scoring import OF_A_CLASS, declines_weights, make_scoring, metric_of, score_with
 from mercer._search.steps import FoldSteps, ending_in, public_params
 from mercer._search.task import Task
-from mercer._search.threshold import ThresholdRule, not_two_classes, position_of, usual_positive
+from mercer._search.threshold import (
+    Threshold,
+    ThresholdRule,
+    not_two_classes,
+    position_of,
+    usual_positive,
+    weights_against_ties,
+)
 
 ROUNDING = 1e-9  # of a decision value, where the solver's own error is less
 KEPT_VALUES = 2**20  # rows times classes, beyond which a search keeps no out-of-fold values
@@ -126,17 +133,21 @@ class BaseSearch(Wrapper):
             The fitted search.
         """
         began, template, rows = clock(), self._template(), Rows(X, y, sample_weight, groups)
-        found, is_in_tie = self._search(template, rows, began)
-        svm, prefix = last_step(template)
-        if is_in_tie and svm.class_weight is None:
-            # With a rare class the best function may be a constant, which ranks nothing.
-            template.set_params(**{f"{prefix}class_weight": "balanced"})
-            found, _ = self._search(template, rows, began)
+        found, threshold = self._search(template, rows, began)
+        if threshold.is_in_tie:
+            svm, classes = last_step(template)[0], found["best_estimator_"].classes_
+            for weights in weights_against_ties(svm.class_weight, classes, y):
+                svm.class_weight = weights
+                found, threshold = self._search(template, rows, began)
+                if not threshold.is_in_tie:
+                    break
+        if threshold.refusal:
+            raise ValueError(threshold.refusal)
         self.__dict__ = {k: v for k, v in vars(self).items() if k != "out_of_fold_values_"} | found
         return self
 
-    def _search(self, template: Any, rows: Rows, began: float) -> tuple[dict[str, Any], bool]:
-        """Return the fitted attributes, and whether the threshold fell where the function is flat."""
+    def _search(self, template: Any, rows: Rows, began: float) -> tuple[dict[str, Any], Threshold]:
+        """Return the fitted attributes, and the threshold that they already include."""
         score_weight = rows.sample_weight
         if declines_weights(last_step(template)[0], "fit"):
             rows = replace(rows, sample_weight=None)
@@ -161,15 +172,15 @@ class BaseSearch(Wrapper):
         if max_time is not None:
             svm.max_time = max(round(max_time - (searched - began), 3), 1e-9)
         fitted, values = _refit(estimator, rows, task, trials[index])
-        (svm := last_step(fitted)[0]).max_time, is_in_tie = max_time, False
+        (svm := last_step(fitted)[0]).max_time, threshold = max_time, Threshold(0)
         if positive is not None:
             with_model(svm, model_of(svm).with_output(positive=positive))
         if positive is not None and self.threshold is not None and values is not None:
             precision = max(min(svm.certificate_.kkt_gap, svm.tol), ROUNDING)
             rule = ThresholdRule.of(self.threshold)
-            threshold, is_in_tie = rule.choose(values, task.targets, positive, precision)
-            with_model(svm, model_of(svm).with_zero_at(threshold))
-            values = values - threshold
+            threshold = rule.choose(values, task.targets, positive, precision)
+            with_model(svm, model_of(svm).with_zero_at(threshold.value))
+            values = values - threshold.value
         found = {
             "best_estimator_": fitted,
             "best_index_": index,
@@ -179,7 +190,7 @@ class BaseSearch(Wrapper):
             "n_splits_": len(task.splits),
             "refit_time_": clock() - searched,
         }
-        return found if values is None else found | {"out_of_fold_values_": values}, is_in_tie
+        return found if values is None else found | {"out_of_fold_values_": values}, threshold
 
     @property
     def scorer_(self) -> Any:

@@ -51,7 +51,8 @@ def gathered(size: int, folds: Sequence[FoldValues], final: Floats | None = None
 def _by_rank(held: Floats, own: Floats, final: Floats) -> Floats:
     if not np.isfinite(own).all():  # the fold lacked this class
         return held
-    own, final = np.sort(own), np.sort(final)
+    own, firsts, counts = np.unique(np.sort(own), return_index=True, return_counts=True)
+    final = np.sort(final)[firsts + counts // 2]  # equal values have their middle rank
     if own[0] > 0 and final[0] > 0:  # such as a one-class model's sums, which fall to zero far away
         own, final = np.append(0, own), np.append(0, final)
     beyond = held - held.clip(own[0], own[-1])

@@ -1,10 +1,12 @@
 """Choose a two-class model's threshold on decision values that rows got out of fold."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_curve
+from sklearn.utils import compute_class_weight
 
 from mercer._arrays import Array, Floats, Mask
 from mercer._checks import ParameterError
@@ -18,7 +20,8 @@ _LIMITS = {"recall": 1, "precision": 1, "cost": math.inf}
 
 class Threshold(NamedTuple):
     value: float
-    is_in_tie: bool  # whether the best cut fell where the function is flat
+    is_in_tie: bool = False  # whether the best cut fell where the function is flat
+    refusal: str = ""  # why even the best cut does not do what was asked
 
 
 class ThresholdRule(NamedTuple):
@@ -49,39 +52,33 @@ class ThresholdRule(NamedTuple):
     ) -> Threshold:
         """Take each row's held-out decision value or NaN, and how exactly the solver gave them."""
         if self.metric == "score":
-            return Threshold(self.value, is_in_tie=False)
-        sign, rows = (
-            1 if positive else -1,
-            np.flatnonzero(~np.isnan(values) & (targets.weights > 0)),
-        )
+            return Threshold(self.value)
+        sign = 1 if positive else -1
+        rows = np.flatnonzero(~np.isnan(values) & (targets.weights > 0))
         held, scores = targets.take(rows), sign * values[rows]
-        is_positive, weights, rows_per_unit = held.y == positive, held.weights, 1.0
+        is_positive, weights = held.y == positive, _independent_weights(held)
         if is_positive.all() or not is_positive.any():
             raise ValueError(
                 f"The held-out rows are all of one class, so {self._given} has nothing to go by."
             )
-        if held.units is not None and held.units.kind == "copy":  # new rows will not be copied
-            weights = weights / np.bincount(held.units.codes)[held.units.codes]
-        if held.units is not None and held.units.kind != "time":
-            rows_per_unit = rows.size / held.units.size
-        weight_per_unit = weights @ weights / weights.sum() * rows_per_unit
-        cut = self._best_cut(is_positive, scores, weights / weight_per_unit)
-        tied = np.abs(scores - cut) <= 2 * precision
-        counts = np.bincount(is_positive, tied)
-        is_in_tie = bool((counts > np.maximum(TIED_SHARE * np.bincount(is_positive), 3)).any())
-        if is_in_tie:  # new rows would fall on either side by the solver's error
-            cut = self._best_cut(
-                is_positive, np.where(tied, cut, scores), weights / weight_per_unit
-            )
-        return Threshold(sign * cut, is_in_tie)
+        cut, refusal = self._best_cut(is_positive, scores, weights)
+        # The rows on a margin all have one value, so a cut beside them is as coarse as one within.
+        lowest = scores[scores > cut].min(initial=scores.max())
+        level = lowest if abs(abs(lowest) - 1) <= 2 * precision else cut
+        tied = np.abs(scores - level) <= 2 * precision
+        most = np.maximum(TIED_SHARE * np.bincount(is_positive), 3)
+        if is_in_tie := bool((np.bincount(is_positive, tied) > most).any()):
+            # New rows would fall on either side by the solver's error.
+            cut, refusal = self._best_cut(is_positive, np.where(tied, level, scores), weights)
+        return Threshold(sign * cut, is_in_tie, refusal)
 
-    def _best_cut(self, is_positive: Mask, scores: Floats, weights: Floats) -> float:
-        """Return the score above which rows are positive. An independent row weighs about 1."""
+    def _best_cut(self, is_positive: Mask, scores: Floats, weights: Floats) -> tuple[float, str]:
+        """Return the score above which rows are positive, and any reason why it will not do."""
         # Entry i calls the rows positive that score at least cuts[i]. The first calls none.
         alarms, recall, cuts = roc_curve(
             is_positive, scores, sample_weight=weights, drop_intermediate=False
         )
-        positives = weights[is_positive].sum()
+        positives, refusal = weights[is_positive].sum(), ""
         hits, false_alarms = recall * positives, alarms * weights[~is_positive].sum()
         if self.metric == "f1":
             best = np.argmax(hits / (hits + false_alarms + positives))
@@ -89,27 +86,49 @@ class ThresholdRule(NamedTuple):
             best = np.argmin(self.value * (positives - hits) + false_alarms)
         elif self.metric == "recall":
             best = np.argmax(recall >= self.value - 1e-12)
-        else:
-            best = 1 + self._for_precision(hits[1:], hits[1:] + false_alarms[1:])
+        else:  # the best of many observed precisions is far too hopeful
+            bound = np.append(0, _wilson_bound(hits[1:], hits[1:] + false_alarms[1:]))
+            best = np.argmax(np.where(bound >= min(self.value, bound.max()), hits, -1))
+            if bound.max() < self.value:
+                refusal = (
+                    f"No threshold gives {self._given} with confidence: out of fold, the highest "
+                    f"precision that can be shown is {bound.max():.3f}. Ask for less, or add rows."
+                )
         # Halfway to the next score, so that rounding moves no row across.
         edges = np.concatenate([[cuts[1] + 1], cuts[1:], [cuts[-1] - 1]])
-        return float(edges[best : best + 2].mean())
-
-    def _for_precision(self, hits: Floats, called: Floats) -> np.intp:
-        """Of the cuts whose precision is sure to be enough, return the first with the most hits."""
-        # Wilson's lower bound. The best of many observed precisions is far too hopeful.
-        spread = Z * np.sqrt(hits * np.maximum(called - hits, 0) / called + Z**2 / 4)
-        bound = (hits + Z**2 / 2 - spread) / (called + Z**2)
-        if not (reached := bound >= self.value).any():
-            raise ValueError(
-                f"No threshold gives {self._given} with confidence: out of fold, the highest "
-                f"precision that can be shown is {bound.max():.3f}. Ask for less, or add rows."
-            )
-        return np.argmax(np.where(reached, hits, -1))
+        return float(edges[best : best + 2].mean()), refusal
 
     @property
     def _given(self) -> str:
         return option("threshold", self.text)
+
+
+def _independent_weights(held: Targets) -> Floats:
+    """Scale the weights so that an independent row, or a whole group, weighs about 1."""
+    weights, units, rows_per_unit = held.weights, held.units, 1.0
+    if units is not None and units.kind == "copy":  # new rows will not be copied
+        weights = weights / np.bincount(units.codes)[units.codes]
+    if units is not None and units.kind != "time":
+        rows_per_unit = weights.size / units.size
+    return np.asarray(weights / (weights @ weights / weights.sum() * rows_per_unit))
+
+
+def _wilson_bound(hits: Floats, called: Floats) -> Floats:
+    spread = Z * np.sqrt(hits * np.maximum(called - hits, 0) / called + Z**2 / 4)
+    return np.asarray((hits + Z**2 / 2 - spread) / (called + Z**2))
+
+
+def weights_against_ties(given: Any, classes: Array, y: Any) -> Iterator[Any]:
+    """Yield values of `class_weight` to try in turn, where a threshold has fallen into a tie.
+
+    With a rare class the best function may be a constant, so the classes are balanced first. On
+    coarse columns most rows may still lie on a margin, and lighter weights take them off it.
+    """
+    if given is None:
+        yield "balanced"
+    weights = compute_class_weight(given or "balanced", classes=classes, y=np.ravel(y))
+    for factor in 0.1, 0.01:
+        yield dict(zip(classes.tolist(), (factor * weights).tolist(), strict=True))
 
 
 def not_two_classes(name: str, classes: int) -> ValueError:
