@@ -12,12 +12,12 @@ from scipy import sparse
 from workloads import LARGE, RACE
 
 import mercer
-from mercer._arrays import aligned_empty
 from mercer._evaluators import compiled, locality
-from mercer._gram import cache
 from mercer._loops import optimality
 from mercer._loops.boxes import count_near
-from mercer._solver import blocks, dual, solve
+from mercer._solver import dual, solve
+from mercer._solver.gram import cache
+from mercer._utils.arrays import aligned_empty
 
 
 def machine_rates():
@@ -68,7 +68,7 @@ def profile(fit):
             ),
             watched(solve, "solve_batch", "small", lambda *args: int(args[-1].counts[2])),
             watched(locality, "evaluate", "tiles", near_values),
-            *(watched(module, "solve_block", "inner") for module in (dual, blocks)),
+            watched(dual, "solve_block", "inner"),
             *(
                 watched(compiled, name, "other")
                 for name in ("sum_points", "project_points", "compress")

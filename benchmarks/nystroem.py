@@ -13,7 +13,7 @@ from sklearn.linear_model import SGDClassifier
 from workloads import LARGE, RACE, flights
 
 import mercer
-from mercer._basis import training
+from mercer._training.nystroem import training
 
 
 def timed(model, work):

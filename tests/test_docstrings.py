@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, Conformal, MultiOutput, NuSVR, OneClassSVM, SearchCV
-from mercer._docstrings import documented
+from mercer._utils.docstrings import documented
 from mercer.io import TableModel, load_libsvm_model, save_libsvm_model
 from mercer.kernels import FeatureMap, Linear, MercerExpansion
 
@@ -159,5 +159,6 @@ def test_an_entry_comes_from_the_class_or_its_base_or_the_table():
 
 
 def test_it_runs_without_docstrings():
-    code = "from mercer._docstrings import documented\n@documented\ndef f(X): 'Text.'\nprint(f.__doc__)"
+    code = "from mercer._utils.docstrings import documented\n"
+    code += "@documented\ndef f(X): 'Text.'\nprint(f.__doc__)"
     assert subprocess.check_output([sys.executable, "-OO", "-c", code], text=True) == "None\n"

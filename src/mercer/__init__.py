@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mercer import _messages, _names, _pickles
+from mercer import _pickles
+from mercer._utils import messages as _messages
+from mercer._utils import names as _names
 
 if TYPE_CHECKING:
     from mercer._compression.compress import compress as compress
@@ -18,12 +20,12 @@ if TYPE_CHECKING:
     from mercer._explanation.explain import explain as explain
     from mercer._explanation.result import Explanation as Explanation
     from mercer._explanation.weights import feature_weights as feature_weights
-    from mercer._meta.conformal import Conformal as Conformal
-    from mercer._meta.multi_output import MultiOutput as MultiOutput
     from mercer._model.certificate import Certificate as Certificate
-    from mercer._search.estimators import SVCCV as SVCCV
-    from mercer._search.estimators import SVRCV as SVRCV
-    from mercer._search.estimators import SearchCV as SearchCV
+    from mercer._validation.search.estimators import SVCCV as SVCCV
+    from mercer._validation.search.estimators import SVRCV as SVRCV
+    from mercer._validation.search.estimators import SearchCV as SearchCV
+    from mercer._wrappers.conformal import Conformal as Conformal
+    from mercer._wrappers.multi_output import MultiOutput as MultiOutput
     from mercer.io._native.model_file import load as load
     from mercer.io._native.model_file import save as save
 else:

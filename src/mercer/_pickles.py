@@ -10,17 +10,23 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, Self, SupportsIndex
 
-from mercer._names import IN_IO, IN_ROOT, by_name, resolve
+from mercer._utils.names import IN_IO, IN_ROOT, by_name, resolve
 
 _PUBLIC = by_name(IN_ROOT + IN_IO)
 _PUBLIC_MODULES = dict.fromkeys(IN_ROOT, "mercer") | dict.fromkeys(IN_IO, "mercer.io")
 # The modules that a release's pickles name, and that have moved since.
 _MOVED = {
+    "_checks": "_utils.checks",
+    "_messages": "_utils.messages",
+    "_meta.conformal": "_wrappers.conformal",
+    "_meta.multi_output": "_wrappers.multi_output",
+    "_model.probability": "_model.output",
+    "_search.estimators": "_validation.search.estimators",
+    "_tables.preprocess.model": "_wrappers.table_model",
     "_tabular": "_tables",
     "_tabular.columns": "_tables.preprocess.columns",
-    "_tabular.messages": "_messages",
-    "_tabular.model": "_meta.table_model",
-    "_tables.preprocess.model": "_meta.table_model",
+    "_tabular.messages": "_utils.messages",
+    "_tabular.model": "_wrappers.table_model",
     "_training.certificate": "_model.certificate",
     "io._from_sklearn": "io",
     "io._libsvm_model": "io",

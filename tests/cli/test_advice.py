@@ -10,8 +10,7 @@ import pytest
 
 import mercer
 from mercer._cli.terminal import as_command
-from mercer._estimators.diagnosis import explain_stop
-from mercer._estimators.fitting import model_of
+from mercer._estimators.fitting import explain_stop, model_of
 from mercer._solver.problem import Outcome
 from mercer.io import save_libsvm_model, write_libsvm
 from mercer.kernels import PairFunction

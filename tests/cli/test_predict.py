@@ -11,7 +11,7 @@ import pytest
 
 import mercer
 from mercer import SVC, SVR
-from mercer._cli.writers import is_formula
+from mercer._cli.output import is_formula
 from mercer._model.expansion import Expansion
 from mercer._tables.read import grid as _grid
 from mercer.io import write_libsvm

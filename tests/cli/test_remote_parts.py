@@ -10,8 +10,8 @@ import pytest
 
 import mercer
 from mercer._cli import main
-from mercer._messages import parameter
 from mercer._tables.read.parquet import Parquet
+from mercer._utils.messages import parameter
 from mercer.distributed import _parquet as remote_parts
 
 from reference import assert_converged

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import mercer
-from mercer._cli import advice
+from mercer._cli import notices
 from mercer._cli.batches import sample_of
 from mercer.io import TableModel, write_libsvm
 
@@ -140,8 +140,8 @@ def trials(monkeypatch):
         sizes.append(len(y))
         return 3600 * (len(X) / 1100) ** 2
 
-    monkeypatch.setattr(advice, "FIRST_ROWS", 20)
-    monkeypatch.setattr(advice, "_timed", timed)
+    monkeypatch.setattr(notices, "FIRST_ROWS", 20)
+    monkeypatch.setattr(notices, "_timed", timed)
     return sizes
 
 
@@ -162,9 +162,9 @@ def test_a_bounded_fit_is_not_forecast(run, waves, trials, options):
 
 @pytest.mark.parametrize(("rows", "power"), [(10**6, 1.5), (10**6, 2), (10**5, 2)])
 def test_the_forecast_follows_the_trials(monkeypatch, rows, power):
-    monkeypatch.setattr(advice, "_timed", lambda _, X, y: 1000 * (len(X) / rows) ** power)
-    assert advice.forecast(mercer.OneClassSVM(), np.zeros((rows, 1)), None) == pytest.approx(1000)
+    monkeypatch.setattr(notices, "_timed", lambda _, X, y: 1000 * (len(X) / rows) ** power)
+    assert notices.forecast(mercer.OneClassSVM(), np.zeros((rows, 1)), None) == pytest.approx(1000)
 
 
 def test_a_trial_that_fails_is_left_to_the_fit():
-    assert advice.forecast(mercer.SVC(C=-1), np.zeros((40_000, 1)), np.arange(40_000) % 2) == 0
+    assert notices.forecast(mercer.SVC(C=-1), np.zeros((40_000, 1)), np.arange(40_000) % 2) == 0

@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, r2_score
 import mercer
 from mercer import SVC, SVR
 from mercer._tables.cells import kinds
-from mercer._training.trainer import Fit
+from mercer._training.exact.trainer import Fit
 from mercer.io import TableModel, write_libsvm
 from mercer.kernels import RBF, Polynomial
 
@@ -237,7 +237,7 @@ def test_each_column_is_typed_once(run, fruit, monkeypatch):
         judged.append(column.name)
         return kind_of(column, reader)
 
-    for module in ("_tables.cells.kinds", "_tables.preprocess.task"):
+    for module in ("_tables.cells.kinds", "_tables.preprocess.targets"):
         monkeypatch.setattr(f"mercer.{module}.kind_of", spy)
     run("train fruit.csv -t price")
     assert sorted(judged) == ["farm", "kind", "picked", "price"]

@@ -8,7 +8,7 @@ from sklearn.model_selection import cross_val_predict, cross_val_score
 import mercer
 from mercer._folds.splits import folds_of
 from mercer._folds.units import each_row
-from mercer._validation.confidence import r2_interval, share_interval
+from mercer._validation.scores import r2_interval, share_interval
 from mercer.io import TableModel
 
 

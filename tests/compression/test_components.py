@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 import mercer
 from mercer import SVC, SVR, compress, plot
 from mercer.io import DataError, save_libsvm_model, to_onnx
-from mercer.io._native.container import read_arrays, write_arrays
+from mercer.io._native.model_file import read_arrays, write_arrays
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 2))

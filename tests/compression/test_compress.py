@@ -17,13 +17,12 @@ from sklearn.preprocessing import StandardScaler
 import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM, compress
 from mercer._compression import compress as entry
-from mercer._compression import moving, pool
-from mercer._compression.elimination import ranked
-from mercer._compression.least_squares import RIDGE
+from mercer._compression import least_squares, reduction
+from mercer._compression.least_squares import RIDGE, ranked
 from mercer._compression.original import Original
 from mercer._estimators.fitting import model_of
-from mercer._linalg import pivoted_cholesky
-from mercer._threads import ALONE, Threads
+from mercer._utils.linalg import pivoted_cholesky
+from mercer._utils.threads import ALONE, Threads
 from mercer.io import TableModel
 from mercer.kernels import Laplacian, Normalized, Spectrum
 
@@ -223,7 +222,7 @@ def test_mostly_zero_points_keep_their_zeros():
 
 
 def test_isolated_points_survive_a_cut_of_the_candidates(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_VALUES", 2**15)
+    monkeypatch.setattr(reduction, "MOST_VALUES", 2**15)
     far = np.column_stack([10.0 * np.arange(1, 6), np.zeros(5)])
     model = SVR(kernel=Laplacian(1.0)).fit(np.vstack([X, far]), np.append(TARGET, np.full(5, 9)))
     small = compress(model, 100, X=np.vstack([X, far.repeat(5, axis=0)]))
@@ -356,7 +355,7 @@ def test_the_gradient_in_the_points_is_that_of_finite_differences(name):
     sample = original.sample(X[:40])
     start = ranked(original, np.arange(10), sample, 5).solution(original, 5)
     objective, (points, step) = (
-        moving._Objective(original, start, sample),
+        least_squares._Objective(original, start, sample),
         NEW[:10].reshape(2, 5, 2),
     )
     ahead, behind = (objective.at(points + h * step)[0] for h in (1e-5, -1e-5))

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
 from mercer import SVC, NuSVC
-from mercer._model.probability import _couple
+from mercer._model.output import _couple
 
 from samples import blobs, statlog
 

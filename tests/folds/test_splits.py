@@ -4,9 +4,8 @@ import pytest
 from scipy import sparse
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from mercer._folds.copies import check_unseen, copies_in
 from mercer._folds.splits import folds_for, folds_of, hold_out
-from mercer._folds.units import Units, each_row
+from mercer._folds.units import Units, check_unseen, copies_in, each_row
 
 RANDOM = np.random.default_rng(0)
 

@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 import mercer
 from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from mercer.io import DataError, from_sklearn, load_libsvm_model, save_libsvm_model
-from mercer.io._libsvm.folds import splits
+from mercer.io._libsvm.probability import splits
 from mercer.kernels import RBF, Laplacian, Spectrum
 
 from samples import blobs

@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 
 import mercer
 from mercer.io import DataError
-from mercer.io._native import container as _container
-from mercer.io._native.container import read_arrays, write_arrays
+from mercer.io._native import model_file as _container
+from mercer.io._native.model_file import read_arrays, write_arrays
 
 FOLDER = Path(__file__).parent / "fixtures" / "version-1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())

@@ -92,7 +92,7 @@ def test_a_copy_with_new_times_compiles_nothing_and_writes_nothing(copy):
     assert sorted(copy.code.rglob("*")) == before
 
 
-@pytest.mark.parametrize("source", ["_loops/lanes.py", "_arrays.py"])
+@pytest.mark.parametrize("source", ["_loops/lanes.py", "_utils/arrays.py"])
 def test_an_edit_to_any_loop_discards_the_code(copy, source):
     assert copy.run(NORM) == LOADED
     with (copy.package / source).open("a", encoding="utf-8") as file:

@@ -6,10 +6,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from mercer import NuSVC
 from mercer._evaluators.tiling import symmetric_product
-from mercer._gram.cache import KernelCache, open_rows
-from mercer._gram.scores import Scores
-from mercer._gram.source import Gram
-from mercer._threads import Threads
+from mercer._solver.gram.cache import Gram, KernelCache, open_rows
+from mercer._solver.gram.scores import Scores
+from mercer._utils.threads import Threads
 from mercer.kernels import RBF
 
 SIZE = 2500

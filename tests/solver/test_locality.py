@@ -15,8 +15,8 @@ from mercer import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM, QuantileSVR
 from mercer._evaluators import locality
 from mercer._evaluators.tiling import local_product, local_symmetric_product
 from mercer._loops.points import one_function
-from mercer._solver import dual, joint, solve
-from mercer._threads import ALONE
+from mercer._solver import dual, solve
+from mercer._utils.threads import ALONE
 from mercer.kernels import RBF, Laplacian, Matern
 from mercer.kernels._base import evaluator_for
 
@@ -59,7 +59,7 @@ def ran(monkeypatch):
         monkeypatch.setattr(owner, name, watched)
 
     watch(dual.BoxDual, "solve_blocks", "blocks")
-    watch(joint.JointDual, "solve_blocks", "blocks")
+    watch(dual.JointDual, "solve_blocks", "blocks")
     watch(locality.Locality, "apply", "skipping")
     return counts
 

@@ -8,7 +8,7 @@ import pytest
 
 from mercer import SVC, SVR, NuSVC
 from mercer._estimators import fitting, progress
-from mercer._gram.source import Gram
+from mercer._solver.gram.cache import Gram
 
 from samples import blobs
 

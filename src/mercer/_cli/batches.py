@@ -11,13 +11,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_outlier_detector
 
-from mercer._arrays import Array, Floats, Samples
 from mercer._cli.files import FEATURE, cell_reader, chunks_with_progress, column_called, opened
 from mercer._cli.options import ReadOptions
 from mercer._estimators.fitting import model_of
 from mercer._estimators.predictor import predictor_of
-from mercer._messages import DataError, counted, listed, notice
-from mercer._samples import count, joined, take
 from mercer._tables.cells.kinds import typed
 from mercer._tables.cells.names import find_columns
 from mercer._tables.preprocess.answers import Answers, TrueLabels
@@ -29,11 +26,14 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
 )
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
-from mercer._tables.preprocess.task import read_weights
+from mercer._tables.preprocess.targets import read_weights
 from mercer._tables.read.grid import Grid
 from mercer._tables.read.header import Expected, are_made_up, written
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width
 from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
+from mercer._utils.arrays import Array, Floats, Samples
+from mercer._utils.messages import DataError, counted, listed, notice
+from mercer._utils.samples import count, joined, take
 from mercer.kernels import Precomputed
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 import mercer.distributed
-from mercer._arrays import Indices, Samples
 from mercer._cli.options import TrainOptions
 from mercer._cli.validation import Validation
-from mercer._messages import notice
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.structure import Structure
+from mercer._utils.arrays import Indices, Samples
+from mercer._utils.messages import notice
 from mercer.distributed._parquet import RemoteParts, connected
 
 

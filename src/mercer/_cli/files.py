@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Mask
 from mercer._cli.options import ColumnOptions, ReadOptions
 from mercer._cli.terminal import on_terminal
-from mercer._messages import DataError, counted, does_not_apply, notice, option, visible
-from mercer._progress import rich_bar
-from mercer._samples import take
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.read.header import Expected
 from mercer._tables.read.libsvm import LibsvmRows, first_index, joined, with_width
 from mercer._tables.read.tables import LABEL, DataFile, FileLayout, LibsvmFile, TableFile, open_data
+from mercer._utils.arrays import Mask
+from mercer._utils.messages import DataError, counted, does_not_apply, notice, option, visible
+from mercer._utils.progress import rich_bar
+from mercer._utils.samples import take
 
 FEATURE = "feature"  # with an index, the name of a column of LIBSVM text
 WIDEST_TABLE, LARGEST_TABLE = 1000, 10**8  # features and cells; more LIBSVM data stays sparse

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import is_outlier_detector
 from sklearn.utils.validation import has_fit_parameter
 
-from mercer._arrays import Indices, Samples
 from mercer._cli.options import TrainOptions
 from mercer._cli.terminal import on_terminal, tell
 from mercer._cli.train_checks import OF_HOLDOUT
@@ -17,12 +16,11 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
 from mercer._estimators.predictor import Predicted, predictor_of
 from mercer._folds.units import Units, each_row
-from mercer._messages import notice, quoted
-from mercer._meta.table_model import TrainingTable
-from mercer._samples import count, take
-from mercer._search.base import BaseSearch
 from mercer._solver.problem import Outcome
 from mercer._tables.preprocess.columns import Preprocessing
+from mercer._utils.arrays import Indices, Samples
+from mercer._utils.messages import notice, quoted
+from mercer._utils.samples import count, take
 from mercer._validation.scores import (
     ScoredRows,
     Scores,
@@ -31,6 +29,8 @@ from mercer._validation.scores import (
     over_folds,
     scores_of,
 )
+from mercer._validation.search.base import BaseSearch
+from mercer._wrappers.table_model import TrainingTable
 
 if TYPE_CHECKING:
     from mercer._cli.cluster import OnCluster  # which needs Dask

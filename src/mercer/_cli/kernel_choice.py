@@ -9,8 +9,8 @@ from typing import Any
 
 from mercer import kernels
 from mercer._cli.options import KernelOptions
-from mercer._messages import parameter
 from mercer._tables.preprocess.columns import Column, TextColumn, feature_names, width_of
+from mercer._utils.messages import parameter
 from mercer.kernels import Columns, Kernel, Normalized
 from mercer.kernels._base import CompiledKernel, built_in_kernels
 

@@ -1,4 +1,4 @@
-"""From the options to an estimator and the table model round it, refusing any that have no effect."""
+"""From the options to an estimator, and the search, calibration and table model round it."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,18 +7,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from mercer._arrays import Samples
 from mercer._cli.files import Dataset
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.options import EstimatorOptions
+from mercer._cli.options import EstimatorOptions, TrainOptions
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import is_exact
+from mercer._estimators.fitting import formulation_of, is_exact
 from mercer._estimators.wrapper import check_parameters
-from mercer._messages import parameter
-from mercer._meta.table_model import TableModel
-from mercer._names import ESTIMATORS, resolve
 from mercer._tables.cells.kinds import TypedTable
 from mercer._tables.cells.reader import CellReader
+from mercer._tables.preprocess.answers import named_class
 from mercer._tables.preprocess.columns import Preprocessing, TextColumn
 from mercer._tables.preprocess.learning import read_features
 from mercer._tables.preprocess.selection import (
@@ -28,6 +25,16 @@ from mercer._tables.preprocess.selection import (
     Selection,
     with_free_text,
 )
+from mercer._utils.arrays import Samples
+from mercer._utils.messages import parameter
+from mercer._utils.names import ESTIMATORS, resolve
+from mercer._validation.scoring import OF_A_CLASS
+from mercer._validation.search.estimators import SearchCV, search_over
+from mercer._validation.search.grid import default_widths
+from mercer._validation.threshold import usual_positive
+from mercer._wrappers.conformal import Conformal
+from mercer._wrappers.multi_output import MultiOutput
+from mercer._wrappers.table_model import TableModel
 
 
 def named_estimator(name: str) -> BaseSVM:
@@ -99,3 +106,55 @@ def table_model(
     missing = None if reader.missing is None else sorted(reader.missing)
     kinds = data.kinds | ignored | texts
     return TableModel(estimator, kinds=kinds or None, scale=scale, missing=missing)
+
+
+def positive_classes(options: TrainOptions, labels: list[Any], outputs: int) -> list[Any]:
+    """Return each output's positive class, or None unless it has two. A classifier has `labels`."""
+    positives: list[Any] = [None] * outputs
+    for at, y in enumerate(labels):
+        classes, counts = np.unique(np.array(y.tolist()), return_counts=True)
+        if (asked := options.decision.positive) is not None:
+            positives[at] = named_class(asked, classes)
+        elif classes.size == 2:
+            positives[at] = classes.tolist()[usual_positive(classes, counts)]
+    return positives
+
+
+def wrapped(
+    estimator: Any, options: TrainOptions, kernel: KernelChoice, positives: list[Any]
+) -> Any:
+    """Their folds come from the groups that each fit is given."""
+    if options.tune or options.decision.threshold:
+        estimator = _search(estimator, options, kernel, positives)
+    if options.decision.coverage is not None:
+        estimator = Conformal(estimator, options.decision.coverage)
+    return MultiOutput(estimator) if len(positives) > 1 else estimator
+
+
+def _search(
+    estimator: BaseSVM, options: TrainOptions, kernel: KernelChoice, positives: list[Any]
+) -> Any:
+    """Return a search for whatever the options have left open."""
+    settings, threshold = options.settings, options.decision.threshold
+    how: dict[str, Any] = {"scoring": (scoring := options.validation.scoring)}
+    if threshold is not None:
+        how["threshold"] = threshold
+    elif settings.balanced:
+        how["scoring"] = scoring or "balanced_accuracy"
+    if (threshold or scoring in OF_A_CLASS) and len(set(positives)) == 1:
+        how["pos_label"] = positives[0]
+    if not options.tune:  # one point, for its out-of-fold values
+        name = formulation_of(estimator).path[-1]
+        how["scoring"] = "accuracy"  # which a fold of one class has too
+        return SearchCV(estimator, {name: [getattr(estimator, name)]}, **how)
+    given = {"C": settings.C, "nu": settings.nu, "epsilon": settings.epsilon}
+    if isinstance(estimator.kernel, str):
+        given["gamma"] = kernel.given.get("gamma")
+    fixed = {name: [value] for name, value in given.items() if value is not None}
+    if options.search.per_column:
+        how["per_column"] = True
+    if options.search.tune_kernel:
+        return search_over(estimator, fixed, tune_kernel=True, **how)
+    if not kernel.is_expression:  # an option fixes a width, even at the class's default
+        fixed |= {name: [estimator.get_params()[name]] for name in default_widths(estimator.kernel)}
+    return search_over(estimator, fixed | kernel.grid(estimator.kernel), **how)

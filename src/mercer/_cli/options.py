@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument
 
 from mercer._cli.parsing import grouped_option, plain
-from mercer._names import ESTIMATORS
+from mercer._utils.names import ESTIMATORS
 
 _PICTURES = (
     *("boundary", "regions", "claims", "tube", "search", "gram"),

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from mercer._cli.score_report import Line, listing, number_text, score_lines, table_of
-from mercer._messages import counted, option, visible
+from mercer._utils.messages import counted, option, visible
 
 _MOST_NAMES = 12
 _SPLITS = {

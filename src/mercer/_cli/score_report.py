@@ -8,7 +8,7 @@ import numpy as np
 from rich.table import Table
 from rich.text import Text
 
-from mercer._messages import visible
+from mercer._utils.messages import visible
 
 Line = tuple[str, Any]
 _LARGEST_MATRIX = 12  # classes; with more, the commonest mistakes are listed

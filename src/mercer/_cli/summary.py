@@ -9,10 +9,10 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.predictor import Output, predictor_of
 from mercer._explanation.subject import ExplainedModel
-from mercer._messages import listed
-from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
-from mercer._samples import count
 from mercer._tables.preprocess.encoding import Lookup
+from mercer._utils.messages import listed
+from mercer._utils.samples import count
+from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
 
 _SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
 

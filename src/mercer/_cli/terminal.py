@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mercer._messages import Audience, DataWarning, addressing, visible
+from mercer._utils.messages import Audience, DataWarning, addressing, visible
 
 
 def tell(message: str, level: str = "note") -> None:

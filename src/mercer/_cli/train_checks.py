@@ -10,7 +10,7 @@ from mercer._cli.options import TrainOptions, ValidationOptions
 from mercer._cli.output import CHECKPOINT, check_model_output, check_output
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import is_exact
-from mercer._search.threshold import not_two_classes
+from mercer._validation.threshold import not_two_classes
 
 OF_HOLDOUT = ".holdout"  # ends the name of the checkpoint of the fit that is scored
 _OF_NUMBERS = (

@@ -6,19 +6,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_regressor
 
-from mercer._arrays import Indices, Samples
 from mercer._cli.files import Dataset
 from mercer._cli.options import ValidationOptions
 from mercer._folds.splits import Split, folds_of, hold_out
 from mercer._folds.units import Units, each_row, units_of
-from mercer._messages import DataError, counted, notice, option, quoted
-from mercer._meta.table_model import TrainingTable
-from mercer._samples import count
 from mercer._tables.cells.kinds import TypedTable, kind_of
-from mercer._tables.cells.labels import merge_spellings
+from mercer._tables.cells.names import merge_spellings
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.structure import numbered, unordered_dates
-from mercer._tables.preprocess.task import require_all
+from mercer._tables.preprocess.targets import require_all
+from mercer._utils.arrays import Indices, Samples
+from mercer._utils.messages import DataError, counted, notice, option, quoted
+from mercer._utils.samples import count
+from mercer._wrappers.table_model import TrainingTable
 
 _SPLITS = {"row": "shuffled", "group": "group", "copy": "copies", "time": "time"}
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import block_of
-from mercer._linalg import is_symmetric, negative_eigenvalue
 from mercer._model.model import Model
 from mercer._model.output import Novelty
 from mercer._model.sums import Sums
-from mercer._samples import count, evenly_spaced, take
-from mercer._threads import Threads
+from mercer._utils.arrays import Floats, Indices, Samples, spans
+from mercer._utils.linalg import is_symmetric, negative_eigenvalue
+from mercer._utils.samples import count, evenly_spaced, take
+from mercer._utils.threads import Threads
 from mercer.kernels import Precomputed
 from mercer.kernels._base import evaluator_for
 

@@ -1,11 +1,14 @@
 """What all the estimators share. An estimator holds parameters, and after `fit` a `Model`."""
 
 import copy
+import inspect
 import math
 from collections.abc import Callable
+from dataclasses import make_dataclass
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from scipy import sparse
@@ -13,25 +16,69 @@ from sklearn.base import is_regressor
 from sklearn.utils import Tags
 
 from mercer import _pickles
-from mercer._arrays import Samples
-from mercer._checks import check_flag, check_integer, check_number, refuse
-from mercer._docstrings import documented
 from mercer._estimators import fitting
-from mercer._estimators.exact import train_exactly
-from mercer._estimators.fitting import FilePath, Trainable, model_of, unfitted_state, with_model
+from mercer._estimators.fitting import (
+    FilePath,
+    Trainable,
+    calibrator_of,
+    model_of,
+    unfitted_state,
+    with_model,
+)
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.kernel_choice import check_kernel_parameters
 from mercer._evaluators.device import DEVICE_NAME
-from mercer._model.attributes import function_matrix
-from mercer._model.model import Model
+from mercer._model.model import Model, function_matrix
 from mercer._model.record import format_of, model_from, model_from_old_pickle, record_of
-from mercer._samples import take
-from mercer._training.executor import Executor
-from mercer._training.problem import Problem
+from mercer._training.exact.subsamples import train_in_time
+from mercer._training.exact.trainer import Fit, PreparedData
+from mercer._training.exact.warm_start import looked_up, rescale_for_C, terms_of, zeros
+from mercer._training.executor import Executor, Problem
+from mercer._training.formulations.base import InitialCoef
+from mercer._utils.arrays import Samples
+from mercer._utils.checks import check_flag, check_integer, check_number, refuse
+from mercer._utils.docstrings import documented
+from mercer._utils.samples import take
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
 from mercer.kernels._rkhs import named_function
 
+Class = TypeVar("Class", bound=type)
 KernelLike = str | Kernel | Callable[[Any, Any], Any]
+
+
+def train_exactly(estimator: Trainable, problem: Problem, on: Executor) -> Model:
+    """Start from the checkpoint if there is one, or else from the last fit under `warm_start`."""
+    formulation, layout = problem.formulation, problem.layout
+    earlier, earlier_C = on.options.checkpointer.found, formulation.C
+    if earlier is None and estimator.warm_start and estimator.__sklearn_is_fitted__():
+        last = model_of(estimator)
+        if last.training is not None:
+            earlier, earlier_C = terms_of(last), last.training.C
+    calibrator = calibrator_of(estimator, layout)
+    if (model := on.train_by_rows(problem, earlier, calibrator)) is None:
+        initial: InitialCoef = zeros
+        if earlier is not None:
+            initial = rescale_for_C(looked_up(*earlier), layout.weights, earlier_C, formulation.C)
+        job = Fit(PreparedData(problem.kernel, problem.X), formulation, layout, initial, calibrator)
+        model = train_in_time(job, partial(calibrator_of, estimator), on)
+    on.options.progress.gap(model.reports.gap.max())
+    return model
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def init_from_fields(cls: Class) -> Class:
+    """Turn the class's own fields into an `__init__` that stores them, by keyword and in order.
+
+    The class itself must not be a dataclass. Dask, for one, hashes and copies a dataclass by its
+    fields, and so would take two fitted models with equal parameters for the same.
+    """
+    fields = [(name, kind, vars(cls)[name]) for name, kind in inspect.get_annotations(cls).items()]
+    plain: Any = make_dataclass(cls.__name__, fields, kw_only=True)
+    plain.__init__.__module__ = cls.__module__
+    cls.__init__ = plain.__init__  # type: ignore[misc]
+    for name, _, _ in fields:
+        delattr(cls, name)
+    return cls
 
 
 class _OfSupportVectors:

@@ -10,10 +10,10 @@ from sklearn.utils import assert_all_finite, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from mercer._arrays import Array, Floats, Samples
 from mercer._folds.units import units_of
-from mercer._formulations.layout import Targets
-from mercer._samples import as_numbers, count, in_order
+from mercer._training.formulations.layout import Targets
+from mercer._utils.arrays import Array, Floats, Samples
+from mercer._utils.samples import as_numbers, count, in_order
 from mercer.kernels import Kernel, Precomputed
 
 _COLUMNS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}

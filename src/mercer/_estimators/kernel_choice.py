@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from mercer._arrays import EPSILON, Floats, Samples, spans
-from mercer._checks import ParameterError, check_choice, check_integer, check_number
+from mercer._utils.arrays import EPSILON, Floats, Samples, spans
+from mercer._utils.checks import ParameterError, check_choice, check_integer, check_number
 from mercer.kernels import RBF, BlockFunction, Kernel, Linear, Polynomial, Precomputed, Sigmoid
 from mercer.kernels._base import snapshot
 

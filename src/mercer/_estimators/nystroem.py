@@ -5,25 +5,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mercer._arrays import Samples
-from mercer._basis.checks import check_semidefinite, check_size
-from mercer._basis.training import NystroemFit
-from mercer._checks import check_integer, check_number
-from mercer._docstrings import documented
 from mercer._estimators import fitting
-from mercer._estimators.base import BaseSVM, KernelLike
-from mercer._estimators.parameters import init_from_fields
+from mercer._estimators.base import BaseSVM, KernelLike, init_from_fields
 from mercer._estimators.svc import Classifier
 from mercer._estimators.svr import Regressor
-from mercer._formulations.base import Formulation
-from mercer._formulations.classification import CSVCFormulation
-from mercer._formulations.layout import Layout
-from mercer._formulations.regression import EpsilonSVRFormulation
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
-from mercer._samples import count
-from mercer._training.executor import Executor
-from mercer._training.problem import Problem
+from mercer._training.executor import Executor, Problem
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.classification import CSVCFormulation
+from mercer._training.formulations.layout import Layout
+from mercer._training.formulations.regression import EpsilonSVRFormulation
+from mercer._training.nystroem.features import check_semidefinite, check_size
+from mercer._training.nystroem.training import NystroemFit
+from mercer._utils.arrays import Samples
+from mercer._utils.checks import check_integer, check_number
+from mercer._utils.docstrings import documented
+from mercer._utils.samples import count
 from mercer.kernels import Kernel, Precomputed
 from mercer.kernels._base import same_value
 

@@ -4,14 +4,13 @@ from typing import Any, Self
 
 from sklearn.base import OutlierMixin
 
-from mercer._arrays import Floats, Indices, Samples
-from mercer._checks import check_number
-from mercer._docstrings import documented
-from mercer._estimators.base import BaseSVM, KernelLike
+from mercer._estimators.base import BaseSVM, KernelLike, init_from_fields
 from mercer._estimators.fitting import FilePath
-from mercer._estimators.parameters import init_from_fields
-from mercer._formulations.base import Formulation
-from mercer._formulations.one_class import OneClassFormulation
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.one_class import OneClassFormulation
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.checks import check_number
+from mercer._utils.docstrings import documented
 
 
 @documented

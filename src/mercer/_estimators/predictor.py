@@ -13,7 +13,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
 from mercer._estimators.inputs import checked_samples
@@ -23,6 +22,7 @@ from mercer._model.output import Classification, Novelty
 from mercer._model.shared import Finish, SharedModels
 from mercer._tables.preprocess.columns import Target
 from mercer._tables.preprocess.encoding import TableStep
+from mercer._utils.arrays import Array, Floats, Samples
 
 Fitted = TypeVar("Fitted")
 # By name, one output's "prediction", "scores" (its decision values), "margins", "probabilities",

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from mercer._loops.compile_clock import clock
-from mercer._progress import rich_bar
 from mercer._solver.options import ProgressCallback
+from mercer._utils.progress import rich_bar
 
 ALMOST = 0.96  # of some work, which is the most that a forecast may call done
 

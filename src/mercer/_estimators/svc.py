@@ -8,15 +8,17 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from mercer._arrays import Array, Floats, Samples
-from mercer._checks import check_choice, check_flag, check_number, is_number, refuse
-from mercer._docstrings import documented
-from mercer._estimators.base import BaseSVM, KernelLike
-from mercer._estimators.parameters import init_from_fields
-from mercer._formulations.base import Formulation
-from mercer._formulations.classification import CSVCFormulation, NuSVCFormulation
-from mercer._formulations.crammer_singer import CrammerSingerFormulation
+from mercer._estimators.base import BaseSVM, KernelLike, init_from_fields
 from mercer._model.output import Classification
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.classification import (
+    CrammerSingerFormulation,
+    CSVCFormulation,
+    NuSVCFormulation,
+)
+from mercer._utils.arrays import Array, Floats, Samples
+from mercer._utils.checks import check_choice, check_flag, check_number, is_number, refuse
+from mercer._utils.docstrings import documented
 
 
 def wants_probabilities(classifier: Any) -> bool:

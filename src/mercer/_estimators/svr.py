@@ -4,17 +4,16 @@ import math
 
 from sklearn.base import RegressorMixin
 
-from mercer._arrays import Floats, Samples
-from mercer._checks import check_number, is_number, refuse
-from mercer._docstrings import documented
-from mercer._estimators.base import BaseSVM, KernelLike
-from mercer._estimators.parameters import init_from_fields
-from mercer._formulations.base import Formulation
-from mercer._formulations.regression import (
+from mercer._estimators.base import BaseSVM, KernelLike, init_from_fields
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.regression import (
     EpsilonSVRFormulation,
     NuSVRFormulation,
     QuantileFormulation,
 )
+from mercer._utils.arrays import Floats, Samples
+from mercer._utils.checks import check_number, is_number, refuse
+from mercer._utils.docstrings import documented
 
 
 class Regressor(RegressorMixin, BaseSVM):  # type: ignore[misc]

@@ -10,8 +10,6 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Array, Floats, Samples
-from mercer._docstrings import documented
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of
 from mercer._estimators.predictor import (
@@ -26,6 +24,8 @@ from mercer._estimators.predictor import (
     with_outputs,
 )
 from mercer._pickles import PickledByName
+from mercer._utils.arrays import Array, Floats, Samples
+from mercer._utils.docstrings import documented
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -6,12 +6,21 @@ from typing import Self
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Samples, aligned_empty, padded, readonly, spans
 from mercer._evaluators.locality import Locality
 from mercer._loops.batch import RowSource
 from mercer._loops.points import DualCoef
 from mercer._loops.rows import combine_rows
 from mercer._loops.tiles import Transposed
+from mercer._utils.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Samples,
+    aligned_empty,
+    padded,
+    readonly,
+    spans,
+)
 
 TILE = 512  # rows and columns of a tile that passes through memory
 

@@ -1,4 +1,4 @@
-"""Points under a kernel that is Python code."""
+"""Kernel values that no compiled loop makes: those of Python code, or of a given matrix."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -8,13 +8,20 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy.spatial.distance import cdist
 
-from mercer._arrays import Array, Floats, Indices, Samples, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.compiled import LARGEST_VALUE, KernelFormula
+from mercer._loops.batch import RowSource
 from mercer._loops.compile_clock import clock
-from mercer._loops.tiles import MATERN
-from mercer._samples import count, dense, take
-from mercer._threads import current_threads
+from mercer._loops.points import Points
+from mercer._loops.rows import gather
+from mercer._loops.tiles import MATERN, POWER, PRODUCT, Formula
+from mercer._utils.arrays import Array, Floats, Indices, Samples, readonly, spans
+from mercer._utils.samples import count, dense, take
+from mercer._utils.threads import current_threads
+
+_NO_POINTS = Points(
+    np.zeros(1, np.intp), np.zeros(0, np.uint32), readonly(np.zeros(0)), np.zeros(0), 0, dense=True
+)
 
 
 class CallbackEvaluator(KernelEvaluator):
@@ -102,3 +109,30 @@ class ByDifferences(NamedTuple):
 
     def __str__(self) -> str:
         return str(self.definition.owner)
+
+
+class StoredEvaluator(KernelEvaluator):
+    """As rows, a point is its row of the matrix; as columns, it is the number of a column."""
+
+    cost = 1.0
+
+    def __init__(self, matrix: Floats, columns: Indices) -> None:
+        self.matrix, self.columns, self.size = readonly(matrix), columns, columns.size
+
+    def for_queries(self, X: Samples) -> "StoredEvaluator":
+        matrix = np.ascontiguousarray(dense(X), np.float64)
+        return StoredEvaluator(matrix, np.arange(len(matrix)))
+
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
+        if other is self:  # symmetric, so read along the rows
+            gather(self.matrix, cols, rows, out, at)
+        else:
+            tile = np.empty((rows.size, cols.size))
+            gather(self.matrix, rows, other.columns[cols], tile, 0)
+            out[:, at : at + rows.size] = tile.T
+
+    def _diagonal(self) -> Floats:
+        return self.matrix.diagonal().copy()
+
+    def row_source(self) -> RowSource:
+        return RowSource(self.matrix, Formula(PRODUCT, POWER, 1.0), _NO_POINTS, self.diagonal)

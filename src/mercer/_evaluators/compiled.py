@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import EPSILON32, Array, Floats, Indices, Samples, readonly, sums_by
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.locality import FLOOR32, MOST_COLUMNS, Locality, Space
 from mercer._loops.batch import RowSource
@@ -32,8 +31,9 @@ from mercer._loops.tiles import (
     Transposed,
     evaluate,
 )
-from mercer._messages import for_reader, how_to_scale
-from mercer._samples import as_numbers, dense
+from mercer._utils.arrays import EPSILON32, Array, Floats, Indices, Samples, readonly, sums_by
+from mercer._utils.messages import for_reader, how_to_scale
+from mercer._utils.samples import as_numbers, dense
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 WIDE = 256  # columns, beyond which it can pay to drop those that are empty

@@ -1,16 +1,22 @@
-"""Sums, products and powers of kernels.
+"""Kernels that are made of others: combined, rescaled, or on converted points.
 
 Their float32 copies combine float32 parts in float64. Rounding the result to float32 would make a value
 in a block differ from the same value in `apply`, and the solver's bound needs them to be equal.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from mercer._arrays import (
+from mercer._evaluators.base import TILE, KernelEvaluator
+from mercer._loops.batch import RowSource
+from mercer._loops.points import DualCoef
+from mercer._loops.rows import ADD, MULTIPLY, REPLACE, merge
+from mercer._loops.tiles import Transposed
+from mercer._utils.arrays import (
     EPSILON,
     Array,
     Floats,
@@ -21,12 +27,11 @@ from mercer._arrays import (
     spans,
     sums_by,
 )
-from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._loops.merging import ADD, MULTIPLY, REPLACE, merge
-from mercer._loops.points import DualCoef
-from mercer._samples import count
+from mercer._utils.samples import count
 
 PASS = 0.3  # nanoseconds per value, for one pass over a tile
+# Returns the factors of samples, given them prepared and as they came.
+Rule = Callable[[KernelEvaluator, Samples], Floats]
 
 
 class ConstantEvaluator(KernelEvaluator):
@@ -177,3 +182,94 @@ class PowerEvaluator(KernelEvaluator):
                 if bit == "1":
                     values *= base
         return values
+
+
+class ConvertedEvaluator(KernelEvaluator):
+    """K(convert(x), convert(z)), given the evaluator of points that are converted already."""
+
+    def __init__(self, inner: KernelEvaluator, convert: Callable[[Samples], Samples]) -> None:
+        self.inner, self.convert = inner, convert
+        self.size, self.width, self.cost = inner.size, inner.width, inner.cost
+        self.dtype, self.is_linear = inner.dtype, inner.is_linear
+        self.locality = inner.locality
+
+    def for_queries(self, X: Samples) -> "ConvertedEvaluator":
+        return ConvertedEvaluator(self.inner.for_queries(self.convert(X)), self.convert)
+
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
+        self.inner.fill(rows, other.inner, cols, out, at)
+
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
+        return self.inner.apply(rows, other.inner, cols, dual_coef)
+
+    def apply_both_ways(
+        self, rows: Indices, other: Self, cols: Indices, col_coef: Floats, transposed: Transposed
+    ) -> Floats:
+        return self.inner.apply_both_ways(rows, other.inner, cols, col_coef, transposed)
+
+    def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
+        return self.inner.uses_primal_weights(dual_coef)
+
+    def row_source(self) -> RowSource | None:
+        return self.inner.row_source()
+
+    def _diagonal(self) -> Floats:
+        return self.inner.diagonal
+
+    def _make_float32(self) -> KernelEvaluator | None:
+        return self.inner.float32  # the copy is never asked to convert anything
+
+
+class RescaledEvaluator(KernelEvaluator):
+    """s(x) K(x, z) s(z), with s >= 0."""
+
+    def __init__(self, inner: KernelEvaluator, scales: Floats, rule: Rule) -> None:
+        self.inner, self.scales, self.rule = inner, scales, rule
+        self.columns: RescaledEvaluator | None = None  # the evaluator that queries will meet
+        self.size, self.width, self.cost = inner.size, inner.width, inner.cost + PASS
+        self.is_linear = inner.is_linear
+
+    @classmethod
+    def of(cls, inner: KernelEvaluator, X: Samples, rule: Rule) -> "RescaledEvaluator":
+        return cls(inner, rule(inner, X), rule)
+
+    def for_queries(self, X: Samples) -> "RescaledEvaluator":
+        queries = self.of(self.inner.for_queries(X), X, self.rule)
+        queries.columns = self
+        return queries
+
+    def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
+        target = out[: cols.size, at : at + rows.size]
+        self.inner.fill(rows, other.inner, cols, out, at)
+        target *= self.scales[rows]
+        target *= other.scales[cols, None]
+
+    def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
+        starts = dual_coef.starts
+        used = slice(starts[0], starts[-1])
+        values = dual_coef.values[used] * np.repeat(other.scales[cols], np.diff(starts))
+        scaled = DualCoef(starts - starts[0], dual_coef.functions[used], values, dual_coef.total)
+        return self.inner.apply(rows, other.inner, cols, scaled) * self.scales[rows]
+
+    def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
+        return self.inner.uses_primal_weights(dual_coef)
+
+    def _diagonal(self) -> Floats:
+        return self.scales * self.inner.diagonal * self.scales
+
+    @cached_property
+    def typical_error(self) -> float:
+        float32 = self.inner.float32
+        return 0.0 if float32 is None else float(np.median(float32.error))
+
+    def _make_float32(self) -> KernelEvaluator | None:
+        typical, float32 = (self.columns or self).typical_error, self.inner.float32
+        if float32 is None or typical == 0:
+            return None
+        in_float64_tiles = SumEvaluator.of(float32)
+        single = RescaledEvaluator(in_float64_tiles, self.scales, self.rule)
+        # s_i s_j e_i <= (t s_j^2 + (s_i e_i)^2 / t) / 2 for any t > 0, and is tight at t = e_i.
+        with np.errstate(over="ignore"):
+            single.error = (typical + float32.error**2 / typical) * self.scales**2 / 2
+        # Points of very unlike sizes loosen the bound.
+        return single if single.error.max() < 1e-2 else None

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Samples, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import CompiledEvaluator
 from mercer._evaluators.composite import ConstantEvaluator, SumEvaluator
-from mercer._extras import require
 from mercer._loops import tiles
 from mercer._loops.points import DualCoef
-from mercer._messages import option
+from mercer._utils.arrays import Array, Floats, Indices, Samples, spans
+from mercer._utils.checks import require
+from mercer._utils.messages import option
 
 DEVICE_NAME = re.compile(r"cpu|torch:cpu|cuda(:\d+)?")
 _DISTANCES = {tiles.SQUARED_DIFFERENCE: 2, tiles.ABSOLUTE_DIFFERENCE: 1}  # as norms

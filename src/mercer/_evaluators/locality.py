@@ -11,11 +11,11 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import distance
 
-from mercer._arrays import EPSILON32, Array, Floats, Indices, aligned_empty
 from mercer._loops.boxes import Boxes, BoxVectors, Neighbours, bound_cells, count_near, split_cells
 from mercer._loops.points import NO_COEF, DualCoef, Points, reordered
 from mercer._loops.target import LANE_BYTES
 from mercer._loops.tiles import MATERN, NOT_TRANSPOSED, Formula, Transposed, evaluate
+from mercer._utils.arrays import EPSILON32, Array, Floats, Indices, aligned_empty
 
 FLOOR32, FLOOR64 = -22.0, -56.0  # below the rounding error of a kernel value near 1
 FEWEST_POINTS = 2048

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import PADDING, Array, Floats, Indices, Samples, readonly, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import LONGEST_TASK
 from mercer._loops.strings import Strings, subsequences
-from mercer._threads import current_threads
+from mercer._utils.arrays import PADDING, Array, Floats, Indices, Samples, readonly, spans
+from mercer._utils.threads import current_threads
 
 LONG_TEXT = 2**19  # letters, whose k-mers take about a tenth of a second to sort
 

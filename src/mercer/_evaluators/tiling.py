@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from mercer._arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.locality import Locality, OrderedColumns, OrderedRows
 from mercer._loops.points import DualCoef, one_function
 from mercer._loops.tiles import Transposed
-from mercer._threads import Threads
+from mercer._utils.arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
+from mercer._utils.threads import Threads
 
 SHORTEST_TASK = 2e5  # nanoseconds: worth another thread
 LONGEST_TASK = 3e7  # nanoseconds: short enough to interrupt

@@ -6,20 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples
 from mercer._estimators.predictor import predictor_of, with_outputs
-from mercer._explanation.exact import exact_values, linear_values
-from mercer._explanation.functions import Functions
-from mercer._explanation.levels import Levels
-from mercer._explanation.ngrams import ngram_values, spectrum_terms
+from mercer._explanation.exact import exact_values, linear_values, sampled_values
 from mercer._explanation.result import Explanation, Source
-from mercer._explanation.sampled import sampled_values
-from mercer._explanation.subject import REFUSAL, ExplainedModel
-from mercer._explanation.terms import Factor, NotSeparableError, Term, separated, whole
-from mercer._messages import counted, listed
+from mercer._explanation.subject import REFUSAL, ExplainedModel, Functions
+from mercer._explanation.terms import Factor, Levels, NotSeparableError, Term, separated, whole
+from mercer._explanation.weights import ngram_values, spectrum_terms
 from mercer._model.shared import SharedModels
-from mercer._samples import column_names, count, take
-from mercer._threads import threads_for
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.messages import counted, listed
+from mercer._utils.samples import column_names, count, take
+from mercer._utils.threads import threads_for
 from mercer.kernels import Precomputed
 from mercer.kernels._maps import memory
 

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._arrays import Floats, Samples, class_pairs
 from mercer._explanation.subject import ExplainedModel
-from mercer._messages import listed
 from mercer._model.output import Classification
 from mercer._pickles import PickledByName, pop_record, with_record
-from mercer._samples import take
 from mercer._tables.cells.reader import text_of
+from mercer._utils.arrays import Floats, Samples, class_pairs
+from mercer._utils.messages import listed
+from mercer._utils.samples import take
 from mercer.kernels import Precomputed
 from mercer.kernels._base import columns_read
 

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.model_selection import KFold, LeaveOneOut, StratifiedKFold, TimeSeriesSplit, check_cv
 from sklearn.utils import check_random_state
 
-from mercer._arrays import Indices, Mask, Samples
 from mercer._folds.units import Found, Units, each_row
-from mercer._messages import counted, for_reader
-from mercer._samples import count
+from mercer._utils.arrays import Indices, Mask, Samples
+from mercer._utils.messages import counted, for_reader
+from mercer._utils.samples import count
 
 FOLDS = 5
 FEWEST_HELD_OUT, MOST_HELD_OUT = 20, 20_000  # rows, of a `quick_split`

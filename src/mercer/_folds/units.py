@@ -1,11 +1,117 @@
-"""What a split must keep whole: groups, copies of a row, or the rows of one time."""
+"""What a split must keep whole: groups, the rows of one time, or copies that chance does not explain."""
 
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from mercer._arrays import Array, Indices, Samples
-from mercer._folds.copies import copies_in
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.messages import for_reader
+from mercer._utils.samples import as_pandas, count, dense, is_table, joined
+
+FEWEST_COPIES = 0.01  # of a class's rows; fewer cannot move a score
+FEWEST_DISTINCT = 30  # rows; fewer are the cells of a design, in which new rows will fall too
+BY_CHANCE = 0.1  # equal rows expected beside a repeated one, from which on chance explains them
+PROBED, COMPARED, MOST_COLUMNS = 50, 2000, 256
+_EMPTY = -(np.e**np.pi)  # stands for NaN, which equals nothing
+
+
+def row_keys(X: Samples) -> Floats:
+    """Return a number for each row of a matrix, the same for equal rows and seldom for others."""
+    if sparse.issparse(X):
+        terms = X.data * np.sqrt(X.indices + np.pi)
+        return np.asarray(sparse.csr_array((terms, X.indices, X.indptr), X.shape).sum(axis=1))
+    # Not by BLAS, which may round equal rows differently.
+    return np.asarray(np.einsum("ij,j->i", X, np.sqrt(np.arange(X.shape[1]) + np.pi)))
+
+
+def as_matrix(X: Samples) -> Any:
+    """Return numbers that are equal where the cells are, or None for samples that have no cells."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
+        return X
+    if not (hasattr(X, "__len__") and (cells := _cells(X)).ndim == 2 and cells.size):
+        return None
+    try:
+        return np.column_stack([_numbered(column) for column in cells.T])
+    except TypeError:  # cells that cannot be hashed
+        return None
+
+
+def _cells(X: Samples) -> Array:
+    if is_table(X) or isinstance(next(iter(X)), list | tuple | np.ndarray):
+        rows = [list(row) for row in as_pandas(X).to_numpy(object)] if is_table(X) else X
+        same_width = len({len(row) for row in rows}) == 1
+        return np.array(rows, object) if same_width else np.zeros(0)
+    return np.fromiter(X, object, len(X))[:, None]
+
+
+def _numbered(cells: Array) -> Indices:
+    numbers: dict[Any, int] = {}
+    # An empty cell is a float that differs from itself.
+    keys = (_EMPTY if isinstance(cell, float) and cell != cell else cell for cell in cells)
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def copies_in(X: Samples, y: Array, has_classes: bool) -> Indices | None:
+    """Number the rows so that copies share a number; or return None if there are none to mind.
+
+    `y` has numbers, or the positions of classes. A copy has the same sample and the same target.
+    """
+    if (X := as_matrix(X)) is None:
+        return None
+    if np.isnan(keys := row_keys(X)).any() and not sparse.issparse(X):
+        keys = row_keys(X := np.nan_to_num(X, nan=_EMPTY))
+    _, codes, counts = np.unique(keys + np.e * y, return_inverse=True, return_counts=True)
+    firsts = np.empty(counts.size, np.intp)
+    firsts[codes] = np.arange(codes.size)
+    classes = y if has_classes else np.zeros(y.size, np.intp)
+    sizes = np.bincount(classes)
+    copies = sizes - np.bincount(classes[firsts], minlength=sizes.size)
+    if (copies < np.maximum(FEWEST_COPIES * sizes, 2)).all() or firsts.size < FEWEST_DISTINCT:
+        return None
+    expected = _expected_by_chance(X, y, firsts, firsts[counts > 1])
+    return None if expected >= BY_CHANCE else codes
+
+
+def _expected_by_chance(X: Any, y: Array, distinct: Indices, repeated: Indices) -> float:
+    """Estimate how many rows would equal a typical repeated row, if none were copied.
+
+    Another row would have equalled it, had it drawn this row's value in each column where they
+    differ. The chance of that is the product of those values' frequencies, which is tiny unless the
+    columns are coarse.
+    """
+    random, found = np.random.default_rng(0), []
+    others = random.permutation(distinct)[:COMPARED]
+    table = X[others]
+    for row in random.permutation(repeated)[:PROBED]:
+        own = np.ravel(dense(X[[row]]))
+        columns = np.flatnonzero((own != 0) | (own.size <= MOST_COLUMNS))[:MOST_COLUMNS]
+        same = np.column_stack([dense(table[:, columns]) == own[columns], y[others] == y[row]])
+        same = same[others != row]
+        chances = np.where(same, 1, same.mean(axis=0)).prod(axis=1)
+        found.append(chances.sum() * distinct.size / others.size)
+    return float(np.median(found))
+
+
+def check_unseen(points: Samples, rows: Samples) -> None:
+    """Refuse calibration rows that equal a model's points more often than they equal each other."""
+    if not count(points) or (both := as_matrix(joined(points, rows))) is None:
+        return
+    # A step's `fit_transform` and `transform` may differ by rounding.
+    codes = np.unique(row_keys(both.astype(np.float32)), return_inverse=True)[1]
+    parts = np.split(codes, [count(points)])
+    fitted, given = (np.bincount(part, minlength=codes.max() + 1) for part in parts)
+    size, matches = given.sum(), int(given[fitted > 0].sum())
+    by_chance = given @ (given - 1) / max(size * (size - 1), 1) * size * count(points)
+    is_excess = fitted @ given > 3 * by_chance + 2
+    if is_excess and max(matches / size, np.mean(given[parts[0]] > 0)) > 0.02:
+        name = for_reader("calibration rows", "rows of --calibration")
+        raise ValueError(
+            f"At least {matches:,} of the {size:,} {name} are rows that the model was fitted on, "
+            "so the coverage would not hold on new rows. Give rows that it has not seen."
+        )
 
 
 class Found(np.ndarray[Any, Any]):

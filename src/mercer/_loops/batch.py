@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import PADDING, Floats, Indices, aligned_empty
 from mercer._loops.block import VECTORS, advance, block_of, reset, work_done
 from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load, store
@@ -16,6 +15,7 @@ from mercer._loops.signatures import (
 )
 from mercer._loops.smo import NEXT_CHECK, SOLVED, TAKEN, TALLY_WIDTH, Block
 from mercer._loops.tiles import Formula, Panel, apply_link, pack, sum_terms
+from mercer._utils.arrays import PADDING, Floats, Indices, aligned_empty
 
 FINISHED_EXACTLY = 512  # variables; up to here the last digits cost next to nothing
 AIM = 0.9  # of tol, so that another order of summation still finds the gap within tol

@@ -5,7 +5,6 @@ Work is counted in estimated nanoseconds and never read from a clock, so results
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, aligned_empty
 from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
@@ -24,6 +23,7 @@ from mercer._loops.smo import (
     mark,
     run_smo,
 )
+from mercer._utils.arrays import Array, Floats, Indices, aligned_empty
 
 WORK_PER_BLOCK = 3e8  # nanoseconds
 VECTORS = 6  # that a block needs: gradient, diagonal, and two slope shifts for each group

@@ -7,7 +7,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import Lanes, filled, lane_count, load, maximum, multiply_add, store
 from mercer._loops.signatures import (
@@ -15,6 +14,7 @@ from mercer._loops.signatures import (
     Float32s,
     UInt64s,
 )
+from mercer._utils.arrays import Array, Floats, Indices
 
 STUDIED = 128  # points of a cell, from which its split is chosen
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Floats, Indices
 from mercer._loops.jit import entry_no_alloc, inner_no_alloc
 from mercer._loops.optimality import Variables, advanced, is_free
 from mercer._loops.signatures import (
     Matrix,
 )
+from mercer._utils.arrays import EPSILON, Floats, Indices
 
 
 @inner_no_alloc

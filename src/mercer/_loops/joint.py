@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Array, Floats, Indices, Mask
 from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
@@ -16,6 +15,7 @@ from mercer._loops.signatures import (
     Matrix,
     RealMatrix,
 )
+from mercer._utils.arrays import EPSILON, Array, Floats, Indices, Mask
 
 PART_OF_FACE = 1024  # variables
 

@@ -7,8 +7,8 @@ from llvmlite import binding
 from numba import types
 from numba.extending import get_cython_function_address
 
-from mercer._arrays import Array, Floats
 from mercer._loops.jit import allocating
+from mercer._utils.arrays import Array, Floats
 
 
 def _routine(module: str, name: str, arguments: int) -> Any:

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import EPSILON, Floats, Indices, Mask
 from mercer._loops.jit import entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.signatures import (
     Matrix,
     UInt8s,
 )
+from mercer._utils.arrays import EPSILON, Floats, Indices, Mask
 
 # The columns of a report on one problem. Each group has its own intercept.
 INTERCEPT, SECOND_INTERCEPT, GAP, DUAL, DUALITY_GAP, STEPS, OUTCOME = range(7)

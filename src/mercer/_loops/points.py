@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices
 from mercer._loops.jit import entry_no_alloc, inlined
 from mercer._loops.signatures import (
     Matrix,
@@ -12,6 +11,7 @@ from mercer._loops.signatures import (
     Reals,
     UInt32s,
 )
+from mercer._utils.arrays import Floats, Indices
 
 
 class Points(NamedTuple):

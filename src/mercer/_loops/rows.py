@@ -1,9 +1,8 @@
-"""Passes over kernel rows that are already in memory, and over points for the linear kernel."""
+"""Passes over kernel values that are already in memory, and over points for the linear kernel."""
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices
-from mercer._loops.jit import entry_no_alloc, inner_no_alloc
+from mercer._loops.jit import compiled, entry_no_alloc, inner_no_alloc
 from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
 from mercer._loops.points import DualCoef, Points, entries
 from mercer._loops.signatures import (
@@ -11,6 +10,25 @@ from mercer._loops.signatures import (
     ReadOnly,
     RealMatrix,
 )
+from mercer._utils.arrays import Floats, Indices
+
+REPLACE, ADD, MULTIPLY = range(3)
+
+
+@compiled
+def merge(how: int, factor: float, tile: RealMatrix, length: int, out: Matrix, offset: int) -> None:
+    """Bring factor * tile[:, :length] into `out` from column `offset` on, in float64."""
+    for line in range(tile.shape[0]):
+        source, target = tile[line], out[line, offset:]
+        if how == REPLACE:
+            for at in range(length):
+                target[at] = factor * source[at]
+        elif how == ADD:
+            for at in range(length):
+                target[at] += factor * source[at]
+        else:
+            for at in range(length):
+                target[at] *= factor * source[at]
 
 
 @inner_no_alloc
@@ -74,3 +92,28 @@ def project_points(points: Points, rows: Indices, primal_weights: Matrix, out: M
                 for entry in entries(points, rows[r]):
                     total += points.values[entry] * primal[points.features[entry]]
             out[function, r] = total
+
+
+@entry_no_alloc
+def count_votes(
+    values: Matrix, error_bound: Matrix, wins: Matrix, losses: Matrix, sums: Matrix
+) -> None:
+    """Add up each class's wins and losses by more than the error bound, and its margins.
+
+    `values` and `error_bound` are (pairs, rows). A value is positive for the pair's first class, and an
+    exact zero goes to the second.
+    """
+    pair = 0
+    for first in range(wins.shape[0]):
+        for second in range(first + 1, wins.shape[0]):
+            value, limit = values[pair], error_bound[min(pair, error_bound.shape[0] - 1)]
+            for row in range(value.size):
+                wins[first, row] += value[row] > limit[row]
+                losses[second, row] += value[row] > limit[row]
+            for row in range(value.size):
+                wins[second, row] += value[row] <= -limit[row]
+                losses[first, row] += value[row] <= -limit[row]
+            for row in range(value.size):
+                sums[first, row] += value[row]
+                sums[second, row] -= value[row]
+            pair += 1

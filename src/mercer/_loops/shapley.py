@@ -8,7 +8,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices
 from mercer._loops.elementary import approximate_reciprocal, exp2
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import (
@@ -25,6 +24,7 @@ from mercer._loops.lanes import (
 )
 from mercer._loops.signatures import Matrix
 from mercer._loops.tiles import PRODUCT, add_term, aligned
+from mercer._utils.arrays import Floats, Indices
 
 Vectors = Annotated[Floats, 3]  # (vectors of points, lines, lanes)
 Codes = Annotated[Indices, 2]  # (rows, groups): the line of each group's value

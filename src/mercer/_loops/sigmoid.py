@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices
 from mercer._loops.jit import compiled, inner_no_alloc
 from mercer._loops.signatures import (
     Matrix,
 )
+from mercer._utils.arrays import Floats, Indices
 
 
 @inner_no_alloc

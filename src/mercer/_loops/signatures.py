@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numba import types
 
-from mercer._arrays import Array, Floats, Indices, Mask
+from mercer._utils.arrays import Array, Floats, Indices, Mask
 
 _Array = TypeVar("_Array")
 _EITHER_PRECISION, _READONLY = "either precision", "read-only"

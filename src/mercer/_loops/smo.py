@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
 from mercer._loops.elementary import approximate_reciprocal
 from mercer._loops.jit import inlined, inner_no_alloc
 from mercer._loops.lanes import (
@@ -23,6 +22,7 @@ from mercer._loops.lanes import (
     store,
 )
 from mercer._loops.optimality import Variables, advanced, next_stop, slope_shifts
+from mercer._utils.arrays import Array, Floats, Indices
 
 SOLVED, PAUSED = -1, -2  # any other result is the number of a row that the block lacks
 TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, GROUPS_SOLVED = range(6)  # the places in a tally

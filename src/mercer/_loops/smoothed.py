@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from mercer._arrays import Floats
 from mercer._loops.jit import entry_no_alloc, inlined
+from mercer._utils.arrays import Floats
 
 
 class Losses(NamedTuple):

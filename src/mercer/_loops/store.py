@@ -19,10 +19,11 @@ import llvmlite
 import numba
 from platformdirs import user_cache_path
 
-from mercer import __version__, _arrays
-from mercer._atomic import atomic_write
-from mercer._interrupts import interrupts_deferred
+from mercer import __version__
 from mercer._loops.target import LEVEL, TARGET
+from mercer._utils import arrays
+from mercer._utils.atomic import atomic_write
+from mercer._utils.interrupts import interrupts_deferred
 
 
 def _digest(*parts: object) -> str:
@@ -30,7 +31,7 @@ def _digest(*parts: object) -> str:
 
 
 _HERE = Path(__file__).parent
-_SOURCES = [Path(_arrays.__file__), *sorted(_HERE.glob("*.py"))]
+_SOURCES = [Path(arrays.__file__), *sorted(_HERE.glob("*.py"))]
 SOURCE = _digest(__version__, *(file.read_bytes() for file in _SOURCES))
 _COMPILER = _digest(
     EXTENSION_SUFFIXES[0],  # names Python's version and ABI, the processor's family and the system

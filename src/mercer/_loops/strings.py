@@ -12,7 +12,6 @@ which is the recursion of Lodhi et al. (2002) with the matched letters' own deca
 
 from typing import NamedTuple
 
-from mercer._arrays import Array, Floats, Indices
 from mercer._loops.jit import compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
@@ -30,6 +29,7 @@ from mercer._loops.signatures import (
     UInt32s,
 )
 from mercer._loops.tiles import aligned
+from mercer._utils.arrays import Array, Floats, Indices
 
 
 class Strings(NamedTuple):

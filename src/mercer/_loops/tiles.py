@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import CACHE_LINE, Array, Floats, Indices
 from mercer._loops.boxes import Neighbours, near_columns
 from mercer._loops.elementary import exp2, tanh
 from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
@@ -37,6 +36,7 @@ from mercer._loops.signatures import (
     UInt32s,
 )
 from mercer._loops.target import LANE_BYTES
+from mercer._utils.arrays import CACHE_LINE, Array, Floats, Indices
 
 PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).

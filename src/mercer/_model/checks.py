@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Compression, Model, TrainingInfo
-from mercer._model.output import Classification, DecisionRule, Novelty
-from mercer._model.probability import PairwiseSigmoids
-from mercer._samples import count
+from mercer._model.output import Classification, DecisionRule, Novelty, PairwiseSigmoids
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.samples import count
 from mercer.kernels import Kernel, Precomputed
 
 

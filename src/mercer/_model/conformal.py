@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Mask
 from mercer._model.checks import floats, require
 from mercer._model.output import Classification, DecisionRule, Novelty
+from mercer._utils.arrays import Floats, Indices, Mask
 
 ROUNDING = 1e-9  # relative: a new row that ties with a held-out one must not fall below it
 SLACK = 1e-12  # for the rounding of 1 - coverage

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import PADDING, Array, Floats, Indices, Samples, padded, spans
 from mercer._evaluators.base import KernelEvaluator
 from mercer._loops.points import DualCoef
 from mercer._model.sums import Float32Sums, Sums
-from mercer._samples import count, take
-from mercer._threads import ALONE, Threads, threads_for
+from mercer._utils.arrays import PADDING, Array, Floats, Indices, Samples, padded, spans
+from mercer._utils.samples import count, take
+from mercer._utils.threads import ALONE, Threads, threads_for
 from mercer.kernels import Kernel
 from mercer.kernels._base import evaluator_for
 

@@ -8,8 +8,14 @@ from mercer._loops.points import DualCoef
 from mercer._model.checks import floats, indices, require
 from mercer._model.expansion import Expansion
 from mercer._model.model import Compression, Model, TrainingInfo
-from mercer._model.output import Classification, DecisionRule, Novelty, Regression
-from mercer._model.probability import PairwiseSigmoids, Softmax
+from mercer._model.output import (
+    Classification,
+    DecisionRule,
+    Novelty,
+    PairwiseSigmoids,
+    Regression,
+    Softmax,
+)
 from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer._solver.problem import Outcome, Reports
 from mercer.kernels import Kernel, Matern

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model
 from mercer._model.output import Classification, DecisionRule
-from mercer._samples import as_pandas, stacked_points, take
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.samples import as_pandas, stacked_points, take
 from mercer.kernels._base import same_value
 
 Finish = Callable[[Floats], Array]  # from one model's (functions, rows) values, rows first

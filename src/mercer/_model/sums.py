@@ -1,23 +1,45 @@
-"""The sums of an expansion's terms at other points: in float64, or in float32 with an error bound."""
+"""The sums of an expansion's terms at other points: in float64, or in float32 with an error bound.
+
+A value is within (e_x + e_j) K of the exact one, and e_x + e_j <= w_x w_j for w = sqrt(t + e^2 / t)
+and any t, by Cauchy and Schwarz. So the error is at most w_x times the *mass* sum_j w_j |coef_j| K,
+which is one more function of the same tiles. Far points add nothing to it, unlike to sum |coef|.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import PADDING, Floats, Indices, sums_by
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import MANY_FUNCTIONS
-from mercer._evaluators.locality import FLOOR64, Locality, OrderedColumns
-from mercer._evaluators.relative_error import RelativeError
+from mercer._evaluators.locality import FLOOR32, FLOOR64, Locality, OrderedColumns
 from mercer._evaluators.tiling import local_product, product
+from mercer._loops.elementary import LOWEST32
 from mercer._loops.points import DualCoef, reordered
-from mercer._threads import ALONE, Threads
+from mercer._utils.arrays import PADDING, Floats, Indices, sums_by
+from mercer._utils.threads import ALONE, Threads
 
 KEPT_BITS = 20  # of a value, at the least, where negligible terms are skipped
 # Bounds on float32's error, beside a margin of 1.
 SMALL_ERROR = 0.03  # below, too few rows are left open to pay for a tighter bound
 LARGEST_ERROR = 0.3  # beyond, most rows would be computed twice
+
+
+class RelativeError:
+    def __init__(self, evaluator: KernelEvaluator, errors: Floats, sizes: Floats) -> None:
+        """Take a float32 evaluator, and the error and |coef| of each point in the sum."""
+        self._typical = float(np.average(errors, weights=sizes))
+        self.mass_coef = self._weights(errors) * sizes
+        self._floor = 2.0 ** (LOWEST32 if evaluator.local is None else FLOOR32)
+        self._total, self._total_mass = sizes.sum(), self.mass_coef.sum()
+
+    def bound(self, errors: Floats, mass: Floats) -> Floats:
+        """Take the error of each x, and the float32 sum with `mass_coef` there."""
+        relative = self._weights(errors) * (mass + self._floor * self._total_mass)
+        return np.asarray(relative + self._floor * self._total)
+
+    def _weights(self, errors: Floats) -> Floats:
+        return np.asarray(np.sqrt(self._typical + errors**2 / self._typical))
 
 
 class Sums:

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple, Protocol
 
-from mercer._arrays import Floats, Indices
 from mercer._loops.batch import AIM
 from mercer._loops.optimality import GAP, OUTCOME, STEPS
 from mercer._solver.dual import Step
 from mercer._solver.forecast import Counts, Forecast
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome
+from mercer._utils.arrays import Floats, Indices
 
 LARGEST_WORKING_SET = 4096
 INNER = 0.1  # a working set is solved to this fraction of the KKT gap

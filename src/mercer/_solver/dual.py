@@ -1,15 +1,84 @@
-"""What the decomposition needs to know of a dual problem, and the usual problem's answers."""
+"""What the decomposition needs to know of a dual problem, and how each kind solves a working set.
+
+Only the equality constraints tie the blocks. So each is first solved for the common intercept, with
+a slack variable in place of the others (an augmented Lagrangian). The sums are then put right, and
+each block is solved again with the sum that it has got.
+"""
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Mask
-from mercer._gram.scores import Scores
+from mercer._evaluators.tiling import dual_coef_of
 from mercer._loops import optimality
-from mercer._loops.block import solve_block
-from mercer._loops.optimality import Variables
-from mercer._solver.blocks import Square, solve_block_diagonal
+from mercer._loops.block import WORK_PER_BLOCK, solve_block
+from mercer._loops.feasibility import make_feasible
+from mercer._loops.joint import JointVariables, row_violations, solve_rows
+from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, REPORT_WIDTH, Variables, certify
+from mercer._loops.rows import combine_rows
+from mercer._solver.gram.scores import Scores
+from mercer._utils.arrays import Array, Floats, Indices, Mask, aligned_empty, readonly, sums_by
+from mercer._utils.threads import Threads
+
+SLACKS = 2  # variables that a block may add, one for each group
+
+
+class Square(NamedTuple):
+    """One block of the working set."""
+
+    part: slice
+    matrix: Array  # its kernel values, then rows and columns of zeros for the slacks
+    max_steps: float
+
+
+def solve_block_diagonal(
+    variables: Variables,
+    groups: int,
+    gradient: Floats,
+    squares: list[Square],
+    tol: float,
+    threads: Threads,
+) -> tuple[int, bool]:
+    """As `solve_block`, for a matrix that is given by its blocks."""
+    start, report = variables.coef.copy(), np.zeros(REPORT_WIDTH)
+    certify(variables, groups, np.arange(start.size), gradient, gradient, gradient, report)
+    intercepts = report[:groups]
+
+    def solve_for_intercept(square: Square) -> int:
+        block, size = variables.take(square.part), len(square.matrix) - SLACKS
+        # Without this curvature the two groups of NuSVR could grow together at no cost.
+        np.fill_diagonal(square.matrix[size:, size:], square.matrix[0, 0] / size)
+        room = np.full(groups, (block.upper - block.lower).sum())
+        slacks = room, 0 * room, 2 * room, np.arange(groups, dtype=np.uint8)
+        relaxed = Variables._make([*map(np.append, block[:4], slacks), block.epsilon])
+        slopes = np.append(gradient[square.part], intercepts + block.epsilon)
+        steps, _ = solve_block(relaxed, groups, slopes, square.matrix, tol, square.max_steps)
+        block.coef[:] = relaxed.coef[:-groups]
+        return steps
+
+    def pull_of(square: Square) -> Floats:
+        moved, dual_coef = dual_coef_of(change[None, square.part])
+        out = np.zeros((1, len(square.matrix) - SLACKS))
+        combine_rows(readonly(square.matrix), moved, 0, dual_coef, out)
+        return out
+
+    def solve_for_sum(b: int) -> tuple[int, bool]:
+        part, matrix, max_steps = squares[b]
+        slopes = gradient[part] - pull[part]
+        return solve_block(variables.take(part), groups, slopes, matrix, tol, max_steps - taken[b])
+
+    taken = threads.map(solve_for_intercept, squares)
+    totals = sums_by(variables.group, start, groups)
+    make_feasible(variables, np.array([0, start.size]), totals[None])
+    change = variables.coef - start
+    pull = np.hstack(threads.map(pull_of, squares))[0]
+    penalty = variables.epsilon * (np.abs(variables.coef) - np.abs(start)).sum()
+    slope, curvature = (gradient - intercepts[variables.group]) @ change - penalty, pull @ change
+    if slope < curvature / 2:  # the objective would fall, so go only as far as it rises
+        share = slope / curvature if slope > 0 else 0.0
+        variables.coef[:], pull = start + share * change, share * pull
+    steps, solved = zip(*threads.map(solve_for_sum, range(len(squares))), strict=True)
+    return sum(taken) + sum(steps), all(solved)
 
 
 class Violations(NamedTuple):
@@ -112,3 +181,51 @@ class BoxDual:
             scores.diagonal,
             report,
         )
+
+
+class JointDual:
+    kink = 0.0
+
+    def __init__(self, rows: JointVariables) -> None:
+        self.rows = rows
+
+    def kkt_violations(self, scores: Scores) -> Violations:
+        violations, free = np.empty(scores.active.size), np.empty(scores.active.size, bool)
+        row_violations(self.rows, scores.values, scores.active, violations, free)
+        gap = float(violations.max(initial=0))
+        return Violations(gap, violations[None] + gap, free)  # a row within the gap may yet violate
+
+    def solve_block(
+        self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
+    ) -> Step:
+        chosen, (coef, labels, costs) = scores.active[working_set], self.rows
+        rows = JointVariables(coef.take(chosen, axis=1), labels[chosen], costs[chosen])
+        values = aligned_empty((len(coef), square.shape[1]), np.float64)
+        values[:, : working_set.size], values[:, working_set.size :] = scores.values[:, chosen], 0
+        return Step(rows.coef, *solve_rows(rows, values, square, tol, max_steps, WORK_PER_BLOCK))
+
+    def solve_blocks(
+        self, scores: Scores, working_set: Indices, squares: list[Square], tol: float
+    ) -> Step:
+        def solve(square: Square) -> Step:
+            part, matrix, max_steps = square
+            return self.solve_block(scores, working_set[part], matrix[:-SLACKS], tol, max_steps)
+
+        coef, steps, solved = zip(*scores.gram.threads.map(solve, squares), strict=True)
+        return Step(np.hstack(coef), sum(steps), all(solved))
+
+    def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
+        return float((new - old)[self.rows.labels[rows], np.arange(rows.size)].sum())
+
+    def rounding(self, scores: Scores) -> float:
+        sizes = self.rows.coef.max(axis=0)
+        return optimality.rounding(sizes, np.ones(sizes.size), scores.diagonal)
+
+    def certify(self, scores: Scores, report: Floats) -> None:
+        coef, labels, costs = self.rows
+        own, gradient = (labels, np.arange(labels.size)), -scores.values
+        gradient[own] += 1
+        gradient -= gradient.min(axis=0)
+        report[GAP] = self.kkt_violations(scores).gap + self.rounding(scores)
+        report[DUAL] = coef[own].sum() - np.vdot(coef, scores.values) / 2
+        report[DUALITY_GAP] = max(float(costs @ gradient[own] - np.vdot(coef, gradient)), 0)

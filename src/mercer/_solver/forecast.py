@@ -8,9 +8,9 @@ The constants were fitted to fifteen solves; `benchmarks/waiting.py` measures th
 import math
 from typing import NamedTuple
 
-from mercer._arrays import Floats
-from mercer._gram.source import Gram
 from mercer._loops.compile_clock import clock
+from mercer._solver.gram.cache import Gram
+from mercer._utils.arrays import Floats
 
 LEAST_TAIL, MOST_TAIL = 0.1, 0.8  # of the rounds' time, in the second phase
 MOSTLY_FREE = 0.25  # of the support vectors, from which it takes the most

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from mercer._arrays import Floats, Indices
 from mercer._loops.compile_clock import clock
+from mercer._utils.arrays import Floats, Indices
 
 
 class ProgressCallback:

@@ -8,16 +8,14 @@ interact make up one working set, and are solved at the same time.
 
 import numpy as np
 
-from mercer._arrays import Array, Indices, padded
 from mercer._evaluators.locality import Locality
 from mercer._evaluators.tiling import fill_block
-from mercer._gram.scores import Scores
 from mercer._loops.boxes import split_cells
-from mercer._solver.blocks import SLACKS, Square
 from mercer._solver.decomposition import working_set_limit
-from mercer._solver.dual import Dual, Step
-from mercer._solver.local import LocalIterate
-from mercer._solver.selection import choose_violators, true_violators, typical_violation
+from mercer._solver.dual import SLACKS, Dual, Square, Step
+from mercer._solver.gram.scores import Scores
+from mercer._solver.local import LocalIterate, choose_violators, true_violators, typical_violation
+from mercer._utils.arrays import Array, Indices, padded
 
 LARGEST_BLOCK = 2048
 FIRST_SHARE = 0.15  # of the variables, which the first sweep takes

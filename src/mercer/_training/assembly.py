@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, sums_by
-from mercer._formulations.base import Formulation, Terms
-from mercer._formulations.layout import Layout
 from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model, TrainingInfo
-from mercer._samples import count
 from mercer._solver.problem import Outcome, Reports
+from mercer._training.formulations.base import Formulation, Terms
+from mercer._training.formulations.layout import Layout
+from mercer._utils.arrays import Floats, Indices, Samples, sums_by
+from mercer._utils.samples import count
 from mercer.kernels import Kernel
 from mercer.kernels._base import support_of
 

@@ -8,14 +8,14 @@ import numpy as np
 from scipy import optimize, special
 from sklearn.utils import check_random_state
 
-from mercer._arrays import Floats, Indices, Mask, sums_by
 from mercer._folds.splits import FOLDS, dealt, forward_folds
 from mercer._folds.units import Units, each_row
-from mercer._formulations.base import Solution
-from mercer._formulations.layout import Layout, OneVsOne
 from mercer._loops.sigmoid import fit_sigmoids
-from mercer._model.probability import Calibration, PairwiseSigmoids, Softmax
-from mercer._threads import OutOfTimeError, current_threads
+from mercer._model.output import Calibration, PairwiseSigmoids, Softmax
+from mercer._training.formulations.base import Solution
+from mercer._training.formulations.layout import Layout, OneVsOne
+from mercer._utils.arrays import Floats, Indices, Mask, sums_by
+from mercer._utils.threads import OutOfTimeError, current_threads
 
 FOLD_SHARE = 0.125  # of the time of a fit with its folds
 # Of the margin, or of a smaller range of values: far below the noise of a sigmoid's fit.

@@ -17,10 +17,10 @@ import safetensors
 import safetensors.numpy
 from scipy import sparse
 
-from mercer._arrays import Array, Floats, Indices
-from mercer._atomic import atomic_write
 from mercer._pickles import stored_parameters
 from mercer._solver.options import Checkpointer
+from mercer._utils.arrays import Array, Floats, Indices
+from mercer._utils.atomic import atomic_write
 from mercer.kernels import Kernel
 
 FORMAT, VERSION = "mercer-checkpoint", "1"

@@ -1,20 +1,33 @@
-"""Where a fit or a search runs: on threads here, or with `distributed._executor` on a cluster."""
+"""A checked problem, and where it is fitted: on threads here, or on a cluster's workers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-from mercer._arrays import Samples
 from mercer._model.model import Model
 from mercer._solver.options import SolverOptions
-from mercer._threads import Threads
 from mercer._training.calibration import Calibrator
-from mercer._training.problem import EarlierTerms, Problem
+from mercer._training.formulations.base import Formulation
+from mercer._training.formulations.layout import Layout
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.threads import Threads
+from mercer.kernels import Kernel
 
+EarlierTerms = tuple[Indices, Indices, Floats]  # the rows, functions and coefficients to start near
 Item = TypeVar("Item", contravariant=True)  # noqa: PLC0105
 Result = TypeVar("Result", covariant=True)  # noqa: PLC0105
+
+
+class Problem(NamedTuple):
+    kernel: Kernel
+    X: Samples
+    formulation: Formulation
+    layout: Layout
+    columns: dict[str, Any]  # the fields of a `Model` that describe X
+    began: float  # on the clock, from when `max_time` counts
+    digests: list[str] | None = None  # of the shards, if the rows are not in this process
 
 
 class Job(Protocol[Item, Result]):

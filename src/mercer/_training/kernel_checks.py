@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples, spans
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._evaluators.callback import CallbackEvaluator
-from mercer._evaluators.stored import StoredEvaluator
+from mercer._evaluators.callback import CallbackEvaluator, StoredEvaluator
 from mercer._evaluators.tiling import block_of
-from mercer._gram.source import Gram
-from mercer._linalg import negative_eigenvalue
-from mercer._messages import warn
-from mercer._samples import evenly_spaced, take
-from mercer._threads import Threads
+from mercer._solver.gram.cache import Gram
+from mercer._utils.arrays import Floats, Indices, Samples, spans
+from mercer._utils.linalg import negative_eigenvalue
+from mercer._utils.messages import warn
+from mercer._utils.samples import evenly_spaced, take
+from mercer._utils.threads import Threads
 from mercer.kernels import Kernel
 from mercer.kernels._base import has_user_code
 

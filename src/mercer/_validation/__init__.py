@@ -1,1 +1,1 @@
-"""Scores of a model on rows that it has not seen."""
+"""Cross-validation, and the scores, thresholds and searches that rest on it."""

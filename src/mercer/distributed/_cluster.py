@@ -10,10 +10,10 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from functools import partial
 from typing import Any, Self
 
-from mercer._extras import require
 from mercer._loops.compile_clock import clock
-from mercer._messages import parameter, warn
 from mercer._solver.options import ProgressCallback
+from mercer._utils.checks import require
+from mercer._utils.messages import parameter, warn
 
 dask = require("dask", "dask", "mercer.distributed")
 distributed = require("distributed", "dask", "mercer.distributed")

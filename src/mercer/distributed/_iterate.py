@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import EPSILON32, Floats, Indices, Samples
-from mercer._gram.source import Gram, Workspace
 from mercer._loops import optimality
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import DUALITY_GAP, GAP, REPORT_WIDTH
-from mercer._samples import stacked_points, take
 from mercer._solver.decomposition import KKTStatus, working_set_limit
 from mercer._solver.dual import Step, Violations
 from mercer._solver.forecast import Counts
-from mercer._solver.selection import FEWEST_NEW, MOST_NEW, select
+from mercer._solver.gram.cache import Gram, Workspace
+from mercer._solver.local import FEWEST_NEW, MOST_NEW, select
 from mercer._training.executor import Executor
-from mercer.distributed._messages import (
+from mercer._utils.arrays import EPSILON32, Floats, Indices, Samples
+from mercer._utils.samples import stacked_points, take
+from mercer.distributed._partitions import Shards
+from mercer.distributed._scores import share_of_support_scores, skipped
+from mercer.distributed._shard import (
     Candidates,
     Coefficients,
     Move,
@@ -27,10 +29,7 @@ from mercer.distributed._messages import (
     ShardedProblem,
     Update,
 )
-from mercer.distributed._partitions import Shards
-from mercer.distributed._points import PointStore
-from mercer.distributed._scores import share_of_support_scores, skipped
-from mercer.distributed._subproblem import solve_subproblem
+from mercer.distributed._subproblem import PointStore, solve_subproblem
 from mercer.kernels._base import evaluator_for
 
 # Of the rows for each of the cluster's threads, so that the driver's work stays below a worker's.

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._messages import DataWarning
-from mercer._meta.table_model import TableModel
-from mercer._samples import count
+from mercer._utils.messages import DataWarning
+from mercer._utils.samples import count
+from mercer._wrappers.table_model import TableModel
 from mercer.distributed._cluster import dask, is_collection
 from mercer.distributed._collections import whole_rows
 

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples
-from mercer._basis.stream import RemoteRows, Stream
 from mercer._evaluators.base import KernelEvaluator
-from mercer._samples import take
-from mercer._threads import Threads, threads_for
+from mercer._training.nystroem.stream import RemoteRows, Stream
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.samples import take
+from mercer._utils.threads import Threads, threads_for
 from mercer.distributed._partitions import Shards
 from mercer.distributed._shard import Shard
 from mercer.kernels import Kernel

@@ -15,17 +15,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
-from mercer._arrays import Array, Indices
-from mercer._messages import Audience, DataError, addressing, counted, listed, notice
-from mercer._samples import count, stacked_points
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import Encoder
 from mercer._tables.preprocess.structure import Structure
-from mercer._tables.preprocess.targets import MAX_CLASSES
-from mercer._tables.preprocess.task import read_weights
+from mercer._tables.preprocess.targets import MAX_CLASSES, read_weights
 from mercer._tables.read.parquet import Parquet, parts_in
 from mercer._tables.read.tables import TableFile
+from mercer._utils.arrays import Array, Indices
+from mercer._utils.messages import Audience, DataError, addressing, counted, listed, notice
+from mercer._utils.samples import count, stacked_points
 from mercer.distributed._cluster import Cluster, WorkerLostError, distributed
 
 SAMPLE = 100_000  # rows

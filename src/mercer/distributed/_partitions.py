@@ -1,6 +1,7 @@
 """The driver's handle on the shards, which carries calls and updates to them."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,13 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Samples
-from mercer._samples import stacked_points, take
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.samples import stacked_points, take
 from mercer.distributed._cluster import Cluster, WorkerLostError, dask, distributed
-from mercer.distributed._homes import balanced_homes
-from mercer.distributed._messages import Coefficients, Rebuild, Reply, Update
 from mercer.distributed._scores import apply_update
-from mercer.distributed._shard import Shard
+from mercer.distributed._shard import Coefficients, Rebuild, Reply, Shard, Update
+
+
+def balanced_homes(
+    sizes: Sequence[int], homes: Sequence[str | None], slots: Sequence[str | None]
+) -> list[str | None]:
+    """Give each thread about as many rows. A shard stays if it can, since moving rebuilds it."""
+    threads, chosen = Counter(slots), list(homes)
+    loads, share = dict.fromkeys(threads, 0), sum(sizes) / len(slots)
+    leaving = []
+    for number in sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True):
+        home, size = homes[number], sizes[number]
+        if home in loads and loads[home] + min(size, share) / 2 < share * threads[home]:
+            loads[home] += size
+        else:
+            leaving.append(number)
+    for number in leaving:
+        chosen[number] = min(loads, key=lambda worker: loads[worker] / threads[worker])
+        loads[chosen[number]] += sizes[number]
+    return chosen
 
 
 def _call(digest: str, function: Callable[..., Any], args: Any, shard: Shard, *more: Any) -> Any:

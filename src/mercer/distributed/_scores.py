@@ -5,25 +5,25 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Mask
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import dual_coef_of, near_product, share_of_symmetric_product
-from mercer._gram.scores import float64_drift
-from mercer._samples import take
-from mercer._solver.selection import choose_violators
-from mercer._threads import threads_for
+from mercer._solver.gram.scores import float64_drift
+from mercer._solver.local import choose_violators
+from mercer._utils.arrays import Floats, Indices, Mask
+from mercer._utils.samples import take
+from mercer._utils.threads import threads_for
 from mercer.distributed._cluster import task_record
-from mercer.distributed._messages import (
+from mercer.distributed._shard import (
     Candidates,
     Coefficients,
     Move,
     Rebuild,
     Refine,
     Reply,
+    Shard,
     ShardedProblem,
     Update,
 )
-from mercer.distributed._shard import Shard
 from mercer.kernels._base import evaluator_for
 
 # By the worker's record of a shard's task, with which an entry goes. Scores cannot be part of the

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Mask, Samples
-from mercer._checks import check_integer, check_number, refuse
 from mercer._evaluators import composite
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import within_limit
-from mercer._evaluators.rescaled import RescaledEvaluator, Rule
-from mercer._samples import count
+from mercer._evaluators.composite import RescaledEvaluator, Rule
+from mercer._utils.arrays import Floats, Mask, Samples
+from mercer._utils.checks import check_integer, check_number, refuse
+from mercer._utils.samples import count
 from mercer.kernels import _maps
 from mercer.kernels._base import Factored, InputKind, Kernel, check_is_kernel
 from mercer.kernels._custom import Precomputed

@@ -11,17 +11,17 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel as SklearnKernel
 
 from mercer import kernels  # what is built on Kernel, looked up only when called
-from mercer._arrays import Floats, Indices, Mask, Samples
-from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.callback import ByDifferences, CallbackEvaluator
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._evaluators.device import placed
 from mercer._evaluators.tiling import whole_block
 from mercer._loops.tiles import RATIO
-from mercer._messages import for_reader
 from mercer._pickles import PickledByName
-from mercer._samples import (
+from mercer._utils.arrays import Floats, Indices, Mask, Samples
+from mercer._utils.checks import refuse
+from mercer._utils.messages import for_reader
+from mercer._utils.samples import (
     as_numbers,
     as_strings,
     blanked,
@@ -31,7 +31,7 @@ from mercer._samples import (
     in_order,
     take,
 )
-from mercer._threads import threads_for
+from mercer._utils.threads import threads_for
 from mercer.kernels import _maps
 from mercer.kernels._docstrings import COMMON, RETURNS_SELF
 from mercer.kernels._maps import Features, NoFeatureMapError

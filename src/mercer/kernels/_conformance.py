@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer._arrays import EPSILON, Floats, Samples
-from mercer._checks import refuse
 from mercer._evaluators.tiling import dual_coef_of, product, whole_block
-from mercer._samples import count, take
-from mercer._threads import Threads
+from mercer._utils.arrays import EPSILON, Floats, Samples
+from mercer._utils.checks import refuse
+from mercer._utils.samples import count, take
+from mercer._utils.threads import Threads
 from mercer.kernels._base import Kernel, check_is_kernel
 from mercer.kernels._custom import PairFunction
 from mercer.kernels._definiteness import check_mercer, rows_to_examine

@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices, Samples
-from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.composite import ConstantEvaluator
-from mercer._evaluators.converted import ConvertedEvaluator
-from mercer._evaluators.stored import StoredEvaluator
-from mercer._samples import as_numbers, as_pandas, count, dense
+from mercer._evaluators.callback import StoredEvaluator
+from mercer._evaluators.composite import ConstantEvaluator, ConvertedEvaluator
+from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.checks import refuse
+from mercer._utils.samples import as_numbers, as_pandas, count, dense
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._docstrings import PSD_KERNEL

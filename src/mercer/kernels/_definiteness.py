@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from mercer._arrays import Array, Floats, Indices, Samples
-from mercer._checks import is_number, refuse
-from mercer._messages import counted
 from mercer._pickles import PickledByName
-from mercer._samples import count, dense, take
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.checks import is_number, refuse
+from mercer._utils.messages import counted
+from mercer._utils.samples import count, dense, take
 from mercer.kernels._base import Kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction
 

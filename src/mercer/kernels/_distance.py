@@ -6,8 +6,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mercer._arrays import Floats, Mask
-from mercer._checks import ParameterError, check_number, is_number, refuse
 from mercer._evaluators.compiled import KernelFormula
 from mercer._loops.tiles import (
     ABSOLUTE_DIFFERENCE,
@@ -17,6 +15,8 @@ from mercer._loops.tiles import (
     SQUARED_DIFFERENCE,
     Formula,
 )
+from mercer._utils.arrays import Floats, Mask
+from mercer._utils.checks import ParameterError, check_number, is_number, refuse
 from mercer.kernels._base import CompiledKernel, same_value
 from mercer.kernels._docstrings import PSD_KERNEL, RETURNS_SELF
 

@@ -1,6 +1,6 @@
 """The entries and sections that the kernels' docstrings share."""
 
-from mercer._docstrings import Glossary
+from mercer._utils.docstrings import Glossary
 
 _ENTRIES = """
 X : array-like, sparse matrix, DataFrame or sequence

@@ -2,11 +2,11 @@
 
 import math
 
-from mercer._arrays import Samples
-from mercer._checks import check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._loops.tiles import GROWING_EXP2, POWER, PRODUCT, TANH, Formula
+from mercer._utils.arrays import Samples
+from mercer._utils.checks import check_integer, check_number
 from mercer.kernels import _maps
 from mercer.kernels._base import CompiledKernel, Factored, Kernel
 from mercer.kernels._distance import RBF

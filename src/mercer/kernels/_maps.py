@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, column_names
+from mercer._utils.arrays import Floats, Samples
+from mercer._utils.samples import as_numbers, column_names
 
 Labels = Callable[[int], str]  # the name of the input column at a position
 _COPIES = 4  # of a map that may be alive while it is built

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from mercer._arrays import Floats, Samples
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import dual_coef_of, product
-from mercer._messages import counted
 from mercer._pickles import PickledByName
-from mercer._samples import (
+from mercer._utils.arrays import Floats, Samples
+from mercer._utils.messages import counted
+from mercer._utils.samples import (
     as_numbers,
     check_same_columns,
     column_names,
@@ -24,7 +24,7 @@ from mercer._samples import (
     is_table,
     joined,
 )
-from mercer._threads import threads_for
+from mercer._utils.threads import threads_for
 from mercer.kernels._base import Kernel, check_is_kernel, snapshot, without_overflow
 from mercer.kernels._custom import Precomputed
 

@@ -1,18 +1,20 @@
 """Kernels on strings. A letter is a Unicode code point, and case counts unless it is folded."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from mercer._arrays import Array, Samples
-from mercer._checks import check_flag, check_integer, check_number
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import within_limit
-from mercer._evaluators.converted import ConvertedEvaluator
+from mercer._evaluators.composite import ConvertedEvaluator
 from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_vocabulary
-from mercer._samples import as_strings
-from mercer.kernels._base import Kernel
+from mercer._utils.arrays import Array, Samples
+from mercer._utils.checks import check_flag, check_integer, check_number
+from mercer._utils.samples import as_strings
+from mercer.kernels._base import Kernel, parts_of, snapshot
 from mercer.kernels._docstrings import PSD_KERNEL
 from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels, Monomial
+from mercer.kernels._wrappers import Columns
 
 
 class _OnStrings(Kernel):
@@ -116,3 +118,31 @@ class Subsequence(_OnStrings):
     def _make_evaluator(self, X: Samples) -> KernelEvaluator:
         evaluator = SubsequenceEvaluator(self._texts, int(self.length), float(self.decay), X)
         return within_limit(evaluator, self)
+
+
+def inputs_of(kernel: Kernel, X: Samples, path: str = "") -> Iterator[tuple[str, Kernel, Samples]]:
+    """Yield each part of an expression, with its name as `set_params` takes it and its own samples."""
+    yield path, kernel, X
+    X = kernel._convert(X) if isinstance(kernel, Columns) else X
+    for name, part in kernel.get_params(deep=False).items():
+        if isinstance(part, Kernel):
+            yield from inputs_of(part, X, f"{path}{name}__")
+
+
+def with_vocabulary(kernel: Kernel, X: Samples) -> Kernel:
+    """Return a copy whose map of any texts has a column for each n-gram of these."""
+    for _, part, own in inputs_of(kernel := snapshot(kernel), X):
+        if isinstance(part, Spectrum):
+            part._vocabulary = part._count(own)[0]
+    return kernel
+
+
+def vocabulary_of(kernel: Kernel) -> list[str]:
+    """Return the n-grams of the one spectrum kernel in a copy from `with_vocabulary`."""
+    (spectrum,) = (part for part in parts_of(kernel) if isinstance(part, Spectrum))
+    assert spectrum._vocabulary is not None
+    return spectrum._spelled(spectrum._vocabulary)
+
+
+def features_of(kernel: Kernel, X: Samples, labels: Labels) -> Features:
+    return kernel._features(X, labels)

@@ -8,16 +8,16 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mercer._arrays import Array, Floats, Samples, spans
-from mercer._checks import check_integer, refuse
 from mercer._pickles import PickledByName
-from mercer._samples import count, in_order, take
+from mercer._utils.arrays import Array, Floats, Samples, spans
+from mercer._utils.checks import check_integer, refuse
+from mercer._utils.samples import count, in_order, take
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel, snapshot
 from mercer.kernels._custom import BlockFunction, Precomputed
 from mercer.kernels._definiteness import RTOL, RTOL_FLOAT32, rows_to_examine
 from mercer.kernels._docstrings import COMMON, RETURNS_SELF
-from mercer.kernels._vocabulary import with_vocabulary
+from mercer.kernels._strings import with_vocabulary
 
 
 class _KernelTransformer(PickledByName, TransformerMixin, BaseEstimator):  # type: ignore[misc]

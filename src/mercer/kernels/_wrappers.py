@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Mask, Samples
-from mercer._checks import refuse
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.converted import ConvertedEvaluator
-from mercer._evaluators.rescaled import RescaledEvaluator
-from mercer._samples import columns_of, dense
+from mercer._evaluators.composite import ConvertedEvaluator, RescaledEvaluator
+from mercer._utils.arrays import Floats, Mask, Samples
+from mercer._utils.checks import refuse
+from mercer._utils.samples import columns_of, dense
 from mercer.kernels import _maps
 from mercer.kernels._algebra import KernelWrapper
 from mercer.kernels._base import Factored, InputKind, Kernel, parts_of, without_overflow

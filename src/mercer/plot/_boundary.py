@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats, Indices, Samples
 from mercer._model.output import Regression
+from mercer._utils.arrays import Floats, Indices, Samples
 from mercer.plot._canvas import INK, legend_below, line_key, one_axes, set_title, tint
 from mercer.plot._docstrings import ONE_PANEL
-from mercer.plot._field import Field, mark_size
+from mercer.plot._field import Field, mark_size, mark_support, why_unmarked
 from mercer.plot._subject import Subject
-from mercer.plot._support import mark_support, why_unmarked
 
 
 @ONE_PANEL.documented

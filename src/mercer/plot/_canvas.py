@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Floats
-from mercer._extras import require
-from mercer._messages import visible
+from mercer._utils.arrays import Floats
+from mercer._utils.checks import require
+from mercer._utils.messages import visible
 
 # Six of Okabe and Ito's colours, then three of Paul Tol's and a grey. With nine markers, the pairs
 # do not repeat before 90 classes.

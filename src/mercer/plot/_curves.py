@@ -7,10 +7,10 @@ import numpy as np
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from mercer._arrays import Floats, Mask, Samples
-from mercer._messages import parameter
 from mercer._model.output import Classification, Regression
-from mercer._search.threshold import usual_positive
+from mercer._utils.arrays import Floats, Mask, Samples
+from mercer._utils.messages import parameter
+from mercer._validation.threshold import usual_positive
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import CURVE
 from mercer.plot._subject import Subject, checked_length

@@ -1,6 +1,6 @@
 """The entries and sections that the pictures' docstrings share."""
 
-from mercer._docstrings import Glossary
+from mercer._utils.docstrings import Glossary
 
 _ANY = """
 ax : matplotlib Axes

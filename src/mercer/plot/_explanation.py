@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mercer._explanation.result import Explanation, cell_text
-from mercer._messages import counted
+from mercer._utils.messages import counted
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import ONE_PANEL
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from mercer._arrays import EPSILON, Array, Floats, Samples
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._linalg import is_symmetric
-from mercer._samples import count, sample_rows, take
+from mercer._utils.arrays import EPSILON, Array, Floats, Samples
+from mercer._utils.linalg import is_symmetric
+from mercer._utils.samples import count, sample_rows, take
 from mercer.kernels import Kernel, Precomputed
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import TWO_PANELS

@@ -7,14 +7,13 @@ import pandas as pd
 from scipy import linalg
 from sklearn.utils.extmath import randomized_svd
 
-from mercer._arrays import Floats, Samples
-from mercer._samples import as_numbers, column_names, dense, sample_rows, take
 from mercer._tables.preprocess.columns import CategoryColumn
+from mercer._utils.arrays import Floats, Samples
+from mercer._utils.samples import as_numbers, column_names, dense, sample_rows, take
 from mercer.kernels import Precomputed
 from mercer.kernels._base import needs_nonnegative
-from mercer.plot._slices import section
+from mercer.plot._slices import Axis, View, section, view_of_rows
 from mercer.plot._subject import Subject
-from mercer.plot._view import Axis, View, view_of_rows
 
 WIDEST = 1000  # columns; beyond that a grid of dense rows costs too much
 LANDMARKS = 500  # rows that span a plane in the kernel's own space

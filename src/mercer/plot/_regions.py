@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from mercer._arrays import Floats, Indices, Samples
 from mercer._model.output import Regression
+from mercer._utils.arrays import Floats, Indices, Samples
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import ONE_PANEL, TWO_PANELS
 from mercer.plot._field import Field

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import spatial
 from sklearn.utils.validation import check_is_fitted
 
-from mercer._arrays import Floats
-from mercer._checks import is_number
 from mercer._estimators.predictor import last_step
+from mercer._utils.arrays import Floats
+from mercer._utils.checks import is_number
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import ONE_PANEL
 from mercer.plot._subject import rounded

@@ -9,15 +9,15 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import column_or_1d
 
-from mercer._arrays import Array, Floats, Indices, Samples
 from mercer._estimators.inputs import checked_samples
 from mercer._estimators.predictor import predictor_of, transformed
-from mercer._model.attributes import function_matrix
+from mercer._model.model import function_matrix
 from mercer._model.output import Classification
-from mercer._samples import as_pandas, count, sample_rows, take
 from mercer._tables.preprocess.columns import Preprocessing
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._tables.preprocess.targets import read_target
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.samples import as_pandas, count, sample_rows, take
 from mercer.kernels import Precomputed
 from mercer.kernels._base import support_of
 

@@ -5,20 +5,18 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from mercer._arrays import Floats, Samples
 from mercer._estimators.fitting import formulation_of
-from mercer._formulations.layout import Targets
 from mercer._model.output import Regression
-from mercer._samples import take
 from mercer._solver.problem import Problems
+from mercer._training.formulations.layout import Targets
+from mercer._utils.arrays import Floats, Samples
+from mercer._utils.samples import take
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import ONE_PANEL
-from mercer.plot._field import mark_size, reach
+from mercer.plot._field import mark_size, mark_support, reach, why_unmarked
 from mercer.plot._planes import plain_width
-from mercer.plot._slices import section
+from mercer.plot._slices import Axis, View, section
 from mercer.plot._subject import Subject
-from mercer.plot._support import mark_support, why_unmarked
-from mercer.plot._view import Axis, View
 
 CURVE_POINTS = 600
 

@@ -13,10 +13,10 @@ from mercer._cli.model_choice import features_for, table_model
 from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
-from mercer._messages import DataError, visible
-from mercer._meta.table_model import TrainingTable
 from mercer._tables.cells.kinds import kind_of, typed
 from mercer._tables.cells.reader import CellReader
+from mercer._utils.messages import DataError, visible
+from mercer._wrappers.table_model import TrainingTable
 from mercer.kernels import check_mercer
 
 REFUTED = 3

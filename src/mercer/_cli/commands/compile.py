@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from mercer._cli.terminal import on_terminal, tell
 from mercer._loops.prepare import prepare
 from mercer._loops.target import LEVEL, LEVELS
-from mercer._progress import rich_bar
+from mercer._utils.progress import rich_bar
 
 
 def run(portable: bool) -> None:

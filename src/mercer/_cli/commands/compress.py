@@ -7,7 +7,7 @@ from mercer._cli.output import check_model_output
 from mercer._cli.report import show_compression
 from mercer._cli.summary import describe, has_target
 from mercer._cli.terminal import on_terminal, tell
-from mercer._compression.recalibration import check_calibration
+from mercer._compression.compress import check_calibration
 from mercer._compression.reduction import MOST_ROWS
 
 

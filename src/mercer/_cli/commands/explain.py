@@ -8,18 +8,16 @@ import numpy as np
 import pandas as pd
 
 import mercer
-from mercer._arrays import Indices
-from mercer._cli.explaining import ROWS, Explaining
-from mercer._cli.explanation_report import explanation_lines, row_summary
+from mercer._cli.explaining import ROWS, Explaining, explanation_lines, row_summary
 from mercer._cli.options import ExplainOptions, ReadOptions
-from mercer._cli.output import RESULTS, check_output
+from mercer._cli.output import RESULTS, CsvWriter, check_output, check_plain_name, destination
 from mercer._cli.report import print_json, print_lines
 from mercer._cli.summary import one_output
 from mercer._cli.terminal import on_terminal
-from mercer._cli.writers import CsvWriter, check_plain_name, destination
 from mercer._estimators.predictor import predictor_of
 from mercer._explanation.result import Explanation
-from mercer._progress import rich_bar
+from mercer._utils.arrays import Indices
+from mercer._utils.progress import rich_bar
 
 
 def run(model_path: str, path: str, options: ExplainOptions, reading: ReadOptions) -> None:

@@ -8,8 +8,8 @@ from mercer._cli.files import FEATURE
 from mercer._cli.output import check_model_output
 from mercer._cli.terminal import tell
 from mercer._estimators.predictor import predictor_of
-from mercer._messages import listed
 from mercer._tables.preprocess.columns import NumberColumn, Preprocessing, SparseColumns
+from mercer._utils.messages import listed
 
 _SUFFIXES = {"onnx": "onnx", "libsvm": "model"}
 

@@ -12,18 +12,24 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 import mercer
-from mercer._arrays import Mask, spans
 from mercer._cli.batches import BatchReader
 from mercer._cli.files import column_called
 from mercer._cli.notices import mention_less_probable
 from mercer._cli.options import OutputOptions, ReadOptions
-from mercer._cli.output import RESULTS, check_output
-from mercer._cli.writers import CsvWriter, JsonLinesWriter, check_plain_name, destination
+from mercer._cli.output import (
+    RESULTS,
+    CsvWriter,
+    JsonLinesWriter,
+    check_output,
+    check_plain_name,
+    destination,
+)
 from mercer._estimators.predictor import Output, Predicted, Predictor
-from mercer._samples import count, take
 from mercer._tables.cells.reader import text_of
 from mercer._tables.read.source import is_pipe
 from mercer._tables.read.tables import TableFile
+from mercer._utils.arrays import Mask, spans
+from mercer._utils.samples import count, take
 from mercer._validation.scores import less_probable
 
 _ALWAYS, _ON_REQUEST = ("prediction", "interval", "set", "p_value"), ("probabilities", "scores")

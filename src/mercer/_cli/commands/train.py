@@ -13,40 +13,40 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._cli import notices
-from mercer._cli.advice import mention_long_fit, mention_small_basis
 from mercer._cli.files import Dataset, cell_reader
 from mercer._cli.fitting import Fitter
 from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.margin import check_margin
 from mercer._cli.model_choice import (
     default_name,
     features_for,
     make_estimator,
     named_estimator,
     on_components,
+    positive_classes,
     table_model,
+    wrapped,
 )
+from mercer._cli.notices import check_margin, mention_long_fit, mention_small_basis
 from mercer._cli.options import TrainOptions
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
 from mercer._cli.train_checks import check_checkpoint, check_options, check_task
 from mercer._cli.validation import Validation
-from mercer._cli.wrapping import positive_classes, wrapped
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import is_exact
 from mercer._estimators.predictor import predictor_of
 from mercer._estimators.wrapper import check_parameters
-from mercer._extras import require
 from mercer._folds.units import each_row
-from mercer._messages import DataError, listed, notice, quoted
-from mercer._meta.table_model import TableModel, TrainingTable
 from mercer._model.conformal import rows_needed
-from mercer._search.grid import default_cost
-from mercer._search.threshold import usual_positive
 from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.encoding import Lookup, mention_filled
-from mercer._tables.preprocess.task import read_cells, read_weights, training_targets
+from mercer._tables.preprocess.targets import read_cells, read_weights, training_targets
+from mercer._utils.checks import require
+from mercer._utils.messages import DataError, listed, notice, quoted
 from mercer._validation.scores import Scores
+from mercer._validation.search.grid import default_cost
+from mercer._validation.threshold import usual_positive
+from mercer._wrappers.table_model import TableModel, TrainingTable
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from mercer._arrays import Floats
 from mercer._cli.libsvm.flags import Arguments
-from mercer._cli.output import LIBSVM_RESULTS, check_output
-from mercer._cli.writers import destination
-from mercer._messages import DataError, counted, notice
+from mercer._cli.output import LIBSVM_RESULTS, check_output, destination
 from mercer._tables.read.libsvm import parse_chunks
 from mercer._tables.read.source import open_source
+from mercer._utils.arrays import Floats
+from mercer._utils.messages import DataError, counted, notice
 from mercer.io._libsvm.format import read_model
 from mercer.io._libsvm.predicting import LibsvmPredictor
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mercer._cli.libsvm.flags import Arguments, UsageError
 from mercer._cli.output import RANGES, check_output
-from mercer._messages import counted, listed, notice
 from mercer._tables.read.libsvm import LibsvmRows, read_rows
+from mercer._utils.messages import counted, listed, notice
 from mercer.io._libsvm.ranges import Interval, Ranges, read_ranges, scaled_rows, write_ranges
 
 

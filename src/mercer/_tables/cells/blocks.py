@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from mercer._arrays import Array, Floats, spans
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader, is_numeric, numbers_in
+from mercer._utils.arrays import Array, Floats, spans
 
 _BLOCK_CELLS = 2**15
 

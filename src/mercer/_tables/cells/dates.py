@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Floats, Indices, Mask
+from mercer._utils.arrays import Floats, Indices, Mask
 
 FIRST_YEAR = 1969  # of the hundred that a two-digit year means in POSIX
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Floats, Indices, Mask
-from mercer._checks import refuse
-from mercer._messages import kind_option, notice
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import read_dates, stamps_of
 from mercer._tables.cells.names import find_columns
 from mercer._tables.cells.reader import TRUTH, CellReader, Distinct, is_numeric, numbers_in, text_of
+from mercer._utils.arrays import Floats, Indices, Mask
+from mercer._utils.checks import refuse
+from mercer._utils.messages import kind_option, notice
 
 KINDS = ("number", "category", "date", "text", "ignore")
 FEW = 20  # distinct values

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from mercer._arrays import Array, Floats, Indices, Mask
-from mercer._checks import refuse
-from mercer._messages import DataError, how_to_ignore, kind_option, notice, option, quoted
 from mercer._tables.cells.dates import century_together, days_of, in_century, read_dates
 from mercer._tables.cells.numbers import FACTORS, is_currency, read_number
+from mercer._utils.arrays import Array, Floats, Indices, Mask
+from mercer._utils.checks import refuse
+from mercer._utils.messages import DataError, how_to_ignore, kind_option, notice, option, quoted
 
 MISSING = frozenset({"?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N"})
 # These could be categories, so they stand for an empty cell only among numbers and dates.

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Array, Mask
-from mercer._messages import DataError, listed, notice, quoted
 from mercer._tables.cells.kinds import FEW
 from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.encoding import Lookup
-from mercer._tables.preprocess.targets import MAX_CLASSES
-from mercer._tables.preprocess.task import mention_unlabelled
+from mercer._tables.preprocess.targets import MAX_CLASSES, mention_unlabelled
+from mercer._utils.arrays import Array, Mask
+from mercer._utils.messages import DataError, listed, notice, quoted
 
 
 def named_class(text: str, classes: Array) -> Any:

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Floats
 from mercer._tables.cells.dates import FIRST_YEAR
+from mercer._utils.arrays import Floats
 
 UNSEEN = "(unseen) "  # which no cell can equal, since cells are trimmed
 

@@ -11,13 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._arrays import Array, Floats, Indices, Mask, Samples
-from mercer._messages import DataError, counted, listed, notice
 from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import in_century
 from mercer._tables.cells.kinds import TypedTable
-from mercer._tables.cells.labels import loose_key
-from mercer._tables.cells.names import as_table, find_columns
+from mercer._tables.cells.names import as_table, find_columns, loose_key
 from mercer._tables.cells.reader import SHORT_YEARS, CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     KIND_OF,
@@ -31,6 +28,8 @@ from mercer._tables.preprocess.columns import (
     feature_names,
     width_of,
 )
+from mercer._utils.arrays import Array, Floats, Indices, Mask, Samples
+from mercer._utils.messages import DataError, counted, listed, notice
 
 WIDEST_DENSE = 512  # features made from categories; beyond that the matrix is sparse
 _EXAMPLES = 3

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Floats, Indices, Mask
-from mercer._messages import DataError, how_to_ignore
-from mercer._samples import mean_and_deviation
 from mercer._tables.cells.blocks import column_blocks
 from mercer._tables.cells.dates import century_around
 from mercer._tables.cells.kinds import TypedTable, read_columns
-from mercer._tables.cells.labels import merge_spellings
+from mercer._tables.cells.names import merge_spellings
 from mercer._tables.cells.reader import CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     UNSEEN,
@@ -33,6 +30,9 @@ from mercer._tables.preprocess.selection import (
     report_ignored,
     select_columns,
 )
+from mercer._utils.arrays import Floats, Indices, Mask
+from mercer._utils.messages import DataError, how_to_ignore
+from mercer._utils.samples import mean_and_deviation
 
 MAX_CATEGORIES = 100_000
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, how_to_ignore, kind_option, listed, notice
 from mercer._tables.cells.kinds import FEW, TypedTable, is_prose, numbers_identify, texts_identify
-from mercer._tables.cells.labels import loose_key
+from mercer._tables.cells.names import loose_key
 from mercer._tables.cells.reader import text_of
+from mercer._utils.messages import DataError, how_to_ignore, kind_option, listed, notice
 
 ASKED, EMPTY, CONSTANT = "left out on request", "it is empty", "it has one value"
 IDENTIFIER, PROSE = "its values look like identifiers", "it is free text"

@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mercer._arrays import Array, Floats, Indices
 from mercer._folds.units import Units
 from mercer._tables.cells.dates import days_of, read_dates
 from mercer._tables.cells.kinds import ID_NAME, TypedTable
 from mercer._tables.cells.reader import CellReader, is_numeric, numbers_in
+from mercer._utils.arrays import Array, Floats, Indices
 
 FEWEST_UNITS = 10  # groups or times; fewer are levels, in which new rows will fall too
 MOSTLY = 0.9  # of a column's cells, which must hold a time

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, quoted
 from mercer._tables.cells.names import distinct_names
 from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
+from mercer._utils.messages import DataError, quoted
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _CODE = re.compile(rf"""(?:{_QUOTED}|[^%])*""")  # a line, up to its comment

@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, tee
 
-from mercer._messages import DataError, notice, option, quoted
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.read.header import is_value
 from mercer._tables.read.source import MAX_LINE
+from mercer._utils.messages import DataError, notice, option, quoted
 
 Record = tuple[int, list[str]]
 

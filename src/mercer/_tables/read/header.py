@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._arrays import Floats
-from mercer._messages import quoted
 from mercer._tables.cells.dates import as_iso
 from mercer._tables.cells.names import loose
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, NO_VALUE, TRUTH
+from mercer._utils.arrays import Floats
+from mercer._utils.messages import quoted
 
 _TITLE_ROWS, _HEADER_ROWS = 40, 4  # at most
 _UNIT = re.compile(r"[(\[].*|.*[/°%$€£].*|[kcmµ]?[gmlsVW][23²³]?|[A-Z]{3}|h|min|days|years")

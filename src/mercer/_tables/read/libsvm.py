@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Array, Floats, Indices
-from mercer._atomic import atomic_write
-from mercer._checks import refuse
-from mercer._messages import DataError, counted, notice, option, quoted
 from mercer._tables.read.source import Source, open_source
+from mercer._utils.arrays import Array, Floats, Indices
+from mercer._utils.atomic import atomic_write
+from mercer._utils.checks import refuse
+from mercer._utils.messages import DataError, counted, notice, option, quoted
 
 MAX_INDEX = 100_000_000  # the widest of LIBSVM's own data sets has 54.7 million features
 CHUNK = 8192  # lines

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mercer._extras import require
-from mercer._messages import DataError, listed
 from mercer._tables.cells.names import distinct_names
 from mercer._tables.read.grid import MAX_COLUMNS, chunk_rows
 from mercer._tables.read.source import damage_reported
+from mercer._utils.checks import require
+from mercer._utils.messages import DataError, listed
 
 _INDEX = "__index_level_"  # pandas stores an unnamed index under this prefix
 _DASK_INDEX = "__null_dask_index__"

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._messages import DataError, does_not_apply, option
 from mercer._tables.cells.kinds import given_kinds, typed
 from mercer._tables.cells.names import find_columns, loose
 from mercer._tables.cells.reader import CellReader, Origin, are_whole
@@ -23,6 +22,7 @@ from mercer._tables.read.libsvm import LibsvmRows, looks_like_libsvm, parse_chun
 from mercer._tables.read.parquet import Parquet, ParquetPart, parts_in
 from mercer._tables.read.source import Opened, Source, open_source
 from mercer._tables.read.xlsx import sheet_grid
+from mercer._utils.messages import DataError, does_not_apply, option
 
 ShareRead = Callable[[], float | None]  # of the file, where its size is known
 

@@ -11,13 +11,13 @@ from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import iterparse
 
-from mercer._extras import require
-from mercer._messages import DataError, listed, notice, option
 from mercer._tables.cells.names import loose
 from mercer._tables.cells.reader import Origin, Percent, text_of
 from mercer._tables.read.delimited import Record
 from mercer._tables.read.grid import Grid, TypedCell
 from mercer._tables.read.source import Opened, damage_reported
+from mercer._utils.checks import require
+from mercer._utils.messages import DataError, listed, notice, option
 
 # In a number format, a % does not multiply if it is quoted, escaped, padding, fill or in brackets.
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')

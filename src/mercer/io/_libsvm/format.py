@@ -10,9 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices
-from mercer._atomic import atomic_write
-from mercer._messages import DataError, counted, for_reader, quoted
 from mercer._tables.read.libsvm import (
     CHUNK,
     MAX_INDEX,
@@ -23,6 +20,9 @@ from mercer._tables.read.libsvm import (
     shortest,
 )
 from mercer._tables.read.source import Source, open_source
+from mercer._utils.arrays import Array, Floats, Indices
+from mercer._utils.atomic import atomic_write
+from mercer._utils.messages import DataError, counted, for_reader, quoted
 from mercer.io._libsvm.pairwise import PairwiseModel
 from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid

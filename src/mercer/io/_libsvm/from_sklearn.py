@@ -13,7 +13,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, with_model
 from mercer._estimators.kernel_choice import given_kernel, kernel_for
 from mercer._model.output import Novelty, Regression
-from mercer._samples import as_numbers, take
+from mercer._utils.samples import as_numbers, take
 from mercer.io._libsvm.pairwise import PairwiseModel
 from mercer.kernels import Kernel, Precomputed
 

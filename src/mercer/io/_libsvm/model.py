@@ -9,16 +9,16 @@ from scipy import sparse
 from sklearn.base import is_outlier_detector
 
 import mercer
-from mercer._arrays import Array, Indices, Samples
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, model_of, with_model
 from mercer._estimators.predictor import predictor_of
-from mercer._messages import DataError, for_reader, option, quoted
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty, Regression
-from mercer._samples import count
 from mercer._tables.read.libsvm import MAX_INDEX, check_indexing, with_width
 from mercer._tables.read.source import Source
+from mercer._utils.arrays import Array, Indices, Samples
+from mercer._utils.messages import DataError, for_reader, option, quoted
+from mercer._utils.samples import count
 from mercer.io._libsvm.format import (
     LARGEST_INTEGER,
     TYPES,

@@ -5,16 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mercer._arrays import Array, Floats, Indices, Samples, class_pairs
 from mercer._loops.points import DualCoef
-from mercer._model.attributes import pairs_layout
 from mercer._model.checks import checked, require
 from mercer._model.expansion import Expansion
-from mercer._model.model import Model, TrainingInfo
-from mercer._model.output import Classification, DecisionRule
-from mercer._model.probability import PairwiseSigmoids
-from mercer._samples import take
+from mercer._model.model import Model, TrainingInfo, pairs_layout
+from mercer._model.output import Classification, DecisionRule, PairwiseSigmoids
 from mercer._solver.problem import Outcome, Reports
+from mercer._utils.arrays import Array, Floats, Indices, Samples, class_pairs
+from mercer._utils.samples import take
 from mercer.kernels import Kernel, Precomputed
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, spans, sums_by
-from mercer._messages import DataError
-from mercer._samples import as_numbers
 from mercer._tables.read.libsvm import chosen_columns
+from mercer._utils.arrays import Floats, spans, sums_by
+from mercer._utils.messages import DataError
+from mercer._utils.samples import as_numbers
 from mercer.io._libsvm.format import LibsvmModel
 from mercer.io._libsvm.model import dense_if_cheap, model_with
 from mercer.io._libsvm.probability import class_probabilities, inlier_probabilities

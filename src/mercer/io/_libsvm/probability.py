@@ -1,6 +1,8 @@
-"""LIBSVM's probabilities: for regression, for one class, and its way of coupling pairs."""
+"""LIBSVM's probabilities, and the folds that it draws on Linux, so that results can be compared."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,55 @@ from scipy import special
 from sklearn.base import clone
 from sklearn.utils import column_or_1d
 
-from mercer._arrays import Floats, Indices, Samples, class_pairs
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.inputs import checked_samples
-from mercer._messages import notice
-from mercer._model.probability import CLOSEST_TO_CERTAIN
-from mercer._samples import count, take
-from mercer.io._libsvm.folds import splits
+from mercer._model.output import CLOSEST_TO_CERTAIN
+from mercer._utils.arrays import Array, Floats, Indices, Samples, class_pairs
+from mercer._utils.messages import notice
+from mercer._utils.samples import count, take
 from mercer.io._libsvm.format import MARKS
 from mercer.kernels import Precomputed
 
 _FOLDS = 5
 _OUTLYING = 5 * math.sqrt(2)  # five standard deviations of a Laplace distribution, in its scales
+
+
+def class_order(y: Array) -> Array:
+    """Return the labels as LIBSVM lists them: as they first appear, but +1 before a lone -1."""
+    labels = y[np.sort(np.unique(y, return_index=True)[1])]
+    return labels[::-1] if labels.tolist() == [-1, 1] else labels
+
+
+def splits(y: Array, folds: int, stratified: bool) -> Iterator[tuple[Indices, Indices]]:
+    """Yield the training rows and the held-out rows of each fold that has both."""
+    groups, draws, folds = [np.arange(y.size)], _unseeded_rand(), min(folds, y.size)
+    if stratified and folds < y.size:
+        groups = [np.flatnonzero(y == label) for label in class_order(y)]
+    shuffled = [_shuffled(rows.tolist(), draws) for rows in groups]
+    parts = [
+        np.concatenate([g[fold * g.size // folds : (fold + 1) * g.size // folds] for g in shuffled])
+        for fold in range(folds)
+    ]
+    for fold, part in enumerate(parts):
+        if 0 < part.size < y.size:
+            yield np.concatenate(parts[:fold] + parts[fold + 1 :]), part
+
+
+def _shuffled(rows: list[int], draws: Iterator[int]) -> Indices:
+    for here in range(len(rows)):
+        there = here + next(draws) % (len(rows) - here)
+        rows[here], rows[there] = rows[there], rows[here]
+    return np.array(rows, np.intp)
+
+
+def _unseeded_rand() -> Iterator[int]:
+    """The GNU C library's sequence: r[i] = r[i - 3] + r[i - 31], started from powers of 16807."""
+    start = [pow(16807, power, 2**31 - 1) for power in range(31)]
+    recent, warming = deque(start + start[:3], maxlen=31), 310
+    while True:
+        recent.append((recent[-3] + recent[0]) % 2**32)
+        if (warming := warming - 1) < 0:
+            yield recent[-1] >> 1
 
 
 def laplace_scale(estimator: BaseSVM, X: Samples, y: Any) -> float:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices, spans
-from mercer._atomic import atomic_write
-from mercer._messages import DataError, counted, quoted
 from mercer._tables.read.libsvm import MAX_INDEX, LibsvmRows, chosen_columns, finite_numbers
 from mercer._tables.read.source import Source, open_source
+from mercer._utils.arrays import Floats, Indices, spans
+from mercer._utils.atomic import atomic_write
+from mercer._utils.messages import DataError, counted, quoted
 
 _CHUNK = 2**18  # values scaled at a time
 

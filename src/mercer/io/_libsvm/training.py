@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Floats, Indices
-from mercer._messages import notice
 from mercer._tables.read.libsvm import LibsvmRows, chosen_columns
-from mercer.io._libsvm.folds import class_order
+from mercer._utils.arrays import Floats, Indices
+from mercer._utils.messages import notice
 from mercer.io._libsvm.format import (
     LibsvmModel,
     serial_numbers,
 )
 from mercer.io._libsvm.model import dense_if_cheap, libsvm_model_of, unfitted
 from mercer.io._libsvm.pairwise import PairwiseModel
+from mercer.io._libsvm.probability import class_order
 from mercer.kernels import Kernel, Precomputed
 
 _ROUNDING = 1e-5  # relative; kernel values are often written with six digits

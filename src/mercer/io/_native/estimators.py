@@ -8,20 +8,20 @@ from typing import Any, get_args
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from mercer._arrays import Floats
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.predictor import ConformalCalibration, innermost, predictor_of
-from mercer._meta.calibration import ErrorModel
-from mercer._meta.conformal import Conformal, set_calibrated
-from mercer._meta.multi_output import MultiOutput
-from mercer._meta.table_model import TableModel, preprocessing_of, set_fitted
 from mercer._model.checks import checked, floats, require
 from mercer._model.expansion import Expansion
 from mercer._model.record import model_from, record_of
-from mercer._samples import as_pandas, count, take
-from mercer._search.base import BaseSearch
 from mercer._tables.preprocess.columns import Column, Preprocessing, SparseColumns, Target
+from mercer._utils.arrays import Floats
+from mercer._utils.samples import as_pandas, count, take
+from mercer._validation.search.base import BaseSearch
+from mercer._wrappers.calibration import ErrorModel
+from mercer._wrappers.conformal import Conformal, set_calibrated
+from mercer._wrappers.multi_output import MultiOutput
+from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
 from mercer.io._native.objects import KernelNeededError, code_in
 from mercer.io._native.values import Node
 

@@ -15,11 +15,11 @@ from typing import Any, NoReturn
 from sklearn import model_selection
 
 from mercer import kernels
-from mercer._arrays import Array
-from mercer._messages import for_reader
 from mercer._model.checks import require
 from mercer._model.record import format_of
 from mercer._pickles import stored_parameters
+from mercer._utils.arrays import Array
+from mercer._utils.messages import for_reader
 from mercer.io._native.values import Node, Reader, UnstorableError, Writer
 from mercer.kernels._base import built_in_kernels, same_value
 

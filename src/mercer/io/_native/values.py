@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer._arrays import Array
 from mercer._model.checks import bounds, indices, require
+from mercer._utils.arrays import Array
 
 Node = dict[str, Any]
 

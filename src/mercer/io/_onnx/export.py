@@ -9,16 +9,15 @@ import numpy as np
 from scipy import constants
 from sklearn.base import is_classifier
 
-from mercer._atomic import atomic_write
 from mercer._estimators.predictor import Branch, Predictor, predictor_of
 from mercer._model.expansion import Expansion
-from mercer._samples import as_numbers, dense
 from mercer._tables.preprocess.encoding import TableStep
+from mercer._utils.atomic import atomic_write
+from mercer._utils.samples import as_numbers, dense
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
-from mercer.io._onnx.pipeline import with_steps
-from mercer.io._onnx.table import declared_columns, one_hot, read_columns
+from mercer.io._onnx.pipeline import declared_columns, one_hot, read_columns, with_steps
 from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import Linear
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mercer import __version__
-from mercer._extras import require
+from mercer._utils.checks import require
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 LARGEST_FILE = 2**31 - 2**24  # bytes; a protobuf message ends at 2 GiB

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mercer import kernels as k
-from mercer._arrays import Floats
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._loops import tiles
+from mercer._utils.arrays import Floats
 from mercer.io._onnx.graph import Value
 from mercer.kernels._base import CompiledKernel, built_in_kernels, formula_of, parts_of
 from mercer.kernels._wrappers import without_exponent

@@ -7,15 +7,15 @@ from sklearn import svm
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from mercer import _names
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.predictor import predictor_of
 from mercer._estimators.svc import Classifier
-from mercer._extras import require
-from mercer._search.base import BaseSearch
-from mercer.io._onnx.converters import import_skl2onnx
+from mercer._utils import names
+from mercer._utils.checks import require
+from mercer._validation.search.base import BaseSearch
 from mercer.io._onnx.export import graph_of
 from mercer.io._onnx.graph import Graph, Value, renamed
+from mercer.io._onnx.steps import import_skl2onnx
 
 PURPOSE = "Registering mercer's converters"
 LOWEST_OPSET = 13  # before it, ReduceSum and Unsqueeze take their axes in another way
@@ -44,7 +44,7 @@ def register_skl2onnx() -> None:
     ['label', 'probabilities']
     """
     register = import_skl2onnx(PURPOSE).update_registered_converter
-    for kind in map(_names.resolve, _names.IN_ROOT):
+    for kind in map(names.resolve, names.IN_ROOT):
         if not (isinstance(kind, type) and issubclass(kind, BaseSVM | BaseSearch)):
             continue
         may_classify = issubclass(kind, Classifier | BaseSearch)

@@ -4,19 +4,35 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn import linear_model
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import Normalizer, OrdinalEncoder
 
-from mercer._arrays import Array
-from mercer.io._onnx.converters import import_skl2onnx
+from mercer._utils.arrays import Array
+from mercer._utils.checks import require
 from mercer.io._onnx.graph import ML_OPSET, OPSET, Value
 
+# skl2onnx 1.20 imports these for its table of converters, and scikit-learn 1.10 has neither.
+REMOVED = ("PassiveAggressiveClassifier", "PassiveAggressiveRegressor")
 PURPOSE = "Exporting a pipeline to ONNX"
 UNSEEN = -(2**53)  # a number that is taken to be no encoder's category
+
+
+def import_skl2onnx(purpose: str) -> ModuleType:
+    """Import it, with empty classes in the place of the removed ones meanwhile."""
+    missing = [name for name in REMOVED if not hasattr(linear_model, name)]
+    for name in missing:
+        setattr(linear_model, name, type(name, (), {}))
+    try:
+        return require("skl2onnx", "onnx", purpose)
+    finally:
+        for name in missing:
+            delattr(linear_model, name)
 
 
 @dataclass(frozen=True, eq=False)

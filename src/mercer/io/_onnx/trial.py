@@ -15,10 +15,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import Binarizer
 from sklearn.utils import get_tags
 
-from mercer._arrays import Array
-from mercer._extras import require
-from mercer._samples import dense
-from mercer.io._onnx.converters import import_skl2onnx
+from mercer._utils.arrays import Array
+from mercer._utils.checks import require
+from mercer._utils.samples import dense
 from mercer.io._onnx.graph import Graph
 from mercer.io._onnx.steps import (
     PURPOSE,
@@ -26,6 +25,7 @@ from mercer.io._onnx.steps import (
     ColumnBlock,
     Conversion,
     convert,
+    import_skl2onnx,
     known_cells,
     spelled,
 )

@@ -1,1 +1,0 @@
-"""Estimators that wrap another: conformal prediction, and several outputs."""

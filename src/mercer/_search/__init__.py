@@ -1,1 +1,0 @@
-"""Cross-validated search over C, epsilon and a kernel's parameters."""

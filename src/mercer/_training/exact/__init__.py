@@ -1,0 +1,1 @@
+"""Train a model whose dual problem has a variable for every row."""

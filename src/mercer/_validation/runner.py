@@ -1,0 +1,252 @@
+"""Evaluate grid points: group them into paths, and hand those to an executor."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer._estimators.fitting import (
+    formulation_of,
+    is_exact,
+    output_under,
+    stopping_rule_of,
+    trained_on,
+    with_model,
+)
+from mercer._loops.compile_clock import clock
+from mercer._solver.options import ProgressCallback
+from mercer._solver.problem import Outcome
+from mercer._training.exact.schedule import SHARES
+from mercer._training.exact.trainer import PreparedData, Trainer
+from mercer._training.executor import Executor, Problem
+from mercer._utils.arrays import spans
+from mercer._utils.samples import take
+from mercer._utils.threads import OutOfTimeError
+from mercer._validation.one_out import OneOutPath, has_shortcut
+from mercer._validation.out_of_fold import FoldValues, rows_to_score
+from mercer._validation.path import Path
+from mercer._validation.results import Trial, best_of
+from mercer._validation.scoring import score_with
+from mercer._validation.steps import Params, ending_in
+from mercer._validation.task import Task
+from mercer.kernels import Kernel
+from mercer.kernels._base import same_value
+
+FITS_AT_ONCE = 64  # grid points times folds, whose coefficients are held until they are scored
+KEPT_KERNELS = 2  # each holds a copy of the data
+
+
+class RefitPath:
+    """Each grid point on each fold is a fit of its own, with no weight on the held-out rows."""
+
+    def __init__(self, task: Task, data: PreparedData, on: Executor) -> None:
+        self.task, self.kernel, self.progress = task, data.kernel, on.options.progress
+        self.executor = replace(on, options=replace(on.options, progress=ProgressCallback()))
+
+    def run(self, trials: Sequence[Trial], folds: Sequence[int]) -> None:
+        """Fill in the trials' scores on these folds."""
+        for trial in trials:
+            for fold in folds:
+                self.executor.threads.check()
+                try:
+                    if not (trial.is_dropped(self.executor.options.seconds_left()) or trial.error):
+                        self._fit_and_score(trial, fold)
+                except OutOfTimeError:
+                    raise
+                except Exception as error:  # noqa: BLE001 - a scorer is the user's code
+                    trial.error = error
+                self.progress.finished(1)
+
+    def _fit_and_score(self, trial: Trial, fold: int) -> None:
+        began, task, estimator = time.perf_counter(), self.task, self.task.estimator(trial.params)
+        if not task.scores_models and hasattr(estimator, "probability"):
+            estimator.probability = False  # which this score does not read
+        targets = task.targets.reweighted(task.training_weights(fold))._replace(included=None)
+        formulation = formulation_of(estimator)
+        layout = formulation.layout(targets)
+        problem = Problem(self.kernel, task.X, formulation, layout, task.columns, clock())
+        model = trained_on(estimator, problem, self.executor)
+        trial.timed_out |= Outcome.MAX_TIME in model.reports.outcome
+        trial.unconverged += bool(model.reports.outcome.any())
+        fitted, test = time.perf_counter(), task.splits[fold].test
+        train, rule = task.splits[fold].train, output_under(estimator, model.output)
+        if task.scores_models and task.scoring is not None:
+            held = task.scoring.on(test)
+            with_model(estimator, model.on(self.executor.device))
+            pipeline = ending_in(task.fitted_steps, estimator)
+            trial.scores[fold] = score_with(held.scorer, pipeline, held.X, held.y, held.weights)
+        elif task.scoring is not None:
+            predicted = model.expansion.values(take(task.X, test), estimator.n_jobs, rule.decide)
+            trial.scores[fold] = task.scoring.of_predictions(task.targets.y[test], predicted, test)
+        if task.keeps:
+            rows, seen = rows_to_score(train, test, task.reference)
+            finish = getattr(rule, task.keeps)
+            values = model.expansion.values(take(task.X, rows), estimator.n_jobs, finish)
+            trial.held_out[fold] = FoldValues(test, seen, values)
+        trial.fit_times[fold], trial.score_times[fold] = (
+            fitted - began,
+            time.perf_counter() - fitted,
+        )
+
+
+class PathTrials(NamedTuple):
+    """Some folds of trials that differ only in the formulation's path, in its order."""
+
+    trials: list[Trial]
+    folds: range
+    at_once: int = 1  # how many such items share the memory
+
+
+class CrossValidation:
+    """A task as a job. Paths under one kernel share its prepared data."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self._prepared, self._lock = task, list[PreparedData](), threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CrossValidation, (self.task,)
+
+    def on_features(self, params: Params, fold: int) -> "CrossValidation":
+        task = self.task.on_features(params, fold)
+        return self if task is self.task else CrossValidation(task)
+
+    def prepared(self, kernel: Kernel) -> PreparedData:
+        with self._lock:
+            if not (found := [data for data in self._prepared if same_value(data.kernel, kernel)]):
+                found = [PreparedData(kernel, self.task.X)]
+                self._prepared = (self._prepared + found)[-KEPT_KERNELS:]
+            return found[0]
+
+    def run(
+        self, items: Sequence[PathTrials], on: Executor, emit: Callable[[PathTrials], None]
+    ) -> None:
+        on = replace(on, memory=on.memory // items[0].at_once)
+        on.threads.map(lambda item: self._run_path(item, on, emit), items, items[0].at_once)
+
+    def _run_path(self, item: PathTrials, on: Executor, emit: Callable[[PathTrials], None]) -> None:
+        trials, folds = [replace(trial) for trial in item.trials], item.folds
+        task, estimator = self.task, self.task.estimator(trials[0].params)
+        on = replace(on, options=replace(on.options, **stopping_rule_of(estimator)))
+        one_out = has_shortcut(task, estimator)
+        fold_step = len(folds) if one_out else min(len(folds), FITS_AT_ONCE)
+        step = 1 if one_out or on.options.deadline < math.inf else FITS_AT_ONCE // fold_step
+        try:
+            on.threads.check()
+            job = self.on_features(trials[0].params, folds[0])
+            task, data = job.task, job.prepared(job.task.kernel(estimator, folds[0]))
+            kind = Path if is_exact(estimator) else RefitPath
+            path = (OneOutPath if one_out else kind)(task, data, on)
+            while trials:
+                for part in spans(len(folds), fold_step):
+                    path.run(trials[:step], folds[part])
+                emit(PathTrials(trials[:step], folds))
+                del trials[:step]
+        except ValueError as error:  # the kernel fails on this data
+            for trial in trials:
+                trial.error = trial.error or error
+        except OutOfTimeError:
+            for trial in trials:
+                trial.timed_out |= bool(np.isnan(trial.scores[folds]).any())
+        emit(PathTrials(trials, folds))
+
+
+class _FitCounter(ProgressCallback):
+    """Passes on only the count of finished fits: one fold's gap says nothing of a search."""
+
+    def __init__(self, progress: ProgressCallback) -> None:
+        self._progress = progress
+
+    def finished(self, problems: float) -> None:
+        self._progress.finished(problems)
+
+
+class Runner:
+    def __init__(self, executor: Executor) -> None:
+        self._progress, self._lock = executor.options.progress, threading.Lock()
+        options = replace(executor.options, progress=_FitCounter(self._progress))
+        self._executor = replace(executor, options=options)
+        self.trials: list[Trial] = []
+        self.cut_short = False
+
+    def evaluate(self, job: CrossValidation, candidates: Sequence[Params]) -> list[Trial]:
+        """Return a trial for each candidate, in order; or none, once the deadline has passed."""
+        self.cut_short |= bool(self.trials) and self._executor.options.seconds_left() < 0
+        if self.cut_short:
+            return []
+        task, first = job.task, len(self.trials)
+        size, folds = task.targets.y.size, len(task.splits)
+        trials = [Trial(i, params, size, folds) for i, params in enumerate(candidates, first)]
+        self.trials += trials
+        if paths := _paths(task, trials):
+            paths[0][0].must_finish = first == 0
+            self._progress.expect(sum(map(len, paths)) * folds)
+            self._executor.run(job, self._items(job, paths), self._merge)
+        self.cut_short = any(trial.timed_out for trial in trials)
+        return trials
+
+    def _items(self, job: CrossValidation, paths: list[list[Trial]]) -> list[PathTrials]:
+        task, on, folds = job.task, self._executor, range(len(job.task.splits))
+        in_parallel = not on.is_local or self._is_one_cheap_problem(job, paths[0][0])
+        # Under a deadline, whole grid points are worth more than one fold of many.
+        by_fold = in_parallel and len(folds) <= 10 and on.options.deadline == math.inf
+        work = []
+        for trials in paths:
+            estimator = task.estimator(trials[0].params)
+            apart = (by_fold or task.kernel_varies(estimator)) and not has_shortcut(task, estimator)
+            parts = spans(len(folds), 1 if apart else len(folds))
+            work += [(trials, folds[part]) for part in parts]
+        at_once = min(len(work), SHARES) if in_parallel and on.is_local else 1
+        return [PathTrials(*item, at_once) for item in work]
+
+    def _is_one_cheap_problem(self, job: CrossValidation, trial: Trial) -> bool:
+        """Whether a fit leaves threads idle, and has no costly kernel rows to share among folds."""
+        task, estimator = job.task, job.task.estimator(trial.params)
+        if not is_exact(estimator):  # whose steps between the passes run on one thread
+            return True
+        try:
+            layout = formulation_of(estimator).layout(task.targets)
+            if has_shortcut(task, estimator) or layout.sizes.size > 1:
+                return False
+            job = job.on_features(trial.params, 0)
+            data = job.prepared(job.task.kernel(estimator, 0))
+            return not Trainer(data, layout, self._executor).schedule.caches_rows
+        except (ValueError, OutOfTimeError):  # the trial itself will meet this again, and record it
+            return False
+
+    def _merge(self, done: PathTrials) -> None:
+        with self._lock:
+            for trial in done.trials:
+                self.trials[trial.index].take(trial, done.folds)
+            if not self._executor.is_local:
+                self._progress.finished(len(done.trials) * len(done.folds))
+            if not np.isnan((best := self.trials[best_of(self.trials)]).mean):
+                self._progress.status(f"best {best.mean:.4g}")
+                for trial in self.trials:
+                    if trial.mean < best.mean and not best.timed_out:
+                        trial.held_out = {}
+
+
+def _paths(task: Task, trials: list[Trial]) -> list[list[Trial]]:
+    """Group the valid trials, each group from the most regularised to the least."""
+    paths, order = list[list[Trial]](), dict[int, list[float]]()
+    for trial in trials:
+        try:
+            formulation = formulation_of(task.estimator(trial.params))
+        except ValueError as error:
+            trial.error = error
+            continue
+        order[trial.index] = [
+            getattr(formulation, n) * (1 if n == "C" else -1) for n in formulation.path
+        ]
+        fixed = trial.params.keys() - set(formulation.path)
+        for path in paths:
+            if all(same_value(trial.params[name], path[0].params[name]) for name in fixed):
+                path.append(trial)
+                break
+        else:
+            paths.append([trial])
+    return [sorted(path, key=lambda trial: order[trial.index]) for path in paths]

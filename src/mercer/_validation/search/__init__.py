@@ -1,0 +1,1 @@
+"""The searches, and how they choose the points of their grids."""

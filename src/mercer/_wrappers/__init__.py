@@ -1,0 +1,1 @@
+"""The estimators that are built round another: Conformal, MultiOutput and TableModel."""

@@ -1,0 +1,440 @@
+"""An estimator together with the preprocessing of its table."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn import get_config
+from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_outlier_detector, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from mercer._estimators.base import BaseSVM
+from mercer._estimators.inputs import checked_weights
+from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step
+from mercer._estimators.wrapper import Wrapper
+from mercer._model.record import format_of
+from mercer._pickles import pop_record, with_record
+from mercer._tables.cells.kinds import TypedTable, given_kinds
+from mercer._tables.cells.names import as_table, check_empty_labels
+from mercer._tables.cells.reader import CellReader
+from mercer._tables.preprocess.columns import Preprocessing, Target
+from mercer._tables.preprocess.encoding import Encoder, TableStep
+from mercer._tables.preprocess.learning import centre_and_scale, read_features, with_statistics
+from mercer._tables.preprocess.selection import TARGET, Selection
+from mercer._tables.preprocess.structure import Structure, find_structure
+from mercer._tables.preprocess.targets import (
+    as_column,
+    check_class_count,
+    copies_of,
+    name_of,
+    read_targets,
+    target_columns,
+)
+from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.checks import check_flag, refuse
+from mercer._utils.messages import DataError
+from mercer._utils.samples import as_pandas, count, take
+from mercer._wrappers.conformal import Conformal
+from mercer._wrappers.multi_output import MultiOutput, score_of, stacked_columns
+from mercer.kernels import Precomputed
+from mercer.kernels._base import compares_amounts
+
+# Takes an unfitted estimator, the preprocessing, X, y and `fit`'s parameters. Returns a fitted one.
+Train = Callable[[Any, Preprocessing, Samples, Any, dict[str, Any]], Any]
+_FROM_PREPROCESSING = (
+    "columns_",
+    "ignored_",
+    "target_",
+    "n_features_in_",
+    "feature_names_in_",
+    "_preprocessing",
+)
+
+
+class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
+    """An estimator that fits and predicts on a raw data frame, finding the columns by name.
+
+    The frame may be pandas', polars' or pyarrow's. Numbers and dates are standardised and their
+    empty cells filled with the median, categories are one-hot encoded, text goes to a string
+    kernel, and identifiers are ignored. A regression target is standardised too, so `C` and
+    `epsilon` count in its standard deviations.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A mercer estimator or search, or a Pipeline, Conformal or MultiOutput around one. Its kernel
+        must not be precomputed.
+    kinds : dict, default=None
+        From a column's name to "number", "category", "date", "text" or "ignore". The kinds of the other
+        columns are inferred.
+    scale : bool, default=True
+        False leaves numbers and the target unscaled.
+    missing : collection of str, default=None
+        What stands for an empty cell, in place of "?", "NA", "NULL" and the like.
+    decimal : {".", ","}, default=None
+        The decimal mark, for cells such as 1,200. None infers it from the other cells.
+    date_order : {"dmy", "mdy"}, default=None
+        Whether the day or the month comes first in 01/02/2024. None infers it from the other cells.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted copy of `estimator`, whose input `preprocess` gives.
+    columns_ : tuple
+        A record of each column in use, in the order of their features. Only its `name` is public.
+    ignored_ : dict
+        From the name of each other column to the reason why it is not used.
+    target_ : record
+        The target's `name`, `mean` and `scale`. Around a MultiOutput it is a tuple of them.
+    n_features_in_ : int
+        The number of columns given to `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, unless X was a sparse matrix.
+    classes_ : ndarray of shape (n_classes,)
+        A classifier's labels.
+    certificate_ : Certificate
+        The estimator's certificate, on the scaled features and target.
+    components_ : samples
+        The points of a compressed or Nystroem model, as `preprocess` would give them.
+    validation_curve_ : dict
+        A Nystroem model's held-out score as its basis grew.
+    compression_ : Bunch
+        What `mercer.compress` measured, with the error bound in the target's own units.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from mercer import SVC
+    >>> table = pd.DataFrame({"size": ["1", "2", "?", "9"], "colour": ["red", "red", "blue", "blue"]})
+    >>> model = TableModel(SVC()).fit(table, ["small", "small", "big", "big"])
+    >>> model.predict(pd.DataFrame({"Colour": ["blue"], "Size": [8.5]})).tolist()
+    ['big']
+    """
+
+    # The others, such as `coef_`, would seem to be of the raw columns and target.
+    _shared_attributes = ("classes_",)
+    _preprocessing: Preprocessing
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        kinds: Mapping[str, str] | None = None,
+        scale: bool = True,
+        missing: Collection[str] | None = None,
+        decimal: str | None = None,
+        date_order: str | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.kinds = kinds
+        self.scale = scale
+        self.missing = missing
+        self.decimal = decimal
+        self.date_order = date_order
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Learn the preprocessing, and fit a copy of the estimator.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix of shape (n_samples, n_columns)
+            The raw rows. A sparse matrix reaches the estimator as it is.
+        y : array-like of shape (n_samples,), default=None
+            The classes or targets, with a column for each output of a MultiOutput. A one-class model needs
+            none.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row, in the preprocessing's statistics and in the fit.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's group, for the folds of a search, a `Conformal` or `probability=True`.
+            By default the folds go forward in time if a column of dates orders the rows, or else keep
+            together the rows that share an identifier, such as "patient_id". A splitter overrides that.
+        **fit_params : dict
+            Passed to the estimator's `fit`, which gets every row in its order.
+            In a Pipeline, the weights and any parameter that names no step go to the last step.
+
+        Returns
+        -------
+        self
+        """
+        self._check_parameters()
+        reader, y = reader_of(self), as_pandas(y)
+        X = X if sparse.issparse(X) else as_table(X)
+        if X.shape[0] == 0:
+            raise DataError("The table has no rows.")
+        weights = checked_weights(sample_weight, X.shape[0])
+        if sparse.issparse(X):
+            chosen = Preprocessing.of_matrix(X.shape[1], name="x")
+        else:
+            ys = target_columns(y, len(X))
+            if is_classifier(self) and self.missing:
+                for each in ys:
+                    check_empty_labels(each, reader)
+            leaked, kind = copies_of(ys, X), input_kind_of(self)
+            given = given_kinds(self.kinds, X) | dict.fromkeys(leaked, "ignore")
+
+            def adapt(_: TypedTable, selection: Selection) -> tuple[Selection, str]:
+                return selection.ignoring(leaked, TARGET), kind
+
+            rows, one_class = np.flatnonzero(weights), is_outlier_detector(self)
+            chosen, X = read_features(X, ys, rows, reader, given, adapt, one_class)
+        table = TrainingTable(
+            self, chosen, X, y, reader, None if sample_weight is None else weights
+        )
+        if groups is None and _splits_rows(self.estimator, fit_params):
+            groups = (found := table.structure()) and found.units.as_groups()
+        if groups is not None and _takes_groups(self.estimator):
+            fit_params["groups"] = groups
+        table.fit(np.arange(weights.size), fit_params)
+        return self
+
+    def preprocess(self, X: Any) -> Samples:
+        """Return the rows as `estimator_` takes them.
+
+        Parameters
+        ----------
+        X : DataFrame, array-like or sparse matrix
+            The rows. A frame's columns are found by name, and an array's by position.
+
+        Returns
+        -------
+        ndarray or sparse matrix of shape (n_samples, n_features_out)
+            A string kernel gets a list of texts, or a DataFrame where it reads texts beside numbers.
+        """
+        return self._table().transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the features that `preprocess` makes, such as "colour=red".
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Ignored: the names are those of `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        return self._table().get_feature_names_out()
+
+    def _table(self) -> TableStep:
+        settings = self.decimal, self.date_order, self.missing
+        return TableStep(preprocessing_of(self), input_kind_of(self), *settings)
+
+    def _steps(self) -> tuple[NamedStep, ...]:
+        return (NamedStep("table", self._table()),)
+
+    def _forward(self, method: str, X: Samples) -> Any:
+        found = getattr(self.estimator_, method)(self.preprocess(X))
+        in_units = method in ("predict", "predict_interval") and is_regressor(self)
+        return self._preprocessing.unscaled(found) if in_units else found
+
+    def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:
+        predicted = self.predict(X)
+        _, truth = _read_targets(self, y, len(predicted), reader_of(self))
+        if predicted.ndim == 2:
+            return score_of(self, stacked_columns(truth), predicted, sample_weight)
+        metric = r2_score if is_regressor(self) else accuracy_score
+        return metric(truth[0], predicted, sample_weight=sample_weight)
+
+    def _predictor(self) -> Predictor:
+        inner = super()._predictor()
+        targets = self._preprocessing.targets or [self._preprocessing.target]
+        outputs = [
+            one._replace(target=target.around(one.target))
+            for one, target in zip(inner.outputs, targets, strict=True)
+        ]
+        return Predictor(outputs, inner.is_multi_output)
+
+    def _check_parameters(self) -> None:
+        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
+            raise refuse(self, "estimator", "an estimator, such as SVC()", self.estimator)
+        kernel = _kernel_of(self)
+        if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
+            raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
+        super()._check_parameters()
+        check_flag(self, "scale")
+        reader_of(self)  # which checks the parameters that say how to read cells
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = dict(vars(self))
+        state = _without_preprocessing(fitted)
+        if "_preprocessing" not in fitted:
+            return state
+        record = fitted["_preprocessing"].record()
+        return with_record(state, record, format_of(record))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state = dict(state)
+        if (record := pop_record(state, newest=3)) is not None:
+            set_fitted(self, Preprocessing.from_record(record), self.estimator_)
+        elif "columns_" in state:  # release 0.1.0 pickled the attributes as they stood
+            names = list(state.get("feature_names_in_", ()))
+            parts = self.columns_, self.ignored_, names, self.n_features_in_, self.target_
+            set_fitted(self, Preprocessing(*parts), self.estimator_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+class TrainingTable:
+    """Rows that have been read and have their columns `chosen`, for any number of fits."""
+
+    def __init__(
+        self,
+        model: TableModel,
+        chosen: Preprocessing,
+        X: Samples,
+        y: Any,
+        reader: CellReader,
+        weights: Floats | None = None,
+    ) -> None:
+        """`X` is a TypedTable or a sparse matrix."""
+        self.model, self.X, self.weights = model, X, weights
+        self._chosen, self._several = chosen, _holds(model, MultiOutput)
+        self._names, self.targets = [name_of(y)], list[Array]()
+        if is_classifier(model) or is_regressor(model):
+            self._names, self.targets = _read_targets(model, y, count(X), reader)
+        elif y is not None and _holds(model, Conformal):
+            self.targets = [np.asarray(as_column(y, count(X)))]  # where -1 marks an anomaly
+        self.classes = [np.unique(y) for y in self.targets] if is_classifier(model) else []
+        for classes in self.classes:
+            check_class_count(classes.size)
+
+    @cached_property
+    def labels(self) -> Indices | None:
+        """Number the rows by their class, or of several targets by their rarest one."""
+        if is_regressor(self.model) or not self.targets:
+            return None
+        codes = np.array([pd.factorize(y)[0] for y in self.targets])
+        rarest = np.argmin([np.bincount(each)[each] for each in codes], axis=0)
+        labels = codes[rarest, np.arange(rarest.size)] * len(codes) + rarest
+        return np.asarray(pd.factorize(labels)[0]) if np.ptp(labels) else None
+
+    def structure(self) -> Structure | None:
+        """Return the times or the groups that a column shows."""
+        return find_structure(self.X, self.labels) if isinstance(self.X, TypedTable) else None
+
+    def fit(self, rows: Indices, params: dict[str, Any], train: Train | None = None) -> Samples:
+        """Leave the model fitted on these rows, and return the features of all rows.
+
+        `params` are for the estimator's `fit`, and `train` may take the place of that call.
+        """
+        preprocessing, features, y = self.learn(rows)
+        X, estimator = features, clone(self.model.estimator)
+        if rows.size < count(features):
+            X, y = take(features, rows), None if y is None else y.take(rows)
+        if self.weights is not None:
+            params = params | {"sample_weight": self.weights[rows]}
+        if train is None:
+            estimator.fit(X, y, **_for_last_step(estimator, params))
+        else:
+            estimator = train(estimator, preprocessing, X, y, params)
+        set_fitted(self.model, preprocessing, estimator)
+        return features
+
+    def learn(self, rows: Indices) -> tuple[Preprocessing, Samples, Any]:
+        """Learn the medians, means and scales from these rows, and apply them to all rows."""
+        model, learnt, X, ys = self.model, self._chosen, self.X, list(self.targets)
+        weights = np.ones(rows.size) if self.weights is None else self.weights[rows]
+        rows, weights = rows[weights > 0], weights[weights > 0]
+        if isinstance(X, TypedTable):
+            # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
+            centre = model.scale and not compares_amounts(model.estimator)
+            columns = with_statistics(learnt.columns, X, rows, weights, model.scale, centre)
+            X = Encoder(columns, input_kind_of(model), reader_of(model)).features(X, seen=rows)
+            learnt = replace(learnt, columns=columns)
+        targets = [Target(name) for name in self._names]
+        if is_regressor(model) and model.scale:
+            for at, y in enumerate(ys):
+                mean, scale = map(float, centre_and_scale(y[rows], weights))
+                targets[at] = Target(self._names[at], mean, scale)
+                ys[at] = targets[at].scaled(y)
+        if not self._several:
+            return replace(learnt, target=targets[0]), X, ys[0] if ys else None
+        frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")
+        return replace(learnt, targets=tuple(targets)), X, frame
+
+
+def reader_of(model: TableModel) -> CellReader:
+    return CellReader(model.decimal, model.date_order, model.missing)
+
+
+def input_kind_of(model: TableModel) -> str:
+    return getattr(_kernel_of(model), "input_kind", "numbers")
+
+
+def _kernel_of(model: TableModel) -> Any:
+    """Return the kernel that reads the table's features, or None if other steps come first."""
+    return getattr(innermost(model.estimator, until=Pipeline)[0], "kernel", None)
+
+
+def _holds(model: TableModel, kind: type) -> bool:
+    return isinstance(innermost(model.estimator, until=kind)[0], kind)
+
+
+def _read_targets(
+    model: TableModel, y: Any, size: int, reader: CellReader
+) -> tuple[list[str], list[Array]]:
+    return read_targets(y, size, reader, is_regressor(model), _holds(model, MultiOutput))
+
+
+def preprocessing_of(model: TableModel) -> Preprocessing:
+    check_is_fitted(model)
+    return model._preprocessing  # noqa: SLF001
+
+
+def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) -> None:
+    """Make the model a fitted one, in one step, so that other threads see it whole."""
+    fitted = {
+        "_preprocessing": preprocessing,
+        "estimator_": estimator,
+        "columns_": preprocessing.columns,
+        "ignored_": preprocessing.ignored,
+        "target_": preprocessing.targets or preprocessing.target,
+        "n_features_in_": preprocessing.n_features,
+    }
+    if preprocessing.names:  # only for show: shap sets it to None, and then passes arrays
+        fitted["feature_names_in_"] = np.array(preprocessing.names, object)
+    model.__dict__ = _without_preprocessing(vars(model)) | fitted
+
+
+def _splits_rows(estimator: Any, params: dict[str, Any]) -> bool:
+    """Whether it is one of mercer's that takes groups, and no step has been given any."""
+    last, prefix = last_step(estimator)
+    is_ours = isinstance(last, BaseSVM | Wrapper) and isinstance(innermost(last)[0], BaseSVM)
+    return is_ours and has_fit_parameter(last, "groups") and f"{prefix}groups" not in params
+
+
+def _takes_groups(estimator: Any) -> bool:
+    """Under metadata routing, the groups may have been meant for a splitter alone."""
+    if not get_config()["enable_metadata_routing"] or has_fit_parameter(estimator, "groups"):
+        return True
+    return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
+
+
+def _for_last_step(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Without metadata routing, a Pipeline takes only parameters that name a step."""
+    prefix = "" if get_config()["enable_metadata_routing"] else last_step(estimator)[1]
+    return {name if "__" in name else prefix + name: value for name, value in params.items()}
+
+
+def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in state.items() if name not in _FROM_PREPROCESSING}
