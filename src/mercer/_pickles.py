@@ -14,13 +14,15 @@ from mercer._utils.names import IN_IO, IN_ROOT, by_name, resolve
 
 _PUBLIC = by_name(IN_ROOT + IN_IO)
 _PUBLIC_MODULES = dict.fromkeys(IN_ROOT, "mercer") | dict.fromkeys(IN_IO, "mercer.io")
-# The modules that a release's pickles name, and that have moved since.
+# The modules that a release's pickles name, and that have moved since, with their packages.
 _MOVED = {
     "_checks": "_utils.checks",
     "_messages": "_utils.messages",
+    "_meta": "_wrappers",
     "_meta.conformal": "_wrappers.conformal",
     "_meta.multi_output": "_wrappers.multi_output",
     "_model.probability": "_model.output",
+    "_search": "_validation",
     "_search.estimators": "_validation.search.estimators",
     "_tables.preprocess.model": "_wrappers.table_model",
     "_tabular": "_tables",

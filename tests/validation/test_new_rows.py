@@ -6,11 +6,13 @@ import pytest
 from scipy import sparse
 from sklearn import config_context
 from sklearn.datasets import make_classification
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import precision_score, recall_score
-from sklearn.model_selection import GridSearchCV, GroupShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, GroupShuffleSplit, KFold
+from sklearn.pipeline import make_pipeline
 
-from mercer import SVC, SVCCV, SVR, SVRCV, Conformal, NystroemSVC, OneClassSVM, compress
+from mercer import SVC, SVCCV, SVR, SVRCV, Conformal, NystroemSVC, OneClassSVM, SearchCV, compress
 from mercer.io import TableModel
 
 FLEXIBLE = {"Cs": [1, 100], "gammas": [0.1, 2]}
@@ -209,3 +211,37 @@ def test_conformal_takes_the_wrappers_of_scikit_learn():
     assert searched.best_params_["C"] in (0.1, 1)
     for model in searched, frozen:
         assert coverage(model, *new) == pytest.approx(0.9, abs=0.03)
+
+
+def test_coarse_rows_that_are_new_may_calibrate():
+    for seed in range(10):
+        X, y = noisy(3100, seed, 3)
+        fitted = SVC().fit(X[:3000].round(1), y[:3000] > 0)
+        model = Conformal(fitted, cv="prefit").fit(X[3000:].round(1), y[3000:] > 0)
+        assert model.predict_set(X).any(axis=1).all()
+
+
+def test_a_fold_that_cannot_search_keeps_the_choice_of_all_rows():
+    X, y = noisy(42, 0)
+    assert np.isfinite(Conformal(SVRCV()).fit(X[:11], y[:11]).predict_interval(X)).all()
+    grouped = Conformal(SVRCV(Cs=[1], gammas=[0.1], cv=GroupKFold(14)))
+    assert coverage(grouped.fit(X, y, groups=np.arange(42) // 3), *noisy(1000, 1)) > 0.75
+
+
+def test_a_generator_of_folds_serves_for_the_refit_of_a_flat_function():
+    X, y = noisy(200, 0)[0], np.arange(200) % 9 == 0
+    search = SVCCV(kernel="linear", Cs=[1], threshold="recall=0.8", cv=KFold(3).split(X))
+    assert search.fit(X, y).best_estimator_.class_weight is not None
+
+
+def test_groups_may_be_of_any_type_or_have_no_weight():
+    (X, y), groups = noisy(200, 0), np.arange(200) % 5
+    assert SVCCV(**FLEXIBLE).fit(X, y > 0, 1.0 * (groups > 0), groups=groups).n_splits_ == 4
+    assert SVCCV(**FLEXIBLE).fit(X, y > 0, groups=pd.Series([1, "a", None, 3] * 50)).n_splits_ == 4
+
+
+def test_copies_are_found_among_records():
+    X, _ = noisy(100, 0)
+    records = [dict(zip("abcde", row, strict=True)) for row in X]
+    search = SearchCV(make_pipeline(DictVectorizer(), SVC(gamma=2)), {"svc__C": [100]})
+    assert search.fit(records * 3, np.tile(np.arange(100) % 2, 3)).best_score_ < 0.7

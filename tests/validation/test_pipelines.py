@@ -107,6 +107,7 @@ def test_chosen_features_do_not_leak_the_labels():
 def test_a_threshold_a_basis_and_a_conformal_work_with_steps():
     search = SearchCV(steps(SVC()), GRID, threshold="recall=0.9").fit(X, y == 0)
     assert np.mean(search.out_of_fold_values_[y == 0] > 0) == pytest.approx(0.9, abs=0.02)
+    assert (search.pos_label_, search.kernel_) == (True, search.best_estimator_[-1].kernel_)
     basis = SearchCV(steps(NystroemSVC(n_components=30, random_state=0)), GRID).fit(X, y)
     assert basis.best_score_ == pytest.approx(
         SearchCV(steps(SVC()), GRID).fit(X, y).best_score_, abs=0.06

@@ -30,7 +30,15 @@ from mercer._utils.docstrings import documented
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 # These describe the one SVM inside, and so pass through every wrapper and Pipeline.
-_OF_THE_SVM = ("certificate_", "components_", "validation_curve_", "compression_")
+_OF_THE_SVM = (
+    "certificate_",
+    "components_",
+    "validation_curve_",
+    "compression_",
+    "kernel_",
+    "threshold_",
+    "pos_label_",
+)
 _ROWS = """
         Parameters
         ----------

@@ -31,9 +31,9 @@ def as_matrix(X: Samples) -> Any:
         return X.tocsr()
     if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
         return X
-    if not (hasattr(X, "__len__") and (cells := _cells(X)).ndim == 2 and cells.size):
-        return None
     try:
+        if not (hasattr(X, "__len__") and (cells := _cells(X)).ndim == 2 and cells.size):
+            return None
         return np.column_stack([_numbered(column) for column in cells.T])
     except TypeError:  # cells that cannot be hashed
         return None
@@ -44,7 +44,8 @@ def _cells(X: Samples) -> Array:
         rows = [list(row) for row in as_pandas(X).to_numpy(object)] if is_table(X) else X
         same_width = len({len(row) for row in rows}) == 1
         return np.array(rows, object) if same_width else np.zeros(0)
-    return np.fromiter(X, object, len(X))[:, None]
+    samples = (frozenset(each.items()) if isinstance(each, dict) else each for each in X)
+    return np.fromiter(samples, object, len(X))[:, None]
 
 
 def _numbered(cells: Array) -> Indices:
@@ -104,14 +105,20 @@ def check_unseen(points: Samples, rows: Samples) -> None:
     parts = np.split(codes, [count(points)])
     fitted, given = (np.bincount(part, minlength=codes.max() + 1) for part in parts)
     size, matches = given.sum(), int(given[fitted > 0].sum())
-    by_chance = given @ (given - 1) / max(size * (size - 1), 1) * size * count(points)
-    is_excess = fitted @ given > 3 * by_chance + 2
+    # Few rows may well have no equal pair. The points then tell the chance, unless they are copies.
+    chance = max(_equal_pairs(given), min(_equal_pairs(fitted), _equal_pairs(given, more=4)))
+    is_excess = fitted @ given > 3 * chance * size * count(points) + 2
     if is_excess and max(matches / size, np.mean(given[parts[0]] > 0)) > 0.02:
         name = for_reader("calibration rows", "rows of --calibration")
         raise ValueError(
             f"At least {matches:,} of the {size:,} {name} are rows that the model was fitted on, "
             "so the coverage would not hold on new rows. Give rows that it has not seen."
         )
+
+
+def _equal_pairs(counts: Indices, more: int = 0) -> float:
+    """Return the share of pairs that are equal, given how often each row occurs."""
+    return float((counts @ (counts - 1) + 2 * more) / max(counts.sum() * (counts.sum() - 1), 1))
 
 
 class Found(np.ndarray[Any, Any]):
@@ -156,9 +163,11 @@ def units_of(X: Samples, y: Array, has_classes: bool, groups: Any = None) -> Uni
     if groups is None:
         copies = copies_in(X, y, has_classes)
         return None if copies is None else Units("copy", copies)
-    if np.shape(groups) != y.shape:
+    if (values := np.asarray(groups)).shape not in (y.shape, (y.size, 1)):
         raise ValueError(f"groups has shape {np.shape(groups)}; expected {y.shape}, one per row.")
-    names, codes = np.unique(np.asarray(groups), return_inverse=True)
+    if values.dtype == object:  # perhaps of mixed types. Empty cells make a group, to be safe.
+        values = values.astype(str)
+    names, codes = np.unique(values.ravel(), return_inverse=True)
     if isinstance(groups, Times):
         return Units("time", codes)
     return Units("group" if names.size < codes.size else "row", codes)

@@ -11,7 +11,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import running, solver_options
 from mercer._estimators.inputs import checked_data
 from mercer._estimators.predictor import Enclosing, predictor_of
-from mercer._folds.splits import Split, is_count
+from mercer._folds.splits import Split
 from mercer._loops.compile_clock import clock
 from mercer._model.output import Novelty
 from mercer._solver.problem import Outcome
@@ -60,26 +60,28 @@ def cross_validate(
     (one,) = predictor_of(fitted).outputs
     if _ran_out_of_time(fitted):
         return None
-    if _keeps_its_choice(one.search, count(rows.X)):
-        estimator = ending_in(estimator, one.search.best_estimator_)
     reference = NO_ROWS if is_regressor(fitted) else reference_rows(rows.weights, len(splits))
-    if isinstance(estimator, BaseSVM) and not is_outlier_detector(estimator):
-        folds = _along_a_path(one.estimator, rows, splits, rule)
+    classes = one.model.output.labels if is_classifier(fitted) else None
+
+    def folds_of(estimator: Any) -> list[FoldValues] | None:
+        if isinstance(estimator, BaseSVM) and not is_outlier_detector(estimator):
+            return _along_a_path(one.estimator, rows, splits, rule)
+        return _by_refits(estimator, rows.X, splits, rule, fit, reference, classes)
+
+    if not isinstance(one.search, Enclosing) or getattr(one.search, "per_column", True):
+        folds = folds_of(estimator)
     else:
-        classes = one.model.output.labels if is_classifier(fitted) else None
-        folds = _by_refits(estimator, rows.X, splits, rule, fit, reference, classes)
+        chosen = ending_in(estimator, vars(one.search)["best_estimator_"])
+        # The sums of one-class models with different widths do not compare, even by their ranks.
+        searches_again = count(rows.X) <= NESTED_ROWS and not is_outlier_detector(fitted)
+        try:
+            folds = folds_of(estimator if searches_again else chosen)
+        except ValueError:  # a fold has too few rows or groups for a search of its own
+            folds = folds_of(chosen)
     if folds is None:
         return None
     final = values_at(fitted, take(rows.X, reference), rule) if reference.size else None
     return gathered(count(rows.X), folds, final)
-
-
-def _keeps_its_choice(search: Any, size: int) -> bool:
-    """Whether the folds take a search's best parameters, and do not search again."""
-    if not isinstance(search, Enclosing) or getattr(search, "per_column", True):
-        return False
-    # A splitter may not suit fewer rows, and one-class sums of different widths do not compare.
-    return size > NESTED_ROWS or not is_count(vars(search)["cv"]) or is_outlier_detector(search)
 
 
 def _ran_out_of_time(fitted: Any) -> bool:

@@ -1,5 +1,6 @@
 """The steps before a searched SVM, fitted once for each fold and each setting of their own."""
 
+import copy
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -46,8 +47,9 @@ def ending_in(pipeline: Any, last: Any) -> Any:
     """Return a pipeline of the same steps, with another at the end."""
     if not isinstance(pipeline, Pipeline):
         return last
-    name, inner = pipeline.steps[-1]
-    return Pipeline([*pipeline.steps[:-1], (name, ending_in(inner, last))])
+    (name, inner), other = pipeline.steps[-1], copy.copy(pipeline)
+    other.steps = [*pipeline.steps[:-1], (name, ending_in(inner, last))]
+    return other
 
 
 class Transformed(NamedTuple):

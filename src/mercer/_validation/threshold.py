@@ -118,15 +118,17 @@ def _wilson_bound(hits: Floats, called: Floats) -> Floats:
     return np.asarray((hits + Z**2 / 2 - spread) / (called + Z**2))
 
 
-def weights_against_ties(given: Any, classes: Array, y: Any) -> Iterator[Any]:
+def weights_against_ties(given: Any, targets: Targets) -> Iterator[Any]:
     """Yield values of `class_weight` to try in turn, where a threshold has fallen into a tie.
 
     With a rare class the best function may be a constant, so the classes are balanced first. On
     coarse columns most rows may still lie on a margin, and lighter weights take them off it.
     """
     if given is None:
-        yield "balanced"
-    weights = compute_class_weight(given or "balanced", classes=classes, y=np.ravel(y))
+        given = "balanced"
+        yield given
+    classes = targets.classes
+    weights = compute_class_weight(given, classes=classes, y=classes[targets.y])
     for factor in 0.1, 0.01:
         yield dict(zip(classes.tolist(), (factor * weights).tolist(), strict=True))
 

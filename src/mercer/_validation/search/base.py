@@ -19,7 +19,7 @@ from mercer._estimators.inputs import checked_data, checked_targets, checked_wei
 from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.predictor import Output, Predictor, last_step, predictor_of, with_outputs
 from mercer._estimators.wrapper import Wrapper
-from mercer._folds.splits import folds_for, quick_split
+from mercer._folds.splits import folds_for, is_count, quick_split
 from mercer._folds.units import units_of
 from mercer._loops.compile_clock import clock
 from mercer._training.formulations.layout import Targets
@@ -139,12 +139,17 @@ class BaseSearch(Wrapper):
             The fitted search.
         """
         began, template, rows = clock(), self._template(), Rows(X, y, sample_weight, groups)
-        found, threshold = self._search(template, rows, began)
+        score_weight = sample_weight
+        if declines_weights(last_step(template)[0], "fit"):
+            rows = replace(rows, sample_weight=None)
+        if declines_weights(self.scoring or last_step(template)[0], "score"):
+            score_weight = None
+        task, positive = self._task(template, rows, score_weight)
+        found, threshold = self._search(template, rows, task, positive, began)
         if threshold.is_in_tie:
-            svm, classes = last_step(template)[0], found["best_estimator_"].classes_
-            for weights in weights_against_ties(svm.class_weight, classes, y):
-                svm.class_weight = weights
-                found, threshold = self._search(template, rows, began)
+            for weights in weights_against_ties(task.template.class_weight, task.targets):
+                task.template.class_weight = weights
+                found, threshold = self._search(template, rows, task, positive, began)
                 if not threshold.is_in_tie:
                     break
         if threshold.refusal:
@@ -152,14 +157,10 @@ class BaseSearch(Wrapper):
         self.__dict__ = {k: v for k, v in vars(self).items() if k != "out_of_fold_values_"} | found
         return self
 
-    def _search(self, template: Any, rows: Rows, began: float) -> tuple[dict[str, Any], Threshold]:
+    def _search(
+        self, template: Any, rows: Rows, task: Task, positive: int | None, began: float
+    ) -> tuple[dict[str, Any], Threshold]:
         """Return the fitted attributes, and the threshold that they already include."""
-        score_weight = rows.sample_weight
-        if declines_weights(last_step(template)[0], "fit"):
-            rows = replace(rows, sample_weight=None)
-        if declines_weights(self.scoring or last_step(template)[0], "score"):
-            score_weight = None
-        task, positive = self._task(template, rows, score_weight)
         options, max_time = solver_options(task.template, began), task.template.max_time
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
@@ -259,6 +260,8 @@ class BaseSearch(Wrapper):
             units = targets.units or units_of(samples, targets.y, is_classifier(svm), rows.groups)
             targets = targets._replace(units=units)
         splits = folds_for(self.cv, units, samples, y, targets.labels, rows.groups, self._seed(svm))
+        if units is not None and is_count(self.cv):  # whole groups may have no weight
+            splits = [each for each in splits if all(used[side].any() for side in each)] or splits
         weights = None if score_weight is None else checked_weights(score_weight, used.size)
         scoring = make_scoring(svm, metric, X if is_table(X) else samples, y, weights)
         width = max(classes := targets.classes.size, 1)
