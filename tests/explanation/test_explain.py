@@ -102,7 +102,7 @@ def test_they_are_shaps():
     ours = explain(model, ROWS, background=BACKGROUND).to_shap()
     np.testing.assert_allclose(ours.values, theirs.values, atol=1e-9)
     np.testing.assert_allclose(ours.base_values, theirs.base_values, atol=1e-9)
-    np.testing.assert_array_equal(ours[1, "x2"].data, ROWS[1, 1])
+    np.testing.assert_array_equal(ours[1, "x1"].data, ROWS[1, 1])
 
 
 @pytest.mark.parametrize(
