@@ -9,8 +9,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mercer._evaluators.tiling import dual_coef_of, product, whole_block
-from mercer._loops.elementary import approximate_reciprocal
-from mercer._loops.lanes import lane_count, load, store
+from mercer._loops.lanes import approximate_reciprocal, lane_count, load, store
 from mercer._utils.threads import Threads
 from mercer.kernels import RBF, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 

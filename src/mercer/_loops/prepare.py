@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import joblib
 
 from mercer import _loops
-from mercer._loops import compile_clock, jit, store
+from mercer._loops import compile_clock, jit
 from mercer._loops.signatures import signatures_of
 from mercer._loops.target import LEVEL, LEVELS
 
@@ -32,7 +32,7 @@ class Loop(NamedTuple):
     signature: tuple[Any, ...]
 
     def file(self, level: str) -> Path | None:
-        found = store.Store(self.dispatcher.py_func).find(self.signature, [level])
+        found = jit.Store(self.dispatcher.py_func).find(self.signature, [level])
         return found and found[0]
 
 
@@ -53,7 +53,7 @@ def prepare(
         level: [n for n, loop in enumerate(loops) if loop.file(level) is None] for level in levels
     }
     if total := sum(map(len, missing.values())):
-        store.writable_folder()  # refuse before the wait, not after it
+        jit.writable_folder()  # refuse before the wait, not after it
         _remove_outdated()
 
     def count(number: int) -> None:
@@ -66,14 +66,14 @@ def prepare(
             _compile(level, deque(numbers), count)
     files = [loop.file(level) for level in levels for loop in loops]
     if None in files:
-        raise OSError(f"The compiled loops could not be written to {store.writable_folder()}.")
+        raise OSError(f"The compiled loops could not be written to {jit.writable_folder()}.")
     return [file for file in files if file]
 
 
 def _remove_outdated() -> None:
     """Code for other sources can never be loaded from this package again."""
-    for folder in store.IN_PACKAGE.glob("*"):
-        if folder.name != store.SOURCE:
+    for folder in jit.IN_PACKAGE.glob("*"):
+        if folder.name != jit.SOURCE:
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._loops.elementary import approximate_reciprocal
 from mercer._loops.jit import inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
+    approximate_reciprocal,
     filled,
     if_greater,
     lane_count,

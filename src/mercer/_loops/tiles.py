@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._loops.boxes import Neighbours, near_columns
-from mercer._loops.elementary import exp2, tanh
 from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     accumulate,
+    exp2,
     filled,
     if_greater,
     lane_count,
@@ -27,6 +27,7 @@ from mercer._loops.lanes import (
     multiply_add,
     square_root,
     store,
+    tanh,
 )
 from mercer._loops.points import DualCoef, Points, entries
 from mercer._loops.signatures import (

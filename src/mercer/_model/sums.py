@@ -14,7 +14,7 @@ from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import MANY_FUNCTIONS
 from mercer._evaluators.locality import FLOOR32, FLOOR64, Locality, OrderedColumns
 from mercer._evaluators.tiling import local_product, product
-from mercer._loops.elementary import LOWEST32
+from mercer._loops.lanes import LOWEST32
 from mercer._loops.points import DualCoef, reordered
 from mercer._utils.arrays import PADDING, Floats, Indices, sums_by
 from mercer._utils.threads import ALONE, Threads

@@ -1,19 +1,62 @@
-"""The working-set method for a problem of any size, wherever its rows are."""
+"""The working-set method for a problem of any size, wherever its rows are.
+
+A solve has two phases. In the first the KKT gap stays level while the violators are used up. In the
+second the gap falls geometrically, and that takes longer the more of the support vectors are free.
+The constants were fitted to fifteen solves; `benchmarks/waiting.py` measures the result.
+"""
 
 import math
 from typing import NamedTuple, Protocol
 
 from mercer._loops.batch import AIM
+from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP, OUTCOME, STEPS
 from mercer._solver.dual import Step
-from mercer._solver.forecast import Counts, Forecast
+from mercer._solver.gram.cache import Gram
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome
 from mercer._utils.arrays import Floats, Indices
 
+LEAST_TAIL, MOST_TAIL = 0.1, 0.8  # of the rounds' time, in the second phase
+MOSTLY_FREE = 0.25  # of the support vectors, from which it takes the most
+SETBACKS = 0.1  # of the time, for the violators that unshrinking and float64 bring to light
+CLOSING = 0.5  # times the closing time, which errs on the safe side for `max_time`
+PRODUCTS = 4  # a solve that starts with support vectors takes about this many of its first product
 LARGEST_WORKING_SET = 4096
 INNER = 0.1  # a working set is solved to this fraction of the KKT gap
 PATIENCE = 30  # rounds without progress, after which there will be none
+
+
+def first_estimate(gram: Gram, coef: Floats) -> float:
+    """Return the seconds of a whole solve, by the sizes alone; infinite from a start at zero."""
+    evaluator = gram.float32 or gram.exact
+    share = 1 if evaluator.local is None else evaluator.local.share
+    values = 0 if evaluator.is_linear else share * coef.shape[1] * coef.any(axis=0).sum()
+    return float(PRODUCTS * values * 1e-9 * evaluator.cost / gram.threads.count) or math.inf
+
+
+class Counts(NamedTuple):
+    support: int
+    free: int
+    violators: int  # that are at a bound
+
+
+class Forecast:
+    def __init__(self) -> None:
+        self._began, self._largest_gap, self._found = clock(), 0.0, 0.0
+
+    def seconds_left(self, counts: Counts, gap: float, goal: float, closing: float | None) -> float:
+        support, free, violators = counts
+        self._largest_gap = max(self._largest_gap, gap)
+        if closing is None or not support:
+            return math.inf
+        self._found = max(self._found, support / (support + violators))
+        fallen = 1.0
+        if 0 < goal < gap:
+            fallen = math.log(self._largest_gap / gap) / math.log(self._largest_gap / goal)
+        tail = LEAST_TAIL + (MOST_TAIL - LEAST_TAIL) * min(free / support / MOSTLY_FREE, 1)
+        done = (1 - SETBACKS) * ((1 - tail) * self._found + tail * fallen)
+        return (clock() - self._began) * (1 - done) / done + CLOSING * closing
 
 
 def working_set_limit(memory: int) -> int:

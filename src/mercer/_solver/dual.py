@@ -12,9 +12,16 @@ import numpy as np
 from mercer._evaluators.tiling import dual_coef_of
 from mercer._loops import optimality
 from mercer._loops.block import WORK_PER_BLOCK, solve_block
-from mercer._loops.feasibility import make_feasible
 from mercer._loops.joint import JointVariables, row_violations, solve_rows
-from mercer._loops.optimality import DUAL, DUALITY_GAP, GAP, REPORT_WIDTH, Variables, certify
+from mercer._loops.optimality import (
+    DUAL,
+    DUALITY_GAP,
+    GAP,
+    REPORT_WIDTH,
+    Variables,
+    certify,
+    make_feasible,
+)
 from mercer._loops.rows import combine_rows
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import Array, Floats, Indices, Mask, aligned_empty, readonly, sums_by

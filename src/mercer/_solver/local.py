@@ -4,9 +4,8 @@ import numpy as np
 
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP
-from mercer._solver.decomposition import KKTStatus, working_set_limit
+from mercer._solver.decomposition import Counts, KKTStatus, working_set_limit
 from mercer._solver.dual import Dual, Step, Violations
-from mercer._solver.forecast import Counts
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import EPSILON32, Floats, Indices, Mask
 

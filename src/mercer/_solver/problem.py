@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._loops.feasibility import fill_in_order, make_feasible
-from mercer._loops.optimality import REPORT_WIDTH, Variables
+from mercer._loops.optimality import REPORT_WIDTH, Variables, fill_in_order, make_feasible
 from mercer._utils.arrays import Array, Floats, Indices, sums_by
 
 

@@ -14,9 +14,8 @@ from mercer._evaluators.tiling import fill_symmetric
 from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
 from mercer._loops.joint import JointVariables
 from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS, Variables, objectives
-from mercer._solver.decomposition import decompose
+from mercer._solver.decomposition import decompose, first_estimate
 from mercer._solver.dual import BoxDual, Dual, JointDual
-from mercer._solver.forecast import first_estimate
 from mercer._solver.gram.cache import Gram, Workspace
 from mercer._solver.gram.scores import Scores
 from mercer._solver.local import LocalIterate

@@ -17,7 +17,7 @@ from mercer._model.output import Novelty
 from mercer._solver.problem import Outcome
 from mercer._utils.arrays import Floats, Indices, Samples
 from mercer._utils.samples import count, take
-from mercer._validation.out_of_fold import (
+from mercer._validation.results import (
     NO_ROWS,
     FoldValues,
     gathered,

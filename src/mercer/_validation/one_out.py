@@ -19,8 +19,7 @@ from mercer._training.executor import Executor
 from mercer._training.formulations.base import Formulation, Solution
 from mercer._training.formulations.layout import Layout
 from mercer._utils.arrays import Floats, Indices, Mask, spans
-from mercer._validation.out_of_fold import NO_ROWS, FoldValues
-from mercer._validation.results import Trial
+from mercer._validation.results import NO_ROWS, FoldValues, Trial
 from mercer._validation.scoring import ROW_SCORES
 from mercer._validation.task import Task
 from mercer.kernels import RBF

@@ -15,7 +15,7 @@ from mercer._folds.splits import Split
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Floats, Indices, Samples
 from mercer._utils.samples import take
-from mercer._validation.out_of_fold import NO_ROWS, reference_rows
+from mercer._validation.results import NO_ROWS, reference_rows
 from mercer._validation.scoring import Scoring
 from mercer._validation.steps import OF_A_STEP, FoldSteps, Params
 from mercer.kernels import RBF, Kernel, Precomputed

@@ -10,9 +10,8 @@ import numpy as np
 from mercer._loops import optimality
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import DUALITY_GAP, GAP, REPORT_WIDTH
-from mercer._solver.decomposition import KKTStatus, working_set_limit
+from mercer._solver.decomposition import Counts, KKTStatus, working_set_limit
 from mercer._solver.dual import Step, Violations
-from mercer._solver.forecast import Counts
 from mercer._solver.gram.cache import Gram, Workspace
 from mercer._solver.local import FEWEST_NEW, MOST_NEW, select
 from mercer._training.executor import Executor

@@ -57,11 +57,6 @@ KEPT_VALUES = 2**20  # rows times classes, beyond which a search keeps no out-of
 SEARCH_SHARE = 0.75  # of max_time. The refit costs less than the five folds of one grid point.
 
 
-def template_of(search: "BaseSearch") -> Any:
-    """Return a new estimator with the parameters that are not searched."""
-    return search._template()  # noqa: SLF001 - a hook that subclasses define
-
-
 class BaseSearch(Wrapper):
     """What the searches share.
 
