@@ -37,6 +37,10 @@ _MOVED = {
     "io._stored_objects": "io._native.objects",
     "io._stored_values": "io._native.values",
     "io._tables": "io",
+    "kernels._distance": "kernels",
+    "kernels._dot_product": "kernels",
+    "kernels._overlap": "kernels",
+    "kernels._wrappers": "kernels",
 }
 # Parameters that release 0.1.0's classes have gained, with their defaults.
 ADDED_PARAMETERS: dict[str, Any] = {

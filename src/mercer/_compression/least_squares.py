@@ -34,7 +34,7 @@ from mercer._utils.samples import count, dense, take
 from mercer._utils.threads import Threads
 from mercer.kernels import RBF
 from mercer.kernels._base import evaluator_for
-from mercer.kernels._distance import gamma_of
+from mercer.kernels._numbers import gamma_of
 
 RIDGE = 0.01  # times the mean of K(z, z)
 PLAIN_RIDGE = 1e-8  # times the mean of the matrix's diagonal

@@ -14,7 +14,7 @@ from mercer import kernels as k
 from mercer._explanation.subject import dense_columns
 from mercer._utils.arrays import Indices, Mask, Samples
 from mercer._utils.samples import count
-from mercer.kernels._wrappers import without_exponent
+from mercer.kernels._algebra import without_exponent
 
 MOST_TERMS = 2048
 PRODUCTS = (k.RBF, k.Laplacian, k.Chi2, k.Exponential)  # over the columns

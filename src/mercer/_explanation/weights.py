@@ -11,7 +11,8 @@ from mercer._explanation.terms import Factor, NotSeparableError, Term, expanded
 from mercer._utils.arrays import Floats, Samples, spans
 from mercer._utils.samples import count, joined, take
 from mercer.kernels import Kernel, Normalized, Spectrum, _maps
-from mercer.kernels._strings import features_of, vocabulary_of, with_vocabulary
+from mercer.kernels._base import features_of
+from mercer.kernels._strings import vocabulary_of, with_vocabulary
 
 VALUES_AT_ONCE = 2**22
 

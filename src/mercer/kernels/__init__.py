@@ -1,17 +1,25 @@
 """Kernels as objects: `k(X, Y)` is a block, `k(X)` the Gram matrix and `k.diag(X)` its diagonal."""
 
-from mercer.kernels._algebra import Constant, Power, Product, Scaled, Sum
+from mercer.kernels._algebra import Columns, Constant, Normalized, Power, Product, Scaled, Sum
 from mercer.kernels._base import Kernel
 from mercer.kernels._conformance import check_kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction, PairFunction, Precomputed
 from mercer.kernels._definiteness import MercerReport, check_mercer, nearest_psd
-from mercer.kernels._distance import RBF, Chi2, Laplacian, Matern
-from mercer.kernels._dot_product import Exponential, Linear, Polynomial, Sigmoid
-from mercer.kernels._overlap import Intersection, Tanimoto
+from mercer.kernels._numbers import (
+    RBF,
+    Chi2,
+    Exponential,
+    Intersection,
+    Laplacian,
+    Linear,
+    Matern,
+    Polynomial,
+    Sigmoid,
+    Tanimoto,
+)
 from mercer.kernels._rkhs import RKHSFunction
 from mercer.kernels._strings import Spectrum, Subsequence
 from mercer.kernels._transformers import FeatureMap, MercerExpansion
-from mercer.kernels._wrappers import Columns, Normalized
 
 __all__ = [
     "RBF",

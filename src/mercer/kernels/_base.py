@@ -396,6 +396,10 @@ def support_of(kernel: Kernel, X: Samples, rows: Indices) -> Samples:
     return kernel._support(X, rows)
 
 
+def features_of(kernel: Kernel, X: Samples, labels: _maps.Labels) -> Features:
+    return kernel._features(X, labels)
+
+
 def columns_read(kernel: Kernel, X: Samples) -> Mask:
     return kernel._reads(column_names(X) or list(range(X.shape[1])))
 

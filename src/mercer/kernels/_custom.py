@@ -15,8 +15,8 @@ from mercer._utils.samples import as_numbers, as_pandas, count, dense
 from mercer.kernels import _maps
 from mercer.kernels._base import Kernel
 from mercer.kernels._docstrings import PSD_KERNEL
-from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels
+from mercer.kernels._numbers import linear_evaluator
 
 
 class _Function(Kernel):

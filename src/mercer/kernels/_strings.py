@@ -10,11 +10,11 @@ from mercer._evaluators.strings import SubsequenceEvaluator, count_kmers, in_voc
 from mercer._utils.arrays import Array, Samples
 from mercer._utils.checks import check_flag, check_integer, check_number
 from mercer._utils.samples import as_strings
+from mercer.kernels._algebra import Columns
 from mercer.kernels._base import Kernel, parts_of, snapshot
 from mercer.kernels._docstrings import PSD_KERNEL
-from mercer.kernels._dot_product import linear_evaluator
 from mercer.kernels._maps import Features, Labels, Monomial
-from mercer.kernels._wrappers import Columns
+from mercer.kernels._numbers import linear_evaluator
 
 
 class _OnStrings(Kernel):
@@ -142,7 +142,3 @@ def vocabulary_of(kernel: Kernel) -> list[str]:
     (spectrum,) = (part for part in parts_of(kernel) if isinstance(part, Spectrum))
     assert spectrum._vocabulary is not None
     return spectrum._spelled(spectrum._vocabulary)
-
-
-def features_of(kernel: Kernel, X: Samples, labels: Labels) -> Features:
-    return kernel._features(X, labels)

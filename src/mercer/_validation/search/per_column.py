@@ -20,7 +20,7 @@ from mercer._validation.search.grid import default_cost
 from mercer._validation.steps import Params
 from mercer._validation.task import Task
 from mercer.kernels import RBF
-from mercer.kernels._distance import gamma_of
+from mercer.kernels._numbers import gamma_of
 
 ROUNDS, PATIENCE = 10, 2  # at the most, and in a row that are worse than the best
 SETTLED = 0.05  # a relative change in the widths that ends the rounds

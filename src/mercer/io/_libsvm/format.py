@@ -27,7 +27,7 @@ from mercer.io._libsvm.pairwise import PairwiseModel
 from mercer.io._replacing import MODEL, check_replaceable
 from mercer.kernels import RBF, Kernel, Linear, Polynomial, Precomputed, Sigmoid
 from mercer.kernels._base import is_per_column
-from mercer.kernels._distance import gamma_of
+from mercer.kernels._numbers import gamma_of
 
 # Both in the order of svm-train's -s and -t.
 TYPES = {

@@ -12,8 +12,8 @@ from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._loops import tiles
 from mercer._utils.arrays import Floats
 from mercer.io._onnx.graph import Value
+from mercer.kernels._algebra import without_exponent
 from mercer.kernels._base import CompiledKernel, built_in_kernels, formula_of, parts_of
-from mercer.kernels._wrappers import without_exponent
 
 _EXPRESSIONS = (k.Sum, k.Product, k.Scaled, k.Power, k.Normalized, k.Columns, k.Constant)
 _TERMS: dict[int, Callable[[Value, Value], Value]] = {
