@@ -72,6 +72,38 @@ def test_a_repeating_identifier_groups_the_rows(both, options):
     assert {(each["split"], each["split_column"]) for each, _ in pairs} == {("group", "patient_id")}
 
 
+def test_the_score_holds_for_patients_with_later_numbers(both):
+    def later(random):
+        table = patients(random, 200)
+        return table.assign(patient_id=table.patient_id + 80)
+
+    pairs = [both(patients(r), later(r), "--cv 5") for r in map(np.random.default_rng, range(10))]
+    reported, found = means(pairs, "accuracy")
+    assert reported == pytest.approx(found, abs=0.03)
+    assert all(list(report["ignored"]) == ["patient_id"] for report, _ in pairs)
+
+
+def test_the_number_of_a_group_is_a_feature_only_on_request():
+    X = patients(np.random.default_rng(0))
+    y, renumbered = X.pop("y"), X.assign(patient_id=X.patient_id + 80)
+    with pytest.warns(mercer.io.DataWarning, match="Ignored 'patient_id'.*category"):
+        model = TableModel(mercer.SVC()).fit(X, y)
+    np.testing.assert_array_equal(model.decision_function(renumbered), model.decision_function(X))
+    asked = TableModel(mercer.SVC(), kinds={"patient_id": "number"}).fit(X, y)
+    assert "patient_id" in asked.get_feature_names_out()
+    alone = TableModel(mercer.SVC()).fit(X[["patient_id"]], y)
+    assert "patient_id=1000" in alone.get_feature_names_out()
+
+
+def test_a_store_is_a_category_when_the_rows_are_shuffled(both):
+    random = np.random.default_rng(0)
+    store = random.integers(0, 20, 600)
+    table = noisy(random, 600).assign(store_id=store, y=store % 2)
+    report, later = both(table[:400], table[400:], "--shuffle -k linear")
+    assert report["holdout"]["accuracy"] == later["accuracy"] == 1
+    assert mercer.load("old.mercer").kinds == {"store_id": "category"}
+
+
 def test_the_report_says_how_it_split_and_options_override_that(run):
     table = patients(np.random.default_rng(0))
     table.assign(ward=table.patient_id % 5, t=np.arange(640)).to_csv("p.csv", index=False)

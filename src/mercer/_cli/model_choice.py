@@ -13,13 +13,14 @@ from mercer._cli.options import EstimatorOptions, TrainOptions
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, is_exact
 from mercer._estimators.wrapper import check_parameters
-from mercer._tables.cells.kinds import TypedTable
+from mercer._tables.cells.kinds import TypedTable, texts_identify
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.answers import named_class
 from mercer._tables.preprocess.columns import Preprocessing, TextColumn
 from mercer._tables.preprocess.learning import read_features
 from mercer._tables.preprocess.selection import (
     ASKED,
+    GROUPS,
     PROSE,
     STRAY,
     Selection,
@@ -80,7 +81,12 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
 
 
 def features_for(
-    data: Dataset, ys: list[Any], reader: CellReader, kernel: KernelChoice, one_class: bool = False
+    data: Dataset,
+    ys: list[Any],
+    reader: CellReader,
+    kernel: KernelChoice,
+    one_class: bool = False,
+    shuffled: bool = False,
 ) -> tuple[Preprocessing, Samples]:
     """Read the columns, with any free text for a string kernel."""
     if sparse.issparse(data.X):
@@ -91,6 +97,12 @@ def features_for(
             selection = selection.ignoring(selection.ignored_as(PROSE), ASKED)
         if not kernel.is_expression:
             selection = with_free_text(table, selection)
+        if shuffled:  # new rows are then of the same groups, such as stores.
+            names = [
+                n for n in selection.ignored_as(GROUPS) if not texts_identify(table.present(n))
+            ]
+            data.given |= dict.fromkeys(names, "category")
+            selection = selection.using(names, "category")
         texts = len(selection.used_as("text"))
         return selection, kernel.input_kind(texts, len(selection.used) - texts)
 

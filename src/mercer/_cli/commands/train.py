@@ -121,7 +121,8 @@ def _table(
     labels, one_class = ys if is_classifier(estimator) else [], not has_target(estimator)
     check_task(options, is_regressor(estimator), max([y.nunique() for y in labels], default=0))
     positives = positive_classes(options, labels, max(len(ys), 1))
-    chosen, X = features_for(data, data.ys if one_class else ys, reader, kernel, one_class)
+    targets, shuffled = data.ys if one_class else ys, options.validation.shuffle
+    chosen, X = features_for(data, targets, reader, kernel, one_class, shuffled)
     estimator.set_params(**kernel.parameters(chosen.columns))
     check_parameters(whole := wrapped(estimator, options, kernel, positives))
     check_checkpoint(options, whole)

@@ -10,12 +10,13 @@ import pandas as pd
 from mercer._tables.cells.kinds import FEW, TypedTable, is_prose, numbers_identify, texts_identify
 from mercer._tables.cells.names import loose_key
 from mercer._tables.cells.reader import text_of
+from mercer._tables.preprocess.structure import numbers_name_groups
 from mercer._utils.messages import DataError, how_to_ignore, kind_option, listed, notice
 
 ASKED, EMPTY, CONSTANT = "left out on request", "it is empty", "it has one value"
 IDENTIFIER, PROSE = "its values look like identifiers", "it is free text"
 NOT_TEXT, TARGET = "the kernel reads only text", "it is the target"
-STRAY = "it is almost empty"
+STRAY, GROUPS = "it is almost empty", "its numbers look like the names of groups"
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,10 @@ def _reason_to_ignore(table: TypedTable, name: str, sorted_by_class: bool) -> st
     if name in table.numbers:
         if _has_one_value(table, name):
             return CONSTANT if full or kind == "date" else None
-        identifies = kind == "number" and numbers_identify(name, present, sorted_by_class)
-        return IDENTIFIER if identifies else None
+        if kind == "number" and numbers_identify(name, present, sorted_by_class):
+            return IDENTIFIER
+        # New groups have numbers beyond these, where no held-out group would test the model.
+        return GROUPS if kind == "number" and numbers_name_groups(name, present) else None
     if full and len(set(present)) == 1:
         return CONSTANT
     if texts_identify(present):
@@ -141,6 +144,7 @@ def for_kernel(table: TypedTable, selection: Selection, input_kind: str) -> Sele
         # With nothing else to go by, 1, 2, 3, ... is the x of a curve and not a row number.
         counters = [name for name in selection.ignored_as(IDENTIFIER) if name in table.numbers]
         selection = selection.using(counters, "number")
+        selection = selection.using(selection.ignored_as(GROUPS), "category")
     used = {name: selection.used[name] for name in table.kinds if name in selection.used}
     ignored = {name: selection.ignored[name] for name in table.kinds if name not in used}
     if not used:
@@ -166,8 +170,9 @@ def report_ignored(table: TypedTable, selection: Selection) -> None:
     for reason in dict.fromkeys(selection.ignored.values()):
         names = selection.ignored_as(reason)
         advice = " Only a string kernel reads that." if reason == PROSE else ""
-        if reason in (IDENTIFIER, STRAY):
-            advice = f" {kind_option(names[0], table.kinds[names[0]])} keeps it."
+        if reason in (IDENTIFIER, STRAY, GROUPS):
+            kind = "category" if reason == GROUPS else table.kinds[names[0]]
+            advice = f" {kind_option(names[0], kind)} keeps it."
         if reason != ASKED:
             each = f"Ignored {listed(names)}{',' if len(names) == 1 else ', each'}"
             notice(f"{each} because {reason}.{advice}")

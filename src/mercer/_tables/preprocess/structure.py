@@ -51,6 +51,12 @@ def unordered_dates(table: TypedTable) -> Structure | None:
     return None
 
 
+def numbers_name_groups(name: str, values: Floats) -> bool:
+    """Whether these values, none of them empty, are an identifier that repeats."""
+    is_coded = ID_NAME.search(name) is not None and not (values % 1).any()
+    return is_coded and FEWEST_UNITS <= np.unique(values).size < values.size
+
+
 def _time_columns(table: TypedTable) -> Iterator[tuple[str, Floats, bool]]:
     """Yield each column of dates or Unix times, with its values and whether they are dates."""
     for name, kind in table.kinds.items():
