@@ -34,13 +34,15 @@ _MOVED = {
     "io._libsvm_model": "io",
     "io._libsvm_text": "io",
     "io._model_file": "io._native.model_file",
-    "io._stored_objects": "io._native.objects",
+    "io._native.objects": "io._native.values",
+    "io._stored_objects": "io._native.values",
     "io._stored_values": "io._native.values",
     "io._tables": "io",
     "kernels._distance": "kernels",
     "kernels._dot_product": "kernels",
     "kernels._overlap": "kernels",
     "kernels._wrappers": "kernels",
+    "plot._boundary": "plot",
 }
 # Parameters that release 0.1.0's classes have gained, with their defaults.
 ADDED_PARAMETERS: dict[str, Any] = {

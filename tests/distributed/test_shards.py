@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 import mercer
 from mercer import SVC, NuSVC, NuSVR, NystroemSVC, NystroemSVR, OneClassSVM
-from mercer.distributed import _cluster, _nystroem, _partitions, _scores, fit, predict
+from mercer.distributed import _cluster, _nystroem, _partitions, _shard, fit, predict
 
 from reference import assert_converged, assert_optimal
 from samples import blobs, wave
@@ -42,13 +42,13 @@ def assert_as_local(model, X, y, weights=None):
 @pytest.fixture
 def builders(monkeypatch):
     """Lists the name of the worker each time that a shard's scores are made from nothing."""
-    names, make = [], _scores.ShardScores.__init__
+    names, make = [], _shard.ShardScores.__init__
 
     def noted(*args):
         names.append(get_worker().name)
         make(*args)
 
-    monkeypatch.setattr(_scores.ShardScores, "__init__", noted)
+    monkeypatch.setattr(_shard.ShardScores, "__init__", noted)
     return names
 
 
@@ -85,13 +85,13 @@ def test_a_narrow_kernel_deals_the_rows_by_place(local_client, estimator, monkey
     X = np.random.default_rng(0).uniform(0, 12, (6000, 2))
     y, evaluators = np.sin(X[:, 0] * 2) * np.cos(X[:, 1]), {}
     y = y > 0 if isinstance(estimator, SVC) else y
-    move = _scores.ShardScores.move
+    move = _shard.ShardScores.move
 
     def watched(self, own, *args):
         evaluators[id(own)] = own, self.all.ids // 2
         move(self, own, *args)
 
-    monkeypatch.setattr(_scores.ShardScores, "move", watched)
+    monkeypatch.setattr(_shard.ShardScores, "move", watched)
     model = fit(clone(estimator), in_parts(X), y, client=local_client)
     assert_converged(model, X, y)
     np.testing.assert_array_equal(model.support_vectors_, X[model.support_])
@@ -103,7 +103,7 @@ def test_a_narrow_kernel_deals_the_rows_by_place(local_client, estimator, monkey
 
 def test_the_float32_bound_holds_and_spares_most_rows(local_client, monkeypatch):
     (X, y), shares = blobs(6000, width=3), []
-    X, refine = X + 3 * y[:, None], _scores.ShardScores.refine
+    X, refine = X + 3 * y[:, None], _shard.ShardScores.refine
 
     def checked(self, own, support, how):
         error, points = refine(self, own, support, how), own.for_queries(support.points)
@@ -114,7 +114,7 @@ def test_the_float32_bound_holds_and_spares_most_rows(local_client, monkeypatch)
         shares.append(self.refined.mean())
         return error
 
-    monkeypatch.setattr(_scores.ShardScores, "refine", checked)
+    monkeypatch.setattr(_shard.ShardScores, "refine", checked)
     assert_converged(fit(SVC(gamma=0.5, C=10), in_parts(X), y, client=local_client), X, y)
     assert 0 < max(shares) < 0.3
 
@@ -178,14 +178,14 @@ def before_update(monkeypatch, number, action):
 
 
 def test_shards_are_evened_out_once_and_not_stolen_from_a_slow_worker(builders, monkeypatch):
-    (X, y), propose = blobs(800), _scores.ShardScores.propose
+    (X, y), propose = blobs(800), _shard.ShardScores.propose
     eager = {"work-stealing-interval": "10ms", "active-memory-manager.interval": "10ms"}
 
     def slow_on_one(*args):
         time.sleep(0.2 * get_worker().name)
         return propose(*args)
 
-    monkeypatch.setattr(_scores.ShardScores, "propose", slow_on_one)
+    monkeypatch.setattr(_shard.ShardScores, "propose", slow_on_one)
     with (
         dask.config.set({f"distributed.scheduler.{k}": v for k, v in eager.items()}),
         LocalCluster(n_workers=2, **ON_LOOPBACK) as c,
@@ -233,7 +233,7 @@ def test_scores_that_are_lost_at_any_stage_are_rebuilt(local_client, builders, w
 
     def losing(shards, update, *args):
         if type(update.action).__name__ == when:
-            _scores._SCORES.clear()
+            _shard._SCORES.clear()
         return apply(shards, update, *args)
 
     monkeypatch.setattr(_partitions.Shards, "apply_update", losing)

@@ -23,7 +23,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, RepeatedStratifiedKFold
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, NuSVC, NuSVR, OneClassSVM, QuantileSVR, SearchCV, kernels
 from mercer.io import DataError, TableModel
-from mercer.io._native.objects import KERNELS
+from mercer.io._native.values import KERNELS
 from mercer.kernels import RBF, BlockFunction, Columns, Kernel, Normalized, PairFunction, Spectrum
 
 from samples import blobs, wave

@@ -79,7 +79,7 @@ def test_any_change_to_the_bytes_is_noticed(path, data):
 
 def test_a_newer_format_says_to_upgrade(path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr("mercer.io._native.objects.format_of", lambda _: 99)
+        future.setattr("mercer.io._native.values.format_of", lambda _: 99)
         future.setattr(_container, "__version__", "9.0")
         mercer.save(opened("nusvr"), path)
     with pytest.raises(DataError, match=r"format 99, from the newer mercer 9\.0.*upgrade"):

@@ -13,8 +13,7 @@ import numpy as np
 from mercer._utils.arrays import Array, Floats, Indices, Samples
 from mercer._utils.samples import stacked_points, take
 from mercer.distributed._cluster import Cluster, WorkerLostError, dask, distributed
-from mercer.distributed._scores import apply_update
-from mercer.distributed._shard import Coefficients, Rebuild, Reply, Shard, Update
+from mercer.distributed._shard import Coefficients, Rebuild, Reply, Shard, Update, apply_update
 
 
 def balanced_homes(

@@ -8,9 +8,8 @@ import numpy as np
 
 from mercer._utils.arrays import Array, Floats, Indices, Mask, spans
 from mercer.plot._canvas import INK, MARKERS, colour, short
-from mercer.plot._planes import plane
-from mercer.plot._slices import Axis, View
 from mercer.plot._subject import Subject
+from mercer.plot._views import Axis, View, plane
 
 FINEST, COARSEST = 300, 60  # grid points along a side
 WORK = 2e10  # multiplications for one grid

@@ -14,9 +14,8 @@ from mercer._utils.samples import take
 from mercer.plot import _canvas as canvas
 from mercer.plot._docstrings import ONE_PANEL
 from mercer.plot._field import mark_size, mark_support, reach, why_unmarked
-from mercer.plot._planes import plain_width
-from mercer.plot._slices import Axis, View, section
 from mercer.plot._subject import Subject
+from mercer.plot._views import Axis, View, plain_width, section
 
 CURVE_POINTS = 600
 

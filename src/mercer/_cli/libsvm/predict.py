@@ -9,7 +9,7 @@ from mercer._tables.read.source import open_source
 from mercer._utils.arrays import Floats
 from mercer._utils.messages import DataError, counted, notice
 from mercer.io._libsvm.format import read_model
-from mercer.io._libsvm.predicting import LibsvmPredictor
+from mercer.io._libsvm.programs import LibsvmPredictor
 
 # Scripts read these lines, so they keep LIBSVM's words.
 LAPLACE_LINES = (

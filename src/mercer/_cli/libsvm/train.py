@@ -25,9 +25,8 @@ from mercer.io._libsvm.format import (
     write_model,
 )
 from mercer.io._libsvm.pairwise import moved_pairs
-from mercer.io._libsvm.predicting import LibsvmPredictor
 from mercer.io._libsvm.probability import splits
-from mercer.io._libsvm.training import LibsvmTrainer
+from mercer.io._libsvm.programs import LibsvmPredictor, LibsvmTrainer
 
 _UNLIMITED_CACHE = 2.0**30  # megabytes
 

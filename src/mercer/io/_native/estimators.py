@@ -22,8 +22,7 @@ from mercer._wrappers.calibration import ErrorModel
 from mercer._wrappers.conformal import Conformal, set_calibrated
 from mercer._wrappers.multi_output import MultiOutput
 from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
-from mercer.io._native.objects import KernelNeededError, code_in
-from mercer.io._native.values import Node
+from mercer.io._native.values import KernelNeededError, Node, code_in
 
 _SEARCH_FIELDS = {
     "best_params": dict,

@@ -19,18 +19,16 @@ from mercer._utils.arrays import Array
 from mercer._utils.atomic import atomic_write
 from mercer._utils.messages import DataError, for_reader, warn
 from mercer._utils.names import IN_IO, IN_ROOT, by_name, resolve
-from mercer.io._native.estimators import (
-    learnt,
-    restore,
-)
-from mercer.io._native.objects import (
+from mercer.io._native.estimators import learnt, restore
+from mercer.io._native.values import (
     KernelNeededError,
-    ObjectReader,
-    ObjectWriter,
+    Node,
+    Reader,
+    UnstorableError,
+    Writer,
     code_in,
     name_of,
 )
-from mercer.io._native.values import Node, UnstorableError
 from mercer.io._replacing import MODEL, check_replaceable
 
 FORMAT = 3  # the newest
@@ -128,12 +126,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not _is_ours(model) and isinstance(model, str | os.PathLike):
         raise TypeError("save takes the model first, and then the path.")
     check_replaceable(path, MODEL)
-    writer = ObjectWriter()
+    writer = Writer()
     record = _estimator_record(model, writer, fitted=True)
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     arrays = writer.arrays | {"model": np.frombuffer(text.encode(), np.uint8)}
     if code := list(writer.left_out.values()):
-        _check_opens(text, ObjectReader(arrays, code))
+        _check_opens(text, Reader(arrays, code))
     write_arrays(arrays, path, writer.format)
     if code:
         warn(
@@ -171,7 +169,7 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     array([1])
     """
     arrays, name = read_arrays(path), os.fspath(path)
-    reader = ObjectReader(arrays, code_in(kernel))
+    reader = Reader(arrays, code_in(kernel))
     try:
         model = _estimator(json.loads(arrays["model"].tobytes(), object_hook=reader.node), True)
     except KernelNeededError as error:
@@ -184,7 +182,7 @@ def load(path: str | os.PathLike[str], *, kernel: Any = None) -> Any:
     return model
 
 
-def _check_opens(text: str, reader: ObjectReader) -> None:
+def _check_opens(text: str, reader: Reader) -> None:
     """A user's code may need what a file does not keep of the samples, such as a column's dtype."""
     try:
         _estimator(json.loads(text, object_hook=reader.node), fitted=True)
@@ -200,7 +198,7 @@ def _is_ours(model: Any) -> bool:
     return name in _CLASSES and type(model) is resolve(_CLASSES[name])
 
 
-def _estimator_record(model: Any, writer: ObjectWriter, fitted: bool) -> Node:
+def _estimator_record(model: Any, writer: Writer, fitted: bool) -> Node:
     if not _is_ours(model):
         kind = type(model)
         foreign = kind.__module__.startswith("sklearn.svm") and kind.__name__ in _CLASSES

@@ -1,18 +1,35 @@
-"""Python values as JSON beside a table of arrays. An object with the key "$" names a fixed kind."""
+"""Python values as JSON beside a table of arrays. An object with the key "$" names a fixed kind.
 
+A kernel or a splitter is a name from a fixed table, and parameters. Code is never stored: a kernel's
+own functions and classes are numbered, for `load` to be given again.
+"""
+
+import contextlib
+import copy
 import datetime
+import inspect
+import itertools
 import math
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType
+from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+from sklearn import model_selection
 
+from mercer import kernels
 from mercer._model.checks import bounds, indices, require
+from mercer._model.record import format_of
+from mercer._pickles import stored_parameters
 from mercer._utils.arrays import Array
+from mercer._utils.messages import for_reader
+from mercer.kernels._base import built_in_kernels, same_value
 
 Node = dict[str, Any]
 
@@ -20,10 +37,57 @@ _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _PANDAS_KINDS = ("table", "series", "index", "categories", "nullable", "missing")
 _MASKED_DTYPE = re.compile(r"str|string|boolean|U?Int(8|16|32|64)|Float(32|64)")
 _TIME_DTYPE = re.compile(r"(datetime64|timedelta64)\[(Y|M|W|D|h|m|s|ms|us|ns)\]")
+KERNELS = built_in_kernels()
+_SPLITTERS = {
+    name: getattr(model_selection, name)
+    for name in (
+        *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit"),
+        *("ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit", "PredefinedSplit"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold"),
+        *("LeaveOneOut", "LeavePOut", "LeaveOneGroupOut", "LeavePGroupsOut"),
+    )
+}
 
 
 class UnstorableError(TypeError):
     """A value is of a kind that a model file cannot hold."""
+
+
+class KernelNeededError(Exception):
+    """The file's kernel has code in it, which was not given or is not the same."""
+
+
+class NotStored:
+    """Stands for a scorer or a splitter that was code. Only fitting again needs one."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return f"<not stored: {self.text}>"
+
+    def __call__(self, *args: Any, **keywords: Any) -> NoReturn:
+        raise ValueError(f"A model file could not hold {self.text}. Give it again with set_params.")
+
+    split = get_n_splits = __call__
+
+
+def code_in(kernel: Any) -> list[Any]:
+    """Return the functions and the user's own kernels in an expression, from left to right."""
+    if type(kernel) in KERNELS.values():
+        return [code for part in kernel.get_params(deep=False).values() for code in code_in(part)]
+    return [kernel] if callable(kernel) else []
+
+
+def name_of(code: Any) -> str:
+    return str(getattr(code, "__name__", type(code).__name__))
+
+
+def _is_same_code(first: Any, second: Any) -> bool:
+    """Objects are compared by their class alone, since a search copies them."""
+    if isinstance(first, FunctionType | partial):
+        return same_value(first, second)
+    return name_of(first) == name_of(second)
 
 
 class Writer:
@@ -31,6 +95,8 @@ class Writer:
 
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
+        self.left_out: dict[int, Any] = {}  # the code that `load` must be given, by its number
+        self.format = 1
 
     def value(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufUS":
@@ -56,7 +122,49 @@ class Writer:
     def tagged(self, kind: str, /, **fields: Any) -> Node:
         return {"$": kind} | {name: self.value(field) for name, field in fields.items()}
 
+    def note_format(self, part: Any) -> None:
+        self.format = max(self.format, format_of(part))
+
+    def kernel(self, kernel: Any, numbers: Iterator[int] | None = None) -> Any:
+        """Write a kernel, a function or the name of one."""
+        numbers = numbers or itertools.count()
+        if type(kernel) in KERNELS.values():
+            self.note_format(kernel)
+            parts = stored_parameters(kernel).items()
+            parameters = {name: self.kernel(part, numbers) for name, part in parts}
+            return {"$": "kernel", "name": type(kernel).__name__, "parameters": parameters}
+        if not callable(kernel):
+            return self.value(kernel)
+        # A search may have changed the parameters of the user's own kernel.
+        own = kernel.get_params(deep=False) if isinstance(kernel, kernels.Kernel) else {}
+        parameters = {}
+        for name, part in own.items():
+            with contextlib.suppress(UnstorableError):
+                if not code_in(part):
+                    parameters[name] = self.value(part)
+        number = next(numbers)
+        self.left_out[number] = kernel
+        node = self.tagged("code", number=number, name=name_of(kernel))
+        return node | {"parameters": parameters}
+
+    def optional(self, value: Any) -> Any:
+        """Write a parameter that predictions do not depend on, or failing that a note of it."""
+        try:
+            return self.value(value)
+        except UnstorableError:
+            text = value.text if isinstance(value, NotStored) else name_of(value)
+            return {"$": "not_stored", "text": text}
+
     def _other(self, value: Any) -> Any:
+        if isinstance(value, kernels.Kernel):  # one of a search's grid
+            if not all(map(_is_same_code, self.left_out.values(), code_in(value))):
+                raise UnstorableError(
+                    "A model file cannot hold a search among kernels with different Python code, "
+                    "since load is given only one. Save its best_estimator_, or use pickle."
+                )
+            return self.kernel(value)
+        if type(value) in _SPLITTERS.values():
+            return self._splitter(value)
         if type(value) is range:
             return self.value(list(value))
         if type(value) is bytes:
@@ -70,17 +178,23 @@ class Writer:
             if state["bit_generator"] == "MT19937":
                 key, position = state["state"]["key"], state["state"]["pos"]
                 return self.tagged("random_state", key=key, position=position)
-        if pd := sys.modules.get("pandas"):
-            if value is pd.NA or value is pd.NaT:
-                return {"$": "missing", "time": value is pd.NaT}
-            if isinstance(value, pd.Timestamp):
-                return self._other(value.to_pydatetime(warn=False))
-            if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
-                return self._table(value)
+        if value is pd.NA or value is pd.NaT:
+            return {"$": "missing", "time": value is pd.NaT}
+        if isinstance(value, pd.Timestamp):
+            return self._other(value.to_pydatetime(warn=False))
+        if isinstance(value, pd.DataFrame | pd.Series | pd.Index):
+            return self._table(value)
         raise UnstorableError(
             f"A model file cannot hold {value!r:.60}, of type {type(value).__name__}. "
             "Pickle and joblib can."
         )
+
+    def _splitter(self, splitter: Any) -> Node:
+        held, kind = dict(vars(splitter)), type(splitter)
+        if "n_repeats" in held:  # these have no attribute for the folds of one repeat
+            held["n_splits"] = splitter.get_n_splits() // splitter.n_repeats
+        parameters = {name: held[name] for name in inspect.signature(kind).parameters}
+        return self.tagged("splitter", name=kind.__name__, parameters=parameters)
 
     def _array(self, array: Array) -> Node:
         if isinstance(array, np.ma.MaskedArray):
@@ -132,9 +246,9 @@ class Writer:
 class Reader:
     """The way back. `node` is given each JSON object once its fields are values."""
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
-        self._arrays = arrays
-        self.kinds: dict[str, Callable[[Node], Any]] = {
+    def __init__(self, arrays: dict[str, Array], code: list[Any]) -> None:
+        self._arrays, self._code, self.used_code = arrays, code, False
+        self._kinds: dict[str, Callable[[Node], Any]] = {
             "float": lambda node: float(node["text"]),
             "bytes": lambda node: bytes.fromhex(node["hex"]),
             "counter": lambda node: Counter(dict(node["counts"])),
@@ -149,13 +263,17 @@ class Reader:
             "csr_matrix": _matrix,
             "random_state": _random_state,
             **dict.fromkeys(_PANDAS_KINDS, _from_pandas),
+            "kernel": partial(_built, KERNELS),
+            "splitter": partial(_built, _SPLITTERS),
+            "not_stored": lambda node: NotStored(str(node["text"])),
+            "code": self._given,
         }
 
     def node(self, node: Node) -> Any:
         if "$" not in node:
             return node
-        require(node["$"] in self.kinds, f"it has a value of the unknown kind {node['$']!r:.40}")
-        return self.kinds[node["$"]](node)
+        require(node["$"] in self._kinds, f"it has a value of the unknown kind {node['$']!r:.40}")
+        return self._kinds[node["$"]](node)
 
     def _array(self, node: Node) -> Array:
         array = np.require(self._arrays[node["tensor"]], requirements=["ALIGNED", "WRITEABLE"])
@@ -167,6 +285,25 @@ class Reader:
             return array.view(f"U{array.shape[-1]}")[..., 0]
         require(array.dtype == np.int64 and _TIME_DTYPE.fullmatch(node["as"]), "a dtype is unknown")
         return array.view(node["as"])
+
+    def _given(self, node: Node) -> Any:
+        if node["number"] not in range(len(self._code)):
+            raise KernelNeededError(
+                f"its kernel uses the Python code {node['name']!r:.60}, which a file cannot hold. "
+                + for_reader(
+                    "Pass the kernel that it was trained with, as in mercer.load(path, kernel=...).",
+                    "So the command cannot use this model.",
+                )
+            )
+        self.used_code, code = True, self._code[node["number"]]
+        if not node["parameters"]:
+            return code
+        is_kernel = isinstance(code, kernels.Kernel)
+        if not (is_kernel and node["parameters"].keys() <= vars(code).keys()):
+            raise KernelNeededError(
+                f"it was trained with a kernel of the class {node['name']!r:.60}, not {code!r:.60}."
+            )
+        return copy.copy(code).set_params(**node["parameters"])
 
 
 def _datetime(node: Node) -> datetime.datetime:
@@ -196,8 +333,6 @@ def _random_state(node: Node) -> np.random.RandomState:
 
 
 def _from_pandas(node: Node) -> Any:
-    import pandas as pd  # noqa: PLC0415 - most models have no table
-
     def series(values: Any, **more: Any) -> Any:
         return pd.Series(values, dtype=values.dtype, **more)  # or pandas would guess at objects
 
@@ -217,3 +352,10 @@ def _from_pandas(node: Node) -> Any:
             return series(node["values"], index=node["index"], name=node["name"])
     columns = {at: series(values) for at, values in enumerate(node["columns"])}
     return pd.DataFrame(columns).set_axis(node["index"]).set_axis(node["names"], axis="columns")
+
+
+def _built(table: dict[str, Any], node: Node) -> Any:
+    require(node["name"] in table, f"it has the unknown {node['$']} {node['name']!r:.40}")
+    fits = all(abs(v) < 2**63 for v in node["parameters"].values() if isinstance(v, int))
+    require(fits, f"a parameter of {node['name']} is too large")
+    return table[node["name"]](**node["parameters"])

@@ -30,8 +30,7 @@ from mercer._tables.preprocess.columns import (
 from mercer._tables.preprocess.encoding import Lookup, TableStep
 from mercer.io._onnx import pipeline
 from mercer.io._onnx.graph import Graph, Value
-from mercer.io._onnx.steps import ColumnBlock, Conversion
-from mercer.io._onnx.trial import checked_conversion, refusal
+from mercer.io._onnx.steps import ColumnBlock, Conversion, checked_conversion, refusal
 
 _ABOUT = {
     NumberColumn: "A number; NaN if empty.",
