@@ -75,6 +75,17 @@ def test_copied_rows_do_not_narrow_an_interval():
     assert np.mean(found) == pytest.approx(0.9, abs=0.025)
 
 
+def test_repeated_measurements_of_a_sample_stay_together():
+    new, found = noisy(2000, 99), []
+    for seed in range(8):
+        X, y = noisy(150, seed)
+        measured = np.tile(y, 3) + np.random.default_rng(seed).normal(0, 0.01, 450)
+        found.append(
+            coverage(Conformal(SVR(C=30, gamma=1)).fit(np.tile(X, (3, 1)), measured), *new)
+        )
+    assert np.mean(found) == pytest.approx(0.9, abs=0.03)
+
+
 def test_an_oversampled_class_keeps_its_recall():
     (new, truth), found = noisy(5000, 99), []
     for seed in range(5):

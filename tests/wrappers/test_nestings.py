@@ -9,7 +9,6 @@ import pytest
 from matplotlib.figure import Figure
 from onnxruntime import InferenceSession
 from sklearn import config_context
-from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.frozen import FrozenEstimator
@@ -34,6 +33,7 @@ from mercer import (
 )
 from mercer._estimators.predictor import NamedStep, predictor_of
 from mercer._estimators.wrapper import Wrapper
+from mercer._validation.rows import Rows
 from mercer.io import TableModel, to_onnx
 from mercer.kernels import RBF, Columns, Matern, Spectrum
 
@@ -125,9 +125,10 @@ class Rescaled(Wrapper):
     def __init__(self, estimator):
         self.estimator = estimator
 
-    def fit(self, X, y):
+    def fit(self, X, y, sample_weight=None, *, groups=None):
         self.scaler_ = MinMaxScaler().fit(X)
-        self.estimator_ = clone(self.estimator).fit(self.scaler_.transform(X), y)
+        rows = Rows(self.scaler_.transform(X), y, sample_weight, groups)
+        self.estimator_ = rows.fit(self.estimator)
         return self
 
     def _steps(self):

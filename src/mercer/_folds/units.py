@@ -58,22 +58,27 @@ def _numbered(cells: Array) -> Indices:
 def copies_in(X: Samples, y: Array, has_classes: bool) -> Indices | None:
     """Number the rows so that copies share a number; or return None if there are none to mind.
 
-    `y` has numbers, or the positions of classes. A copy has the same sample and the same target.
+    `y` has numbers, or the positions of classes. A copy has the same sample. Where chance explains
+    that, it must have the same target too.
     """
     if (X := as_matrix(X)) is None:
         return None
     if np.isnan(keys := row_keys(X)).any() and not sparse.issparse(X):
         keys = row_keys(X := np.nan_to_num(X, nan=_EMPTY))
-    _, codes, counts = np.unique(keys + np.e * y, return_inverse=True, return_counts=True)
-    firsts = np.empty(counts.size, np.intp)
-    firsts[codes] = np.arange(codes.size)
     classes = y if has_classes else np.zeros(y.size, np.intp)
     sizes = np.bincount(classes)
-    copies = sizes - np.bincount(classes[firsts], minlength=sizes.size)
-    if (copies < np.maximum(FEWEST_COPIES * sizes, 2)).all() or firsts.size < FEWEST_DISTINCT:
-        return None
-    expected = _expected_by_chance(X, y, firsts, firsts[counts > 1])
-    return None if expected >= BY_CHANCE else codes
+    # One column cannot show how coarse it is, since distinct rows never agree in it.
+    for target in [np.zeros(y.size), y] if X.shape[1] > 1 else [y]:
+        _, codes, counts = np.unique(keys + np.e * target, return_inverse=True, return_counts=True)
+        firsts = np.empty(counts.size, np.intp)
+        firsts[codes] = np.arange(codes.size)
+        copies = sizes - np.bincount(classes[firsts], minlength=sizes.size)
+        if (copies < np.maximum(FEWEST_COPIES * sizes, 2)).all():
+            return None
+        is_design = firsts.size < FEWEST_DISTINCT
+        if not is_design and _expected_by_chance(X, target, firsts, firsts[counts > 1]) < BY_CHANCE:
+            return codes
+    return None
 
 
 def _expected_by_chance(X: Any, y: Array, distinct: Indices, repeated: Indices) -> float:
