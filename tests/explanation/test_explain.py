@@ -14,7 +14,7 @@ from sklearn.svm import SVC as TheirSVC
 
 import mercer
 from mercer import SVC, SVR, explain, feature_weights
-from mercer._explanation import exact
+from mercer._explanation import shapley
 from mercer.io import TableModel
 from mercer.kernels import (
     RBF,
@@ -149,8 +149,8 @@ def test_few_nodes_reach_the_exact_rules_values(gamma, monkeypatch):
     wide = np.random.default_rng(0).normal(size=(60, 80))
     model = SVR(gamma=gamma / 5).fit(wide, wide[:, 0])
     found = explain(model, wide[:2], background=wide[2:12])
-    rule = exact._rule
-    monkeypatch.setattr(exact, "_rule", lambda size: (*rule(size)[:2], -1.0))
+    rule = shapley._rule
+    monkeypatch.setattr(shapley, "_rule", lambda size: (*rule(size)[:2], -1.0))
     expected = explain(model, wide[:2], background=wide[2:12]).values
     np.testing.assert_allclose(found.values, expected, 0, 1e-13 * np.abs(expected).max())
     np.testing.assert_allclose(

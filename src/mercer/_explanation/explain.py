@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mercer._estimators.predictor import predictor_of, with_outputs
-from mercer._explanation.exact import exact_values, linear_values, sampled_values
 from mercer._explanation.result import Explanation, Source
+from mercer._explanation.shapley import Levels, exact_values, linear_values, sampled_values
 from mercer._explanation.subject import REFUSAL, ExplainedModel, Functions
-from mercer._explanation.terms import Factor, Levels, NotSeparableError, Term, separated, whole
+from mercer._explanation.terms import Factor, NotSeparableError, Term, separated
 from mercer._explanation.weights import ngram_values, spectrum_terms
 from mercer._model.shared import SharedModels
 from mercer._utils.arrays import Floats, Indices, Samples
@@ -69,11 +69,7 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     given = None if background is None else subject.features(background)
     (groups, names), n_jobs = subject.groups(), subject.estimator.n_jobs
     sums = np.hstack([each.at(features, n_jobs) for each in subject.functions])
-    output_names = [
-        name
-        for one, functions in zip(subject.outputs, subject.functions, strict=True)
-        for name in subject.function_names(one, functions)
-    ]
+    output_names = [name for each in subject.functions for name in each.names]
     source = Source(subject, deepcopy(features), sums)
 
     def result(values: Floats, base: Floats, data: Any, errors: Floats | None) -> Explanation:
@@ -123,7 +119,8 @@ def _spectra(subject: ExplainedModel) -> tuple[list[Term], bool]:
 
 
 def _whole(functions: Functions, groups: Indices) -> Factor:
-    return whole(functions.expansion.kernel, groups.size, column_names(functions.expansion.points))
+    kernel, points = functions.expansion.kernel, functions.expansion.points
+    return Factor(kernel, np.arange(groups.size), column_names(points), lambda inner: inner)
 
 
 def _sample_of(X: Samples, groups: Indices) -> Samples:

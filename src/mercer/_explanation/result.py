@@ -20,26 +20,13 @@ from mercer.kernels._base import columns_read
 
 
 class Source(NamedTuple):
+    """What an explanation was made from. Pickles hold the fields after `subject` by these names."""
+
     subject: ExplainedModel
     features: Samples
     values: Floats  # (rows, functions), over all outputs
     output: int = 0  # that `mix` is of
     mix: Any = None  # sparse (rows, that output's functions): the function chosen for each row
-
-    def record(self) -> dict[str, Any]:
-        return {
-            "steps": self.subject.earlier_steps,
-            "model": self.subject.model,
-            "features": self.features,
-            "values": self.values,
-            "output": self.output,
-            "mix": self.mix,
-        }
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Source":
-        subject = ExplainedModel(record["model"], record["steps"])
-        return cls(subject, record["features"], record["values"], record["output"], record["mix"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -250,13 +237,18 @@ class Explanation(PickledByName):
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "_source"}
-        return with_record(state, self._source.record(), 2)
+        record = self._source._asdict()
+        subject = record.pop("subject")
+        return with_record(
+            state, {"steps": subject.earlier_steps, "model": subject.model, **record}, 2
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         record = pop_record(vars(self), newest=2)
         assert record is not None
-        vars(self)["_source"] = Source.from_record(record)
+        subject = ExplainedModel(record["model"], record["steps"])
+        vars(self)["_source"] = Source(subject, *(record[name] for name in Source._fields[1:]))
 
     def __repr__(self) -> str:
         return f"<Explanation of shape {self.values.shape}, {'exact' if self.exact else 'sampled'}>"
@@ -274,10 +266,8 @@ def cell_text(cell: Any) -> str:
 def _winners(output: Any, values: Floats) -> tuple[Any, list[str]]:
     """Return the signs that make each row's winner less its runner-up, and what that is called."""
     values, rows, labels = np.ascontiguousarray(values.T), np.arange(len(values)), output.labels
-    first, scores = (
-        output.decide(values),
-        replace(output, decision_function_shape="ovr").decision_values(values).copy(),
-    )
+    first = output.decide(values)
+    scores = replace(output, decision_function_shape="ovr").decision_values(values).copy()
     scores[rows, first] = -np.inf
     second = scores.argmax(axis=1)
     names = [f"{a} against {b}" for a, b in zip(labels[first], labels[second], strict=True)]

@@ -38,7 +38,7 @@ class Functions(NamedTuple):
     names: list[str]
 
     @classmethod
-    def of(cls, one: Output) -> "Functions":
+    def of(cls, one: Output, is_multi_output: bool) -> "Functions":
         expansion, output = one.model.expansion, one.model.output
         mixing = sparse.eye_array(expansion.intercepts.size, format="csr") * one.target.scale
         if not isinstance(output, Classification):
@@ -50,6 +50,9 @@ class Functions(NamedTuple):
             names = [f"{a} against {b}" for a, b in combinations(output.labels.tolist(), 2)]
         else:
             names = [*map(str, output.labels.tolist())]
+        if is_multi_output:
+            target = one.target.name
+            names = [target] if len(names) == 1 else [f"{target}: {name}" for name in names]
         return cls(expansion, mixing, np.full(len(names), float(one.target.mean)), names)
 
     @classmethod
@@ -64,10 +67,6 @@ class Functions(NamedTuple):
         """The sparse (functions, points) coefficients."""
         return sparse.csr_array(self.mixing @ self.expansion.matrix())
 
-    @property
-    def intercepts(self) -> Floats:
-        return np.asarray(self.mixing @ self.expansion.intercepts + self.shifts)
-
     def at(self, X: Samples, n_jobs: int | None) -> Floats:
         """Return the (rows, functions) values."""
         return self.expansion.values(X, n_jobs, lambda own: (self.mixing @ own).T + self.shifts)
@@ -76,12 +75,11 @@ class Functions(NamedTuple):
 class ExplainedModel:
     def __init__(self, model: Any, earlier_steps: Sequence[Any] = ()) -> None:
         self.model, self.earlier_steps = model, list(earlier_steps)
-        self._predictor = predictor_of(model, REFUSAL).after(
-            NamedStep("", e) for e in earlier_steps
-        )
+        earlier = [NamedStep("", step) for step in earlier_steps]
+        self._predictor = predictor_of(model, REFUSAL).after(earlier)
         self.outputs = self._predictor.outputs
         self.is_multi_output = self._predictor.is_multi_output
-        self.functions = [Functions.of(one) for one in self.outputs]
+        self.functions = [Functions.of(one, self.is_multi_output) for one in self.outputs]
         self.estimator, self._steps = self.outputs[0].estimator, _transformers(self.outputs[0])
         # A table's columns are the groups only where no other step has mixed their features.
         table = _named_table(self._steps[-1:])
@@ -116,14 +114,6 @@ class ExplainedModel:
         if names is None or len(names) != _width_of(one):
             return [f"x{at}" for at in range(_width_of(one) or 0)] or ["sample"]
         return [*map(str, names)]
-
-    def function_names(self, one: Output, functions: Functions) -> list[str]:
-        if not self.is_multi_output:
-            return functions.names
-        names = functions.names
-        if len(names) == 1:
-            return [one.target.name]
-        return [f"{one.target.name}: {name}" for name in names]
 
     def groups(self) -> tuple[Indices, list[str]]:
         """Return the group of each of the features' columns, and the groups' names."""

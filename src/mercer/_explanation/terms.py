@@ -1,53 +1,19 @@
 """Write a kernel as a sum of terms, each a product of factors that split by group of columns."""
 
-import math
 from collections.abc import Callable
 from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from mercer import kernels as k
-from mercer._explanation.subject import dense_columns
-from mercer._utils.arrays import Indices, Mask, Samples
-from mercer._utils.samples import count
+from mercer._utils.arrays import Indices
 from mercer.kernels._algebra import without_exponent
 
 MOST_TERMS = 2048
 PRODUCTS = (k.RBF, k.Laplacian, k.Chi2, k.Exponential)  # over the columns
 SUMS = (k.Linear, k.Intersection)
-
-
-class Levels(NamedTuple):
-    varies: Mask  # of each column
-    groups: Indices  # those that vary, rising
-    codes: Indices  # (rows, those groups), each numbered from 0 in the order of appearance
-
-    @classmethod
-    def of(cls, X: Samples, group_of: Indices) -> "Levels":
-        columns = np.unique(X.indices) if sparse.issparse(X) else np.arange(group_of.size)
-        cells = dense_columns(X, columns)
-        if cells.dtype == object:
-            cells = np.column_stack([_numbered(column) for column in cells.T])
-        varying = (cells != cells[0]).any(axis=0)
-        varies, cells = np.zeros(group_of.size, bool), cells[:, varying]
-        varies[columns[varying]] = True
-        groups, starts = np.unique(group_of[varies], return_index=True)
-        codes = np.empty((count(X), groups.size), np.intp)
-        for at, own in enumerate(np.split(cells, starts, axis=1)[1:]):  # the first part is empty
-            keys = np.ascontiguousarray(own).view(f"V{own.itemsize * own.shape[1]}")[:, 0]
-            codes[:, at] = pd.factorize(own[:, 0] if own.shape[1] == 1 else keys.astype(object))[0]
-        return cls(varies, groups, codes)
-
-
-def _numbered(cells: Samples) -> Indices:
-    try:
-        return np.asarray(pd.factorize(cells, use_na_sentinel=False)[0])
-    except TypeError:  # lists and the like, which are then all taken as different
-        return np.arange(len(cells))
 
 
 class NotSeparableError(Exception):
@@ -79,10 +45,6 @@ class Term(NamedTuple):
     @property
     def is_linear(self) -> bool:
         return [type(factor.kernel) for factor in self.factors] == [k.Linear]
-
-
-def whole(kernel: k.Kernel, width: int, names: list[Any] | None) -> Factor:
-    return Factor(kernel, np.arange(width), names, lambda inner: inner)
 
 
 def separated(kernel: Factor, groups: Indices) -> list[Term]:
@@ -134,7 +96,7 @@ def expanded(outer: Factor, is_simple: Callable[[Factor], bool]) -> list[Term]:
 
 
 def _times(first: list[Term], second: list[Term]) -> list[Term]:
-    _check_size(math.prod(map(len, (first, second))))
+    _check_size(len(first) * len(second))
     return [Term(a.weight * b.weight, a.factors + b.factors) for a, b in product(first, second)]
 
 

@@ -44,17 +44,17 @@ def feature_weights(model: Any) -> Any:
     'sqrt(2) x0 x1'
     """
     subject, parts = ExplainedModel(model), []
-    for at, (one, functions) in enumerate(zip(subject.outputs, subject.functions, strict=True)):
+    for at, functions in enumerate(subject.functions):
         points, labels = functions.expansion.points, subject.feature_names(at).__getitem__
         kernel = with_vocabulary(functions.expansion.kernel, points)
         names = _maps.names_of(features_of(kernel, take(points, slice(0, 1)), labels), kernel)
-        weights = weights_in(kernel, points, functions.coef, len(names))
-        parts.append(pd.DataFrame(weights.T, names, subject.function_names(one, functions)))
+        weights = _weights_in(kernel, points, functions.coef, len(names))
+        parts.append(pd.DataFrame(weights.T, names, functions.names))
     table = pd.concat(parts, axis="columns").fillna(0.0)
     return table if table.shape[1] > 1 or subject.is_multi_output else table.iloc[:, 0]
 
 
-def weights_in(kernel: Kernel, points: Samples, coef: Any, width: int) -> Floats:
+def _weights_in(kernel: Kernel, points: Samples, coef: Any, width: int) -> Floats:
     """Return the (functions, features) weights, without holding every point's features."""
     _maps.check_rows(width, coef.shape[0], kernel)
     weights, coef = np.zeros((coef.shape[0], width)), coef.tocsc()
@@ -92,7 +92,7 @@ def ngram_values(
         (factor,), both = term.factors, X if background is None else joined(X, background)
         kernel = with_vocabulary(factor.wrap(factor.kernel), both)
         ngrams, plain = vocabulary_of(kernel), getattr(factor.kernel, "kernel", factor.kernel)
-        weights = weights_in(kernel, functions.expansion.points, functions.coef, len(ngrams))
+        weights = _weights_in(kernel, functions.expansion.points, functions.coef, len(ngrams))
         features = kernel.feature_map(both)
         usual = 0 if background is None else features[count(X) :].mean(axis=0)
         values.append(term.weight * (features[: count(X)] - usual)[:, :, None] * weights.T)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
 
 from mercer._explanation.subject import Functions, dense_columns
-from mercer._explanation.terms import PRODUCTS, Factor, Levels, Term
+from mercer._explanation.terms import PRODUCTS, Factor, Term
 from mercer._loops.shapley import Entries, Rules, multiply_factors, sum_shapley
 from mercer._loops.target import LANE_BYTES
 from mercer._utils.arrays import Floats, Indices, Mask, Samples, aligned_empty, spans
@@ -23,6 +23,37 @@ ROWS, OTHERS = 32, 128  # to be explained, and of the background, at a time
 TASKS, TASK_VALUES, TASK_WORK = 8, 2**20, 2**26
 ORDERS = 400  # over the whole background, each with its reverse
 CELLS_AT_ONCE = 2**21
+
+
+class Levels(NamedTuple):
+    """The distinct values that each group of columns takes in some rows."""
+
+    varies: Mask  # of each column
+    groups: Indices  # those that vary, rising
+    codes: Indices  # (rows, those groups), each numbered from 0 in the order of appearance
+
+    @classmethod
+    def of(cls, X: Samples, group_of: Indices) -> "Levels":
+        columns = np.unique(X.indices) if sparse.issparse(X) else np.arange(group_of.size)
+        cells = dense_columns(X, columns)
+        if cells.dtype == object:
+            cells = np.column_stack([_numbered(column) for column in cells.T])
+        varying = (cells != cells[0]).any(axis=0)
+        varies, cells = np.zeros(group_of.size, bool), cells[:, varying]
+        varies[columns[varying]] = True
+        groups, starts = np.unique(group_of[varies], return_index=True)
+        codes = np.empty((count(X), groups.size), np.intp)
+        for at, own in enumerate(np.split(cells, starts, axis=1)[1:]):  # the first part is empty
+            keys = np.ascontiguousarray(own).view(f"V{own.itemsize * own.shape[1]}")[:, 0]
+            codes[:, at] = pd.factorize(own[:, 0] if own.shape[1] == 1 else keys.astype(object))[0]
+        return cls(varies, groups, codes)
+
+
+def _numbered(cells: Samples) -> Indices:
+    try:
+        return np.asarray(pd.factorize(cells, use_na_sentinel=False)[0])
+    except TypeError:  # lists and the like, which are then all taken as different
+        return np.arange(len(cells))
 
 
 def linear_values(weights: Floats, X: Samples, background: Samples, groups: Indices) -> Floats:
