@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM, compress
 from mercer._compression import compress as entry
-from mercer._compression import least_squares, reduction
+from mercer._compression import least_squares
 from mercer._compression.least_squares import RIDGE, ranked
 from mercer._compression.original import Original
 from mercer._estimators.fitting import model_of
@@ -222,7 +222,7 @@ def test_mostly_zero_points_keep_their_zeros():
 
 
 def test_isolated_points_survive_a_cut_of_the_candidates(monkeypatch):
-    monkeypatch.setattr(reduction, "MOST_VALUES", 2**15)
+    monkeypatch.setattr(least_squares, "MOST_VALUES", 2**15)
     far = np.column_stack([10.0 * np.arange(1, 6), np.zeros(5)])
     model = SVR(kernel=Laplacian(1.0)).fit(np.vstack([X, far]), np.append(TARGET, np.full(5, 9)))
     small = compress(model, 100, X=np.vstack([X, far.repeat(5, axis=0)]))

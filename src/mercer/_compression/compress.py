@@ -1,20 +1,18 @@
 """`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
 
 from contextlib import nullcontext
-from numbers import Integral
 from typing import Any, TypeVar
 
 from sklearn.base import clone, is_outlier_detector, is_regressor
 
-from mercer._compression.reduction import MOST_ROWS
-from mercer._compression.sizing import reduced
+from mercer._compression.reduction import MOST_ROWS, reduced
 from mercer._estimators.fitting import with_model
 from mercer._estimators.predictor import Output, Predictor, predictor_of, transformed, with_outputs
 from mercer._model.model import Model
 from mercer._model.output import Novelty
 from mercer._tables.preprocess.targets import as_column, output_columns, read_target
 from mercer._utils.arrays import Samples
-from mercer._utils.checks import is_number, refuse
+from mercer._utils.checks import is_integer, is_number, refuse
 from mercer._utils.docstrings import documented
 from mercer._utils.messages import counted, for_reader
 from mercer._utils.samples import count, sample_rows, take
@@ -32,53 +30,6 @@ _REFUSAL = (
     "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or other "
     "wrapper around one."
 )
-
-
-def check_calibration(model: Any, is_given: bool) -> None:
-    name = for_reader("calibration=(X, y)", "--calibration FILE")
-    is_needed = predictor_of(model).outputs[0].conformal is not None
-    if is_given and not is_needed:
-        kind = for_reader("a Conformal model", "a model that was trained with --coverage")
-        raise ValueError(f"{name} is only for {kind}.")
-    if is_needed and not is_given:
-        raise ValueError(
-            "Compression would void this model's coverage. To calibrate the smaller model, give "
-            f"{name}, with rows that the model was not fitted on."
-        )
-
-
-def calibration_rows(predictor: Predictor, given: Any) -> list[tuple[Samples, Any]]:
-    """Return the rows and the target as each output's estimator takes them."""
-    if not (isinstance(given, tuple | list) and len(given) == 2):
-        raise refuse("compress", "calibration", "a pair (X, y)", type(given))
-    X, y = given
-    targets = [column for _, column in output_columns(y)] if predictor.is_multi_output else [y]
-    if len(targets) != len(predictor.outputs):
-        raise ValueError(
-            f"The calibration's y has {len(targets)} columns, and the model has "
-            f"{len(predictor.outputs)} outputs."
-        )
-    found = []
-    for one, target in zip(predictor.outputs, targets, strict=True):
-        rows = transformed(one.steps, X)
-        check_new_rows(one._replace(steps=()), rows)
-        found.append((rows, _as_fitted(one, target, count(rows))))
-    return found
-
-
-def _as_fitted(one: Output, y: Any, size: int) -> Any:
-    if one.table is None or is_outlier_detector(one.estimator):
-        return y
-    is_number = is_regressor(one.estimator)
-    values = read_target(as_column(y, size), one.table.reader(), is_number)
-    return one.target.scaled(values) if is_number else values
-
-
-def recalibrated(small: Output, X: Samples, y: Any) -> Output:
-    assert small.conformal is not None
-    model = Conformal(small.estimator, small.conformal.coverage, "prefit").fit(X, y)
-    (again,) = predictor_of(model).outputs
-    return small._replace(estimator=again.estimator, conformal=again.conformal)
 
 
 @documented
@@ -140,8 +91,7 @@ def compress(
     >>> small.components_.shape, small.compression_.agreement > 0.999
     ((10, 1), True)
     """
-    whole = isinstance(n_components, Integral) and not isinstance(n_components, bool)
-    if n_components is not None and not (whole and n_components >= 1):
+    if n_components is not None and not (is_integer(n_components) and n_components >= 1):
         raise refuse("compress", "n_components", "an integer >= 1, or None", n_components)
     if agreement is not None and not (is_number(agreement) and 0 < agreement <= 1):
         raise refuse("compress", "agreement", "a number > 0 and <= 1, or None", agreement)
@@ -149,14 +99,14 @@ def compress(
         agreement = AGREEMENT
     predictor = predictor_of(model, _REFUSAL)
     check_calibration(model, calibration is not None)
-    held_out = None if calibration is None else calibration_rows(predictor, calibration)
+    held_out = None if calibration is None else _calibration_rows(predictor, calibration)
     most, wanted = n_components and int(n_components), agreement and float(agreement)
     samples = None if X is None else predictor.features(_sample(predictor.outputs[0].model, X))
     outputs = []
     for at, one in enumerate(predictor.outputs):
         with naming_output(one.target.name) if predictor.is_multi_output else nullcontext():
             small = _compressed(one, samples and samples[at], most, wanted)
-            outputs.append(small if held_out is None else recalibrated(small, *held_out[at]))
+            outputs.append(small if held_out is None else _recalibrated(small, *held_out[at]))
     return with_outputs(model, outputs)
 
 
@@ -196,3 +146,50 @@ def _sample(model: Model, X: Samples) -> Samples:
     if size > MOST_ROWS and not is_square and not isinstance(X, str | bytes):
         X = take(X, sample_rows(size, MOST_ROWS))
     return X
+
+
+def check_calibration(model: Any, is_given: bool) -> None:
+    name = for_reader("calibration=(X, y)", "--calibration FILE")
+    is_needed = predictor_of(model).outputs[0].conformal is not None
+    if is_given and not is_needed:
+        kind = for_reader("a Conformal model", "a model that was trained with --coverage")
+        raise ValueError(f"{name} is only for {kind}.")
+    if is_needed and not is_given:
+        raise ValueError(
+            "Compression would void this model's coverage. To calibrate the smaller model, give "
+            f"{name}, with rows that the model was not fitted on."
+        )
+
+
+def _calibration_rows(predictor: Predictor, given: Any) -> list[tuple[Samples, Any]]:
+    """Return the rows and the target as each output's estimator takes them."""
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise refuse("compress", "calibration", "a pair (X, y)", type(given))
+    X, y = given
+    targets = [column for _, column in output_columns(y)] if predictor.is_multi_output else [y]
+    if len(targets) != len(predictor.outputs):
+        raise ValueError(
+            f"The calibration's y has {len(targets)} columns, and the model has "
+            f"{len(predictor.outputs)} outputs."
+        )
+    found = []
+    for one, target in zip(predictor.outputs, targets, strict=True):
+        rows = transformed(one.steps, X)
+        check_new_rows(one._replace(steps=()), rows)
+        found.append((rows, _as_fitted(one, target, count(rows))))
+    return found
+
+
+def _as_fitted(one: Output, y: Any, size: int) -> Any:
+    if one.table is None or is_outlier_detector(one.estimator):
+        return y
+    is_numeric = is_regressor(one.estimator)
+    values = read_target(as_column(y, size), one.table.reader(), is_numeric)
+    return one.target.scaled(values) if is_numeric else values
+
+
+def _recalibrated(small: Output, X: Samples, y: Any) -> Output:
+    assert small.conformal is not None
+    model = Conformal(small.estimator, small.conformal.coverage, "prefit").fit(X, y)
+    (again,) = predictor_of(model).outputs
+    return small._replace(estimator=again.estimator, conformal=again.conformal)

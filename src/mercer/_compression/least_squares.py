@@ -1,4 +1,4 @@
-"""The least-squares problem whose sparse solutions are the compressed models.
+"""Choose a compressed model's points and coefficients by least squares.
 
 For each function f, over g = sum_j coef_j K(z_j, .) + c on a pool of points z_j:
 
@@ -7,19 +7,14 @@ For each function f, over g = sum_j coef_j K(z_j, .) + c on a pool of points z_j
 The norm is the kernel's, without the intercepts. It holds g to f away from the rows x_i, and so
 keeps the coefficients and the error bound small. A kernel that has no norm gets ridge |coef|^2.
 
-With H the inverse of the normal equations' matrix, dropping j costs |coef_j|^2 / H_jj, and leaves
-H's Schur complement as the new inverse. That is a pivoted Cholesky factorisation of H.
-
-The objective is that of `least_squares`, except that the ridge holds g to where it started. At the
-best coefficients its gradient in z_j is 4 gamma sum_i (coef_j . r_i) K(z_j, x_i) (x_i - z_j), where
-r_i is a row's residual, or for a point of either function the ridge times its coefficient.
-
-Backward elimination drops the point that is missed least. L-BFGS moves a Gaussian kernel's points,
-with the coefficients solved for at each step.
+Matching pursuit chooses the pool, in the kernel's own space. Backward elimination then drops the
+point that is missed least. Last, L-BFGS moves a Gaussian kernel's points, with the coefficients
+solved for at each step.
 """
 
 import math
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,9 +23,9 @@ from scipy import linalg, optimize
 from mercer._compression.original import CHUNK, MOST_VALUES, Approximation, Original, RowValues
 from mercer._evaluators.compiled import SPARSE_BELOW
 from mercer._evaluators.tiling import whole_block
-from mercer._utils.arrays import EPSILON, Floats, Indices, spans
+from mercer._utils.arrays import EPSILON, Floats, Indices, spans, sums_by
 from mercer._utils.linalg import BAND, pivoted_cholesky
-from mercer._utils.samples import count, dense, take
+from mercer._utils.samples import count, dense, take, weighted_order
 from mercer._utils.threads import Threads
 from mercer.kernels import RBF
 from mercer.kernels._base import evaluator_for
@@ -38,6 +33,10 @@ from mercer.kernels._numbers import gamma_of
 
 RIDGE = 0.01  # times the mean of K(z, z)
 PLAIN_RIDGE = 1e-8  # times the mean of the matrix's diagonal
+# A round picks a batch from a shortlist, so that all candidates are updated by one matrix product.
+BATCH, SHORTLIST, STRETCH = 32, 256, 2048
+DEPENDENT = 1e-10  # of K(z, z): a point with less than this outside the span is in it
+MOST_CANDIDATES = 2**15
 PANEL = 128  # pivots between two updates of the whole matrix
 FEWEST_STEPS, MOST_STEPS = 5, 30
 ROWS, ROWS_PER_POINT, FEWEST_ROWS_PER_POINT = 12_000, 16, 4
@@ -46,16 +45,83 @@ WORK, WORK_PER_PAIR = 1e11, 700
 TASKS = 8
 
 
-class NormalEquations(NamedTuple):
-    """matrix @ coef = right, after which the intercepts move by sum_means - kernel_means @ coef."""
+class PoolCandidates:
+    """The original's points, drawn without replacement, each in proportion to its coefficients."""
 
-    matrix: Floats  # (pool, pool)
-    right: Floats  # (pool, functions)
-    kernel_means: Floats
-    sum_means: Floats
+    def __init__(self, original: Original, excluded: Indices) -> None:
+        starts, _, values, _ = original.model.expansion.dual_coef
+        owners = np.repeat(np.arange(original.size), np.diff(starts))
+        mass = sums_by(owners, np.abs(values), original.size)
+        order = weighted_order(mass, np.random.default_rng(1))
+        most = min(MOST_CANDIDATES, MOST_VALUES // original.functions)
+        self._original, self.positions = original, order[~np.isin(order, excluded)][:most]
+
+    @cached_property
+    def _sample(self) -> RowValues:
+        return self._original.sample(self._original.own_rows(self.positions))
+
+    def pool(self, size: int) -> Indices:
+        """Return the positions of up to so many points."""
+        if not self._original.is_semidefinite:
+            return self.positions[: 2 * size]  # twice as many, since they are only drawn
+        sample, positions = self._sample, self.positions
+        if (considered := max(MOST_VALUES // size, size + size // 4)) < positions.size:
+            kept = self._leaders_first[:considered]
+            sample, positions = sample.subset(kept), positions[kept]
+        return positions[_pursue(self._original, sample, positions, min(size, positions.size))]
+
+    @cached_property
+    def _leaders_first(self) -> Indices:
+        """A draw alone would lose isolated points, for which no others can stand in."""
+        size = min(MOST_VALUES // self.positions.size, self.positions.size)
+        leaders = _pursue(self._original, self._sample, self.positions, size)
+        return np.concatenate([leaders, np.setdiff1d(np.arange(self.positions.size), leaders)])
 
 
-def normal_equations(original: Original, pool: Indices, sample: RowValues) -> NormalEquations:
+def _pursue(original: Original, sample: RowValues, positions: Indices, size: int) -> Indices:
+    """Return the places in `positions` that orthogonal matching pursuit chooses.
+
+    Adding z lowers |f - g|^2 by (f(z) - g(z))^2 / (the part of K(z, z) that is outside the span).
+    """
+    query, rng = original.query(sample.rows), np.random.default_rng(0)
+    residuals, left = sample.sums.T.copy(), original.diagonal[positions]
+    features, floor, chosen = np.empty((size, positions.size)), DEPENDENT * left, list[int]()
+    while (done := len(chosen)) < size and (usable := np.flatnonzero(left > floor)).size:
+        gains = np.einsum("ij,ij->i", residuals, residuals)[usable] / left[usable]
+        # Drawn by their gains, since the very best are apt to be neighbours.
+        listed = usable[weighted_order(gains, rng)[:SHORTLIST]]
+        known = features[:done, listed]
+        square = original.block(query, positions[listed], listed) - known.T @ known
+        square[np.diag_indices(listed.size)] = left[listed]
+        most = min(BATCH, size - done)
+        batch = pivoted_cholesky(square, residuals[listed], most, floor[listed], original.threads)
+        chosen += (new := listed[batch.order]).tolist()
+        added = features[done : len(chosen)]
+        added[:] = original.block(query, positions[new])
+        _orthonormalise(added, features[:done], new, batch.factor, original)
+        residuals -= added.T @ batch.weights
+        left -= np.einsum("ij,ij->j", added, added)
+        left[new] = -np.inf
+    return np.array(chosen, np.intp)
+
+
+def _orthonormalise(
+    added: Floats, earlier: Floats, new: Indices, factor: Floats, original: Original
+) -> None:
+    overlap = earlier[:, new].T
+
+    def update(part: slice) -> None:
+        outside = added[:, part] - overlap @ earlier[:, part]
+        added[:, part] = linalg.solve_triangular(factor, outside, lower=True, check_finite=False)
+
+    original.threads.map(update, spans(added.shape[1], STRETCH))
+
+
+def _normal_equations(original: Original, pool: Indices, sample: RowValues) -> tuple[Floats, ...]:
+    """Return the (pool, pool) matrix, the (pool, functions) right side, kernel_means and sum_means.
+
+    matrix @ coef = right, after which the intercepts move by sum_means - kernel_means @ coef.
+    """
     size, rows = pool.size, count(sample.rows)
     matrix, right = np.zeros((size, size)), np.zeros((size, original.functions))
     sum_means, origin, excess = original.centre(sample.sums), np.zeros(size), np.zeros(size)
@@ -72,11 +138,11 @@ def normal_equations(original: Original, pool: Indices, sample: RowValues) -> No
         matrix[band, : band.stop] -= rows * np.outer(excess[band], excess[: band.stop])
         matrix[: band.start, band] = matrix[band, : band.start].T
     _add_ridge(matrix, right, original, pool)
-    keep_definite(matrix)
-    return NormalEquations(matrix, right, origin + excess, sum_means)
+    _keep_definite(matrix)
+    return matrix, right, origin + excess, sum_means
 
 
-def keep_definite(matrix: Floats) -> None:
+def _keep_definite(matrix: Floats) -> None:
     """Raise the diagonal by what rounding may have taken from the eigenvalues."""
     raised = matrix.diagonal() * (1 + 16 * EPSILON * (len(matrix) + 16))
     matrix[np.diag_indices(len(matrix))] = np.where(raised > 0, raised, 1)
@@ -121,8 +187,12 @@ class Ranking(NamedTuple):
 
 
 def ranked(original: Original, pool: Indices, sample: RowValues, most: int) -> Ranking:
-    """Return the `most` points that are dropped last, the very last first."""
-    matrix, right, kernel_means, sum_means = normal_equations(original, pool, sample)
+    """Return the `most` points that are dropped last, the very last first.
+
+    With H the inverse of the normal equations' matrix, dropping j costs |coef_j|^2 / H_jj, and leaves
+    H's Schur complement as the new inverse. That is a pivoted Cholesky factorisation of H.
+    """
+    matrix, right, kernel_means, sum_means = _normal_equations(original, pool, sample)
     threads = original.threads
     inverse = threads.interruptibly(lambda: _inverse(matrix))
     dropped = pivoted_cholesky(
@@ -190,6 +260,12 @@ def moved(original: Original, start: Approximation, sample: RowValues) -> Approx
 
 
 class _Objective:
+    """The module's objective as a function of the points, with a ridge that holds g to its start.
+
+    At the best coefficients its gradient in z_j is 4 gamma sum_i (coef_j . r_i) K(z_j, x_i) (x_i - z_j),
+    where r_i is a row's residual, or for a point of either function the ridge times its coefficient.
+    """
+
     def __init__(self, original: Original, start: Approximation, sample: RowValues) -> None:
         self._original, self._start = original, start
         self._rows = np.asarray(dense(sample.rows), np.float64)
@@ -238,7 +314,7 @@ class _Objective:
         for square, products in self._original.threads.map(moments, range(len(blocks))):
             matrix += square
             right += products
-        keep_definite(matrix)
+        _keep_definite(matrix)
         return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), right))
 
 

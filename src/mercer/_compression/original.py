@@ -7,9 +7,9 @@ import numpy as np
 
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import block_of
+from mercer._model.expansion import Sums, finite
 from mercer._model.model import Model
 from mercer._model.output import Novelty
-from mercer._model.sums import Sums
 from mercer._utils.arrays import Floats, Indices, Samples, spans
 from mercer._utils.linalg import is_symmetric, negative_eigenvalue
 from mercer._utils.samples import count, evenly_spaced, take
@@ -67,14 +67,14 @@ class Original:
         for part in spans(count(rows), 4 * CHUNK):
             query = self.query(take(rows, part))
             sums[:, part] = self._sums.exact(query, np.arange(query.size), zeros, self.threads)
-        return RowValues(rows, self._finite(sums))
+        return RowValues(rows, finite(sums, self.kernel))
 
     def block(
         self, query: KernelEvaluator, positions: Indices, among: Indices | None = None
     ) -> Floats:
         """Return the kernel's (points, rows) values, at all of the query's rows or `among` them."""
         rows = np.arange(query.size) if among is None else among
-        return self._finite(block_of(query, rows, self.evaluator, positions, self.threads))
+        return finite(block_of(query, rows, self.evaluator, positions, self.threads), self.kernel)
 
     @cached_property
     def diagonal(self) -> Floats:
@@ -99,10 +99,3 @@ class Original:
         if not self.model.convex or not is_symmetric(square, ROUNDING):
             return False
         return self.threads.interruptibly(lambda: negative_eigenvalue(square, ROUNDING)) is None
-
-    def _finite(self, values: Floats) -> Floats:
-        if not np.isfinite(values).all():
-            raise ValueError(
-                f"{self.kernel} overflows on these samples. Scale them as in training."
-            )
-        return values

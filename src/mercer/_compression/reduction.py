@@ -1,108 +1,132 @@
-"""Approximate a model on a given number of points, and measure the result on held-out rows.
+"""Approximate a model at one size or several, and measure each result on held-out rows."""
 
-Adding z lowers |f - g|^2 by (f(z) - g(z))^2 / (the part of K(z, z) that is outside the span).
-
-They come from a pool, which orthogonal matching pursuit chooses in the kernel's own space.
-"""
-
+import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
-from mercer._compression.least_squares import moved, ranked
-from mercer._compression.original import MOST_VALUES, Approximation, Original, RowValues
-from mercer._evaluators.tiling import dense_dual_coef
+from mercer._compression.least_squares import PoolCandidates, moved, ranked
+from mercer._compression.original import CHUNK, MOST_VALUES, Approximation, Original
+from mercer._evaluators.compiled import CANCELLATION
+from mercer._evaluators.tiling import dense_dual_coef, whole_block
 from mercer._model.expansion import Expansion
-from mercer._model.model import Model
+from mercer._model.model import Compression, Model
 from mercer._model.output import Regression
-from mercer._utils.arrays import EPSILON, Array, Floats, Indices, Mask, Samples, spans, sums_by
-from mercer._utils.linalg import pivoted_cholesky
-from mercer._utils.samples import count, take, weighted_order
+from mercer._solver.problem import Outcome, Reports
+from mercer._utils.arrays import EPSILON, Array, Floats, Indices, Mask, Samples, spans
+from mercer._utils.messages import counted, for_reader, option, parameter
+from mercer._utils.samples import count, take
+from mercer._utils.threads import Threads
+from mercer.kernels._base import evaluator_for, redacted
 
-# A round picks a batch from a shortlist, so that all candidates are updated by one matrix product.
-BATCH, SHORTLIST, STRETCH = 32, 256, 2048
-DEPENDENT = 1e-10  # of K(z, z): a point with less than this outside the span is in it
-MOST_CANDIDATES = 2**15
 FEWEST_FITTED, MOST_FITTED, ROWS_PER_POINT = 16_000, 54_000, 24
 MOST_ROWS = 60_000  # of a sample: those that are fitted, and a tenth held out
 RARE_HELD_OUT = 200  # rows of a class, which can show an agreement of 0.995
+LARGEST_SOUGHT = 4096  # points, for an agreement, unless more are allowed
+NEAR_ENOUGH = 1.1  # the ratio of a size that reaches the agreement to one that does not
+MOST_FUNCTIONS = 2**13
 
 
-class PoolCandidates:
-    def __init__(self, original: Original, excluded: Indices) -> None:
-        """They are drawn without replacement, each in proportion to its coefficients."""
-        starts, _, values, _ = original.model.expansion.dual_coef
-        owners = np.repeat(np.arange(original.size), np.diff(starts))
-        mass = sums_by(owners, np.abs(values), original.size)
-        order = weighted_order(mass, np.random.default_rng(1))
-        most = min(MOST_CANDIDATES, MOST_VALUES // original.functions)
-        self._original, self.positions = original, order[~np.isin(order, excluded)][:most]
-
-    @cached_property
-    def _sample(self) -> RowValues:
-        return self._original.sample(self._original.own_rows(self.positions))
-
-    def pool(self, size: int) -> Indices:
-        """Return the positions of up to so many points."""
-        if not self._original.is_semidefinite:
-            return self.positions[: 2 * size]  # twice as many, since they are only drawn
-        sample, positions = self._sample, self.positions
-        if (considered := max(MOST_VALUES // size, size + size // 4)) < positions.size:
-            kept = self._leaders_first[:considered]
-            sample, positions = sample.subset(kept), positions[kept]
-        return positions[_pursue(self._original, sample, positions, min(size, positions.size))]
-
-    @cached_property
-    def _leaders_first(self) -> Indices:
-        """A draw alone would lose isolated points, for which no others can stand in."""
-        size = min(MOST_VALUES // self.positions.size, self.positions.size)
-        leaders = _pursue(self._original, self._sample, self.positions, size)
-        return np.concatenate([leaders, np.setdiff1d(np.arange(self.positions.size), leaders)])
-
-
-def _pursue(original: Original, sample: RowValues, positions: Indices, size: int) -> Indices:
-    """Return places in `positions`."""
-    query, rng = original.query(sample.rows), np.random.default_rng(0)
-    residuals, left = sample.sums.T.copy(), original.diagonal[positions]
-    features, floor, chosen = np.empty((size, positions.size)), DEPENDENT * left, list[int]()
-    while (done := len(chosen)) < size and (usable := np.flatnonzero(left > floor)).size:
-        gains = np.einsum("ij,ij->i", residuals, residuals)[usable] / left[usable]
-        # Drawn by their gains, since the very best are apt to be neighbours.
-        listed = usable[weighted_order(gains, rng)[:SHORTLIST]]
-        known = features[:done, listed]
-        square = original.block(query, positions[listed], listed) - known.T @ known
-        square[np.diag_indices(listed.size)] = left[listed]
-        most = min(BATCH, size - done)
-        batch = pivoted_cholesky(square, residuals[listed], most, floor[listed], original.threads)
-        chosen += (new := listed[batch.order]).tolist()
-        added = features[done : len(chosen)]
-        added[:] = original.block(query, positions[new])
-        _orthonormalise(added, features[:done], new, batch.factor, original)
-        residuals -= added.T @ batch.weights
-        left -= np.einsum("ij,ij->j", added, added)
-        left[new] = -np.inf
-    return np.array(chosen, np.intp)
+def reduced(
+    model: Model, X: Samples | None, most: int | None, agreement: float | None, threads: Threads
+) -> Model:
+    """Return the model on `most` points, or on the fewest that reach `agreement`."""
+    size, functions = count(model.expansion.points), model.expansion.intercepts.size
+    sample = "points" if X is None else "X"
+    fewest = most if most and agreement is None else 1
+    if size <= fewest:
+        curve = {"n_components": np.array([size]), "agreement": np.ones(1)}
+        return _recorded(model, Compression(size, 1.0, 0, sample, curve, np.zeros(functions)))
+    if functions > MOST_FUNCTIONS:
+        raise ValueError(
+            f"This model has {functions:,} functions, and at most {MOST_FUNCTIONS:,} can be "
+            f"compressed. With {option('multi_class', 'ovr')} there is only one for each class."
+        )
+    original = Original(model, X, threads)
+    reduction = _Reduction(original, X, fewest, most or LARGEST_SOUGHT)
+    limit = reduction.largest
+    if agreement is not None and not isinstance(model.output, Regression):
+        _check_rows(reduction.held_out, agreement)
+    if agreement is None:
+        chosen = (trials := reduction.trials(limit, halvings=True))[-1]
+    else:
+        trials = _search(reduction, limit, agreement)
+        if not (reaching := [trial for trial in trials if trial.agreement >= agreement]):
+            raise ValueError(_not_reached(trials, agreement, size, limit, X is None))
+        chosen = reaching[0]
+    curve = {"n_components": np.array([trial.size for trial in trials])}
+    curve["agreement"] = np.array([trial.agreement for trial in trials])
+    bound = _error_bound(original, chosen.approximation)
+    record = Compression(size, chosen.agreement, reduction.held_out, sample, curve, bound)
+    return _recorded(reduction.model(chosen.approximation), record)
 
 
-def _orthonormalise(
-    added: Floats, earlier: Floats, new: Indices, factor: Floats, original: Original
-) -> None:
-    overlap = earlier[:, new].T
-
-    def update(part: slice) -> None:
-        outside = added[:, part] - overlap @ earlier[:, part]
-        added[:, part] = linalg.solve_triangular(factor, outside, lower=True, check_finite=False)
-
-    original.threads.map(update, spans(added.shape[1], STRETCH))
-
-
-class SizeTrial(NamedTuple):
+class _SizeTrial(NamedTuple):
     size: int
     agreement: float
     approximation: Approximation
+
+
+class _Reduction:
+    def __init__(self, original: Original, X: Samples | None, at_least: int, at_most: int) -> None:
+        """Prepare for a range of sizes. Without X the sample is the points themselves."""
+        self.original = original
+        rows_at = original.own_rows if X is None else partial(take, X)
+        size = original.size if X is None else count(X)
+        order = np.random.default_rng(0).permutation(size)
+        self._rows, self._has_rows = rows_at(order), X is not None
+        self._expected = original.model.on("cpu").predict(self._rows, original.threads.count)
+        classes = np.zeros(size, np.intp)
+        if self._has_rows and not isinstance(original.model.output, Regression):
+            classes = np.unique(self._expected, return_inverse=True)[1]
+        self._held = _held_out(classes, most=size if self._has_rows else size - at_least)
+        self.held_out = int(self._held.sum())
+        held_points = np.zeros(0, np.intp) if self._has_rows else order[self._held]
+        self._candidates = PoolCandidates(original, held_points)
+        self.largest = min(self._candidates.positions.size, original.size - 1, at_most)
+        most = min(_rows_for(self.largest), MOST_VALUES // original.functions)
+        fitted = order[~self._held][_rare_first(classes[~self._held])]
+        self._sample = original.sample(rows_at(fitted[:most]))
+
+    def trials(self, size: int, halvings: bool) -> list[_SizeTrial]:
+        """Return the model of this size, after those on half its points, a quarter and so on."""
+        original = self.original
+        pool = self._candidates.pool(max(size + min(size, 2048), min(4 * size, 1024), 64))
+        if not pool.size:  # every K(z, z) is 0, so any point does as well as all
+            pool = self._candidates.positions[:1]
+        sample = self._sample.subset(slice(_rows_for(size)))
+        ranking = ranked(original, pool, sample, size)
+        size = ranking.positions.size
+        sizes = [size >> shift for shift in range(size.bit_length() if halvings else 1)]
+        *smaller, last = (self._trial(ranking.solution(original, each)) for each in sizes[::-1])
+        if (further := moved(original, last.approximation, sample)) is not None:
+            last = max(self._trial(further), last, key=lambda trial: trial.agreement)
+        return [*smaller, last]
+
+    def model(self, small: Approximation) -> Model:
+        model, dual_coef = self.original.model, dense_dual_coef(small.coef)
+        intercepts = model.expansion.intercepts + small.shifts
+        expansion = Expansion(self.original.kernel, small.points, dual_coef, intercepts)
+        return replace(model, expansion=expansion, training=None)
+
+    def _trial(self, small: Approximation) -> _SizeTrial:
+        """The agreement is the least share of equal predictions in a class, or for a regressor R^2."""
+        model, held, threads = self.model(small), self._held, self.original.threads.count
+        if not isinstance(model.output, Regression):
+            expected, predicted = self._expected, model.predict(self._rows, threads)
+            same = predicted == expected
+            shares = [_least_share(same[held], expected[held])]
+            if self._has_rows:  # a rare class has few held-out rows, and must not gain rows either
+                shares += [_least_share(same, expected), _least_share(same, predicted)]
+            return _SizeTrial(len(small.coef), min(shares), small)
+        expected = self._expected[held]
+        predicted = model.predict(take(self._rows, np.flatnonzero(held)), threads)
+        unit = np.abs(expected).max() or 1.0  # keeps the squares finite
+        spread = max(np.var(expected / unit), EPSILON)  # so that a constant can be matched
+        unexplained = np.mean(((predicted - expected) / unit) ** 2) / spread
+        return _SizeTrial(len(small.coef), float(1 - unexplained), small)
 
 
 def _rows_for(size: int) -> int:
@@ -137,61 +161,77 @@ def _least_share(same: Mask, labels: Array) -> float:
     return float((np.bincount(classes, same) / np.bincount(classes)).min())
 
 
-class Reduction:
-    def __init__(self, original: Original, X: Samples | None, at_least: int, at_most: int) -> None:
-        """Prepare for a range of sizes. Without X the sample is the points themselves."""
-        self.original = original
-        rows_at = original.own_rows if X is None else partial(take, X)
-        size = original.size if X is None else count(X)
-        order = np.random.default_rng(0).permutation(size)
-        self._rows, self._has_rows = rows_at(order), X is not None
-        self._expected = original.model.on("cpu").predict(self._rows, original.threads.count)
-        classes = np.zeros(size, np.intp)
-        if self._has_rows and not isinstance(original.model.output, Regression):
-            classes = np.unique(self._expected, return_inverse=True)[1]
-        self._held = _held_out(classes, most=size if self._has_rows else size - at_least)
-        self.held_out = int(self._held.sum())
-        held_points = np.zeros(0, np.intp) if self._has_rows else order[self._held]
-        self._candidates = PoolCandidates(original, held_points)
-        self.largest = min(self._candidates.positions.size, original.size - 1, at_most)
-        most = min(_rows_for(self.largest), MOST_VALUES // original.functions)
-        fitted = order[~self._held][_rare_first(classes[~self._held])]
-        self._sample = original.sample(rows_at(fitted[:most]))
+def _check_rows(held_out: int, agreement: float) -> None:
+    if held_out < round(1 / max(1 - agreement, 1e-3)):
+        raise ValueError(
+            f"Only {counted(held_out, 'row')} could be held out, too few to show "
+            f"{option('agreement', agreement)}. Give more rows as {for_reader('X', 'DATA')}, ask for "
+            f"less, or give {parameter('n_components')} alone."
+        )
 
-    def trials(self, size: int, halvings: bool) -> list[SizeTrial]:
-        """Return the model of this size, after those on half its points, a quarter and so on."""
-        original = self.original
-        pool = self._candidates.pool(max(size + min(size, 2048), min(4 * size, 1024), 64))
-        if not pool.size:  # every K(z, z) is 0, so any point does as well as all
-            pool = self._candidates.positions[:1]
-        sample = self._sample.subset(slice(_rows_for(size)))
-        ranking = ranked(original, pool, sample, size)
-        size = ranking.positions.size
-        sizes = [size >> shift for shift in range(size.bit_length() if halvings else 1)]
-        *smaller, last = (self._trial(ranking.solution(original, each)) for each in sizes[::-1])
-        if (further := moved(original, last.approximation, sample)) is not None:
-            last = max(self._trial(further), last, key=lambda trial: trial.agreement)
-        return [*smaller, last]
 
-    def model(self, small: Approximation) -> Model:
-        model, dual_coef = self.original.model, dense_dual_coef(small.coef)
-        intercepts = model.expansion.intercepts + small.shifts
-        expansion = Expansion(self.original.kernel, small.points, dual_coef, intercepts)
-        return replace(model, expansion=expansion, training=None)
+def _search(reduction: _Reduction, limit: int, agreement: float) -> list[_SizeTrial]:
+    """Double the size until the agreement is reached, then bisect. Return the trials by size."""
+    trials, short, enough = dict[int, _SizeTrial](), 0, math.inf
+    while short < limit and enough > max(NEAR_ENOUGH * short, short + 1):
+        size = min(max(2 * short, 1), limit) if enough == math.inf else int(short + enough) // 2
+        (trial,) = reduction.trials(size, halvings=False)
+        trials[trial.size] = max(trial, trials.get(trial.size, trial), key=lambda t: t.agreement)
+        if trial.agreement >= agreement:
+            enough = trial.size
+        elif trial.size < size:  # these points span all the others
+            break
+        else:
+            short = size
+    return [trials[size] for size in sorted(trials)]
 
-    def _trial(self, small: Approximation) -> SizeTrial:
-        """The agreement is the least share of equal predictions in a class, or for a regressor R^2."""
-        model, held, threads = self.model(small), self._held, self.original.threads.count
-        if not isinstance(model.output, Regression):
-            expected, predicted = self._expected, model.predict(self._rows, threads)
-            same = predicted == expected
-            shares = [_least_share(same[held], expected[held])]
-            if self._has_rows:  # a rare class has few held-out rows, and must not gain rows either
-                shares += [_least_share(same, expected), _least_share(same, predicted)]
-            return SizeTrial(len(small.coef), min(shares), small)
-        expected = self._expected[held]
-        predicted = model.predict(take(self._rows, np.flatnonzero(held)), threads)
-        unit = np.abs(expected).max() or 1.0  # keeps the squares finite
-        spread = max(np.var(expected / unit), EPSILON)  # so that a constant can be matched
-        unexplained = np.mean(((predicted - expected) / unit) ** 2) / spread
-        return SizeTrial(len(small.coef), float(1 - unexplained), small)
+
+def _not_reached(
+    trials: list[_SizeTrial], agreement: float, size: int, limit: int, on_points: bool
+) -> str:
+    best = max(trials, key=lambda trial: trial.agreement)
+    data = for_reader("X", "DATA")
+    harder = f" Without {data} it is measured on the model's own points, the hardest rows."
+    return (
+        f"No model on up to {limit:,} of the {size:,} points reaches "
+        f"{option('agreement', agreement)}. The best has {best.agreement:.6g}, with "
+        f"{counted(best.size, 'component')}.{harder if on_points else ''}"
+    )
+
+
+def _recorded(model: Model, record: Compression) -> Model:
+    if model.compression is not None:  # by the triangle inequality, the sum bounds both changes
+        record = record._replace(error_bound=record.error_bound + model.compression.error_bound)
+    reports = Reports.uncertified(model.reports.gap.size, Outcome.STALLED)
+    reports.steps[:] = model.reports.steps
+    # A stored model's points may still have the columns that its kernel does not read.
+    points = redacted(model.expansion.kernel, model.expansion.points)
+    model = replace(model, expansion=replace(model.expansion, points=points))
+    return replace(model, reports=reports, training=None, validation_curve=None, compression=record)
+
+
+def _error_bound(original: Original, small: Approximation) -> Floats:
+    """Bound the change in each function, at any x with K(x, x) <= 1.
+
+    Without the intercepts, |f(x) - g(x)| = |<f - g, K(x, .)>| <= |f - g| sqrt(K(x, x)), by
+    Cauchy-Schwarz. And |f - g|^2 = <f, f> + <g, g - 2 f>, where
+    <sum_j c_j K(z_j, .), h> = sum_j c_j h(z_j).
+    """
+    if not original.is_semidefinite:
+        return np.full(original.functions, np.inf)
+    expansion, evaluator = original.model.expansion, evaluator_for(original.kernel, small.points)
+    before, squares = expansion.matrix(), np.zeros(original.functions)
+    for part in spans(original.size, CHUNK):
+        sums = original.sample(original.own_rows(np.arange(part.start, part.stop))).sums
+        squares += np.einsum("ij,ij->i", before[:, part].toarray(), sums)
+    gram = whole_block(evaluator.for_queries(small.rows), evaluator, original.threads)
+    values = gram @ small.coef - 2 * original.sample(small.rows).sums.T
+    squares += np.einsum("ij,ij->j", small.coef, values)
+    # That sum cancels. Its terms add up to at most mass^2 in size, as |K_ij| <= sqrt(K_ii K_jj).
+    # Each has been through two sums and a kernel, whose dot product may itself cancel.
+    mass = abs(before) @ np.sqrt(np.abs(original.diagonal))
+    mass += np.sqrt(np.abs(gram.diagonal())) @ np.abs(small.coef)
+    rounding = 2 * EPSILON * (original.size + CANCELLATION * (original.evaluator.width + 4))
+    bound = np.sqrt(np.maximum(squares, 0) + rounding * mass**2) + np.abs(small.shifts)
+    # The two predictions are rounded too.
+    return np.asarray(bound + rounding * (bound + mass + np.abs(expansion.intercepts)))

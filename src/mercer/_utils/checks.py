@@ -28,6 +28,10 @@ def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value)
 
 
+def is_integer(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
 def check_number(
     owner: object,
     name: str,
@@ -52,8 +56,7 @@ def check_number(
 
 
 def check_integer(owner: object, name: str, *, at_least: int) -> None:
-    value = getattr(owner, name)
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
+    if not is_integer(value := getattr(owner, name)) or value < at_least:
         raise refuse(owner, name, f"an integer >= {at_least}", value)
 
 

@@ -34,8 +34,8 @@ IN_ROOT = (
     "io._native.model_file.save",
 )
 IN_IO = (
-    "_messages.DataError",
-    "_messages.DataWarning",
+    "_utils.messages.DataError",
+    "_utils.messages.DataWarning",
     "_wrappers.table_model.TableModel",
     "_tables.read.libsvm.read_libsvm",
     "_tables.read.libsvm.write_libsvm",

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from mercer._pickles import PickledByName
 from mercer._utils.arrays import Array, Floats, Indices, Samples
-from mercer._utils.checks import is_number, refuse
+from mercer._utils.checks import is_integer, is_number, refuse
 from mercer._utils.messages import counted
 from mercer._utils.samples import count, dense, take
 from mercer.kernels._base import Kernel
@@ -216,7 +215,7 @@ def nearest_psd(K: Any) -> Floats:
 
 
 def rows_to_examine(size: int, max_samples: int, random_state: Any, owner: object) -> Indices:
-    if isinstance(max_samples, bool) or not isinstance(max_samples, Integral) or max_samples < 1:
+    if not is_integer(max_samples) or max_samples < 1:
         raise refuse(owner, "max_samples", "an integer >= 1", max_samples)
     if size == 0:
         raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
