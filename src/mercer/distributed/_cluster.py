@@ -86,14 +86,14 @@ class Cluster:
 
         It is a task and not scattered data, so that the scheduler can make it again if a worker dies.
         """
-        return self.submit(partial(_unpacked, thing))  # in which Dask does not search for tasks
+        return self.submit(partial(unpacked, thing))  # in which Dask does not search for tasks
 
     def move(self, future: Any, worker: str | None) -> Any:
         """Return a future of the same result under a new key, and so with only one copy.
 
         Where there are two, Dask's memory manager may drop the one that is in use.
         """
-        moved = self.submit(_unpacked, future, near=worker)
+        moved = self.submit(unpacked, future, near=worker)
         self.release([future])
         return moved
 
@@ -194,7 +194,7 @@ class Cluster:
         return clock() - self._began >= self._max_time
 
 
-def _unpacked(thing: Any) -> Any:
+def unpacked(thing: Any) -> Any:
     return thing
 
 

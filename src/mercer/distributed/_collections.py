@@ -23,9 +23,7 @@ class IndexDigest(NamedTuple):
     size: int
     labels: int  # the sum of the labels' hashes
     order: int  # the sum of each hash times its position
-    numbering: (
-        tuple[float, float] | None
-    )  # the first and last label, if they count up or start again
+    numbering: tuple[float, float] | None  # the first and last label, if they count up or restart
 
     @classmethod
     def of(cls, part: Any) -> Self | None:

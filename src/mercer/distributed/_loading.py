@@ -55,8 +55,7 @@ def shards_of_collection(
             rows, bundle = slice(first, first + size), partitions.futures[number]
             pieces = {name: [values[rows]] for name, values in local.items()}
             pieces |= {name: _pieces(cluster, partitions, name, number, rows) for name in lazy}
-            shard = cluster.submit(_from_partition, estimator, first, bundle, pieces)
-            shards.append(shard)
+            shards.append(cluster.submit(_from_partition, estimator, first, bundle, pieces))
         first += size
     return shards
 
@@ -69,8 +68,7 @@ def _pieces(
     for number in np.flatnonzero(starts < stops):
         part = slice(int(starts[number] - bounds[number]), int(stops[number] - bounds[number]))
         bundle = partitions.futures[number]
-        piece = part if number == home else cluster.submit(_piece, bundle, name, part)
-        pieces.append(piece)
+        pieces.append(part if number == home else cluster.submit(_piece, bundle, name, part))
     return pieces
 
 

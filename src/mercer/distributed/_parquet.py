@@ -25,7 +25,7 @@ from mercer._tables.read.tables import TableFile
 from mercer._utils.arrays import Array, Indices
 from mercer._utils.messages import Audience, DataError, addressing, counted, listed, notice
 from mercer._utils.samples import count, stacked_points
-from mercer.distributed._cluster import Cluster, WorkerLostError, distributed
+from mercer.distributed._cluster import Cluster, WorkerLostError, distributed, unpacked
 
 SAMPLE = 100_000  # rows
 Firsts = dict[Any, int]  # the distinct cells of a column, each with its first row
@@ -131,7 +131,7 @@ class RemoteParts:
     ) -> tuple[Any, ...]:
         """Return X, y and the weights of all rows but those that go with the sample's held-out ones."""
         read = partial(self._reading.encoded, learnt, self._held_out(kept, structure))
-        shared = client.submit(partial(_same, read), pure=False)
+        shared = client.submit(partial(unpacked, read), pure=False)
         parts = [client.submit(partial(_apply, part), shared, pure=False) for part in self._parts]
         found = _results(client, [(itemgetter(3), part) for part in parts], self._max_time)
         sizes, filled, unseen = zip(*found, strict=True)
@@ -165,10 +165,6 @@ class RemoteParts:
 
 def _file_sizes(paths: list[str]) -> list[int | None]:
     return [os.path.getsize(path) if os.path.exists(path) else None for path in paths]
-
-
-def _same(thing: Any) -> Any:
-    return thing
 
 
 def _apply(part: Parquet, read: Any) -> Any:

@@ -60,7 +60,7 @@ class View:
     cost: float = 0  # the multiplications that one point takes
 
 
-def view_of_rows(
+def _view_of_rows(
     subject: Subject,
     coordinates: Floats,
     axes: list[Axis],
@@ -110,7 +110,7 @@ def section(subject: Subject, chosen: Sequence[Any]) -> View:
     held = "median" if all_numbers else "median or commonest value"
     note = f"A slice, with each other column at its {held}." if width > len(places) else ""
     coordinates = frame[places].to_numpy(float, na_value=np.nan) * scales + means
-    return view_of_rows(subject, coordinates, axes, rows_at, note, frame.shape[1])
+    return _view_of_rows(subject, coordinates, axes, rows_at, note, frame.shape[1])
 
 
 def _table_layout(
@@ -209,9 +209,7 @@ def _numbers(X: Samples, subject: Subject) -> Any:
         matrix = as_numbers(take(X, subject.shown), subject.kernel)
     except ValueError:
         return None
-    if matrix.shape[1] > WIDEST:
-        return None
-    return dense(matrix)
+    return dense(matrix) if matrix.shape[1] <= WIDEST else None
 
 
 def _principal_plane(subject: Subject, matrix: Floats) -> View:
@@ -226,7 +224,7 @@ def _principal_plane(subject: Subject, matrix: Floats) -> View:
 
     axes = _components("principal component", sizes**2, float(np.vdot(centred, centred)))
     note = f"Projected from {matrix.shape[1]:,} features onto their principal plane."
-    return view_of_rows(subject, centred @ directions.T, axes, rows_at, note, matrix.shape[1])
+    return _view_of_rows(subject, centred @ directions.T, axes, rows_at, note, matrix.shape[1])
 
 
 def _kernel_plane(subject: Subject) -> View:

@@ -86,8 +86,7 @@ class Graph:
         return Value(self, name)
 
     def output(self, name: str, value: Value, dtype: Any, shape: Sequence[int] = ()) -> None:
-        self._nodes.append(self._helper.make_node("Identity", [value.name], [name]))
-        self._outputs.append(self._declare(name, dtype, ["rows", *shape]))
+        self.output_like(self._declare(name, dtype, ["rows", *shape]), value)
 
     def node(self, kind: str, *operands: Any, **attributes: Any) -> Value:
         names = [self.constant(operand).name for operand in operands]

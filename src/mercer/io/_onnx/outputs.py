@@ -165,19 +165,20 @@ def declare(
         values = tuple(map(_labels_at, values, labels))
     elif dtype is bool:
         values = tuple(value.op("Equal", 1.0) for value in values)
-    if not stacked and widths[0] is None:
-        graph.output(method, values[0].take(0), dtype)
-    elif not stacked:
-        graph.output(method, values[0], dtype, widths)
+
+    def as_it_is(name: str, value: Value, width: int | None) -> None:
+        graph.output(name, value if width else value.take(0), dtype, [width] if width else [])
+
+    if not stacked:
+        as_it_is(method, values[0], widths[0])
     elif not any(widths):
         graph.output(method, graph.node("Concat", *values, axis=1), dtype, [len(values)])
     elif method == "predict_interval":
         layers = [value.op("Unsqueeze", [1]) for value in values]
         graph.output(method, graph.node("Concat", *layers, axis=1), dtype, [len(values), 2])
     else:
-        for at, result in enumerate(zip(values, widths, strict=True)):
-            value, shape = (result[0], result[1:]) if result[1] else (result[0].take(0), ())
-            graph.output(f"{method}_{at}", value, dtype, shape)
+        for at, (value, width) in enumerate(zip(values, widths, strict=True)):
+            as_it_is(f"{method}_{at}", value, width)
 
 
 def _labels_at(positions: Value, labels: Array) -> Value:

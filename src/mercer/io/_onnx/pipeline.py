@@ -28,7 +28,6 @@ from mercer._tables.preprocess.columns import (
     width_of,
 )
 from mercer._tables.preprocess.encoding import Lookup, TableStep
-from mercer.io._onnx import pipeline
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.steps import ColumnBlock, Conversion, checked_conversion, refusal
 
@@ -126,11 +125,13 @@ def with_steps(branches: Sequence[Sequence[NamedStep]], last: Any) -> Any:
 
     graph = Graph([each.name for each in last.graph.output])
     properties = {e.key: e.value for e in last.metadata_props if e.key != "features"}
-    types = route.input_types(columns)
+    types, tensors = route.input_types(columns), _Tensors()
     if (names and route.picks_by_name) or object in types.values():
-        tensors = _Tensors.of_vectors(graph, types, names or [f"x{at}" for at in range(width)])
+        for at, dtype in sorted(types.items()):
+            vector = graph.input(names[at] if names else f"x{at}", dtype)
+            tensors.add_input(vector.op("Unsqueeze", [1]), dtype, [at])
     else:
-        tensors = _Tensors.of_matrix(graph, width)
+        tensors.add_input(graph.input("X", float, [width]), float, range(width))
         properties |= {"features": json.dumps(names)} if names else {}
     for conversion, selections in route.stages:
         pairs = zip(selections, conversion.inputs, strict=True)
@@ -195,19 +196,18 @@ class _Route:
         return [columns[at] for at in np.ravel(_safe_indexing(places, key, axis=1))]
 
     def _read_table(self, name: str, step: TableStep, columns: list[Column]) -> list[Column]:
-        by_name = dict(zip(step.preprocessing.names, columns, strict=True))
-        used = [by_name[column.name] for column in step.preprocessing.columns]
-        blocks = [ColumnBlock(dtype, 1) for dtype in pipeline.input_types(step)]
-        for column, (given, _), wanted in zip(
-            step.preprocessing.columns, used, blocks, strict=True
-        ):
+        table = step.preprocessing
+        by_name = dict(zip(table.names, columns, strict=True))
+        used = [by_name[column.name] for column in table.columns]
+        blocks = [ColumnBlock(dtype, 1) for dtype in input_types(step)]
+        for column, (given, _), wanted in zip(table.columns, used, blocks, strict=True):
             if given is not None and given.dtype is not wanted.dtype:
                 reason = f"it parses the column {column.name!r}, which an earlier step makes."
                 raise refusal(name, step, reason)
         self.picks_by_name |= any(given is None for given, _ in used)
 
         def apply(cells: list[Value]) -> list[Value]:
-            return [pipeline.one_hot(step, pipeline.read_columns(step, cells))]
+            return [one_hot(step, read_columns(step, cells))]
 
         features = ColumnBlock(float, step.get_feature_names_out().size)
         return self._add(Conversion(blocks, [features], apply), used)
@@ -226,22 +226,14 @@ class _Route:
 class _Tensors:
     """Where each column lies in the graph."""
 
-    def __init__(
-        self, inputs: dict[int, tuple[ColumnBlock, int]], values: dict[ColumnBlock, Value]
-    ) -> None:
-        self._inputs, self.values = inputs, values
+    def __init__(self) -> None:
+        self._inputs: dict[int, tuple[ColumnBlock, int]] = {}  # by the input column's position
+        self.values: dict[ColumnBlock, Value] = {}
 
-    @classmethod
-    def of_matrix(cls, graph: Graph, width: int) -> "_Tensors":
-        block = ColumnBlock(float, width)
-        inputs = {at: (block, at) for at in range(width)}
-        return cls(inputs, {block: graph.input("X", float, [width])})
-
-    @classmethod
-    def of_vectors(cls, graph: Graph, types: dict[int, type], names: Sequence[str]) -> "_Tensors":
-        inputs = {at: (ColumnBlock(types[at], 1), 0) for at in sorted(types)}
-        vectors = {block: graph.input(names[at], block.dtype) for at, (block, _) in inputs.items()}
-        return cls(inputs, {block: each.op("Unsqueeze", [1]) for block, each in vectors.items()})
+    def add_input(self, matrix: Value, dtype: type, positions: Sequence[int]) -> None:
+        block = ColumnBlock(dtype, len(positions))
+        self._inputs |= {position: (block, at) for at, position in enumerate(positions)}
+        self.values[block] = matrix
 
     def gather(self, columns: list[Column], dtype: type) -> Value:
         places = [self._inputs[at] if block is None else (block, at) for block, at in columns]

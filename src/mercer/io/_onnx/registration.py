@@ -1,4 +1,7 @@
-"""Give skl2onnx mercer's graphs, behind the outputs that it gives the classes of `sklearn.svm`."""
+"""Give skl2onnx mercer's graphs, behind the outputs that it gives the classes of `sklearn.svm`.
+
+Only `_parse` uses skl2onnx's private parts, for which pyproject.toml caps its version.
+"""
 
 from typing import Any
 
@@ -81,10 +84,8 @@ def _set_shapes(operator: Any) -> None:
     rows, width = operator.inputs[0].get_first_dimension(), 1
     if is_classifier(model):
         is_text = isinstance(model.classes_[0], str)
-        operator.outputs[0].type = (types.StringTensorType if is_text else types.Int64TensorType)(
-            [rows]
-        )
-        width = len(model.classes_)
+        label_type = types.StringTensorType if is_text else types.Int64TensorType
+        operator.outputs[0].type, width = label_type([rows]), len(model.classes_)
     elif not is_regressor(model):
         operator.outputs[0].type = types.Int64TensorType([rows, 1])
     operator.outputs[-1].type.shape = [rows, width]

@@ -64,20 +64,47 @@ class Conversion(NamedTuple):
     apply: Callable[[list[Value]], list[Value]]
 
 
-def convert(step: Any, strings: list[bool], width: int) -> Conversion:
-    """`strings` marks the columns that an earlier step gives as strings; `width` is the result's."""
-    inputs = _input_blocks(step, strings)
-    if type(step) is SimpleImputer:
-        return _imputation(step, inputs)
-    return _by_skl2onnx(step, inputs, width)
+def checked_conversion(name: str, step: Any, strings: list[bool]) -> Conversion:
+    """Convert a step, or refuse it by name. `strings` marks the columns that reach it as strings."""
+    import_skl2onnx(PURPOSE)  # a missing package is no fault of the step
+    runtime = require("onnxruntime", "onnx", PURPOSE)
+
+    @contextmanager
+    def refusing(reason: str) -> Iterator[None]:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # they would be about the made-up rows
+                yield
+        except Exception as error:  # skl2onnx and onnxruntime raise every kind
+            detail = str(error).strip().partition("\n")[0][:200]
+            raise refusal(name, step, f"{reason}. {detail}") from error
+
+    with refusing("it does not transform rows of numbers or categories"):
+        rows, expected = _examples(step, len(strings))
+    with refusing("skl2onnx cannot convert it"):
+        inputs = _input_blocks(step, strings)
+        if type(step) is SimpleImputer:
+            conversion = _imputation(step, inputs)
+        else:
+            conversion = _by_skl2onnx(step, inputs, expected.shape[1])
+    with refusing("onnxruntime cannot run its graph in float64"):
+        results = _run(runtime, conversion, rows)
+    with refusing("its graph does not compute its transform in float64"):
+        for pair in zip(results, _in_blocks(expected, conversion.outputs), strict=True):
+            _compare(*pair, _tolerance(step))
+    return conversion
 
 
-def spelled(cells: Any) -> Array:
+def refusal(name: str, step: Any, reason: str) -> ValueError:
+    kind = type(step).__name__
+    return ValueError(f"The step {name!r} ({kind}) cannot be exported to ONNX: {reason}")
+
+
+def _spelled(cells: Any) -> Array:
     """Return cells as a graph takes strings: an empty one is ""."""
     return np.array(["" if pd.isna(cell) else str(cell) for cell in cells], object)
 
 
-def known_cells(step: Any) -> list[Any]:
+def _known_cells(step: Any) -> list[Any]:
     """Return for each column an encoder's categories or an imputer's fill. Other steps have none."""
     if type(step) is SimpleImputer:
         return [[fill] for fill in step.statistics_]
@@ -86,7 +113,7 @@ def known_cells(step: Any) -> list[Any]:
 
 def _input_blocks(step: Any, strings: list[bool]) -> list[ColumnBlock]:
     is_encoder, blocks = hasattr(step, "categories_"), []
-    for cells, is_string in zip(known_cells(step), strings, strict=False):
+    for cells, is_string in zip(_known_cells(step), strings, strict=False):
         if is_string or any(isinstance(cell, str) for cell in cells):
             blocks.append(ColumnBlock(object, 1))
         else:
@@ -129,7 +156,7 @@ def _by_skl2onnx(step: Any, inputs: list[ColumnBlock], width: int) -> Conversion
 
 def _categories(categories: Array, dtype: type) -> Array:
     if dtype is object:
-        return spelled(categories)
+        return _spelled(categories)
     if not all(float(each).is_integer() for each in categories):
         raise ValueError("A column's categories must be strings, or whole numbers without NaN.")
     return categories.astype(np.int64)
@@ -147,7 +174,7 @@ def _imputation(step: SimpleImputer, inputs: list[ColumnBlock]) -> Conversion:
         results, masks = [], []
         for block, cells, fill, at in zip(inputs, values, fills, kept, strict=True):
             masks.append(empty := _is_empty(cells, block.dtype, step.missing_values))
-            fill = spelled(fill) if block.dtype is object else fill.astype(float)
+            fill = _spelled(fill) if block.dtype is object else fill.astype(float)
             results.append(empty.where(fill, cells).take(at))
         if len(indicated):
             results.append(masks[0].op("Concat", *masks[1:], axis=1).take(indicated).cast(float))
@@ -160,48 +187,17 @@ def _imputation(step: SimpleImputer, inputs: list[ColumnBlock]) -> Conversion:
 
 def _is_empty(cells: Value, dtype: type, marker: Any) -> Value:
     if dtype is object:
-        table = {"keys_strings": [*spelled([marker])], "values_int64s": [1], "default_int64": 0}
+        table = {"keys_strings": [*_spelled([marker])], "values_int64s": [1], "default_int64": 0}
         return cells.op("LabelEncoder", domain="ai.onnx.ml", **table).cast(bool)
     is_number = isinstance(marker, Real) and not pd.isna(marker)
     return cells.op("Equal", float(marker)) if is_number else cells.op("IsNaN")
-
-
-def checked_conversion(name: str, step: Any, strings: list[bool]) -> Conversion:
-    """Convert a step, or refuse it by name. `strings` is as for `convert`."""
-    import_skl2onnx(PURPOSE)  # a missing package is no fault of the step
-    runtime = require("onnxruntime", "onnx", PURPOSE)
-
-    @contextmanager
-    def refusing(reason: str) -> Iterator[None]:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # they would be about the made-up rows
-                yield
-        except Exception as error:  # skl2onnx and onnxruntime raise every kind
-            detail = str(error).strip().partition("\n")[0][:200]
-            raise refusal(name, step, f"{reason}. {detail}") from error
-
-    with refusing("it does not transform rows of numbers or categories"):
-        rows, expected = _examples(step, len(strings))
-    with refusing("skl2onnx cannot convert it"):
-        conversion = convert(step, strings, expected.shape[1])
-    with refusing("onnxruntime cannot run its graph in float64"):
-        results = _run(runtime, conversion, rows)
-    with refusing("its graph does not compute its transform in float64"):
-        for pair in zip(results, _in_blocks(expected, conversion.outputs), strict=True):
-            _compare(*pair, _tolerance(step))
-    return conversion
-
-
-def refusal(name: str, step: Any, reason: str) -> ValueError:
-    kind = type(step).__name__
-    return ValueError(f"The step {name!r} ({kind}) cannot be exported to ONNX: {reason}")
 
 
 def _examples(step: Any, width: int) -> tuple[Array, Array]:
     """Return rows that the step accepts, and its result for them."""
     rows: Array = np.random.default_rng(0).normal(size=(SCALES.size, width)) * SCALES[:, None]
     rows = np.vstack([rows, np.zeros(width), *_breakpoints(step, width)])
-    known = known_cells(step)
+    known = _known_cells(step)
     if type(step) is SimpleImputer:
         if any(is_text := [isinstance(fill, str) for (fill,) in known]):
             rows = np.where(is_text, "a string", rows.astype(object))
@@ -239,7 +235,7 @@ def _transform(step: Any, rows: Array) -> Array:
 def _in_blocks(matrix: Array, blocks: list[ColumnBlock]) -> list[Array]:
     parts = np.split(matrix, np.cumsum([block.width for block in blocks])[:-1], axis=1)
     return [
-        spelled(part.flat).reshape(part.shape)
+        _spelled(part.flat).reshape(part.shape)
         if block.dtype is object
         else part.astype(block.dtype)
         for part, block in zip(parts, blocks, strict=True)
