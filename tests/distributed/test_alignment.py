@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from mercer import SVC, SVCCV, SVR, NystroemSVC, OneClassSVM
 from mercer.distributed import fit
-from mercer.distributed._collections import IndexDigest, check_indexes, have_moved, row_hashes
+from mercer.distributed._loading import IndexDigest, check_indexes, have_moved, row_hashes
 
 from samples import blobs
 

@@ -24,8 +24,12 @@ from mercer._validation.search.base import BaseSearch
 from mercer._wrappers.conformal import Conformal
 from mercer._wrappers.multi_output import MultiOutput
 from mercer.distributed._cluster import Cluster, StopIfCancelled, dask, is_collection
-from mercer.distributed._collections import in_memory
-from mercer.distributed._loading import checked_collection, needs_memory, shards_in_memory
+from mercer.distributed._loading import (
+    checked_collection,
+    in_memory,
+    needs_memory,
+    shards_in_memory,
+)
 from mercer.distributed._nystroem import ShardedRows
 from mercer.distributed._partitions import Shards
 from mercer.distributed._sharded import obstacle, train_on_shards

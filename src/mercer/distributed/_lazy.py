@@ -11,7 +11,7 @@ from mercer._utils.messages import DataWarning
 from mercer._utils.samples import count
 from mercer._wrappers.table_model import TableModel
 from mercer.distributed._cluster import dask, is_collection
-from mercer.distributed._collections import whole_rows
+from mercer.distributed._loading import whole_rows
 
 METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba", "score_samples")
 
