@@ -287,6 +287,15 @@ def test_scikit_learn_s_probabilities(classes):
     np.testing.assert_allclose(model.predict_proba(QUERY), theirs.predict_proba(QUERY), atol=1e-2)
 
 
+@pytest.mark.parametrize("private", ["_gamma", "_probA", "_probB"])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_private_attribute_that_scikit_learn_drops_is_named(private):
+    theirs = svm.SVC(probability=True, random_state=0).fit(X, y)
+    delattr(theirs, private)
+    with pytest.raises(ValueError, match=f"lacks '{private}'"):
+        from_sklearn(theirs)
+
+
 def test_other_things_are_not_taken_in():
     with pytest.raises(TypeError, match="LinearSVC"):
         from_sklearn(svm.LinearSVC())

@@ -90,6 +90,7 @@ def _layout(model: Any, estimator: BaseSVM) -> PairwiseModel:
     if len(model.n_support_) != len(model.classes_):
         raise ValueError("a class had no weight, so scikit-learn's own labels are out of step")
     sign = -1 if len(model.classes_) == 2 else 1  # it publishes these two turned round
-    sigmoids = (hidden["_probA"], hidden["_probB"]) if np.size(hidden.get("_probA", ())) else None
+    slopes = hidden["_probA"] if estimator.probability else hidden.get("_probA", ())
+    sigmoids = (slopes, hidden["_probB"]) if np.size(slopes) else None
     labels, counts = model.classes_.copy(), model.n_support_.astype(np.intp)
     return PairwiseModel(kernel, points, sign * coef, sign * rho, labels, counts, sigmoids)
