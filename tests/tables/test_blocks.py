@@ -7,8 +7,7 @@ import pandas as pd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mercer._tables.cells.blocks import NumberBlocks
-from mercer._tables.cells.kinds import kind_of, read_columns
+from mercer._tables.cells.kinds import NumberBlocks, kind_of, read_columns
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import CellReader, Origin, numbers_in
 from mercer.io import DataError

@@ -17,7 +17,6 @@ from mercer._estimators.fitting import model_of
 from mercer._estimators.predictor import predictor_of
 from mercer._tables.cells.kinds import typed
 from mercer._tables.cells.names import find_columns
-from mercer._tables.preprocess.answers import Answers, TrueLabels
 from mercer._tables.preprocess.columns import (
     KIND_OF,
     Column,
@@ -26,7 +25,7 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
 )
 from mercer._tables.preprocess.encoding import Encoder, mention_filled, shared_mark
-from mercer._tables.preprocess.targets import read_weights
+from mercer._tables.preprocess.targets import Answers, TrueLabels, read_weights
 from mercer._tables.read.grid import Grid
 from mercer._tables.read.header import Expected, are_made_up, written
 from mercer._tables.read.libsvm import LibsvmRows, first_index, with_width

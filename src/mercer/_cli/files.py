@@ -90,7 +90,7 @@ class Dataset:
         sample: Callable[[TableFile, list[str], list[str]], list[Any]] | None = None,
     ) -> None:
         """`sample` takes the file, its targets and its categories, and gives the chunks to read."""
-        self._sample = sample
+        self._sample, self.reader = sample, cell_reader(how)
         self.roles = roles or {}  # the columns of --group, --time and --weight
         known = [*(name for name, _ in columns.named), *targets, *self.roles.values()]
         self.ys: list[Any] = []
@@ -98,7 +98,7 @@ class Dataset:
         self.given: dict[str, str] = {}  # the kinds that options name
         self.first_index = 1
         with opened(path, how, Expected(known)) as file:
-            self.name, self.origin = file.name, file.origin
+            self.name, self.reader.origin = file.name, file.origin
             if isinstance(file, TableFile):
                 self._read_table(file, targets, columns)
             else:

@@ -10,7 +10,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from mercer._cli.options import TrainOptions
 from mercer._cli.terminal import on_terminal, tell
-from mercer._cli.train_checks import OF_HOLDOUT
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_model
@@ -34,6 +33,8 @@ from mercer._wrappers.table_model import TrainingTable
 
 if TYPE_CHECKING:
     from mercer._cli.cluster import OnCluster  # which needs Dask
+
+OF_HOLDOUT = ".holdout"  # ends the name of the checkpoint of the fit that is scored
 
 
 @dataclass
@@ -94,11 +95,7 @@ class Fitter:
         """Fit the model on these rows, and return the features of all rows."""
         if on_terminal():
             tell(step, "step")
-        given: dict[str, Any] = {}
-        if checkpoint := self.options.long_fit.checkpoint:
-            is_last = rows.size == count(self.table.X)
-            given["checkpoint"] = checkpoint if is_last else checkpoint + OF_HOLDOUT
-        return self.table.fit(rows, given, partial(self._train, validation, rows))
+        return self.table.fit(rows, {}, partial(self._train, validation, rows))
 
     def _train(
         self,
@@ -119,6 +116,8 @@ class Fitter:
             # A search that has been made is not made again: only its best estimator is refitted.
             estimator, part = earlier, earlier.best_estimator_
             vars(estimator).pop("out_of_fold_values_", None)  # which are of other rows
+        if checkpoint := options.long_fit.checkpoint:
+            given["checkpoint"] = checkpoint if is_last else checkpoint + OF_HOLDOUT
         if has_fit_parameter(part, "groups"):
             given["groups"] = self._units(validation, rows).as_groups(options.validation.seed)
         _set_verbose(part, on_terminal())

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.predictor import Output, predictor_of
 from mercer._explanation.subject import ExplainedModel
-from mercer._tables.preprocess.encoding import Lookup
+from mercer._tables.cells.names import Lookup
 from mercer._utils.messages import listed
 from mercer._utils.samples import count
 from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted

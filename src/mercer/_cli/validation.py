@@ -33,12 +33,7 @@ class Validation:
 
     @classmethod
     def of(
-        cls,
-        table: TrainingTable,
-        features: Samples,
-        data: Dataset,
-        reader: CellReader,
-        how: ValidationOptions,
+        cls, table: TrainingTable, features: Samples, data: Dataset, how: ValidationOptions
     ) -> Self:
         """Obey the options, or else follow what the table shows."""
         rows = each_row(data.X.shape[0])
@@ -47,7 +42,7 @@ class Validation:
         if how.splits_as_asked:
             role = "group" if "group" in data.roles else "time"
             column = data.X[name := data.roles[role]]
-            units = _groups(column, reader) if role == "group" else _times(column, reader, data)
+            units = _groups(column, data.reader) if role == "group" else _times(column, data)
             if units.size < 2:
                 raise DataError(f"The {role} {quoted(name)} is the same in every row.")
             return cls(table, how, units, name, f"as {option(role, name)} asks")
@@ -132,8 +127,8 @@ def _groups(column: Any, reader: CellReader) -> Units:
     return numbered("group", names[cells.codes])
 
 
-def _times(column: Any, reader: CellReader, data: Dataset) -> Units:
-    given = data.given.get(column.name)
+def _times(column: Any, data: Dataset) -> Units:
+    given, reader = data.given.get(column.name), data.reader
     kind = given if given in ("date", "number") else kind_of(column, reader)
     if kind not in ("date", "number"):
         raise DataError(

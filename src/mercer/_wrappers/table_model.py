@@ -24,7 +24,7 @@ from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
 from mercer._tables.cells.kinds import TypedTable, given_kinds
 from mercer._tables.cells.names import as_table, check_empty_labels
-from mercer._tables.cells.reader import CellReader
+from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.columns import Preprocessing, Target
 from mercer._tables.preprocess.encoding import Encoder, TableStep
 from mercer._tables.preprocess.learning import centre_and_scale, read_features, with_statistics
@@ -35,7 +35,8 @@ from mercer._tables.preprocess.targets import (
     check_class_count,
     copies_of,
     name_of,
-    read_targets,
+    output_columns,
+    read_target,
     target_columns,
 )
 from mercer._utils.arrays import Array, Floats, Indices, Samples
@@ -393,7 +394,12 @@ def _holds(model: TableModel, kind: type) -> bool:
 def _read_targets(
     model: TableModel, y: Any, size: int, reader: CellReader
 ) -> tuple[list[str], list[Array]]:
-    return read_targets(y, size, reader, is_regressor(model), _holds(model, MultiOutput))
+    """Return the name and the values of each target."""
+    columns, numbers = [(name_of(y), y)], is_regressor(model)
+    if _holds(model, MultiOutput):
+        columns = [(text_of(name), column) for name, column in output_columns(y)]
+    values = [read_target(as_column(column, size), reader, numbers) for _, column in columns]
+    return [name for name, _ in columns], values
 
 
 def preprocessing_of(model: TableModel) -> Preprocessing:

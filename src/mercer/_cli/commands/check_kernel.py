@@ -7,14 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from mercer import OneClassSVM
-from mercer._cli.files import Dataset, cell_reader
-from mercer._cli.kernel_choice import KernelChoice
-from mercer._cli.model_choice import features_for, table_model
+from mercer._cli.files import Dataset
+from mercer._cli.model_choice import KernelChoice, features_for, table_model
 from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
 from mercer._estimators.kernel_choice import given_kernel, named_kernel
 from mercer._tables.cells.kinds import kind_of, typed
-from mercer._tables.cells.reader import CellReader
 from mercer._utils.messages import DataError, visible
 from mercer._wrappers.table_model import TrainingTable
 from mercer.kernels import check_mercer
@@ -23,23 +21,22 @@ REFUTED = 3
 
 
 def run(path: str, options: CheckOptions) -> int:
-    columns, reading = options.columns, options.reading
+    columns = options.columns
     if options.gram and options.kernel != KernelOptions():
         raise ValueError(
             "With --gram the file is the kernel, so --kernel and its options do not apply."
         )
     choice = KernelChoice(options.kernel, bool(columns.text))
     targets = [] if options.target is None else [options.target]
-    data, reader = Dataset(path, targets, columns, reading), cell_reader(reading)
-    reader.origin = data.origin
+    data = Dataset(path, targets, columns, options.reading)
     check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
     if options.gram:
-        kernel, report = None, check(_matrix(data, reader))
+        kernel, report = None, check(_matrix(data))
     else:
-        chosen, cells = features_for(data, [], reader, choice)
+        chosen, cells = features_for(data, [], choice, one_class=False, shuffled=False)
         estimator, size = OneClassSVM(**choice.parameters(chosen.columns)), data.X.shape[0]
-        model = table_model(estimator, chosen, data, reader, not columns.no_scale)
-        _, X, _ = TrainingTable(model, chosen, cells, None, reader).learn(np.arange(size))
+        model = table_model(estimator, chosen, data, not columns.no_scale)
+        _, X, _ = TrainingTable(model, chosen, cells, None, data.reader).learn(np.arange(size))
         kernel = given_kernel(estimator.kernel) or named_kernel(estimator, X, np.ones(size))
         report = check(kernel, X)
     lines = np.asarray((data.ys[0] if data.ys else data.X).index)
@@ -84,11 +81,11 @@ def _in_words(result: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _matrix(data: Dataset, reader: CellReader) -> Any:
+def _matrix(data: Dataset) -> Any:
     if sparse.issparse(data.X):
         return data.X.toarray() if data.X.shape[0] == data.X.shape[1] else data.X
     table = data.X.drop(columns=[name for name, kind in data.given.items() if kind == "ignore"])
-    first = table.columns[:1]
+    first, reader = table.columns[:1], data.reader
     if table.shape[1] == len(table) + 1 and (
         kind_of(table[first[0]], reader) != "number" or (data.has_header and first[0] == "column1")
     ):

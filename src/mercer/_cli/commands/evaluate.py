@@ -8,7 +8,7 @@ from mercer._cli.notices import after_evaluating
 from mercer._cli.options import EvaluateOptions, ReadOptions
 from mercer._cli.report import show
 from mercer._cli.summary import has_target
-from mercer._tables.preprocess.answers import named_class
+from mercer._tables.preprocess.targets import named_class
 from mercer._validation.scores import ScoredRows, for_scoring, scores_of
 from mercer._validation.threshold import not_two_classes
 

@@ -9,14 +9,14 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer._cli.batches import BatchReader
-from mercer._cli.explaining import ROWS, Explaining
+from mercer._cli.commands.explain import ROWS, Explaining
 from mercer._cli.options import PlotOptions, ReadOptions
 from mercer._cli.output import PICTURE, check_output
 from mercer._cli.summary import has_target, one_output
 from mercer._cli.terminal import tell
 from mercer._estimators.predictor import predictor_of
 from mercer._tables.cells.names import find_columns
-from mercer._tables.preprocess.answers import named_class
+from mercer._tables.preprocess.targets import named_class
 from mercer._utils.atomic import atomic_write
 from mercer._utils.checks import require
 from mercer._utils.messages import listed

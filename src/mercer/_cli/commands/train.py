@@ -1,5 +1,6 @@
-"""`mercer train`: score on held-out rows, refit on all, and save."""
+"""`mercer train`: check the options, score on held-out rows, refit on all, and save."""
 
+import difflib
 import re
 import warnings
 from contextlib import suppress
@@ -10,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import get_scorer_names
 
 import mercer
-from mercer._cli import notices
-from mercer._cli.files import Dataset, cell_reader
-from mercer._cli.fitting import Fitter
-from mercer._cli.kernel_choice import KernelChoice
+from mercer._cli.files import Dataset
+from mercer._cli.fitting import OF_HOLDOUT, Fitter
 from mercer._cli.model_choice import (
+    KernelChoice,
     default_name,
     features_for,
     make_estimator,
@@ -26,11 +27,11 @@ from mercer._cli.model_choice import (
     table_model,
     wrapped,
 )
-from mercer._cli.notices import check_margin, mention_long_fit, mention_small_basis
-from mercer._cli.options import TrainOptions
+from mercer._cli.notices import after_training, check_margin, mention_long_fit, mention_small_basis
+from mercer._cli.options import TrainOptions, ValidationOptions
+from mercer._cli.output import CHECKPOINT, check_model_output, check_output
 from mercer._cli.report import show
 from mercer._cli.summary import describe, has_target
-from mercer._cli.train_checks import check_checkpoint, check_options, check_task
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import is_exact
@@ -38,24 +39,36 @@ from mercer._estimators.predictor import predictor_of
 from mercer._estimators.wrapper import check_parameters
 from mercer._folds.units import each_row
 from mercer._model.conformal import rows_needed
+from mercer._tables.cells.names import Lookup
 from mercer._tables.cells.reader import CellReader, text_of
-from mercer._tables.preprocess.encoding import Lookup, mention_filled
+from mercer._tables.preprocess.encoding import mention_filled
 from mercer._tables.preprocess.targets import read_cells, read_weights, training_targets
 from mercer._utils.checks import require
 from mercer._utils.messages import DataError, listed, notice, quoted
 from mercer._validation.scores import Scores
 from mercer._validation.search.grid import default_cost
-from mercer._validation.threshold import usual_positive
+from mercer._validation.threshold import not_two_classes, usual_positive
 from mercer._wrappers.table_model import TableModel, TrainingTable
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95
+_OF_NUMBERS = (
+    "error",
+    "r2",
+    "explained_variance",
+    "deviance",
+    "d2_absolute",
+    "d2_pinball",
+    "d2_tweedie",
+)
+_OF_AMOUNTS = ("percentage", "log_error", "deviance", "tweedie")  # which standardising would void
+_OF_PROBABILITIES = ("log_loss", "brier", "roc_auc_ov")
 
 
 def run(path: str, asked: TrainOptions) -> None:
     options = _with_alarm_rate(replace(asked, tune=asked.tune or any(astuple(asked.search))))
     output = options.output or _default_output(path)
-    check_options(options, output, path)
+    _check_options(options, output, path)
     kernel = KernelChoice(options.kernel, bool(options.columns.text))
     cluster = None
     if scheduler := options.long_fit.scheduler:
@@ -66,21 +79,20 @@ def run(path: str, asked: TrainOptions) -> None:
     remote, how = cluster.parts if cluster else None, options.validation
     sample = remote.sample if remote else None
     data = Dataset(path, options.target or [], options.columns, options.reading, how.roles, sample)
-    reader = cell_reader(options.reading)
-    reader.origin = data.origin
-    name, ys, anomaly = _task(data, reader, options)
+    name, ys, anomaly = _task(data, options)
     estimator = make_estimator(on_components(name, options.settings), options.settings, how.seed)
     if remote and not is_classifier(estimator):  # the rows of rare targets would be outliers
         data.keep(usual := ~data.X.index.isin(remote.rare))
         ys = [y[usual] for y in ys]
-    table, positives = _table(data, ys, anomaly, reader, estimator, kernel, options)
+    table, positives = _table(data, ys, anomaly, estimator, kernel, options)
     if remote:
-        remote.bind(data.X, data.ys, table.targets, data.roles.get("weight"), reader, estimator)
+        weight = data.roles.get("weight")
+        remote.bind(data.X, data.ys, table.targets, weight, data.reader, estimator)
     # Groups that nobody asked for must not defeat a coverage that nobody asked for.
     is_unasked = options.decision != asked.decision and not how.splits_as_asked
     fewest_groups = rows_needed(ONE_CLASS_COVERAGE) if is_unasked else 0
     fitter, model = Fitter(table, options, positives, cluster, fewest_groups), table.model
-    validation = _plan(table, data, reader, estimator, options)
+    validation = _plan(table, data, estimator, options)
     # The forward score comes first, since the last fit takes up the search before it.
     forward = None if any(astuple(options.long_fit)) else _forward_scores(fitter, validation)
     scores = fitter.scores(validation)
@@ -91,7 +103,7 @@ def run(path: str, asked: TrainOptions) -> None:
     rows = remote.rows if remote else data.X.shape[0]
     _check_outputs(model, rows, options)
     mercer.save(model, output)
-    notices.after_training(estimator, ys, scores, options)
+    after_training(estimator, ys, scores, options)
     result = {
         "model": output,
         "rows": rows,
@@ -106,37 +118,32 @@ def _table(
     data: Dataset,
     ys: list[Any],
     anomaly: str,
-    reader: CellReader,
     estimator: BaseSVM,
     kernel: KernelChoice,
     options: TrainOptions,
 ) -> tuple[TrainingTable, list[Any]]:
     """Return the rows with their unfitted model, and each output's positive class."""
-    weights = None
+    weights, reader = None, data.reader
     if (column := data.roles.get("weight")) is not None:
         if not (weights := read_weights(data.X[column], reader)).any():
             raise DataError(f"The weight {column!r} is zero in every row.")
         if options.settings.C is None and hasattr(estimator, "C"):
             estimator.set_params(C=default_cost(weights))
     labels, one_class = ys if is_classifier(estimator) else [], not has_target(estimator)
-    check_task(options, is_regressor(estimator), max([y.nunique() for y in labels], default=0))
+    _check_task(options, is_regressor(estimator), max([y.nunique() for y in labels], default=0))
     positives = positive_classes(options, labels, max(len(ys), 1))
     targets, shuffled = data.ys if one_class else ys, options.validation.shuffle
-    chosen, X = features_for(data, targets, reader, kernel, one_class, shuffled)
+    chosen, X = features_for(data, targets, kernel, one_class, shuffled)
     estimator.set_params(**kernel.parameters(chosen.columns))
     check_parameters(whole := wrapped(estimator, options, kernel, positives))
-    check_checkpoint(options, whole)
-    model = table_model(whole, chosen, data, reader, not options.columns.no_scale)
+    _check_checkpoint(options, whole)
+    model = table_model(whole, chosen, data, not options.columns.no_scale)
     y = pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
     return TrainingTable(model, replace(chosen, anomaly=anomaly), X, y, reader, weights), positives
 
 
 def _plan(
-    table: TrainingTable,
-    data: Dataset,
-    reader: CellReader,
-    estimator: BaseSVM,
-    options: TrainOptions,
+    table: TrainingTable, data: Dataset, estimator: BaseSVM, options: TrainOptions
 ) -> Validation:
     """Say if the fits will be long, and decide how to split the rows."""
     how, rows = options.validation, each_row(data.X.shape[0])
@@ -148,7 +155,7 @@ def _plan(
     has_folds = options.has_folds or options.settings.probability or not is_exact(estimator)
     if not (how.holdout or how.cv or has_folds or how.splits_as_asked):
         return Validation(table, how, rows)
-    return Validation.of(table, features, data, reader, how)
+    return Validation.of(table, features, data, how)
 
 
 def _forward_scores(fitter: Fitter, validation: Validation) -> Scores | None:
@@ -185,7 +192,7 @@ def _with_alarm_rate(options: TrainOptions) -> TrainOptions:
     return replace(options, decision=replace(decision, coverage=ONE_CLASS_COVERAGE))
 
 
-def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str, list[Any], str]:
+def _task(data: Dataset, options: TrainOptions) -> tuple[str, list[Any], str]:
     """Return the estimator's name, a Series for each target, and any label of anomalies."""
     name, decision = options.settings.estimator, options.decision
     if name is None or has_target(named_estimator(name)):
@@ -194,7 +201,7 @@ def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str
             raise DataError(
                 f"Say which column to predict with --target: {listed(data.X.columns, 30)}."
             )
-        classes, ys, known = training_targets(data.ys, data.X, data.given, reader, asked)
+        classes, ys, known = training_targets(data.ys, data.X, data.given, data.reader, asked)
         data.keep(known)
         return name or default_name(options.settings, classes), ys, ""
     if len(data.ys) > 1:
@@ -207,7 +214,7 @@ def _task(data: Dataset, reader: CellReader, options: TrainOptions) -> tuple[str
                 "which some rows are labelled as anomalies."
             )
     if uses_labels:
-        marks, anomaly = _anomaly_labels(data.ys[0], reader, decision.positive)
+        marks, anomaly = _anomaly_labels(data.ys[0], data.reader, decision.positive)
         return name, [marks], anomaly
     if options.target:
         notice(f"A one-class estimator has no target, so {data.ys[0].name!r} is only left out.")
@@ -244,3 +251,62 @@ def _default_output(path: str) -> str:
     name = "model" if path == "-" else Path(path).name
     packed = r"(?i)(\.(csv|tsv|txt|xlsx|parquet|arff|libsvm))?(\.(gz|bz2|xz|zip))?$"
     return f"{re.sub(packed, '', name, count=1) or 'model'}.mercer"
+
+
+def _check_options(options: TrainOptions, output: str, path: str) -> None:
+    how, checkpoint = options.validation, options.long_fit.checkpoint
+    if not 0 <= how.holdout < 1:
+        raise ValueError(f"--holdout is a share of the rows, such as 0.2. Got {how.holdout:g}.")
+    if how.cv and how.holdout not in (0, ValidationOptions.holdout):
+        raise ValueError("--cv holds out every row in turn, so --holdout would have no effect.")
+    if sum([how.group is not None, how.time is not None, how.shuffle]) > 1:
+        raise ValueError("Rows are split by --group, by --time or by --shuffle. Give one of them.")
+    _check_scoring(options)
+    check_model_output(output, path)
+    if not checkpoint:
+        return
+    for file in checkpoint, checkpoint + OF_HOLDOUT:
+        if Path(file).resolve() == Path(output).resolve():
+            raise ValueError("--checkpoint and -o must name different files.")
+        check_output(file, CHECKPOINT, path)
+
+
+def _check_checkpoint(options: TrainOptions, estimator: Any) -> None:
+    is_one_fit = (
+        isinstance(estimator, BaseSVM) and is_exact(estimator) and not options.validation.cv
+    )
+    if options.long_fit.checkpoint and not is_one_fit:
+        raise ValueError(
+            "--checkpoint is for one long fit of an exact model. It does not go with --components, "
+            "--tune, --threshold, --coverage, --cv or several targets: use --max-time to bound those."
+        )
+
+
+def _check_scoring(options: TrainOptions) -> None:
+    if (scoring := options.validation.scoring) is None:
+        return
+    if not options.tune:
+        raise ValueError("--scoring says what --tune is to maximise, so it needs --tune.")
+    if scoring not in (names := get_scorer_names()):
+        near = difflib.get_close_matches(scoring, names) or ["accuracy", "f1", "roc_auc", "r2"]
+        raise ValueError(
+            f"--scoring {scoring} is none of scikit-learn's scorers. Try {' or '.join(near)}."
+        )
+    if any(part in scoring for part in _OF_PROBABILITIES) and not options.settings.probability:
+        raise ValueError(f"--scoring {scoring} needs --probability.")
+
+
+def _check_task(options: TrainOptions, regression: bool, classes: int) -> None:
+    decision, scoring = options.decision, options.validation.scoring
+    if decision.positive is not None and (regression or classes > 2):
+        raise not_two_classes("pos_label", classes)
+    if scoring is None:
+        return
+    if any(part in scoring for part in _OF_NUMBERS) != regression:
+        task = "regression, such as r2" if regression else "classes, such as f1 or roc_auc"
+        raise ValueError(f"--scoring {scoring} does not suit the task. Choose one for {task}.")
+    if any(part in scoring for part in _OF_AMOUNTS) and not options.columns.no_scale:
+        raise ValueError(f"--scoring {scoring} needs the target as it is. Use --no-scale.")
+    if classes > 2 and scoring in ("roc_auc", "precision", "recall", "f1", "jaccard"):
+        other = "roc_auc_ovr --probability" if scoring == "roc_auc" else f"{scoring}_macro"
+        raise ValueError(f"--scoring {scoring} is for two classes. For {classes}, use {other}.")

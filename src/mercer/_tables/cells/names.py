@@ -30,6 +30,25 @@ def loose_key(text: str) -> str | float:
     return TRUTH.get(key, key or text)
 
 
+class Lookup:
+    """Finds texts in a list: exactly, or failing that by a loose key that only one entry has."""
+
+    def __init__(self, entries: Sequence[str]) -> None:
+        self._exact = {entry: at for at, entry in enumerate(entries)}
+        self._loose: dict[str | float, int] | None = None
+
+    def find(self, text: str) -> int:
+        """Return the position, or -1."""
+        if text in self._exact:
+            return self._exact[text]
+        if self._loose is None:
+            self._loose = {}
+            for entry, at in self._exact.items():
+                key = loose_key(entry)
+                self._loose[key] = -1 if key in self._loose else at
+        return self._loose.get(loose_key(text), -1)
+
+
 def merge_spellings(name: str, cells: Distinct, classes: bool = False) -> list[str]:
     """Return the texts, with each typo, such as one 'Male' among many 'male', corrected."""
     counts, groups = Counter[str](), dict[str | float, list[str]]()

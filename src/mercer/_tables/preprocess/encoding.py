@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer._tables.cells.blocks import NumberBlocks
 from mercer._tables.cells.dates import in_century
-from mercer._tables.cells.kinds import TypedTable
-from mercer._tables.cells.names import as_table, find_columns, loose_key
+from mercer._tables.cells.kinds import NumberBlocks, TypedTable
+from mercer._tables.cells.names import Lookup, as_table, find_columns
 from mercer._tables.cells.reader import SHORT_YEARS, CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     KIND_OF,
@@ -39,25 +38,6 @@ def mention_filled(counts: Mapping[str, int]) -> None:
     if names := [name for name, count in counts.items() if count]:
         cells = counted(sum(counts.values()), "empty cell")
         notice(f"Filled {cells} in {listed(names)} with the median of the training rows.")
-
-
-class Lookup:
-    """Finds texts in a list: exactly, or failing that by a loose key that only one entry has."""
-
-    def __init__(self, entries: Sequence[str]) -> None:
-        self._exact = {entry: at for at, entry in enumerate(entries)}
-        self._loose: dict[str | float, int] | None = None
-
-    def find(self, text: str) -> int:
-        """Return the position, or -1."""
-        if text in self._exact:
-            return self._exact[text]
-        if self._loose is None:
-            self._loose = {}
-            for entry, at in self._exact.items():
-                key = loose_key(entry)
-                self._loose[key] = -1 if key in self._loose else at
-        return self._loose.get(loose_key(text), -1)
 
 
 def shared_mark(columns: Sequence[Column]) -> str | None:

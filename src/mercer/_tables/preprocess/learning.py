@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer._tables.cells.blocks import column_blocks
 from mercer._tables.cells.dates import century_around
-from mercer._tables.cells.kinds import TypedTable, read_columns
-from mercer._tables.cells.names import merge_spellings
+from mercer._tables.cells.kinds import TypedTable, column_blocks, read_columns
+from mercer._tables.cells.names import Lookup, merge_spellings
 from mercer._tables.cells.reader import CellReader, Distinct
 from mercer._tables.preprocess.columns import (
     UNSEEN,
@@ -22,7 +21,6 @@ from mercer._tables.preprocess.columns import (
     Target,
     TextColumn,
 )
-from mercer._tables.preprocess.encoding import Lookup
 from mercer._tables.preprocess.selection import (
     CONSTANT,
     Selection,

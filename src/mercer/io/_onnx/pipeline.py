@@ -18,6 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
 from mercer._estimators.predictor import NamedStep, flattened
+from mercer._tables.cells.names import Lookup
 from mercer._tables.cells.numbers import read_number
 from mercer._tables.cells.reader import MISSING, CellReader
 from mercer._tables.preprocess.columns import (
@@ -27,7 +28,7 @@ from mercer._tables.preprocess.columns import (
     NumberColumn,
     width_of,
 )
-from mercer._tables.preprocess.encoding import Lookup, TableStep
+from mercer._tables.preprocess.encoding import TableStep
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.steps import ColumnBlock, Conversion, checked_conversion, refusal
 
