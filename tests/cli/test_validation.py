@@ -183,3 +183,27 @@ def test_a_rare_class_may_start_late(run, options):
     x, t = np.random.default_rng(0).normal(size=500), np.arange(500)
     pd.DataFrame({"t": t, "x": x, "y": (x > 1) & (t > 150)}).to_csv("late.csv", index=False)
     assert run(f"train late.csv -t y --time t --json {options}").json["holdout"]["roc_auc"] > 0.8
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y%m%d"])
+def test_a_few_rows_out_of_place_leave_the_split_forward(run, series, spelling):
+    table = series.assign(day=series.day.dt.strftime(spelling))
+    table.iloc[np.r_[:100, 103, 101, 102, 100, 104:600]].to_csv("near.csv", index=False)
+    assert run("train near.csv -t y --json").json["split"] == "time"
+
+
+def test_a_frames_index_of_dates_orders_its_rows(series):
+    search = mercer.SVRCV(Cs=[1], gammas=[1], epsilons=[0.1])
+    model = TableModel(search).fit(series.set_index("day")[["x"]], series.y.to_numpy())
+    assert np.isnan(model.estimator_.out_of_fold_values_).sum() == 100  # the first period
+
+
+def test_a_log_of_visits_is_scored_on_new_patients_too(run, series):
+    random = np.random.default_rng(0)
+    patient = random.integers(0, 80, 600)
+    table = pd.DataFrame(random.normal(size=(80, 6))[patient]).add_prefix("x")
+    table = table.assign(day=series.day, patient_id=patient, y=random.integers(0, 2, 80)[patient])
+    table.to_csv("log.csv", index=False)
+    found = run("train log.csv -t y -C 10 --json").json
+    assert found["new_groups"]["accuracy"] < 0.75 < 0.9 < found["holdout"]["accuracy"]
+    assert "as with --group patient_id" in " ".join(run("train log.csv -t y").out.split())

@@ -50,11 +50,11 @@ def show(result: dict[str, Any], as_json: bool) -> None:
     if scores := result.get("holdout") or result.get("cv"):
         folds = f" in {scores['folds']} folds" if "folds" in scores else ""
         lines += [("Held out", counted(scores["rows"], "row") + folds), *_score_lines(scores)]
-    if forward := result.get("forward"):
-        rows = (
-            f"{counted(forward['rows'], 'later row')}, as with {option('time', forward['column'])}"
-        )
-        lines.append(("Forward", f"{_listing(forward, *_MAIN_SCORES)} on {rows}"))
+    for key, title, role in ("forward", "Forward", "time"), ("new_groups", "New groups", "group"):
+        if second := result.get(key):
+            rows = counted(second["rows"], "later row" if role == "time" else "row")
+            how = f"on {rows}, as with {option(role, second['column'])}"
+            lines.append((title, f"{_listing(second, *_MAIN_SCORES)} {how}"))
     if "model" in result:
         lines.append(("Saved", f"{result['model']}, {_fitted_on(result)}"))
     print_lines(lines)

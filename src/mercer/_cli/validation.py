@@ -13,7 +13,7 @@ from mercer._folds.units import Units, each_row, units_of
 from mercer._tables.cells.kinds import TypedTable, kind_of
 from mercer._tables.cells.names import merge_spellings
 from mercer._tables.cells.reader import CellReader
-from mercer._tables.preprocess.structure import numbered, unordered_dates
+from mercer._tables.preprocess.structure import find_groups, numbered, unordered_dates
 from mercer._tables.preprocess.targets import require_all
 from mercer._utils.arrays import Indices, Samples
 from mercer._utils.messages import DataError, counted, notice, option, quoted
@@ -59,17 +59,14 @@ class Validation:
             )
         return cls(table, how, units, column, f"since {reason} (--shuffle turns this off)")
 
-    def forward(self) -> Self | None:
-        """Return a split by dates, if the table has some that are not heeded."""
-        if (
-            self.how.splits_as_asked
-            or self.units.kind == "time"
-            or not isinstance(self.table.X, TypedTable)
-        ):
+    def unheeded(self) -> Self | None:
+        """Return a split by what else ties the rows: groups beside times, or dates in no order."""
+        if self.how.splits_as_asked or not isinstance(X := self.table.X, TypedTable):
             return None
-        if (dates := unordered_dates(self.table.X)) is None:
-            return None
-        return replace(self, units=dates.units, column=dates.column)
+        found = (
+            find_groups(X, self.table.labels) if self.units.kind == "time" else unordered_dates(X)
+        )
+        return found and replace(self, units=found.units, column=found.column)
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -426,7 +426,8 @@ def _splits_rows(estimator: Any, params: dict[str, Any]) -> bool:
     """Whether it is one of mercer's that takes groups, and no step has been given any."""
     last, prefix = last_step(estimator)
     is_ours = isinstance(last, BaseSVM | Wrapper) and isinstance(innermost(last)[0], BaseSVM)
-    return is_ours and has_fit_parameter(last, "groups") and f"{prefix}groups" not in params
+    takes_groups = isinstance(last, Wrapper) or (is_ours and has_fit_parameter(last, "groups"))
+    return is_ours and takes_groups and f"{prefix}groups" not in params
 
 
 def _takes_groups(estimator: Any) -> bool:

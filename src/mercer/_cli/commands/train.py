@@ -93,8 +93,10 @@ def run(path: str, asked: TrainOptions) -> None:
     fewest_groups = rows_needed(ONE_CLASS_COVERAGE) if is_unasked else 0
     fitter, model = Fitter(table, options, positives, cluster, fewest_groups), table.model
     validation = _plan(table, data, estimator, options)
-    # The forward score comes first, since the last fit takes up the search before it.
-    forward = None if any(astuple(options.long_fit)) else _forward_scores(fitter, validation)
+    # The second split comes first, since the last fit takes up the search before it.
+    second: dict[str, Scores | None] = {"forward": None, "new_groups": None}
+    if not any(astuple(options.long_fit)) and (other := validation.unheeded()):
+        second["forward" if other.units.kind == "time" else "new_groups"] = _scores(fitter, other)
     scores = fitter.scores(validation)
     fitter.fit_all(validation)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
@@ -111,7 +113,7 @@ def run(path: str, asked: TrainOptions) -> None:
         **describe(model),
     }
     result |= {"holdout": None, "cv": scores} if how.cv else {"holdout": scores, "cv": None}
-    show(result | validation.summary() | {"forward": forward}, options.json)
+    show(result | validation.summary() | second, options.json)
 
 
 def _table(
@@ -158,14 +160,11 @@ def _plan(
     return Validation.of(table, features, data, how)
 
 
-def _forward_scores(fitter: Fitter, validation: Validation) -> Scores | None:
-    """Score on the latest rows too, if the table has dates in no order and that can be done."""
-    if (forward := validation.forward()) is None:
-        return None
-    # What is wrong with every split is for the main one to say.
+def _scores(fitter: Fitter, second: Validation) -> Scores | None:
+    """Score on a second split, if that can be done. Its faults are for the main one to say."""
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-        scores = fitter.scores(forward)
-        return scores and {"column": forward.column, **scores}
+        scores = fitter.scores(second)
+        return scores and {"column": second.column, **scores}
     return None
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import spearmanr
 
 from mercer._folds.units import Units
 from mercer._tables.cells.dates import days_of, read_dates
@@ -14,6 +15,7 @@ from mercer._utils.arrays import Array, Floats, Indices
 
 FEWEST_UNITS = 10  # groups or times; fewer are levels, in which new rows will fall too
 MOSTLY = 0.9  # of a column's cells, which must hold a time
+NEARLY_SORTED = 0.98  # the rank correlation of times and positions: a few rows may be out of place
 UNIQUE = 0.98  # distinct values for each row, from which on a column only numbers the rows
 GROUPS_OF_A_CLASS = 3  # one to hold out, and two to cross-validate on
 _UNIX_SECONDS = 6.3e8, 2.5e9  # about the years 1990 to 2050
@@ -37,6 +39,10 @@ def find_structure(table: TypedTable, labels: Indices | None) -> Structure | Non
             units = numbered("time", pd.Series(times).ffill().bfill())
             if _can_go_forward(units, labels):
                 return Structure(units, name)
+    return find_groups(table, labels)
+
+
+def find_groups(table: TypedTable, labels: Indices | None) -> Structure | None:
     found = [each for each in _identifiers(table) if _can_be_held_out(each.units, labels)]
     found.sort(key=lambda each: -each.units.size)
     enclosing = [each for each in found if _is_nested(found[0].units, each.units)]
@@ -59,6 +65,8 @@ def numbers_name_groups(name: str, values: Floats) -> bool:
 
 def _time_columns(table: TypedTable) -> Iterator[tuple[str, Floats, bool]]:
     """Yield each column of dates or Unix times, with its values and whether they are dates."""
+    if isinstance(index := table.cells.index, pd.DatetimeIndex) and index.nunique() >= FEWEST_UNITS:
+        yield str(index.name or "index"), days_of(index.to_series()), True
     for name, kind in table.kinds.items():
         if kind == "ignore":  # which is no feature, but ties the rows together all the same
             kind, values = _read_ignored(table.cells[name])
@@ -66,11 +74,12 @@ def _time_columns(table: TypedTable) -> Iterator[tuple[str, Floats, bool]]:
             values = table.numbers[name]
         else:
             continue
-        if kind != "date" and not (_are_unix_times(values) and not ID_NAME.search(name)):
+        is_date = kind == "date" or _are_packed_dates(values)
+        if not is_date and not (_are_unix_times(values) and not ID_NAME.search(name)):
             continue
         known = values[~np.isnan(values)]
         if known.size >= MOSTLY * values.size and np.unique(known).size >= FEWEST_UNITS:
-            yield name, values, kind == "date"
+            yield name, values, is_date
 
 
 def _read_ignored(column: Any) -> tuple[str, Floats]:
@@ -96,9 +105,19 @@ def _are_unix_times(values: Floats) -> bool:
     return any(first * unit <= least and most <= last * unit for unit in (1, 1000))
 
 
+def _are_packed_dates(values: Floats) -> bool:
+    """Whether they are like 20201231."""
+    if not 1900_01_01 <= np.fmin.reduce(values) <= np.fmax.reduce(values) <= 2100_12_31:
+        return False
+    months, days = np.divmod(values[~np.isnan(values)] % 10_000, 100)
+    return bool(np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all())
+
+
 def _is_ordered(times: Floats) -> bool:
-    steps = np.diff(times[~np.isnan(times)])
-    return bool((steps >= 0).all() or (steps <= 0).all())
+    steps = np.diff(known := times[~np.isnan(times)])
+    if (steps >= 0).all() or (steps <= 0).all():
+        return True
+    return bool(abs(spearmanr(known, np.arange(known.size)).statistic) >= NEARLY_SORTED)
 
 
 def _can_go_forward(times: Units, labels: Indices | None) -> bool:
