@@ -206,7 +206,7 @@ def _classification(
     counts = np.bincount(actual * len(index) + called, minlength=len(index) ** 2)
     counts = counts.reshape(len(index), -1)
     precisions, recalls, f1s, totals = metrics.precision_recall_fscore_support(
-        actual, called, labels=positions, zero_division=np.nan, **weighted
+        actual, called, labels=positions, average=None, zero_division=np.nan, **weighted
     )
     present = np.flatnonzero(totals)
     tally.share("accuracy", actual == called)
