@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from measure import best_time, print_header, print_row, run_cases
 from sklearn import svm
-from sklearn.datasets import load_svmlight_files
+from sklearn.datasets import load_svmlight_files, make_classification
 from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -56,9 +56,10 @@ def grids(folder):
 def pipeline(folder):
     print_header("5,000 rows of", "mercer, s", "GridSearchCV, s", "Speed-up", "Score", "Its score")
     grid = {"svc__C": powers(-1, 7), "svc__gamma": powers(-9, -1)}
-    for name in "letter", "adult", "shuttle":
-        work = RACE[name](folder)
-        X, y = work.X[:5000], work.y[:5000]
+    works = {name: RACE[name](folder) for name in ("letter", "adult", "shuttle")}
+    tables = {name: (work.X[:5000], work.y[:5000]) for name, work in works.items()}
+    tables["make_classification"] = make_classification(5000, 20, n_informative=10, random_state=0)
+    for name, (X, y) in tables.items():
         ours = SearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=5)
         theirs = GridSearchCV(make_pipeline(StandardScaler(), svm.SVC()), grid, cv=5, n_jobs=2)
         ours.fit(X, y)  # load or compile
