@@ -60,8 +60,8 @@ def means(pairs, score):
     return np.mean(reported), np.mean([later[score] for _, later in pairs])
 
 
-def randoms():
-    return map(np.random.default_rng, SEEDS)
+def randoms(seeds=SEEDS):
+    return map(np.random.default_rng, seeds)
 
 
 @pytest.mark.parametrize("options", ["", "--cv 4", "--ignore patient_id", "--tune --gamma 0.2"])
@@ -143,7 +143,8 @@ def test_which_identifier_groups_the_rows(run, columns, found, ignored):
 
 @pytest.mark.parametrize("options", ["-C 30", "--tune --gamma 0.5", "-C 30 --coverage 0.9"])
 def test_copies_stay_together(both, options):
-    pairs = [both(copied(r), noisy(r, 1000), options) for r in randoms()]
+    seeds = range(12)  # each holds out only 60 distinct rows
+    pairs = [both(copied(r), noisy(r, 1000), options) for r in randoms(seeds)]
     reported, later = means(pairs, "accuracy")
     assert reported == pytest.approx(later, abs=0.06)
     assert {report["split"] for report, _ in pairs} == {"copies"}
