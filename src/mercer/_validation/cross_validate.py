@@ -63,21 +63,23 @@ def cross_validate(
     reference = NO_ROWS if is_regressor(fitted) else reference_rows(rows.weights, len(splits))
     classes = one.model.output.labels if is_classifier(fitted) else None
 
-    def folds_of(estimator: Any) -> list[FoldValues] | None:
+    def held_out(estimator: Any) -> list[FoldValues] | None:
         if isinstance(estimator, BaseSVM) and not is_outlier_detector(estimator):
             return _along_a_path(one.estimator, rows, splits, rule)
         return _by_refits(estimator, rows.X, splits, rule, fit, reference, classes)
 
     if not isinstance(one.search, Enclosing) or getattr(one.search, "per_column", True):
-        folds = folds_of(estimator)
+        folds = held_out(estimator)
     else:
         chosen = ending_in(estimator, vars(one.search)["best_estimator_"])
         # The sums of one-class models with different widths do not compare, even by their ranks.
-        searches_again = count(rows.X) <= NESTED_ROWS and not is_outlier_detector(fitted)
-        try:
-            folds = folds_of(estimator if searches_again else chosen)
-        except ValueError:  # a fold has too few rows or groups for a search of its own
-            folds = folds_of(chosen)
+        if count(rows.X) > NESTED_ROWS or is_outlier_detector(fitted):
+            folds = held_out(chosen)
+        else:
+            try:
+                folds = held_out(estimator)
+            except ValueError:  # a fold has too few rows or groups for a search of its own
+                folds = held_out(chosen)
     if folds is None:
         return None
     final = values_at(fitted, take(rows.X, reference), rule) if reference.size else None

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from mercer._estimators.predictor import Output, Predicted, Predictor
 from mercer._folds.units import Units
 from mercer._utils.arrays import Array, Floats, Indices, Mask, Samples
-from mercer._validation.threshold import usual_positive
+from mercer._validation.threshold import usual_positive, wilson_interval
 
 Z = 1.959964
 RESAMPLES, MOST_UNITS = 1000, 1000
@@ -29,8 +29,7 @@ def share_interval(holds: Mask, weights: Floats, units: Indices) -> list[float] 
     variance = np.sum((hits - p * totals) ** 2) / whole
     n = p * (1 - p) / variance if variance > 1e-20 else whole / (totals @ totals)
     n = min(n, whole / (weights @ weights))
-    centre, half = p + Z**2 / (2 * n), Z * np.sqrt(p * (1 - p) / n + Z**2 / (4 * n**2))
-    return np.clip(np.array([centre - half, centre + half]) / (1 + Z**2 / n), 0, 1).tolist()  # type: ignore[no-any-return]
+    return wilson_interval(p, n, Z).tolist()  # type: ignore[no-any-return]
 
 
 def r2_interval(

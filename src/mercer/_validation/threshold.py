@@ -87,7 +87,8 @@ class ThresholdRule(NamedTuple):
         elif self.metric == "recall":
             best = np.argmax(recall >= self.value - 1e-12)
         else:  # the best of many observed precisions is far too hopeful
-            bound = np.append(0, _wilson_bound(hits[1:], hits[1:] + false_alarms[1:]))
+            called = hits[1:] + false_alarms[1:]
+            bound = np.append(0, wilson_interval(hits[1:] / called, called, Z)[0])
             best = np.argmax(np.where(bound >= min(self.value, bound.max()), hits, -1))
             if bound.max() < self.value:
                 refusal = (
@@ -113,9 +114,10 @@ def _independent_weights(held: Targets) -> Floats:
     return np.asarray(weights / (weights @ weights / weights.sum() * rows_per_unit))
 
 
-def _wilson_bound(hits: Floats, called: Floats) -> Floats:
-    spread = Z * np.sqrt(hits * np.maximum(called - hits, 0) / called + Z**2 / 4)
-    return np.asarray((hits + Z**2 / 2 - spread) / (called + Z**2))
+def wilson_interval(p: Any, n: Any, z: float) -> Floats:
+    """Return the lower and upper bounds of a share p that was observed in n independent rows."""
+    centre, half = p + z**2 / (2 * n), z * np.sqrt(p * (1 - p) / n + z**2 / (4 * n**2))
+    return np.asarray(np.clip(np.array([centre - half, centre + half]) / (1 + z**2 / n), 0, 1))
 
 
 def weights_against_ties(given: Any, targets: Targets) -> Iterator[Any]:
