@@ -1,5 +1,6 @@
 """What a split must keep whole: groups, the rows of one time, or copies that chance does not explain."""
 
+import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ FEWEST_COPIES = 0.01  # of a class's rows; fewer cannot move a score
 FEWEST_DISTINCT = 30  # rows; fewer are the cells of a design, in which new rows will fall too
 BY_CHANCE = 0.1  # equal rows expected beside a repeated one, from which on chance explains them
 PROBED, COMPARED, MOST_COLUMNS = 50, 2000, 256
-_EMPTY = -(np.e**np.pi)  # stands for NaN, which equals nothing
+_EMPTY = -(math.e**np.pi)  # stands for NaN, which equals nothing
 
 
 def row_keys(X: Samples) -> Floats:
@@ -69,7 +70,9 @@ def copies_in(X: Samples, y: Array, has_classes: bool) -> Indices | None:
     sizes = np.bincount(classes)
     # One column cannot show how coarse it is, since distinct rows never agree in it.
     for target in [np.zeros(y.size), y] if X.shape[1] > 1 else [y]:
-        _, codes, counts = np.unique(keys + np.e * target, return_inverse=True, return_counts=True)
+        _, codes, counts = np.unique(
+            keys + math.e * target, return_inverse=True, return_counts=True
+        )
         firsts = np.empty(counts.size, np.intp)
         firsts[codes] = np.arange(codes.size)
         copies = sizes - np.bincount(classes[firsts], minlength=sizes.size)
