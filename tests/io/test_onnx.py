@@ -31,6 +31,7 @@ from mercer import (
     OneClassSVM,
     QuantileSVR,
     SearchCV,
+    save,
 )
 from mercer import kernels as k
 from mercer._estimators.fitting import model_of, with_model
@@ -430,7 +431,7 @@ def test_other_models_are_refused_by_name():
 
 def test_a_model_too_large_for_a_file_is_refused_before_it_is_made_dense():
     X = sparse.eye_array(400, 10**6, format="csr")
-    with pytest.raises(ValueError, match=r"3\.0 GiB, and a file holds 2 GiB"):
+    with pytest.raises(ValueError, match=r"3\.0 GiB, and a graph holds 2 GiB"):
         to_onnx(SVC(gamma=1).fit(X, np.arange(400) % 2))
     assert to_onnx(SVC(kernel="linear").fit(X, np.arange(400) % 2)).ByteSize() < 10**7
 
@@ -508,3 +509,25 @@ def test_labels_of_several_types_become_text():
     X, y = blobs(60, 2)
     model = MultiOutput(SVC()).fit(X, pd.DataFrame({"a": y, "b": np.array(["no", "yes"])[y]}))
     assert run(model, X)["predict"].tolist() == model.predict(X).astype(str).tolist()
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", 3 * k.RBF(0.2)], ids=str)
+@pytest.mark.parametrize(("classes", "width"), [(8, 2), (60, 40)])
+def test_the_file_of_many_classes_grows_as_the_model_does(kernel, classes, width, tmp_path):
+    rng = np.random.default_rng(0)
+    y = np.r_[np.arange(classes), rng.choice(classes, 900, p=rng.dirichlet([1] * classes))]
+    X = rng.normal(size=(classes, width))[y] + rng.normal(size=(y.size, width))
+    model = SVC(kernel=kernel, decision_function_shape="ovo").fit(
+        X, y, sample_weight=1.0 * (y != 3)
+    )
+    assert_agrees(model, X[::7] + 0.1)
+    save(model, tmp_path / "model")
+    assert to_onnx(model).ByteSize() < 2 * (tmp_path / "model").stat().st_size
+
+
+def test_sparse_points_stay_sparse_in_the_file(tmp_path):
+    X, y = mostly_zero(300, 2000, 0.01)
+    model = SVC().fit(sparse.csr_array(X), y)
+    assert_agrees(model, X[:20])
+    save(model, tmp_path / "model")
+    assert to_onnx(model).ByteSize() < 2 * (tmp_path / "model").stat().st_size

@@ -6,20 +6,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import constants
 from sklearn.base import is_classifier
 
 from mercer._estimators.predictor import Branch, Predictor, predictor_of
-from mercer._model.expansion import Expansion
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._utils.atomic import atomic_write
-from mercer._utils.samples import as_numbers, dense
+from mercer.io._onnx.functions import class_counts, functions, points_of
 from mercer.io._onnx.graph import Graph, Value
-from mercer.io._onnx.kernels import block, check_exportable, finite_or_nan
+from mercer.io._onnx.kernels import check_exportable
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
 from mercer.io._onnx.pipeline import declared_columns, one_hot, read_columns, with_steps
 from mercer.io._replacing import MODEL, check_replaceable
-from mercer.kernels import Linear
 
 REFUSAL = (
     "cannot be exported to ONNX. to_onnx takes a mercer estimator, a Pipeline that ends in one, a "
@@ -101,7 +98,9 @@ def graph_of(predictor: Predictor, table: TableStep | None = None) -> Any:
         check_exportable(kernel)
     first, labels = outputs[0].model, labels_of(outputs)
     if table is None:
-        widths = [_points(outputs[members[0]].model.expansion).shape[1] for members, _ in branches]
+        widths = [
+            points_of(outputs[members[0]].model.expansion).shape[1] for members, _ in branches
+        ]
         x = graph.input("X", np.float64, [sum(widths)])
     else:
         x = read_columns(table, declared_columns(graph, table))
@@ -133,40 +132,14 @@ def graph_of(predictor: Predictor, table: TableStep | None = None) -> Any:
 
 def _results(predictor: Predictor, branch: Branch, x: Value) -> dict[tuple[str, int], Result]:
     """Return the results of a branch's outputs, by the method and the output's position."""
-    functions, results = partial(_functions, x=x), dict[tuple[str, int], Result]()
+    results = dict[tuple[str, int], Result]()
     for members, expansion, ends in branch.shared.groups:
-        values = functions(expansion)
+        model = predictor.outputs[branch.members[members[0]]].model
+        values = functions(expansion, x, class_counts(model) if len(members) == 1 else None)
         columns = np.split(np.arange(expansion.intercepts.size), ends)
         for member, own in zip(members, columns, strict=True):
             at = branch.members[member]
             part = values.take(own) if predictor.is_multi_output else values
-            found = results_of(predictor.outputs[at], part, functions)
+            found = results_of(predictor.outputs[at], part, partial(functions, x=x))
             results |= {(method, at): result for method, result in found.items()}
     return results
-
-
-def _points(expansion: Expansion) -> Any:
-    try:
-        return as_numbers(expansion.points, expansion.kernel)
-    except ValueError as error:
-        raise ValueError(
-            f"This model cannot be exported to ONNX: its input is not all numbers. {error}"
-        ) from None
-
-
-def _functions(expansion: Expansion, x: Value) -> Value:
-    """Return the (rows, functions) values, with the signs that the decision rules take."""
-    graph, intercepts = x.graph, np.asarray(expansion.intercepts)
-    matrix, points = expansion.matrix().T, _points(expansion)
-    graph.holds(max(intercepts.size, points.shape[1]))
-    if type(expansion.kernel) is Linear or points.shape[0] == 0:
-        graph.afford((points.shape[1], intercepts.size))
-        return finite_or_nan(x @ np.asarray(dense(points.T @ matrix))) + intercepts
-    graph.holds(points.shape[0])
-    graph.afford((points.shape[0], points.shape[1] + intercepts.size))
-    names = list(getattr(expansion.points, "columns", range(points.shape[1])))
-    # Points are listed by class, so at large C the partial sums would grow huge and then cancel.
-    # Steps of the golden ratio mix the classes evenly.
-    order = np.argsort(np.arange(points.shape[0]) * constants.golden % 1)
-    values = block(expansion.kernel, x, np.asarray(dense(points))[order], names)
-    return values @ np.asarray(dense(matrix))[order] + intercepts

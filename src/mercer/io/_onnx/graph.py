@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from mercer import __version__
+from mercer._utils.arrays import Array
 from mercer._utils.checks import require
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 LARGEST_FILE = 2**31 - 2**24  # bytes; a protobuf message ends at 2 GiB
+SMALL_CONSTANT = 1024  # numbers, which are stored as they are
 CHUNK_VALUES = 2**19  # in the largest tensor of one pass over some rows
 
 
@@ -45,7 +47,7 @@ class Value:
         return self.op("Div", other)
 
     def __matmul__(self, other: Any) -> "Value":
-        return self.op("MatMul", other)
+        return self.op("Gemm", other)  # the optimiser would round a factor beside a MatMul
 
     def __neg__(self) -> "Value":
         return self.op("Neg")
@@ -70,6 +72,7 @@ class Graph:
         self._helper = self._onnx.helper
         self._taken, self._numbers = {"", *reserved}, itertools.count()
         self._nodes: list[Any] = []
+        self._unpacking: list[Any] = []  # the nodes that make constants, outside any loop
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
         self._constants: list[Any] = []
@@ -100,6 +103,30 @@ class Graph:
         array = np.asarray(value)
         array = array.astype(np.int64) if array.dtype == np.intp else array
         self.afford(array.shape, array.itemsize)
+        if array.size > SMALL_CONSTANT and array.dtype.kind in "if":
+            return self._packed(array)
+        return self._stored(array)
+
+    def _packed(self, array: Array) -> Value:
+        """Store it without its zeros, or in a narrower type. A runtime unpacks it once, on loading."""
+        flat, inside, self._nodes = array.reshape(-1), self._nodes, self._unpacking
+        if np.count_nonzero(flat) < flat.size / 2:
+            places, zero = (
+                np.flatnonzero(flat),
+                self._onnx.numpy_helper.from_array(np.zeros(1, array.dtype)),
+            )
+            self._bytes += array.nbytes - flat[places].nbytes - places.nbytes  # as if it were whole
+            zeros = self.node("ConstantOfShape", [flat.size], value=zero)
+            value = zeros.op("ScatterElements", places, flat[places]).op("Reshape", array.shape)
+        elif (narrow := _as_small_integers(array)) is not None:
+            self._bytes += array.nbytes - narrow.nbytes
+            value = self._stored(narrow).cast(array.dtype.type)
+        else:
+            value = self._stored(array)
+        self._nodes = inside
+        return value
+
+    def _stored(self, array: Array) -> Value:
         self._add_constant(self._onnx.numpy_helper.from_array(array, name := self._fresh()))
         return Value(self, name)
 
@@ -112,6 +139,7 @@ class Graph:
         for constant in inner.initializer:
             self._add_constant(constant)
         for node in inner.node:
+            node.op_type = "Gemm" if node.op_type == "MatMul" else node.op_type  # as `@` does
             self._add_node(node)
         return {each.name: Value(self, names[each.name]) for each in model.graph.output}
 
@@ -121,11 +149,11 @@ class Graph:
         self._outputs.append(declared)
 
     def afford(self, shape: Sequence[int], itemsize: int = 8) -> None:
-        """Refuse a constant that would not fit in the file, before anyone allocates it."""
+        """Refuse a constant that would not fit, unpacked, before anyone allocates it."""
         if (needed := self._bytes + itemsize * math.prod(shape)) > LARGEST_FILE:
             raise ValueError(
                 f"This model cannot be exported to ONNX: a dense array of the shape {tuple(shape)} "
-                f"brings it to {needed / 2**30:.1f} GiB, and a file holds 2 GiB."
+                f"brings it to {needed / 2**30:.1f} GiB, and a graph holds 2 GiB."
             )
 
     def holds(self, values_a_row: int) -> None:
@@ -166,7 +194,13 @@ class Graph:
         if any(node.domain for node in self._nodes):
             opsets.append(helper.make_opsetid("ai.onnx.ml", ML_OPSET))
         model = helper.make_model(
-            helper.make_graph(self._nodes, "mercer", self._inputs, self._outputs, self._constants),
+            helper.make_graph(
+                self._unpacking + self._nodes,
+                "mercer",
+                self._inputs,
+                self._outputs,
+                self._constants,
+            ),
             opset_imports=opsets,
             ir_version=IR_VERSION,
             producer_name="mercer",
@@ -186,8 +220,6 @@ class Graph:
 
     def _add_node(self, node: Any) -> None:
         """Add it in a form whose constants onnxruntime's optimiser cannot round to float32."""
-        if node.op_type == "MatMul":  # which would absorb a neighbouring factor; Gemm does not
-            node.op_type = "Gemm"
         if node.op_type in ("Add", "Sub", "Mul", "Div") and node.input[1] in self._nearly_neutral:
             # The node would be dropped as doing nothing, unless it also adds a dimension.
             lone = Value(self, node.input[1]).op("Reshape", [1, 1, 1])
@@ -207,6 +239,14 @@ class Graph:
             name += "_"
         self._taken.add(name)
         return name
+
+
+def _as_small_integers(array: Array) -> Array | None:
+    for dtype in (np.int8, np.int16, np.int32):
+        fits = np.iinfo(dtype).min <= array.min() and array.max() <= np.iinfo(dtype).max
+        if fits and np.array_equal(narrow := array.astype(dtype), array):
+            return narrow
+    return None
 
 
 def renamed(graph: Any, names: dict[str, str], fresh: Callable[[], str]) -> Any:
