@@ -15,7 +15,8 @@ import mercer
 from mercer._evaluators import compiled, locality
 from mercer._loops import optimality
 from mercer._loops.boxes import count_near
-from mercer._solver import dual, solve
+from mercer._loops.on_demand import VALUES
+from mercer._solver import dual, small
 from mercer._solver.gram import cache
 from mercer._utils.arrays import aligned_empty
 
@@ -48,11 +49,11 @@ def profile(fit):
         loop = getattr(module, name)
 
         def timed(*args):
-            before, start = values(*args) if phase == "small" else 0, time.perf_counter()
+            start = time.perf_counter()
             result = loop(*args)
             tally[phase] += time.perf_counter() - start
             start = time.perf_counter()
-            tally[f"{phase} values"] += values(*args) - before
+            tally[f"{phase} values"] += values(*args)
             tally["counting"] += time.perf_counter() - start
             return result
 
@@ -66,7 +67,12 @@ def profile(fit):
                 "tiles",
                 lambda _, __, rows, ___, cols, *____: rows.size * cols.size,
             ),
-            watched(solve, "solve_batch", "small", lambda *args: int(args[-1].counts[2])),
+            *(
+                watched(
+                    small, name, "small", lambda _, memory, *__: int(memory.kept.counts[VALUES])
+                )
+                for name in ("solve_batch", "solve_batch_in_float32")
+            ),
             watched(locality, "evaluate", "tiles", near_values),
             watched(dual, "solve_block", "inner"),
             *(
@@ -74,7 +80,7 @@ def profile(fit):
                 for name in ("sum_points", "project_points", "compress")
             ),
             *(watched(cache, name, "other") for name in ("gather", "combine_rows")),
-            watched(optimality, "kkt_violations", "other"),
+            watched(optimality, "slopes", "other"),
         ):
             stack.enter_context(patch)
         tally["total"], model = best_time(fit, repeat=1)

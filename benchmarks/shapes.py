@@ -47,19 +47,6 @@ def others(folder):
         )
 
 
-def all_free(_):
-    """The hard case: expensive kernel values, and many support vectors, all of them free."""
-    print_header("Library", "cache_size", "Fit, s")
-    for library, cache_size in (
-        ("mercer", 200),
-        ("mercer", 2000),
-        ("intelex", 2000),
-        ("intelex32", 2000),
-    ):
-        work = clusters(20_000, 500, 2, 15, C=10, cache_size=cache_size)
-        print_row(library, cache_size, in_process(measure, library, work, False)["fit"])
-
-
 def _grow(rows, spread):
     work = clusters(rows, 20, 2, spread)
     mercer.SVC().fit(work.X[:3000], work.y[:3000])
@@ -80,4 +67,4 @@ def growth(_):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, small, others, all_free, growth)
+    run_cases(__doc__, small, others, growth)

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from mercer._loops import compile_clock
 from mercer._loops.jit import ENTRIES
 from mercer._loops.prepare import all_loops, prepare
-from mercer._solver import solve
+from mercer._solver import small, solve
 
 settings.register_profile(
     "seeded",
@@ -97,22 +97,23 @@ def local_client():
 def either_solver(request, monkeypatch):
     """Run a test on the small problems' solver, and again on the one that large problems get."""
     if request.param == "decomposition":
-        monkeypatch.setattr(solve.SizeLimits, "of", lambda *_: solve.SizeLimits(0, 0))
+        monkeypatch.setattr(small.SizeLimits, "of", lambda *_: small.SizeLimits(0, 0))
     ran = set()
 
-    def watch(name, solver):
-        original = getattr(solve, name)
+    def watch(module, name, solver):
+        original = getattr(module, name)
 
         def watched(*args):
             ran.add(solver)
             return original(*args)
 
-        monkeypatch.setattr(solve, name, watched)
+        monkeypatch.setattr(module, name, watched)
 
-    watch("solve_batch", "one block")
-    watch("BoxDual", "decomposition")
-    watch("JointDual", "Crammer-Singer")
-    yield
+    watch(small, "solve_batch", "one block")
+    watch(small, "solve_batch_in_float32", "one block")
+    watch(solve, "BoxDual", "decomposition")
+    watch(solve, "JointDual", "Crammer-Singer")
+    yield request.param
     if ran != {"Crammer-Singer"}:  # which has only one solver
         assert request.param in ran
     # The decomposition may finish what one block began, but never the reverse.

@@ -35,7 +35,7 @@ def test_the_output_equals_the_model_in_python(run, fruit, model, monkeypatch):
         model.predict(fruit).tolist(),
     )
     expected = np.hstack([model.predict_proba(fruit), model.decision_function(fruit)])
-    np.testing.assert_array_equal(table[names], expected)
+    np.testing.assert_allclose(table[names], expected, rtol=0, atol=1e-15)  # by the batch
     lines = run("predict m fruit.csv --json").out.splitlines()
     assert [json.loads(line)["prediction"] for line in lines] == table.prediction.tolist()
 

@@ -81,7 +81,8 @@ def test_ties(break_ties):
 def test_defaults(name):
     ours, theirs = getattr(mercer, name)().get_params(), getattr(svm, name)().get_params()
     theirs.pop("probability", None)  # its default there marks a deprecation
-    assert theirs.items() <= ours.items()
+    assert theirs.items() - ours.items() == {("cache_size", 200)}  # ours sizes itself
+    assert ours["cache_size"] is None
 
 
 @pytest.mark.parametrize("kind", [SVC, SVR])

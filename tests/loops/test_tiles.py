@@ -9,7 +9,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from mercer._evaluators.tiling import dual_coef_of, product, whole_block
-from mercer._loops.lanes import approximate_reciprocal, lane_count, load, store
+from mercer._loops.elementary import approximate_reciprocal
+from mercer._loops.lanes import lane_count, load, store
 from mercer._utils.threads import Threads
 from mercer.kernels import RBF, Exponential, Laplacian, Linear, Polynomial, Sigmoid
 
@@ -20,9 +21,9 @@ FORMULAS = [
     (Polynomial(0), lambda X, Y: np.ones((len(X), len(Y)))),
     (Sigmoid(0.3, -0.5), lambda X, Y: np.tanh(0.3 * X @ Y.T - 0.5)),
     (RBF(0.05), lambda X, Y: np.exp(-0.05 * cdist(X, Y, "sqeuclidean"))),
+    (Laplacian(0.02), lambda X, Y: np.exp(-0.02 * cdist(X, Y, "cityblock"))),
 ]
 FLOAT64_ONLY = [
-    (Laplacian(0.02), lambda X, Y: np.exp(-0.02 * cdist(X, Y, "cityblock"))),
     (Exponential(5), lambda X, Y: np.exp(X @ Y.T / 25)),
 ]
 

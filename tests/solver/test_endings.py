@@ -1,6 +1,6 @@
 """Every fit ends, and tells the truth."""
 
-import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -124,7 +124,7 @@ def test_an_interrupted_fit_leaves_the_estimator_as_it_was(n_jobs):
     def kernel(A, B):
         calls.append(None)
         if len(calls) == stop_at:
-            _thread.interrupt_main()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return rbf_kernel(A, B)
 
     stop_at, small = 0, blobs(width=3)

@@ -174,9 +174,12 @@ def test_predictions_are_the_formula_whatever_the_batch(classes, ran):
     expected = decision_values(model, X, y, queries)
     np.testing.assert_allclose(values, expected, atol=1e-13 * np.abs(model.dual_coef_).sum())
     np.testing.assert_array_equal(model.predict(queries), labels_by_formula(model, X, y, queries))
-    for rows in (slice(7, 8), slice(100, 165), slice(None, None, -3)):
+    for rows in (slice(7, 16), slice(100, 165), slice(None, None, -3)):
         part = model.decision_function(queries[rows])
         np.testing.assert_array_equal(part.reshape(len(part), -1), values[rows])
+    rounding = 1e-16 * np.abs(model.dual_coef_).sum()  # a few rows are summed in another order
+    alone = model.decision_function(queries[-2:]).reshape(2, -1)
+    np.testing.assert_allclose(alone, values[-2:], rtol=0, atol=rounding)
 
 
 def test_labels_a_hair_from_the_boundary(ran):

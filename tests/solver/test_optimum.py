@@ -99,7 +99,8 @@ def test_row_order_labels_and_storage_do_not_matter(problem):
     indirect=["either_solver"],
 )
 def test_the_row_cache_at_any_size_leads_to_the_optimum(either_solver, kind, cache_size):
-    X, y = blobs(1500, width=300, spread=8) if kind == "wide" else mostly_zero(1500, 900)
+    width = 120 if either_solver == "one block" else 300  # wider rows are not made on demand
+    X, y = blobs(1500, width=width, spread=8) if kind == "wide" else mostly_zero(1500, 900)
     X = X if kind == "wide" else sparse.csr_array(X)
     assert_optimal(SVC(C=5, cache_size=cache_size).fit(X, y), X, y)
 

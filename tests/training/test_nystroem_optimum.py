@@ -33,7 +33,7 @@ from samples import blobs, mostly_zero, wave
 def method(request, monkeypatch):
     """Run a test as small problems are solved, and again as large ones are."""
     if request.param == "primal":
-        monkeypatch.setattr(solving, "is_small", lambda *_: False)
+        monkeypatch.setattr(solving, "are_small", lambda layout, *_: layout.sizes < 0)
     return request.param
 
 
@@ -215,3 +215,13 @@ def test_degenerate_data_gives_the_exact_fit(X, y, kernel, method):
     model = NystroemSVR(kernel=kernel, n_components=10, tol=1e-7, random_state=0).fit(X, y)
     exact = SVR(kernel=kernel, tol=1e-7).fit(X, y).certificate_.primal_objective
     assert model.certificate_.primal_objective == pytest.approx(exact, rel=1e-6, abs=1e-5)
+
+
+@pytest.mark.parametrize("cache_size", [None, 0.2])  # the features of all rows, or of a few classes
+def test_many_pairs_on_a_full_basis_are_the_exact_fit(cache_size):
+    X, y = blobs(240, 12, 5)
+    settings = {"C": 3, "gamma": 0.3, "decision_function_shape": "ovo"}
+    model = NystroemSVC(n_components=240, cache_size=cache_size, **settings).fit(X, y)
+    expected = svm.SVC(tol=1e-9, **settings).fit(X, y).decision_function(X)
+    assert model.certificate_.converged
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-5)

@@ -13,7 +13,7 @@ from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
 from mercer._loops.compile_clock import clock
 from mercer._solver.problem import Outcome
-from mercer._solver.solve import LARGEST_SMALL
+from mercer._solver.small import LARGEST_SMALL
 from mercer._training.exact.subsamples import FIRST_ROWS, LOCAL_POWER, POWER
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Samples

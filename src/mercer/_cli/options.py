@@ -129,7 +129,9 @@ class EstimatorOptions:
     probability: bool = _decision("--probability", None, "Calibrate, for predict --probabilities.")
     tol: float | None = _estimator("--tol", "X", "The tolerance on the KKT gap. Default 0.001.")
     max_time: float | None = _long("--max-time", "SECONDS", "The limit for each fit or search.")
-    cache_size: float | None = _long("--cache-size", "MB", "Memory for kernel values. Default 200.")
+    cache_size: float | None = _long(
+        "--cache-size", "MB", "Memory for kernel values. Default: up to a third of what is free."
+    )
     n_jobs: int | None = _long("--jobs -j", "N", "Threads. Default: all.")
     device: str | None = _long("--device", "NAME", "cpu (the default), cuda or cuda:N.")
 

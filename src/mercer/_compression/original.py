@@ -7,9 +7,10 @@ import numpy as np
 
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import block_of
-from mercer._model.expansion import Sums, finite
+from mercer._model.expansion import finite
 from mercer._model.model import Model
 from mercer._model.output import Novelty
+from mercer._model.sums import Sums
 from mercer._utils.arrays import Floats, Indices, Samples, spans
 from mercer._utils.linalg import is_symmetric, negative_eigenvalue
 from mercer._utils.samples import count, evenly_spaced, take

@@ -25,7 +25,7 @@ from mercer._estimators.fitting import (
     unfitted_state,
     with_model,
 )
-from mercer._estimators.inputs import checked_samples
+from mercer._estimators.inputs import checked_samples, plain_queries
 from mercer._estimators.kernel_choice import check_kernel_parameters
 from mercer._evaluators.device import DEVICE_NAME
 from mercer._model.model import Model, function_matrix
@@ -175,7 +175,8 @@ class BaseSVM(_pickles.PickledByName, Trainable):
     def _check_parameters(self) -> None:
         check_kernel_parameters(self)
         check_number(self, "tol", above=0)
-        check_number(self, "cache_size", above=0)
+        if self.cache_size is not None:
+            check_number(self, "cache_size", above=0)
         if hasattr(self, "shrinking"):
             check_flag(self, "shrinking")
         check_flag(self, "warm_start")
@@ -196,6 +197,8 @@ class BaseSVM(_pickles.PickledByName, Trainable):
 
     def _query(self, X: Samples) -> tuple[Model, Samples]:
         """Return the model and the checked samples, whatever a refit on another thread does."""
+        if (plain := plain_queries(model := model_of(self), X)) is not None:
+            return model, plain
         model = model_of(fitted := copy.copy(self))
         return model, checked_samples(fitted, model.expansion.kernel, X, fitting=False)
 

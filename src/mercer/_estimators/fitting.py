@@ -5,7 +5,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
@@ -30,8 +30,9 @@ from mercer._training.executor import Executor, Problem, current_site
 from mercer._training.formulations.base import Formulation
 from mercer._training.formulations.layout import Layout
 from mercer._utils.arrays import Array, Samples
+from mercer._utils.memory import USUAL, claimed_memory
 from mercer._utils.messages import for_reader, how_to_scale, option, parameter, warn
-from mercer._utils.threads import threads_for
+from mercer._utils.threads import Threads, threads_for
 from mercer.kernels import Precomputed
 
 UNEVEN = 1000  # ratio of two columns' ranges
@@ -112,7 +113,7 @@ class Trainable(BaseEstimator, ABC):  # type: ignore[misc]
 
     kernel: Any
     tol: float
-    cache_size: float
+    cache_size: float | None
     verbose: bool | int
     max_iter: int
     max_time: float | None
@@ -143,6 +144,12 @@ def formulation_of(estimator: Trainable) -> Formulation:
     """Check the estimator's parameters, and return the formulation that they define."""
     estimator._check_parameters()  # noqa: SLF001 - a hook that subclasses define
     return estimator._formulation()  # noqa: SLF001 - the other hook
+
+
+def check_fitted(estimator: Any) -> None:
+    """As scikit-learn's check, which builds the tags first and so takes as long as a prediction."""
+    if not getattr(estimator, "__sklearn_is_fitted__", bool)():
+        check_is_fitted(estimator)
 
 
 def model_of(estimator: Trainable) -> Model:
@@ -195,7 +202,7 @@ def trained(estimator: Trainable, problem: Problem, checkpoint: FilePath | None 
     """Return the model, from an executor that is opened for it alone."""
     began = problem.began - ASSEMBLY * problem.layout.sizes.size
     options = solver_options(estimator, began, _checkpointer(estimator, problem, checkpoint))
-    with running(estimator, options) as on:
+    with running(estimator, problem.layout.y.size, options) as on:
         return trained_on(estimator, problem, on)
 
 
@@ -233,15 +240,18 @@ def stopping_rule_of(estimator: Trainable) -> dict[str, Any]:
 
 
 @contextmanager
-def running(estimator: Trainable, options: SolverOptions, search: Any = None) -> Iterator[Executor]:
+def running(
+    estimator: Trainable, rows: int, options: SolverOptions, search: Any = None
+) -> Iterator[Executor]:
     """Open the executor of a fit or a search, at the current site, and write its checkpoint."""
     owner, unit = (estimator, "subproblems") if search is None else (search, "fits")
     with (
         threads_for(estimator.n_jobs) as threads,
         progress_bar(type(owner).__name__, bool(owner.verbose), unit, options.deadline) as progress,
+        _memory(estimator, rows, threads) as memory,
     ):
         threads.seconds_left = options.seconds_to_cutoff
-        memory, site = int(estimator.cache_size * 2**20), current_site.get()
+        site = current_site.get()
         here = Executor(
             replace(options, progress=progress), threads, memory, pinned(estimator.device)
         )
@@ -253,6 +263,17 @@ def running(estimator: Trainable, options: SolverOptions, search: Any = None) ->
             options.checkpointer.write()
             raise
     options.checkpointer.write()
+
+
+def _memory(estimator: Trainable, rows: int, threads: Threads) -> AbstractContextManager[int]:
+    if estimator.cache_size is not None:
+        return nullcontext(int(estimator.cache_size * 2**20))
+    if current_site.get() is not None:  # what is free here says nothing of a cluster's workers
+        return nullcontext(USUAL)
+    return claimed_memory(
+        16 * rows**2 if is_exact(estimator) else min(16 * rows**2, USUAL / 2),
+        threads.share_of_machine,
+    )
 
 
 def _checkpointer(estimator: Trainable, problem: Problem, path: FilePath | None) -> Checkpointer:

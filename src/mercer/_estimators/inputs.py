@@ -11,11 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from mercer._folds.units import units_of
+from mercer._model.model import Model
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Array, Floats, Samples
 from mercer._utils.samples import as_numbers, count, in_order
 from mercer.kernels import Kernel, Precomputed
 
+FEW_VALUES = 2**16
 _COLUMNS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
 
 
@@ -43,6 +45,9 @@ def with_units(estimator: BaseEstimator, X: Samples, targets: Targets, groups: A
 def checked_training_samples(
     estimator: BaseEstimator, kernel: Kernel | None, X: Samples
 ) -> tuple[Samples, dict[str, Any]]:
+    takes_numbers = kernel is None or kernel.input_kind == "numbers"
+    if takes_numbers and _is_plain(X):
+        return as_numbers(X, estimator), {"n_features": X.shape[1], "feature_names": None}
     draft = copy.copy(estimator)  # on which scikit-learn notes the columns
     for name in _COLUMNS.values():
         vars(draft).pop(name, None)
@@ -56,8 +61,12 @@ def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Target
     y = checked_column(estimator, y, weights.size)
     if isinstance(estimator, RegressorMixin):
         return Targets.of(y, weights, np.zeros(0))
-    check_classification_targets(y)
-    classes, y = np.unique(y, return_inverse=True)
+    # scikit-learn's check takes as long as a small fit. Of plain labels it only warns of too many.
+    if not (is_plain := y.dtype.kind in "biuU"):
+        check_classification_targets(y)
+    classes, positions = np.unique(y, return_inverse=True)
+    if is_plain and 2 * classes.size >= y.size:
+        check_classification_targets(y)
     if not classes.size:
         raise ValueError("Found input with 0 sample(s), while a minimum of 1 is required.")
     if classes.size < 2:
@@ -65,15 +74,13 @@ def checked_targets(estimator: BaseEstimator, y: Any, weights: Floats) -> Target
             "The number of classes has to be greater than one; got 1 class "
             f"({classes.tolist()[0]!r})."
         )
-    return Targets.of(y, weights, classes)
+    return Targets.of(positions, weights, classes)
 
 
 def checked_samples(
     estimator: BaseEstimator, kernel: Kernel | None, X: Samples, fitting: bool
 ) -> Samples:
     """Return X in the form that the kernel takes; None stands for one that takes numbers."""
-    if not fitting and _is_plainly_right(estimator, X):
-        return X
     if isinstance(kernel, Precomputed) and sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported: pass X.toarray().")
     if kernel is None or kernel.input_kind == "numbers":
@@ -109,16 +116,27 @@ def _holds_texts(X: Samples) -> bool:
     return flat and isinstance(next(iter(X), None), str)
 
 
-def _is_plainly_right(estimator: BaseEstimator, X: Samples) -> bool:
-    """scikit-learn's validation would cost more than predicting a row."""
-    fitted = vars(estimator)
+def _is_plain(X: Samples) -> bool:
+    """Whether it is a small matrix of finite floats, for which scikit-learn's checks are slow."""
+    is_small = type(X) is np.ndarray and X.ndim == 2 and 0 < X.size < FEW_VALUES
+    return is_small and X.dtype in (np.float64, np.float32) and bool(np.isfinite(X).all())
+
+
+def plain_queries(model: Model, X: Samples) -> Samples | None:
+    """Return a few rows as the model takes them, where a glance shows that they are right."""
+    kernel, names = model.expansion.kernel, model.feature_names
+    if getattr(X, "shape", ())[1:] != (model.n_features,):
+        return None
+    if names is None and _is_plain(X):
+        return X
+    if kernel.input_kind != "numbers" or isinstance(kernel, Precomputed):
+        return None
+    if names is None:
+        is_plain = sparse.issparse(X) and X.format == "csr" and _is_plain(X.data[None])
+        return as_numbers(X, kernel) if is_plain else None
+    is_alike = type(X).__module__.startswith("pandas") and X.columns.tolist() == names.tolist()
     return (
-        type(X) is np.ndarray
-        and X.dtype == np.float64
-        and 0 < X.size < 2**16
-        and X.shape[1:] == (fitted.get("n_features_in_"),)
-        and "feature_names_in_" not in fitted
-        and bool(np.isfinite(X).all())
+        values if is_alike and X.size < FEW_VALUES and _is_plain(values := X.to_numpy()) else None
     )
 
 

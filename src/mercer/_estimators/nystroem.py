@@ -154,7 +154,7 @@ class NystroemSVC(NystroemSVM, Classifier):
     coef0: float = 0.0
     probability: bool = False
     tol: float = 1e-3
-    cache_size: float = 200
+    cache_size: float | None = None
     class_weight: dict[Any, float] | str | None = None
     verbose: bool | int = False
     max_iter: int = -1
@@ -205,7 +205,7 @@ class NystroemSVR(NystroemSVM, Regressor):
     tol: float = 1e-3
     C: float = 1.0
     epsilon: float = 0.1
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     random_state: Any = None

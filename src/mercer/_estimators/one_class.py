@@ -51,7 +51,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):  # type: ignore[misc]
     tol: float = 1e-3
     nu: float = 0.5
     shrinking: bool = True
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     n_jobs: int | None = None

@@ -11,11 +11,10 @@ import joblib
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import model_of
-from mercer._estimators.inputs import checked_samples
+from mercer._estimators.fitting import check_fitted, model_of
+from mercer._estimators.inputs import checked_samples, plain_queries
 from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rule_record
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty
@@ -83,6 +82,8 @@ class Output(NamedTuple):
     def features(self, X: Samples) -> Samples:
         """Return the rows as the kernel takes them."""
         X = transformed(self.steps, X)
+        if (plain := plain_queries(self.model, X)) is not None:
+            return plain
         return checked_samples(self.estimator, self.estimator.kernel_, X, fitting=False)
 
     def rules(self) -> dict[str, Finish]:
@@ -225,7 +226,7 @@ def predictor_of(fitted: Any, refusal: str = "is not mercer's.") -> Predictor:
 
 def _predictor_of(fitted: Any) -> Predictor:
     if hasattr(fitted, "fit") and not isinstance(fitted, type):
-        check_is_fitted(fitted)
+        check_fitted(fitted)
     if isinstance(fitted, BaseSVM):
         return Predictor([Output(fitted)])
     if isinstance(fitted, Enclosing):

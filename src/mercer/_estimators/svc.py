@@ -158,7 +158,7 @@ class SVC(Classifier):
     shrinking: bool = True
     probability: bool = False
     tol: float = 1e-3
-    cache_size: float = 200
+    cache_size: float | None = None
     class_weight: dict[Any, float] | str | None = None
     verbose: bool | int = False
     max_iter: int = -1
@@ -213,7 +213,7 @@ class NuSVC(Classifier):
     shrinking: bool = True
     probability: bool = False
     tol: float = 1e-3
-    cache_size: float = 200
+    cache_size: float | None = None
     class_weight: dict[Any, float] | str | None = None
     verbose: bool | int = False
     max_iter: int = -1

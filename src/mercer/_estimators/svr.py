@@ -65,7 +65,7 @@ class SVR(Regressor):
     C: float = 1.0
     epsilon: float = 0.1
     shrinking: bool = True
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     n_jobs: int | None = None
@@ -113,7 +113,7 @@ class NuSVR(Regressor):
     coef0: float = 0.0
     tol: float = 1e-3
     shrinking: bool = True
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     n_jobs: int | None = None
@@ -161,7 +161,7 @@ class QuantileSVR(Regressor):
     coef0: float = 0.0
     tol: float = 1e-3
     shrinking: bool = True
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     n_jobs: int | None = None

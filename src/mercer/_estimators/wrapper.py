@@ -8,10 +8,9 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import formulation_of
+from mercer._estimators.fitting import check_fitted, formulation_of
 from mercer._estimators.predictor import (
     Enclosing,
     NamedStep,
@@ -183,7 +182,7 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
             round one, it is the value of `scoring` or of the default score. For a MultiOutput it is
             the mean R^2 of the outputs, or the share of the rows with every label right.
         """
-        check_is_fitted(self)
+        check_fitted(self)
         return float(self._score(X, y, sample_weight))
 
     @property
@@ -206,8 +205,7 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
         getattr(self._inner if self.__sklearn_is_fitted__() else self._template(), method)
 
     def _apply(self, method: str, X: Samples) -> Any:
-        if not self.__sklearn_is_fitted__():  # for speed, since that check builds the tags
-            check_is_fitted(self)
+        check_fitted(self)
         # A refit on another thread leaves a copy alone.
         return copy.copy(self)._forward(method, X)  # noqa: SLF001
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from mercer._evaluators.locality import Locality
-from mercer._loops.batch import RowSource
+from mercer._loops.on_demand import RowSource
 from mercer._loops.points import DualCoef
 from mercer._loops.rows import combine_rows
 from mercer._loops.tiles import Transposed
@@ -70,6 +70,22 @@ class KernelEvaluator(ABC):
 
     def _make_float32(self) -> "KernelEvaluator | None":
         return None
+
+    @property
+    def rounded(self) -> "KernelEvaluator | None":
+        """A float32 copy for small problems, where it and this evaluator have compiled formulas."""
+        return None
+
+    @property
+    def quantised(self) -> "KernelEvaluator | None":
+        """Likewise with the points in 16-bit integers, whose error is some thirty times larger."""
+        return None
+
+    def against(self, other: Self) -> Floats:
+        """Return the (self, other) block of every pair, where this one has only a few points."""
+        out = aligned_empty((other.size, padded(self.size)), np.float64)
+        self.fill(np.arange(self.size), other, np.arange(other.size), out, 0)
+        return out[:, : self.size].T
 
     def row_source(self) -> RowSource | None:
         """Describe the kernel to the compiled solver of small problems, if it can be."""

@@ -10,18 +10,13 @@ from scipy.spatial.distance import cdist
 
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.compiled import LARGEST_VALUE, KernelFormula
-from mercer._loops.batch import RowSource
 from mercer._loops.compile_clock import clock
-from mercer._loops.points import Points
+from mercer._loops.on_demand import RowSource, stored_source
 from mercer._loops.rows import gather
-from mercer._loops.tiles import MATERN, POWER, PRODUCT, Formula
+from mercer._loops.tiles import MATERN
 from mercer._utils.arrays import Array, Floats, Indices, Samples, readonly, spans
 from mercer._utils.samples import count, dense, take
 from mercer._utils.threads import current_threads
-
-_NO_POINTS = Points(
-    np.zeros(1, np.intp), np.zeros(0, np.uint32), readonly(np.zeros(0)), np.zeros(0), 0, dense=True
-)
 
 
 class CallbackEvaluator(KernelEvaluator):
@@ -135,4 +130,4 @@ class StoredEvaluator(KernelEvaluator):
         return self.matrix.diagonal().copy()
 
     def row_source(self) -> RowSource:
-        return RowSource(self.matrix, Formula(PRODUCT, POWER, 1.0), _NO_POINTS, self.diagonal)
+        return stored_source(self.matrix)

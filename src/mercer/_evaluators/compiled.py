@@ -2,16 +2,27 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.locality import FLOOR32, MOST_COLUMNS, Locality, Space
-from mercer._loops.batch import RowSource
+from mercer._evaluators.few_rows import ByFeature, Panels, RowLayout
+from mercer._evaluators.locality import MOST_COLUMNS, Locality, Space
+from mercer._evaluators.rounding import Rounded, in_float32, in_integers, reach_of, suits_integers
 from mercer._loops.boxes import EVERY_COLUMN
-from mercer._loops.points import NO_COEF, DualCoef, Points, compress, one_function, squared_norms
+from mercer._loops.on_demand import RowSource
+from mercer._loops.points import (
+    NO_COEF,
+    DualCoef,
+    Points,
+    compress,
+    dense_points,
+    one_function,
+    squared_norms,
+)
 from mercer._loops.rows import project_points, sum_points
 from mercer._loops.tiles import (
     ABSOLUTE_DIFFERENCE,
@@ -21,23 +32,33 @@ from mercer._loops.tiles import (
     MATERN,
     MINIMUM,
     NOT_TRANSPOSED,
+    PAIRED,
     POWER,
     PRODUCT,
     RATIO,
-    RUN,
     SQUARED_DIFFERENCE,
     TANH,
     Formula,
     Transposed,
     evaluate,
 )
-from mercer._utils.arrays import EPSILON32, Array, Floats, Indices, Samples, readonly, sums_by
+from mercer._utils.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Samples,
+    aligned_empty,
+    padded,
+    readonly,
+    sums_by,
+)
 from mercer._utils.messages import for_reader, how_to_scale
 from mercer._utils.samples import as_numbers, dense
 
 SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 WIDE = 256  # columns, beyond which it can pay to drop those that are empty
 MANY_FUNCTIONS = 2**15  # beyond, a vector of sums for each would take megabytes
+TILED_FROM = 8  # rows and weight vectors, from which their dot products are faster in tiles
 LARGEST_VALUE = 1e150  # of a kernel, so that the solver can square it
 # |x|^2 + |z|^2 - 2 x.z loses gamma |x|^2 roundings of the exponent. Beyond this many, take the
 # differences themselves, which is slower.
@@ -125,7 +146,7 @@ def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvalua
 
 def _sample_of(X: Floats) -> Floats:
     """Return up to 256 evenly spaced rows; fewer of wide ones, which are costly to study."""
-    wanted = min(max(2**18 // max(X.shape[1], 1), 16), 256)
+    wanted = min(max(min(2**18, X.size // 8) // max(X.shape[1], 1), 32), 256)
     return X[:: len(X) // wanted + 1]
 
 
@@ -179,6 +200,9 @@ def _without_unused(X: Any, used: Indices) -> Any:
 
 
 class CompiledEvaluator(KernelEvaluator):
+    unit = 1.0  # of the points' values
+    columns: "CompiledEvaluator | None" = None  # which these points meet, if they are queries
+
     def __init__(
         self, definition: KernelFormula, points: Points, norms: Floats, space: Space | None = None
     ) -> None:
@@ -186,7 +210,7 @@ class CompiledEvaluator(KernelEvaluator):
         self.size, self.dtype = norms.size, points.values.dtype.type
         formula, entries = definition.formula, points.values.size / max(self.size, 1)
         self.width = int(entries)
-        per_entry = 0.0012 if points.dense and formula.term == PRODUCT else 0.0033
+        per_entry = 0.0012 if points.dense and formula.term in (PRODUCT, PAIRED) else 0.0033
         if formula.term == CHI_SQUARED:  # it divides
             per_entry *= 2
         if not points.dense and formula.term not in _SKIP_ZEROS:
@@ -245,7 +269,9 @@ class CompiledEvaluator(KernelEvaluator):
                 f"{self.definition.owner} was given samples of {X.shape[1]} and of "
                 f"{self.definition.width} columns; they must have the same number."
             )
-        return self.of(self.definition, X, self.points.dense)
+        queries = self.of(self.definition, X, self.points.dense)
+        queries.columns = self
+        return queries
 
     def fill(self, rows: Indices, other: Self, cols: Indices, out: Array, at: int) -> None:
         self._evaluate(rows, other, cols, out, at, NO_COEF, _NO_PRODUCT, NOT_TRANSPOSED)
@@ -253,15 +279,41 @@ class CompiledEvaluator(KernelEvaluator):
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         if dual_coef.total > MANY_FUNCTIONS and not self.uses_primal_weights(dual_coef):
             return super().apply(rows, other, cols, dual_coef)
-        out = np.empty((dual_coef.total, rows.size))
         if self.uses_primal_weights(dual_coef):
-            primal_weights = np.zeros((dual_coef.total, self.points.width))
-            sum_points(other.points, cols, dual_coef, primal_weights)
-            project_points(self.points, rows, primal_weights, out)
-        else:
-            no_block: Array = np.empty((0, 0), self.dtype)
-            self._evaluate(rows, other, cols, no_block, 0, dual_coef, out, NOT_TRANSPOSED)
+            return self.project(rows, other.primal_weights(cols, dual_coef))
+        out = np.empty((dual_coef.total, rows.size))
+        no_block: Array = np.empty((0, 0), self.dtype)
+        self._evaluate(rows, other, cols, no_block, 0, dual_coef, out, NOT_TRANSPOSED)
         return out
+
+    def primal_weights(self, cols: Indices, dual_coef: DualCoef) -> Floats:
+        """Return the (functions, features) weight vectors of a linear kernel."""
+        weights = np.zeros((dual_coef.total, self.points.width))
+        sum_points(self.points, cols, dual_coef, weights)
+        return weights
+
+    def project(self, rows: Indices, weights: Floats) -> Floats:
+        """Return the (functions, rows) dot products with these weight vectors."""
+        if not self.points.dense or min(rows.size, len(weights)) < TILED_FROM:
+            out = np.empty((len(weights), rows.size))
+            project_points(self.points, rows, weights, out)
+            return out
+        out = aligned_empty((len(weights), padded(rows.size)), np.float64)
+        vectors = CompiledEvaluator(self.definition, dense_points(weights), np.zeros(len(weights)))
+        self.fill(rows, vectors, np.arange(len(weights)), out, 0)
+        return out[:, : rows.size]
+
+    def against(self, other: Self) -> Floats:
+        if (layout := other.row_layout) is None:
+            return super().against(other)
+        return layout.values(self.points)[:, : other.size]
+
+    @cached_property
+    def row_layout(self) -> RowLayout | None:
+        formula, points = self.definition.formula, self.points
+        if points.dense:
+            return Panels(formula, points, self.definition.centre)
+        return ByFeature(formula, points) if formula.term in _SKIP_ZEROS else None
 
     def apply_both_ways(
         self, rows: Indices, other: Self, cols: Indices, col_coef: Floats, transposed: Transposed
@@ -274,15 +326,19 @@ class CompiledEvaluator(KernelEvaluator):
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         few = dual_coef.total <= min(max(2**22 // self.points.width, 1), MANY_FUNCTIONS)
-        return self.is_linear and few and self.points.width <= 2**24
+        return self.is_linear and self.dtype == np.float64 and few and self.points.width <= 2**24
 
     def _evaluate(self, rows: Indices, other: Self, cols: Indices, *target: Any) -> None:
         lines = np.zeros(0 if self.points.dense else self.points.width, np.uint32)
         formula = self.definition.formula
+        if formula.term == PAIRED:
+            formula = formula._replace(scale=formula.scale * self.unit * other.unit)
         evaluate(formula, self.points, rows, other.points, cols, EVERY_COLUMN, lines, *target)
 
     def row_source(self) -> RowSource:
-        return RowSource(readonly(_NO_PRODUCT), self.definition.formula, self.points, self.diagonal)
+        return RowSource(
+            readonly(np.empty((0, 0), self.dtype)), self.definition.formula, self.points
+        )
 
     def _diagonal(self) -> Floats:
         formula = self.definition.formula
@@ -300,47 +356,40 @@ class CompiledEvaluator(KernelEvaluator):
                 return t**formula.degree
             return np.tanh(t) if formula.link == TANH else np.exp2(t)
 
-    def _reach(self) -> Floats:
-        """Return a with |t| <= a[i] + a[j], for the argument t of the link."""
-        return abs(self.definition.formula.scale) * self.norms / 2 + np.abs(self.points.bias)
-
     def check_size(self) -> None:
         """Refuse dot products that would overflow the solver, on the diagonal or off it."""
-        formula, reach = self.definition.formula, 2 * self._reach().max(initial=1e-300)
+        formula = self.definition.formula
+        reach = 2 * reach_of(formula, self.points, self.norms).max(initial=1e-300)
         digits = formula.degree * np.log10(reach) if formula.link == POWER else reach * np.log10(2)
         if digits > np.log10(LARGEST_VALUE):
             raise _too_large(self.definition.owner, digits)
 
     def _make_float32(self) -> "CompiledEvaluator | None":
-        formula, points = self.definition.formula, self.points
-        if formula.term != PRODUCT or self.is_linear or self.dtype != np.float64 or not self.size:
+        return None if self.is_linear else self.rounded  # weight vectors are cheaper still
+
+    @cached_property
+    def rounded(self) -> "CompiledEvaluator | None":
+        if self.dtype != np.float64 or not self.size:
             return None
-        # A sum of L products is within L roundings of |x||z|; casts and the bias add six more.
-        in_runs = min(points.width, RUN) + points.width // RUN
-        length = in_runs if points.dense else np.diff(points.starts)
-        rounding, reach = EPSILON32 / 2, self._reach()
-        sizes = [self.norms.max(), abs(formula.scale), reach.max()]
-        if formula.link == POWER:
-            sizes.append(((2 * reach) ** formula.degree).max())
-        if not all(1e-12 < size < 1e12 for size in sizes):  # well inside float32's range
-            return None
-        slack = (length + 6) * rounding * reach
-        if formula.link == POWER:
-            steps = formula.degree * (np.max(length) + 8)
-            error = np.expm1(steps * rounding) * (2 * reach) ** formula.degree / 2 + 1e-30
-        elif formula.link == TANH:
-            error = slack + 8 * rounding
-        elif formula.link == MATERN:  # whose slope in t is at most 1/2
-            error = slack / 2 + 12 * rounding + 2**FLOOR32 / 2
-        elif self.definition.norm_factor < 0 and slack.max() < 1:  # a Gaussian, so at most 1
-            error = np.expm1(2 * np.log(2) * slack) / 2 + 4 * rounding + 2**FLOOR32 / 2
-        else:
-            return None
-        values, bias = readonly(points.values.astype(np.float32)), points.bias.astype(np.float32)
-        points = points._replace(values=values, bias=bias)
         space = None if self.locality is None else self.locality.space
-        single = CompiledEvaluator(self.definition, points, self.norms, space)
-        single.error, single.error_is_relative = 1.01 * error, formula.link == EXP2
+        return self._with(in_float32(self.definition.formula, self.points, self.norms), space)
+
+    @cached_property
+    def quantised(self) -> "CompiledEvaluator | None":
+        columns, formula = self.columns or self, self.definition.formula
+        if columns is self and not (self.size and suits_integers(formula, self.points, self.norms)):
+            return None
+        paired = replace(self.definition, formula=formula._replace(term=PAIRED))
+        return self._with(in_integers(formula, self.points, self.norms), None, paired)
+
+    def _with(
+        self, rounded: Rounded | None, space: Space | None, definition: KernelFormula | None = None
+    ) -> "CompiledEvaluator | None":
+        if rounded is None:
+            return None
+        single = CompiledEvaluator(definition or self.definition, rounded.points, self.norms, space)
+        single.error, single.unit = rounded.error, rounded.unit
+        single.error_is_relative = self.definition.formula.link == EXP2
         return single
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from mercer._evaluators.base import TILE, KernelEvaluator
-from mercer._loops.batch import RowSource
+from mercer._loops.on_demand import RowSource
 from mercer._loops.points import DualCoef
 from mercer._loops.rows import ADD, MULTIPLY, REPLACE, merge
 from mercer._loops.tiles import Transposed
@@ -85,6 +85,11 @@ class _Composite(KernelEvaluator):
                     merge(how, factor, tile, members.size, out[span], at + band.start)
                     how = self._how
 
+    def against(self, other: Self) -> Floats:
+        parts = zip(self.parts, other.parts, self.factors, strict=True)
+        blocks = [factor * mine.against(theirs) for mine, theirs, factor in parts]
+        return np.asarray(sum(blocks) if self._how == ADD else math.prod(blocks))
+
     def _with(self, parts: list[KernelEvaluator]) -> Self:
         other = type(self)(parts, self.factors)
         other.column_parts = self.column_parts
@@ -114,7 +119,7 @@ class SumEvaluator(_Composite):
     def apply(self, rows: Indices, other: Self, cols: Indices, dual_coef: DualCoef) -> Floats:
         out = np.zeros((dual_coef.total, rows.size))
         for mine, theirs, factor in zip(self.parts, other.parts, self.factors, strict=True):
-            merge(ADD, factor, mine.apply(rows, theirs, cols, dual_coef), rows.size, out, 0)
+            out += factor * mine.apply(rows, theirs, cols, dual_coef)
         return out
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
@@ -168,6 +173,9 @@ class PowerEvaluator(KernelEvaluator):
         for span in spans(cols.size, TILE * TILE // 8 // rows.size + 1):
             self._raise(out[span, at : at + rows.size])
 
+    def against(self, other: Self) -> Floats:
+        return self._raise(self.inner.against(other.inner))
+
     def _diagonal(self) -> Floats:
         return self._raise(self.inner.diagonal.copy())
 
@@ -209,6 +217,17 @@ class ConvertedEvaluator(KernelEvaluator):
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         return self.inner.uses_primal_weights(dual_coef)
+
+    @property
+    def rounded(self) -> KernelEvaluator | None:
+        return self.inner.rounded
+
+    @property
+    def quantised(self) -> KernelEvaluator | None:
+        return self.inner.quantised
+
+    def against(self, other: Self) -> Floats:
+        return self.inner.against(other.inner)
 
     def row_source(self) -> RowSource | None:
         return self.inner.row_source()
@@ -253,6 +272,9 @@ class RescaledEvaluator(KernelEvaluator):
 
     def uses_primal_weights(self, dual_coef: DualCoef) -> bool:
         return self.inner.uses_primal_weights(dual_coef)
+
+    def against(self, other: Self) -> Floats:
+        return self.scales[:, None] * self.inner.against(other.inner) * other.scales
 
     def _diagonal(self) -> Floats:
         return self.scales * self.inner.diagonal * self.scales

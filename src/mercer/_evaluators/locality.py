@@ -5,17 +5,24 @@ result does not depend on which points share a tile, and each value is within 2^
 """
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial import distance
 
 from mercer._loops.boxes import Boxes, BoxVectors, Neighbours, bound_cells, count_near, split_cells
-from mercer._loops.points import NO_COEF, DualCoef, Points, reordered
+from mercer._loops.points import NO_COEF, DualCoef, Points, as_matrix, reordered
 from mercer._loops.target import LANE_BYTES
 from mercer._loops.tiles import MATERN, NOT_TRANSPOSED, Formula, Transposed, evaluate
-from mercer._utils.arrays import EPSILON32, Array, Floats, Indices, aligned_empty
+from mercer._utils.arrays import (
+    EPSILON32,
+    PADDING,
+    Array,
+    Floats,
+    Indices,
+    aligned_empty,
+    in_vectors,
+)
 
 FLOOR32, FLOOR64 = -22.0, -56.0  # below the rounding error of a kernel value near 1
 FEWEST_POINTS = 2048
@@ -43,7 +50,7 @@ class Space:
 
     def order(self, points: Indices) -> Indices:
         """Return the positions of these points, with neighbours together."""
-        return np.argsort(self._arrange()[1][points], kind="stable")
+        return np.argsort(self._arrange()[1][points])
 
     def limit(self, floor: float) -> float:
         """Return the distance, or its square, beyond which the tiles give less than 2^floor."""
@@ -65,9 +72,7 @@ class Space:
 
     def scaled(self, rows: Indices | slice = slice(None)) -> Array:
         """Return the coordinates of these points, without arranging them."""
-        starts, features, values, bias, width, dense = self._points
-        shape, parts = (bias.size, width), (values, features.view(np.int32), starts)
-        X: Any = (values.reshape(shape) if dense else sparse.csr_array(parts, shape))[rows]
+        X, dense = as_matrix(self._points)[rows], self._points.dense
         with np.errstate(over="ignore"):
             X = (X * self._scale).astype(np.float32)
         scaled: Array = X if dense else X.toarray()
@@ -77,8 +82,8 @@ class Space:
         """Return the coordinates, each point's place in a k-d tree, and a bound on their lengths."""
         with self._lock:
             if self._arranged is None:
-                coordinates = self.scaled()
-                points = np.arange(len(coordinates))
+                points = np.arange(self._points.bias.size)
+                coordinates = np.pad(self.scaled(), [(0, PADDING), (0, 0)])
                 split_cells(coordinates, points, points.copy(), LEAF, np.zeros(1))
                 rank = np.empty_like(points)
                 rank[points] = np.arange(points.size)
@@ -193,10 +198,4 @@ def _ends(size: int, step: int) -> Indices:
 
 
 def _in_vectors(rows: Array) -> Array:
-    """Turn (points, width) into (vectors, width, lanes), padded with zeros."""
-    whole, rest = divmod(len(rows), GROUP)
-    out = aligned_empty((whole + (rest > 0), rows.shape[1], GROUP), np.float32)
-    out[:whole] = rows[: whole * GROUP].reshape(whole, GROUP, rows.shape[1]).transpose(0, 2, 1)
-    out[whole:] = 0
-    out[whole:, :, :rest] = rows[whole * GROUP :].T
-    return out
+    return in_vectors(rows, GROUP, len(rows))

@@ -1,6 +1,7 @@
 """Spread an evaluator's tiles over threads, in tasks that do not depend on how many there are."""
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -8,13 +9,24 @@ import numpy as np
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.locality import Locality, OrderedColumns, OrderedRows
 from mercer._loops.points import DualCoef, one_function
+from mercer._loops.rows import mirror
 from mercer._loops.tiles import Transposed
-from mercer._utils.arrays import PADDING, Array, Floats, Indices, aligned_empty, padded, spans
+from mercer._utils.arrays import (
+    PADDING,
+    Array,
+    Floats,
+    Indices,
+    aligned_empty,
+    in_use,
+    padded,
+    spans,
+)
 from mercer._utils.threads import Threads
 
-SHORTEST_TASK = 2e5  # nanoseconds: worth another thread
+SHORTEST_TASK = 6e5  # nanoseconds: worth another thread
 LONGEST_TASK = 3e7  # nanoseconds: short enough to interrupt
 TASKS = 16
+CALL = 2000  # nanoseconds, at the least, that a tile costs whatever its size
 WHOLE = slice(None)
 STRIP, STRETCH = 128, 2048  # the sides of a tile that is read twice, and so must stay in the cache
 
@@ -32,7 +44,7 @@ def _stretch(evaluator: KernelEvaluator) -> int:
 
 
 def _strip(evaluator: KernelEvaluator) -> int:
-    return 2 * STRIP if evaluator.overhead > 1000 * evaluator.cost else STRIP
+    return 2 * STRIP if max(evaluator.overhead, CALL) > 1000 * evaluator.cost else STRIP
 
 
 def fill_block(
@@ -42,8 +54,9 @@ def fill_block(
     cols: Indices,
     out: Array,
     threads: Threads,
+    clear: bool = True,
 ) -> None:
-    """Set out[c, r] = K(left[rows[r]], right[cols[c]]), and the padding to zero."""
+    """Set out[c, r] = K(left[rows[r]], right[cols[c]]), and `clear` the padding."""
 
     def fill(band: slice) -> None:
         for part in spans(cols.size, _stretch(left)):
@@ -51,7 +64,8 @@ def fill_block(
             left.fill(rows[band], right, cols[part], out[part], band.start)
 
     threads.map(fill, bands(rows.size, cols.size * left.cost, left.overhead))
-    out[:, rows.size :] = 0
+    if clear:
+        out[:, rows.size :] = 0
 
 
 def block_of(
@@ -75,7 +89,7 @@ def fill_symmetric(
 
     The first `known` rows are there already.
     """
-    size = points.size
+    size, every = points.size, np.arange(points.size)
     first_strip = known if known == size else known // PADDING * PADDING
 
     def fill(span: slice) -> None:
@@ -84,10 +98,10 @@ def fill_symmetric(
             threads.check()
             part = slice(first, first + _stretch(evaluator))
             evaluator.fill(points[strip], evaluator, points[part], out[part], strip.start)
-        out[strip, :first_strip] = out[:first_strip, strip].T
-        out[strip, strip.stop : size] = out[strip.stop :, strip].T
+        mirror(out, every[:first_strip], strip.start, strip.stop)
+        mirror(out, every[strip.stop :], strip.start, strip.stop)
 
-    quick = size * size * evaluator.cost < 4 * SHORTEST_TASK
+    quick = size * size * evaluator.cost < 2 * SHORTEST_TASK
     threads.map(fill, spans(size - first_strip, _strip(evaluator)), 1 if quick else None)
     out[:, size:] = 0
 
@@ -106,16 +120,17 @@ def product(
     work = (cols.size + 8) * left.cost + dual_coef.values.size / 10  # for each row
     if left.uses_primal_weights(dual_coef) or rows.size * work < SHORTEST_TASK:
         return left.apply(rows, right, cols, dual_coef)
-    out = np.zeros((dual_coef.total, rows.size))
 
-    def apply(band: slice) -> None:
-        for part in spans(cols.size, _stretch(left)):
-            threads.check()
-            share = dual_coef._replace(starts=dual_coef.starts[part.start : part.stop + 1])
-            out[:, band] += left.apply(rows[band], right, cols[part], share)
+    def over(band: slice, part: slice) -> Floats:
+        threads.check()
+        share = dual_coef._replace(starts=dual_coef.starts[part.start : part.stop + 1])
+        return left.apply(rows[band], right, cols[part], share)
 
-    threads.map(apply, bands(rows.size, work, left.overhead))
-    return out
+    def apply(band: slice) -> Floats:
+        return reduce(np.add, (over(band, part) for part in spans(cols.size, _stretch(left))))
+
+    found = threads.map(apply, bands(rows.size, work, left.overhead))
+    return found[0] if len(found) == 1 else np.hstack(found)
 
 
 def local_product(
@@ -184,7 +199,7 @@ def symmetric_product(
 ) -> Floats:
     """Return coef @ K[points, points] for one function, from one triangle of K."""
     stretch = min(
-        _stretch(evaluator), max(STRETCH, int(SHORTEST_TASK * 5 / STRIP / evaluator.cost))
+        _stretch(evaluator), max(STRETCH, int(SHORTEST_TASK * 2 / STRIP / evaluator.cost))
     )
 
     def apply(strip: slice, sums: Floats) -> Floats:
@@ -249,7 +264,7 @@ def dense_dual_coef(coef: Floats) -> DualCoef:
 def dual_coef_of(coef: Floats) -> tuple[Indices, DualCoef]:
     """Return the columns of a (functions, points) array that are not all zero, and their entries."""
     if len(coef) == 1:
-        cols = coef[0].nonzero()[0]
+        cols = in_use(coef).nonzero()[0]
         return cols, one_function(coef[0, cols])
     points, functions = coef.T.nonzero()
     cols, firsts = np.unique(points, return_index=True)

@@ -1,11 +1,11 @@
-"""Solve one square block: SMO, with a Newton step whenever SMO has cost as much as one.
+"""Solve one square block: SMO, with a Newton step whenever SMO has cost twice as much as one.
 
 Work is counted in estimated nanoseconds and never read from a clock, so results repeat.
 """
 
 import numpy as np
 
-from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_alloc
+from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_alloc, merged
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
 from mercer._loops.optimality import Variables, extremes, is_free, next_stop
@@ -27,6 +27,7 @@ from mercer._utils.arrays import Array, Floats, Indices, aligned_empty
 
 WORK_PER_BLOCK = 3e8  # nanoseconds
 VECTORS = 6  # that a block needs: gradient, diagonal, and two slope shifts for each group
+PATIENCE = 2  # times its own cost, that a Newton step waits: most solves end sooner without it
 SWEEPS = 3  # SMO steps per free variable before a Newton step is considered
 
 
@@ -41,14 +42,23 @@ def block_of(
 
 
 @inner_no_alloc
-def reset(block: Block) -> None:
-    for i in range(block.gradient.size):
-        for group in range(block.up.shape[0]):
+def begin(block: Block, gradient: Floats) -> None:
+    """Take the gradient, and the diagonal of the rows that are at hand, and clear the tally."""
+    variables, size = block.variables, block.slots.size
+    for group in range(block.up.shape[0]):
+        # No feasible step feels a constant, and near zero float32 holds the differences that count.
+        most, least = extremes(variables, gradient, group)
+        for i in range(block.gradient.size):
             block.up[group, i], block.down[group, i] = -np.inf, np.inf
-        if i < block.slots.size:
-            mark(block, i)
-        else:
-            block.diagonal[i] = block.gradient[i] = 0
+        for i in range(size):
+            if variables.group[i] == group:
+                block.gradient[i] = gradient[i] - (most + least) / 2
+                mark(block, i)
+    for i in range(size):
+        if block.slots[i] >= 0:
+            block.diagonal[i] = block.matrix[block.slots[i], i]
+    for i in range(size, block.gradient.size):
+        block.diagonal[i] = block.gradient[i] = 0
     for place in range(TALLY_WIDTH):
         block.tally[place] = 0
 
@@ -61,7 +71,7 @@ def work_done(block: Block) -> float:
 @inner_no_alloc
 def _step_work(block: Block) -> float:
     row = block.gradient.size * block.gradient.itemsize  # bytes
-    rate = 20 if row * block.slots.size < 2**23 else 8  # a large block leaves the cache
+    rate = 25 if row * block.slots.size < 2**24 else 15  # a large block leaves the cache
     return 60 + row / rate
 
 
@@ -95,7 +105,7 @@ def _newton(block: Block, size: int, allowance: float) -> float:
     return work
 
 
-@inner_no_alloc
+@merged
 def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: bool) -> int:
     """Go on until the block is solved, a limit is reached or a row is missing.
 
@@ -111,9 +121,9 @@ def advance(block: Block, tol: float, max_steps: float, max_work: float, eager: 
             free += _is_on_face(block, i)
         waited = tally[TAKEN] - tally[LAST_NEWTON]
         cost = newton_work(free, block.gradient.size, block.gradient.itemsize)
-        due = max(SWEEPS * free, cost / step_work)
+        due = max(SWEEPS * free, PATIENCE * cost / step_work)
         if 2 <= free <= LARGEST_FACE and (eager or waited >= due):
-            allowance = 2 * max(due, waited) * step_work
+            allowance = max(due, waited) * step_work
             tally[NEWTON_WORK] += cost + _newton(block, free, allowance)
             tally[TAKEN] += 1
             tally[LAST_NEWTON] = tally[TAKEN]
@@ -132,22 +142,26 @@ def _solve_block(
     limits: tuple[float, float, float],
 ) -> bool:
     block = block_of(variables, groups, matrix, slots, vectors, tally)
-    for group in range(groups):
-        # No feasible step feels a constant, and near zero float32 holds the differences that count.
-        most, least = extremes(variables, gradient, slots, group)
-        for i in range(gradient.size):
-            if variables.group[i] == group:
-                block.gradient[i] = gradient[i] - (most + least) / 2
-                block.diagonal[i] = matrix[i, i]
-    reset(block)
-    return advance(block, *limits, False) != PAUSED
+    begin(block, gradient)
+    tol, max_steps, max_work = limits
+    return advance(block, tol, max_steps, max_work, False) != PAUSED
 
 
 def solve_block(
-    variables: Variables, groups: int, gradient: Floats, matrix: Array, tol: float, max_steps: float
+    variables: Variables,
+    groups: int,
+    gradient: Floats,
+    matrix: Array,
+    tol: float,
+    max_steps: float,
+    slots: Indices | None = None,
 ) -> tuple[int, bool]:
-    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol."""
+    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol.
+
+    `slots` has each variable's row, if they are not in order. One without a row must be fixed.
+    """
     vectors, tally = aligned_empty((VECTORS, matrix.shape[1]), matrix.dtype), np.empty(TALLY_WIDTH)
-    slots, limits = np.arange(gradient.size), (float(tol), float(max_steps), WORK_PER_BLOCK)
+    vectors[1], limits = 0, (float(tol), float(max_steps), WORK_PER_BLOCK)
+    slots = np.arange(gradient.size) if slots is None else slots
     solved = _solve_block(variables, groups, gradient, matrix, slots, vectors, tally, limits)
     return int(tally[TAKEN]), solved

@@ -1,6 +1,7 @@
 """Bounding boxes of points in space, which tell where a kernel that decays with distance is zero.
 
-Coordinates are float32, and scaled so that the distance, or its square, is about -log2 K.
+Coordinates are float32, and scaled so that the distance, or its square, is about -log2 K. Their
+array ends with spare rows, so that a whole vector can be loaded from any point.
 """
 
 from typing import Annotated, NamedTuple
@@ -8,13 +9,22 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
-from mercer._loops.lanes import Lanes, filled, lane_count, load, maximum, multiply_add, store
+from mercer._loops.lanes import (
+    Lanes,
+    filled,
+    if_greater,
+    lane_count,
+    load,
+    maximum,
+    multiply_add,
+    store,
+)
 from mercer._loops.signatures import (
     Float32Matrix,
     Float32s,
     UInt64s,
 )
-from mercer._utils.arrays import Array, Floats, Indices
+from mercer._utils.arrays import PADDING, Array, Floats, Indices
 
 STUDIED = 128  # points of a cell, from which its split is chosen
 
@@ -50,19 +60,27 @@ EVERY_COLUMN = Neighbours(
 
 
 @inner_no_alloc
+def _bound(coordinates: Array, points: Indices, step: int, ranges: Array) -> None:
+    """Write the lowest and the highest coordinates of some points, followed by numbers of no use."""
+    width = coordinates.shape[1]
+    for k in range(0, width, lane_count(ranges)):
+        lower, upper = filled(ranges, np.inf), filled(ranges, -np.inf)
+        for i in range(0, points.size, step):
+            point = load(coordinates, points[np.uint64(i)] * width + k)
+            lower, upper = if_greater(lower, point, point, lower), maximum(point, upper)
+        store(ranges, k, lower)
+        store(ranges, ranges.shape[1] + k, upper)
+
+
+@inner_no_alloc
 def _choose_split(
     coordinates: Array, cell: Indices, ranges: Array, shift: float
 ) -> tuple[int, float]:
     """Return the widest column, and a cut near its mean that has points on both sides, if any does."""
     lower, upper, step = ranges[0], ranges[1], cell.size // STUDIED + 1
-    for k in range(lower.size):
-        lower[k] = upper[k] = coordinates[cell[0], k]
-    for i in range(0, cell.size, step):
-        point = coordinates[cell[i]]
-        for k in range(lower.size):
-            lower[k], upper[k] = min(lower[k], point[k]), max(upper[k], point[k])
+    _bound(coordinates, cell, step, ranges)
     widest, total, count = 0, 0.0, 0
-    for k in range(lower.size):
+    for k in range(coordinates.shape[1]):
         if upper[k] - lower[k] > upper[widest] - lower[widest]:
             widest = k
     for i in range(0, cell.size, step):
@@ -79,7 +97,7 @@ def split_cells(
 
     The shifts, each in (-1, 1), move the cuts away from the means in turn.
     """
-    ranges = np.empty((2, coordinates.shape[1]), np.float32)
+    ranges = np.empty((2, coordinates.shape[1] + PADDING), np.float32)
     ends = np.empty(
         points.size + 1, np.intp
     )  # of leaves from the left, of waiting cells from the right
@@ -104,19 +122,14 @@ def split_cells(
     return ends[:leaves]
 
 
-@entry_no_alloc
+@compiled
 def bound_cells(coordinates: Float32Matrix, points: Indices, ends: Indices, boxes: Boxes) -> None:
     """Write the box of each run of points."""
-    start = 0
+    ranges = np.empty((2, coordinates.shape[1] + PADDING), np.float32)
     for cell in range(ends.size):
-        lower, upper = boxes.lower[cell], boxes.upper[cell]
-        for k in range(lower.size):
-            lower[k], upper[k] = np.inf, -np.inf
-        for i in range(start, ends[cell]):
-            point = coordinates[points[i]]
-            for k in range(lower.size):
-                lower[k], upper[k] = min(lower[k], point[k]), max(upper[k], point[k])
-        start = ends[cell]
+        _bound(coordinates, points[ends[cell - 1] if cell else 0 : ends[cell]], 1, ranges)
+        for k in range(coordinates.shape[1]):
+            boxes.lower[cell, k], boxes.upper[cell, k] = ranges[0, k], ranges[1, k]
 
 
 @inlined

@@ -184,7 +184,8 @@ def inner_no_alloc(function: Function) -> Function:
     """Compile a function that only other loops call, and that makes no arrays.
 
     Without Numba's runtime it does not count references to the arrays it is given: atomic
-    operations that cost several times the arithmetic of a sparse tile.
+    operations that cost several times the arithmetic of a sparse tile. So it must not return an
+    array to a function that does count them.
     """
     return _inner(function, _nrt=False)
 
@@ -192,3 +193,12 @@ def inner_no_alloc(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a helper into each caller, so that its vectors stay in registers."""
     return _inner(function, _nrt=False, forceinline=True)
+
+
+def merged(function: Function) -> Function:
+    """Make a function part of each caller's source.
+
+    LLVM compiles a function again with every caller above it, so that a long chain of calls to a
+    large one takes minutes.
+    """
+    return _inner(function, _nrt=False, inline="always")

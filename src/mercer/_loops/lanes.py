@@ -6,9 +6,7 @@ Positions count the elements of a C-contiguous array, whatever its shape.
 """
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import factorial, log
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numba
@@ -16,9 +14,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
-from numpy.polynomial import Chebyshev, Polynomial
 
-from mercer._loops.target import LANE_BYTES
+from mercer._loops.target import LANE_BYTES, REGISTER_BYTES
+from mercer._utils.arrays import CACHE_LINE
 
 Lanes = Any  # a vector, inside a compiled loop
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.extending.intrinsic
@@ -47,14 +45,16 @@ def call_llvm(builder: Any, name: str, *operands: Any) -> Any:
     return builder.call(function, operands)
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
-    return builder.shuffle_vector(vector, vector, mask)
+def shuffle(builder: Any, lanes: Iterable[int], *vectors: Any) -> Any:
+    """Emit these lanes of one vector, or of two that are numbered end to end."""
+    chosen = list(lanes)
+    mask = ir.Constant(ir.VectorType(ir.IntType(32), len(chosen)), chosen)
+    return builder.shuffle_vector(vectors[0], vectors[-1], mask)
 
 
 def _repeat(builder: Any, number: Any, count: int) -> Any:
     single = ir.Constant(ir.VectorType(number.type, 1), None)
-    return _shuffle(builder, builder.insert_element(single, number, ir.IntType(32)(0)), [0] * count)
+    return shuffle(builder, [0] * count, builder.insert_element(single, number, ir.IntType(32)(0)))
 
 
 def lanewise(emit: Callable[..., Any], *operands: Any) -> tuple[Any, Callable[..., Any]]:
@@ -92,14 +92,14 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
-    """Point at `count` elements of the first argument, from the position in the second."""
-    array = context.make_array(signature.args[0])(context, builder, values[0])
-    position = context.cast(builder, values[1], signature.args[1], types.intp)
+def _address(context: Any, builder: Any, kinds: Any, values: Any, count: int) -> Any:
+    """Point at `count` elements of the first value, from the position in the second."""
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    position = context.cast(builder, values[1], kinds[1], types.intp)
     if context.enable_boundscheck:
         for end in (position, builder.add(position, position.type(count - 1))):
             cgutils.do_boundscheck(context, builder, end, array.nitems)
-    vector = ir.VectorType(context.get_value_type(signature.args[0].dtype), count)
+    vector = ir.VectorType(context.get_value_type(kinds[0].dtype), count)
     return builder.bitcast(builder.gep(array.data, [position]), vector.as_pointer())
 
 
@@ -136,27 +136,29 @@ def load(_: Any, array: Any, position: Any) -> Any:
     lanes = LanesType(array.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values, lanes.count), align=4)
+        return builder.load(
+            _address(context, builder, signature.args, values, lanes.count), align=4
+        )
 
     return lanes(array, position), lower
 
 
 @intrinsic
-def load_float64(_: Any, array: Any, position: Any) -> Any:
-    """Return as many elements as fill the lanes in float64, whatever the array holds."""
-    lanes = LanesType(types.float64)
+def load_like(_: Any, like: Any, array: Any, position: Any) -> Any:
+    """Return lanes of the first array's element type, which may be wider than the second's."""
+    lanes = LanesType(like.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = builder.load(_address(context, builder, signature, values, lanes.count), align=4)
-        return builder.fpext(vector, context.get_value_type(lanes))
+        address = _address(context, builder, signature.args[1:], values[1:], lanes.count)
+        return builder.fpext(builder.load(address, align=4), context.get_value_type(lanes))
 
-    return lanes(array, position), lower
+    return lanes(like, array, position), lower
 
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, lanes: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values, lanes.count), 4)
+        builder.store(values[2], _address(context, builder, signature.args, values, lanes.count), 4)
 
     return types.void(array, position, LanesType(array.dtype)), lower
 
@@ -166,13 +168,60 @@ def accumulate(_: Any, sums: Any, position: Any, lanes: Any, factor: Any) -> Any
     """Add factor * lanes into a float64 array, in float64 whatever the lanes hold."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature, values, lanes.count)
+        address = _address(context, builder, signature.args, values, lanes.count)
         wide = builder.fpext(values[2], ir.VectorType(ir.DoubleType(), lanes.count))
         factors = _repeat(builder, values[3], lanes.count)
         total = call_llvm(builder, "fmuladd", wide, factors, builder.load(address, align=8))
         builder.store(total, address, 8)
 
     return types.void(sums, position, lanes, types.float64), lower
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Ask for the memory of a vector that will soon be used. Any position is allowed."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        start = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        options = [cgutils.int32_t(option) for option in (0, 3, 1)]  # read, keep near, data
+        kind = ir.FunctionType(ir.VoidType(), [start.type, *(one.type for one in options)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, LANE_BYTES, CACHE_LINE):
+            builder.call(function, [builder.gep(start, [cgutils.intp_t(line)]), *options])
+
+    return types.void(array, types.intp), lower
+
+
+@intrinsic
+def transpose(
+    _: Any, target: Any, position: Any, source: Any, rows: Any, width: Any, column: Any, stride: Any
+) -> Any:
+    """Turn a square whose side is one register: the first of these rows, from this column on.
+
+    Its columns go to the target from the position on, `stride` apart.
+    """
+    side = REGISTER_BYTES * 8 // target.dtype.bitwidth
+    zipped = [lane // 2 + side * (lane % 2) for lane in range(side)]
+    halves = zipped, [lane + side // 2 for lane in zipped]
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def at(kind: Any, array: Any, start: Any, step: Any) -> Any:
+            where = array, builder.add(start, step)
+            return _address(context, builder, (kind, types.intp), where, side)
+
+        numbers, lines = context.make_array(rows)(context, builder, values[3]).data, []
+        for i in range(side):
+            start = builder.mul(builder.load(builder.gep(numbers, [cgutils.intp_t(i)])), values[4])
+            lines.append(builder.load(at(source, values[2], start, values[5]), align=4))
+        for _ in range(side.bit_length() - 1):  # perfect shuffles
+            pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+            lines = [shuffle(builder, half, *pair) for pair in pairs for half in halves]
+        for i, line in enumerate(lines):
+            step = builder.mul(cgutils.intp_t(i), values[6])
+            builder.store(line, at(target, values[0], values[1], step), 4)
+
+    return types.void(target, types.intp, source, rows, *[types.intp] * 3), lower
 
 
 def emit_if_greater(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
@@ -199,6 +248,33 @@ def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
     return lanewise(lambda builder, *v: call_llvm(builder, "fmuladd", *v), left, right, addend)
 
 
+def _emit_add_pairs(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    count = total.type.count
+    shorts, wide = (ir.VectorType(ir.IntType(bits), 2 * count) for bits in (16, 32))
+    if total.type.element != ir.FloatType():
+        return total  # no float64 holds pairs, but the call must compile
+    products = builder.mul(
+        *(builder.sext(builder.bitcast(each, shorts), wide) for each in (left, right))
+    )
+    sums = builder.add(*(shuffle(builder, range(odd, 2 * count, 2), products) for odd in (0, 1)))
+    return builder.bitcast(builder.add(builder.bitcast(total, sums.type), sums), total.type)
+
+
+@intrinsic
+def add_pairs(_: Any, left: Any, right: Any, total: Any) -> Any:
+    """Read each float32 as two 16-bit integers, and add both products to a 32-bit integer."""
+    return lanewise(_emit_add_pairs, left, right, total)
+
+
+@intrinsic
+def from_integers(_: Any, lanes: Any) -> Any:
+    """Return the numbers whose bits these lanes hold as integers."""
+    whole = ir.VectorType(ir.IntType(lanes.dtype.bitwidth), lanes.count)
+    return lanewise(
+        lambda builder, bits: builder.sitofp(builder.bitcast(bits, whole), bits.type), lanes
+    )
+
+
 @intrinsic
 def magnitude(_: Any, lanes: Any) -> Any:
     return lanewise(lambda builder, vector: call_llvm(builder, "fabs", vector), lanes)
@@ -213,8 +289,8 @@ def _reduction(lanes: Any, combine: Callable[..., Any]) -> tuple[Any, Callable[.
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[0]
         while (half := vector.type.count // 2) > 0:
-            low = _shuffle(builder, vector, list(range(half)))
-            vector = combine(builder, low, _shuffle(builder, vector, list(range(half, 2 * half))))
+            low = shuffle(builder, range(half), vector)
+            vector = combine(builder, low, shuffle(builder, range(half, 2 * half), vector))
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return lanes.dtype(lanes), lower
@@ -229,91 +305,3 @@ def largest(_: Any, lanes: Any) -> Any:
 @intrinsic
 def lane_sum(_: Any, lanes: Any) -> Any:
     return _reduction(lanes, ir.IRBuilder.fadd)
-
-
-@dataclass(frozen=True)
-class _Format:
-    bits: int
-    fraction_bits: int
-    exponent_bias: int
-    degree: int  # of the polynomial for 2^f on [-1/2, 1/2], for an error of a few roundings
-    lowest: int  # 2^t is zero below this, so that later products do not turn subnormal and slow
-
-
-LOWEST32 = -60
-_FORMATS = {"f32": _Format(32, 23, 127, 5, LOWEST32), "f64": _Format(64, 52, 1023, 11, -1000)}
-
-
-def _constant(like: Any, number: float) -> Any:
-    return ir.Constant(like.type, [float(number)] * like.type.count)
-
-
-def _series(terms: int) -> list[float]:
-    """Return the coefficients of (2^f - 1) / f, by Chebyshev economisation of its Taylor series."""
-    taylor = Polynomial([log(2) ** n / factorial(n) for n in range(1, terms + 6)])
-    tail = taylor.convert(domain=[-0.5, 0.5], kind=Chebyshev)
-    tail.coef[:terms] = 0
-    return list((taylor - tail.convert(kind=Polynomial)).coef[:terms])
-
-
-def _split_power(builder: Any, t: Any) -> tuple[Any, Any, Any]:
-    """Emit (2^r, f, (2^f - 1) / f) for t = r + f with r whole."""
-    form = _FORMATS[t.type.element.intrinsic_name]
-    # Adding 1.5 * 2^fraction_bits rounds t and leaves r + bias in the lowest bits.
-    shift = _constant(t, 1.5 * 2**form.fraction_bits + form.exponent_bias)
-    shifted = builder.fadd(t, shift)
-    fraction = builder.fsub(t, builder.fsub(shifted, shift))
-    whole = ir.VectorType(ir.IntType(form.bits), t.type.count)
-    places = ir.Constant(whole, [form.fraction_bits] * whole.count)
-    power = builder.bitcast(builder.shl(builder.bitcast(shifted, whole), places), t.type)
-    *rest, series = (_constant(t, coefficient) for coefficient in _series(form.degree))
-    for coefficient in reversed(rest):
-        series = call_llvm(builder, "fmuladd", series, fraction, coefficient)
-    return power, fraction, series
-
-
-def _emit_exp2(builder: Any, t: Any, floor: Any) -> Any:
-    lowest = _constant(t, _FORMATS[t.type.element.intrinsic_name].lowest)
-    lowest = emit_if_greater(builder, floor, lowest, floor, lowest)
-    power, fraction, series = _split_power(builder, t)
-    value = builder.fmul(power, call_llvm(builder, "fmuladd", series, fraction, _constant(t, 1)))
-    return emit_if_greater(builder, t, lowest, value, _constant(t, 0))
-
-
-def _emit_tanh(builder: Any, t: Any) -> Any:
-    # tanh|t| = m / (m + 2) with m = e^(2|t|) - 1, which keeps its digits near zero.
-    exponent = builder.fmul(call_llvm(builder, "fabs", t), _constant(t, 2 / log(2)))
-    saturated = _constant(t, 60)
-    exponent = emit_if_greater(builder, exponent, saturated, saturated, exponent)
-    power, fraction, series = _split_power(builder, exponent)
-    excess = builder.fmul(series, fraction)
-    m = call_llvm(builder, "fmuladd", power, excess, builder.fsub(power, _constant(t, 1)))
-    return call_llvm(builder, "copysign", builder.fdiv(m, builder.fadd(m, _constant(t, 2))), t)
-
-
-def _emit_reciprocal(builder: Any, x: Any) -> Any:
-    # The bits of a float, read as an integer, are nearly a linear function of its logarithm.
-    form = _FORMATS[x.type.element.intrinsic_name]
-    whole = ir.VectorType(ir.IntType(form.bits), x.type.count)
-    ones = ir.Constant(whole, [2 * form.exponent_bias << form.fraction_bits] * whole.count)
-    return builder.bitcast(builder.sub(ones, builder.bitcast(x, whole)), x.type)
-
-
-@intrinsic
-def approximate_reciprocal(_: Any, x: Any) -> Any:
-    """Return between 1 / x and 1.125 / x, for a positive x, at a tenth of the cost of dividing."""
-    return lanewise(_emit_reciprocal, x)
-
-
-@intrinsic
-def exp2(_: Any, t: Any, floor: Any) -> Any:
-    """Return 2^t within a few units in the last place, or zero for NaN and below the floor.
-
-    t must be below the format's largest exponent.
-    """
-    return lanewise(_emit_exp2, t, floor)
-
-
-@intrinsic
-def tanh(_: Any, t: Any) -> Any:
-    return lanewise(_emit_tanh, t)

@@ -13,7 +13,7 @@ import numpy as np
 from mercer._loops.jit import allocating, inlined, inner_no_alloc
 from mercer._loops.lapack import cholesky, solve_triangle
 from mercer._loops.optimality import advanced
-from mercer._loops.rows import dot
+from mercer._loops.points import dot
 from mercer._utils.arrays import EPSILON, Array, Floats, Indices, Mask
 
 LARGEST_FACE = 3000  # variables; beyond this one factorisation would hold up Ctrl-C

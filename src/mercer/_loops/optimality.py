@@ -62,47 +62,40 @@ def advanced(coef: float, step: float, stop: float) -> float:
 
 
 @inner_no_alloc
-def extremes(
-    variables: Variables, gradient: Floats, rows: Indices, group: int
-) -> tuple[float, float]:
+def extremes(variables: Variables, gradient: Floats, group: int) -> tuple[float, float]:
     """Return a group's steepest slope upwards and its shallowest downwards."""
     most, least = -np.inf, np.inf
-    for position in range(rows.size):
-        i = np.uint64(rows[position])
+    for i in range(variables.coef.size):
         if variables.group[i] == group:
             up, down = slope_shifts(variables, i)
             most, least = max(most, gradient[i] + up), min(least, gradient[i] + down)
+    return finite_extremes(most, least)
+
+
+@entry_no_alloc
+def finite_extremes(most: float, least: float) -> tuple[float, float]:
+    """Where no variable can move one way, the other way stands for both."""
     if most == -np.inf:
         most = least if least < np.inf else 0.0
     return most, least if least < np.inf else most
 
 
 @entry_no_alloc
-def kkt_violations(
-    variables: Variables,
-    groups: int,
-    gradient: Floats,
-    rows: Indices,
-    violation: Matrix,
-    free: Mask,
-) -> float:
-    """Return the KKT gap over the rows.
+def slopes(variables: Variables, gradient: Floats, group: int, out: Matrix, free: Mask) -> None:
+    """Write the objective's slope upwards and downwards, and which variables are free.
 
-    `violation` gets how far each row violates upwards, and downwards. A row with both negative
-    is that far from affecting the gap or the intercept.
+    A slope is minus infinity at a bound, and outside the group.
     """
-    gap = -np.inf
-    for group in range(groups):
-        most, least = extremes(variables, gradient, rows, group)
-        gap, low, high = max(gap, most - least), min(most, least), max(most, least)
-        for position in range(rows.size):
-            i = np.uint64(rows[position])
-            if variables.group[i] == group:
-                up, down = slope_shifts(variables, i)
-                violation[0, position] = gradient[i] + up - low
-                violation[1, position] = high - (gradient[i] + down)
-                free[position] = up == down
-    return gap
+    upwards, downwards = out[0], out[1]
+    for i in range(free.size):
+        (up, down), member, slope = (
+            slope_shifts(variables, i),
+            variables.group[i] == group,
+            gradient[i],
+        )
+        upwards[i] = slope + up if member else -np.inf
+        downwards[i] = -(slope + down) if member else -np.inf
+        free[i] = up == down
 
 
 @entry_no_alloc
@@ -127,20 +120,16 @@ def rounding(coef: Floats, linear: Floats, diagonal: Floats) -> float:
 def certify(
     variables: Variables,
     groups: int,
-    rows: Indices,
     linear: Floats,
     gradient: Floats,
     diagonal: Floats,
     report: Floats,
 ) -> None:
-    """Write the intercepts, the KKT gap, the dual objective and the duality gap into the report.
-
-    `rows` numbers all the variables.
-    """
+    """Write the intercepts, the KKT gap, the dual objective and the duality gap into the report."""
     coef = variables.coef
     report[GAP] = 0.0
     for group in range(groups):
-        most, least = extremes(variables, gradient, rows, group)
+        most, least = extremes(variables, gradient, group)
         middle, total, count = (most + least) / 2, 0.0, 0
         for i in range(coef.size):
             if variables.group[i] == group and is_free(variables, i):

@@ -1,17 +1,20 @@
 """Points as the tile loops read them, and the passes that prepare them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from mercer._loops.jit import entry_no_alloc, inlined
+from mercer._loops.jit import entry_no_alloc, inlined, inner_no_alloc
+from mercer._loops.lanes import filled, lane_count, lane_sum, load_like, multiply_add
 from mercer._loops.signatures import (
+    Int16Matrix,
     Matrix,
     ReadOnly,
     Reals,
     UInt32s,
 )
-from mercer._utils.arrays import Floats, Indices
+from mercer._utils.arrays import Array, Floats, Indices, readonly
 
 
 class Points(NamedTuple):
@@ -34,6 +37,7 @@ class DualCoef(NamedTuple):
     total: int  # of functions
 
 
+_FLOAT64 = np.zeros(0)  # names the precision of some lanes
 NO_COEF = DualCoef(np.zeros(1, np.intp), np.zeros(0, np.intp), np.zeros(0), 0)
 
 
@@ -51,9 +55,32 @@ def reordered(dual_coef: DualCoef, order: Indices) -> DualCoef:
 
 
 @inlined
-def entries(points: Points, row: int) -> range:
+def entries(points: Points, row: int | np.uint64) -> range:
     # Unsigned positions spare the test for an index that counts from the end.
-    return range(np.uint64(points.starts[row]), np.uint64(points.starts[row + 1]))
+    at = np.uint64(row)
+    return range(np.uint64(points.starts[at]), np.uint64(points.starts[at + np.uint64(1)]))
+
+
+@inner_no_alloc
+def dot(left: Floats, right: Floats) -> float:
+    lanes, total = lane_count(_FLOAT64), 0.0
+    whole = left.size - left.size % lanes
+    sums = filled(_FLOAT64, 0)
+    for at in range(0, whole, lanes):
+        sums = multiply_add(load_like(_FLOAT64, left, at), load_like(_FLOAT64, right, at), sums)
+    for a in range(whole, left.size):
+        total += left[a] * right[a]
+    return float(total + lane_sum(sums))
+
+
+@inlined
+def dot_with(points: Points, row: int, vector: Floats) -> float:
+    if points.dense:
+        return dot(points.values[points.starts[row] : points.starts[row + 1]], vector)
+    total = 0.0
+    for entry in entries(points, row):
+        total += points.values[entry] * vector[points.features[entry]]
+    return total
 
 
 @entry_no_alloc
@@ -74,7 +101,49 @@ def compress(
 @entry_no_alloc
 def squared_norms(starts: Indices, values: ReadOnly[Floats], out: Floats) -> None:
     for row in range(out.size):
-        total = 0.0
-        for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            total += values[entry] * values[entry]
-        out[row] = total
+        own = values[starts[row] : starts[row + 1]]
+        out[row] = dot(own, own)
+
+
+@entry_no_alloc
+def quantise(X: ReadOnly[Matrix], unit: float, out: Int16Matrix, errors: Floats) -> None:
+    """Write X in whole units, and each row's squared distance from that."""
+    for row in range(len(X)):
+        source, target, total = X[row], out[row], 0
+        for k in range(source.size):
+            exact = source[k] * (1 / unit)
+            target[k] = whole = np.rint(exact)
+            total += (int(abs(exact - whole) * 1024) + 1) ** 2  # integers add in any order
+        errors[row] = total * (unit / 1024) ** 2
+
+
+def dense_points(X: Array) -> Points:
+    """Return the rows of a C-ordered matrix, with no bias."""
+    starts, features = np.arange(len(X) + 1) * X.shape[1], np.zeros(0, np.uint32)
+    return Points(
+        starts, features, readonly(X.reshape(-1)), np.zeros(len(X), X.dtype), X.shape[1], True
+    )
+
+
+def sparse_points(X: Any) -> Points:
+    """Return the rows of a CSR matrix, with no bias."""
+    starts, features = X.indptr.astype(np.intp), X.indices.astype(np.uint32)
+    return Points(
+        starts,
+        features,
+        readonly(np.ascontiguousarray(X.data)),
+        np.zeros(X.shape[0]),
+        X.shape[1],
+        False,
+    )
+
+
+def as_matrix(points: Points) -> Any:
+    """Return an array or a CSR matrix on the same memory."""
+    starts, features, values, _, width, dense = points
+    shape = starts.size - 1, width
+    return (
+        values.reshape(shape)
+        if dense
+        else sparse.csr_array((values, features.view(np.int32), starts), shape)
+    )

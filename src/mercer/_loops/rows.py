@@ -2,17 +2,26 @@
 
 import numpy as np
 
-from mercer._loops.jit import compiled, entry_no_alloc, inner_no_alloc
-from mercer._loops.lanes import filled, lane_count, lane_sum, load, multiply_add
-from mercer._loops.points import DualCoef, Points, entries
+from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
+from mercer._loops.lanes import (
+    lane_count,
+    load,
+    load_like,
+    multiply_add,
+    store,
+    transpose,
+)
+from mercer._loops.points import DualCoef, Points, dot_with, entries
 from mercer._loops.signatures import (
     Matrix,
     ReadOnly,
     RealMatrix,
 )
-from mercer._utils.arrays import Floats, Indices
+from mercer._loops.target import REGISTER_BYTES
+from mercer._utils.arrays import Array, Floats, Indices
 
 REPLACE, ADD, MULTIPLY = range(3)
+ROWS_AT_ONCE = 8  # whose sum stays in registers
 
 
 @compiled
@@ -32,15 +41,29 @@ def merge(how: int, factor: float, tile: RealMatrix, length: int, out: Matrix, o
 
 
 @inner_no_alloc
-def dot(left: Floats, right: Floats) -> float:
-    lanes, total = lane_count(left), 0.0
-    whole = left.size - left.size % lanes
-    sums = filled(left, 0)
-    for at in range(0, whole, lanes):
-        sums = multiply_add(load(left, at), load(right, at), sums)
-    for a in range(whole, left.size):
-        total += left[a] * right[a]
-    return float(total + lane_sum(sums))
+def turn(
+    source: Array, width: int, rows: Indices, columns: range, target: Array, start: int, stride: int
+) -> None:
+    """Copy some rows of `source`, which is so wide, so that each of these columns becomes a row."""
+    side, count = REGISTER_BYTES // target.itemsize, len(columns)
+    whole = rows.size // side * side if count >= side else 0
+    for first in range(0, whole, side):
+        for step in range(0, count, side):
+            at = min(step, count - side)  # the last square may overlap the one before
+            place = start + at * stride + first
+            transpose(target, place, source, rows[first:], width, columns.start + at, stride)
+    for r in range(whole, rows.size):
+        for c in range(count):
+            value = source[np.uint64(rows[r] * width + columns.start + c)]
+            target[np.uint64(start + c * stride + r)] = value
+
+
+@entry_no_alloc
+def mirror(matrix: RealMatrix, rows: Indices, first: int, last: int) -> None:
+    """Set matrix[first:last, rows] = matrix[rows, first:last].T, for consecutive rows."""
+    flat, width = matrix.reshape(-1), matrix.shape[1]
+    if rows.size:
+        turn(flat, width, rows, range(first, last), flat, first * width + rows[0], width)
 
 
 @entry_no_alloc
@@ -54,15 +77,37 @@ def gather(
             target[c] = source[np.uint64(cols[c])]
 
 
+@inner_no_alloc
+def add_rows(matrix: Array, rows: Indices, weights: Floats, first: int, out: Floats) -> None:
+    """Add the weighted rows of the matrix, from column `first` on, to `out`."""
+    width, whole = matrix.shape[1], out.size - out.size % lane_count(out)
+    for top in range(0, rows.size, ROWS_AT_ONCE):
+        some = range(np.uint64(top), np.uint64(min(top + ROWS_AT_ONCE, rows.size)))
+        for at in range(0, whole, lane_count(out)):
+            total = load(out, at)
+            for r in some:
+                total = multiply_add(
+                    load_like(out, matrix, rows[r] * width + first + at), weights[r], total
+                )
+            store(out, at, total)
+        for r in some:
+            for c in range(whole, out.size):
+                out[c] += weights[r] * matrix[rows[r], first + c]
+
+
 @entry_no_alloc
 def combine_rows(
     matrix: ReadOnly[RealMatrix], rows: Indices, first: int, dual_coef: DualCoef, out: Matrix
 ) -> None:
-    """Add the weighted rows of the matrix, from column `first` on, to each function's row of out."""
+    """As `add_rows`, to each function's row of out."""
+    starts, functions, values, total = dual_coef
+    if total == 1 and starts[rows.size] - starts[0] == rows.size:
+        add_rows(matrix, rows, values[starts[0] :], first, out[0])
+        return
     for r in range(rows.size):
         source = matrix[rows[r], first:]
-        for e in range(dual_coef.starts[r], dual_coef.starts[r + 1]):
-            target, weight = out[dual_coef.functions[e]], dual_coef.values[e]
+        for e in range(starts[r], starts[r + 1]):
+            target, weight = out[functions[e]], values[e]
             for c in range(target.size):
                 target[c] += weight * source[c]
 
@@ -82,23 +127,24 @@ def sum_points(points: Points, cols: Indices, dual_coef: DualCoef, primal_weight
 @entry_no_alloc
 def project_points(points: Points, rows: Indices, primal_weights: Matrix, out: Matrix) -> None:
     """Write each point's dot product with each normal."""
-    for r in range(rows.size):
-        start, stop = points.starts[rows[r]], points.starts[rows[r] + 1]
-        for function in range(primal_weights.shape[0]):
-            primal, total = primal_weights[function], 0.0
-            if points.dense:
-                total = dot(points.values[start:stop], primal)
-            else:
-                for entry in entries(points, rows[r]):
-                    total += points.values[entry] * primal[points.features[entry]]
-            out[function, r] = total
+    for function in range(primal_weights.shape[0]):
+        for r in range(rows.size):
+            out[function, r] = dot_with(points, rows[r], primal_weights[function])
+
+
+@inlined
+def _add_votes(value: Floats, limit: Floats, wins: Floats, losses: Floats, sign: float) -> None:
+    for row in range(value.size):
+        is_clear = sign * value[row] > limit[row]
+        wins[row] += is_clear
+        losses[row] += is_clear
 
 
 @entry_no_alloc
 def count_votes(
     values: Matrix, error_bound: Matrix, wins: Matrix, losses: Matrix, sums: Matrix
 ) -> None:
-    """Add up each class's wins and losses by more than the error bound, and its margins.
+    """Add up each class's wins and losses by more than an error bound, or its wins and margins.
 
     `values` and `error_bound` are (pairs, rows). A value is positive for the pair's first class, and an
     exact zero goes to the second.
@@ -106,14 +152,34 @@ def count_votes(
     pair = 0
     for first in range(wins.shape[0]):
         for second in range(first + 1, wins.shape[0]):
-            value, limit = values[pair], error_bound[min(pair, error_bound.shape[0] - 1)]
-            for row in range(value.size):
-                wins[first, row] += value[row] > limit[row]
-                losses[second, row] += value[row] > limit[row]
-            for row in range(value.size):
-                wins[second, row] += value[row] <= -limit[row]
-                losses[first, row] += value[row] <= -limit[row]
-            for row in range(value.size):
-                sums[first, row] += value[row]
-                sums[second, row] -= value[row]
+            value = values[pair]
+            if error_bound.size:
+                _add_votes(value, error_bound[pair], wins[first], losses[second], 1.0)
+                _add_votes(value, error_bound[pair], wins[second], losses[first], -1.0)
+            else:
+                won, lost, ahead, behind = wins[first], wins[second], sums[first], sums[second]
+                for row in range(value.size):
+                    won[row] += value[row] > 0
+                    lost[row] += value[row] <= 0
+                for row in range(value.size):
+                    ahead[row] += value[row]
+                    behind[row] -= value[row]
             pair += 1
+
+
+@entry_no_alloc
+def list_pairs(
+    rows: Indices, ends: Indices, first: Indices, second: Indices, members: Indices, signs: Floats
+) -> None:
+    """Lay the rows of these pairs of classes end to end. Each class's rows stop at its end."""
+    at = 0
+    for pair in range(first.size):
+        for label, sign in ((first[pair], 1.0), (second[pair], -1.0)):
+            own, target, marks = (
+                rows[ends[label - 1] if label else 0 : ends[label]],
+                members[at:],
+                signs[at:],
+            )
+            for i in range(own.size):
+                target[i], marks[i] = own[i], sign
+            at += own.size

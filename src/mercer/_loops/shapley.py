@@ -8,11 +8,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from mercer._loops.elementary import approximate_reciprocal, exp2
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
-    approximate_reciprocal,
-    exp2,
     filled,
     if_greater,
     lane_count,

@@ -19,11 +19,16 @@ _EITHER_PRECISION, _READONLY = "either precision", "read-only"
 _DTYPES: dict[Any, type] = {Floats: np.float64, Indices: np.intp, Mask: np.bool_}
 
 ReadOnly = Annotated[_Array, _READONLY]
+EitherPrecision = Annotated[_Array, _EITHER_PRECISION]  # a tuple with `Reals` in it
+# Tuples whose `Reals` have one precision only.
+InFloat32 = Annotated[_Array, np.dtype(np.float32)]
+InFloat64 = Annotated[_Array, np.dtype(np.float64)]
 Matrix = Annotated[Floats, 2]
 Reals = Annotated[Array, _EITHER_PRECISION]
 RealMatrix = Annotated[Reals, 2]
 Float32s = Annotated[Array, np.float32]
 Float32Matrix = Annotated[Float32s, 2]
+Int16Matrix = Annotated[Array, np.int16, 2]
 UInt8s = Annotated[Array, np.uint8]
 UInt32s = Annotated[Array, np.uint32]
 UInt64s = Annotated[Array, np.uint64]
@@ -31,7 +36,7 @@ UInt64s = Annotated[Array, np.uint64]
 
 def signatures_of(function: Callable[..., Any]) -> list[tuple[Any, ...]]:
     hints = [p.annotation for p in inspect.signature(function).parameters.values()]
-    twice = any(_EITHER_PRECISION in _marks(hint) for hint in hints)
+    twice = any(mark is _EITHER_PRECISION for hint in hints for mark in _marks(hint))
     precisions = [np.float64, np.float32] if twice else [np.float64]
     return [tuple(_numba_type(hint, real) for hint in hints) for real in precisions]
 
@@ -41,6 +46,10 @@ def _marks(hint: Any) -> list[Any]:
 
 
 def _numba_type(hint: Any, real: type) -> Any:
+    if fixed := [mark for mark in _marks(hint) if isinstance(mark, np.dtype)]:
+        return _numba_type(get_args(hint)[0], fixed[0].type)
+    if _EITHER_PRECISION in _marks(hint) and hasattr(get_args(hint)[0], "_fields"):
+        return _numba_type(get_args(hint)[0], real)
     if hint in (int, float, bool):
         return numba.typeof(hint())
     if hasattr(hint, "_fields"):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer._loops.jit import inlined, inner_no_alloc
+from mercer._loops.elementary import approximate_reciprocal
+from mercer._loops.jit import inlined
 from mercer._loops.lanes import (
     Lanes,
-    approximate_reciprocal,
     filled,
     if_greater,
     lane_count,
@@ -25,8 +25,9 @@ from mercer._loops.optimality import Variables, advanced, next_stop, slope_shift
 from mercer._utils.arrays import Array, Floats, Indices
 
 SOLVED, PAUSED = -1, -2  # any other result is the number of a row that the block lacks
-TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, GROUPS_SOLVED = range(6)  # the places in a tally
-TALLY_WIDTH = 6
+# The places in a tally. FIRST and SECOND are one more than a pair's variables, while it lacks a row.
+TAKEN, LAST_NEWTON, NEXT_CHECK, NEWTON_WORK, TURN, GROUPS_SOLVED, FIRST, SECOND = range(8)
+TALLY_WIDTH = 8
 # Over-relaxation: steps a little past the pair's optimum are about an eighth fewer in a long solve.
 OVER_RELAXATION, PLAIN_STEPS = 1.25, 128
 
@@ -113,17 +114,22 @@ def _step(block: Block, group: int, i: int, j: int, most: float) -> float:
     return float(step)
 
 
-@inner_no_alloc
+@inlined
 def run_smo(block: Block, tol: float, until: float) -> int:
     """Take steps, the groups in turn, until the gap is within tol or the tally reaches `until`."""
     groups, stride, tally = block.up.shape[0], block.matrix.shape[1], block.tally
     row_i, row_j, step = 0, 0, 0.0
     while True:
-        group = int(tally[TURN])
-        most, i = _move_and_find_first(block, group, row_i, row_j, step)
-        step, gap, j = 0.0, 0.0, 0
-        if most > -np.inf:
+        group, i, j = int(tally[TURN]), int(tally[FIRST]) - 1, int(tally[SECOND]) - 1
+        tally[FIRST] = tally[SECOND] = 0
+        if i < 0:
+            most, i = _move_and_find_first(block, group, row_i, row_j, step)
+        else:
+            most = block.gradient[i] + block.up[group, i]
+        step, gap = 0.0, 0.0 if j < 0 else np.inf
+        if most > -np.inf and j < 0:
             if block.slots[i] < 0:
+                tally[FIRST] = i + 1
                 return i
             gap, j = _find_second(block, group, i, most)
         if gap <= tol:
@@ -136,6 +142,7 @@ def run_smo(block: Block, tol: float, until: float) -> int:
             if tally[TAKEN] >= until:
                 return PAUSED
             if block.slots[j] < 0:
+                tally[FIRST], tally[SECOND] = i + 1, j + 1
                 return j
             step = _step(block, group, i, j, most)
             row_i, row_j = block.slots[i] * stride, block.slots[j] * stride

@@ -38,5 +38,6 @@ TARGET = (
     if (LEVEL, LEVELS[LEVEL]) == (_CPU, _FEATURES)
     else f"{_CPU}-{hashlib.sha256(_FEATURES.encode()).hexdigest()[:8]}"
 )
-# Four registers, whose sums are independent and so overlap in time.
-LANE_BYTES = 256 if LEVEL == "x86-64-v4" else 128
+HAS_AVX512 = LEVEL == "x86-64-v4"
+REGISTER_BYTES = 64 if HAS_AVX512 else 32
+LANE_BYTES = 4 * REGISTER_BYTES  # four sums are independent, and so overlap in time

@@ -11,45 +11,42 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._loops.boxes import Neighbours, near_columns
+from mercer._loops.elementary import exp2, tanh
 from mercer._loops.jit import allocating, compiled, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
     accumulate,
-    exp2,
+    add_pairs,
     filled,
+    from_integers,
     if_greater,
     lane_count,
     lane_sum,
     load,
-    load_float64,
+    load_like,
     magnitude,
     maximum,
     multiply_add,
+    prefetch,
     square_root,
     store,
-    tanh,
 )
 from mercer._loops.points import DualCoef, Points, entries
-from mercer._loops.signatures import (
-    Matrix,
-    RealMatrix,
-    Reals,
-    UInt32s,
-)
-from mercer._loops.target import LANE_BYTES
-from mercer._utils.arrays import CACHE_LINE, Array, Floats, Indices
+from mercer._loops.rows import turn
+from mercer._loops.signatures import Matrix, RealMatrix, Reals, UInt32s
+from mercer._loops.target import HAS_AVX512
+from mercer._utils.arrays import CACHE_LINE, EPSILON32, Array, Floats, Indices
 
-PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM = range(5)
+# PAIRED is the product of dense points that hold two 16-bit integers in each float32.
+PRODUCT, SQUARED_DIFFERENCE, ABSOLUTE_DIFFERENCE, CHI_SQUARED, MINIMUM, PAIRED = range(6)
 # EXP2 trusts that it cannot overflow, and GROWING_EXP2 checks. RATIO is sum / (biases - sum).
 # MATERN is p(a) exp(-a) for a = sqrt(t), with p = 1, 1 + a or 1 + a + a^2 / 3 by the degree.
 POWER, EXP2, TANH, GROWING_EXP2, RATIO, MATERN = range(6)
 LOG2_E = 1.4426950408889634
-SHARED = 6 if LANE_BYTES == 256 else 2  # points that share each load; their sums fill the registers
+SHARED = 6 if HAS_AVX512 else 2  # points that share each load; their sums fill the registers
 STRIP = 48  # points per pass over a panel; a multiple of SHARED
-PACKED_AT_ONCE = 16  # rows
-FEW_FUNCTIONS = (
-    3  # up to here each takes a pass of its own over a strip, with its sums in registers
-)
+SUMMED = 12  # terms of a function that are added in float32, at the most
+FLOAT32_SUM = (SUMMED + 1) * EPSILON32 / 2  # bounds the relative error that this adds to each term
 RUN = 112  # features summed on their own; short sums keep the bound on float32's error tight
 
 
@@ -69,12 +66,34 @@ class Panel(NamedTuple):
 
 
 class Strip(NamedTuple):
-    """Some points, and a vector of kernel values for each."""
+    """Some of the columns, and a vector of kernel values for each."""
 
-    positions: Array  # uint64, among the columns
-    starts: Array  # uint64: the first entry of each point, and after them the ends
-    bias: Array
+    positions: Array  # among the columns, followed by five more that are safe to read
+    first: int  # among the positions
+    size: int
     values: Array
+
+
+class Columns(NamedTuple):
+    """What the loops read of each column. Indices are unsigned, which spares a test of their sign."""
+
+    starts: Array
+    ends: Array
+    bias: Array
+    coef: Array  # of a single function, in the tile's precision; or empty
+    unit: float  # of those coefficients, since float32 has a narrow range
+
+
+class Outputs(NamedTuple):
+    """Where a panel's values go. Those that are not wanted are empty."""
+
+    block: Array
+    offset: int  # of the panel in the block's rows
+    dual_coef: DualCoef
+    sums: Floats  # a vector for each function
+    carry: Array  # a single function's, in the tile's precision
+    row_coef: Array
+    column_sums: Floats
 
 
 class Transposed(NamedTuple):
@@ -95,22 +114,10 @@ def aligned(size: int, like: Array) -> Array:
 
 
 @inner_no_alloc
-def _pack_dense(points: Points, rows: Indices, values: Array, start: int) -> None:
-    """Take a few rows at a time: each is read in order, and a cache line is written whole."""
-    for first in range(0, rows.size, PACKED_AT_ONCE):
-        some, position = rows[first : first + PACKED_AT_ONCE], np.uint64(start + first)
-        for feature in range(points.width):
-            for lane in range(np.uint64(some.size)):
-                entry = np.uint64(some[lane] * points.width + feature)
-                values[position + lane] = points.values[entry]
-            position += np.uint64(lane_count(values))
-
-
-@inner_no_alloc
 def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -> int:
     """Transpose the rows into the panel from `start` on, and return the lines now in use."""
     values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
-    for lane in range(0 if points.dense else rows.size):
+    for lane in range(0 if points.dense or height > points.width else rows.size):
         for entry in entries(
             points, rows[lane]
         ):  # by arithmetic, since no branch could be foreseen
@@ -120,7 +127,7 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
     for line in range(0 if points.dense and rows.size == lanes else height):
         store(values, start + line * lanes, filled(values, 0))
     if points.dense:
-        _pack_dense(points, rows, values, start)
+        turn(points.values, points.width, rows, range(points.width), values, start, lanes)
         return height
     for lane in range(rows.size):
         for entry in entries(points, rows[lane]):
@@ -131,7 +138,10 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
 
 @inlined
 def add_term(term: int, total: Lanes, x: Lanes, z: float) -> Lanes:
-    """Add any term but the product, which has loops of its own."""
+    if term == PRODUCT:
+        return multiply_add(x, z, total)
+    if term == PAIRED:
+        return add_pairs(x, z, total)
     if term == MINIMUM:
         return total + if_greater(x, z, z, x)
     difference = x - z
@@ -147,32 +157,26 @@ def sum_terms(
     term: int, panel: Panel, start: int, height: int, points: Points, own: range
 ) -> Lanes:
     """Return sum_k term(x_k, z_k) for the panel's points x and the point z with these entries."""
-    values, lines, spare, lanes = panel.values, panel.lines, panel.spare, lane_count(panel.values)
-    total = filled(values, 0)
-    if points.dense and term == PRODUCT:
+    values, lines, spare, lanes = panel.values, panel.lines, panel.spare, lane_count(panel.spare)
+    total = filled(spare, 0)
+    if points.dense:
         for entry in own:
-            total = multiply_add(load(values, start), points.values[entry], total)
+            total = add_term(term, total, load_like(spare, values, start), points.values[entry])
             start += lanes
-    elif points.dense:
+    elif term in (PRODUCT, MINIMUM):  # a zero on either side gives zero
         for entry in own:
-            total = add_term(term, total, load(values, start), points.values[entry])
-            start += lanes
-    elif term == PRODUCT:
-        for entry in own:
-            x = load(values, start + lines[points.features[entry]] * lanes)
-            total = multiply_add(x, points.values[entry], total)
-    elif term == MINIMUM:  # nothing is negative, so a zero on either side gives zero
-        for entry in own:
-            x = load(values, start + lines[points.features[entry]] * lanes)
-            total = add_term(MINIMUM, total, x, points.values[entry])
+            x = load_like(spare, values, start + lines[points.features[entry]] * lanes)
+            total = add_term(term, total, x, points.values[entry])
     else:  # a zero on one side still counts, so every line is visited
         for entry in own:
             line = lines[points.features[entry]]
             if line == 0:
-                total = add_term(term, total, filled(values, 0), points.values[entry])
+                total = add_term(term, total, filled(spare, 0), points.values[entry])
             spare[line] = points.values[entry]
         for line in range(1, height):
-            total = add_term(term, total, load(values, start + line * lanes), spare[line])
+            total = add_term(
+                term, total, load_like(spare, values, start + line * lanes), spare[line]
+            )
             spare[line] = 0
     return total
 
@@ -201,95 +205,187 @@ def apply_link(formula: Formula, total: Lanes, bias: Lanes) -> Lanes:
 
 
 @inlined
-def _add_products(values: Array, z: Array, strip: Strip, size: int, run: range) -> None:
-    """Add a run of features to the panel's dot products, SHARED points at a time."""
-    lanes, sums = lane_count(values), strip.values
-    for first in range(0, size, SHARED):
-        at = strip.starts[np.uint64(first) :]
-        at0, at1, at2, at3, at4, at5 = at[0], at[1], at[2], at[3], at[4], at[5]
-        sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = filled(values, 0)
-        for k in run:
-            x = load(values, np.intp(k) * lanes)
-            sum0 = multiply_add(x, z[at0 + k], sum0)
-            sum1 = multiply_add(x, z[at1 + k], sum1)
-            sum2 = multiply_add(x, z[at2 + k], sum2)
-            sum3 = multiply_add(x, z[at3 + k], sum3)
-            sum4 = multiply_add(x, z[at4 + k], sum4)
-            sum5 = multiply_add(x, z[at5 + k], sum5)
-        _add_to_strip(sums, first, sum0, run.start == 0)
-        _add_to_strip(sums, first + 1, sum1, run.start == 0)
-        if SHARED > 2:  # otherwise the compiler drops these sums
-            _add_to_strip(sums, first + 2, sum2, run.start == 0)
-            _add_to_strip(sums, first + 3, sum3, run.start == 0)
-            _add_to_strip(sums, first + 4, sum4, run.start == 0)
-            _add_to_strip(sums, first + 5, sum5, run.start == 0)
+def _column(strip: Strip, c: int) -> np.uint64:
+    return np.uint64(strip.positions[np.uint64(strip.first + c)])
 
 
 @inlined
-def _add_to_strip(strip: Array, place: int, total: Lanes, is_first: bool) -> None:
-    at = place * lane_count(strip)
+def _sum_dense(term: int, values: Array, points: Points, starts: Array, strip: Strip) -> None:
+    """Take a run of features at a time, and SHARED points at a time."""
+    lanes, sums, z = lane_count(values), strip.values, points.values
+    for start in range(0, points.width, RUN):
+        run = range(np.uint64(start), np.uint64(min(start + RUN, points.width)))
+        for first in range(0, strip.size, SHARED):
+            at0, at1 = starts[_column(strip, first)], starts[_column(strip, first + 1)]
+            at2, at3 = starts[_column(strip, first + 2)], starts[_column(strip, first + 3)]
+            at4, at5 = starts[_column(strip, first + 4)], starts[_column(strip, first + 5)]
+            sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = filled(values, 0)
+            for k in run:
+                x = load(values, np.intp(k) * lanes)
+                sum0 = add_term(term, sum0, x, z[at0 + k])
+                sum1 = add_term(term, sum1, x, z[at1 + k])
+                sum2 = add_term(term, sum2, x, z[at2 + k])
+                sum3 = add_term(term, sum3, x, z[at3 + k])
+                sum4 = add_term(term, sum4, x, z[at4 + k])
+                sum5 = add_term(term, sum5, x, z[at5 + k])
+            _add_to_strip(term, sums, first, sum0, start == 0)
+            _add_to_strip(term, sums, first + 1, sum1, start == 0)
+            if SHARED > 2:  # otherwise the compiler drops these sums
+                _add_to_strip(term, sums, first + 2, sum2, start == 0)
+                _add_to_strip(term, sums, first + 3, sum3, start == 0)
+                _add_to_strip(term, sums, first + 4, sum4, start == 0)
+                _add_to_strip(term, sums, first + 5, sum5, start == 0)
+
+
+@inlined
+def _add_to_strip(term: int, strip: Array, place: int, total: Lanes, is_first: bool) -> None:
+    at, total = place * lane_count(strip), from_integers(total) if term == PAIRED else total
     store(strip, at, total if is_first else total + load(strip, at))
 
 
-@inner_no_alloc
-def _fill_strip(
-    formula: Formula, panel: Panel, height: int, points: Points, cols: Indices, strip: Strip
-) -> None:
-    values, lanes, size = strip.values, lane_count(strip.values), strip.positions.size
-    for c in range(np.uint64(size)):  # unsigned, or each access would test for a negative index
-        point = np.uint64(cols[strip.positions[c]])
-        strip.starts[c], strip.bias[c] = points.starts[point], points.bias[point]
-        strip.starts[c + np.uint64(STRIP)] = points.starts[point + np.uint64(1)]
-    if points.dense and formula.term == PRODUCT:
-        for start in range(0, points.width, RUN):
-            run = range(np.uint64(start), np.uint64(min(start + RUN, points.width)))
-            _add_products(panel.values, points.values, strip, size, run)
-    elif formula.term == PRODUCT:  # with a constant, the compiler leaves no branch in the loop
-        for c in range(size):
-            own = range(strip.starts[np.uint64(c)], strip.starts[np.uint64(c + STRIP)])
-            store(values, c * lanes, sum_terms(PRODUCT, panel, 0, height, points, own))
-    else:
-        for c in range(size):
-            own = range(strip.starts[np.uint64(c)], strip.starts[np.uint64(c + STRIP)])
-            store(values, c * lanes, sum_terms(formula.term, panel, 0, height, points, own))
-    bias, gaussian = load(panel.bias, 0), Formula(PRODUCT, EXP2, formula.scale, 1, formula.floor)
-    if formula.link == EXP2:
-        for c in range(size):
-            biases = bias + strip.bias[np.uint64(c)]
-            store(values, c * lanes, apply_link(gaussian, load(values, c * lanes), biases))
-    else:
-        for c in range(size):
-            biases = bias + strip.bias[np.uint64(c)]
-            store(values, c * lanes, apply_link(formula, load(values, c * lanes), biases))
-
-
-@allocating
-def _as_matrix(dual_coef: DualCoef, size: int) -> Floats:
-    """Return the (functions, points) coefficients, or no rows where the functions are many."""
-    starts, functions, values, total = dual_coef
-    matrix = np.zeros((total if total <= FEW_FUNCTIONS else 0, size))
-    for c in range(np.uint64(size if matrix.size else 0)):
-        for e in range(np.uint64(starts[c]), np.uint64(starts[c + np.uint64(1)])):
-            matrix[np.uint64(functions[e]), c] += values[e]
-    return matrix
+@inlined
+def _sum_sparse_products(panel: Panel, points: Points, columns: Columns, strip: Strip) -> None:
+    """Take two points at a time for as long as both have entries, since one alone would wait."""
+    values, lines, features, z = panel.values, panel.lines, points.features, points.values
+    lanes = lane_count(values)
+    for c in range(0, strip.size, 2):
+        at = _column(strip, c), _column(strip, c + 1)
+        start0, start1 = columns.starts[at[0]], columns.starts[at[1]]
+        end0, end1 = columns.ends[at[0]], columns.ends[at[1]]
+        both = min(end0 - start0, end1 - start1)
+        sum0 = sum1 = filled(values, 0)
+        for k in range(both):
+            sum0 = multiply_add(
+                load(values, lines[features[start0 + k]] * lanes), z[start0 + k], sum0
+            )
+            sum1 = multiply_add(
+                load(values, lines[features[start1 + k]] * lanes), z[start1 + k], sum1
+            )
+        for k in range(start0 + both, end0):
+            sum0 = multiply_add(load(values, lines[features[k]] * lanes), z[k], sum0)
+        for k in range(start1 + both, end1):
+            sum1 = multiply_add(load(values, lines[features[k]] * lanes), z[k], sum1)
+        store(strip.values, c * lanes, sum0)
+        store(strip.values, (c + 1) * lanes, sum1)
 
 
 @inlined
-def _apply_strip(strip: Strip, dual_coef: DualCoef, matrix: Floats, sums: Floats) -> None:
-    """Add the strip's terms to each function's vector of sums."""
-    starts, lanes, size = dual_coef.starts, lane_count(strip.values), strip.positions.size
-    for c in range(0 if matrix.size else size):
-        values, at = load(strip.values, c * lanes), strip.positions[np.uint64(c)]
+def _sum_each(
+    term: int, panel: Panel, height: int, points: Points, columns: Columns, strip: Strip
+) -> None:
+    for c in range(strip.size):
+        at = _column(strip, c)
+        total = sum_terms(
+            term, panel, 0, height, points, range(columns.starts[at], columns.ends[at])
+        )
+        store(strip.values, c * lane_count(strip.values), total)
+
+
+@inlined
+def _sum_strip(
+    term: int, panel: Panel, height: int, points: Points, columns: Columns, strip: Strip
+) -> None:
+    """Store each point's sum of terms. With a constant, the compiler leaves no branch in a loop."""
+    if points.dense and term == PRODUCT:
+        _sum_dense(PRODUCT, panel.values, points, columns.starts, strip)
+    elif term == PAIRED and strip.values.itemsize == 4:
+        _sum_dense(PAIRED, panel.values, points, columns.starts, strip)
+    elif points.dense and term == ABSOLUTE_DIFFERENCE:
+        _sum_dense(ABSOLUTE_DIFFERENCE, panel.values, points, columns.starts, strip)
+    elif term == PRODUCT:
+        _sum_sparse_products(panel, points, columns, strip)
+    else:
+        _sum_each(term, panel, height, points, columns, strip)
+
+
+@inlined
+def _link_and_add(
+    formula: Formula, bias: Lanes, columns: Columns, strip: Strip, out: Outputs, keep: bool
+) -> None:
+    lanes = lane_count(strip.values)
+    for first in range(0, strip.size, SUMMED):
+        partial = load(out.carry, 0)
+        for c in range(first, min(first + SUMMED, strip.size)):
+            at, place = _column(strip, c), c * lanes
+            value = apply_link(formula, load(strip.values, place), bias + columns.bias[at])
+            if keep:
+                store(strip.values, place, value)
+            if not keep or columns.coef.size:
+                partial = multiply_add(value, columns.coef[at], partial)
+        if lanes == lane_count(out.sums):  # one running sum, which no skipped column can change
+            store(out.carry, 0, partial)
+        elif columns.coef.size:
+            accumulate(out.sums, 0, partial, columns.unit)
+
+
+@inlined
+def _link_strip(
+    formula: Formula, panel: Panel, columns: Columns, strip: Strip, out: Outputs
+) -> None:
+    """Make the kernel values, and add up a single function. For any other use, keep them."""
+    bias, gaussian = load(panel.bias, 0), Formula(PRODUCT, EXP2, formula.scale, 1, formula.floor)
+    if formula.link != EXP2:
+        _link_and_add(formula, bias, columns, strip, out, True)
+    elif out.dual_coef.total != 1 or out.column_sums.size:
+        _link_and_add(gaussian, bias, columns, strip, out, True)
+    else:
+        _link_and_add(gaussian, bias, columns, strip, out, False)
+
+
+@allocating
+def _columns(points: Points, cols: Indices, dual_coef: DualCoef) -> Columns:
+    spans, bias = np.empty((2, cols.size), np.uint64), np.empty(cols.size, points.bias.dtype)
+    for c, point in enumerate(cols):
+        own = entries(points, point)
+        spans[0, c], spans[1, c], bias[c] = own.start, own.stop, points.bias[np.uint64(point)]
+    starts, _, values, total = dual_coef
+    coef, unit = np.zeros(cols.size if total == 1 else 0, bias.dtype), 1e-300
+    for value in values[starts[0] : starts[coef.size]]:
+        unit = max(unit, abs(value))
+    unit = 2.0 ** np.ceil(np.log2(unit))
+    for c in range(coef.size):
+        for e in range(starts[c], starts[c + 1]):
+            coef[c] += values[e] * (1 / unit)
+    return Columns(spans[0], spans[1], bias, coef, unit)
+
+
+@inlined
+def _add_to_functions(strip: Strip, dual_coef: DualCoef, sums: Floats) -> None:
+    starts, lanes = dual_coef.starts, lane_count(strip.values)
+    for c in range(strip.size):
+        values, at = load(strip.values, c * lanes), _column(strip, c)
         for e in range(np.uint64(starts[at]), np.uint64(starts[at + np.uint64(1)])):
             accumulate(sums, dual_coef.functions[e] * lanes, values, dual_coef.values[e])
-    for function in range(len(matrix)):
-        for part in range(0, lanes, lane_count(sums)):
-            partial = load(sums, function * lanes + part)
-            for c in range(size):
-                values = load_float64(strip.values, c * lanes + part)
-                coef = matrix[function, strip.positions[np.uint64(c)]]
-                partial = multiply_add(values, coef, partial)
-            store(sums, function * lanes + part, partial)
+
+
+@inner_no_alloc
+def _run_panel(
+    formula: Formula,
+    panel: Panel,
+    height: int,
+    points: Points,
+    columns: Columns,
+    near: Strip,
+    out: Outputs,
+) -> None:
+    """Run the panel against all the columns that are near it, a strip at a time."""
+    values, lanes, width = near.values, lane_count(near.values), out.block.shape[1]
+    store(out.carry, 0, filled(values, 0))
+    for first in range(0, near.size, STRIP):
+        strip = Strip(near.positions, first, min(STRIP, near.size - first), values)
+        _sum_strip(formula.term, panel, height, points, columns, strip)
+        _link_strip(formula, panel, columns, strip, out)
+        for c in range(strip.size if out.block.size else 0):
+            at = np.intp(_column(strip, c)) * width + out.offset
+            store(out.block, at, load(values, c * lanes))
+            prefetch(out.block, at + STRIP * width)
+        if out.dual_coef.total > 1:
+            _add_to_functions(strip, out.dual_coef, out.sums)
+        for c in range(strip.size if out.column_sums.size else 0):
+            terms = load(values, c * lanes) * load(out.row_coef, 0)
+            out.column_sums[_column(strip, c)] += lane_sum(terms)
+    if columns.coef.size:
+        accumulate(out.sums, 0, load(out.carry, 0), columns.unit)
 
 
 @inner_no_alloc
@@ -324,46 +420,41 @@ def evaluate(
     `transposed` product.
     """
     like, lanes = left.values, lane_count(left.values)
-    tallest = _tallest_panel(left, rows)
+    # Where a panel has most features anyway, each keeps a line for good.
+    fixed_lines = left.dense or lanes * left.values.size > 4 * left.width * left.bias.size
+    tallest = left.width + 1 if fixed_lines else _tallest_panel(left, rows)
+    for feature in range(lines.size if fixed_lines else 0):
+        lines[feature] = feature + 1
     panel = Panel(
         aligned(tallest * lanes, like), aligned(lanes, like), lines, aligned(tallest, like)
     )
     panel.spare[:] = 0
-    values, row_coef = aligned(STRIP * lanes, like), aligned(lanes, like)
+    values = aligned(STRIP * lanes, like)
+    carry, row_coef = aligned(lanes, like), aligned(lanes, like)
     sums = aligned(product.shape[0] * lanes, product)
     scratch = aligned(2 * lane_count(near.coordinates), near.coordinates)
-    positions, count = np.empty(cols.size + 1, np.uint64), cols.size
+    positions, count = np.zeros(cols.size + 6, np.uint64), cols.size
     for c in range(cols.size if near.limit == np.inf else 0):
         positions[c] = c
-    starts, bias = np.zeros(2 * STRIP, np.uint64), aligned(STRIP, like)
-    matrix = _as_matrix(dual_coef, cols.size)
+    columns = _columns(right, cols, dual_coef)
     for top in range(0, rows.size, lanes):
         members = rows[top : top + lanes]
         if near.limit < np.inf:
             count = near_columns(near, top // lanes, scratch, positions)
             if count == 0:
                 continue
-        height = pack(left, members, panel, 0, left.width if left.dense else 1)
+        height = pack(left, members, panel, 0, tallest if fixed_lines else 1)
         for lane in range(lanes):
             panel.bias[lane] = left.bias[members[min(lane, members.size - 1)]]
             row_coef[lane] = transposed.coef[top + lane] if top + lane < transposed.coef.size else 0
         sums[:] = 0
-        for first in range(0, count, STRIP):
-            strip = Strip(positions[first : min(first + STRIP, count)], starts, bias, values)
-            _fill_strip(formula, panel, height, right, cols, strip)
-            if block.size:
-                for c in range(strip.positions.size):
-                    at = np.intp(strip.positions[np.uint64(c)]) * block.shape[1] + offset + top
-                    store(block, at, load(values, c * lanes))
-                continue
-            _apply_strip(strip, dual_coef, matrix, sums)
-            for c in range(strip.positions.size if transposed.coef.size else 0):
-                terms = load(values, c * lanes) * load(row_coef, 0)
-                transposed.sums[strip.positions[np.uint64(c)]] += lane_sum(terms)
+        outputs = Outputs(block, offset + top, dual_coef, sums, carry, row_coef, transposed.sums)
+        _run_panel(
+            formula, panel, height, right, columns, Strip(positions, 0, count, values), outputs
+        )
         for function in range(product.shape[0]):
             for lane in range(members.size):
                 product[function, top + lane] = sums[function * lanes + lane]
-        if not left.dense:
-            for row in members:
-                for entry in entries(left, row):
-                    lines[left.features[entry]] = 0
+        for row in members[: 0 if fixed_lines else lanes]:
+            for entry in entries(left, row):
+                lines[left.features[entry]] = 0

@@ -78,7 +78,10 @@ class Model:
     def predict(self, X: Samples, n_jobs: int | None = None) -> Array:
         if (labels := self.output.labels) is None:
             return self.decision_function(X, n_jobs)
-        return labels[self.expansion.decide(X, n_jobs, self.output.decide)]
+        output = self.output
+        if votes := isinstance(output, Classification) and output.in_pairs and labels.size > 2:
+            output.check()
+        return labels[self.expansion.decide(X, n_jobs, output.decide, votes)]
 
     def renumbered(self, rows: Indices, size: int) -> Self:
         """Return the model as one fitted on `size` rows, among which its points are at `rows`."""
@@ -116,7 +119,7 @@ def fitted_attributes(model: Model) -> dict[str, Any]:
         "fit_status_": int(not certificate.converged),
         "n_features_in_": model.n_features,
         "feature_names_in_": model.feature_names,
-        "intercept_": np.kron(_signs(model), expansion.intercepts),
+        "intercept_": (_signs(model)[:, None] * expansion.intercepts).ravel(),
         "n_iter_": int(model.reports.steps.sum()),
     }
     if isinstance(output, Classification):

@@ -133,9 +133,7 @@ class Classification:
             return np.asarray(values - np.where(values == first, second, first)).T
         pairs, is_first = opponents(self.labels.size)
         signs = np.where(is_first, 1.0, -1.0)[..., None]
-        return np.column_stack(
-            [(values[own] * sign).min(axis=0) for own, sign in zip(pairs, signs, strict=True)]
-        )
+        return np.asarray((values[pairs] * signs).min(axis=1)).T
 
     def decide(self, values: Floats, error_bound: Floats | None = None) -> Array:
         """Return each row's position in `labels`, or -1 where the error could change it.
@@ -180,7 +178,7 @@ def opponents(classes: int) -> tuple[Indices, Mask]:
 def _tally(values: Floats, error_bound: Floats | None) -> tuple[Floats, Floats, Floats]:
     classes = math.isqrt(2 * len(values)) + 1
     wins, losses, sums = np.zeros((3, classes, values.shape[1]))
-    slack = np.zeros((1, values.shape[1])) if error_bound is None else error_bound
+    slack = np.zeros((0, 0)) if error_bound is None else error_bound
     count_votes(np.ascontiguousarray(values), slack, wins, losses, sums)
     return wins, losses, sums
 

@@ -15,7 +15,7 @@ from mercer._solver.dual import Step
 from mercer._solver.gram.cache import Gram
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome
-from mercer._utils.arrays import Floats, Indices
+from mercer._utils.arrays import Floats, Indices, in_use
 
 LEAST_TAIL, MOST_TAIL = 0.1, 0.8  # of the rounds' time, in the second phase
 MOSTLY_FREE = 0.25  # of the support vectors, from which it takes the most
@@ -31,7 +31,7 @@ def first_estimate(gram: Gram, coef: Floats) -> float:
     """Return the seconds of a whole solve, by the sizes alone; infinite from a start at zero."""
     evaluator = gram.float32 or gram.exact
     share = 1 if evaluator.local is None else evaluator.local.share
-    values = 0 if evaluator.is_linear else share * coef.shape[1] * coef.any(axis=0).sum()
+    values = 0 if evaluator.is_linear else share * coef.shape[1] * in_use(coef).sum()
     return float(PRODUCTS * values * 1e-9 * evaluator.cost / gram.threads.count) or math.inf
 
 

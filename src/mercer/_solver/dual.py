@@ -23,6 +23,7 @@ from mercer._loops.optimality import (
     make_feasible,
 )
 from mercer._loops.rows import combine_rows
+from mercer._solver.gram.cache import KernelCache
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import Array, Floats, Indices, Mask, aligned_empty, readonly, sums_by
 from mercer._utils.threads import Threads
@@ -48,7 +49,7 @@ def solve_block_diagonal(
 ) -> tuple[int, bool]:
     """As `solve_block`, for a matrix that is given by its blocks."""
     start, report = variables.coef.copy(), np.zeros(REPORT_WIDTH)
-    certify(variables, groups, np.arange(start.size), gradient, gradient, gradient, report)
+    certify(variables, groups, gradient, gradient, gradient, report)
     intercepts = report[:groups]
 
     def solve_for_intercept(square: Square) -> int:
@@ -95,10 +96,21 @@ class Violations(NamedTuple):
     amounts: Floats  # (directions, variables); negative for a variable that is clear of the margin
     free: Mask
 
-    def by_group(self, group: Array) -> "Violations":
-        """Give each of two groups directions of its own, so that it sends its own worst variables."""
-        own = [np.where(group == each, self.amounts, -np.inf) for each in range(2)]
-        return self._replace(amounts=np.vstack(own))
+    @classmethod
+    def of(cls, variables: Variables, groups: int, gradient: Floats) -> "Violations":
+        """Each group has two directions of its own, so that it sends its own worst variables."""
+        amounts, free = np.empty((2 * groups, gradient.size)), np.empty(gradient.size, bool)
+        gap = -np.inf
+        for group in range(groups):
+            up, down = own = amounts[2 * group : 2 * group + 2]
+            optimality.slopes(variables, gradient, group, own, free)
+            most, least = optimality.finite_extremes(
+                up.max(initial=-np.inf), -down.max(initial=-np.inf)
+            )
+            up -= min(most, least)
+            down += max(most, least)
+            gap = max(gap, most - least)
+        return cls(gap, amounts, free)
 
 
 class Step(NamedTuple):
@@ -134,16 +146,12 @@ class BoxDual:
 
     def __init__(self, variables: Variables, groups: int, linear: Floats) -> None:
         self.variables, self.groups, self.linear = variables, groups, linear
-        self.kink = variables.epsilon
+        self.kink, self._largest_target = variables.epsilon, np.abs(linear).argmax()
 
     def kkt_violations(self, scores: Scores) -> Violations:
-        rows, gradient = scores.active, self.linear - scores.values[0]
-        violation, free = np.empty((2, rows.size)), np.empty(rows.size, bool)
-        gap = optimality.kkt_violations(
-            self.variables, self.groups, gradient, rows, violation, free
-        )
-        found = Violations(gap, violation, free)
-        return found.by_group(self.variables.group[rows]) if self.groups > 1 else found
+        rows = scores.active_rows
+        gradient = self.linear[rows] - scores.values[0][rows]
+        return Violations.of(self.variables.take(rows), self.groups, gradient)
 
     def solve_block(
         self, scores: Scores, working_set: Indices, square: Array, tol: float, max_steps: float
@@ -160,6 +168,16 @@ class BoxDual:
         )
         return Step(variables.coef[None], steps, solved)
 
+    def solve_on_rows(
+        self, scores: Scores, working_set: Indices, cache: KernelCache, tol: float, max_steps: float
+    ) -> Step:
+        """Solve a working set on its rows in the cache, with all other variables fixed."""
+        own, slots = self.variables.take(scores.active), cache.slots_of(working_set)
+        own.lower[slots < 0] = own.upper[slots < 0] = own.coef[slots < 0]
+        gradient = self.linear[scores.active] - scores.values[0, scores.active]
+        steps, solved = solve_block(own, self.groups, gradient, cache.values, tol, max_steps, slots)
+        return Step(own.coef[None, working_set], steps, solved or steps >= working_set.size)
+
     def solve_blocks(
         self, scores: Scores, working_set: Indices, squares: list[Square], tol: float
     ) -> Step:
@@ -175,14 +193,16 @@ class BoxDual:
         return float(self.linear[rows] @ (new - old)[0] - penalty)
 
     def rounding(self, scores: Scores) -> float:
-        return optimality.rounding(self.variables.coef, self.linear, scores.diagonal)
+        rows = np.append(scores.support.nonzero()[0], self._largest_target)
+        return optimality.rounding(
+            self.variables.coef[rows], self.linear[rows], scores.diagonal[rows]
+        )
 
     def certify(self, scores: Scores, report: Floats) -> None:
         gradient = self.linear - scores.values[0]
         optimality.certify(
             self.variables,
             self.groups,
-            scores.active,
             self.linear,
             gradient,
             scores.diagonal,

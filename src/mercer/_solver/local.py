@@ -5,7 +5,8 @@ import numpy as np
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP
 from mercer._solver.decomposition import Counts, KKTStatus, working_set_limit
-from mercer._solver.dual import Dual, Step, Violations
+from mercer._solver.dual import BoxDual, Dual, Step, Violations
+from mercer._solver.gram.cache import KernelCache
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import EPSILON32, Floats, Indices, Mask
 
@@ -14,7 +15,10 @@ FEWEST_NEW, MOST_NEW = 128, 1024
 
 def count_new_variables(free: int, support: int, limit: int, active: int = 0) -> int:
     """A round moves every free variable and scans every active one, so it must bring in enough."""
-    fewest, most = min(max(FEWEST_NEW, active // 200), 512), max(MOST_NEW, active // 40)
+    fewest, most = (
+        min(max(FEWEST_NEW, active // 60), MOST_NEW),
+        max(MOST_NEW, active // 40, limit // 4),
+    )
     return min(max(fewest, free // 2, support // 4), most, limit // 2)
 
 
@@ -34,7 +38,7 @@ def select(
     violation, free = found.amounts, found.free
     count = int(np.count_nonzero(free))
     new = count_new_variables(count, support, limit, free.size)
-    if free.size <= min(count + 1.5 * new, limit):
+    if free.size <= min(count + new // 2, limit):
         return np.arange(free.size)
     if count + new // 2 <= limit:
         chosen, new = free.copy(), min(new, limit - count)
@@ -85,6 +89,7 @@ class LocalIterate:
         self.unshrink, self.abandon_float32 = scores.unshrink, scores.abandon_float32
         self._previous = np.zeros(scores.samples.size, bool)
         self._greedy_fraction = 1.0
+        self._cache: KernelCache | None = None
         self._began, self._work = clock(), 0.0
 
     @property
@@ -120,7 +125,11 @@ class LocalIterate:
 
     def select(self) -> tuple[Indices, bool]:
         active, support = self.scores.active, int(np.count_nonzero(self.scores.support))
-        limit = min(working_set_limit(self.scores.gram.memory), max(self._affordable**0.5, 16))
+        room = working_set_limit(self.scores.gram.memory)
+        self._cache = self._cache_to_solve_in(room)
+        limit = min(
+            room if self._cache is None else 2 * active.size, max(self._affordable**0.5, 16)
+        )
         previous, held = self._previous[active], self.scores.kernel_rows.held
         working_set = select(
             self._violations, support, int(limit), previous, self._greedy_fraction, held
@@ -132,9 +141,19 @@ class LocalIterate:
         return working_set, working_set.size == active.size
 
     def solve_block(self, working_set: Indices, tol: float, max_steps: float) -> Step:
+        if self._cache is not None:
+            assert isinstance(self.dual, BoxDual)
+            return self.dual.solve_on_rows(self.scores, working_set, self._cache, tol, max_steps)
         whole_rows = working_set.size * self.scores.active.size <= self._affordable
         square = self.scores.kernel_rows.square(working_set, whole_rows)
         return self.dual.solve_block(self.scores, working_set, square, tol, max_steps)
+
+    def _cache_to_solve_in(self, room: int) -> KernelCache | None:
+        """Where many variables are free, too many for a square, SMO had better use whole rows."""
+        rows, free = self.scores.kernel_rows, np.count_nonzero(self._violations.free)
+        if isinstance(self.dual, BoxDual) and isinstance(rows, KernelCache) and rows.held is None:
+            return rows if free > max(room, rows.samples.size / 4) else None
+        return None
 
     @property
     def _affordable(self) -> float:

@@ -90,10 +90,20 @@ class Problems:
 
     @cached_property
     def problem_index(self) -> Indices:
-        return np.repeat(np.arange(len(self.totals)), np.diff(self.indptr))
+        return np.arange(len(self.totals)).repeat(self.sizes)
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return self.indptr[1:] - self.indptr[:-1]
 
     def constraint_index(self) -> Indices:
         return 2 * self.problem_index + self.group
+
+    def only(self, number: int) -> "Problems":
+        span = slice(*self.indptr[number : number + 2])
+        box = self.linear[span], self.lower[span], self.upper[span], self.group[span]
+        indptr, totals = np.array([0, self.sizes[number]]), self.totals[[number]]
+        return Problems(indptr, self.samples[span], *box, totals, self.epsilon)
 
     def merged(self, firsts: Indices, owners: Indices) -> "Problems":
         """Put each variable into its owner, which is like the variable at its place in `firsts`."""
@@ -108,7 +118,7 @@ class Problems:
 
     def functions(self, ids: Indices) -> Indices:
         """Return the function that each coefficient belongs to, given the problems' own."""
-        return ids[self.problem_index][None]
+        return ids.repeat(self.sizes)[None]
 
     def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
         box = self.lower[span], self.upper[span]

@@ -1,17 +1,13 @@
 """Solve a set of problems: the small ones in one compiled call, the rest by decomposition."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.callback import StoredEvaluator
-from mercer._evaluators.tiling import fill_symmetric
-from mercer._loops.batch import FINISHED_EXACTLY, Batch, KeptRows, RowSource, solve_batch
+from mercer._loops.batch import Batch
 from mercer._loops.joint import JointVariables
 from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS, Variables, objectives
 from mercer._solver.decomposition import decompose, first_estimate
@@ -21,17 +17,13 @@ from mercer._solver.gram.scores import Scores
 from mercer._solver.local import LocalIterate
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, JointProblem, Outcome, Reports, Request, Solutions
+from mercer._solver.small import SizeLimits, SmallSolver
 from mercer._solver.spatial import SpatialIterate
-from mercer._utils.arrays import PADDING, Floats, Indices, Mask, padded, spans
+from mercer._utils.arrays import PADDING, Floats, Indices, Mask, spans
 from mercer._utils.threads import OutOfTimeError, Threads
 
 SAMPLE = 2048  # variables, from whose scores the intercept is estimated
 OVERTIME = 0.3  # of the grace, which that may take
-LARGEST_SMALL = 5120  # variables; beyond, an SMO step over all of them costs more than a round
-PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
-LARGEST_STORED = FINISHED_EXACTLY  # variables, whatever their Gram matrix costs
-STORED_WORK = 1e7  # nanoseconds: a Gram matrix that costs about as much as some rounds' overhead
-SHARED_WIDTH = 128  # columns, beyond which many problems had better share their kernel values
 
 
 def sampled_scores(gram: Gram, samples: Indices, coef: Floats, options: SolverOptions) -> Floats:
@@ -86,21 +78,6 @@ def primal_intercept(variables: Variables, group: int, linear: Floats, scores: F
     return float(np.quantile(kinks, share, weights=weights, method="inverted_cdf"))
 
 
-class SizeLimits(NamedTuple):
-    """The most variables of a problem that is solved whole, in one compiled call."""
-
-    on_demand: int  # with kernel rows made as they are needed
-    stored: int  # failing that, with its Gram matrix computed first
-
-    @classmethod
-    def of(cls, evaluator: KernelEvaluator, problems: int, memory: int) -> "SizeLimits":
-        source, on_demand = evaluator.row_source(), 0
-        if source is not None and (problems < 10 or source.points.width <= SHARED_WIDTH):
-            on_demand = min(LARGEST_SMALL, PANEL_BYTES // (8 * source.points.width + 8))
-        cheap = math.sqrt(min(2 * STORED_WORK / evaluator.cost, memory / 16))
-        return cls(on_demand, max(LARGEST_STORED, min(int(cheap), LARGEST_SMALL)))
-
-
 def work_shares(sizes: Indices) -> Floats:
     """Estimate each problem's share of the time that they take together."""
     work = (sizes + 1.0) ** 2
@@ -129,7 +106,8 @@ class Solver:
     def part(self, share: float, **changes: Any) -> Iterator["Solver"]:
         """Yield a solver whose progress counts as this share of the work."""
         with self.options.progress.part(share) as progress:
-            yield self.with_options(progress=progress, **changes)
+            is_same = progress is self.options.progress and not changes
+            yield self if is_same else self.with_options(progress=progress, **changes)
 
     def solve(self, problems: AnyProblems, solutions: Solutions, request: Request) -> None:
         """Improve the solutions in place, and fill in their reports."""
@@ -145,15 +123,18 @@ class Solver:
                 joint, problems.samples, solutions.coef, reports[0]
             )
             return
-        source, sizes = self.gram.exact.row_source(), np.diff(problems.indptr)
+        sizes = problems.sizes
         variables, groups = problems.variables(solutions.coef), problems.totals.shape[1]
         arrays = problems.indptr, problems.samples, problems.linear, tols, limits
-        batch = Batch(variables, groups, *arrays, solutions.scores[0], reports)
-        small = sizes[chosen] <= self.limits.on_demand
-        if source is not None and small.any():
-            self._solve_small(batch, chosen[small], source)
-        if (stored := chosen[~small & (sizes[chosen] <= self.limits.stored)]).size:
-            self._solve_stored(batch, stored)
+        batch = Batch(variables, groups, *arrays, solutions.scores[0], reports, np.zeros(0))
+        small = SmallSolver(self.gram, self.options, self.workspace, self.limits)
+        on_demand = sizes[chosen] <= self.limits.on_demand
+        if on_demand.any():
+            small.solve(batch, chosen[on_demand], stored=False)
+        if (stored := chosen[~on_demand & (sizes[chosen] <= self.limits.stored)]).size:
+            small.solve(batch, stored, stored=True)
+        if (reports[:, GAP] <= tols).all():
+            return
         # The decomposition takes the large problems, and any that the compiled call left unfinished.
         unfinished = (reports[:, GAP] > tols) & (reports[:, OUTCOME] == Outcome.CONVERGED)
         left = chosen[unfinished[chosen]]
@@ -189,40 +170,3 @@ class Solver:
             return sampled_scores(self.gram, samples, coef, self.options)
         scores.keep()
         return scores.values
-
-    def _solve_stored(self, batch: Batch, chosen: Indices) -> None:
-        """Solve from the Gram matrix of all the batch's samples, which later solves use again."""
-        samples, positions = np.unique(batch.samples, return_inverse=True)
-        workspace = self.workspace
-        if workspace.stored is None or not np.array_equal(workspace.stored.columns, samples):
-            workspace.stored = workspace.kept = None
-            matrix = workspace.array("stored", (samples.size, padded(samples.size)), np.float64)
-            fill_symmetric(self.gram.exact, samples, matrix, self.gram.threads)
-            workspace.stored = StoredEvaluator(matrix, samples)
-        self._solve_small(batch._replace(samples=positions), chosen, workspace.stored.row_source())
-
-    def _solve_small(self, batch: Batch, chosen: Indices, source: RowSource) -> None:
-        largest = int(np.diff(batch.indptr)[chosen].max())
-        kept, options = self._kept_rows(source, largest), self.options
-        while chosen.size:
-            self.gram.threads.check()
-            # SMO takes the outliers first, so a function is of no use until it is past them.
-            most = max(100, largest // 5) if options.seconds_left() < 0 else math.inf
-            limited = batch._replace(max_steps=(limits := np.minimum(batch.max_steps, most)))
-            tried = solve_batch(source, limited, chosen, options.exact, kept)
-            done, chosen = chosen[:tried], chosen[tried:]
-            gaps, steps = batch.reports[done, GAP], batch.reports[done, STEPS]
-            short = done[(steps >= limits[done]) & (gaps > batch.tols[done]) & (gaps < np.inf)]
-            batch.reports[short, OUTCOME] = np.where(
-                limits[short] == batch.max_steps[short], Outcome.MAX_ITER, Outcome.MAX_TIME
-            )
-            options.progress.gap(gaps.max())
-            options.checkpointer.tick()
-
-    def _kept_rows(self, source: RowSource, size: int) -> KeptRows:
-        kept, widest = self.workspace.kept, padded(max(size, 1))
-        if not isinstance(kept, KeptRows) or kept.slots.size < widest:
-            room = max(min(widest * widest, self.gram.memory // 8), 64 * widest)
-            scratch = self.workspace.array("rows", (1, room), np.float64)[0]
-            kept = self.workspace.kept = KeptRows.empty(source, widest, scratch)
-        return kept

@@ -16,6 +16,7 @@ from mercer._solver.dual import SLACKS, Dual, Square, Step
 from mercer._solver.gram.scores import Scores
 from mercer._solver.local import LocalIterate, choose_violators, true_violators, typical_violation
 from mercer._utils.arrays import Array, Indices, padded
+from mercer._utils.memory import USUAL
 
 LARGEST_BLOCK = 2048
 FIRST_SHARE = 0.15  # of the variables, which the first sweep takes
@@ -80,7 +81,11 @@ class SpatialIterate(LocalIterate):
         """Put each block in the smallest working set that has room, and no block near it."""
         space = self._local.space
         limit = space.limit(self._local.formula.floor)
-        room = 0.75 * self.scores.gram.memory / np.dtype(self.scores.evaluator.dtype).itemsize
+        room = (
+            0.75
+            * min(self.scores.gram.memory, USUAL)
+            / np.dtype(self.scores.evaluator.dtype).itemsize
+        )
         areas = np.array([_area(block.size) for block in blocks])
         colours, loads = np.full(len(blocks), -1), np.zeros(int(areas.sum() / room) + 1)
         for b in np.argsort(-areas * self._random.uniform(0.5, 1, areas.size)):

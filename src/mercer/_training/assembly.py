@@ -73,6 +73,8 @@ def _joined(
     for part in parts:
         for column, values in zip(reports, part.reports, strict=True):
             column[part.ids] = values
+    if len(parts) == 1:
+        return reports, parts[0].terms
     in_order = sorted(parts, key=lambda part: part.ids[0])  # whichever thread finished first
     return reports, _concatenated([part.terms for part in in_order])
 

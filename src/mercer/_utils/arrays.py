@@ -48,9 +48,24 @@ def spans(length: int, step: int) -> list[slice]:
 def class_pairs(classes: int) -> tuple[Indices, Indices]:
     """Return the first and second classes of (0, 1), (0, 2), ..., (k - 2, k - 1)."""
     first, second = np.nonzero(np.arange(classes)[:, None] < np.arange(classes))
-    return first, second
+    return first.copy(), second.copy()  # each in one piece
 
 
 def sums_by(keys: Indices, values: Floats, size: int) -> Floats:
     """Return the sum of the values for each key in range(size)."""
     return np.bincount(keys, values, size).astype(np.float64, copy=False)
+
+
+def in_use(coef: Floats) -> Mask:
+    """Return which columns of a (functions, points) array are not all zero."""
+    return np.asarray(coef[0] != 0 if len(coef) == 1 else coef.any(axis=0))
+
+
+def in_vectors(rows: Array, lanes: int, size: int) -> Array:
+    """Turn (points, width) into (vectors, width, lanes), padded with zeros to at least this size."""
+    whole, rest = divmod(len(rows), lanes)
+    out = aligned_empty((-(-size // lanes), rows.shape[1], lanes), rows.dtype)
+    out[:whole] = rows[: whole * lanes].reshape(whole, lanes, rows.shape[1]).transpose(0, 2, 1)
+    out[whole:] = 0
+    out[whole : whole + 1, :, :rest] = rows[whole * lanes :].T
+    return out

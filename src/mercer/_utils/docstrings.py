@@ -29,8 +29,9 @@ probability : bool
     Whether to calibrate `predict_proba`, on five folds. It does not change `predict`.
 tol : float
     The tolerance on the KKT gap, which is the largest violation of the optimality conditions.
-cache_size : float
-    The megabytes that may hold kernel values.
+cache_size : float or None
+    The megabytes that may hold kernel values. None takes what the problem can use, up to a third
+    of the memory that is free.
 class_weight : dict, "balanced" or None
     A factor on the sample weights of each class, by label. "balanced" gives all classes the same
     total weight.

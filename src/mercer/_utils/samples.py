@@ -181,9 +181,10 @@ def as_strings(X: Samples, owner: object) -> list[str]:
 
 def as_numbers(X: Samples, owner: object) -> Any:
     """Return a C-ordered float64 array or a canonical CSR matrix, copying only where needed."""
-    ready = type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.shape[1] > 0
-    if ready and X.flags.c_contiguous:
-        return X
+    if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.shape[1] > 0:
+        return np.ascontiguousarray(X, np.float64)
+    if sparse.issparse(X) and (X.format, X.ndim, X.dtype) == ("csr", 2, np.float64) and X.shape[1]:
+        return _canonical(X)
     try:
         unchecked = {"ensure_min_samples": 0, "ensure_all_finite": False}
         X = check_array(X, accept_sparse="csr", dtype=np.float64, order="C", **unchecked)

@@ -47,6 +47,7 @@ class Threads:
 
     def __init__(self, count: int) -> None:
         self.count = count
+        self.share_of_machine = 1.0  # less in one of joblib's workers, whose BLAS it limits
         self.seconds_left: Callable[[], float] = lambda: math.inf
         self._changed = threading.Condition()
         self._jobs: list[_Job[Any, Any]] = []
@@ -245,6 +246,7 @@ def threads_for(n_jobs: int | None) -> Iterator[Threads]:
         else:
             count = n_jobs if n_jobs > 0 else max(_cores() + 1 + n_jobs, 1)
         with Threads(count) as threads, interrupts_noted(threads.interrupt):
+            threads.share_of_machine = min(allowed / _cores(), 1)
             yield threads
     finally:
         _BLAS_LIMIT.release()

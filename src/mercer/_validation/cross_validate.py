@@ -120,7 +120,7 @@ def _along_a_path(
     given = rows.X, rows.y, rows.sample_weight, rows.groups
     X, targets, columns = checked_data(template, fitted.kernel_, *given)
     task = Task(template, X, targets, columns, splits, keeps=rule, needs_values=True)
-    with running(template, solver_options(template, clock()), template) as executor:
+    with running(template, targets.y.size, solver_options(template, clock()), template) as executor:
         (trial,) = Runner(executor).evaluate(CrossValidation(task), [{}])
     if trial.error is not None:
         raise trial.error

@@ -1,7 +1,7 @@
 """Cross-validate a path of C, nu or epsilon under one kernel, each fit starting from the last."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,6 +22,7 @@ from mercer._training.assembly import Part
 from mercer._training.exact.trainer import Fit, PreparedData, Trainer
 from mercer._training.exact.warm_start import given, rescale_for_C, zeros
 from mercer._training.executor import Executor, Problem
+from mercer._training.formulations.layout import Layout, OneVsOne
 from mercer._utils.arrays import Array, Floats, Indices
 from mercer._utils.samples import take
 from mercer._utils.threads import OutOfTimeError
@@ -30,6 +31,9 @@ from mercer._validation.scoring import score_with
 from mercer._validation.steps import ending_in
 from mercer._validation.task import Task
 from mercer.kernels import Precomputed
+
+MANY_CLASSES = 8
+CLEAR = 10  # times tol: a margin that no error of the solver's scores can undo
 
 
 @dataclass
@@ -41,6 +45,9 @@ class _FoldFit:
     estimator: BaseSVM
     fit: Fit
     parts: list[Part] = field(default_factory=list)
+    doubtful: list[Indices] = field(
+        default_factory=list
+    )  # rows that may lose a pair of their class
 
 
 class Path:
@@ -59,7 +66,7 @@ class Path:
         fits = [fit for trial in trials for fold in folds if (fit := self._fold_fit(trial, fold))]
         if not fits:
             return
-        trainer = Trainer(self.data, layout := fits[0].fit.layout, self.executor)
+        task, trainer = self.task, Trainer(self.data, layout := fits[0].fit.layout, self.executor)
         batches = trainer.schedule.batches(repeated=True)
 
         def run_batch(ids: Indices, solver: Solver) -> None:
@@ -68,11 +75,27 @@ class Path:
                     self._solve(each, ids, solver)
                 solver.options.progress.finished(ids.size / layout.sizes.size)
 
-        trainer.schedule.run(run_batch, batches, trainer.options)
+        def by_fold(step: Callable[..., object], some: list[_FoldFit], keep: bool) -> None:
+            groups = [[each for each in some if each.fold == fold] for fold in folds]
+            self.executor.threads.map(lambda own: step(own, trainer, keep), [*filter(None, groups)])
+
+        # Only a scorer can see a fold's certificate. Tiny problems get their last digits regardless.
+        exact = task.scores_models or not trainer.schedule.uses_float32
+        trainer.schedule.run(run_batch, batches, replace(trainer.options, exact=exact))
         whole = [each for each in fits if len(each.parts) == len(batches)]
-        by_fold = [[each for each in whole if each.fold == fold] for fold in folds]
-        self.executor.threads.map(lambda some: self._score(some, trainer), [*filter(None, by_fold)])
+        # Many classes are scored from few of their values, so only the best point gets them all.
+        later = self._by_own_pairs(layout) and len(folds) == len(task.splits)
+        by_fold(self._score, whole, bool(task.keeps) and not later)
+        if task.keeps and later:
+            finished = [trial for trial in trials if not trial.timed_out]
+            best = max([trials[0].to_beat, *(trial.mean for trial in finished)])
+            by_fold(self._held_out, [each for each in whole if not each.trial.mean < best], True)
         self._last = {key: last for key, last in self._last.items() if key[1] in folds}
+
+    def _by_own_pairs(self, layout: Layout) -> bool:
+        """Whether to use that a held-out row has a value in each of its class's pairs already."""
+        is_direct = self.task.scoring is not None and not self.task.scores_models
+        return is_direct and isinstance(layout, OneVsOne) and layout.totals.size >= MANY_CLASSES
 
     def _fold_fit(self, trial: Trial, fold: int) -> _FoldFit | None:
         self.executor.threads.check()
@@ -94,18 +117,21 @@ class Path:
             initial = rescale_for_C(given(last[1]), fit.layout.weights, last[0], C)
             fit = fit._replace(initial=initial)
         try:
-            part, coef = fit.solve(ids, solver)
+            part, solution = fit.solve(ids, solver)
         except ValueError as error:
             each.trial.error = error
             return
-        self._last[batch, each.fold] = C, coef
+        self._last[batch, each.fold] = C, solution.coef
         each.parts.append(part)
+        if self._by_own_pairs(fit.layout):
+            margins = fit.layout.members(ids)[2] * solution.decision_values[0]
+            each.doubtful.append(solution.samples[~(margins > CLEAR * solver.options.tol)])
         each.trial.fit_times[each.fold] += time.perf_counter() - began
 
-    def _score(self, fits: list[_FoldFit], trainer: Trainer) -> None:
+    def _score(self, fits: list[_FoldFit], trainer: Trainer, keep: bool) -> None:
         """Score the fits of one fold."""
         began, task, test = time.perf_counter(), self.task, self.task.splits[fits[0].fold].test
-        predicted = self._held_out(fits, trainer)
+        predicted = self._held_out(fits, trainer, keep)
         for position, each in enumerate(fits):
             self.executor.threads.check()
             outcomes = np.concatenate([part.reports.outcome for part in each.parts])
@@ -124,29 +150,40 @@ class Path:
         for each in fits:
             each.trial.score_times[each.fold] = (time.perf_counter() - began) / len(fits)
 
-    def _held_out(self, fits: list[_FoldFit], trainer: Trainer) -> Array:
-        """Keep each fit's values, and return its predictions if they are what is scored.
+    def _held_out(self, fits: list[_FoldFit], trainer: Trainer, keep: bool) -> Array:
+        """Return each fit's predictions if they are what is scored, and `keep` its values.
 
         Each kernel value is computed once for all the fits.
         """
         task, predicted, kept = self.task, [], []
         predicts = task.scoring is not None and not task.scores_models
-        if not (predicts or task.keeps):
+        if not (predicts or keep):
             return NO_ROWS
         outputs = [output_under(f.estimator, f.fit.formulation.output(f.fit.layout)) for f in fits]
         fitted = [(each.fit.formulation, each.fit.layout, each.parts) for each in fits]
         train, test = task.splits[fits[0].fold]
         rows, seen = rows_to_score(train, test, task.reference)
+        is_open = np.ones(task.targets.y.size, bool)
+        if fits[0].doubtful and not keep:  # a row that wins all its pairs is right
+            is_open[fits[0].fit.layout.rows] = False
+            is_open[
+                np.concatenate([test[:1], *(some for each in fits for some in each.doubtful)])
+            ] = True
+            rows = test[is_open[test]]
         for values in trainer.held_out(fitted, rows):
             pairs = list(zip(outputs, values, strict=True))
             if predicts:
                 predicted.append([output.decide(own) for output, own in pairs])
-            if task.keeps:
-                kept.append([getattr(output, task.keeps)(own) for output, own in pairs])
-        if task.keeps:
+            if keep:
+                kept.append([getattr(output, str(task.keeps))(own) for output, own in pairs])
+        if keep:
             for each, parts in zip(fits, zip(*kept, strict=True), strict=True):
                 each.trial.held_out[each.fold] = FoldValues(test, seen, np.concatenate(parts))
-        return np.hstack(predicted)[:, : test.size] if predicts else NO_ROWS
+        if not predicts:
+            return NO_ROWS
+        found = np.tile(task.targets.y[test], (len(fits), 1))
+        found[:, is_open[test]] = np.hstack(predicted)[:, : np.count_nonzero(is_open[test])]
+        return found
 
     def _score_model(self, each: _FoldFit) -> float:
         """Hand the scorer the estimator that a fit on the fold's training rows would be."""

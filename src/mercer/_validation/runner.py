@@ -44,6 +44,7 @@ class CrossValidation:
 
     def __init__(self, task: Task) -> None:
         self.task, self._prepared, self._lock = task, list[PreparedData](), threading.Lock()
+        self._best = -math.inf
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CrossValidation, (self.task,)
@@ -79,8 +80,10 @@ class CrossValidation:
             kind = Path if is_exact(estimator) else RefitPath
             path = (OneOutPath if one_out else kind)(task, data, on)
             while trials:
+                trials[0].to_beat = self._best
                 for part in spans(len(folds), fold_step):
                     path.run(trials[:step], folds[part])
+                self._best = max([self._best, *(t.mean for t in trials[:step] if not t.timed_out)])
                 emit(PathTrials(trials[:step], folds))
                 del trials[:step]
         except ValueError as error:  # the kernel fails on this data

@@ -9,11 +9,10 @@ import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags, get_tags, indexable
-from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
-from mercer._estimators.fitting import formulation_of
+from mercer._estimators.fitting import check_fitted, formulation_of
 from mercer._estimators.inputs import checked_targets, checked_weights, with_units
 from mercer._estimators.predictor import (
     Output,
@@ -93,7 +92,8 @@ def fit_together(
         parts[solved[0]] = solved[1]
         on.options.progress.finished(1)
 
-    with fitting.running(estimator, fitting.solver_options(estimator, problem.began)) as on:
+    options = fitting.solver_options(estimator, problem.began)
+    with fitting.running(estimator, common.y.size, options) as on:
         on.options.progress.expect(len(fits))
         data.get(common, on)  # which finds out whether the problems are convex, as a model records
         on.run(SharedFit(fits, common), range(len(fits)), keep)
@@ -200,7 +200,7 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         super()._check_parameters()
 
     def _apply(self, method: str, X: Samples) -> Any:
-        check_is_fitted(self)
+        check_fitted(self)
         if method not in _FROM_SHARED_VALUES:
             found = [getattr(each, method)(X) for each in self.estimators_]
             return np.stack(found, axis=1) if method == "predict_interval" else found

@@ -242,7 +242,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def _forward(self, method: str, X: Samples) -> Any:
         found = getattr(self.estimator_, method)(self.preprocess(X))
-        in_units = method in ("predict", "predict_interval") and is_regressor(self)
+        in_units = method in ("predict", "predict_interval") and is_regressor(self.estimator_)
         return self._preprocessing.unscaled(found) if in_units else found
 
     def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:

@@ -74,14 +74,11 @@ class ShardedIterate:
             self._send(None)
 
     def kkt_violations(self) -> KKTStatus:
-        candidates, problem, size = self._candidates, self._problem, self._candidates.ids.size
-        violation, free = np.empty((2, size)), np.empty(size, bool)
-        variables, every = candidates.variables(problem.epsilon), np.arange(size)
-        gap = optimality.kkt_violations(
-            variables, problem.groups, candidates.gradient, every, violation, free
+        candidates, problem = self._candidates, self._problem
+        variables = candidates.variables(problem.epsilon)
+        gap, _, free = self._violations = Violations.of(
+            variables, problem.groups, candidates.gradient
         )
-        found = Violations(gap, violation, free)
-        self._violations = found.by_group(variables.group) if problem.groups > 1 else found
         self._free_count = int(np.count_nonzero(free & (candidates.coef != 0)))
         rounding = optimality.rounding(self.support.coef, self.support.linear, self._diagonal)
         error = EPSILON32 * max(math.sqrt(self._drift), 4 * problem.epsilon)
@@ -212,9 +209,7 @@ class ShardedIterate:
         _, here, there = np.intersect1d(candidates.ids, self.support.ids, True, return_indices=True)
         diagonal[here] = self._diagonal[there]
         variables, (_, linear, *_, gradient) = candidates.variables(problem.epsilon), candidates
-        optimality.certify(
-            variables, problem.groups, np.arange(size), linear, gradient, diagonal, report
-        )
+        optimality.certify(variables, problem.groups, linear, gradient, diagonal, report)
         return report
 
     def _take_in(self, working_set: Candidates) -> None:

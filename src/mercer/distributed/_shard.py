@@ -14,7 +14,7 @@ from mercer._estimators.kernel_choice import Moments, given_kernel, moments_of
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import dual_coef_of, near_product, share_of_symmetric_product
 from mercer._loops.optimality import Variables
-from mercer._solver.gram.scores import float64_drift
+from mercer._solver.gram.scores import summation_error
 from mercer._solver.local import choose_violators
 from mercer._solver.problem import Problems
 from mercer._training.checkpoint import fingerprint
@@ -321,7 +321,9 @@ class ShardScores:
     ) -> Floats | float:
         """As `Scores.error_bound`, with the support vectors given apart from the rows."""
         largest = max(np.abs(each.diagonal).max() for each in (own, points))
-        drift = float64_drift(self._travel, largest) + skipped(own, sizes)
+        drift = summation_error(self._travel, largest, own.float32 is not None) + skipped(
+            own, sizes
+        )
         if (left := own.float32) is None:
             return drift
         error, (plain, weighted) = left.error[self.samples], self._float32_travel

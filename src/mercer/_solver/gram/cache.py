@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer._evaluators.base import KernelEvaluator
-from mercer._evaluators.callback import StoredEvaluator
 from mercer._evaluators.locality import Locality, OrderedRows
 from mercer._evaluators.tiling import (
+    SHORTEST_TASK,
     STRIP,
     bands,
     dual_coef_of,
@@ -22,8 +22,17 @@ from mercer._evaluators.tiling import (
     near_product,
     symmetric_product,
 )
-from mercer._loops.rows import combine_rows, gather
-from mercer._utils.arrays import Array, Floats, Indices, Mask, aligned_empty, padded, readonly
+from mercer._loops.rows import combine_rows, gather, mirror
+from mercer._utils.arrays import (
+    Array,
+    Floats,
+    Indices,
+    Mask,
+    aligned_empty,
+    in_use,
+    padded,
+    readonly,
+)
 from mercer._utils.threads import Threads
 
 WORTH_MIRRORING = 0.8  # nanoseconds per value; a cheaper one is computed as fast as it is reread
@@ -38,7 +47,7 @@ class Workspace:
         self._buffers: dict[str, Array] = {}
         self.kept: object = None  # whatever has kernel rows in the buffer "rows"
         self.scores: object = None  # of the last solve by decomposition
-        self.stored: StoredEvaluator | None = None  # the Gram matrix of a batch of small problems
+        self.stored: object = None  # the Gram matrix of a batch of small problems
 
     def array(self, name: str, shape: tuple[int, int], dtype: DTypeLike) -> Array:
         """Return an uninitialised array, in the place of the last one of that name."""
@@ -46,7 +55,8 @@ class Workspace:
         if name not in self._buffers or self._buffers[name].size < size:
             self._buffers.pop(name, None)
             # Room to grow is free until it is written.
-            self._buffers[name] = aligned_empty((max(size + size // 2, 2**22),), np.uint8)
+            room = 2**22 if size <= 2**22 else max(size + size // 2, 2**25)
+            self._buffers[name] = aligned_empty((room,), np.uint8)
         return self._buffers[name][:size].view(dtype).reshape(shape)
 
 
@@ -58,6 +68,8 @@ class Gram:
     threads: Threads
     memory: int  # bytes that each solver may hold
     first_alike: Indices | None = None  # the first row that equals each, where many repeat
+    classes: Indices | None = None  # of the rows, where the problems are pairs of classes
+    class_blocks: dict[tuple[type, bytes], Array] = field(default_factory=dict)
     _idle: list[Workspace] = field(default_factory=list)
 
     @property
@@ -186,6 +198,13 @@ class KernelCache(KernelRows):
     def held(self) -> Mask | None:
         return self._slot >= 0 if len(self.values) < self.samples.size else None
 
+    def slots_of(self, working_set: Indices) -> Indices:
+        """Bring in these rows, which must fit. Return the slot of each, and -1 for all others."""
+        self._fetch(working_set)
+        slots = np.full(self.samples.size, -1)
+        slots[working_set] = self._slot[working_set]
+        return slots
+
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
         size, threads = working_set.size, self.gram.threads
         if whole_rows and size <= len(self.values):
@@ -193,16 +212,18 @@ class KernelCache(KernelRows):
         slots, rows = self._slot[working_set], readonly(self.values)
         held = int(np.append(slots < 0, True).argmax())  # the rows before the first miss
         out = self.workspace.array("square", (size, padded(size)), self.values.dtype)
-        threads.map(
-            lambda band: gather(rows, slots[:held][band], working_set, out[:held][band], 0),
-            bands(held, size) if held else [],
-        )
+
+        def copy(band: slice) -> None:
+            gather(rows, slots[band], working_set[band.start :], out[band], band.start)
+            mirror(out, np.arange(band.start, band.stop), band.stop, held)
+
+        threads.map(copy, bands(held, size) if held else [])
         fill_symmetric(self.evaluator, self.samples[working_set], out, threads, held)
         return out
 
     def product(self, working_set: Indices, coef: Floats) -> Floats:
         """The rows that are held go first, and may then give way to those that are not."""
-        out, moved = np.zeros((len(coef), self.samples.size)), coef.any(axis=0)
+        out, moved = np.zeros((len(coef), self.samples.size)), in_use(coef)
         held = moved & (self._slot[working_set] >= 0)
         self._add_rows(working_set[held], coef[:, held], out)
         rest = np.flatnonzero(moved & ~held)
@@ -222,7 +243,9 @@ class KernelCache(KernelRows):
             out[:, band] += part
 
         if slots.size:
-            self.gram.threads.map(add, bands(self.samples.size, dual_coef.values.size / 8))
+            self.gram.threads.map(
+                add, bands(self.samples.size, dual_coef.values.size / 8, SHORTEST_TASK / 4)
+            )
         return ~fits
 
     def _fetch(self, working_set: Indices) -> None:

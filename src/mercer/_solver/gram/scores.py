@@ -3,12 +3,15 @@
 import numpy as np
 
 from mercer._evaluators.base import KernelEvaluator
+from mercer._loops.tiles import FLOAT32_SUM
 from mercer._solver.gram.cache import Gram, KernelRows, Workspace, open_rows
-from mercer._utils.arrays import EPSILON, EPSILON32, PADDING, Floats, Indices, Mask
+from mercer._utils.arrays import EPSILON, EPSILON32, PADDING, Floats, Indices, Mask, in_use
 
 
-def float64_drift(travel: float, largest_value: float) -> float:
+def summation_error(travel: float, largest_value: float, uses_float32: bool) -> float:
     """Bound the rounding that a score gathers while the coefficients move so far in all."""
+    if uses_float32:  # tanh can be larger than its diagonal, but not than 1
+        return float(1.01 * FLOAT32_SUM * travel * max(largest_value, 1))
     return float(1000 * EPSILON * travel * largest_value)
 
 
@@ -35,7 +38,9 @@ class Scores:
         self._error_rate: float | None = None  # once it has been measured
         self._activate_all()
         # Where two variables share each sample, a cold start gives them opposite coefficients.
-        cancels = len(coef) == 1 and not np.bincount(samples, coef[0]).any()
+        cancels = len(coef) == 1 and not (
+            self.support.any() and np.bincount(samples, coef[0]).any()
+        )
         self.values = self.kernel_rows.product(self.active, 0 * coef if cancels else coef)
 
     def keep(self) -> None:
@@ -58,16 +63,22 @@ class Scores:
         return not self._shrunk
 
     @property
+    def active_rows(self) -> Indices | slice:
+        return slice(None) if self.all_active else self.active
+
+    @property
     def support(self) -> Mask:
-        return np.asarray(self.coef.any(axis=0))
+        return in_use(self.coef)
 
     def move(self, working_set: Indices, coef: Floats) -> None:
         """Give new coefficients to these positions in `active`."""
         variables = self.active[working_set]
         change = coef - self.coef[:, variables]
         self.coef[:, variables] = coef
-        active = slice(None) if self.all_active else self.active
-        self.values[:, active] += self.kernel_rows.product(working_set, change)
+        for values, more in zip(
+            self.values, self.kernel_rows.product(working_set, change), strict=True
+        ):
+            values[self.active_rows] += more
         self._travel[variables] += np.abs(change).sum(axis=0)
 
     def shrink(self, keep: Mask) -> None:
@@ -121,7 +132,8 @@ class Scores:
 
     def error_bound(self) -> Floats:
         """Bound the error of each value that has never been refined."""
-        drift = float64_drift(self._travel.sum(), np.abs(self.diagonal).max()) + self.skipped()
+        largest = np.abs(self.diagonal).max()
+        drift = summation_error(self._travel.sum(), largest, self.uses_float32) + self.skipped()
         if not self.uses_float32:
             return np.full(self.samples.size, drift)
         # Where a float32 kernel value is the same each time, its errors cancel as a coefficient
@@ -151,7 +163,7 @@ class Scores:
 
     def _product(self, evaluator: KernelEvaluator, variables: Indices, coef: Floats) -> Floats:
         if self.all_active and evaluator is self.evaluator:
-            used = np.flatnonzero(coef.any(axis=0))
+            used = np.flatnonzero(in_use(coef))
             if self.kernel_rows.count_misses(used) * self.samples.size < used.size * variables.size:
                 return self.kernel_rows.product(self.active, coef)[:, variables]
         return self.gram.product(evaluator, self.samples[variables], self.samples, coef)

@@ -165,7 +165,9 @@ class Encoder:
                 self.unseen[name] += count
                 if len(examples := self._examples.setdefault(name, {})) < _EXAMPLES:
                     examples[text] = None
-        return np.where(positions < 0, lookup.find(UNSEEN), positions)[distinct.codes]
+        if positions.min(initial=0) < 0:
+            positions[positions < 0] = lookup.find(UNSEEN)
+        return positions[distinct.codes]
 
     def _matrix(self, parts: list[Any]) -> Any:
         widths = [width_of(column) for column in self._columns]

@@ -19,9 +19,9 @@ def first_alike(X: Samples, y: Array) -> Indices | None:
     if y.size < FEWEST_ROWS or not _are_plain(X):
         return None
     keys = row_keys(X := as_matrix(X))
-    distinct, samples = np.unique(keys, return_inverse=True)
-    if distinct.size > (1 - FEWEST_REPEATS) * y.size:
+    if np.count_nonzero(np.diff(np.sort(keys)) == 0) < FEWEST_REPEATS * y.size:
         return None
+    samples = np.unique(keys, return_inverse=True)[1]
     firsts, owners = _groups(samples * y.size + np.unique(y, return_inverse=True)[1])
     alike: Indices = firsts[owners]
     repeats = np.flatnonzero(alike != np.arange(y.size))

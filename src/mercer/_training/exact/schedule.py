@@ -10,8 +10,9 @@ import numpy as np
 from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.gram.cache import Gram, is_worth_caching
 from mercer._solver.options import SolverOptions
-from mercer._solver.solve import SizeLimits, Solver
-from mercer._training.formulations.layout import Layout
+from mercer._solver.small import SizeLimits
+from mercer._solver.solve import Solver
+from mercer._training.formulations.layout import Layout, OneVsOne
 from mercer._utils.arrays import Indices, padded
 
 Item = TypeVar("Item")
@@ -22,33 +23,42 @@ ALONE_VARIABLES = 20_000  # of tiny problems: milliseconds, for which no thread 
 BATCH_VARIABLES = 2**16
 TOGETHER_VARIABLES = 2**20  # of problems that share one cache of rows
 BATCH_WORK = 1e6  # squared problem sizes: about a millisecond
-STORED_ROWS = 768  # on each side of the class pairs that share a Gram matrix
+RUNS = 5  # of classes, at the least, so that their pairs keep several threads busy
+STORED_ROWS = 1152  # on each side of the class pairs that share a Gram matrix
 
 
 class Schedule:
     """Cuts a layout's problems into batches, each of which gets one solver.
 
-    `tasks` is how many solvers may work on one problem at a time.
+    `tasks` is how many solvers may work on one problem at a time. `rows` are those of the layout
+    that the Gram source has.
     """
 
-    def __init__(self, gram: Gram, layout: Layout, tasks: int) -> None:
+    def __init__(
+        self, gram: Gram, layout: Layout, tasks: int, rows: Indices | slice = slice(None)
+    ) -> None:
         evaluator, memory = gram.exact, gram.memory
         sizes = self._sizes = layout.sizes
         self._layout, self._memory = layout, memory
-        self._limits = SizeLimits.of(evaluator, sizes.size, memory // SHARES)
+        self._limits = SizeLimits.of(evaluator, sizes, memory // SHARES)
         self._small = sizes <= self._limits.on_demand
         self._stored = ~self._small & (sizes <= self._limits.stored)
-        self.gram = gram
         largest = int(sizes.max())
         # Whether a solver keeps costly kernel rows, which other problems on the same rows can use.
-        self.caches_rows = largest > max(self._limits) and is_worth_caching(
-            self.gram, evaluator.float32 or evaluator, largest
+        self.caches_rows = largest > max(self._limits[:2]) and is_worth_caching(
+            gram, evaluator.float32 or evaluator, largest
         )
         self._together = layout.shares_rows and self.caches_rows
         # Halve the number of solvers where each could cache under a quarter of its rows.
         shares = SHARES // 2 if self.caches_rows and SHARES * largest**2 > memory else SHARES
-        if not self._together:
-            self.gram = replace(self.gram, memory=memory // min(sizes.size * tasks, shares))
+        own = memory if self._together else memory // min(sizes.size * tasks, shares)
+        classes = layout.y[rows] if isinstance(layout, OneVsOne) else None
+        self.gram = replace(gram, memory=own, classes=classes)
+
+    @property
+    def uses_float32(self) -> bool:
+        """Whether the problems are large enough for that to pay."""
+        return self._limits.float32
 
     def batches(self, repeated: bool, one_process: bool = True) -> list[Indices]:
         """Return the problems' ids, by batch. `repeated` says each will be solved many times."""
@@ -72,6 +82,7 @@ class Schedule:
         if not (ids := np.flatnonzero(self._stored)).size:
             return []
         rows = min(int(math.sqrt(self.gram.memory / 8) / 3), STORED_ROWS)
+        rows = min(rows, max(self._layout.rows.size // RUNS, STORED_ROWS // 8))
         keys = self._layout.neighbourhoods(rows)[ids]
         order = np.argsort(keys, kind="stable")
         return np.split(ids[order], np.flatnonzero(np.diff(keys[order])) + 1)

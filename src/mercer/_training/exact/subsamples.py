@@ -15,7 +15,7 @@ from mercer._loops.compile_clock import clock
 from mercer._model.model import Model
 from mercer._solver.options import Checkpointer, ProgressCallback
 from mercer._solver.problem import Outcome, Reports
-from mercer._solver.solve import LARGEST_SMALL
+from mercer._solver.small import LARGEST_SMALL
 from mercer._training.calibration import Calibrator
 from mercer._training.exact.trainer import Fit
 from mercer._training.exact.warm_start import looked_up, terms_of, zeros

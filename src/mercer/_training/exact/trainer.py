@@ -139,7 +139,8 @@ class Trainer:
         evaluator, threads = self.evaluator, self.executor.threads
         for part in spans(rows.size, max(HELD_OUT_VALUES // intercepts.size, 64)):
             values = near_product(evaluator, rows[part], evaluator, support, dual_coef, threads)
-            yield np.split(values + intercepts[:, None], len(fits))
+            values += intercepts[:, None]
+            yield np.split(np.ascontiguousarray(values), len(fits))
 
 
 class Fit(NamedTuple):
@@ -162,21 +163,30 @@ class Fit(NamedTuple):
             options.checkpointer.tick()
 
         with suppress(OutOfTimeError):
-            schedule = Trainer(self.data, self.layout, on).schedule
-            on.run(self, schedule.batches(self.calibrator is not None, on.is_local), keep)
+            trainer = Trainer(self.data, self.layout, on)
+            batches = trainer.schedule.batches(self.calibrator is not None, on.is_local)
+            if on.is_local:
+                self._run(trainer, batches, keep)
+            else:
+                on.run(self, batches, keep)
         return self.model(parts)
 
     def run(self, items: Sequence[Indices], on: Executor, emit: Callable[[Part], None]) -> None:
+        self._run(Trainer(self.data, self.layout, on), items, emit)
+
+    def _run(
+        self, trainer: Trainer, items: Sequence[Indices], emit: Callable[[Part], None]
+    ) -> None:
         def task(ids: Indices, solver: Solver) -> None:
             with suppress(OutOfTimeError), solver.part(shares[ids].sum()) as own:
-                on.threads.check()
+                trainer.executor.threads.check()
                 emit(self.solve(ids, own)[0])
 
-        trainer, shares = Trainer(self.data, self.layout, on), work_shares(self.layout.sizes)
+        shares = work_shares(self.layout.sizes)
         trainer.schedule.run(task, items, trainer.options)
 
-    def solve(self, ids: Indices, solver: Solver) -> tuple[Part, Floats]:
-        """Return what is kept of a batch, and all its coefficients."""
+    def solve(self, ids: Indices, solver: Solver) -> tuple[Part, Solution]:
+        """Return what is kept of a batch, and its whole solution."""
         with solver.part(1 - FOLDS * FOLD_SHARE if self.calibrator else 1) as own:
             solution = solve(self.formulation, self.layout, ids, self.initial, own)
 
@@ -188,7 +198,7 @@ class Fit(NamedTuple):
                 ).decision_values
 
         found = self.calibrator.observe(ids, solution, solve_fold) if self.calibrator else None
-        return Part(ids, solution.reports, solution.terms(), found), solution.coef
+        return Part(ids, solution.reports, solution.terms(), found), solution
 
     def model(self, parts: Sequence[Part]) -> Model:
         kernel, X, convex = self.data.kernel, self.data.X, bool(self.data.convex)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from mercer._model.output import DecisionRule
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import AnyProblems, Problems, Reports, Request, Solutions
@@ -51,9 +53,9 @@ class Solution(NamedTuple):
     decision_values: Floats  # of the variable's function at its sample
 
     def terms(self) -> Terms:
-        used = self.coef.nonzero()
-        samples = self.samples[used[1]]
-        return Terms(samples, self.functions[used], self.coef[used], self.decision_values[used])
+        used = np.flatnonzero(self.coef != 0)
+        samples, functions = self.samples.take(used, mode="wrap"), self.functions.take(used)
+        return Terms(samples, functions, self.coef.take(used), self.decision_values.take(used))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +91,7 @@ class Formulation(ABC):
     def finish(self, run: Run) -> Solution:
         """Turn the variables into functions."""
         problems, coef, reports = run.box, run.solutions.coef, run.solutions.reports
-        values = run.solutions.scores + reports.intercept[problems.problem_index]
+        values = run.solutions.scores + reports.intercept.repeat(problems.sizes)
         return Solution(reports, problems.samples, problems.functions(run.ids), coef, values)
 
     def intercepts(self, layout: Layout, reports: Reports) -> Floats:

@@ -144,7 +144,8 @@ class NuSVCFormulation(ClassifierFormulation):
             resume &= ((gaps > run.options.tol) | collapsed) & (strictness > 1e-30)
             if not resume.any():
                 return
-            wanted = np.where(collapsed, strictness / 1000, 0.4 * margins)
+            # A gap swings while it falls, so only a goal that is reached shows how small it can be.
+            wanted = np.where(collapsed, strictness / np.where(vanished, 1000, 4), 0.4 * margins)
             strictness = np.minimum(strictness / 2, wanted)
             yield Request(strictness, np.flatnonzero(resume), limits)
 

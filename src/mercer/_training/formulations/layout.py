@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mercer._folds.units import Units
+from mercer._loops.rows import list_pairs
 from mercer._utils.arrays import Array, Floats, Indices, Mask, class_pairs, sums_by
 
 
@@ -105,26 +106,23 @@ class OneVsOne(ByClass):
     def __init__(self, targets: Targets, class_weights: Floats) -> None:
         super().__init__(targets, class_weights)
         self._counts = np.bincount(self.y[self.rows], minlength=class_weights.size)
+        self._ends = self._counts.cumsum()
         self._first, self._second = class_pairs(class_weights.size)
         self.sizes = self._counts[self._first] + self._counts[self._second]
 
     def members(self, ids: Indices) -> tuple[Indices, Indices, Floats]:
-        sides = np.column_stack([self._first[ids], self._second[ids]]).ravel()
-        lengths, starts = self._counts[sides], np.cumsum(self._counts) - self._counts
-        ends = np.concatenate([[0], np.cumsum(lengths)])
-        positions = np.arange(ends[-1]) + np.repeat(starts[sides] - ends[:-1], lengths)
-        signs = np.repeat(np.tile([1.0, -1.0], ids.size), lengths)
-        return ends[::2].copy(), self.rows[positions], signs
+        indptr = np.zeros(ids.size + 1, np.intp)
+        self.sizes[ids].cumsum(out=indptr[1:])
+        rows, signs = np.empty(indptr[-1], np.intp), np.empty(indptr[-1])
+        list_pairs(self.rows, self._ends, self._first[ids], self._second[ids], rows, signs)
+        return indptr, rows, signs
 
     def neighbourhoods(self, rows: int) -> Indices:
         """Cut the classes into runs of about so many rows, and number the pairs of runs."""
         counts = np.minimum(self._counts, rows + 1)
         runs = np.cumsum(counts) // min(rows + 1, 128 * max(int(counts.mean()), 1))
         runs = np.unique(runs, return_inverse=True)[1]
-        # The pairs within one run go with those of two, whose matrix has their values anyway.
-        last = max(runs[-1], 1)
-        first = np.minimum(runs[self._first], last - 1)
-        return np.asarray(first * (last + 1) + np.maximum(runs[self._second], first + 1))
+        return np.asarray(runs[self._first] * (runs[-1] + 1) + runs[self._second])
 
     def mean_targets(self) -> Floats:
         surplus = self.totals[self._first] - self.totals[self._second]

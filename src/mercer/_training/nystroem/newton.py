@@ -193,9 +193,9 @@ class _Newton:
         # With sum(coef) = 0, the duality gap is the slackness plus |w - sum_i coef_i u_i|^2 / 2.
         residual = np.linalg.norm(self.gradient[:-1])
         excess = max(slack, 0) + residual**2 / 2 + self.rounding / 2
-        report, every = np.zeros(REPORT_WIDTH), np.arange(coef.size)
+        report = np.zeros(REPORT_WIDTH)
         slopes, variables = problem.linear - self.values, problem.variables(coef[None])
-        certify(variables, 1, every, problem.linear, slopes, np.zeros(coef.size), report)
+        certify(variables, 1, problem.linear, slopes, np.zeros(coef.size), report)
         reports = Reports.uncertified(1, Outcome.CONVERGED)
         reports.gap[:], reports.duality_gap[:] = max(report[GAP], residual), excess
         reports.dual[:] = objective - excess

@@ -159,7 +159,7 @@ class BaseSearch(Wrapper):
         options, max_time = solver_options(task.template, began), task.template.max_time
         deadline = began + SEARCH_SHARE * (max_time or math.inf)
         options = replace(options, deadline=deadline, grace=options.grace / 2)
-        with running(task.template, options, self) as executor:
+        with running(task.template, task.targets.y.size, options, self) as executor:
             plan = Plan.of(self, self._grid(), task)
             explorer = Explorer(type(self).__name__, task, plan, executor)
             trials, index = (

@@ -242,7 +242,7 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     coef0: float = 0.0
     shrinking: bool = True
     tol: float = 1e-3
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     probability: bool = False
@@ -301,7 +301,7 @@ class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
     coef0: float = 0.0
     shrinking: bool = True
     tol: float = 1e-3
-    cache_size: float = 200
+    cache_size: float | None = None
     verbose: bool | int = False
     max_iter: int = -1
     n_jobs: int | None = None
