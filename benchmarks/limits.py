@@ -75,10 +75,7 @@ def profile(fit):
             ),
             watched(locality, "evaluate", "tiles", near_values),
             watched(dual, "solve_block", "inner"),
-            *(
-                watched(compiled, name, "other")
-                for name in ("sum_points", "project_points", "compress")
-            ),
+            *(watched(compiled, name, "other") for name in ("sum_points", "project_points")),
             *(watched(cache, name, "other") for name in ("gather", "combine_rows")),
             watched(optimality, "slopes", "other"),
         ):

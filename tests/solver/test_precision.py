@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 
-from mercer import SVC, SVR
+from mercer import SVC, SVR, SearchCV
 
 from reference import assert_optimal, decision_values, labels_by_formula
 from samples import blobs, wave
@@ -78,3 +79,11 @@ def test_the_model_does_not_depend_on_the_threads(size, classes, width, kernel):
     one, many = (SVC(kernel=kernel, n_jobs=n, cache_size=30).fit(data, labels) for n in (1, 5))
     np.testing.assert_array_equal(one.dual_coef_, many.dual_coef_)
     np.testing.assert_array_equal(one.decision_function(data), many.decision_function(data))
+
+
+def test_a_folds_values_are_not_float32s_noise(either_solver):
+    data, labels = blobs(2400, 8, width=3)
+    estimator, folds = SVC(kernel="poly", degree=2, gamma=1.0, C=0.1), StratifiedKFold(2)
+    search = SearchCV(estimator, {"coef0": [1.0]}, cv=folds).fit(data + 20, labels)
+    expected = cross_val_score(search.best_estimator_, data + 20, labels, cv=folds).mean()
+    assert search.best_score_ == pytest.approx(expected, abs=1.5 / 2400)

@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
 
-from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SearchCV
 from mercer._solver import dual, small, solve
 from mercer.kernels import Laplacian
 
@@ -142,3 +142,21 @@ def test_many_free_variables_are_solved_on_the_cached_rows(estimator, monkeypatc
     X, y = blobs(900, width=300, spread=12)
     assert_converged(estimator.fit(X, y), X, y)
     assert calls
+
+
+@pytest.mark.parametrize(("classes", "width"), [(2, 200), (9, 200), (9, 20)])
+def test_a_column_far_from_zero_spoils_no_fold(classes, width, monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(900) % classes
+    X = rng.normal(size=(classes, width))[y] * 3 / width**0.5 + rng.normal(size=(900, width))
+    X[:, 0] += 2020
+
+    def results():
+        model = SVC(kernel="linear", probability=True, random_state=0).fit(X, y)
+        return model.predict_proba(X), SearchCV(SVC(kernel="linear"), {"C": [1]}, cv=3).fit(X, y)
+
+    monkeypatch.setattr(small, "FLOAT32_FROM", 0)
+    probabilities, search = results()
+    monkeypatch.setattr(small, "FLOAT32_FROM", np.inf)
+    expected, exact_search = results()
+    np.testing.assert_allclose(probabilities, expected, atol=0.02)
+    assert search.best_score_ == pytest.approx(exact_search.best_score_, abs=1.5 / 900)

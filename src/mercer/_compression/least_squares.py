@@ -21,7 +21,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from mercer._compression.original import CHUNK, MOST_VALUES, Approximation, Original, RowValues
-from mercer._evaluators.compiled import SPARSE_BELOW
+from mercer._evaluators.layout import SPARSE_BELOW
 from mercer._evaluators.tiling import whole_block
 from mercer._utils.arrays import EPSILON, Floats, Indices, spans, sums_by
 from mercer._utils.linalg import BAND, pivoted_cholesky

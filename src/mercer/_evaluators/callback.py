@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 from mercer._evaluators.base import TILE, KernelEvaluator
 from mercer._evaluators.compiled import LARGEST_VALUE, KernelFormula
 from mercer._loops.compile_clock import clock
+from mercer._loops.formulas import MATERN
 from mercer._loops.on_demand import RowSource, stored_source
 from mercer._loops.rows import gather
-from mercer._loops.tiles import MATERN
 from mercer._utils.arrays import Array, Floats, Indices, Samples, readonly, spans
 from mercer._utils.samples import count, dense, take
 from mercer._utils.threads import current_threads

@@ -10,28 +10,24 @@ from scipy import sparse
 
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.few_rows import ByFeature, Panels, RowLayout
+from mercer._evaluators.layout import (
+    is_mostly_zero,
+    laid_out_dense,
+    laid_out_sparse,
+    sample_of,
+    useful_centre,
+    without_unused,
+)
 from mercer._evaluators.locality import MOST_COLUMNS, Locality, Space
 from mercer._evaluators.rounding import Rounded, in_float32, in_integers, reach_of, suits_integers
 from mercer._loops.boxes import EVERY_COLUMN
-from mercer._loops.on_demand import RowSource
-from mercer._loops.points import (
-    NO_COEF,
-    DualCoef,
-    Points,
-    compress,
-    dense_points,
-    one_function,
-    squared_norms,
-)
-from mercer._loops.rows import project_points, sum_points
-from mercer._loops.tiles import (
+from mercer._loops.formulas import (
     ABSOLUTE_DIFFERENCE,
     CHI_SQUARED,
     EXP2,
     LOG2_E,
     MATERN,
     MINIMUM,
-    NOT_TRANSPOSED,
     PAIRED,
     POWER,
     PRODUCT,
@@ -39,9 +35,18 @@ from mercer._loops.tiles import (
     SQUARED_DIFFERENCE,
     TANH,
     Formula,
-    Transposed,
-    evaluate,
 )
+from mercer._loops.on_demand import RowSource
+from mercer._loops.points import (
+    NO_COEF,
+    DualCoef,
+    Points,
+    dense_points,
+    one_function,
+    squared_norms,
+)
+from mercer._loops.rows import project_points, sum_points
+from mercer._loops.tiles import NOT_TRANSPOSED, Transposed, evaluate
 from mercer._utils.arrays import (
     Array,
     Floats,
@@ -55,7 +60,6 @@ from mercer._utils.arrays import (
 from mercer._utils.messages import for_reader, how_to_scale
 from mercer._utils.samples import as_numbers, dense
 
-SPARSE_BELOW = 0.3  # share of non-zeros under which skipping the zeros pays
 WIDE = 256  # columns, beyond which it can pay to drop those that are empty
 MANY_FUNCTIONS = 2**15  # beyond, a vector of sums for each would take megabytes
 TILED_FROM = 8  # rows and weight vectors, from which their dot products are faster in tiles
@@ -125,11 +129,11 @@ def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvalua
     if definition.stretch is not None:
         X = as_numbers(X, definition.owner)
         if X.shape[1] == definition.stretch.size:
-            definition = replace(definition, origin=_useful_centre(X))
+            definition = replace(definition, origin=useful_centre(X))
     X, (term, link, scale, degree) = definition.stretched(X), definition.formula[:4]
     # Dot products are faster. Under the root of exp(-distance) they would lose half their digits.
     if term == SQUARED_DIFFERENCE and degree > 0:
-        formula, centre = Formula(PRODUCT, link, -2 * scale, degree), _useful_centre(X)
+        formula, centre = Formula(PRODUCT, link, -2 * scale, degree), useful_centre(X)
         expanded = replace(definition, formula=formula, norm_factor=scale, centre=centre)
         evaluator = CompiledEvaluator.of(expanded, X)
         if abs(scale) * math.log(2) * float(evaluator.norms.max(initial=0)) <= CANCELLATION:
@@ -142,61 +146,6 @@ def compiled_evaluator(definition: KernelFormula, X: Samples) -> "CompiledEvalua
     else:
         within_limit(evaluator, definition.owner)
     return evaluator
-
-
-def _sample_of(X: Floats) -> Floats:
-    """Return up to 256 evenly spaced rows; fewer of wide ones, which are costly to study."""
-    wanted = min(max(min(2**18, X.size // 8) // max(X.shape[1], 1), 32), 256)
-    return X[:: len(X) // wanted + 1]
-
-
-def _is_mostly_zero(sample: Floats) -> bool:
-    return bool(sample.shape[1] >= 8 and np.count_nonzero(sample) < SPARSE_BELOW * sample.size)
-
-
-def _useful_centre(X: Any) -> Floats | None:
-    """Return the columns' medians, if moving there earns the copy that it takes.
-
-    Centring keeps |x|^2 small, so that distances do not cancel. The median also turns a column's
-    usual value into a zero, which the sparse loops skip.
-    """
-    if sparse.issparse(X) or len(X) == 0:
-        return None
-    sample = _sample_of(X)
-    centre: Floats = np.sort(sample, axis=0)[len(sample) // 2].copy()
-    with np.errstate(all="ignore"):
-        centred = sample - centre
-    closer = 4 * np.vdot(centred, centred) < np.vdot(sample, sample)
-    return centre if centre.any() and (closer or _is_mostly_zero(centred)) else None
-
-
-def _dense_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
-    X = dense(X)
-    starts = np.arange(len(X) + 1) * X.shape[1]
-    return starts, np.zeros(0, np.uint32), (X if centre is None else X - centre).reshape(-1)
-
-
-def _sparse_points(X: Any, centre: Floats | None) -> tuple[Indices, Array, Floats]:
-    if sparse.issparse(X) and centre is None:
-        return X.indptr.astype(np.intp), X.indices.astype(np.uint32), np.ascontiguousarray(X.data)
-    X = dense(X)
-    # Room for every entry costs nothing: pages that are never written are never given.
-    starts = np.empty(len(X) + 1, np.intp)
-    features, values = np.empty(X.size + 1, np.uint32), np.empty(X.size + 1)
-    centre = np.zeros(X.shape[1]) if centre is None else centre
-    compress(readonly(X), centre, starts, features, values)
-    return starts, features[: starts[-1]].copy(), values[: starts[-1]].copy()
-
-
-def _without_unused(X: Any, used: Indices) -> Any:
-    """Renumber a CSR matrix's columns, with one more for all the entries outside `used`.
-
-    That one meets only zeros, so its entries count in K(x, x) and nowhere else.
-    """
-    X = sparse.csr_array(X)
-    places = np.searchsorted(used, X.indices)
-    places[np.append(used, -1)[places] != X.indices] = used.size
-    return sparse.csr_array((X.data, places, X.indptr), (X.shape[0], used.size + 1))
 
 
 class CompiledEvaluator(KernelEvaluator):
@@ -234,10 +183,10 @@ class CompiledEvaluator(KernelEvaluator):
                     definition = replace(definition, used=used)
             if dense and definition.formula.term in _SKIP_ZEROS:
                 centre = 0 if definition.centre is None else definition.centre
-                dense = not _is_mostly_zero(_sample_of(X) - centre)
+                dense = not is_mostly_zero(sample_of(X) - centre)
         if definition.used is not None:
-            X = _without_unused(X, definition.used)
-        lay_out = _dense_points if dense else _sparse_points
+            X = without_unused(X, definition.used)
+        lay_out = laid_out_dense if dense else laid_out_sparse
         starts, features, values = lay_out(X, definition.centre)
         norms, values = np.empty(X.shape[0]), readonly(values)
         squared_norms(starts, values, norms)

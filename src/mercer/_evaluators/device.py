@@ -13,15 +13,15 @@ import numpy as np
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import CompiledEvaluator
 from mercer._evaluators.composite import ConstantEvaluator, SumEvaluator
-from mercer._loops import tiles
+from mercer._loops import formulas, tiles
 from mercer._loops.points import DualCoef
 from mercer._utils.arrays import Array, Floats, Indices, Samples, spans
 from mercer._utils.checks import require
 from mercer._utils.messages import option
 
 DEVICE_NAME = re.compile(r"cpu|torch:cpu|cuda(:\d+)?")
-_DISTANCES = {tiles.SQUARED_DIFFERENCE: 2, tiles.ABSOLUTE_DIFFERENCE: 1}  # as norms
-_LINKS = (tiles.POWER, tiles.EXP2, tiles.TANH, tiles.GROWING_EXP2, tiles.MATERN)
+_DISTANCES = {formulas.SQUARED_DIFFERENCE: 2, formulas.ABSOLUTE_DIFFERENCE: 1}  # as norms
+_LINKS = (formulas.POWER, formulas.EXP2, formulas.TANH, formulas.GROWING_EXP2, formulas.MATERN)
 _SETTINGS = threading.Lock()
 GPU_OVERHEAD = 2e6  # nanoseconds, since each task ends by waiting for the device
 DENSE_SHARE = 1 / 16  # of non-zeros, from which points of any number are kept dense
@@ -56,7 +56,7 @@ def placed(evaluator: KernelEvaluator, device: str, kernel: object) -> KernelEva
             return whole
         if isinstance(part, CompiledEvaluator):
             term, link = part.definition.formula[:2]
-            if link in _LINKS and (term == tiles.PRODUCT or term in _DISTANCES):
+            if link in _LINKS and (term == formulas.PRODUCT or term in _DISTANCES):
                 return DeviceEvaluator(part, torch, target)
         raise ValueError(
             f"The kernel {kernel} does not run on {option('device', device)}. Linear, Polynomial, RBF, "
@@ -190,12 +190,12 @@ class DeviceEvaluator(KernelEvaluator):
     def _link(self, total: Any, bias: Any) -> Any:
         link, scale, degree = self.host.definition.formula[1:4]
         t = total.mul_(scale).add_(bias)
-        if link == tiles.POWER:
+        if link == formulas.POWER:
             return t.pow_(degree)
-        if link == tiles.MATERN:
+        if link == formulas.MATERN:
             a = t.nan_to_num_(1e30).clamp_(0, 1e30).sqrt_()
             return (1 + a * ((degree > 0) + a * ((degree > 1) / 3))) * (-a).exp_()
-        return t.tanh_() if link == tiles.TANH else t.exp2_()
+        return t.tanh_() if link == formulas.TANH else t.exp2_()
 
     @contextmanager
     def _full_precision(self) -> Iterator[None]:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer._loops.few_rows import against_features, against_panels
+from mercer._loops.formulas import SQUARED_DIFFERENCE, Formula
 from mercer._loops.points import Points, as_matrix, sparse_points
 from mercer._loops.target import LANE_BYTES
-from mercer._loops.tiles import SQUARED_DIFFERENCE, Formula
 from mercer._utils.arrays import Array, Floats, in_vectors, padded, readonly
 
 

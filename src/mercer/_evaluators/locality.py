@@ -11,9 +11,10 @@ import numpy as np
 from scipy.spatial import distance
 
 from mercer._loops.boxes import Boxes, BoxVectors, Neighbours, bound_cells, count_near, split_cells
+from mercer._loops.formulas import MATERN, Formula
 from mercer._loops.points import NO_COEF, DualCoef, Points, as_matrix, reordered
 from mercer._loops.target import LANE_BYTES
-from mercer._loops.tiles import MATERN, NOT_TRANSPOSED, Formula, Transposed, evaluate
+from mercer._loops.tiles import NOT_TRANSPOSED, Transposed, evaluate
 from mercer._utils.arrays import (
     EPSILON32,
     PADDING,

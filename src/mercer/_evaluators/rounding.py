@@ -8,19 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer._evaluators.locality import FLOOR32
+from mercer._loops.formulas import ABSOLUTE_DIFFERENCE, EXP2, MATERN, POWER, PRODUCT, TANH, Formula
 from mercer._loops.points import Points, as_matrix, dense_points, quantise
-from mercer._loops.tiles import (
-    ABSOLUTE_DIFFERENCE,
-    EXP2,
-    FLOAT32_SUM,
-    MATERN,
-    POWER,
-    PRODUCT,
-    RUN,
-    SUMMED,
-    TANH,
-    Formula,
-)
+from mercer._loops.tiles import FLOAT32_SUM, RUN, SUMMED
 from mercer._utils.arrays import EPSILON32, Floats, readonly
 
 ROUNDING = EPSILON32 / 2

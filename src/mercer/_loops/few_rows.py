@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from mercer._loops.formulas import PRODUCT, Formula, Panel
 from mercer._loops.jit import entry_no_alloc, inlined
 from mercer._loops.on_demand import compute_row, link_row
 from mercer._loops.points import Points, dot_with, entries
 from mercer._loops.signatures import EitherPrecision, InFloat64, Matrix, Reals, UInt32s
-from mercer._loops.tiles import PRODUCT, Formula, Panel
 from mercer._utils.arrays import Floats, Indices
 
 

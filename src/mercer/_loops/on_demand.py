@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer._loops.formulas import EXP2, POWER, PRODUCT, Formula, Panel, apply_link, pack, sum_terms
 from mercer._loops.jit import inlined, inner_no_alloc
 from mercer._loops.lanes import lane_count, load, store
 from mercer._loops.points import Points, entries
 from mercer._loops.rows import add_rows
 from mercer._loops.signatures import ReadOnly, RealMatrix, Reals
-from mercer._loops.tiles import EXP2, POWER, PRODUCT, Formula, Panel, apply_link, pack, sum_terms
 from mercer._utils.arrays import PADDING, Array, Floats, Indices, aligned_empty, readonly
 
 MADE, SAMPLES, RUNS, VALUES = range(4)  # the places in the counts

@@ -133,7 +133,12 @@ def _wanted(problem: Small, exact: Exact) -> tuple[Indices, Indices]:
 
 @inner_no_alloc
 def _verify(problem: Small, exact: Exact) -> None:
-    """Make exact every gradient that the certificate could depend on."""
+    """Make exact every gradient that the certificate could depend on.
+
+    Folds read the others too, so those stay rough only if they are likely to be within tol.
+    """
+    for i in range(problem.linear.size if _likely_error(problem, exact) > AIM * problem.tol else 0):
+        exact.states[i] = KNOWN if exact.states[i] == KNOWN else WANTED
     support, count = exact.places[2 * problem.linear.size + 2 :], 0
     for i, coef in enumerate(problem.variables.coef):
         support[count], exact.dual_coef.values[count] = (

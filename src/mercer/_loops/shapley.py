@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from mercer._loops.elementary import approximate_reciprocal, exp2
+from mercer._loops.formulas import PRODUCT, add_term
 from mercer._loops.jit import compiled, entry_no_alloc, inlined, inner_no_alloc
 from mercer._loops.lanes import (
     Lanes,
@@ -23,7 +24,7 @@ from mercer._loops.lanes import (
     store,
 )
 from mercer._loops.signatures import Matrix
-from mercer._loops.tiles import PRODUCT, add_term, aligned
+from mercer._loops.tiles import aligned
 from mercer._utils.arrays import Floats, Indices
 
 Vectors = Annotated[Floats, 3]  # (vectors of points, lines, lanes)

@@ -177,7 +177,8 @@ class StoppingRule:
             if self.gap() > self.goal:
                 return False
         self._refined = True
-        if self._within_tol() and not self.options.exact:
+        is_reliable = self._status.error_estimate <= self.options.tol
+        if self._within_tol() and is_reliable and not self.options.exact:
             return True
         self._refined = self.iterate.refine_float64(self.options.tol)
         gap = self.gap()

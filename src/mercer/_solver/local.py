@@ -178,6 +178,7 @@ class LocalIterate:
         # With several functions, a violation is a difference of two scores.
         scores, terms = self.scores, min(len(self.scores.coef), 2)
         likely_error = 2 * terms * scores.error_estimate()
+        self._held_out_values |= likely_error > tol  # or folds would read float32's noise
         scores.refine_support()
         found = self._refine_within(likely_error)
         if found.gap > tol:  # the solve goes on, so a proof for the other scores would be wasted

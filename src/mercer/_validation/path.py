@@ -33,7 +33,7 @@ from mercer._validation.task import Task
 from mercer.kernels import Precomputed
 
 MANY_CLASSES = 8
-CLEAR = 10  # times tol: a margin that no error of the solver's scores can undo
+CLEAR = 0.1  # with ten times tol, a margin far beyond the likely error of the solver's scores
 
 
 @dataclass
@@ -84,11 +84,11 @@ class Path:
         trainer.schedule.run(run_batch, batches, replace(trainer.options, exact=exact))
         whole = [each for each in fits if len(each.parts) == len(batches)]
         # Many classes are scored from few of their values, so only the best point gets them all.
-        later = self._by_own_pairs(layout) and len(folds) == len(task.splits)
+        has_all = len(folds) == len(task.splits) and trainer.options.deadline == np.inf
+        later = has_all and self._by_own_pairs(layout)
         by_fold(self._score, whole, bool(task.keeps) and not later)
         if task.keeps and later:
-            finished = [trial for trial in trials if not trial.timed_out]
-            best = max([trials[0].to_beat, *(trial.mean for trial in finished)])
+            best = max([trials[0].to_beat, *(trial.mean for trial in trials)])
             by_fold(self._held_out, [each for each in whole if not each.trial.mean < best], True)
         self._last = {key: last for key, last in self._last.items() if key[1] in folds}
 
@@ -125,7 +125,7 @@ class Path:
         each.parts.append(part)
         if self._by_own_pairs(fit.layout):
             margins = fit.layout.members(ids)[2] * solution.decision_values[0]
-            each.doubtful.append(solution.samples[~(margins > CLEAR * solver.options.tol)])
+            each.doubtful.append(solution.samples[~(margins > CLEAR + 10 * solver.options.tol)])
         each.trial.fit_times[each.fold] += time.perf_counter() - began
 
     def _score(self, fits: list[_FoldFit], trainer: Trainer, keep: bool) -> None:

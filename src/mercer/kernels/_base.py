@@ -16,7 +16,7 @@ from mercer._evaluators.callback import ByDifferences, CallbackEvaluator
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._evaluators.device import placed
 from mercer._evaluators.tiling import whole_block
-from mercer._loops.tiles import RATIO
+from mercer._loops.formulas import RATIO
 from mercer._pickles import PickledByName
 from mercer._utils.arrays import Floats, Indices, Mask, Samples
 from mercer._utils.checks import refuse

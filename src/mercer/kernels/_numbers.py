@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
-from mercer._loops import tiles
-from mercer._loops.tiles import Formula
+from mercer._loops import formulas
+from mercer._loops.formulas import Formula
 from mercer._utils.arrays import Floats, Mask, Samples
 from mercer._utils.checks import ParameterError, check_integer, check_number, is_number, refuse
 from mercer.kernels import _maps
@@ -17,7 +17,7 @@ from mercer.kernels._base import CompiledKernel, Factored, Kernel, same_value
 from mercer.kernels._docstrings import PSD_KERNEL, RETURNS_SELF
 from mercer.kernels._maps import Features, Labels, NoFeatureMapError
 
-_DOT_PRODUCT = Formula(tiles.PRODUCT, tiles.POWER, 1.0)
+_DOT_PRODUCT = Formula(formulas.PRODUCT, formulas.POWER, 1.0)
 
 
 @PSD_KERNEL.documented
@@ -66,7 +66,7 @@ class Polynomial(CompiledKernel):
         return bool(self.coef0 >= 0 or self.degree == 0 or constant)
 
     def _formula(self) -> KernelFormula:
-        formula = Formula(tiles.PRODUCT, tiles.POWER, float(self.gamma), int(self.degree))
+        formula = Formula(formulas.PRODUCT, formulas.POWER, float(self.gamma), int(self.degree))
         return KernelFormula(self, formula, shift=float(self.coef0))
 
     def _features(self, X: Samples, labels: Labels) -> Features:
@@ -101,7 +101,7 @@ class Exponential(CompiledKernel):
 
     def _formula(self) -> KernelFormula:
         return KernelFormula(
-            self, Formula(tiles.PRODUCT, tiles.GROWING_EXP2, self._rate / math.log(2))
+            self, Formula(formulas.PRODUCT, formulas.GROWING_EXP2, self._rate / math.log(2))
         )
 
     def _factor_out_exponent(self) -> Factored:
@@ -141,7 +141,7 @@ class Sigmoid(CompiledKernel):
 
     def _formula(self) -> KernelFormula:
         return KernelFormula(
-            self, Formula(tiles.PRODUCT, tiles.TANH, float(self.gamma)), float(self.coef0)
+            self, Formula(formulas.PRODUCT, formulas.TANH, float(self.gamma)), float(self.coef0)
         )
 
 
@@ -164,7 +164,9 @@ class _Decay(CompiledKernel):
     def _formula(self) -> KernelFormula:
         gamma, stretch = _split(self._gamma)
         in_base_two = min(gamma / math.log(2), 1e307)
-        return KernelFormula(self, Formula(self._term, tiles.EXP2, -in_base_two), stretch=stretch)
+        return KernelFormula(
+            self, Formula(self._term, formulas.EXP2, -in_base_two), stretch=stretch
+        )
 
 
 @PSD_KERNEL.documented
@@ -186,7 +188,7 @@ class RBF(_Decay):
     array([[1.   , 0.368]])
     """
 
-    _term = tiles.SQUARED_DIFFERENCE
+    _term = formulas.SQUARED_DIFFERENCE
 
     def __init__(self, gamma: ArrayLike | None = None, *, sigma: float | None = None) -> None:
         self.gamma, self.sigma = gamma, sigma
@@ -260,7 +262,7 @@ class Matern(CompiledKernel):
     def _formula(self) -> KernelFormula:
         lengths = _numbers(self.length_scale)
         rate, stretch = _split(2 * float(self.nu) / lengths / lengths)
-        formula = Formula(tiles.SQUARED_DIFFERENCE, tiles.MATERN, rate, int(self.nu))
+        formula = Formula(formulas.SQUARED_DIFFERENCE, formulas.MATERN, rate, int(self.nu))
         return KernelFormula(self, formula, stretch=stretch)
 
 
@@ -268,14 +270,14 @@ class Matern(CompiledKernel):
 class Laplacian(_Decay):
     """K(x, z) = exp(-gamma sum_k |x_k - z_k|), on the L1 distance."""
 
-    _term = tiles.ABSOLUTE_DIFFERENCE
+    _term = formulas.ABSOLUTE_DIFFERENCE
 
 
 @PSD_KERNEL.documented
 class Chi2(_Decay):
     """K(x, z) = exp(-gamma sum_k (x_k - z_k)^2 / (x_k + z_k)), for x, z >= 0 and with 0 / 0 = 0."""
 
-    _term = tiles.CHI_SQUARED
+    _term = formulas.CHI_SQUARED
 
 
 @PSD_KERNEL.documented
@@ -285,7 +287,7 @@ class Intersection(CompiledKernel):
     is_psd = True
 
     def _formula(self) -> KernelFormula:
-        return KernelFormula(self, Formula(tiles.MINIMUM, tiles.POWER, 1.0))
+        return KernelFormula(self, Formula(formulas.MINIMUM, formulas.POWER, 1.0))
 
 
 @PSD_KERNEL.documented
@@ -299,7 +301,7 @@ class Tanimoto(CompiledKernel):
     _is_normalized = True
 
     def _formula(self) -> KernelFormula:
-        return KernelFormula(self, Formula(tiles.PRODUCT, tiles.RATIO, 1.0), norm_factor=1.0)
+        return KernelFormula(self, Formula(formulas.PRODUCT, formulas.RATIO, 1.0), norm_factor=1.0)
 
 
 def linear_evaluator(X: Samples, owner: Kernel) -> KernelEvaluator:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mercer import kernels as k
 from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
-from mercer._loops import tiles
+from mercer._loops import formulas
 from mercer._utils.arrays import Floats
 from mercer.io._onnx.graph import Value
 from mercer.kernels._algebra import without_exponent
@@ -17,13 +17,13 @@ from mercer.kernels._base import CompiledKernel, built_in_kernels, formula_of, p
 
 _EXPRESSIONS = (k.Sum, k.Product, k.Scaled, k.Power, k.Normalized, k.Columns, k.Constant)
 _TERMS: dict[int, Callable[[Value, Value], Value]] = {
-    tiles.PRODUCT: lambda x, z: x * z,
-    tiles.SQUARED_DIFFERENCE: lambda x, z: _power(x - z, 2),
-    tiles.ABSOLUTE_DIFFERENCE: lambda x, z: (x - z).op("Abs"),
-    tiles.CHI_SQUARED: lambda x, z: _ratio(_power(x - z, 2), x + z),
-    tiles.MINIMUM: lambda x, z: x.op("Min", z),
+    formulas.PRODUCT: lambda x, z: x * z,
+    formulas.SQUARED_DIFFERENCE: lambda x, z: _power(x - z, 2),
+    formulas.ABSOLUTE_DIFFERENCE: lambda x, z: (x - z).op("Abs"),
+    formulas.CHI_SQUARED: lambda x, z: _ratio(_power(x - z, 2), x + z),
+    formulas.MINIMUM: lambda x, z: x.op("Min", z),
 }
-_LINKS = {tiles.EXP2: "Exp", tiles.GROWING_EXP2: "Exp", tiles.TANH: "Tanh"}
+_LINKS = {formulas.EXP2: "Exp", formulas.GROWING_EXP2: "Exp", formulas.TANH: "Tanh"}
 
 
 def check_exportable(kernel: k.Kernel) -> None:
@@ -103,16 +103,16 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     shift = unit * definition.shift
     bias: Value | float = shift
     if factor := unit * definition.norm_factor:
-        own = _sum_terms(tiles.PRODUCT, x, None, factor)
+        own = _sum_terms(formulas.PRODUCT, x, None, factor)
         bias = own + (own + shift if points is None else factor * (points**2).sum(axis=1) + shift)
-    if link == tiles.RATIO:
+    if link == formulas.RATIO:
         total = _sum_terms(term, x, points, 1.0)
         return _ratio(total, -total + bias)
     t = _sum_terms(term, x, points, unit * scale, weights) + bias
-    if link == tiles.MATERN:
+    if link == formulas.MATERN:
         a = t.op("Max", 0.0).op("Min", 1e30).op("Sqrt")
         return ((a * ((degree > 1) / 3) + float(degree > 0)) * a + 1.0) * (-a).op("Exp")
-    return _power(t, degree) if link == tiles.POWER else t.op(_LINKS[link])
+    return _power(t, degree) if link == formulas.POWER else t.op(_LINKS[link])
 
 
 def _sum_terms(
@@ -120,7 +120,7 @@ def _sum_terms(
 ) -> Value:
     if points is None:
         return _TERMS[term](x, x).sum(1, keep=True) * scale
-    if term == tiles.PRODUCT:
+    if term == formulas.PRODUCT:
         return x @ (scale * points.T)
     x.graph.holds(points.size)
     terms = _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None]))
