@@ -7,7 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from mercer import SVC, SVR, NuSVC, NuSVR, OneClassSVM, SearchCV
-from mercer._solver import dual, small, solve
+from mercer._solver import dual, local, small, solve
 from mercer.kernels import Laplacian
 
 from reference import assert_converged, assert_optimal, judge
@@ -132,16 +132,14 @@ def test_values_within_a_class_serve_all_its_pairs_at_any_cache_size(cache_size)
 
 
 @pytest.mark.parametrize("estimator", [SVC(C=10), NuSVC(nu=0.3), SVR()], ids=str)
-def test_many_free_variables_are_solved_on_the_cached_rows(estimator, monkeypatch):
+def test_mostly_free_variables_are_one_block(estimator, monkeypatch):
     monkeypatch.setattr(small.SizeLimits, "of", lambda *_: small.SizeLimits(0, 0))
-    monkeypatch.setattr("mercer._solver.local.working_set_limit", lambda _: 128)
-    calls, original = [], dual.BoxDual.solve_on_rows
-    monkeypatch.setattr(
-        dual.BoxDual, "solve_on_rows", lambda *args: calls.append(1) or original(*args)
-    )
+    monkeypatch.setattr(local, "working_set_limit", lambda _: 128)
+    sizes, original = [], dual.solve_block
+    monkeypatch.setattr(dual, "solve_block", lambda *args: sizes.append(args[2].size) or original(*args))
     X, y = blobs(900, width=300, spread=12)
     assert_converged(estimator.fit(X, y), X, y)
-    assert calls
+    assert max(sizes) == 900
 
 
 @pytest.mark.parametrize(("classes", "width"), [(2, 200), (9, 200), (9, 20)])

@@ -148,20 +148,10 @@ def _solve_block(
 
 
 def solve_block(
-    variables: Variables,
-    groups: int,
-    gradient: Floats,
-    matrix: Array,
-    tol: float,
-    max_steps: float,
-    slots: Indices | None = None,
+    variables: Variables, groups: int, gradient: Floats, matrix: Array, tol: float, max_steps: float
 ) -> tuple[int, bool]:
-    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol.
-
-    `slots` has each variable's row, if they are not in order. One without a row must be fixed.
-    """
+    """Improve the coefficients in place. Return the steps taken, and whether the gap is within tol."""
     vectors, tally = aligned_empty((VECTORS, matrix.shape[1]), matrix.dtype), np.empty(TALLY_WIDTH)
-    vectors[1], limits = 0, (float(tol), float(max_steps), WORK_PER_BLOCK)
-    slots = np.arange(gradient.size) if slots is None else slots
+    slots, limits = np.arange(gradient.size), (float(tol), float(max_steps), WORK_PER_BLOCK)
     solved = _solve_block(variables, groups, gradient, matrix, slots, vectors, tally, limits)
     return int(tally[TAKEN]), solved

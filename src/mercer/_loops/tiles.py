@@ -101,14 +101,14 @@ def _column(strip: Strip, c: int) -> np.uint64:
 
 @inlined
 def _sum_dense(term: int, values: Array, points: Points, starts: Array, strip: Strip) -> None:
-    """Take a run of features at a time, and SHARED points at a time."""
+    """Take SHARED points at a time, and a run of their features at a time."""
     lanes, sums, z = lane_count(values), strip.values, points.values
-    for start in range(0, points.width, RUN):
-        run = range(np.uint64(start), np.uint64(min(start + RUN, points.width)))
-        for first in range(0, strip.size, SHARED):
-            at0, at1 = starts[_column(strip, first)], starts[_column(strip, first + 1)]
-            at2, at3 = starts[_column(strip, first + 2)], starts[_column(strip, first + 3)]
-            at4, at5 = starts[_column(strip, first + 4)], starts[_column(strip, first + 5)]
+    for first in range(0, strip.size, SHARED):
+        at0, at1 = starts[_column(strip, first)], starts[_column(strip, first + 1)]
+        at2, at3 = starts[_column(strip, first + 2)], starts[_column(strip, first + 3)]
+        at4, at5 = starts[_column(strip, first + 4)], starts[_column(strip, first + 5)]
+        for start in range(0, points.width, RUN):
+            run = range(np.uint64(start), np.uint64(min(start + RUN, points.width)))
             sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = filled(values, 0)
             for k in run:
                 x = load(values, np.intp(k) * lanes)

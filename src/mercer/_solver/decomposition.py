@@ -24,6 +24,7 @@ CLOSING = 0.5  # times the closing time, which errs on the safe side for `max_ti
 PRODUCTS = 4  # a solve that starts with support vectors takes about this many of its first product
 LARGEST_WORKING_SET = 4096
 INNER = 0.1  # a working set is solved to this fraction of the KKT gap
+SLOW = 5  # steps for each variable; with fewer, a large working set has only run out of time
 PATIENCE = 30  # rounds without progress, after which there will be none
 
 
@@ -205,7 +206,8 @@ class StoppingRule:
         if 0 < self._status.gap < 0.9 * self._best_gap:
             self._best_gap, self._idle_rounds = self._status.gap, 0
         # In float32 the Newton step needs a large ridge, and SMO alone may be too slow.
-        self._unsolved_sets += not step.solved and self.iterate.uses_float32
+        is_stuck = not step.solved and step.steps > SLOW * step.coef.shape[1]
+        self._unsolved_sets += is_stuck and self.iterate.uses_float32
         if self._idle_rounds >= PATIENCE or self._unsolved_sets >= 2:
             self._out_of_precision()
 

@@ -23,7 +23,6 @@ from mercer._loops.optimality import (
     make_feasible,
 )
 from mercer._loops.rows import combine_rows
-from mercer._solver.gram.cache import KernelCache
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import Array, Floats, Indices, Mask, aligned_empty, readonly, sums_by
 from mercer._utils.threads import Threads
@@ -167,16 +166,6 @@ class BoxDual:
             max_steps,
         )
         return Step(variables.coef[None], steps, solved)
-
-    def solve_on_rows(
-        self, scores: Scores, working_set: Indices, cache: KernelCache, tol: float, max_steps: float
-    ) -> Step:
-        """Solve a working set on its rows in the cache, with all other variables fixed."""
-        own, slots = self.variables.take(scores.active), cache.slots_of(working_set)
-        own.lower[slots < 0] = own.upper[slots < 0] = own.coef[slots < 0]
-        gradient = self.linear[scores.active] - scores.values[0, scores.active]
-        steps, solved = solve_block(own, self.groups, gradient, cache.values, tol, max_steps, slots)
-        return Step(own.coef[None, working_set], steps, solved or steps >= working_set.size)
 
     def solve_blocks(
         self, scores: Scores, working_set: Indices, squares: list[Square], tol: float

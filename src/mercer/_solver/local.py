@@ -5,19 +5,19 @@ import numpy as np
 from mercer._loops.compile_clock import clock
 from mercer._loops.optimality import GAP
 from mercer._solver.decomposition import Counts, KKTStatus, working_set_limit
-from mercer._solver.dual import BoxDual, Dual, Step, Violations
-from mercer._solver.gram.cache import KernelCache
+from mercer._solver.dual import Dual, Step, Violations
 from mercer._solver.gram.scores import Scores
 from mercer._utils.arrays import EPSILON32, Floats, Indices, Mask
 
 FEWEST_NEW, MOST_NEW = 128, 1024
+MOSTLY = 0.6  # of the variables: their rows would cost more than a triangle of all
 
 
 def count_new_variables(free: int, support: int, limit: int, active: int = 0) -> int:
     """A round moves every free variable and scans every active one, so it must bring in enough."""
     fewest, most = (
         min(max(FEWEST_NEW, active // 60), MOST_NEW),
-        max(MOST_NEW, active // 40, limit // 4),
+        max(MOST_NEW, active // 40),
     )
     return min(max(fewest, free // 2, support // 4), most, limit // 2)
 
@@ -89,7 +89,6 @@ class LocalIterate:
         self.unshrink, self.abandon_float32 = scores.unshrink, scores.abandon_float32
         self._previous = np.zeros(scores.samples.size, bool)
         self._greedy_fraction = 1.0
-        self._cache: KernelCache | None = None
         self._began, self._work = clock(), 0.0
 
     @property
@@ -125,11 +124,9 @@ class LocalIterate:
 
     def select(self) -> tuple[Indices, bool]:
         active, support = self.scores.active, int(np.count_nonzero(self.scores.support))
-        room = working_set_limit(self.scores.gram.memory)
-        self._cache = self._cache_to_solve_in(room)
-        limit = min(
-            room if self._cache is None else 2 * active.size, max(self._affordable**0.5, 16)
-        )
+        if self._is_mostly_free():
+            return np.arange(active.size), True
+        limit = min(working_set_limit(self.scores.gram.memory), max(self._affordable**0.5, 16))
         previous, held = self._previous[active], self.scores.kernel_rows.held
         working_set = select(
             self._violations, support, int(limit), previous, self._greedy_fraction, held
@@ -141,19 +138,19 @@ class LocalIterate:
         return working_set, working_set.size == active.size
 
     def solve_block(self, working_set: Indices, tol: float, max_steps: float) -> Step:
-        if self._cache is not None:
-            assert isinstance(self.dual, BoxDual)
-            return self.dual.solve_on_rows(self.scores, working_set, self._cache, tol, max_steps)
         whole_rows = working_set.size * self.scores.active.size <= self._affordable
         square = self.scores.kernel_rows.square(working_set, whole_rows)
         return self.dual.solve_block(self.scores, working_set, square, tol, max_steps)
 
-    def _cache_to_solve_in(self, room: int) -> KernelCache | None:
-        """Where many variables are free, too many for a square, SMO had better use whole rows."""
-        rows, free = self.scores.kernel_rows, np.count_nonzero(self._violations.free)
-        if isinstance(self.dual, BoxDual) and isinstance(rows, KernelCache) and rows.held is None:
-            return rows if free > max(room, rows.samples.size / 4) else None
-        return None
+    def _is_mostly_free(self) -> bool:
+        """Whether most rows will be needed again and again, so that all had better be one block."""
+        size = self.scores.active.size
+        if not self.scores.kernel_rows.suits_whole or size**2 > self._affordable:
+            return False
+        gap, amounts, free = self._violations
+        far_out = [one_way > typical_violation(one_way, free) + gap / 8 for one_way in amounts]
+        has_settled = 2 * np.count_nonzero(free) > np.count_nonzero(self.scores.support) > size / 20
+        return bool(has_settled and np.mean(np.any([free, *far_out], axis=0)) > MOSTLY)
 
     @property
     def _affordable(self) -> float:

@@ -135,6 +135,11 @@ class KernelRows:
         """The rows that are in the cache, where it cannot hold them all."""
         return None
 
+    @property
+    def suits_whole(self) -> bool:
+        """Whether the whole matrix is at hand, or one triangle of it is less than what is missing."""
+        return False
+
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
         return self.gram.square(self.evaluator, self.samples[working_set], self.workspace)
 
@@ -198,15 +203,18 @@ class KernelCache(KernelRows):
     def held(self) -> Mask | None:
         return self._slot >= 0 if len(self.values) < self.samples.size else None
 
-    def slots_of(self, working_set: Indices) -> Indices:
-        """Bring in these rows, which must fit. Return the slot of each, and -1 for all others."""
-        self._fetch(working_set)
-        slots = np.full(self.samples.size, -1)
-        slots[working_set] = self._slot[working_set]
-        return slots
+    @property
+    def suits_whole(self) -> bool:
+        in_order = self._taken == self.samples.size and (self._slot == np.arange(self._taken)).all()
+        return bool(in_order) or (self.held is None and 2 * self._taken < self.samples.size)
 
     def square(self, working_set: Indices, whole_rows: bool = True) -> Array:
         size, threads = working_set.size, self.gram.threads
+        if size == self.samples.size and self.suits_whole:
+            if self._taken < size:
+                fill_symmetric(self.evaluator, self.samples, self.values, threads)
+                self.enter(np.arange(size), np.arange(size))
+            return self.values
         if whole_rows and size <= len(self.values):
             self._fetch(working_set)
         slots, rows = self._slot[working_set], readonly(self.values)
