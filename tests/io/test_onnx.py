@@ -531,3 +531,10 @@ def test_sparse_points_stay_sparse_in_the_file(tmp_path):
     assert_agrees(model, X[:20])
     save(model, tmp_path / "model")
     assert to_onnx(model).ByteSize() < 2 * (tmp_path / "model").stat().st_size
+
+
+def test_points_that_came_in_float32_are_stored_in_it():
+    X, y = blobs(300, 9, 100, spread=6)
+    models = [SVC().fit(data, y) for data in (X.astype(np.float32), X)]
+    assert_agrees(models[0], X[:30])
+    assert to_onnx(models[0]).ByteSize() < 0.7 * to_onnx(models[1]).ByteSize()

@@ -136,7 +136,9 @@ def test_mostly_free_variables_are_one_block(estimator, monkeypatch):
     monkeypatch.setattr(small.SizeLimits, "of", lambda *_: small.SizeLimits(0, 0))
     monkeypatch.setattr(local, "working_set_limit", lambda _: 128)
     sizes, original = [], dual.solve_block
-    monkeypatch.setattr(dual, "solve_block", lambda *args: sizes.append(args[2].size) or original(*args))
+    monkeypatch.setattr(
+        dual, "solve_block", lambda *args: sizes.append(args[2].size) or original(*args)
+    )
     X, y = blobs(900, width=300, spread=12)
     assert_converged(estimator.fit(X, y), X, y)
     assert max(sizes) == 900

@@ -20,6 +20,7 @@ from mercer._utils.arrays import Indices, padded
 
 LARGEST_SMALL = 5120  # variables; beyond, an SMO step over all of them costs more than a round
 LARGEST_TRIED = 2**16  # variables of a problem that gets a few steps, in case those are enough
+TRIED_VALUES = 10**7  # of its rows, which are lost if the steps are not enough
 PANEL_BYTES = 2**22  # a row made alone reads every point, so they must stay in the CPU's cache
 LARGEST_STORED = FINISHED_EXACTLY  # variables, whatever their Gram matrix costs
 STORED_WORK = 1e7  # nanoseconds: a Gram matrix that costs about as much as some rounds' overhead
@@ -115,6 +116,8 @@ class SmallSolver(NamedTuple):
             return last
         # A problem that is finished exactly has room for all its rows.
         room = min(widest**2, max(self.gram.memory // 8, 64 * widest, FINISHED_EXACTLY**2))
+        if widest > LARGEST_SMALL:
+            room = min(room, TRIED_VALUES)
         scratch = self.workspace.array("rows", (1, room), dtype)[0]
         memory = self.workspace.kept = Memory.empty(source, widest, scratch)
         return memory

@@ -118,7 +118,7 @@ class Graph:
             self._bytes += array.nbytes - flat[places].nbytes - places.nbytes  # as if it were whole
             zeros = self.node("ConstantOfShape", [flat.size], value=zero)
             value = zeros.op("ScatterElements", places, flat[places]).op("Reshape", array.shape)
-        elif (narrow := _as_small_integers(array)) is not None:
+        elif (narrow := _narrowed(array)) is not None:
             self._bytes += array.nbytes - narrow.nbytes
             value = self._stored(narrow).cast(array.dtype.type)
         else:
@@ -241,10 +241,12 @@ class Graph:
         return name
 
 
-def _as_small_integers(array: Array) -> Array | None:
-    for dtype in (np.int8, np.int16, np.int32):
-        fits = np.iinfo(dtype).min <= array.min() and array.max() <= np.iinfo(dtype).max
-        if fits and np.array_equal(narrow := array.astype(dtype), array):
+def _narrowed(array: Array) -> Array | None:
+    """Return the array in a smaller type, if one holds every value."""
+    for dtype in (np.int8, np.int16, np.int32, np.float32):
+        with np.errstate(invalid="ignore", over="ignore"):
+            narrow = array.astype(dtype)
+        if narrow.itemsize < array.itemsize and np.array_equal(narrow, array):
             return narrow
     return None
 

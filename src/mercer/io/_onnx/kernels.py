@@ -121,7 +121,7 @@ def _sum_terms(
     if points is None:
         return _TERMS[term](x, x).sum(1, keep=True) * scale
     if term == formulas.PRODUCT:
-        return x @ (scale * points.T)
+        return (x * scale) @ points.T
     x.graph.holds(points.size)
     terms = _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None]))
     if weights is not None:
