@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -125,6 +126,8 @@ def test_an_interrupted_fit_leaves_the_estimator_as_it_was(n_jobs):
         calls.append(None)
         if len(calls) == stop_at:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if len(calls) >= stop_at > 0:
+            time.sleep(0.01)  # a busy machine may be slow to run the main thread, which must answer
         return rbf_kernel(A, B)
 
     stop_at, small = 0, blobs(width=3)
