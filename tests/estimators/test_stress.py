@@ -161,17 +161,20 @@ for write in (lambda: mercer.save(large, "model"), lambda: small.fit(X, y, check
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_a_memory_cap_gives_an_error_or_the_model(tmp_path):
-    code = """
+# A cache that sizes itself is smaller under the cap, and so takes another way to the optimum.
+@pytest.mark.parametrize(("cache_size", "difference"), [(200, 0), (None, 1e-6)])
+def test_a_memory_cap_gives_an_error_or_the_model(cache_size, difference, tmp_path):
+    code = f"""
 import resource
 X, y = rng.normal(size=(9000, 300)), rng.integers(2, size=9000)
-expected = mercer.SVC(max_iter=10**6).fit(X, y).certificate_.dual_objective
+expected = mercer.SVC(max_iter=10**6, cache_size={cache_size}).fit(X, y).certificate_.dual_objective
 limits = resource.getrlimit(resource.RLIMIT_AS)
 for megabytes in (1, 10, 30, 100, 300, 2000):
     used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + megabytes * 2**20, limits[1]))
     try:
-        print((model := mercer.SVC()).fit(X, y).certificate_.dual_objective == expected)
+        model = mercer.SVC(cache_size={cache_size})
+        print(abs(model.fit(X, y).certificate_.dual_objective / expected - 1) <= {difference})
     except (MemoryError, RuntimeError):  # the second is "can't start new thread"
         print("refused" if not hasattr(model, "support_") else "half fitted")
     resource.setrlimit(resource.RLIMIT_AS, limits)
