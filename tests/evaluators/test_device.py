@@ -122,7 +122,7 @@ def test_cuda_means_the_device_of_the_thread_that_asked(monkeypatch):
     cuda = __import__("torch").cuda
     monkeypatch.setattr(cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(cuda, "current_device", lambda: 3)
-    with running(SVC(device="cuda"), SolverOptions(1e-3)) as executor:
+    with running(SVC(device="cuda"), 10, SolverOptions(1e-3)) as executor:
         assert executor.device == "cuda:3"
 
 
