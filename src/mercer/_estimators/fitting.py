@@ -270,10 +270,9 @@ def _memory(estimator: Trainable, rows: int, threads: Threads) -> AbstractContex
         return nullcontext(int(estimator.cache_size * 2**20))
     if current_site.get() is not None:  # what is free here says nothing of a cluster's workers
         return nullcontext(USUAL)
-    return claimed_memory(
-        16 * rows**2 if is_exact(estimator) else min(16 * rows**2, USUAL / 2),
-        threads.share_of_machine,
-    )
+    useful = 16 * rows**2
+    wanted = useful if is_exact(estimator) else min(useful, USUAL / 2)
+    return claimed_memory(wanted, threads.share_of_machine)
 
 
 def _checkpointer(estimator: Trainable, problem: Problem, path: FilePath | None) -> Checkpointer:
