@@ -4,6 +4,7 @@ A model's pickle names only `new` of this module, which therefore stays where it
 such as skops, store a class's `__module__`, so that of a public class is the public one.
 """
 
+import inspect
 import sys
 from functools import partial
 from importlib import import_module
@@ -44,12 +45,19 @@ _MOVED = {
     "kernels._wrappers": "kernels",
     "plot._boundary": "plot",
 }
-# Parameters that release 0.1.0's classes have gained, with their defaults.
-ADDED_PARAMETERS: dict[str, Any] = {
-    "fold_case": False,
-    "threshold": None,
-    "pos_label": None,
-    "per_column": False,
+# The parameters that released classes have gained, each with the first format that holds it.
+ADDED_PARAMETERS: dict[str, dict[str, int]] = {
+    "Spectrum": {"fold_case": 2},
+    "Subsequence": {"fold_case": 2},
+    "SVC": {"loss": 3},
+    "SVR": {"loss": 3, "random_state": 3},
+    "NuSVR": {"random_state": 3},
+    "QuantileSVR": {"random_state": 3},
+    "NystroemSVC": {"loss": 3},
+    "NystroemSVR": {"loss": 3},
+    "SVCCV": {"threshold": 2, "pos_label": 2, "per_column": 2, "loss": 3},
+    "SVRCV": {"per_column": 2, "loss": 3, "random_state": 3},
+    "SearchCV": {"threshold": 2, "pos_label": 2, "per_column": 2},
 }
 
 
@@ -60,10 +68,14 @@ def _is_ours(code: Any) -> bool:
 def stored_parameters(owner: Any) -> dict[str, Any]:
     """Return the parameters as files and checkpoints hold them, so that old ones still match."""
     parameters: dict[str, Any] = owner.get_params(deep=False)
-    if not _is_ours(type(owner).__init__):
+    constructor = type(owner).__init__
+    if not _is_ours(constructor):
         return parameters  # a user's own class may always have had such a name
-    unused = [n for n, default in ADDED_PARAMETERS.items() if parameters.get(n) is default]
-    return {name: value for name, value in parameters.items() if name not in unused}
+    declared = inspect.signature(constructor).parameters
+    for name in ADDED_PARAMETERS.get(constructor.__qualname__.partition(".")[0], ()):
+        if str(parameters[name]) == str(declared[name].default):
+            del parameters[name]
+    return parameters
 
 
 def new(name: str) -> Any:

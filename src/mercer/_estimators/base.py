@@ -36,7 +36,7 @@ from mercer._training.exact.warm_start import looked_up, rescale_for_C, terms_of
 from mercer._training.executor import Executor, Problem
 from mercer._training.formulations.base import InitialCoef
 from mercer._utils.arrays import Samples
-from mercer._utils.checks import check_flag, check_integer, check_number, refuse
+from mercer._utils.checks import check_choice, check_flag, check_integer, check_number, refuse
 from mercer._utils.docstrings import documented
 from mercer._utils.samples import take
 from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
@@ -77,7 +77,9 @@ def init_from_fields(cls: Class) -> Class:
     plain.__init__.__module__ = cls.__module__
     cls.__init__ = plain.__init__  # type: ignore[misc]
     for name, _, _ in fields:
-        delattr(cls, name)
+        # An earlier release's pickle lacks a parameter that came later, and finds its default here.
+        if name not in _pickles.ADDED_PARAMETERS.get(cls.__name__, ()):
+            delattr(cls, name)
     return cls
 
 
@@ -190,6 +192,15 @@ class BaseSVM(_pickles.PickledByName, Trainable):
             check_number(self, "max_time", above=0, at_most=math.inf)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
             raise refuse(self, "n_jobs", "None or an integer other than 0", self.n_jobs)
+
+    def _is_squared(self, plain: str) -> bool:
+        """Check C and the loss, which is this one or its square. They agree on a hard margin."""
+        check_number(self, "C", above=0, at_most=math.inf)
+        check_choice(self, "loss", (plain, f"squared_{plain}"))
+        if self.loss == plain or math.isinf(self.C):
+            return False
+        check_number(self, "C", above=0, at_most=1e100)
+        return True
 
     def _check_device(self) -> None:
         if not (isinstance(self.device, str) and DEVICE_NAME.fullmatch(self.device)):

@@ -22,6 +22,7 @@ from mercer._evaluators.device import pinned
 from mercer._loops.compile_clock import clock
 from mercer._model.model import Model, fitted_attributes
 from mercer._model.output import Classification, DecisionRule
+from mercer._pickles import stored_parameters
 from mercer._solver.options import Checkpointer, SolverOptions
 from mercer._solver.problem import Outcome
 from mercer._training.calibration import Calibrator
@@ -284,8 +285,8 @@ def _checkpointer(estimator: Trainable, problem: Problem, path: FilePath | None)
     ours = next(
         kind for kind in type(estimator).__mro__ if kind.__module__.split(".")[0] == "mercer"
     )
-    names = inspect.signature(ours).parameters.keys() - _NOT_DEFINING
-    defining = {each: getattr(estimator, each) for each in names}
+    plain = ours(**{each: getattr(estimator, each) for each in inspect.signature(ours).parameters})
+    defining = {k: v for k, v in stored_parameters(plain).items() if k not in _NOT_DEFINING}
     data = problem.digests or (problem.X, targets.y, targets.weights)
     return FileCheckpointer(path, fingerprint(name, defining, problem.kernel, data))
 

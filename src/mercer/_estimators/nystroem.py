@@ -166,11 +166,12 @@ class NystroemSVC(NystroemSVM, Classifier):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "hinge"
 
     def _formulation(self) -> Formulation:
         self._check_multi_class(("ovo", "ovr"))
-        C, weights = float(self.C), self.class_weight
-        return CSVCFormulation(C=C, class_weight=weights, method=self.multi_class)
+        squared, C, weights = self._is_squared("hinge"), float(self.C), self.class_weight
+        return CSVCFormulation(C=C, class_weight=weights, method=self.multi_class, squared=squared)
 
 
 @documented
@@ -213,7 +214,9 @@ class NystroemSVR(NystroemSVM, Regressor):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "epsilon_insensitive"
 
     def _formulation(self) -> Formulation:
+        squared = self._is_squared("epsilon_insensitive")
         check_number(self, "epsilon", at_least=0)
-        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))
+        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon), squared=squared)

@@ -1,6 +1,5 @@
 """Support vector classification."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,12 @@ def wants_probabilities(classifier: Any) -> bool:
 
 class Classifier(ClassifierMixin, BaseSVM):  # type: ignore[misc]
     """What the classifiers share.
+
+    Parameters
+    ----------
+    loss : "hinge" or "squared_hinge"
+        A row costs C max(0, 1 - y f), or C times its square. The square usually ranks the rows
+        better, above all with a rare class, and makes most of them support vectors.
 
     Attributes
     ----------
@@ -170,12 +175,17 @@ class SVC(Classifier):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "hinge"
 
     def _formulation(self) -> Formulation:
         self._check_multi_class(("ovo", "ovr", "crammer_singer"))
-        check_number(self, "C", above=0, at_most=math.inf)
-        kind = CrammerSingerFormulation if self.multi_class == "crammer_singer" else CSVCFormulation
-        return kind(C=float(self.C), class_weight=self.class_weight, method=self.multi_class)
+        squared, method = self._is_squared("hinge"), self.multi_class
+        C, weights = float(self.C), self.class_weight
+        if method != "crammer_singer":
+            return CSVCFormulation(C=C, class_weight=weights, method=method, squared=squared)
+        if self.loss != "hinge":
+            raise refuse(self, "loss", "'hinge' with multi_class='crammer_singer'", self.loss)
+        return CrammerSingerFormulation(C=C, class_weight=weights, method=method)
 
 
 @documented

@@ -1,6 +1,6 @@
 """Support vector regression."""
 
-import math
+from typing import Any
 
 from sklearn.base import RegressorMixin
 
@@ -72,11 +72,13 @@ class SVR(Regressor):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "epsilon_insensitive"
+    random_state: Any = None
 
     def _formulation(self) -> Formulation:
-        check_number(self, "C", above=0, at_most=math.inf)
+        squared = self._is_squared("epsilon_insensitive")
         check_number(self, "epsilon", at_least=0)
-        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon))
+        return EpsilonSVRFormulation(C=float(self.C), epsilon=float(self.epsilon), squared=squared)
 
 
 @documented
@@ -120,6 +122,7 @@ class NuSVR(Regressor):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    random_state: Any = None
 
     def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)
@@ -168,6 +171,7 @@ class QuantileSVR(Regressor):
     warm_start: bool = False
     max_time: float | None = None
     device: str = "cpu"
+    random_state: Any = None
 
     def _formulation(self) -> Formulation:
         check_number(self, "C", above=0)

@@ -15,7 +15,7 @@ from mercer._loops.on_demand import (
     rebuild_gradient,
     rows_of,
 )
-from mercer._loops.optimality import STEPS, Variables, certify, rounding
+from mercer._loops.optimality import STEPS, Variables, certify, ridge, rounding
 from mercer._loops.signatures import Matrix, Reals
 from mercer._loops.smo import SOLVED, TAKEN, TALLY_WIDTH
 from mercer._utils.arrays import Floats, Indices, aligned_empty
@@ -84,9 +84,9 @@ class Small(NamedTuple):
 
 @inner_no_alloc
 def problem_at(batch: Batch, number: int, source: RowSource, memory: Memory) -> Small:
-    coef, lower, upper, group, epsilon = batch.variables
+    coef, lower, upper, group, epsilon, smoothing = batch.variables
     span = slice(batch.indptr[number], batch.indptr[number + 1])
-    variables = Variables(coef[span], lower[span], upper[span], group[span], epsilon)
+    variables = Variables(coef[span], lower[span], upper[span], group[span], epsilon, smoothing)
     samples, gradient, diagonal = batch.samples[span], memory.floats[0], memory.floats[1]
     for i, sample in enumerate(samples):
         diagonal[i] = batch.diagonal[np.uint64(sample)]
@@ -124,14 +124,15 @@ def improve(problem: Small, aim: float, most_steps: float, eager: bool) -> bool:
     vectors = problem.memory.vectors[: VECTORS * width].reshape((VECTORS, width))
     block = block_of(problem.variables, problem.groups, rows.matrix, rows.slots, vectors, tally)
     for i in range(rows.slots.size):
-        block.diagonal[i] = problem.diagonal[i]
+        block.diagonal[i] = problem.diagonal[i] + ridge(problem.variables, i)
     begin(block, problem.gradient)
     allowed = min(most_steps, problem.max_steps - problem.report[STEPS])
     while True:
         outcome = advance(block, aim, allowed, WORK_PER_CALL, eager)
         if outcome < 0 or not make_row(rows, outcome):
             break
-        block.diagonal[outcome] = rows.matrix[rows.slots[outcome], outcome]
+        own = rows.matrix[rows.slots[outcome], outcome]
+        block.diagonal[outcome] = own + ridge(problem.variables, outcome)
     problem.report[STEPS] += tally[TAKEN]
     tally[WORK] += work_done(block)
     if tally[TAKEN]:  # a certificate must not rest on accumulated rounding

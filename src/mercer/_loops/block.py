@@ -8,7 +8,7 @@ import numpy as np
 from mercer._loops.jit import allocating, entry_no_alloc, inlined, inner_no_alloc, merged
 from mercer._loops.lanes import accumulate, lane_count, load
 from mercer._loops.newton import LARGEST_FACE, empty_face, newton_step, newton_work
-from mercer._loops.optimality import Variables, extremes, is_free, next_stop
+from mercer._loops.optimality import Variables, extremes, is_free, next_stop, ridge
 from mercer._loops.signatures import (
     RealMatrix,
 )
@@ -56,7 +56,7 @@ def begin(block: Block, gradient: Floats) -> None:
                 mark(block, i)
     for i in range(size):
         if block.slots[i] >= 0:
-            block.diagonal[i] = block.matrix[block.slots[i], i]
+            block.diagonal[i] = block.matrix[block.slots[i], i] + ridge(variables, i)
     for i in range(size, block.gradient.size):
         block.diagonal[i] = block.gradient[i] = 0
     for place in range(TALLY_WIDTH):
@@ -89,7 +89,7 @@ def _newton(block: Block, size: int, allowance: float) -> float:
             group = variables.group[i]
             face.row[a], face.col[a], face.lowered[a], face.group[a] = block.slots[i], i, -1, group
             face.coef[a], face.slope[a] = variables.coef[i], block.gradient[i] + block.up[group, i]
-            face.floor[a] = next_stop(variables, i, False)
+            face.floor[a], face.ridge[a] = next_stop(variables, i, False), ridge(variables, i)
             face.ceiling[a] = next_stop(variables, i, True)
             a += 1
     work = newton_step(matrix, face, block.up.shape[0], allowance)

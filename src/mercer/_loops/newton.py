@@ -31,12 +31,13 @@ class Face(NamedTuple):
     floor: Floats
     ceiling: Floats
     slope: Floats
+    ridge: Floats  # the problem's own
 
 
 @allocating
 def empty_face(size: int) -> Face:
-    i, x = np.empty((5, size), np.intp), np.empty((4, size))
-    return Face(i[0], i[1], i[2], i[3], i[4], x[0], x[1], x[2], x[3])
+    i, x = np.empty((5, size), np.intp), np.zeros((5, size))
+    return Face(i[0], i[1], i[2], i[3], i[4], x[0], x[1], x[2], x[3], x[4])
 
 
 @inner_no_alloc
@@ -49,7 +50,7 @@ def newton_work(size: int, width: int, itemsize: int) -> float:
 def _curvature(matrix: Array, face: Face, a: int, b: int) -> float:
     value, up, down = matrix[face.row[a], np.uint64(face.col[b])], face.raised[a], face.lowered[a]
     if down < 0:
-        return float(np.float64(value))
+        return float(np.float64(value) + (face.ridge[a] if a == b else 0.0))
     alike = (up == face.raised[b]) + (down == face.lowered[b])
     opposed = (up == face.lowered[b]) + (down == face.raised[b])
     return float(np.float64(value) * (alike - opposed))

@@ -22,18 +22,39 @@ class Variables(NamedTuple):
     upper: Floats
     group: UInt8s  # which equality constraint holds the variable
     epsilon: float
+    smoothing: float
 
     def take(self, rows: Indices | slice) -> "Variables":
         box = self.lower[rows], self.upper[rows]
-        return Variables(self.coef[rows], *box, self.group[rows], self.epsilon)
+        return Variables(self.coef[rows], *box, self.group[rows], self.epsilon, self.smoothing)
+
+    def ridges(self) -> Floats:
+        costs = np.maximum(self.upper, -self.lower)
+        return self.smoothing / np.where(costs > 0, costs, np.inf)
+
+    def penalty_rise(self, old: Floats, new: Floats) -> float:
+        """Return by how much the terms in epsilon and the ridges grow from old to new."""
+        rise = self.epsilon * (np.abs(new) - np.abs(old)).sum()
+        if self.smoothing:
+            rise += (self.ridges() * (new - old) * (new + old)).sum() / 2
+        return float(rise)
+
+
+@inlined
+def ridge(variables: Variables, i: int | np.uint64) -> float:
+    if variables.smoothing == 0:
+        return 0.0
+    cost = max(variables.upper[i], -variables.lower[i])
+    return float(variables.smoothing / cost) if cost > 0 else 0.0
 
 
 @inlined
 def slope_shifts(variables: Variables, i: int | np.uint64) -> tuple[float, float]:
     """Return what turns a gradient into the slope upwards and downwards; infinite at a bound."""
     coef, epsilon = variables.coef[i], variables.epsilon
-    up = -epsilon if coef >= 0 else epsilon
-    down = -epsilon if coef > 0 else epsilon
+    pull = ridge(variables, i) * coef
+    up = (-epsilon if coef >= 0 else epsilon) - pull
+    down = (-epsilon if coef > 0 else epsilon) - pull
     return (
         up if coef < variables.upper[i] else -np.inf,
         down if coef > variables.lower[i] else np.inf,
@@ -149,10 +170,14 @@ def objectives(variables: Variables, linear: Floats, gradient: Floats, report: F
     for i in range(coef.size):
         # The primal loss of a row is the most that its variable could earn at this intercept.
         slope = gradient[i] - report[INTERCEPT + variables.group[i]]
-        best = variables.upper[i] if slope > 0 else variables.lower[i]
-        loss = abs(best) * max(abs(slope) - epsilon, 0.0)
-        excess += max(loss - (slope * coef[i] - epsilon * abs(coef[i])), 0.0)
-        dual += coef[i] * (linear[i] + gradient[i]) / 2 - epsilon * abs(coef[i])
+        best = variables.upper[i] if slope > 0 else -variables.lower[i]
+        beyond, curvature = max(abs(slope) - epsilon, 0.0), ridge(variables, i)
+        if curvature > 0:
+            best = min(best, beyond / curvature)
+        loss = best * (beyond - curvature * best / 2)
+        penalty = (epsilon + curvature * abs(coef[i]) / 2) * abs(coef[i])
+        excess += max(loss - (slope * coef[i] - penalty), 0.0)
+        dual += coef[i] * (linear[i] + gradient[i]) / 2 - penalty
     report[DUAL], report[DUALITY_GAP] = dual, excess
 
 

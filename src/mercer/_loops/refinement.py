@@ -185,9 +185,8 @@ def _solve_near_margin(problem: Small, exact: Exact) -> bool:
     _want_near_margin(problem, exact, 1.0)
     chosen, points = _wanted(problem, exact)
     whole, floats, size = problem.variables, exact.floats, chosen.size
-    part = Variables(
-        floats[0, :size], floats[1, :size], floats[2, :size], exact.groups[:size], whole.epsilon
-    )
+    arrays = floats[0, :size], floats[1, :size], floats[2, :size], exact.groups[:size]
+    part = Variables(*arrays, whole.epsilon, whole.smoothing)
     linear, gradient, diagonal = floats[3, :size], exact.memory.floats[0], exact.memory.floats[1]
     for c, i in enumerate(chosen):
         part.coef[c], part.lower[c], part.upper[c] = whole.coef[i], whole.lower[i], whole.upper[i]

@@ -38,7 +38,7 @@ class Block(NamedTuple):
     variables: Variables
     matrix: Array
     slots: Indices  # each variable's row of the matrix, or -1 while it has none
-    diagonal: Array
+    diagonal: Array  # with the ridges
     gradient: Array
     up: Array  # (groups, padded): the slope shifts, infinite outside the group
     down: Array

@@ -7,9 +7,9 @@ from mercer._utils.arrays import Floats
 
 
 class Losses(NamedTuple):
-    """A row's loss is the most that coef * (y - value) - epsilon |coef| can be within its box.
+    """A row's loss is the most that coef * (y - value), less its penalty, can be within its box.
 
-    Smoothed, it has -(coef - centre)^2 * width / (2 cost) inside that maximum, which rounds its
+    The Lagrangian has -(coef - centre)^2 * width / (2 cost) inside that maximum, which rounds the
     kinks over the width. The cost is the larger bound, and the slope is minus the best coef.
     """
 
@@ -17,14 +17,17 @@ class Losses(NamedTuple):
     lower: Floats
     upper: Floats
     epsilon: float
+    smoothing: float
     centre: Floats
     width: float
 
 
 @inlined
 def _best_coef(losses: Losses, i: int, value: float) -> float:
-    curvature = max(losses.upper[i], -losses.lower[i]) * (1 / losses.width)
-    coef, reach = losses.centre[i] + curvature * (losses.y[i] - value), curvature * losses.epsilon
+    share = 1 / (losses.width + losses.smoothing)
+    curvature = max(losses.upper[i], -losses.lower[i]) * share
+    coef = losses.centre[i] * (losses.width * share) + curvature * (losses.y[i] - value)
+    reach = curvature * losses.epsilon
     coef -= min(max(coef, -reach), reach)
     return float(min(max(coef, losses.lower[i]), losses.upper[i]))
 
@@ -51,7 +54,14 @@ def loss_and_slackness(losses: Losses, values: Floats, coef: Floats) -> tuple[fl
     for i in range(coef.size):
         residual = losses.y[i] - values[i]
         bound = losses.upper[i] if residual > 0 else -losses.lower[i]
-        loss = bound * max(abs(residual) - losses.epsilon, 0.0)
+        beyond, cost = (
+            max(abs(residual) - losses.epsilon, 0.0),
+            max(losses.upper[i], -losses.lower[i]),
+        )
+        loss, penalty = bound * beyond, losses.epsilon * abs(coef[i])
+        if losses.smoothing > 0 and cost > 0:
+            loss = bound / losses.smoothing * beyond**2 / 2
+            penalty += losses.smoothing / cost * coef[i] ** 2 / 2
         total += loss
-        slackness += loss - coef[i] * residual + losses.epsilon * abs(coef[i])
+        slackness += loss - coef[i] * residual + penalty
     return total, slackness

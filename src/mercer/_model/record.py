@@ -79,14 +79,13 @@ def format_of(part: Any) -> int:
     if isinstance(part, dict) and "columns" in part:
         return 3 if any("first_year" in column for column in part["columns"]) else 1
     if isinstance(part, dict):
-        is_new = part["support"] is None or "threshold" in part.get("classes", ())
-    elif not stored_parameters(part).keys().isdisjoint(ADDED_PARAMETERS):
-        is_new = True
-    elif isinstance(part, Kernel):
+        return 2 if part["support"] is None or "threshold" in part.get("classes", ()) else 1
+    if isinstance(part, Kernel):
         is_new = isinstance(part, Matern) or is_per_column(part)
     else:
         is_new = type(part).__name__ not in _IN_FORMAT_1
-    return 2 if is_new else 1
+    added = ADDED_PARAMETERS.get(type(part).__name__, {})
+    return max([2 if is_new else 1, *(added.get(name, 1) for name in stored_parameters(part))])
 
 
 def model_from(record: Record, is_regressor: bool) -> Model:

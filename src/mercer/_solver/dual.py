@@ -56,9 +56,15 @@ def solve_block_diagonal(
         # Without this curvature the two groups of NuSVR could grow together at no cost.
         np.fill_diagonal(square.matrix[size:, size:], square.matrix[0, 0] / size)
         room = np.full(groups, (block.upper - block.lower).sum())
-        slacks = room, 0 * room, 2 * room, np.arange(groups, dtype=np.uint8)
-        relaxed = Variables._make([*map(np.append, block[:4], slacks), block.epsilon])
-        slopes = np.append(gradient[square.part], intercepts + block.epsilon)
+        slacks = (
+            room / (block.smoothing or 1),
+            0 * room,
+            2 * room,
+            np.arange(groups, dtype=np.uint8),
+        )
+        relaxed = Variables._make([*map(np.append, block[:4], slacks), *block[4:]])
+        pull = block.epsilon + (relaxed.ridges() * relaxed.coef)[size:]
+        slopes = np.append(gradient[square.part], intercepts + pull)
         steps, _ = solve_block(relaxed, groups, slopes, square.matrix, tol, square.max_steps)
         block.coef[:] = relaxed.coef[:-groups]
         return steps
@@ -79,7 +85,7 @@ def solve_block_diagonal(
     make_feasible(variables, np.array([0, start.size]), totals[None])
     change = variables.coef - start
     pull = np.hstack(threads.map(pull_of, squares))[0]
-    penalty = variables.epsilon * (np.abs(variables.coef) - np.abs(start)).sum()
+    penalty = variables.penalty_rise(start, variables.coef)
     slope, curvature = (gradient - intercepts[variables.group]) @ change - penalty, pull @ change
     if slope < curvature / 2:  # the objective would fall, so go only as far as it rises
         share = slope / curvature if slope > 0 else 0.0
@@ -178,7 +184,7 @@ class BoxDual:
         return Step(variables.coef[None], steps, solved)
 
     def linear_gain(self, rows: Indices, old: Floats, new: Floats) -> float:
-        penalty = self.variables.epsilon * (np.abs(new) - np.abs(old)).sum()
+        penalty = self.variables.take(rows).penalty_rise(old[0], new[0])
         return float(self.linear[rows] @ (new - old)[0] - penalty)
 
     def rounding(self, scores: Scores) -> float:

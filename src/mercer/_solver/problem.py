@@ -1,13 +1,15 @@
 """The one problem that the formulations reduce to, and its solution.
 
-    maximise    linear.coef - epsilon |coef|_1 - coef.K.coef / 2
+    maximise    linear.coef - epsilon |coef|_1 - coef.(K + diag(ridges)).coef / 2
     subject to  lower <= coef <= upper,  and each group of variables sums to its total.
 
-Coefficients are signed (y * alpha in a classifier), and lower <= 0 <= upper.
+Coefficients are signed (y * alpha in a classifier), and lower <= 0 <= upper. A variable's ridge
+is `smoothing` over its larger bound. In the primal, that makes the loss quadratic for so far beyond
+its kink. It is either 0, or so large that no residual gets past it, which gives a squared loss.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +18,8 @@ import numpy as np
 
 from mercer._loops.optimality import REPORT_WIDTH, Variables, fill_in_order, make_feasible
 from mercer._utils.arrays import Array, Floats, Indices, sums_by
+
+BEYOND_ANY_RESIDUAL = 2.0**520  # whose square is finite
 
 
 class Outcome(IntEnum):
@@ -78,6 +82,7 @@ class Problems:
     group: Array  # uint8
     totals: Floats  # (problems, groups), with one or two groups
     epsilon: float = 0.0
+    smoothing: float = 0.0
 
     @classmethod
     def in_box(
@@ -87,6 +92,12 @@ class Problems:
         (linear, lower, upper), group = box, np.zeros(samples.size, np.uint8)
         totals = np.full((indptr.size - 1, 1), float(total))
         return cls(indptr, samples, linear, lower, upper, group, totals, float(epsilon))
+
+    def squared(self) -> "Problems":
+        """Return the problems whose losses are these bounds times the squares of the residuals."""
+        width = BEYOND_ANY_RESIDUAL
+        lower, upper = 2 * width * self.lower, 2 * width * self.upper
+        return replace(self, lower=lower, upper=upper, smoothing=width)
 
     @cached_property
     def problem_index(self) -> Indices:
@@ -103,17 +114,21 @@ class Problems:
         span = slice(*self.indptr[number : number + 2])
         box = self.linear[span], self.lower[span], self.upper[span], self.group[span]
         indptr, totals = np.array([0, self.sizes[number]]), self.totals[[number]]
-        return Problems(indptr, self.samples[span], *box, totals, self.epsilon)
+        return Problems(indptr, self.samples[span], *box, totals, self.epsilon, self.smoothing)
 
     def merged(self, firsts: Indices, owners: Indices) -> "Problems":
         """Put each variable into its owner, which is like the variable at its place in `firsts`."""
         indptr = np.searchsorted(self.problem_index[firsts], np.arange(self.indptr.size))
         lower, upper = (sums_by(owners, bound, firsts.size) for bound in (self.lower, self.upper))
         alike = self.samples[firsts], self.linear[firsts]
-        return Problems(indptr, *alike, lower, upper, self.group[firsts], self.totals, self.epsilon)
+        rest = self.group[firsts], self.totals, self.epsilon, self.smoothing
+        return Problems(indptr, *alike, lower, upper, *rest)
 
     def spread(self, merged: Floats, owners: Indices) -> Floats:
         bounds = np.where(merged[0, owners] > 0, self.upper, self.lower)
+        if self.smoothing:  # the optimum is unique, and in proportion to the bounds
+            room = sums_by(owners, bounds, merged.shape[1])[owners]
+            return np.asarray(merged[:, owners] * (bounds / np.where(room, room, 1)))
         return _filled_in_order(merged[0], owners, bounds)[None]
 
     def functions(self, ids: Indices) -> Indices:
@@ -122,7 +137,7 @@ class Problems:
 
     def variables(self, coef: Floats, span: slice = slice(None)) -> Variables:
         box = self.lower[span], self.upper[span]
-        return Variables(coef[0, span], *box, self.group[span], self.epsilon)
+        return Variables(coef[0, span], *box, self.group[span], self.epsilon, self.smoothing)
 
     def capacities(self) -> Floats:
         """Return, shaped as `totals`, the sum of each group's bounds on the side of its total."""

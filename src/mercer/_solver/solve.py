@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from mercer._loops.batch import Batch
 from mercer._loops.joint import JointVariables
 from mercer._loops.optimality import GAP, INTERCEPT, OUTCOME, STEPS, Variables, objectives
+from mercer._loops.smoothed import Losses, best_coef
 from mercer._solver.decomposition import decompose, first_estimate
 from mercer._solver.dual import BoxDual, Dual, JointDual
 from mercer._solver.gram.cache import Gram, Workspace
@@ -61,9 +63,9 @@ def primal_intercept(variables: Variables, group: int, linear: Floats, scores: F
     """Return the intercept that minimises the primal objective over the rows whose scores are known.
 
     There the variables, each at the bound that its slope favours, add up to the group's total. That
-    makes it a weighted quantile of the gradient.
+    makes it a weighted quantile of the gradient, unless the loss is squared.
     """
-    coef, lower, upper, groups, epsilon = variables
+    coef, lower, upper, groups, epsilon, smoothing = variables
     member = groups == group
     room = (upper - lower)[member].sum()
     known = member & (upper > lower) & ~np.isnan(scores)
@@ -73,6 +75,15 @@ def primal_intercept(variables: Variables, group: int, linear: Floats, scores: F
         return 0.0
     gradient = linear[known] - scores[known]
     kinks = np.concatenate([gradient - epsilon, gradient + epsilon])
+    if smoothing:
+        out = np.zeros(gradient.size)
+        losses = Losses(gradient, lower[known], upper[known], epsilon, smoothing, 0 * out, 0.0)
+
+        def total(intercept: float) -> float:
+            best_coef(losses, np.full(out.size, intercept), out)
+            return float(out.sum())
+
+        return float(optimize.brentq(total, kinks.min() - 1, kinks.max() + 1))
     weights = np.concatenate([upper[known], -lower[known]])
     share = np.clip((upper - coef)[member].sum() / room, 0, 1)
     return float(np.quantile(kinks, share, weights=weights, method="inverted_cdf"))

@@ -11,6 +11,9 @@ C : float
     The penalty on training errors, above 0 and finite. A larger C fits the data more closely.
 epsilon : float
     Half the width of the tube, in the target's units. Errors within it cost nothing.
+loss : "epsilon_insensitive" or "squared_epsilon_insensitive"
+    A row costs C max(0, |y - f| - epsilon), or C times its square. The square aims at the mean, not
+    the median. With epsilon=0 it is kernel ridge regression with an intercept.
 kernel : str, Kernel or callable
     "rbf" is exp(-gamma |x - z|^2), "linear" is x.z, "poly" is (gamma x.z + coef0)^degree and
     "sigmoid" is tanh(gamma x.z + coef0). With "precomputed", X holds kernel values. It may also

@@ -109,7 +109,9 @@ def _in_doubt(
     """Mark the rows whose own prediction might change without them."""
     sizes, kernel = np.abs(whole.coef).max(axis=0), trainer.data.kernel
     box, coef = formulation.state(layout, whole.functions[0, :1]), whole.coef[0]
+    ridge = 0.0
     if isinstance(box, Problems):
+        ridge = box.variables(whole.coef).ridges().max()
         at_bound = (coef == 0) | (coef == box.lower) | (coef == box.upper)
         if at_bound.all():
             return np.ones(sizes.size, bool)  # any row may be what holds the intercept in place
@@ -119,6 +121,7 @@ def _in_doubt(
     # and by Joachims (2000) a right one stays right if 2 a R^2 + slack < 1, R^2 >= K_ii - K_ij.
     margins = np.sign(whole.coef[0]) * whole.decision_values[0]
     squared_radius = trainer.evaluator.diagonal.max() * (1 if isinstance(kernel, RBF) else 2)
+    squared_radius += ridge
     safety = 10 * trainer.options.tol
     may_turn = (margins > -safety) & (2 * sizes * squared_radius + safety > margins)
     return np.asarray((sizes > 0) & may_turn)

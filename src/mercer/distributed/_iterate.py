@@ -75,13 +75,13 @@ class ShardedIterate:
 
     def kkt_violations(self) -> KKTStatus:
         candidates, problem = self._candidates, self._problem
-        variables = candidates.variables(problem.epsilon)
+        variables = candidates.variables(problem.penalty)
         gap, _, free = self._violations = Violations.of(
             variables, problem.groups, candidates.gradient
         )
         self._free_count = int(np.count_nonzero(free & (candidates.coef != 0)))
         rounding = optimality.rounding(self.support.coef, self.support.linear, self._diagonal)
-        error = EPSILON32 * max(math.sqrt(self._drift), 4 * problem.epsilon)
+        error = EPSILON32 * max(math.sqrt(self._drift), 4 * variables.epsilon)
         return KKTStatus(gap, rounding + self._skipped, error if self.uses_float32 else 0.0)
 
     def counts(self) -> Counts:
@@ -194,7 +194,7 @@ class ShardedIterate:
             error = None if error is None else 2 * self._error
 
     def _interval(self) -> Floats:
-        up, down = self._candidates.slopes(self._problem.epsilon)
+        up, down = self._candidates.slopes(self._problem.penalty)
         ends = np.zeros((2, self._problem.groups))
         for group in range(self._problem.groups):
             own = self._candidates.group == group
@@ -208,7 +208,7 @@ class ShardedIterate:
         diagonal = np.zeros(size)
         _, here, there = np.intersect1d(candidates.ids, self.support.ids, True, return_indices=True)
         diagonal[here] = self._diagonal[there]
-        variables, (_, linear, *_, gradient) = candidates.variables(problem.epsilon), candidates
+        variables, (_, linear, *_, gradient) = candidates.variables(problem.penalty), candidates
         optimality.certify(variables, problem.groups, linear, gradient, diagonal, report)
         return report
 
@@ -303,7 +303,7 @@ def solve_subproblem(
         scores.abandon_float32()
     coef[0] = members.coef
     members = members._replace(coef=coef[0])
-    dual = BoxDual(members.variables(problem.epsilon), problem.groups, members.gradient)
+    dual = BoxDual(members.variables(problem.penalty), problem.groups, members.gradient)
     iterate, tol = iterate_for(dual, scores, False), options.tol
     steps, gain, solved, least, level = 0, 0.0, True, math.inf, 0
     while (gap := iterate.kkt_violations().gap) > tol and steps < options.max_steps:

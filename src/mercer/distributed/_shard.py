@@ -13,7 +13,7 @@ from mercer._estimators.inputs import checked_column, checked_training_samples, 
 from mercer._estimators.kernel_choice import Moments, given_kernel, moments_of
 from mercer._evaluators.base import KernelEvaluator
 from mercer._evaluators.tiling import dual_coef_of, near_product, share_of_symmetric_product
-from mercer._loops.optimality import Variables
+from mercer._loops.optimality import DUALITY_GAP, REPORT_WIDTH, Variables, objectives
 from mercer._solver.gram.scores import summation_error
 from mercer._solver.local import choose_violators
 from mercer._solver.problem import Problems
@@ -39,7 +39,7 @@ class ShardedProblem(NamedTuple):
     targets: Targets  # for the classes and their totals over all shards
     ids: Indices  # the one problem
     totals: Floats  # (1, groups), over all shards
-    epsilon: float
+    penalty: tuple[float, float]  # epsilon and the smoothing
     kernel: Kernel
     device: str
     held_out: Array | None = None  # of a fold: a bit for each row, as `np.packbits` has them
@@ -80,12 +80,14 @@ class Candidates(NamedTuple):
         columns: list[Any] = [column[positions] for column in self]
         return type(self)(*columns)
 
-    def variables(self, epsilon: float) -> Variables:
-        return Variables(self.coef, self.lower, self.upper, self.group, epsilon)
+    def variables(self, penalty: tuple[float, float]) -> Variables:
+        return Variables(self.coef, self.lower, self.upper, self.group, *penalty)
 
-    def slopes(self, epsilon: float) -> tuple[Floats, Floats]:
+    def slopes(self, penalty: tuple[float, float]) -> tuple[Floats, Floats]:
         """Return the objective's slopes upwards and downwards; infinite at a bound."""
-        _, _, lower, upper, coef, gradient = self
+        (_, _, lower, upper, coef, gradient), (epsilon, smoothing) = self, penalty
+        if smoothing:
+            gradient = gradient - self.variables(penalty).ridges() * coef
         up = np.where(coef < upper, gradient - np.where(coef >= 0, epsilon, -epsilon), -np.inf)
         return up, np.where(coef > lower, gradient - np.where(coef > 0, epsilon, -epsilon), np.inf)
 
@@ -245,7 +247,7 @@ class ShardScores:
         _, box, ids = problem.on(shard.rows, shard.y, shard.weights)
         order, coef = np.argsort(ids), np.zeros(ids.size)
         self.all = Candidates(ids, box.linear, box.lower, box.upper, coef, box.linear).take(order)
-        self.samples, self.epsilon, self.number = box.samples[order], problem.epsilon, -1
+        self.samples, self.penalty, self.number = box.samples[order], problem.penalty, -1
         self.refined = np.full(ids.size, not float32)
         self._travel = 0.0  # the sum of all |changes|
         self._float32_travel = np.zeros(2)  # of those in float32: plain, and times their errors
@@ -282,7 +284,7 @@ class ShardScores:
             error = float(np.abs(exact - every.gradient[here]).max(initial=0))
             recompute(self.refined & (every.coef == 0))
             every.gradient[here], self.refined[here] = exact, True
-        (up, down), (low, high) = every.slopes(self.epsilon), how.interval[:, every.group]
+        (up, down), (low, high) = every.slopes(self.penalty), how.interval[:, every.group]
         clearance = np.minimum(low - up, down - high)
         bound: Floats | float
         if how.error is None:
@@ -298,7 +300,7 @@ class ShardScores:
         Where violators are few, the variables nearest to becoming so make up their number.
         """
         every, group = self.all, self.all.group
-        (up, down), intercepts = every.slopes(self.epsilon), update.intercepts[group]
+        (up, down), intercepts = every.slopes(self.penalty), update.intercepts[group]
         over, under, free = up - intercepts, intercepts - down, (up == down) & (every.coef != 0)
         chosen = {"free": free, "support": every.coef != 0, "all": group >= 0}[update.reply].copy()
         wanted, violators = max(int(update.wanted * self.samples.size), 2), 0
@@ -312,9 +314,10 @@ class ShardScores:
                 elif amounts.size:
                     nearest = np.argpartition(-amounts, min(wanted, amounts.size - 1))[:wanted]
                     chosen[member[nearest[amounts[nearest] > -np.inf]]] = True
-        rest = ~chosen & (every.coef == 0)
-        loss = every.upper[rest] @ over[rest].clip(0) - every.lower[rest] @ under[rest].clip(0)
-        return np.flatnonzero(chosen), violators, float(loss)
+        rest = every.take(np.flatnonzero(~chosen & (every.coef == 0)))
+        report = np.append(update.intercepts, np.zeros(REPORT_WIDTH - 2))
+        objectives(rest.variables(self.penalty), rest.linear, rest.gradient, report)
+        return np.flatnonzero(chosen), violators, float(report[DUALITY_GAP])
 
     def _error_bound(
         self, own: KernelEvaluator, points: KernelEvaluator, sizes: Floats

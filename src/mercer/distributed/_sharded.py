@@ -55,7 +55,7 @@ class OneProblem:
             targets=targets.of_rows(targets.classes[:0], targets.weights[:0]),
             ids=ids,
             totals=whole.totals,
-            epsilon=whole.epsilon,
+            penalty=(whole.epsilon, whole.smoothing),
             kernel=self.kernel,
             device=rows.device,
             held_out=None if fold is None else np.packbits(fold.weights == 0),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer._estimators.fitting import formulation_of
 from mercer._utils.arrays import Array, Floats, Indices, Mask, spans
 from mercer.plot._canvas import INK, MARKERS, colour, short
 from mercer.plot._subject import Subject
@@ -120,6 +121,7 @@ def mark_support(
     # miss the margin by more than the solver's gap.
     slack = 2 * max(subject.estimator.tol, subject.model.certificate.kkt_gap)
     at_bound: Mask = np.isclose(sizes, bounds, rtol=1e-9, atol=0) | (shortfall > slack)
+    at_bound &= not getattr(formulation_of(subject.estimator), "squared", False)
     entries = []
     for name, chosen, style in (
         ("free", ~at_bound, {"marker": "o", "s": 4.5 * size, "edgecolors": INK, "linewidths": 1.1}),

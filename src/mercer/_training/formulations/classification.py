@@ -59,13 +59,20 @@ class ClassifierFormulation(Formulation):
         return weights
 
 
+@dataclass(frozen=True, kw_only=True)
 class CSVCFormulation(ClassifierFormulation):
-    """Maximise sum(a) - (y a).K.(y a) / 2 with 0 <= a <= C weight and y.a = 0; coef is y a."""
+    """Maximise sum(a) - (y a).K.(y a) / 2 with 0 <= a <= C weight and y.a = 0; coef is y a.
+
+    The squared hinge has no upper bound, and 1 / (2 C weight) on the diagonal of K.
+    """
+
+    squared: bool = False
 
     def state(self, layout: Layout, ids: Indices) -> Problems:
         indptr, samples, signs = layout.members(ids)
         bound = self.C * signs * layout.weights[samples]
-        return Problems.in_box(indptr, samples, signs, np.minimum(bound, 0), np.maximum(bound, 0))
+        box = Problems.in_box(indptr, samples, signs, np.minimum(bound, 0), np.maximum(bound, 0))
+        return box.squared() if self.squared else box
 
     def intercepts(self, layout: Layout, reports: Reports) -> Floats:
         if isinstance(layout, OneVsRest):

@@ -20,9 +20,13 @@ class RegressorFormulation(Formulation):
 
 @dataclass(frozen=True, kw_only=True)
 class EpsilonSVRFormulation(RegressorFormulation):
-    """Maximise y.b - epsilon |b| - b.K.b / 2 with |b| <= C weight and sum(b) = 0."""
+    """Maximise y.b - epsilon |b| - b.K.b / 2 with |b| <= C weight and sum(b) = 0.
+
+    The squared loss has no bounds, and 1 / (2 C weight) on the diagonal of K.
+    """
 
     epsilon: float
+    squared: bool = False
     path = ("epsilon", "C")
     infeasible = (
         "C=inf asks for every row within epsilon={0.epsilon:g} of the function, which this kernel "
@@ -32,7 +36,8 @@ class EpsilonSVRFormulation(RegressorFormulation):
     def state(self, layout: Layout, ids: Indices) -> Problems:
         indptr, rows, y = layout.members(ids)
         costs = self.C * layout.weights[rows]
-        return Problems.in_box(indptr, rows, y, -costs, costs, epsilon=self.epsilon)
+        box = Problems.in_box(indptr, rows, y, -costs, costs, epsilon=self.epsilon)
+        return box.squared() if self.squared else box
 
 
 @dataclass(frozen=True, kw_only=True)

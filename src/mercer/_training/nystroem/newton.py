@@ -49,8 +49,8 @@ class Minimum(NamedTuple):
 
 
 def losses_of(problem: Problems) -> Losses:
-    box = problem.lower, problem.upper
-    return Losses(problem.linear, *box, problem.epsilon, np.zeros(problem.linear.size), 1.0)
+    box, penalty = (problem.lower, problem.upper), (problem.epsilon, problem.smoothing)
+    return Losses(problem.linear, *box, *penalty, np.zeros(problem.linear.size), 1.0)
 
 
 def minimise(design: Design, problem: Problems, start: Start, options: SolverOptions) -> Minimum:
@@ -129,11 +129,11 @@ class _Newton:
         self.steps = self.failed_certificates = 0
         self.weights, self.hessian = start.weights.copy(), start.hessian
         y, costs = problem.linear, problem.upper - problem.lower
-        is_regression = bool((problem.lower * problem.upper).any())
+        is_regression = bool(((problem.lower < 0) & (problem.upper > 0)).any())
         spread = (float(y[costs > 0].std()) if is_regression else 1.0) or 1.0
         width = spread * (WARM_WIDTH if start.weights[:-1].any() else COLD_WIDTH)
         self._largest_cost = float(costs.max(initial=0))
-        self.rounding = float(64 * EPSILON * (costs @ np.abs(y)))
+        self.rounding = float(64 * EPSILON * (costs / (problem.smoothing or 1)) @ np.abs(y))
         self.coef, self.values = np.zeros(y.size), np.full(y.size, np.nan)
         self.losses = losses_of(problem)._replace(width=width)
         self._sums, self._leverage = np.zeros(self.weights.size), np.ones(y.size)
@@ -151,7 +151,8 @@ class _Newton:
         moved = np.abs(self._change)
         active = np.arange(moved.size) if self._active is None else self._active
         moved, distance = moved[active], distance[active]
-        self._active = active[distance < 1.5 * self.losses.width + REACH * (moved + moved.mean())]
+        width = self.losses.width + self.losses.smoothing
+        self._active = active[distance < 1.5 * width + REACH * (moved + moved.mean())]
 
     def restart(self) -> None:
         self._active = None
@@ -233,7 +234,8 @@ class _Newton:
         self._sums, self.coef = self._sums + self.design.sums(coef - self.coef), coef
 
     def _factored_hessian(self) -> Floats:
-        _, lower, upper, epsilon, _, width = self.losses
+        _, lower, upper, epsilon, smoothing, _, width = self.losses
+        width += smoothing
         is_curved = (lower < self.coef) & (self.coef < upper)
         rows = np.flatnonzero(is_curved & (self.coef != 0) if epsilon else is_curved)
         curvature, size = np.maximum(upper[rows], -lower[rows]) / width, self.weights.size

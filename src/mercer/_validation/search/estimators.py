@@ -256,6 +256,7 @@ class SVCCV(ClassifierMixin, _FlatSearch):  # type: ignore[misc]
     n_jobs: int | None = None
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "hinge"
 
     score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
@@ -307,6 +308,8 @@ class SVRCV(RegressorMixin, _FlatSearch):  # type: ignore[misc]
     n_jobs: int | None = None
     max_time: float | None = None
     device: str = "cpu"
+    loss: str = "epsilon_insensitive"
+    random_state: Any = None
 
     score = BaseSearch.score
     """`score(X, y, sample_weight=None)` applies `scoring` to the best estimator."""
