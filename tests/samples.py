@@ -1,6 +1,7 @@
 """Small seeded data sets."""
 
 import numpy as np
+import pandas as pd
 from sklearn.preprocessing import MinMaxScaler
 
 from mercer._folds.splits import hold_out
@@ -41,3 +42,32 @@ def statlog(folder, name):
 def held_out_split(size, labels, share, seed):
     """Return the rows that `mercer train` fits on, and those that it scores."""
     return hold_out(each_row(size), share, None if labels is None else labels.factorize()[0], seed)
+
+
+def mixed_table(size=300, seed=0, noise=0.3):
+    """Numbers, a heavy tail with empty cells, repeated values, a category, a flag and a useless column."""
+    rng = np.random.default_rng(seed)
+    age, income, shop = (
+        rng.uniform(18, 80, size),
+        rng.lognormal(10, 1.5, size),
+        rng.integers(5, size=size),
+    )
+    fee, member = 5.0 * rng.integers(14, size=size), rng.random(size) < 0.3
+    y = (
+        (age > 50)
+        + np.log(income) / 3
+        + 1.5 * (shop == 2)
+        + (fee == 35)
+        + 0.5 * member * (age < 30)
+    )
+    X = pd.DataFrame(
+        {
+            "age": age,
+            "income": np.where(rng.random(size) < 0.1, np.nan, income),
+            "fee": fee,
+            "shop": pd.Categorical(np.array(["east", "north", "south", "west", None])[shop]),
+            "member": member,
+            "noise": rng.normal(size=size),
+        }
+    )
+    return X, y - 3.3 + noise * rng.normal(size=size)

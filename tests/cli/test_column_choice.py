@@ -53,7 +53,7 @@ def test_a_one_class_model_flags_a_category_never_seen(run, table, change):
 
 @pytest.mark.parametrize(("year", "version"), [(1950, 3), (2010, 1)])
 def test_only_an_unusual_century_needs_the_newest_format(run, table, year, version):
-    used(run, table.assign(born=[f"{year + at % 9}-03-31" for at in range(120)]), "-t y")
+    used(run, table.assign(born=[f"{year + at % 9}-03-31" for at in range(120)]), "-t y -k rbf")
     assert f"format={version} ".encode() in Path("a.mercer").read_bytes()
     assert 0 < year - mercer.load("a.mercer").columns_[1].first_year < 50
 

@@ -161,7 +161,7 @@ def test_the_recall_of_an_oversampled_class(both):
 @pytest.mark.parametrize(("clock", "step"), [("date", 1), ("date", -1), ("s", -1), ("ms", 1)])
 def test_rows_in_time_are_scored_on_later_ones(both, clock, step):
     walks = [walk(random, clock) for random in randoms()]
-    pairs = [both(past[::step], future, "--coverage 0.9") for past, future in walks]
+    pairs = [both(past[::step], future, "-k rbf --coverage 0.9") for past, future in walks]
     assert {(report["split"], report["forward"]) for report, _ in pairs} == {("time", None)}
     assert max(means(pairs, "r2")) < 0.3
     reported, later = means(pairs, "coverage")

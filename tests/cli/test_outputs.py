@@ -28,7 +28,7 @@ def files(run):
     table.assign(note="a,prediction,b").to_json("b.json", orient="records", lines=True)
     write_libsvm(X, y, "a")
     Path("b").write_text("1\n" + Path("a").read_text())
-    run("train a.csv -t y --no-scale --holdout 0 -o m")
+    run("train a.csv -t y -k rbf --no-scale --holdout 0 -o m")
     run("svm-train a")
     run("svm-predict a a.model labels")
     return lambda: {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}

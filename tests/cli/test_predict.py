@@ -59,12 +59,14 @@ def test_every_way_of_saving_gives_the_same_output(run, fruit, model):
         assert run("predict m - --scores", stdin=data).out == expected
 
 
-def test_unseen_categories_and_empty_cells_do_not_stop_it(run, fruit, model):
+@pytest.mark.parametrize("kernel", ["learned", "rbf"])
+def test_unseen_categories_and_empty_cells_do_not_stop_it(run, fruit, kernel):
+    run(f"train fruit.csv -t kind --ignore price --holdout 0 -k {kernel} -o m")
     fruit.assign(farm="West", mass=None).to_csv("new.csv", index=False)
     result = run("predict m new.csv -o out.csv")
     assert (result.out, len(pd.read_csv("out.csv"))) == ("", 90)
     assert "'farm' has 90 cells with a category not seen in training, such as 'West'" in result.err
-    assert "Filled 91 empty cells in 'mass', 'sugar'" in result.err
+    assert ("Filled 91 empty cells in 'mass', 'sugar'" in result.err) == (kernel == "rbf")
     assert run("predict m -", stdin=b"mass,sugar,farm,picked\n").out == "prediction\n"
 
 

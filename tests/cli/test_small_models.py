@@ -89,8 +89,8 @@ def test_a_long_file_is_sampled_evenly():
 @pytest.mark.parametrize(
     ("target", "options", "kind"),
     [
-        ("tide", "", "NystroemSVC"),
-        ("height", "", "NystroemSVR"),
+        ("tide", "-k rbf", "NystroemSVC"),
+        ("height", "-k rbf", "NystroemSVR"),
         ("height", "-e svr", "NystroemSVR"),
     ],
 )
@@ -145,8 +145,9 @@ def trials(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("options", ["", "--holdout 0"])
-def test_a_long_fit_is_announced_once(run, waves, trials, options):
+@pytest.mark.parametrize("options", ["-k rbf", "-k rbf --holdout 0", "-e svc -k learned"])
+def test_a_long_fit_is_announced_once(run, waves, trials, options, monkeypatch):
+    monkeypatch.setattr(notices, "MOST_EXACT", 1000)
     notes = run(f"train tide.csv -t tide {options}").err.splitlines()
     (note,) = (line for line in notes if "looks like" in line)
     for words in "1,100 rows", "about 60 minutes", "--components", "--max-time":

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import confusion_matrix, r2_score
 
 import mercer
-from mercer import SVC, SVR
+from mercer import SVC
 from mercer._tables.cells import kinds
 from mercer._training.exact.trainer import Fit
 from mercer.io import TableModel, write_libsvm
@@ -19,15 +19,19 @@ from samples import held_out_split
 QUICK = "train fruit.csv --holdout 0 --json -t"
 
 
-def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit):
-    result = run("train fruit.csv --target KIND")
+@pytest.mark.parametrize(
+    ("options", "estimator"), [("", None), ("--kernel rbf", SVC()), ("-e svc", SVC())]
+)
+def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit, options, estimator):
+    result = run(f"train fruit.csv --target KIND {options}")
     assert "Chose classification, since 'kind' holds labels" in result.err
     assert "Ignored 'id', because its values look like identifiers. --number id" in result.err
-    assert "Filled 1 empty cell in 'sugar'" in result.err
+    assert ("Filled 1 empty cell in 'sugar'" in result.err) == bool(options)
+    assert ("Chose to learn the kernel" in result.err) == ("Weights" in result.out) != bool(options)
     for part in ("Accuracy", "true \\ predicted", "converged, KKT gap", "fruit.mercer"):
         assert part in result.out
     raw = pd.read_csv("fruit.csv")
-    expected = TableModel(SVC()).fit(raw.drop(columns=["id", "kind"]), raw.kind)
+    expected = TableModel(estimator).fit(raw.drop(columns=["id", "kind"]), raw.kind)
     np.testing.assert_array_equal(
         mercer.load("fruit.mercer").decision_function(raw), expected.decision_function(raw)
     )
@@ -37,7 +41,7 @@ def test_the_score_comes_from_rows_that_nothing_has_seen(run, fruit):
     scores = run("train fruit.csv -t price --seed 7 --json").json["holdout"]
     kept, held = held_out_split(90, None, 0.2, 7)
     X, y = fruit.drop(columns=["id", "price"]), fruit.price
-    predicted = TableModel(SVR()).fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
+    predicted = TableModel().fit(X.iloc[kept], y[kept]).predict(X.iloc[held])
     assert (scores["rows"], scores["r2"]) == (18, pytest.approx(r2_score(y[held], predicted)))
     assert scores["residuals"]["max"] == pytest.approx((y[held] - predicted).max())
     assert scores == run("train fruit.csv -t price --seed 7 --json").json["holdout"]

@@ -16,7 +16,7 @@ from samples import held_out_split
 
 
 def test_the_search_never_sees_the_held_out_rows_and_the_refit_sees_all(run, fruit):
-    result = run("train fruit.csv -t kind --tune --ignore price --json").json
+    result = run("train fruit.csv -t kind -k rbf --tune --ignore price --json").json
     X, (kept, held) = (
         fruit.drop(columns=["id", "kind", "price"]),
         held_out_split(90, fruit.kind, 0.2, 0),
@@ -36,7 +36,8 @@ def test_the_search_never_sees_the_held_out_rows_and_the_refit_sees_all(run, fru
 @pytest.mark.parametrize(
     ("options", "searched"),
     [
-        ("price -C 2 --epsilon 0.05", {"gamma"}),
+        ("price -k rbf -C 2 --epsilon 0.05", {"gamma"}),
+        ("price", {"C"}),
         ("kind --gamma 0.1 --multi-class ovr --balanced --probability", {"C"}),
         ("kind -C 1 -k laplacian", {"kernel__gamma"}),
         ("kind -k laplacian --gamma 1", {"C"}),
@@ -98,13 +99,14 @@ def test_each_model_gets_its_picture(run, fruit, training, drawing, kind, words)
         ("fruit.csv --kind tube", "no tube picture. It has: regions, roc, precision-recall, gram"),
         ("--kind search", "needs --tune"),
         ("", "needs rows"),
+        ("--kind shapes", "needs --kernel learned"),
         ("fruit.csv --column mass", "takes --column 2 times"),
         ("fruit.csv --column mass --column id", "The model has no column 'id'"),
         ("fruit.csv -o a.bmp", "must end in .png"),
     ],
 )
 def test_a_picture_that_cannot_be_drawn_is_explained(run, fruit, options, message):
-    run("train fruit.csv --holdout 0 -t kind")
+    run("train fruit.csv --holdout 0 -t kind -k rbf")
     assert message in run(f"plot fruit.mercer {options}", status=1).err
 
 

@@ -26,7 +26,7 @@ def series(run):
 def test_time_scores_the_future(run, series):
     shuffled, forward = (run(f"train s.csv -t y --json {flag}") for flag in ("", "--time day"))
     past, future = series[:480], series[480:]
-    model = TableModel(mercer.SVR()).fit(past[["day", "x"]], past.y)
+    model = TableModel().fit(past[["day", "x"]], past.y)
     assert forward.json["holdout"]["r2"] == pytest.approx(model.score(future, future.y), abs=0.01)
     assert shuffled.json["holdout"]["r2"] > forward.json["holdout"]["r2"] + 0.3
 
@@ -58,16 +58,19 @@ def test_groups_are_never_on_both_sides(run, options):
         assert honest["search"]["best_score"] < 0.75
 
 
-def test_a_weight_counts_a_row_so_many_times(run, series):
+@pytest.mark.parametrize("kernel", ["learned", "rbf"])
+def test_a_weight_counts_a_row_so_many_times(run, series, kernel):
     table = series.drop(columns="day").assign(n=np.arange(600) % 3)
     table.to_csv("w.csv", index=False)
     table.loc[table.index.repeat(table.n), ["x", "y"]].to_csv("r.csv", index=False)
-    run("train w.csv -t y --weight n --tol 1e-8")
-    run("train r.csv -t y --tol 1e-8")
+    run(f"train w.csv -t y --weight n --tol 1e-8 -k {kernel}")
+    run(f"train r.csv -t y --tol 1e-8 -k {kernel}")
     np.testing.assert_allclose(*(run(f"predict {m}.mercer w.csv").table for m in "wr"), atol=1e-5)
 
 
-@pytest.mark.parametrize("options", ["", "-e nu-svr", "--components 20", "--tune --gamma 1"])
+@pytest.mark.parametrize(
+    "options", ["-k rbf", "-e nu-svr", "-k rbf --components 20", "--tune --gamma 1"]
+)
 def test_weights_far_from_one_count_by_their_ratios(run, series, options):
     costs, predictions = [], []
     for size in 1, 2**-13, 2**10:
@@ -81,7 +84,7 @@ def test_weights_far_from_one_count_by_their_ratios(run, series, options):
 
 def test_cv_is_scikit_learns_cross_validation_of_the_whole_fit(run, series):
     series[["x", "y"]][:40].to_csv("few.csv", index=False)
-    found = run("train few.csv -t y --cv 4 --seed 3 --tol 1e-8 --json").json
+    found = run("train few.csv -t y -k rbf --cv 4 --seed 3 --tol 1e-8 --json").json
     given = TableModel(mercer.SVR(tol=1e-8)), series[["x"]][:40], series.y[:40]
     folds = folds_of(each_row(40), 4, None, 3)
     expected = cross_val_score(*given, cv=folds)
@@ -100,7 +103,7 @@ def test_cv_makes_the_search_again_in_each_fold(run):
         np.arange(30) % 2,
     )
     X.assign(y=y).to_csv("noise.csv", index=False)
-    found = run("train noise.csv -t y --tune --cv 3 --json").json["cv"]
+    found = run("train noise.csv -t y -k rbf --tune --cv 3 --json").json["cv"]
     expected, groups = [], each_row(20).as_groups(0)
     for train, test in folds_of(each_row(30), 3, y, 0):
         model = TableModel(mercer.SVCCV()).fit(X.iloc[train], y[train], groups=groups)

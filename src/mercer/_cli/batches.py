@@ -33,7 +33,7 @@ from mercer._tables.read.tables import LABEL, DataFile, LibsvmFile, TableFile
 from mercer._utils.arrays import Array, Floats, Samples
 from mercer._utils.messages import DataError, counted, listed, notice
 from mercer._utils.samples import count, joined, take
-from mercer.kernels import Precomputed
+from mercer.kernels import Learned, Precomputed
 
 
 class RowBatch(NamedTuple):
@@ -191,13 +191,18 @@ class BatchReader:
             return self._columns
         if self.estimator.kernel_.input_kind == "strings":
             return [TextColumn(names[0])]
+        if isinstance(kernel := self.estimator.kernel_, Learned):
+            return [
+                NumberColumn(name, math.nan, 0, 1) if column["knots"] else TextColumn(name)
+                for name, column in zip(names, kernel.columns, strict=True)
+            ]
         points = model_of(self.estimator).expansion.points
         worded = set(points.select_dtypes(exclude="number")) if hasattr(points, "iloc") else ()
         return [TextColumn(n) if n in worded else NumberColumn(n, math.nan, 0, 1) for n in names]
 
     def _encoder(self, names: Sequence[str]) -> Encoder:
         kind = self.estimator.kernel_.input_kind
-        framed = not self._columns and self._names and kind != "strings"
+        framed = not self._columns and self._names and kind not in ("strings", "cells")
         return Encoder(self._columns_called(names), "objects" if framed else kind, self.reader)
 
     def _from_table(

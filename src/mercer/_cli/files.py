@@ -99,6 +99,7 @@ class Dataset:
         self.first_index = 1
         with opened(path, how, Expected(known)) as file:
             self.name, self.reader.origin = file.name, file.origin
+            self.is_table = isinstance(file, TableFile)
             if isinstance(file, TableFile):
                 self._read_table(file, targets, columns)
             else:

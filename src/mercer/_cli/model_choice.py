@@ -4,7 +4,7 @@ import ast
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, astuple, fields, replace
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,16 @@ from sklearn.base import is_classifier
 from mercer import kernels
 from mercer._cli.files import Dataset
 from mercer._cli.options import EstimatorOptions, KernelOptions, TrainOptions
+from mercer._cli.summary import has_target
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, is_exact
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._estimators.wrapper import check_parameters
 from mercer._tables.cells.kinds import TypedTable, texts_identify
 from mercer._tables.preprocess.columns import (
     Column,
     Preprocessing,
     TextColumn,
-    feature_names,
     width_of,
 )
 from mercer._tables.preprocess.learning import read_features
@@ -44,22 +45,25 @@ from mercer._validation.search.grid import default_widths
 from mercer._validation.threshold import usual_positive
 from mercer._wrappers.conformal import Conformal
 from mercer._wrappers.multi_output import MultiOutput
+from mercer._wrappers.table_default import for_learned_kernel, with_text
 from mercer._wrappers.table_model import TableModel
-from mercer.kernels import Columns, Kernel, Normalized
+from mercer.kernels import Kernel, Normalized
 from mercer.kernels._base import CompiledKernel, built_in_kernels
 
 _ON_STRINGS = {"spectrum": ("length", "fold_case"), "subsequence": ("length", "decay", "fold_case")}
-_NOT_EXPRESSIBLE = ("Precomputed", "BlockFunction", "PairFunction", "FeatureFunction")
+_NOT_EXPRESSIBLE = ("Precomputed", "BlockFunction", "PairFunction", "FeatureFunction", "Learned")
 _CLASSES = {name: kind for name, kind in built_in_kernels().items() if name not in _NOT_EXPRESSIBLE}
 _ON_NUMBERS = {
     "poly" if name == "Polynomial" else name.lower(): kind
     for name, kind in _CLASSES.items()
     if issubclass(kind, CompiledKernel)
 }
-_PARAMETERS = {
+_PARAMETERS: dict[str, tuple[str, ...]] = {"learned": ()}
+_PARAMETERS |= {
     name: tuple(option.name for option in fields(KernelOptions) if hasattr(kind(), option.name))
     for name, kind in _ON_NUMBERS.items()
 } | _ON_STRINGS
+_BY_NAME = ("rbf", "linear", "poly", "sigmoid", "learned")  # as an estimator takes them
 _WIDTHS = {"gamma", "sigma", "length_scale"}
 _OPERATORS: dict[type, Any] = {ast.Add: operator.add, ast.Mult: operator.mul, ast.Pow: operator.pow}
 
@@ -77,7 +81,10 @@ class KernelChoice:
         self.is_expression = self._expression is not None
         # With the default kernel, the data may yet turn out to be text alone.
         self._check_options(has_text or self.is_default)
-        self._object(1)  # so that a value out of range is refused before any data is read
+        if (
+            self.name != "learned"
+        ):  # so that a value out of range is refused before any data is read
+            self._object(1)
 
     def _check_options(self, has_text: bool) -> None:
         allowed = _PARAMETERS.get(self.name, ())
@@ -98,6 +105,10 @@ class KernelChoice:
 
     def input_kind(self, texts: int, others: int) -> str:
         """Return what the kernel will take, given how many columns are text and how many not."""
+        if self.name == "learned":
+            if texts:
+                raise ValueError("--kernel learned reads no free text. Leave it out with --ignore.")
+            return "cells"
         if self._expression is not None or not texts:
             return self._object(1).input_kind
         if texts > 1 or (others and self.name not in _ON_STRINGS):
@@ -110,7 +121,7 @@ class KernelChoice:
         """Return the estimator's kernel parameters, in scikit-learn's spelling where it has one."""
         texts = [column.name for column in columns if isinstance(column, TextColumn)]
         self._check_options(bool(texts))
-        has_name = self.name in ("rbf", "linear", "poly", "sigmoid") and "sigma" not in self.given
+        has_name = self.name in _BY_NAME and "sigma" not in self.given
         if has_name and not texts:
             constant = {"coef0": 1.0} if self.name == "poly" else {}
             return {"kernel": self.name, **constant, **self.given}
@@ -119,14 +130,7 @@ class KernelChoice:
     def _kernel(self, columns: Sequence[Column], texts: list[str]) -> Kernel:
         if self._expression is not None or not texts:
             return self._object(sum(map(width_of, columns)))
-        if len(columns) == 1:
-            return self.on_text
-        parts: list[Kernel] = [Columns(self.on_text, name) for name in texts]
-        others = [column for column in columns if not isinstance(column, TextColumn)]
-        if others and self.name not in _ON_STRINGS:
-            names = [name for column in others for name in feature_names(column)]
-            parts.insert(0, Columns(self._object(len(others)), names))
-        return sum(parts[1:], parts[0])
+        return with_text(columns, self.on_text, None if self.name in _ON_STRINGS else self._object)
 
     def grid(self, kernel: object) -> dict[str, list[Any]]:
         """Return values to try for a kernel object's width or length, where no option set it."""
@@ -203,7 +207,36 @@ def on_components(name: str, options: EstimatorOptions) -> str:
     return f"nystroem-{name}"
 
 
-def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
+def leaves_choice(options: TrainOptions, kernel: KernelChoice) -> bool:
+    """Whether no option names a kernel or an estimator, or has a meaning only for the RBF."""
+    settings = options.settings
+    named = settings.estimator, settings.nu, settings.quantile, options.long_fit.scheduler
+    of_rbf = kernel.given or any(astuple(options.search)) or settings.device not in (None, "cpu")
+    return kernel.is_default and not of_rbf and all(each is None for each in named)
+
+
+def estimator_for(
+    name: str, options: TrainOptions, kernel: dict[str, Any], default: BaseSVM | None
+) -> BaseSVM:
+    """Return the estimator with its kernel, or the table's default with the options applied."""
+    settings = options.settings
+    if default is not None:
+        kernel = {"kernel": default.kernel, "C": default.C}
+        needs_exact = options.long_fit.checkpoint or settings.multi_class == "crammer-singer"
+        if not (
+            is_exact(default) or needs_exact or settings.n_components or math.inf == settings.C
+        ):
+            settings = replace(settings, n_components=default.n_components)
+    estimator = named_estimator(name := on_components(name, settings))
+    defaults = dict(kernel)
+    if kernel["kernel"] == "learned" and has_target(estimator):
+        defaults["random_state"] = options.validation.seed % 2**32
+        if hasattr(estimator, "loss") and settings.multi_class != "crammer-singer":
+            defaults |= for_learned_kernel(is_classifier(estimator))
+    return make_estimator(name, settings, options.validation.seed, **defaults)
+
+
+def make_estimator(name: str, options: EstimatorOptions, seed: int, **defaults: Any) -> BaseSVM:
     if options.n_jobs == 0:  # the library would offer None
         raise ValueError("--jobs must be an integer other than 0. Got 0.")
     estimator = named_estimator(name)
@@ -215,13 +248,16 @@ def make_estimator(name: str, options: EstimatorOptions, seed: int) -> BaseSVM:
         del given["multi_class"]  # which every classifier does, even one that has no other way
     elif options.multi_class:
         given["multi_class"] = options.multi_class.replace("-", "_")
+    if options.loss:
+        plain = getattr(estimator, "loss", "")
+        given["loss"] = f"squared_{plain}" if options.loss == "squared" else plain
     for key in given:
         if key not in estimator.get_params():
             takers = " or ".join(n for n in ESTIMATORS if key in named_estimator(n).get_params())
             raise ValueError(f"{parameter(key)} has no effect with {name}. It is for -e {takers}.")
     if options.probability or not is_exact(estimator):
         given["random_state"] = seed % 2**32
-    check_parameters(estimator.set_params(**given))
+    check_parameters(estimator.set_params(**defaults | given))
     return estimator
 
 
@@ -235,7 +271,7 @@ def features_for(
     def adapt(table: TypedTable, selection: Selection) -> tuple[Selection, str]:
         if "text" in data.kinds.values():  # which names all the text that is to be read
             selection = selection.ignoring(selection.ignored_as(PROSE), ASKED)
-        if not kernel.is_expression:
+        if not kernel.is_expression and kernel.name != "learned":
             selection = with_free_text(table, selection)
         if shuffled:  # new rows are then of the same groups, such as stores
             groups = selection.ignored_as(GROUPS)
@@ -298,7 +334,9 @@ def _search(
         how["scoring"] = "accuracy"  # which a fold of one class has too
         return SearchCV(estimator, {name: [getattr(estimator, name)]}, **how)
     given = {"C": settings.C, "nu": settings.nu, "epsilon": settings.epsilon}
-    if isinstance(estimator.kernel, str):
+    if learns_kernel(estimator):
+        given["epsilon"] = getattr(estimator, "epsilon", None)
+    elif isinstance(estimator.kernel, str):
         given["gamma"] = kernel.given.get("gamma")
     fixed = {name: [value] for name, value in given.items() if value is not None}
     if options.search.per_column:

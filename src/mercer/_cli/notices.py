@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from mercer._cli.options import TrainOptions
 from mercer._cli.terminal import tell
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._loops.compile_clock import clock
 from mercer._solver.problem import Outcome
 from mercer._solver.small import LARGEST_SMALL
@@ -18,8 +20,9 @@ from mercer._training.exact.subsamples import FIRST_ROWS, LOCAL_POWER, POWER
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Samples
 from mercer._utils.messages import counted, option, parameter, quoted
-from mercer._utils.samples import count, take
+from mercer._utils.samples import count, sample_rows, take
 from mercer._validation.scores import Scores
+from mercer._wrappers.table_default import MOST_EXACT
 
 LONG = 600  # seconds
 # The trials end at this share of the rows, so together they take at most 4% of the fit's time.
@@ -29,6 +32,16 @@ WORST_POWER = 2.5
 CLEAR_GAIN = 0.005  # of accuracy or R^2
 NOISE = 1.4  # over sqrt(rows): two standard errors, where a tenth of a held-out fifth changes
 RARE = 0.2  # of an even share of the rows
+
+
+def mention_default(estimator: BaseSVM) -> None:
+    if learns_kernel(estimator):
+        tell("Chose to learn the kernel from the table. --kernel rbf gives a plain one.")
+    else:
+        tell(
+            "Chose a plain RBF kernel for these many columns of numbers, since on a sample a learnt "
+            "one did no better. --kernel learned gives that."
+        )
 
 
 def mention_long_fit(estimator: BaseSVM, X: Samples, y: Any, tuning: bool) -> None:
@@ -52,6 +65,13 @@ def forecast(estimator: BaseSVM, X: Samples, y: Any) -> float:
     rows = count(X)
     if (trials := int(LAST_TRIAL * rows / FIRST_ROWS).bit_length()) < 2:
         return 0
+    if learns_kernel(estimator):  # which takes as long whatever the number of rows
+        if rows <= MOST_EXACT:
+            return 0
+        some = sample_rows(rows, 4 * FIRST_ROWS)
+        with suppress(ValueError):
+            kernel = clone(estimator).fit(take(X, some), y[some]).kernel_
+            estimator = clone(estimator).set_params(kernel=kernel)
     classes, codes = (
         np.unique(y, return_inverse=True)
         if is_classifier(estimator)

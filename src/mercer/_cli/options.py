@@ -11,7 +11,7 @@ from mercer._utils.names import ESTIMATORS
 
 _PICTURES = (
     *("boundary", "regions", "claims", "tube", "search", "gram"),
-    *("roc", "precision-recall", "calibration", "importance", "waterfall"),
+    *("roc", "precision-recall", "calibration", "importance", "waterfall", "shapes"),
 )
 
 _main, _file = partial(grouped_option, "Options"), partial(grouped_option, "Reading the file")
@@ -88,9 +88,9 @@ class KernelOptions:
     kernel: str | None = _kernel(
         "--kernel -k",
         "KERNEL",
-        "rbf (the default), linear, poly, sigmoid, matern, laplacian, exponential, chi2, "
-        "intersection, tanimoto, spectrum, subsequence, or an expression: "
-        "'RBF(0.5) + 0.1 * Polynomial(2)'.",
+        "learned, rbf, linear, poly, sigmoid, matern, laplacian, exponential, chi2, intersection, "
+        "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'. "
+        "By default the table decides, or with -e it is rbf.",
     )
     gamma: float | None = _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
     sigma: float | None = _kernel("--sigma", "X", "For rbf and exponential.")
@@ -114,7 +114,13 @@ class EstimatorOptions:
     C: float | None = _estimator("--cost -C", "X", "The penalty on errors. Default 1.")
     nu: float | None = _estimator("--nu", "X", "Bounds the fraction of errors. Default 0.5.")
     epsilon: float | None = _estimator(
-        "--epsilon", "X", "The tube's half-width, in the target's standard deviations. Default 0.1."
+        "--epsilon",
+        "X",
+        "The tube's half-width, in the target's standard deviations. Default 0.1, or 0 with "
+        "a learnt kernel.",
+    )
+    loss: Literal["plain", "squared"] | None = _estimator(
+        "--loss", "NAME", "plain, or squared, which is the default with a learnt kernel."
     )
     quantile: float | None = _estimator(
         "--quantile", "X", "The share of targets below the prediction."
@@ -293,7 +299,9 @@ class PlotOptions:
     )
     positive: str | None = _main("--positive", "LABEL", "The class that a curve is drawn for.")
     row: int | None = _main("--row", "N", "The row of a waterfall, from 1.", min=1)
-    column: Names = _main("--column", "COLUMN", "Slice along it: twice for a map, once for a tube.")
+    column: Names = _main(
+        "--column", "COLUMN", "Slice along it: twice for a map, once for a tube. Or draw its shape."
+    )
     target: Target = None
 
 

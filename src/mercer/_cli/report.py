@@ -148,6 +148,9 @@ def _model(result: dict[str, Any]) -> Iterator[Line]:
         yield "" if at else "Estimators", f"{each['target']}: {text}"
     if "outputs" not in result:
         yield from _output(result)
+    elif outputs[0]["column_weights"]:
+        for at, each in enumerate(outputs):
+            yield "" if at else "Weights", f"{each['target']}: {_weights(each['column_weights'])}"
     yield from _coverage(result, outputs[0])
 
 
@@ -182,6 +185,8 @@ def _output(result: dict[str, Any]) -> Iterator[Line]:
     if gammas := result["gamma_by_feature"]:
         largest = sorted(gammas.items(), key=lambda item: -item[1])
         yield "Gammas", _names([f"{name} {gamma:.3g}" for name, gamma in largest])
+    if weights := result["column_weights"]:
+        yield "Weights", _weights(weights)
     if (search := result["search"]) and not (result["threshold"] and search["candidates"] == 1):
         best = f"{_shortened(_settings(search['best_params']))}, best of {search['candidates']:,}"
         yield "Search", f"{best}, with a cross-validated score of {search['best_score']:.4f}"
@@ -197,6 +202,10 @@ def _output(result: dict[str, Any]) -> Iterator[Line]:
         yield "Certificate", "none, since a compressed model is an approximation"
     else:
         yield "Certificate", _certificate(result["certificate"], "components" in result)
+
+
+def _weights(by_column: dict[str, float]) -> str:
+    return _names([f"{name} {weight:.0%}" for name, weight in by_column.items()])
 
 
 def _compression(result: dict[str, Any]) -> Iterator[Line]:

@@ -13,8 +13,19 @@ from mercer._tables.cells.names import Lookup
 from mercer._utils.messages import listed
 from mercer._utils.samples import count
 from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
+from mercer.kernels import Learned
 
-_SHOWN = ("C", "nu", "quantile", "epsilon", "multi_class", "class_weight", "probability", "tol")
+_SHOWN = (
+    "loss",
+    "C",
+    "nu",
+    "quantile",
+    "epsilon",
+    "multi_class",
+    "class_weight",
+    "probability",
+    "tol",
+)
 
 
 def has_target(model: Any) -> bool:
@@ -33,7 +44,7 @@ def one_output(model: Any, target: str | None, taker: str) -> Any:
         )
     if not isinstance(model, TableModel):
         return model.estimators_[at]
-    alone = copy.copy(model).set_params(estimator=model.estimator.estimator)
+    alone = copy.copy(model).set_params(estimator=model.estimator_.estimator)
     preprocessing = replace(
         preprocessing_of(model), target=predictor.outputs[at].target, targets=()
     )
@@ -64,7 +75,12 @@ def describe(model: Any) -> dict[str, Any]:
 def _output(one: Output, model: Any) -> dict[str, Any]:
     estimator, tuned, search, threshold = one.estimator, one.search, None, None
     parameters, of_kernel = estimator.get_params(deep=False), estimator.kernel_.get_params()
-    gammas = None
+    gammas = weights = None
+    if isinstance(estimator.kernel_, Learned):
+        weights = estimator.kernel_.column_weights().to_dict()
+        del of_kernel["columns"]
+    if not str(parameters.get("loss")).startswith("squared"):
+        parameters.pop("loss", None)
     if np.ndim(gamma := of_kernel.get("gamma")):
         gammas = dict(zip(ExplainedModel(model).feature_names(), map(float, gamma), strict=True))
     if tuned is not None:
@@ -87,6 +103,7 @@ def _output(one: Output, model: Any) -> dict[str, Any]:
         "kernel": repr(estimator.kernel_),
         "kernel_parameters": {k: value for k, value in of_kernel.items() if not callable(value)},
         "gamma_by_feature": gammas,
+        "column_weights": weights,
         **_size(one),
         "search": search,
         "certificate": asdict(estimator.certificate_),

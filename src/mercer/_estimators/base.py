@@ -26,7 +26,7 @@ from mercer._estimators.fitting import (
     with_model,
 )
 from mercer._estimators.inputs import checked_samples, plain_queries
-from mercer._estimators.kernel_choice import check_kernel_parameters
+from mercer._estimators.kernel_choice import check_kernel_parameters, learns_kernel
 from mercer._evaluators.device import DEVICE_NAME
 from mercer._model.model import Model, function_matrix
 from mercer._model.record import format_of, model_from, model_from_old_pickle, record_of
@@ -39,7 +39,7 @@ from mercer._utils.arrays import Samples
 from mercer._utils.checks import check_choice, check_flag, check_integer, check_number, refuse
 from mercer._utils.docstrings import documented
 from mercer._utils.samples import take
-from mercer.kernels import Kernel, Linear, Precomputed, RKHSFunction
+from mercer.kernels import Kernel, Learned, Linear, Precomputed, RKHSFunction
 from mercer.kernels._rkhs import named_function
 
 Class = TypeVar("Class", bound=type)
@@ -235,4 +235,5 @@ class BaseSVM(_pickles.PickledByName, Trainable):
         tags = super().__sklearn_tags__()
         stored = self.kernel == "precomputed" or isinstance(self.kernel, Precomputed)
         tags.input_tags.pairwise, tags.input_tags.sparse = stored, not stored
+        tags.input_tags.allow_nan = learns_kernel(self) or isinstance(self.kernel, Learned)
         return tags

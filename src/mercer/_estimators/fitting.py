@@ -1,5 +1,6 @@
 """The one sequence of a fit: check the problem, open an executor, train, and publish the model."""
 
+import copy
 import inspect
 import math
 import os
@@ -7,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,24 +18,26 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from mercer._estimators.inputs import checked_data
-from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._estimators.kernel_choice import chosen_kernel, given_kernel, learns_kernel
 from mercer._estimators.progress import progress_bar
 from mercer._evaluators.device import pinned
+from mercer._folds.splits import FOLDS
 from mercer._loops.compile_clock import clock
 from mercer._model.model import Model, fitted_attributes
 from mercer._model.output import Classification, DecisionRule
 from mercer._pickles import stored_parameters
-from mercer._solver.options import Checkpointer, SolverOptions
+from mercer._solver.options import Checkpointer, ProgressCallback, SolverOptions
 from mercer._solver.problem import Outcome
 from mercer._training.calibration import Calibrator
 from mercer._training.checkpoint import FileCheckpointer, fingerprint
 from mercer._training.executor import Executor, Problem, current_site
 from mercer._training.formulations.base import Formulation
 from mercer._training.formulations.layout import Layout
-from mercer._utils.arrays import Array, Samples
+from mercer._utils.arrays import Array, Floats, Indices, Samples
 from mercer._utils.memory import USUAL, claimed_memory
 from mercer._utils.messages import for_reader, how_to_scale, option, parameter, warn
-from mercer._utils.threads import Threads, threads_for
+from mercer._utils.samples import take
+from mercer._utils.threads import OutOfTimeError, Threads, threads_for
 from mercer.kernels import Precomputed
 
 UNEVEN = 1000  # ratio of two columns' ranges
@@ -41,6 +45,7 @@ Estimator = TypeVar("Estimator", bound="Trainable")
 FilePath = str | os.PathLike[str]
 
 GRACE = 0.4  # seconds, with a tenth of max_time, for a first round and a certificate after it
+LEARNING = 0.4  # of max_time, which a kernel may take to be learnt
 ASSEMBLY = 3e-7  # seconds that each function takes once it is solved, which matter for millions
 # With the kernel, all other parameters say what the optimum is, and so identify a checkpoint.
 _NOT_DEFINING = {
@@ -191,7 +196,8 @@ def checked_problem(
     kernel = given_kernel(estimator.kernel)
     X, targets, columns = checked_data(estimator, kernel, X, y, sample_weight, groups)
     layout = formulation.layout(targets)
-    kernel = kernel or named_kernel(estimator, X, targets.weights)
+    share = LEARNING / (2 if hasattr(estimator, "predict_proba") else 1)
+    kernel = chosen_kernel(estimator, X, targets, began + share * (estimator.max_time or math.inf))
     return Problem(kernel, X, formulation, layout, columns, began)
 
 
@@ -208,7 +214,35 @@ def trained(estimator: Trainable, problem: Problem, checkpoint: FilePath | None 
 
 
 def trained_on(estimator: Trainable, problem: Problem, on: Executor) -> Model:
+    if learns_kernel(estimator) and (calibrator := calibrator_of(estimator, problem.layout)):
+        return _calibrated_by_refits(estimator, problem, calibrator, on)
     return replace(estimator._train(problem, on), **problem.columns)  # noqa: SLF001 - a hook
+
+
+def _calibrated_by_refits(
+    estimator: Trainable, problem: Problem, calibrator: Calibrator, on: Executor
+) -> Model:
+    """A learnt kernel has seen the labels, so each fold learns its own."""
+    plain, X = copy.copy(estimator), problem.X
+    plain.probability = False
+    with on.part(1 / (FOLDS + 1)) as own:
+        model = trained_on(plain, problem, own)
+    plain.warm_start = False
+
+    def refit(fold: Layout, rows: Indices, share: float) -> Floats:
+        if (seconds := share * on.options.seconds_left()) < 0:
+            raise OutOfTimeError
+        weights = problem.layout.targets.weights * (fold.weights > 0)
+        targets = problem.layout.targets.reweighted(weights)._replace(included=None)
+        kernel = chosen_kernel(plain, X, targets, clock() + LEARNING * seconds)
+        smaller = problem._replace(kernel=kernel, layout=problem.formulation.layout(targets))
+        quiet = {"checkpointer": Checkpointer(), "progress": ProgressCallback(), "exact": False}
+        with on.part(1 / (FOLDS + 1)) as own:
+            fitted = trained_on(plain, smaller, own.with_options(**quiet))
+        return fitted.values(take(X, rows), plain.n_jobs)
+
+    values = partial(model.values, n_jobs=plain.n_jobs)
+    return model.with_output(calibration=calibrator.by_refits(lambda r: values(take(X, r)), refit))
 
 
 def publish(estimator: Trainable, problem: Problem, model: Model) -> None:

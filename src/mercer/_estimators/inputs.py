@@ -14,8 +14,9 @@ from mercer._folds.units import units_of
 from mercer._model.model import Model
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Array, Floats, Samples
-from mercer._utils.samples import as_numbers, count, in_order
+from mercer._utils.samples import as_numbers, column_names, count, in_order
 from mercer.kernels import Kernel, Precomputed
+from mercer.kernels._cells import as_cells
 
 FEW_VALUES = 2**16
 _COLUMNS = {"n_features": "n_features_in_", "feature_names": "feature_names_in_"}
@@ -48,6 +49,8 @@ def checked_training_samples(
     takes_numbers = kernel is None or kernel.input_kind == "numbers"
     if takes_numbers and _is_plain(X):
         return as_numbers(X, estimator), {"n_features": X.shape[1], "feature_names": None}
+    if kernel is not None and kernel.input_kind == "cells":
+        X = as_cells(X)
     draft = copy.copy(estimator)  # on which scikit-learn notes the columns
     for name in _COLUMNS.values():
         vars(draft).pop(name, None)
@@ -107,7 +110,7 @@ def checked_samples(
     if sparse.issparse(X):
         X = X.tocsr()
     if sparse.issparse(X) or (isinstance(X, np.ndarray) and X.dtype.kind == "f"):
-        assert_all_finite(X, input_name="X")
+        assert_all_finite(X, allow_nan=kernel.input_kind == "cells", input_name="X")
     return X
 
 
@@ -129,6 +132,8 @@ def plain_queries(model: Model, X: Samples) -> Samples | None:
         return None
     if names is None and _is_plain(X):
         return X
+    if kernel.input_kind == "cells" and names is not None:  # whose cells the kernel checks
+        return X if len(X) and column_names(X) == names.tolist() else None
     if kernel.input_kind != "numbers" or isinstance(kernel, Precomputed):
         return None
     if names is None:

@@ -6,11 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.utils import check_random_state
 
+from mercer._training.formulations.layout import Targets
+from mercer._training.learning.descent import learned_kernel
 from mercer._utils.arrays import EPSILON, Floats, Samples, spans
 from mercer._utils.checks import ParameterError, check_choice, check_integer, check_number
-from mercer.kernels import RBF, BlockFunction, Kernel, Linear, Polynomial, Precomputed, Sigmoid
+from mercer._utils.threads import threads_for
+from mercer.kernels import (
+    RBF,
+    BlockFunction,
+    Kernel,
+    Learned,
+    Linear,
+    Polynomial,
+    Precomputed,
+    Sigmoid,
+)
 from mercer.kernels._base import snapshot
 
 _DEFAULTS = {"gamma": "scale", "degree": 3, "coef0": 0.0}
@@ -18,7 +31,7 @@ _DEFAULTS = {"gamma": "scale", "degree": 3, "coef0": 0.0}
 
 def check_kernel_parameters(estimator: BaseEstimator) -> None:
     if not callable(estimator.kernel):
-        names = ("linear", "poly", "rbf", "sigmoid", "precomputed")
+        names = ("linear", "poly", "rbf", "sigmoid", "precomputed", "learned")
         check_choice(estimator, "kernel", names, "a kernel object or a callable")
     elif isinstance(estimator.kernel, type):
         name = estimator.kernel.__name__
@@ -29,6 +42,10 @@ def check_kernel_parameters(estimator: BaseEstimator) -> None:
         check_number(estimator, "gamma", at_least=0)
     check_integer(estimator, "degree", at_least=0)
     check_number(estimator, "coef0")
+    if learns_kernel(estimator) and not (is_classifier(estimator) or is_regressor(estimator)):
+        raise ParameterError("kernel='learned' learns from a target, and this estimator has none.")
+    if learns_kernel(estimator) and estimator.gamma != _DEFAULTS["gamma"]:
+        raise ParameterError("gamma would have no effect with kernel='learned'.")
     if not isinstance(estimator.kernel, Kernel):
         return
     for name, default in _DEFAULTS.items():
@@ -42,12 +59,16 @@ def check_kernel_parameters(estimator: BaseEstimator) -> None:
 
 
 def given_kernel(choice: Any) -> Kernel | None:
-    """Return the kernel, unless it is a name whose parameters may depend on the data."""
+    """Return a kernel that takes the same samples, or None for a name that takes numbers."""
     if isinstance(choice, Kernel):
         return snapshot(choice)  # set_params changes a kernel in place
     if callable(choice):
         return BlockFunction(choice)
-    return Precomputed() if choice == "precomputed" else None
+    return {"precomputed": Precomputed(), "learned": Learned()}.get(choice)
+
+
+def learns_kernel(estimator: Any) -> bool:
+    return isinstance(kernel := getattr(estimator, "kernel", None), str) and kernel == "learned"
 
 
 class Moments(NamedTuple):
@@ -58,9 +79,19 @@ class Moments(NamedTuple):
     variance: float
 
 
-def named_kernel(estimator: BaseEstimator, X: Samples, weights: Floats) -> Kernel:
+def chosen_kernel(
+    estimator: BaseEstimator, X: Samples, targets: Targets, deadline: float = math.inf
+) -> Kernel:
+    """Return the kernel for the rows that have weight. Learning one ends by the deadline."""
+    if learns_kernel(estimator):
+        seed = 0 if estimator.random_state is None else estimator.random_state
+        random = np.random.default_rng(check_random_state(seed).randint(2**31))
+        with threads_for(estimator.n_jobs) as threads:
+            return learned_kernel(X, targets, random, threads, deadline)
+    if (given := given_kernel(estimator.kernel)) is not None:
+        return given
     scaled = estimator.kernel != "linear" and estimator.gamma == "scale"
-    return kernel_for(estimator, X.shape[1], [moments_of(X, weights)] if scaled else [])
+    return kernel_for(estimator, X.shape[1], [moments_of(X, targets.weights)] if scaled else [])
 
 
 def kernel_for(estimator: BaseEstimator, width: int, parts: Sequence[Moments]) -> Kernel:

@@ -33,9 +33,9 @@ def explain(model: Any, X: Samples, *, background: Samples | None = None) -> Exp
     The features are the columns of X, or in a Pipeline those that reach its last step. A TableModel's
     category is one feature. If a model reads only a text, by `Spectrum`, they are its n-grams.
 
-    The values are exact for `RBF`, `Laplacian`, `Chi2`, `Exponential`, `Linear`, `Intersection`, a
-    precomputed kernel and any kernel that reads one feature, and for sums, multiples, products, powers
-    and `Columns` of those, up to 2,048 terms. For other kernels they are sampled.
+    The values are exact for `RBF`, `Laplacian`, `Chi2`, `Exponential`, `Linear`, `Intersection`,
+    `Learned`, a precomputed kernel and any kernel that reads one feature, and for sums, multiples,
+    products, powers and `Columns` of those, up to 2,048 terms. For other kernels they are sampled.
 
     Parameters
     ----------

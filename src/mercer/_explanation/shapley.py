@@ -45,7 +45,7 @@ class Levels(NamedTuple):
         codes = np.empty((count(X), groups.size), np.intp)
         for at, own in enumerate(np.split(cells, starts, axis=1)[1:]):  # the first part is empty
             keys = np.ascontiguousarray(own).view(f"V{own.itemsize * own.shape[1]}")[:, 0]
-            codes[:, at] = pd.factorize(own[:, 0] if own.shape[1] == 1 else keys.astype(object))[0]
+            codes[:, at] = _numbered(own[:, 0] if own.shape[1] == 1 else keys.astype(object))
         return cls(varies, groups, codes)
 
 

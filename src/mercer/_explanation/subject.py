@@ -25,6 +25,7 @@ from mercer._tables.preprocess.columns import (
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._utils.arrays import Array, Floats, Indices, Samples
 from mercer._utils.samples import as_pandas, count, dense
+from mercer.kernels._cells import as_cells
 
 REFUSAL = "cannot be explained. Pass a mercer estimator, or a search or a wrapper around one."
 
@@ -82,8 +83,8 @@ class ExplainedModel:
         self.functions = [Functions.of(one, self.is_multi_output) for one in self.outputs]
         self.estimator, self._steps = self.outputs[0].estimator, _transformers(self.outputs[0])
         # A table's columns are the groups only where no other step has mixed their features.
-        table = _named_table(self._steps[-1:])
-        self._columns = () if table is None else table.columns
+        is_table = _named_table(self._steps[-1:]) is not None
+        self._columns = self._steps[-1].features if is_table else ()
 
     def features(self, X: Samples) -> Samples:
         """Return the rows as the kernel takes them."""
@@ -93,6 +94,8 @@ class ExplainedModel:
                 "The steps inside this MultiOutput give its outputs different features, so they "
                 "have no explanation in common. Explain each of its estimators_ alone."
             )
+        if self.estimator.kernel_.input_kind == "cells":
+            return as_cells(first)
         if self.estimator.kernel_.input_kind == "numbers":
             return as_pandas(first).astype(np.float64, copy=False)
         return as_pandas(first)

@@ -86,6 +86,8 @@ def expanded(outer: Factor, is_simple: Callable[[Factor], bool]) -> list[Term]:
         return terms(kernel.k1) + terms(kernel.k2)
     if is_simple(outer):
         return [Term(1.0, (outer,))]
+    if kind is k.Learned:
+        return [_by_column(outer, kernel.rough, 1.0), _by_column(outer, kernel.smooth, 0.0)]
     if kind is k.Product:
         return _times(terms(kernel.k1), terms(kernel.k2))
     if kind is k.Power:
@@ -93,6 +95,17 @@ def expanded(outer: Factor, is_simple: Callable[[Factor], bool]) -> list[Term]:
     if kind is k.Normalized and type(inner := without_exponent(kernel.kernel)) in PRODUCTS:
         return terms(inner)
     raise NotSeparableError
+
+
+def _by_column(outer: Factor, weight: float, rough: float) -> Term:
+    """Return one of a learnt kernel's two terms, the first if `rough` is 1."""
+    kernel: Any = outer.kernel
+    factors = []
+    for at, column in enumerate(kernel.columns):
+        own = k.Learned([column], rough, 1 - rough, kernel.rate)
+        is_by_name = column["name"] in (outer.names or ())
+        factors.append(outer.within(own, [column["name"] if is_by_name else at]))
+    return Term(float(weight), tuple(factors))
 
 
 def _times(first: list[Term], second: list[Term]) -> list[Term]:

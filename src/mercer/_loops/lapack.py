@@ -1,4 +1,4 @@
-"""SciPy's Cholesky factorisation and triangular solve, callable from cached loops."""
+"""SciPy's Cholesky factorisation, inverse and triangular solve, callable from cached loops."""
 
 from typing import Any
 
@@ -7,7 +7,8 @@ from llvmlite import binding
 from numba import types
 from numba.extending import get_cython_function_address
 
-from mercer._loops.jit import allocating
+from mercer._loops.jit import allocating, compiled
+from mercer._loops.signatures import Float32Matrix
 from mercer._utils.arrays import Array, Floats
 
 
@@ -18,7 +19,9 @@ def _routine(module: str, name: str, arguments: int) -> Any:
     return types.ExternalFunction(f"mercer_{name}", types.void(*[types.voidptr] * arguments))
 
 
-_spotrf, _dpotrf = (_routine("cython_lapack", name, 5) for name in ("spotrf", "dpotrf"))
+_spotrf, _dpotrf, _spotri = (
+    _routine("cython_lapack", name, 5) for name in ("spotrf", "dpotrf", "spotri")
+)
 _strsv, _dtrsv = (_routine("cython_blas", name, 8) for name in ("strsv", "dtrsv"))
 
 # A lower triangle in C order is an upper one to Fortran.
@@ -31,14 +34,25 @@ _ONE = np.ones(1, np.int64)
 @allocating
 def cholesky(matrix: Array) -> bool:
     """Overwrite the lower triangle with L, where L L' is the matrix. Return whether it exists."""
-    numbers = np.empty(2, np.int64)
-    numbers[0], numbers[1] = matrix.shape[0], 0
-    arguments = _UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers.ctypes, numbers[1:].ctypes
+    numbers = np.empty(3, np.int64)
+    numbers[0], numbers[1], numbers[2] = matrix.shape[0], matrix.shape[1], 0
+    arguments = _UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers[1:].ctypes, numbers[2:].ctypes
     if matrix.itemsize == 4:
         _spotrf(*arguments)
     else:
         _dpotrf(*arguments)
-    return bool(numbers[1] == 0)
+    return bool(numbers[2] == 0)
+
+
+@compiled
+def invert(matrix: Float32Matrix) -> bool:
+    """As `cholesky`, with the inverse's lower triangle. SciPy's own call would hold the GIL."""
+    if not cholesky(matrix):
+        return False
+    numbers = np.empty(3, np.int64)
+    numbers[0], numbers[1], numbers[2] = matrix.shape[0], matrix.shape[1], 0
+    _spotri(_UPPER.ctypes, numbers.ctypes, matrix.ctypes, numbers[1:].ctypes, numbers[2:].ctypes)
+    return bool(numbers[2] == 0)
 
 
 @allocating

@@ -18,7 +18,7 @@ from mercer._model.output import (
 )
 from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer._solver.problem import Outcome, Reports
-from mercer.kernels import Kernel, Matern
+from mercer.kernels import Kernel, Learned, Matern
 from mercer.kernels._base import is_per_column
 
 Record = dict[str, Any]
@@ -80,6 +80,9 @@ def format_of(part: Any) -> int:
         return 3 if any("first_year" in column for column in part["columns"]) else 1
     if isinstance(part, dict):
         return 2 if part["support"] is None or "threshold" in part.get("classes", ()) else 1
+    chooses = getattr(part, "estimator", "") is None or getattr(part, "kernel", None) == "learned"
+    if chooses or isinstance(part, Learned):
+        return 3
     if isinstance(part, Kernel):
         is_new = isinstance(part, Matern) or is_per_column(part)
     else:

@@ -120,9 +120,8 @@ class Problems:
         """Put each variable into its owner, which is like the variable at its place in `firsts`."""
         indptr = np.searchsorted(self.problem_index[firsts], np.arange(self.indptr.size))
         lower, upper = (sums_by(owners, bound, firsts.size) for bound in (self.lower, self.upper))
-        alike = self.samples[firsts], self.linear[firsts]
-        rest = self.group[firsts], self.totals, self.epsilon, self.smoothing
-        return Problems(indptr, *alike, lower, upper, *rest)
+        alike = {name: getattr(self, name)[firsts] for name in ("samples", "linear", "group")}
+        return replace(self, indptr=indptr, lower=lower, upper=upper, **alike)
 
     def spread(self, merged: Floats, owners: Indices) -> Floats:
         bounds = np.where(merged[0, owners] > 0, self.upper, self.lower)

@@ -14,7 +14,7 @@ from mercer._loops.sigmoid import fit_sigmoids
 from mercer._model.output import Calibration, PairwiseSigmoids, Softmax
 from mercer._training.formulations.base import Solution
 from mercer._training.formulations.layout import Layout, OneVsOne
-from mercer._utils.arrays import Floats, Indices, Mask, sums_by
+from mercer._utils.arrays import Array, Floats, Indices, Mask, sums_by
 from mercer._utils.threads import OutOfTimeError, current_threads
 
 FOLD_SHARE = 0.125  # of the time of a fit with its folds
@@ -23,6 +23,7 @@ FOLD_TOL = 0.02
 
 # Takes a fold's layout and a tolerance, and returns the decision values of all its variables.
 FoldSolver = Callable[[Layout, float], Floats]
+Values = Callable[[int, Indices], Array]  # of one function at some rows
 
 
 class Calibrator:
@@ -47,17 +48,16 @@ class Calibrator:
         The values are those out of fold, and then each class's best value in the full fit.
         """
         values = self._out_of_fold(full, solve_fold)
+        return self._summary(ids, full.functions, full.decision_values, values)
+
+    def _summary(self, ids: Indices, functions: Indices, fitted: Floats, values: Floats) -> Floats:
         if self._pairs is None:
-            values, fitted = (
-                v.reshape(-1, self._rows.size) for v in (values, full.decision_values)
-            )
-            return np.hstack([values, self._margins(np.unique(full.functions), fitted)])
+            values, fitted = (v.reshape(-1, self._rows.size) for v in (values, fitted))
+            return np.hstack([values, self._margins(np.unique(functions), fitted)])
         indptr, samples, signs = self._pairs.members(ids)
         weights = np.where(np.isnan(values[0]), 0, self._weights[samples])
         sigmoids = np.empty((ids.size, 2))
-        fit_sigmoids(
-            indptr, np.nan_to_num(values[0]), full.decision_values[0], signs, weights, sigmoids
-        )
+        fit_sigmoids(indptr, np.nan_to_num(values[0]), fitted[0], signs, weights, sigmoids)
         return sigmoids
 
     def calibration(self, observed: Sequence[tuple[Indices, Floats]]) -> Calibration:
@@ -78,6 +78,40 @@ class Calibrator:
                 with suppress(OutOfTimeError):
                     return _fit_softmax(values, margins, labels, weights)
         return Softmax(0.0, np.log(np.maximum(totals, 1e-300)))  # out of time
+
+    def by_refits(
+        self,
+        fitted: Callable[[Indices], Floats],
+        refit: Callable[[Layout, Indices, float], Floats],
+    ) -> Calibration:
+        """Calibrate on folds that share nothing with the full fit.
+
+        Both return the (functions, rows) values at some rows: of the full fit, and of a fit on a
+        fold's layout in a share of the time left. Rows that there is no time for do not count.
+        """
+        parts = [fitted(rows) for rows in np.array_split(np.arange(self._labels.size), FOLDS)]
+        seen = np.hstack([part.astype(np.float32) for part in parts])
+        unseen = np.full_like(seen, np.nan)
+        with suppress(OutOfTimeError):
+            for at, (held_out, layout) in enumerate(self._folds):
+                rows = np.flatnonzero(held_out)
+                unseen[:, rows] = refit(layout, rows, 1 / (len(self._folds) - at))
+        if np.isnan(unseen).all():
+            unseen = seen
+        return self.of_values(lambda *at: seen[at], lambda *at: unseen[at])
+
+    def of_values(self, seen: Values, unseen: Values) -> Calibration:
+        """Calibrate on values that are at hand: those of the full fit, and those out of fold."""
+        observed = []
+        for function in range(self._classes if self._pairs is None else self._pairs.sizes.size):
+            ids = np.array([function])
+            rows = self._rows if self._pairs is None else self._pairs.members(ids)[1]
+            if rows.size:
+                own, others = (
+                    np.array(values(function, rows), float)[None] for values in (seen, unseen)
+                )
+                observed.append((ids, self._summary(ids, ids, own, others)))
+        return self.calibration(observed)
 
     def _out_of_fold(self, full: Solution, solve_fold: FoldSolver) -> Floats:
         """Rows whose fold there is no time for keep the values of the full fit."""

@@ -16,8 +16,10 @@ loss : "epsilon_insensitive" or "squared_epsilon_insensitive"
     the median. With epsilon=0 it is kernel ridge regression with an intercept.
 kernel : str, Kernel or callable
     "rbf" is exp(-gamma |x - z|^2), "linear" is x.z, "poly" is (gamma x.z + coef0)^degree and
-    "sigmoid" is tanh(gamma x.z + coef0). With "precomputed", X holds kernel values. It may also
-    be an object from `mercer.kernels`, or a function from two sets of samples to their matrix.
+    "sigmoid" is tanh(gamma x.z + coef0). With "precomputed", X holds kernel values. "learned" learns
+    a `mercer.kernels.Learned` from a table's numbers, categories and empty cells, at the size that
+    suits C=1 under a squared loss. It may also be an object from `mercer.kernels`, or a function from
+    two sets of samples to their matrix.
 degree : int
     The degree of "poly".
 gamma : float, "scale" or "auto"
@@ -47,7 +49,7 @@ decision_function_shape : "ovr" or "ovo"
 break_ties : bool
     Whether classes with equal votes are ranked by their decision values. Otherwise the first wins.
 random_state : int, RandomState or None
-    Seeds the folds of `probability=True`.
+    Seeds `kernel="learned"`, for which None is 0, and any folds of `probability=True`.
 multi_class : "ovo", "ovr" or "crammer_singer"
     Solve a problem for each pair of classes, one for each class against the rest, or Crammer
     and Singer's joint problem.

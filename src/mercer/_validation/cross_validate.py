@@ -10,6 +10,7 @@ from sklearn.base import clone, is_classifier, is_outlier_detector, is_regressor
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import running, solver_options
 from mercer._estimators.inputs import checked_data
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._estimators.predictor import Enclosing, predictor_of
 from mercer._folds.splits import Split
 from mercer._loops.compile_clock import clock
@@ -115,8 +116,9 @@ def _by_refits(
 def _along_a_path(
     fitted: BaseSVM, rows: Rows, splits: Sequence[Split], rule: str
 ) -> list[FoldValues] | None:
-    """The folds share the fitted kernel and its values, and each starts from the last."""
-    template = clone(fitted).set_params(kernel=fitted.kernel_, gamma="scale", degree=3, coef0=0.0)
+    """Unless it was learnt, the folds share the fitted kernel, and each starts from the last."""
+    if not learns_kernel(template := clone(fitted)):
+        template.set_params(kernel=fitted.kernel_, gamma="scale", degree=3, coef0=0.0)
     given = rows.X, rows.y, rows.sample_weight, rows.groups
     X, targets, columns = checked_data(template, fitted.kernel_, *given)
     task = Task(template, X, targets, columns, splits, keeps=rule, needs_values=True)

@@ -13,6 +13,7 @@ from mercer._estimators.fitting import (
     is_exact,
     stopping_rule_of,
 )
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._solver.options import ProgressCallback
 from mercer._training.exact.schedule import SHARES
 from mercer._training.exact.trainer import PreparedData, Trainer
@@ -76,8 +77,11 @@ class CrossValidation:
         try:
             on.threads.check()
             job = self.on_features(trials[0].params, folds[0])
-            task, data = job.task, job.prepared(job.task.kernel(estimator, folds[0]))
-            kind = Path if is_exact(estimator) else RefitPath
+            task, seconds = job.task, on.options.seconds_left()
+            data = job.prepared(task.kernel(estimator, folds[0], seconds))
+            has_inner_folds = learns_kernel(estimator) and hasattr(estimator, "predict_proba")
+            is_shared = is_exact(estimator) and not (has_inner_folds and task.scores_models)
+            kind = Path if is_shared else RefitPath
             path = (OneOutPath if one_out else kind)(task, data, on)
             while trials:
                 trials[0].to_beat = self._best
@@ -148,6 +152,8 @@ class Runner:
         task, estimator = job.task, job.task.estimator(trial.params)
         if not is_exact(estimator):  # whose steps between the passes run on one thread
             return True
+        if learns_kernel(estimator):  # whose folds share no kernel rows
+            return False
         try:
             layout = formulation_of(estimator).layout(task.targets)
             if has_shortcut(task, estimator) or layout.sizes.size > 1:

@@ -1,6 +1,7 @@
 """The data, folds and scoring of one cross-validation."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import LEARNING
 from mercer._estimators.inputs import checked_training_samples
-from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._estimators.kernel_choice import chosen_kernel, given_kernel, learns_kernel
 from mercer._folds.splits import Split
+from mercer._loops.compile_clock import clock
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Floats, Indices, Samples
 from mercer._utils.samples import take
@@ -68,16 +71,27 @@ class Task:
         weights = self.targets.weights
         return weights * np.bincount(self.splits[fold].train, minlength=weights.size)
 
-    def kernel(self, estimator: BaseSVM, fold: int) -> Kernel:
+    def kernel(self, estimator: BaseSVM, fold: int, seconds: float = math.inf) -> Kernel:
+        """Return the fold's kernel. One that is learnt takes a share of the seconds left."""
         if self.widths is not None:
             return RBF(estimator.gamma * self.widths[fold])
-        given = given_kernel(estimator.kernel)
-        return given or named_kernel(estimator, self.X, self.training_weights(fold))
+        targets = self.targets._replace(weights=self.training_weights(fold))
+        if not learns_kernel(estimator):
+            return chosen_kernel(estimator, self.X, targets)
+        if (key := (fold, str(estimator.random_state))) not in self._learnt:
+            deadline = clock() + LEARNING * seconds / len(self.splits)
+            self._learnt[key] = chosen_kernel(estimator, self.X, targets, deadline)
+        return self._learnt[key]
+
+    @cached_property
+    def _learnt(self) -> dict[tuple[int, str], Kernel]:
+        return {}
 
     def kernel_varies(self, estimator: BaseSVM) -> bool:
         """Whether each fold has a kernel or features of its own."""
         by_variance = estimator.kernel in KERNELS_WITH_GAMMA and estimator.gamma == "scale"
-        return by_variance or self.widths is not None or self.steps is not None
+        has_own = self.widths is not None or self.steps is not None
+        return by_variance or has_own or learns_kernel(estimator)
 
     def subsample(self, size: int, random: np.random.Generator) -> "Task | None":
         """Return the task on about `size` rows, with every class kept, if its folds survive that."""

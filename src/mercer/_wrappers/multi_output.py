@@ -14,6 +14,7 @@ from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import check_fitted, formulation_of
 from mercer._estimators.inputs import checked_targets, checked_weights, with_units
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._estimators.predictor import (
     Output,
     Predictor,
@@ -49,6 +50,8 @@ _FROM_SHARED_VALUES = {
 def can_share(estimator: Any, targets: Sequence[Targets]) -> bool:
     """Whether each output is one exact problem on all rows, with no time limit of its own."""
     exact = isinstance(estimator, BaseSVM) and fitting.is_exact(estimator)
+    if learns_kernel(estimator):  # for each output
+        return False
     return exact and estimator.max_time is None and all(t.classes.size <= 2 for t in targets)
 
 

@@ -1,5 +1,6 @@
 """An estimator together with the preprocessing of its table."""
 
+import copy
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +19,9 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.inputs import checked_weights
+from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step
+from mercer._estimators.svc import SVC
 from mercer._estimators.wrapper import Wrapper
 from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
@@ -28,12 +31,13 @@ from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.columns import Preprocessing, Target
 from mercer._tables.preprocess.encoding import Encoder, TableStep
 from mercer._tables.preprocess.learning import centre_and_scale, read_features, with_statistics
-from mercer._tables.preprocess.selection import TARGET, Selection
+from mercer._tables.preprocess.selection import TARGET, Selection, with_free_text
 from mercer._tables.preprocess.structure import Structure, find_structure
 from mercer._tables.preprocess.targets import (
     as_column,
     check_class_count,
     copies_of,
+    hold_classes,
     name_of,
     output_columns,
     read_target,
@@ -41,15 +45,17 @@ from mercer._tables.preprocess.targets import (
 )
 from mercer._utils.arrays import Array, Floats, Indices, Samples
 from mercer._utils.checks import check_flag, refuse
-from mercer._utils.messages import DataError
+from mercer._utils.messages import DataError, notice
 from mercer._utils.samples import as_pandas, count, take
 from mercer._wrappers.conformal import Conformal
 from mercer._wrappers.multi_output import MultiOutput, score_of, stacked_columns
+from mercer._wrappers.table_default import default_estimator
 from mercer.kernels import Precomputed
 from mercer.kernels._base import compares_amounts
 
 # Takes an unfitted estimator, the preprocessing, X, y and `fit`'s parameters. Returns a fitted one.
 Train = Callable[[Any, Preprocessing, Samples, Any, dict[str, Any]], Any]
+_UNCHOSEN = SVC()  # has the methods that a fit may bring
 _FROM_PREPROCESSING = (
     "columns_",
     "ignored_",
@@ -63,16 +69,18 @@ _FROM_PREPROCESSING = (
 class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     """An estimator that fits and predicts on a raw data frame, finding the columns by name.
 
-    The frame may be pandas', polars' or pyarrow's. Numbers and dates are standardised and their
-    empty cells filled with the median, categories are one-hot encoded, text goes to a string
-    kernel, and identifiers are ignored. A regression target is standardised too, so `C` and
-    `epsilon` count in its standard deviations.
+    The frame may be pandas', polars' or pyarrow's. Identifiers are ignored, and text goes to a string
+    kernel. A learnt kernel takes the other columns as they are. For any other kernel, numbers and dates
+    are standardised and their empty cells filled with the median, and categories are one-hot encoded.
+    A regression target is standardised, so `C` and `epsilon` count in its standard deviations.
 
     Parameters
     ----------
-    estimator : estimator
+    estimator : estimator, default=None
         A mercer estimator or search, or a Pipeline, Conformal or MultiOutput around one. Its kernel
-        must not be precomputed.
+        must not be precomputed. None tells classes from numbers by y, and takes `kernel="learned"` with
+        a squared loss, on a fixed basis beyond 50,000 rows. It takes a plain RBF for a sparse matrix,
+        beside free text, and for 60 or more columns of numbers if that does as well on held-out rows.
     kinds : dict, default=None
         From a column's name to "number", "category", "date", "text" or "ignore". The kinds of the other
         columns are inferred.
@@ -113,9 +121,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     Examples
     --------
     >>> import pandas as pd
-    >>> from mercer import SVC
     >>> table = pd.DataFrame({"size": ["1", "2", "?", "9"], "colour": ["red", "red", "blue", "blue"]})
-    >>> model = TableModel(SVC()).fit(table, ["small", "small", "big", "big"])
+    >>> model = TableModel().fit(table, ["small", "small", "big", "big"])
     >>> model.predict(pd.DataFrame({"Colour": ["blue"], "Size": [8.5]})).tolist()
     ['big']
     """
@@ -126,7 +133,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Any = None,
         *,
         kinds: Mapping[str, str] | None = None,
         scale: bool = True,
@@ -179,29 +186,46 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         if X.shape[0] == 0:
             raise DataError("The table has no rows.")
         weights = checked_weights(sample_weight, X.shape[0])
+        classes = is_classifier(self) if self.estimator is not None else _are_classes(y, X, reader)
         if sparse.issparse(X):
             chosen = Preprocessing.of_matrix(X.shape[1], name="x")
         else:
             ys = target_columns(y, len(X))
-            if is_classifier(self) and self.missing:
+            if classes and self.missing:
                 for each in ys:
                     check_empty_labels(each, reader)
-            leaked, kind = copies_of(ys, X), input_kind_of(self)
+            leaked = copies_of(ys, X)
             given = given_kinds(self.kinds, X) | dict.fromkeys(leaked, "ignore")
 
-            def adapt(_: TypedTable, selection: Selection) -> tuple[Selection, str]:
-                return selection.ignoring(leaked, TARGET), kind
+            def adapt(table: TypedTable, selection: Selection) -> tuple[Selection, str]:
+                selection = selection.ignoring(leaked, TARGET)
+                if self.estimator is not None:
+                    return selection, input_kind_of(self)
+                if not selection.used_as("text"):
+                    selection = with_free_text(table, selection)
+                texts = len(selection.used_as("text"))
+                return selection, "objects" if texts else "cells"
 
             rows, one_class = np.flatnonzero(weights), is_outlier_detector(self)
             chosen, X = read_features(X, ys, rows, reader, given, adapt, one_class)
-        table = TrainingTable(
-            self, chosen, X, y, reader, None if sample_weight is None else weights
-        )
-        if groups is None and _splits_rows(self.estimator, fit_params):
+
+        def table_for(estimator: Any) -> TrainingTable:
+            if self.estimator is None and np.ndim(y) == 2 and np.shape(y)[1] > 1:
+                estimator = MultiOutput(estimator)
+            model = copy.copy(self).set_params(estimator=estimator)
+            given = None if sample_weight is None else weights
+            return TrainingTable(model, chosen, X, y, reader, given)
+
+        if (estimator := self.estimator) is None:
+            used = int(np.count_nonzero(weights))
+            estimator = default_estimator(chosen.columns, classes, used, table_for)
+        table = table_for(estimator)
+        if groups is None and _splits_rows(estimator, fit_params):
             groups = (found := table.structure()) and found.units.as_groups()
-        if groups is not None and _takes_groups(self.estimator):
+        if groups is not None and _takes_groups(estimator):
             fit_params["groups"] = groups
         table.fit(np.arange(weights.size), fit_params)
+        set_fitted(self, preprocessing_of(table.model), table.model.estimator_)
         return self
 
     def preprocess(self, X: Any) -> Samples:
@@ -233,6 +257,18 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         """
         return self._table().get_feature_names_out()
 
+    def _template(self) -> Any:
+        """Without an estimator, it is what the fit chose, and before that a stand-in."""
+        return vars(self).get("estimator_", _UNCHOSEN) if self.estimator is None else self.estimator
+
+    def _check_offers(self, method: str) -> None:
+        if self.estimator is None and method.endswith("proba"):
+            raise AttributeError(
+                "Probabilities take five more fits, so they must be asked for: "
+                "TableModel(SVC(kernel='learned', loss='squared_hinge', probability=True))."
+            )
+        super()._check_offers(method)
+
     def _table(self) -> TableStep:
         settings = self.decimal, self.date_order, self.missing
         return TableStep(preprocessing_of(self), input_kind_of(self), *settings)
@@ -263,8 +299,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         return Predictor(outputs, inner.is_multi_output)
 
     def _check_parameters(self) -> None:
-        if isinstance(self.estimator, type) or not hasattr(self.estimator, "fit"):
-            raise refuse(self, "estimator", "an estimator, such as SVC()", self.estimator)
+        if isinstance(self.estimator, type) or not hasattr(self._template(), "fit"):
+            raise refuse(self, "estimator", "None or an estimator, such as SVC()", self.estimator)
         kernel = _kernel_of(self)
         if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
             raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
@@ -291,6 +327,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
+        if self._template() is _UNCHOSEN:
+            tags.estimator_type = tags.classifier_tags = None
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
 
@@ -379,16 +417,36 @@ def reader_of(model: TableModel) -> CellReader:
 
 
 def input_kind_of(model: TableModel) -> str:
-    return getattr(_kernel_of(model), "input_kind", "numbers")
+    kernel = _kernel_of(model)
+    return getattr(
+        given_kernel(kernel) if isinstance(kernel, str) else kernel, "input_kind", "numbers"
+    )
+
+
+def _are_classes(y: Any, X: Samples, reader: CellReader) -> bool:
+    if not (columns := target_columns(y, X.shape[0])):
+        raise ValueError("TableModel() requires y to be passed, but the target y is None.")
+    kinds = [_kind_by_dtype(column) for column in columns]
+    classes, why = hold_classes(columns, kinds, reader)
+    if classes and any(c.dtype.kind in "iuf" and c.nunique() > 2 for c in columns):
+        notice(why)  # since these could be counts or ratings
+    return classes
+
+
+def _kind_by_dtype(y: Any) -> str | None:
+    """A classifier takes no fractions as labels, even if there are only two."""
+    if y.dtype.kind == "f" and (y.dropna() % 1).any():
+        return "number"
+    return "category" if isinstance(y.dtype, pd.CategoricalDtype) else None
 
 
 def _kernel_of(model: TableModel) -> Any:
     """Return the kernel that reads the table's features, or None if other steps come first."""
-    return getattr(innermost(model.estimator, until=Pipeline)[0], "kernel", None)
+    return getattr(innermost(model, until=Pipeline)[0], "kernel", None)
 
 
 def _holds(model: TableModel, kind: type) -> bool:
-    return isinstance(innermost(model.estimator, until=kind)[0], kind)
+    return isinstance(innermost(model, until=kind)[0], kind)
 
 
 def _read_targets(

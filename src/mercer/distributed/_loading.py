@@ -18,7 +18,7 @@ from sklearn.base import clone
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import formulation_of, is_exact
 from mercer._estimators.inputs import checked_targets, checked_weights, with_units
-from mercer._estimators.kernel_choice import given_kernel, kernel_for
+from mercer._estimators.kernel_choice import given_kernel, kernel_for, learns_kernel
 from mercer._loops.compile_clock import clock
 from mercer._training.checkpoint import fingerprint
 from mercer._training.executor import Problem
@@ -294,6 +294,8 @@ def checked_collection(
     kernel = given_kernel(estimator.kernel)
     if reason := obstacle(formulation, kernel):
         raise needs_memory(reason)
+    if learns_kernel(estimator):
+        raise needs_memory("kernel='learned', unless it is learnt on a sample first")
     if is_collection(groups):
         raise ValueError("Beside rows in a Dask collection, give groups as an array in memory.")
     shards = Shards(cluster, _shards_of_collection(cluster, unfitted, X, y, weights, groups))

@@ -5,6 +5,7 @@ from mercer.kernels._base import Kernel
 from mercer.kernels._conformance import check_kernel
 from mercer.kernels._custom import BlockFunction, FeatureFunction, PairFunction, Precomputed
 from mercer.kernels._definiteness import MercerReport, check_mercer, nearest_psd
+from mercer.kernels._learned import Learned
 from mercer.kernels._numbers import (
     RBF,
     Chi2,
@@ -33,6 +34,7 @@ __all__ = [
     "Intersection",
     "Kernel",
     "Laplacian",
+    "Learned",
     "Linear",
     "Matern",
     "MercerExpansion",

@@ -36,7 +36,7 @@ from mercer.kernels import _maps
 from mercer.kernels._docstrings import COMMON, RETURNS_SELF
 from mercer.kernels._maps import Features, NoFeatureMapError
 
-InputKind = Literal["numbers", "strings", "objects"]
+InputKind = Literal["numbers", "strings", "objects", "cells"]  # the last is `Learned`'s
 # (T, g) with K(x, z) = exp(g(x)) T(x, z) exp(g(z)), where T stays small however large K grows.
 Factored = tuple["Kernel", Callable[[Samples], Any]]
 

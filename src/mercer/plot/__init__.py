@@ -5,6 +5,7 @@ from mercer.plot._explanation import importance, waterfall
 from mercer.plot._gram import gram
 from mercer.plot._regions import boundary, claims, regions
 from mercer.plot._search import search
+from mercer.plot._shapes import shapes
 from mercer.plot._tube import tube
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "regions",
     "roc",
     "search",
+    "shapes",
     "tube",
     "waterfall",
 ]

@@ -1,6 +1,7 @@
 """A fitted model and its rows, taken out of their searches, pipelines and tables."""
 
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -44,7 +45,8 @@ class Subject:
         self.table: Preprocessing | None = None
         self.inputs, self._steps = X, one.steps
         if one.steps and isinstance(first := one.steps[0].transformer, TableStep):
-            self.table, self.inputs = first.preprocessing, first.transform(X)
+            self.table = replace(first.preprocessing, columns=first.features)
+            self.inputs = first.transform(X)
             self._steps = one.steps[1:]
         self.features = self.prepared(self.inputs)
         self.kernel, self.output = self.model.expansion.kernel, self.model.output

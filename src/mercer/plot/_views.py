@@ -29,6 +29,7 @@ from mercer._utils.samples import (
 )
 from mercer.kernels import Precomputed
 from mercer.kernels._base import needs_nonnegative
+from mercer.kernels._cells import columns_in, holds_numbers
 from mercer.plot._canvas import AS_TYPED, matplotlib, short
 from mercer.plot._subject import Subject, rounded
 
@@ -205,6 +206,12 @@ def _numbers(X: Samples, subject: Subject) -> Any:
     """Return the shown rows as a dense matrix, or None if they are not a modest one."""
     if isinstance(subject.kernel, Precomputed) or subject.kernel.input_kind == "strings":
         return None
+    if (
+        subject.kernel.input_kind == "cells"
+    ):  # which are not scaled, so they have no principal plane
+        columns = columns_in(take(X, subject.shown))
+        if len(columns) > 2 or not all(map(holds_numbers, columns)):
+            return None
     try:
         matrix = as_numbers(take(X, subject.shown), subject.kernel)
     except ValueError:

@@ -11,8 +11,9 @@ from mercer._cli.files import Dataset
 from mercer._cli.model_choice import KernelChoice, features_for, table_model
 from mercer._cli.options import CheckOptions, KernelOptions
 from mercer._cli.report import print_json
-from mercer._estimators.kernel_choice import given_kernel, named_kernel
+from mercer._estimators.kernel_choice import chosen_kernel
 from mercer._tables.cells.kinds import kind_of, typed
+from mercer._training.formulations.layout import Targets
 from mercer._utils.messages import DataError, visible
 from mercer._wrappers.table_model import TrainingTable
 from mercer.kernels import check_mercer
@@ -27,6 +28,8 @@ def run(path: str, options: CheckOptions) -> int:
             "With --gram the file is the kernel, so --kernel and its options do not apply."
         )
     choice = KernelChoice(options.kernel, bool(columns.text))
+    if choice.name == "learned":
+        raise ValueError("A learnt kernel is always positive semidefinite, and needs no check.")
     targets = [] if options.target is None else [options.target]
     data = Dataset(path, targets, columns, options.reading)
     check = partial(check_mercer, max_samples=options.rows, random_state=options.seed)
@@ -37,7 +40,7 @@ def run(path: str, options: CheckOptions) -> int:
         estimator, size = OneClassSVM(**choice.parameters(chosen.columns)), data.X.shape[0]
         model = table_model(estimator, chosen, data, not columns.no_scale)
         _, X, _ = TrainingTable(model, chosen, cells, None, data.reader).learn(np.arange(size))
-        kernel = given_kernel(estimator.kernel) or named_kernel(estimator, X, np.ones(size))
+        kernel = chosen_kernel(estimator, X, Targets.of(np.ones(size), np.ones(size), np.zeros(0)))
         report = check(kernel, X)
     lines = np.asarray((data.ys[0] if data.ys else data.X).index)
     witness = None

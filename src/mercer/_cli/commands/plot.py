@@ -20,6 +20,7 @@ from mercer._tables.preprocess.targets import named_class
 from mercer._utils.atomic import atomic_write
 from mercer._utils.checks import require
 from mercer._utils.messages import listed
+from mercer.kernels import Learned
 
 _FORMATS = ("png", "svg", "pdf")
 _EXPLANATIONS = ("importance", "waterfall")
@@ -42,7 +43,7 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
         raise ValueError("--row is for the waterfall picture, which needs it.")
     if options.positive is not None and kind not in _CURVES:
         raise ValueError(f"--positive has no effect on the {kind} picture.")
-    if columns and len(columns) != wanted:
+    if columns and len(columns) != wanted and kind != "shapes":
         raise ValueError(
             f"The {kind} picture takes --column {wanted} times. Got {listed(columns)}."
         )
@@ -51,7 +52,14 @@ def run(model_path: str, path: str | None, options: PlotOptions, reading: ReadOp
     pair = kind in ("claims", "gram")
     figure = figures.Figure((12.5 if pair else 8, 5.5), dpi=150, layout="constrained")
     ax = figure.subplots(1, 2 if pair else 1)
-    if kind == "search" or path is None:
+    if kind == "shapes":
+        names = pd.DataFrame(columns=model.kernel_.names)
+        panels = plot.shapes(
+            model, columns=[*find_columns(columns, names, "The model").values()] or None, ax=ax
+        )
+        down, across = panels[0].get_gridspec().get_geometry()
+        figure.set_size_inches(2.7 * across, 2 * down)
+    elif kind == "search" or path is None:
         plot.search(model, ax=ax)
     elif kind in _EXPLANATIONS:
         explaining = Explaining(model, path, reading)
@@ -88,14 +96,17 @@ def _chosen_kind(model: Any, asked: str | None, has_data: bool) -> str:
         suitable += _CURVES if hasattr(estimator, "predict_proba") else _CURVES[:2]
     suitable += ["gram", "search"] if one.search is not None else ["gram"]
     suitable += _EXPLANATIONS
-    kind = asked or (suitable[0] if has_data or "search" not in suitable else "search")
+    suitable += ["shapes"] if isinstance(estimator.kernel_, Learned) else []
+    without_data = [kind for kind in ("search", "shapes") if kind in suitable]
+    kind = asked or (suitable if has_data else without_data or suitable)[0]
     if kind not in suitable:
         need = {"search": " That needs --tune.", "claims": " That needs --multi-class ovr."}
+        need["shapes"] = " That needs --kernel learned."
         need["calibration"] = " That needs --probability." if is_classifier(estimator) else ""
         raise ValueError(
             f"This model has no {kind} picture.{need.get(kind, '')} It has: {', '.join(suitable)}."
         )
-    if kind != "search" and not has_data:
+    if kind not in without_data and not has_data:
         raise ValueError(f"The {kind} picture needs rows: mercer plot MODEL DATA.")
     return kind
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.metrics import get_scorer_names
 
 import mercer
@@ -19,7 +19,9 @@ from mercer._cli.fitting import OF_HOLDOUT, Fitter
 from mercer._cli.model_choice import (
     KernelChoice,
     default_name,
+    estimator_for,
     features_for,
+    leaves_choice,
     make_estimator,
     named_estimator,
     on_components,
@@ -27,7 +29,13 @@ from mercer._cli.model_choice import (
     table_model,
     wrapped,
 )
-from mercer._cli.notices import after_training, check_margin, mention_long_fit, mention_small_basis
+from mercer._cli.notices import (
+    after_training,
+    check_margin,
+    mention_default,
+    mention_long_fit,
+    mention_small_basis,
+)
 from mercer._cli.options import TrainOptions, ValidationOptions
 from mercer._cli.output import CHECKPOINT, check_model_output, check_output
 from mercer._cli.report import show
@@ -35,6 +43,7 @@ from mercer._cli.summary import describe, has_target
 from mercer._cli.validation import Validation
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import is_exact
+from mercer._estimators.kernel_choice import learns_kernel
 from mercer._estimators.predictor import predictor_of
 from mercer._estimators.wrapper import check_parameters
 from mercer._folds.units import each_row
@@ -48,6 +57,8 @@ from mercer._utils.messages import DataError, listed, notice, quoted
 from mercer._validation.scores import Scores
 from mercer._validation.search.grid import default_cost
 from mercer._validation.threshold import not_two_classes, usual_positive
+from mercer._wrappers.multi_output import MultiOutput
+from mercer._wrappers.table_default import default_estimator
 from mercer._wrappers.table_model import TableModel, TrainingTable
 from mercer.kernels._base import is_per_column
 
@@ -80,11 +91,12 @@ def run(path: str, asked: TrainOptions) -> None:
     sample = remote.sample if remote else None
     data = Dataset(path, options.target or [], options.columns, options.reading, how.roles, sample)
     name, ys, anomaly = _task(data, options)
+    # This refuses an option before the table's columns are read.
     estimator = make_estimator(on_components(name, options.settings), options.settings, how.seed)
     if remote and not is_classifier(estimator):  # the rows of rare targets would be outliers
         data.keep(usual := ~data.X.index.isin(remote.rare))
         ys = [y[usual] for y in ys]
-    table, positives = _table(data, ys, anomaly, estimator, kernel, options)
+    table, estimator, positives = _table(data, ys, anomaly, name, kernel, options)
     if remote:
         weight = data.roles.get("weight")
         remote.bind(data.X, data.ys, table.targets, weight, data.reader, estimator)
@@ -101,7 +113,8 @@ def run(path: str, asked: TrainOptions) -> None:
     fitter.fit_all(validation)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     filled = {each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling}
-    mention_filled(remote.filled if remote else filled)
+    if not learns_kernel(estimator):
+        mention_filled(remote.filled if remote else filled)
     rows = remote.rows if remote else data.X.shape[0]
     _check_outputs(model, rows, options)
     mercer.save(model, output)
@@ -120,28 +133,44 @@ def _table(
     data: Dataset,
     ys: list[Any],
     anomaly: str,
-    estimator: BaseSVM,
+    name: str,
     kernel: KernelChoice,
     options: TrainOptions,
-) -> tuple[TrainingTable, list[Any]]:
-    """Return the rows with their unfitted model, and each output's positive class."""
-    weights, reader = None, data.reader
+) -> tuple[TrainingTable, BaseSVM, list[Any]]:
+    """Return the rows with their unfitted model, the SVM in it, and each output's positive class."""
+    weights, reader, plain = None, data.reader, named_estimator(name)
     if (column := data.roles.get("weight")) is not None:
-        if not (weights := read_weights(data.X[column], reader)).any():
-            raise DataError(f"The weight {column!r} is zero in every row.")
-        if options.settings.C is None and hasattr(estimator, "C"):
-            estimator.set_params(C=default_cost(weights))
-    labels, one_class = ys if is_classifier(estimator) else [], not has_target(estimator)
-    _check_task(options, is_regressor(estimator), max([y.nunique() for y in labels], default=0))
+        weights = read_weights(data.X[column], reader)
+    if weights is not None and not weights.any():
+        raise DataError(f"The weight {column!r} is zero in every row.")
+    labels, one_class = ys if is_classifier(plain) else [], not has_target(plain)
+    _check_task(options, is_regressor(plain), max([y.nunique() for y in labels], default=0))
     positives = positive_classes(options, labels, max(len(ys), 1))
     targets, shuffled = data.ys if one_class else ys, options.validation.shuffle
     chosen, X = features_for(data, targets, kernel, one_class, shuffled)
-    estimator.set_params(**kernel.parameters(chosen.columns))
+    y = pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
+
+    def table_for(estimator: Any) -> TrainingTable:
+        model = table_model(estimator, chosen, data, not options.columns.no_scale)
+        return TrainingTable(model, replace(chosen, anomaly=anomaly), X, y, reader, weights)
+
+    def trial_of(estimator: BaseSVM) -> TrainingTable:
+        estimator = clone(estimator).set_params(n_jobs=options.settings.n_jobs)
+        estimator.max_time = options.settings.max_time
+        return table_for(MultiOutput(estimator) if len(ys) > 1 else estimator)
+
+    parameters, default = kernel.parameters(chosen.columns), None
+    if leaves_choice(options, kernel) and data.is_table and parameters["kernel"] == "rbf":
+        rows = data.X.shape[0] if weights is None else int(np.count_nonzero(weights))
+        default = default_estimator(chosen.columns, bool(labels), rows, trial_of)
+        mention_default(default)
+    estimator = estimator_for(name, options, parameters, default)
+    has_free_cost = options.settings.C is None and hasattr(estimator, "C")
+    if weights is not None and has_free_cost and not learns_kernel(estimator):
+        estimator.C *= default_cost(weights)
     check_parameters(whole := wrapped(estimator, options, kernel, positives))
     _check_checkpoint(options, whole)
-    model = table_model(whole, chosen, data, not options.columns.no_scale)
-    y = pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
-    return TrainingTable(model, replace(chosen, anomaly=anomaly), X, y, reader, weights), positives
+    return table_for(whole), estimator, positives
 
 
 def _plan(

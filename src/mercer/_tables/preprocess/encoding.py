@@ -4,7 +4,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,8 @@ class Encoder:
     """Turns a table, whole or in parts, into the estimator's input. It counts empty and unseen cells.
 
     The input is a matrix with the features in the order of the columns. It is a list of strings
-    for a kernel that takes strings, and a DataFrame of named features for one that takes objects.
+    for a kernel that takes strings, and a DataFrame of named features for one that takes objects. A
+    learnt kernel gets a DataFrame of the columns themselves, neither scaled nor filled.
     """
 
     def __init__(self, columns: Sequence[Column], input_kind: str, reader: CellReader) -> None:
@@ -116,7 +117,7 @@ class Encoder:
             parts = [self._part(column, table, seen) for column in self._columns]
         if self._input_kind == "strings":
             return parts[0].tolist()
-        if self._input_kind == "objects":
+        if self._input_kind in ("objects", "cells"):
             return self._frame(parts)
         return self._matrix(parts)
 
@@ -144,6 +145,8 @@ class Encoder:
             return self.reader.place(table.cells[name], int(rows.argmax()))
 
         values = table.numbers[column.name]
+        if self._input_kind == "cells":  # whose kernel checks their sizes
+            return values
         if empties := int(np.count_nonzero(empty := np.isnan(values))):
             if math.isnan(column.fill):
                 raise DataError(
@@ -187,13 +190,25 @@ class Encoder:
     def _frame(self, parts: list[Any]) -> Any:
         features = {}
         for column, part in zip(self._columns, parts, strict=True):
-            if isinstance(column, CategoryColumn):
+            if isinstance(column, CategoryColumn) and self._input_kind == "cells":
+                features[column.name] = _categorical(column, part)
+            elif isinstance(column, CategoryColumn):
                 for at, name in enumerate(feature_names(column)):
                     features[name] = (part == at).astype(np.float64)
             else:
-                text = isinstance(column, TextColumn)
-                features[column.name] = pd.Series(part, dtype=object if text else np.float64)
+                is_text = isinstance(column, TextColumn)
+                features[column.name] = pd.Series(part, dtype=object) if is_text else part
         return pd.DataFrame(features)
+
+
+def _categorical(column: CategoryColumn, positions: Indices) -> Any:
+    codes = np.where(positions < 0, len(column.categories), positions)
+    return pd.Categorical.from_codes(codes, dtype=_dtype_of(column), validate=False)
+
+
+@functools.lru_cache(256)  # making one takes longer than predicting a row
+def _dtype_of(column: CategoryColumn) -> Any:
+    return pd.CategoricalDtype(pd.Index([*column.categories, UNSEEN], object).unique())
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,5 +233,17 @@ class TableStep:
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        columns = self.preprocessing.columns
-        return np.array([name for each in columns for name in feature_names(each)], object)
+        return np.array([name for each in self.features for name in feature_names(each)], object)
+
+    @property
+    def features(self) -> tuple[Column, ...]:
+        """The columns, as `transform` treats them. For a learnt kernel a category stays a text."""
+        if self.input_kind != "cells":
+            return self.preprocessing.columns
+        return tuple(map(_as_it_is, self.preprocessing.columns))
+
+
+def _as_it_is(column: Column) -> Column:
+    if isinstance(column, NumberColumn | DateColumn):
+        return replace(column, mean=0.0, scale=1.0)
+    return TextColumn(column.name) if isinstance(column, CategoryColumn) else column

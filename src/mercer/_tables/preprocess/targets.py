@@ -1,6 +1,7 @@
 """Read the targets of training, telling classes from quantities, and the true values of new rows."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,15 @@ from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
 from mercer._tables.cells.names import Lookup, check_empty_labels, merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
 from mercer._utils.arrays import Array, Floats, Mask
-from mercer._utils.messages import DataError, counted, listed, notice, quoted
+from mercer._utils.messages import (
+    DataError,
+    counted,
+    for_reader,
+    kind_option,
+    listed,
+    notice,
+    quoted,
+)
 from mercer._utils.samples import as_pandas
 
 MAX_CLASSES = 2000
@@ -88,14 +97,7 @@ def training_targets(
     """
     kinds, choice = [_given_kind(column, X, given, reader) for column in columns], ""
     if classes is None:
-        guesses = [_holds_classes(c, reader, kind) for c, kind in zip(columns, kinds, strict=True)]
-        names = {guess: quoted(c.name) for c, (guess, _) in zip(columns, guesses, strict=True)}
-        if len(names) > 1:
-            raise DataError(
-                f"The target {names[True]} looks like classes, and {names[False]} like numbers. "
-                "Say which all are with -e svc or -e svr, or train a model for each."
-            )
-        classes, choice = guesses[0]
+        classes, choice = hold_classes(columns, kinds, reader)
     read = [
         read_cells(c, reader, classes, kind == "category")
         for c, kind in zip(columns, kinds, strict=True)
@@ -124,6 +126,29 @@ def training_targets(
     return classes, ys, kept
 
 
+def hold_classes(
+    columns: list[Any], kinds: Sequence[str | None], reader: CellReader
+) -> tuple[bool, str]:
+    """Return whether the targets call for classification, and a notice that says why."""
+    guesses = [_holds_classes(c, reader, kind) for c, kind in zip(columns, kinds, strict=True)]
+    names = {guess: c.name for c, (guess, _) in zip(columns, guesses, strict=True)}
+    if len(names) > 1:
+        raise DataError(
+            f"The target {quoted(names[True])} looks like classes, and {quoted(names[False])} like "
+            f"numbers. Say which all are with {_as_task(names[False], True)} or "
+            f"{_as_task(names[True], False)}, or train a model for each."
+        )
+    return guesses[0]
+
+
+def _as_task(name: Any, classes: bool) -> str:
+    """Say how to take this target as classes, or as numbers."""
+    estimator = "SVC(kernel='learned', loss='squared_hinge')"
+    if not classes:
+        estimator = "SVR(kernel='learned', loss='squared_epsilon_insensitive', epsilon=0)"
+    return for_reader(estimator, kind_option(str(name), "category" if classes else "number"))
+
+
 def _given_kind(column: Any, X: Any, kinds: dict[str, str], reader: CellReader) -> str | None:
     if (given := kinds.get(column.name)) not in (None, "number", "category"):
         raise DataError(f"The target {column.name!r} cannot also be given to --{given}.")
@@ -136,15 +161,18 @@ def _given_kind(column: Any, X: Any, kinds: dict[str, str], reader: CellReader) 
 def _holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[bool, str]:
     """Return whether the target calls for classification, and a notice that says why."""
     name, kind = quoted(column.name), given or kind_of(column, reader)
+    as_classes = _as_task(column.name, True)
     if kind == "date":
-        raise DataError(f"The target {name} holds dates. To take them as classes, use -e svc.")
+        raise DataError(
+            f"The target {name} holds dates. To take them as classes, use {as_classes}."
+        )
     texts = reader.texts(column)
     texts = texts[texts != ""]
     if kind != "number" or {text.lower() for text in set(texts)} <= TRUTH.keys():
         if len(texts) > 2 * FEW and texts_identify(texts) and given is None:
             raise DataError(
                 f"The target {name} has {len(set(texts)):,} different values in {len(texts):,} rows, "
-                f"such as {quoted(texts[0])}. If they really are classes, use -e svc."
+                f"such as {quoted(texts[0])}. If they really are classes, use {as_classes}."
             )
         return True, f"Chose classification, since {name} holds labels."
     values = reader.numbers(column)
@@ -154,10 +182,10 @@ def _holds_classes(column: Any, reader: CellReader, given: str | None) -> tuple[
     # Classes numbered from 0 or 1 and of like sizes, as with letters; counts and ages tail off.
     numbered = whole and not few and levels[0] in (0, 1) and levels[-1] - levels[0] < levels.size
     even = numbered and counts.min() >= max(5, counts.mean() / 3)
-    why = f"since {name} has {counted(levels.size, 'different number')}. For the other task, use -e"
-    if given is None and (few or even):
-        return True, f"Chose classification, {why} svr."
-    return False, f"Chose regression, {why} svc."
+    why = f"since {name} has {counted(levels.size, 'different number')}. For the other task, use"
+    classes = given is None and bool(few or even)
+    task = "classification" if classes else "regression"
+    return classes, f"Chose {task}, {why} {_as_task(column.name, not classes)}."
 
 
 def read_cells(column: Any, reader: CellReader, classes: bool, exact: bool) -> tuple[Array, Mask]:

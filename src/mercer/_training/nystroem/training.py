@@ -18,7 +18,7 @@ from mercer._solver.problem import Outcome, Reports
 from mercer._training.calibration import Calibrator
 from mercer._training.exact.trainer import HELD_OUT_VALUES
 from mercer._training.executor import Executor
-from mercer._training.formulations.base import Formulation, Solution
+from mercer._training.formulations.base import Formulation
 from mercer._training.formulations.classification import NEVER
 from mercer._training.formulations.layout import Layout, Targets
 from mercer._training.nystroem.features import Basis, stream_and_gram
@@ -57,17 +57,11 @@ class HeldOut:
         targets, weights = self.layout.targets, np.zeros(self.layout.y.size)
         weights[self.rows] = targets.weights[self.rows]
         layout = self.formulation.layout(targets._replace(weights=weights))
-        calibrator = Calibrator(layout, 0)
 
-        def observe(ids: Indices) -> Floats:
-            rows = layout.members(ids)[1]
-            values = self._values(functions, ids, rows)
-            unseen = Solution(
-                functions.reports, rows, np.full(values.shape, ids[0]), values, values
-            )
-            return calibrator.observe(ids, unseen, lambda fold, tol: values)
+        def values(function: int, rows: Indices) -> Floats:
+            return self._values(functions, np.array([function]), rows)[0]  # type: ignore[no-any-return]
 
-        return calibrator.calibration([(ids, observe(ids)) for ids in np.argwhere(layout.sizes)])
+        return Calibrator(layout, 0).of_values(values, values)
 
     def _values(self, functions: BasisFit, ids: Indices | slice, rows: Indices) -> Floats:
         intercepts = self.formulation.intercepts(self.layout, functions.reports)[ids, None]

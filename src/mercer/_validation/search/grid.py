@@ -14,7 +14,7 @@ from sklearn.model_selection import ParameterGrid
 
 from mercer import kernels as k
 from mercer._estimators.fitting import formulation_of
-from mercer._estimators.kernel_choice import moments_of, scale_gamma
+from mercer._estimators.kernel_choice import learns_kernel, moments_of, scale_gamma
 from mercer._training.formulations.classification import NuSVCFormulation
 from mercer._utils.arrays import Floats, Samples
 from mercer._utils.samples import take
@@ -89,7 +89,9 @@ def automatic_axis(name: str, task: Task, params: Params) -> GridAxis:
         return replace(_around(name, exponent_of(task.spread), [-3], 9, 0), alone=True)
     if name == "nu":
         return _nu_axis(task)
-    kernel = task.kernel(task.estimator(params), 0)
+    if learns_kernel(estimator := task.estimator(params)):  # which comes at the size for C=1
+        return _around(name, 0, [-1, 0, 1], 9, 9)
+    kernel = task.kernel(estimator, 0)
     stored, sizes = isinstance(kernel, Precomputed), np.ones(1)
     cost = task.spread * default_cost(task.targets.weights)
     with suppress(OutOfTimeError):

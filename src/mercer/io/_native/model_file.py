@@ -209,7 +209,9 @@ def _estimator_record(model: Any, writer: Writer, fitted: bool) -> Node:
         )
     check_parameters(model)  # or the file would not open
     writers = {
-        "estimator": lambda inner: _estimator_record(inner, writer, fitted=False),
+        "estimator": lambda inner: (
+            None if inner is None else _estimator_record(inner, writer, fitted=False)
+        ),
         "kernel": writer.kernel,
         "cv": writer.optional,
         "scoring": writer.optional,
@@ -236,7 +238,7 @@ def _estimator_record(model: Any, writer: Writer, fitted: bool) -> Node:
 def _estimator(record: Node, fitted: bool) -> Any:
     name, parameters = record["class"], record["parameters"]
     require(name in _CLASSES, f"it has the unknown estimator {name!r:.40}")
-    if "estimator" in parameters:
+    if parameters.get("estimator") is not None:
         parameters["estimator"] = _estimator(parameters["estimator"], fitted=False)
     model = resolve(_CLASSES[name])(**parameters)
     check_parameters(model)

@@ -133,13 +133,14 @@ def graph_of(predictor: Predictor, table: TableStep | None = None) -> Any:
 def _results(predictor: Predictor, branch: Branch, x: Value) -> dict[tuple[str, int], Result]:
     """Return the results of a branch's outputs, by the method and the output's position."""
     results = dict[tuple[str, int], Result]()
+    at_rows = partial(functions, x=x, of_table=predictor.table is not None)
     for members, expansion, ends in branch.shared.groups:
         model = predictor.outputs[branch.members[members[0]]].model
-        values = functions(expansion, x, class_counts(model) if len(members) == 1 else None)
+        values = at_rows(expansion, counts=class_counts(model) if len(members) == 1 else None)
         columns = np.split(np.arange(expansion.intercepts.size), ends)
         for member, own in zip(members, columns, strict=True):
             at = branch.members[member]
             part = values.take(own) if predictor.is_multi_output else values
-            found = results_of(predictor.outputs[at], part, partial(functions, x=x))
+            found = results_of(predictor.outputs[at], part, at_rows)
             results |= {(method, at): result for method, result in found.items()}
     return results

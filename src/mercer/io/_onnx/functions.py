@@ -12,6 +12,7 @@ from mercer._utils.arrays import Indices, class_pairs
 from mercer._utils.samples import as_numbers, dense
 from mercer.io._onnx.graph import Value
 from mercer.io._onnx.kernels import block, finite_or_nan
+from mercer.io._onnx.learned import has_categories, on_positions
 from mercer.kernels import Linear
 
 MANY_CLASSES = 8  # from here on, a matrix of points by pairs would be mostly zeros
@@ -36,8 +37,12 @@ def class_counts(model: Model) -> Indices | None:
     return None
 
 
-def functions(expansion: Expansion, x: Value, counts: Indices | None = None) -> Value:
+def functions(
+    expansion: Expansion, x: Value, counts: Indices | None = None, of_table: bool = False
+) -> Value:
     """Return the values, with the signs that the decision rules take."""
+    if of_table and has_categories(expansion.kernel):
+        expansion = on_positions(expansion)
     graph, intercepts = x.graph, np.asarray(expansion.intercepts)
     matrix, points = expansion.matrix().T, points_of(expansion)
     (size, width), total = points.shape, intercepts.size

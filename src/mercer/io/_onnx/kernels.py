@@ -12,8 +12,15 @@ from mercer._evaluators.compiled import KernelFormula, compiled_evaluator
 from mercer._loops import formulas
 from mercer._utils.arrays import Floats
 from mercer.io._onnx.graph import Value
+from mercer.io._onnx.learned import along_curves, has_categories, levels_of
 from mercer.kernels._algebra import without_exponent
-from mercer.kernels._base import CompiledKernel, built_in_kernels, formula_of, parts_of
+from mercer.kernels._base import (
+    CompiledKernel,
+    built_in_kernels,
+    evaluator_for,
+    formula_of,
+    parts_of,
+)
 
 _EXPRESSIONS = (k.Sum, k.Product, k.Scaled, k.Power, k.Normalized, k.Columns, k.Constant)
 _TERMS: dict[int, Callable[[Value, Value], Value]] = {
@@ -48,6 +55,8 @@ def block(kernel: k.Kernel, x: Value, points: Floats | None, names: list[Any]) -
     match kernel:
         case CompiledKernel():
             return _by_formula(formula_of(kernel), x, points)
+        case k.Learned():
+            return _learned(kernel, x, points, names)
         case k.Sum():
             return block(kernel.k1, x, points, names) + block(kernel.k2, x, points, names)
         case k.Product():
@@ -115,6 +124,35 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     return _power(t, degree) if link == formulas.POWER else t.op(_LINKS[link])
 
 
+def _learned(kernel: k.Learned, x: Value, points: Floats | None, names: list[Any]) -> Value:
+    """Here NaN is an empty cell, so only infinity makes NaN of a row."""
+    refused = x.op("Abs").op("Greater", 1e150).where(np.nan, np.zeros(len(names))).sum(1, keep=True)
+    if points is None:
+        return refused + float(kernel.rough + kernel.smooth)
+    if has_categories(kernel):
+        raise _refusal(kernel, "only a TableModel's graph takes categories")
+    if all(name in names for name in kernel.names):
+        order = [names.index(name) for name in kernel.names]
+        x, points = x.take(order), points[:, order]
+    evaluator: Any = evaluator_for(kernel, points)
+    sizes, columns = evaluator.form[:3], list(kernel.columns)
+    rough, smooth, rate = map(float, evaluator.form[3:])
+    shapes, trends, weights, codes = np.hsplit(evaluator.points, np.cumsum(sizes))
+    distance = square = refused + np.zeros(len(points))
+    if shapes.size:
+        own = along_curves(columns, "shape", x)
+        distance = distance + _sum_terms(formulas.ABSOLUTE_DIFFERENCE, own, shapes, 1.0)
+    if trends.size:
+        own = along_curves(columns, "trend", x)
+        square = square + _sum_terms(formulas.SQUARED_DIFFERENCE, own, trends, 1.0)
+    if weights.size:
+        x.graph.holds(weights.size)
+        own, own_codes = (each.op("Unsqueeze", [2]) for each in levels_of(columns, x))
+        is_same = own_codes.op("Equal", codes.T[None])
+        distance = distance + is_same.where(0.0, own + weights.T[None]).sum(1)
+    return (-distance).op("Exp") * rough + (distance * -rate - square).op("Exp") * smooth
+
+
 def _sum_terms(
     term: int, x: Value, points: Floats | None, scale: float, weights: Floats | None = None
 ) -> Value:
@@ -144,7 +182,7 @@ def _ratio(top: Value, bottom: Value) -> Value:
 def _has_graph(kernel: k.Kernel) -> bool:
     """A subclass may have another formula, so only the built-in classes themselves count."""
     is_built_in = type(kernel) in built_in_kernels().values()
-    return is_built_in and isinstance(kernel, (CompiledKernel, *_EXPRESSIONS))
+    return is_built_in and isinstance(kernel, (CompiledKernel, k.Learned, *_EXPRESSIONS))
 
 
 def _refusal(kernel: k.Kernel, reason: str) -> ValueError:

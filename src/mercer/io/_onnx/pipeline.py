@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,14 +62,17 @@ def read_columns(table: TableStep, inputs: Iterable[Value]) -> Value:
     """Return (rows, columns): each number scaled, and each category's position or -1."""
     reader, parts = table.reader(), list[Value]()
     for column, cells in zip(table.preprocessing.columns, inputs, strict=True):
-        read: Any = _positions if isinstance(column, CategoryColumn) else _scaled
-        parts.append(read(column, cells, reader))
+        if table.input_kind == "cells" and isinstance(column, NumberColumn | DateColumn):
+            parts.append(_scaled(replace(column, fill=np.nan, mean=0.0, scale=1.0), cells, reader))
+        else:
+            read: Any = _positions if isinstance(column, CategoryColumn) else _scaled
+            parts.append(read(column, cells, reader))
     return parts[0].op("Concat", *parts[1:], axis=1)
 
 
 def one_hot(table: TableStep, compact: Value) -> Value:
     """Return the table's features, given what `read_columns` returned."""
-    columns = table.preprocessing.columns
+    columns = table.features
     coded = [isinstance(column, CategoryColumn) for column in columns]
     if not any(coded):
         return compact

@@ -1,0 +1,1 @@
+"""Learn a kernel from a table, by a Gaussian process's marginal likelihood."""
