@@ -25,7 +25,8 @@ def threshold(folder):
         for seed in range(3):
             dropped = rich.sample(len(rich) - (len(table) - len(rich)) * 5 // 95, random_state=seed)
             table.drop(dropped.index).to_csv(data, index=False)
-            for flags in "", "--threshold recall=0.8", "--threshold recall=0.8 --balanced":
+            recall = "--threshold recall=0.8"
+            for flags in "", recall, f"{recall} -k rbf", f"{recall} -k rbf --balanced":
                 line = ["train", data, "-t", "income", "--holdout", "0", "-o", path, *flags.split()]
                 seconds, _ = best_time(partial(main, line), 1)
                 pair = test.income == ">50K", mercer.load(path).predict(test) == ">50K"

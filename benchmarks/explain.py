@@ -1,4 +1,4 @@
-"""Exact Shapley values beside shap's sampler, and what other kernels gain on real tables."""
+"""Exact Shapley values beside shap's sampler, and what a gamma for each column gains."""
 
 import warnings
 from functools import partial
@@ -7,15 +7,9 @@ import numpy as np
 import pandas as pd
 import shap
 from measure import best_time, print_header, print_row, run_cases
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.preprocessing import StandardScaler
-from workloads import RACE
 
 import mercer
 from mercer.io import TableModel
-from mercer.kernels import Matern
-
-ROWS = 3000
 
 
 def speed(folder):
@@ -72,35 +66,5 @@ def columns(_):
         print_row(name, f"{plain:.2f}", ", ".join(scores), seconds)
 
 
-def _tables(folder):
-    for name in "dna", "satimage", "letter", "shuttle", "adult", "housing-svr":
-        work = RACE[name](folder)
-        yield name, work.estimator == "SVR", work.X, work.y, work.X_test, work.y_test
-    for name in "covtype", "flights":
-        data = np.load(folder / f"{name}.npz")
-        rows = np.random.default_rng(0).choice(len(data["y"]), 20_000, replace=False)
-        X, y = data["X"][rows].astype(float), data["y"][rows]
-        y = y > 0 if name == "flights" else y
-        scaled = (X.min(axis=0) < 0) | (X.max(axis=0) > 1)  # indicators stay as they are
-        X[:, scaled] = StandardScaler().fit_transform(X[:, scaled])
-        yield name, False, X[:ROWS], y[:ROWS], X[ROWS:], y[ROWS:]
-
-
-def kernels(folder):
-    print_header("Table", "RBF", "Per column", "Matern", "Boosted trees", "Seconds for each")
-    for name, regression, X, y, X_test, y_test in _tables(folder):
-        rows = np.random.default_rng(0).permutation(len(y))[:ROWS]
-        search = mercer.SVRCV if regression else mercer.SVCCV
-        trees = HistGradientBoostingRegressor if regression else HistGradientBoostingClassifier
-        models = search(), search(per_column=True), search(kernel=Matern(), kernel_grid="auto")
-        scores, times = [], []
-        for model in (*models, trees(random_state=0)):
-            with warnings.catch_warnings(action="ignore"):  # shuttle has classes of a row or two
-                times.append(best_time(partial(model.fit, X[rows], y[rows]), 1)[0])
-            scores.append(f"{model.score(X_test, y_test):.4f}")
-        scores[1] += "" if np.ndim(models[1].kernel_.gamma) else ", not kept"
-        print_row(name, *scores, ", ".join(f"{each:.2g}" for each in times))
-
-
 if __name__ == "__main__":
-    run_cases(__doc__, speed, columns, kernels)
+    run_cases(__doc__, speed, columns)

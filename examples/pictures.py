@@ -61,3 +61,9 @@ found = explain(TableModel(SVR()).fit(X, y.rename("progression")), X)
 plot.importance(found, ax=axes[0])
 plot.waterfall(found, 0, n=7, ax=axes[1])
 save(axes, "explain")
+
+axes, n = panels(1, 10.8, 2.3), 3000
+X = pd.DataFrame({"age": rng.integers(18, 80, n), "income": rng.lognormal(3, 0.5, n)})
+X = X.assign(plan=rng.choice(["basic", "plus", "family", "trial"], n), noise=rng.normal(size=n))
+y = 1.5 * (X["age"] >= 40) + np.log(X["income"]) + (X["plan"] == "trial") + rng.normal(0, 0.3, n)
+save(plot.shapes(TableModel().fit(X, y), ax=axes), "shapes")

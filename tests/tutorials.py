@@ -26,7 +26,7 @@ DOWNLOADS = {"house-prices": "housing.csv"}
 CLAIMS = {
     "rare-events": [(r"(\d+) of 107 failures", [0, 86], 9), (r"recall (\S+), F1", [0.8], 0.08)],
     "house-prices": [
-        (r"R\^2 (\S+), coverage", [0.78, 0.78], 0.01),
+        (r"R\^2 (\S+), coverage", [0.87, 0.84], 0.01),
         (r"coverage (\S+), median", [0.9, 0.9], 0.02),
         (r"Covered +(\S+)%", [90], 2),
     ],

@@ -132,6 +132,14 @@ def test_past_the_limit_it_takes_a_basis(monkeypatch):
     assert fitted.score(X, Y) > 0.8
 
 
+@pytest.mark.parametrize(("share", "is_exact"), [(0.6, True), (0.4, False)])
+def test_three_classes_stay_exact_on_twice_the_rows(monkeypatch, share, is_exact):
+    monkeypatch.setattr(table_default, "MOST_EXACT", int(share * len(X)))
+    monkeypatch.setattr(table_default, "COMPONENTS", 60)
+    thirds = np.array(["low", "mid", "high"])[np.digitize(Y, np.quantile(Y, [0.33, 0.67]))]
+    assert isinstance(TableModel().fit(X, thirds).estimator_, mercer.SVC) == is_exact
+
+
 def test_probabilities_say_how_to_ask_for_them():
     with pytest.raises(AttributeError) as caught:
         TableModel().fit(X, LABELS).predict_proba(X)

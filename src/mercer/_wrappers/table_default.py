@@ -25,7 +25,7 @@ from mercer._utils.arrays import Array, Floats
 from mercer._utils.samples import count, sample_rows, take
 from mercer.kernels import RBF, Columns, Kernel, Normalized, Spectrum
 
-MOST_EXACT, COMPONENTS = 50_000, 4000  # rows; beyond, a fit is on a basis of this many
+MOST_EXACT, COMPONENTS = 100_000, 4000  # rows; beyond, a fit is on a basis of this many
 MANY_NUMBERS, NEARLY_ALL = 60, 0.9  # columns, and their share, from which a plain RBF is tried too
 TRIAL_FOLDS, TRIAL_ROWS, ENOUGH_HELD_OUT = 3, 3000, 500
 CLEARLY = 0.97  # times a plain RBF's loss, which the costlier kernel must beat
@@ -53,9 +53,14 @@ def default_estimator(
         *losses, own = (_held_out_loss(table_for(each)) for each in (*plain, learned))
         if not own < CLEARLY * min(losses):
             return plain[int(np.argmin(losses))]
-    if rows > MOST_EXACT:
+    # On a basis each pair of classes costs as much as a whole fit, so it pays only with more rows.
+    if rows > MOST_EXACT and rows > MOST_EXACT * (_most_classes(table_for(learned)) - 1):
         return on_basis(n_components=COMPONENTS, **for_learned_kernel(classes), random_state=0)
     return learned
+
+
+def _most_classes(table: Any) -> int:
+    return max((classes.size for classes in table.classes), default=0)
 
 
 def with_text(

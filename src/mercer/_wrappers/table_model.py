@@ -79,8 +79,9 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     estimator : estimator, default=None
         A mercer estimator or search, or a Pipeline, Conformal or MultiOutput around one. Its kernel
         must not be precomputed. None tells classes from numbers by y, and takes `kernel="learned"` with
-        a squared loss, on a fixed basis beyond 50,000 rows. It takes a plain RBF for a sparse matrix,
-        beside free text, and for 60 or more columns of numbers if that does as well on held-out rows.
+        a squared loss, on a fixed basis beyond 100,000 rows (times k - 1, for k classes). It takes a
+        plain RBF for a sparse matrix, beside free text, and for 60 or more columns of numbers if that
+        does as well on held-out rows.
     kinds : dict, default=None
         From a column's name to "number", "category", "date", "text" or "ignore". The kinds of the other
         columns are inferred.
