@@ -45,7 +45,8 @@ def train(local_client, tmp_path, monkeypatch, capsys):
         for number, rows in enumerate([slice(0, 250), slice(0, 0), slice(250, None)]):
             table[rows].to_parquet(f"data/part.{number}.parquet")
         readers.clear()
-        cluster = ["--scheduler", local_client.scheduler.address] * on_cluster
+        # A cluster's default kernel is the plain one.
+        cluster = ["--scheduler", local_client.scheduler.address] if on_cluster else ["-k", "rbf"]
         code, (out, err) = (
             main(["train", "data", "--json", *words.split(), *cluster]),
             capsys.readouterr(),

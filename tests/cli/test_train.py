@@ -24,7 +24,7 @@ QUICK = "train fruit.csv --holdout 0 --json -t"
 )
 def test_it_says_what_it_chose_and_saves_a_model_for_raw_frames(run, fruit, options, estimator):
     result = run(f"train fruit.csv --target KIND {options}")
-    assert "Chose classification, since 'kind' holds labels" in result.err
+    assert ("Chose classification, since 'kind' holds labels" in result.err) != ("-e" in options)
     assert "Ignored 'id', because its values look like identifiers. --number id" in result.err
     assert ("Filled 1 empty cell in 'sugar'" in result.err) == bool(options)
     assert ("Chose to learn the kernel" in result.err) == ("Weights" in result.out) != bool(options)

@@ -359,7 +359,7 @@ def test_the_command_fits_a_fixed_basis_there(client, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pd.DataFrame(X, columns=list("abcd")).assign(kind=y).to_csv("data.csv", index=False)
     words = ["train", "data.csv", "-t", "kind", "--components", "20", "--holdout", "0"]
-    assert main([*words, "-o", "local.mercer"]) == 0
+    assert main([*words, "-k", "rbf", "-o", "local.mercer"]) == 0
     with get_task_stream(client) as stream:
         assert main([*words, "--scheduler", client.scheduler.address]) == 0
     assert stream.data

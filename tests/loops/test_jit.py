@@ -275,6 +275,6 @@ from mercer._loops import lapack
 def potrf(flag, size, matrix, stride, info):
     print(size[0], stride[0], ctypes.addressof(info.contents) - ctypes.addressof(size.contents))
 binding.add_symbol("mercer_dpotrf", ctypes.cast(potrf, ctypes.c_void_p).value)
-numba.njit(lambda matrix: lapack.cholesky(matrix))(np.eye(3))
+numba.njit(lambda matrix: lapack.cholesky(matrix))(np.eye(3, 4))
 """
-    assert copy.run(code) == ["3", "3", "8"]
+    assert copy.run(code) == ["3", "4", "16"]
