@@ -1,4 +1,4 @@
-"""A threshold's recall, the coverage of intervals and alarms, and what several outputs share."""
+"""A threshold's recall, the rate of false alarms, and what several outputs share."""
 
 import tempfile
 from functools import partial
@@ -9,9 +9,7 @@ import pandas as pd
 from measure import best_time, print_header, print_row, run_cases
 from sklearn.base import clone
 from sklearn.metrics import precision_score, recall_score
-from sklearn.model_selection import ShuffleSplit
 from sklearn.preprocessing import scale
-from workloads import RACE
 
 import mercer
 from mercer._cli import main
@@ -34,26 +32,6 @@ def threshold(folder):
     print_header("Seed", "Options", "Recall", "Precision", "Train, s")
     for row in rows:
         print_row(*row)
-
-
-def intervals(folder):
-    work = RACE["housing-svr"](folder)
-    plain, _ = best_time(partial((estimator := mercer.SVR(**work.params)).fit, work.X, work.y))
-    print_header("cv", "Covered", "By quartile of the prediction", "Widths by quartile", "Fits")
-    for name, cv in (
-        ("5 folds", None),
-        ("one split", ShuffleSplit(1, test_size=0.3, random_state=0)),
-    ):
-        seconds, model = best_time(
-            partial(mercer.Conformal(estimator, cv=cv).fit, work.X, work.y), 1
-        )
-        low, high = model.predict_interval(work.X_test).T
-        found = pd.DataFrame(
-            {"hit": (low <= work.y_test) & (work.y_test <= high), "width": high - low}
-        )
-        parts = found.groupby(pd.qcut(model.predict(work.X_test), 4).codes).mean()
-        shares, widths = (", ".join(f"{v:.3f}" for v in parts[key]) for key in parts)
-        print_row(name, found.hit.mean(), shares, widths, seconds / plain)
 
 
 def alarms(_):
@@ -100,4 +78,4 @@ def _compare(name, data):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, threshold, intervals, alarms, outputs)
+    run_cases(__doc__, threshold, alarms, outputs)

@@ -42,9 +42,10 @@ def embed(texts):
 
 @cache
 def banking(folder):
-    """Return 10,003 embedded questions to a bank, their 77 kinds, and 3,080 more questions."""
+    """Return 10,003 embedded questions to a bank, their 77 kinds, and the same of 3,080 more."""
     train, test = (pd.read_csv(folder / f"banking77-{part}.csv.gz") for part in ("train", "test"))
-    return embed(train.text), train.category.factorize(sort=True)[0], embed(test.text)
+    kinds = (part.category.factorize(sort=True)[0] for part in (train, test))
+    return embed(train.text), next(kinds), embed(test.text), next(kinds)
 
 
 def compare(name, *calls):
@@ -57,7 +58,7 @@ def header():
 
 
 def fits(folder):
-    (X, y, _), rng = banking(folder), np.random.default_rng(0)
+    (X, y, *_), rng = banking(folder), np.random.default_rng(0)
     sides = rng.integers(2, size=20_000)
     noisy = (rng.normal(size=(20_000, 500)) + 0.05 * sides[:, None]).astype(np.float32)
     header()
@@ -73,7 +74,7 @@ def fits(folder):
 
 
 def search(folder):
-    (X, y, _), grid = banking(folder), {"C": [1, 8, 64], "gamma": [0.5, 2]}
+    (X, y, *_), grid = banking(folder), {"C": [1, 8, 64], "gamma": [0.5, 2]}
     cv = StratifiedKFold(3, shuffle=True, random_state=0)
     ours = mercer.SVCCV(Cs=grid["C"], gammas=grid["gamma"], cv=cv)
     theirs = GridSearchCV(SKLEARN(), grid, cv=cv, n_jobs=2)
@@ -82,7 +83,7 @@ def search(folder):
 
 
 def predictions(folder):
-    X, y, queries = banking(folder)
+    X, y, queries, _ = banking(folder)
     header()
     for name, labels, params, method, peers in [
         ("77 classes", y, RBF, "predict", [SKLEARN, INTELEX]),
@@ -96,7 +97,7 @@ def predictions(folder):
 
 
 def onnx(folder):
-    X, y, queries = banking(folder)
+    X, y, queries, _ = banking(folder)
     graphs = (
         mercer.io.to_onnx(mercer.SVC(**RBF).fit(X, y)),
         to_onnx(SKLEARN(**RBF).fit(X, y), X[:1]),

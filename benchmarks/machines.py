@@ -2,13 +2,11 @@
 
 import subprocess
 import tempfile
-import warnings
 from functools import partial
 
 import numpy as np
 from measure import best_time, print_header, print_row, run_cases
 from sklearn import svm
-from sklearn.metrics import log_loss
 from sklearn.multiclass import OneVsRestClassifier
 from workloads import RACE, adult, housing
 
@@ -57,20 +55,5 @@ def multiclass(folder):
     print_row("Crammer-Singer; kernlab's spoc-svc", ours, theirs, theirs / ours)
 
 
-def probabilities(folder):
-    warnings.simplefilter("ignore", FutureWarning)
-    print_header("Data", "Log loss", "LIBSVM's", "Cost, in plain fits")
-    for name in ("dna", "satimage", "adult"):
-        work = RACE[name](folder)
-        settings = work.params | {"probability": True, "random_state": 0}
-        ours = mercer.SVC(**settings)
-        theirs = svm.SVC(**settings, cache_size=4000).fit(work.X, work.y)
-        cost = seconds(ours, work) / seconds(mercer.SVC(**work.params), work)
-        losses = (
-            log_loss(work.y_test, model.predict_proba(work.X_test)) for model in (ours, theirs)
-        )
-        print_row(name, *(f"{loss:.4f}" for loss in losses), cost)
-
-
 if __name__ == "__main__":
-    run_cases(__doc__, formulations, multiclass, probabilities)
+    run_cases(__doc__, formulations, multiclass)

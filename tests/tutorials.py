@@ -76,7 +76,7 @@ def _shell(code):
 
 def words_of(output):
     """Numbers vary with the processor, as do the order of near ties and the examples chosen."""
-    return sorted(NUMBER.sub("#", re.sub(r"(?m)^Examples.*(\n .*)*", "", output)).split())
+    return sorted(NUMBER.sub("#", re.sub(r"(?m)^Rows (for|against).*(\n .*)*", "", output)).split())
 
 
 def pictures_of(name):

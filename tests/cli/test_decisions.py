@@ -225,12 +225,13 @@ def test_several_labels(run, train, new):
     assert scores["outputs"]["wet"]["accuracy"] == right[2].mean() > 0.8
 
 
-def test_rows_that_lack_one_of_the_targets_are_left_out(run):
+def test_only_rows_that_lack_all_the_targets_are_left_out(run):
     table = write("old.csv", 100)[["a", "b", "cost", "time"]]
     table.loc[:2, "cost"] = table.loc[2:5, "time"] = np.nan
     table.to_csv("t.csv", index=False, header=False)
-    assert run("train t.csv -t 3 -t 4 --json").json["rows"] == 94
-    assert run("evaluate t.mercer t.csv --json").json["rows"] == 94
+    assert run("train t.csv -t 3 -t 4 --json").json["rows"] == 99
+    scores = run("evaluate t.mercer t.csv --json").json
+    assert [each["rows"] for each in (scores, *scores["outputs"].values())] == [99, 97, 96]
     assert pd.read_csv(io.StringIO(run("predict t.mercer t.csv").out)).shape == (100, 2)
 
 

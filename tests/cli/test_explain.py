@@ -21,7 +21,7 @@ def test_importance_and_one_rows_reasons(run, fruit):
     )
     assert {each["feature"]: each["value"] for each in row["reasons"]}["sugar"] is None
     example = row["examples"][0]
-    assert example["features"]["mass"] == fruit.mass[example["training_row"] - 1]
+    assert example["features"]["mass"] == fruit.mass[example["line"] - 2]
     text = run("explain fruit.mercer fruit.csv --row 4").out
     assert "empty" in text
     assert "exact Shapley values, against 90 background rows" in text

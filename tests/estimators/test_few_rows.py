@@ -23,6 +23,7 @@ KERNELS = [
         k.Matern(nu=0.5),
     ),
     *(k.Linear(), k.Polynomial(3, 0.2, 1.0), k.Chi2(), k.Intersection(), k.Tanimoto()),
+    k.MinMax(),
     *(k.RBF() + 2 * k.Linear(), k.RBF() * k.Polynomial(2), k.Normalized(k.Polynomial(2, 1.0, 1.0))),
     *((k.Linear() + 1) ** 2, k.Columns(k.RBF(), [0, 3])),
 ]

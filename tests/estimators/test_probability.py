@@ -8,7 +8,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
+import mercer
 from mercer import SVC, NuSVC
+from mercer._estimators.fitting import calibrating_as_libsvm
 from mercer._model.output import _couple
 
 from samples import blobs, statlog
@@ -122,3 +124,37 @@ def test_a_tiny_c_does_not_flatten_the_probabilities(method):
     p = calibrated(SVC(multi_class=method, C=1e-3)).fit(X, y).predict_proba(X)
     np.testing.assert_array_equal(p.argmax(axis=1), y)
     assert p.max(axis=1).mean() > 0.6
+
+
+def clusters(classes, each, seed, apart):
+    centres = np.random.default_rng(0).normal(0, apart, (classes, 16))
+    y = np.arange(classes * each) % classes
+    return centres[y] + np.random.default_rng(seed).normal(size=(y.size, 16)), y
+
+
+@pytest.mark.parametrize(
+    "model", [SVC(), SVC(multi_class="ovr"), mercer.NystroemSVC(n_components=100)], ids=repr
+)
+@pytest.mark.parametrize(("classes", "each"), [(3, 100), (12, 30), (60, 25)])
+def test_the_mean_confidence_is_the_accuracy(model, classes, each):
+    new, truth = clusters(classes, 1800 // classes, 99, 1.0)
+    excess = []
+    for seed in range(1, 4):
+        fitted = calibrated(model).fit(*clusters(classes, each, seed, 1.0))
+        excess.append(fitted.predict_proba(new).max(axis=1).mean() - fitted.score(new, truth))
+    assert abs(np.mean(excess)) < 0.03
+
+
+@pytest.mark.parametrize(("classes", "each"), [(3, 2), (3, 7), (10, 3), (4, 40)])
+@pytest.mark.parametrize("apart", [0, 0.4, 1.5])
+@pytest.mark.parametrize("copies", [1, 4])
+def test_sharpening_does_no_harm_with_few_rows(classes, each, apart, copies):
+    (new, truth), losses = clusters(classes, 60, 99, apart), []
+    for seed in range(1, 9):
+        X, y = (np.repeat(a, copies, axis=0) for a in clusters(classes, each, seed, apart))
+        groups = np.arange(y.size) // copies
+        models = calibrated(SVC()), calibrating_as_libsvm(calibrated(SVC()))
+        found = (model.fit(X, y, groups=groups).predict_proba(new) for model in models)
+        losses.append([-np.log(p[np.arange(truth.size), truth]).mean() for p in found])
+    sharpened, plain = np.mean(losses, axis=0)
+    assert sharpened < 1.03 * plain

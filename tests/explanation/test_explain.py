@@ -210,7 +210,7 @@ def test_a_table_is_explained_by_its_own_columns_in_the_targets_units(kernel):
     found = assert_exact(model, model.predict, TABLE[:3], TABLE[2:8])
     assert (found.feature_names, found.output_names) == (list(TABLE), ["price"])
     pd.testing.assert_frame_equal(found.data, TABLE[:3])
-    examples = found.examples(1, 3).drop(columns="contribution")
+    examples = found.examples(1, 3).drop(columns=["contribution", "side"])
     assert {"mass", "note"} <= {*examples}  # and whichever others the kernel reads whole
     assert examples.to_dict("list") == {
         name: pytest.approx(cells) if name == "mass" else cells
@@ -261,7 +261,9 @@ def test_the_examples_are_the_largest_terms():
     model = SVC(gamma=0.5).fit(X, np.where(Y > 0.5, "high", "low"))
     examples = explain(model, X).examples(4, 1000)
     terms = model.dual_coef_[0] * RBF(0.5)(X[[4]], model.support_vectors_)[0]
-    order = np.argsort(-np.abs(terms))
+    is_against = terms * model.decision_function(X[[4]]) < 0
+    order = np.lexsort((-np.abs(terms), is_against))
+    assert examples["side"].tolist() == np.where(is_against[order], "against", "for").tolist()
     np.testing.assert_allclose(examples.contribution, terms[order])
     assert examples.index.tolist() == model.support_[order].tolist()
     assert examples["class"].tolist() == np.where(Y > 0.5, "high", "low")[examples.index].tolist()

@@ -58,6 +58,7 @@ def run(model, feed):
 def assert_agrees(model, X, feed=None):
     outputs = run(model, X if feed is None else feed)
     methods = "predict decision_function predict_proba predict_interval predict_set p_values"
+    methods += " domain_p_values"
     expected = {}
     if isinstance(model, Pipeline):  # which passes on only scikit-learn's own methods
         model, X = model[-1], model[:-1].transform(X)
@@ -96,6 +97,7 @@ def test_every_estimator_with_every_named_kernel(estimator, kernel):
         k.Chi2(0.5),
         k.Intersection(),
         k.Tanimoto(),
+        k.MinMax(),
         k.Exponential(2),
         k.Polynomial(0) + k.Polynomial(5, 0.1),
         k.RBF(0.3) * k.Linear() + 0.1 * k.Laplacian() ** 2 + 1,

@@ -29,6 +29,7 @@ from mercer.kernels import (
     Laplacian,
     Linear,
     Matern,
+    MinMax,
     Normalized,
     PairFunction,
     Polynomial,
@@ -79,6 +80,7 @@ NUMERIC = [
     (Chi2(0.7), lambda x, z: math.exp(-0.7 * sum(map(ratio, (x - z) ** 2, x + z)))),
     (Intersection(), lambda x, z: np.minimum(x, z).sum()),
     (Tanimoto(), lambda x, z: ratio(x @ z, x @ x + z @ z - x @ z)),
+    (MinMax(), lambda x, z: ratio(np.minimum(x, z).sum(), np.maximum(x, z).sum())),
     (Constant(2.5), lambda x, z: 2.5),
 ]
 TEXTUAL = [(Spectrum(k), lambda s, t, k=k: spectrum(s, t, k)) for k in (1, 2, 5)] + [

@@ -98,6 +98,6 @@ def test_python_code_that_is_given_a_table_still_sees_its_index():
 
 def test_examples_show_only_the_columns_that_were_kept():
     model = SVC(kernel=BY_NAME).fit(FRAME, y)
-    examples = mercer.explain(model, FRAME).examples(0)
-    assert examples.columns.tolist() == ["contribution", "class", "x0", "x1"]
+    examples = mercer.explain(pickle.loads(pickle.dumps(model)), FRAME).examples(0)
+    assert examples.columns.tolist() == ["contribution", "side", "class", "x0", "x1"]
     np.testing.assert_array_equal(examples[["x0", "x1"]], X[examples.index])

@@ -76,7 +76,9 @@ def _score(search, queries):
 
 def _explanation(found):
     chosen = found.select(found.output_names[0])
-    examples = chosen.examples(0)
+    # The releases gave the five largest, of either side.
+    examples = chosen.examples(0, 10**6).drop(columns="side", errors="ignore")
+    examples = examples.sort_values("contribution", key=abs, ascending=False, kind="stable")[:5]
     return _attributes(found, _EXPLANATION) | {
         "importance": plain(found.importance()),
         "reasons": plain(chosen.reasons(0)),

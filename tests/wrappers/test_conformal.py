@@ -16,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import mercer
 from mercer import SVC, SVCCV, SVR, SVRCV, Conformal, NystroemSVC, NystroemSVR, OneClassSVM
+from mercer._estimators.predictor import predictor_of
 from mercer.io import TableModel
 from mercer.kernels import RBF, Spectrum
 
@@ -295,7 +296,10 @@ def test_compress_calibrates_the_smaller_model(model):
     outer = small[-1] if hasattr(small, "steps") else small
     intervals = outer.predict_interval(small[0].transform(new) if outer is not small else new)
     assert 0.87 < covered(intervals, 3 * truth + 7).mean() < 0.93
-    assert len(pickle.dumps(small)) < len(pickle.dumps(model)) / 3
+    ones = [predictor_of(each).outputs[0] for each in (small, model)]
+    sizes = [len(pickle.dumps((one.estimator, one.conformal.error_model))) for one in ones]
+    assert sizes[0] < sizes[1] / 3
+    assert len(pickle.dumps(small)) < sizes[0] + 16 * len(held) + 2000  # the held-out scores
 
 
 def test_a_compressed_alarm_keeps_its_rate_and_its_bound():

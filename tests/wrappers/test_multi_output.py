@@ -167,7 +167,8 @@ def test_it_works_in_scikit_learns_tools():
     [
         (SVR(), Y[:, 0], r"a column for each output. Got the shape \(300,\)"),
         (SVR(), Y[:10], "inconsistent numbers of samples"),
-        (SVR(), np.where(Y > 1.2, np.nan, Y), "Output .: Input y contains NaN"),
+        (SVR(), np.where(Y > 1.2, np.inf, Y), "Output .: Input y contains infinity"),
+        (SVR(), Y[:, :2] * [1, np.nan], "Output 1: The target is empty in every row"),
         (SVC(), pd.DataFrame({"a": TAGS[:, 0], "b": 0}), "Output 'b': The number of classes"),
         (SVC(), Y, "Output 0: Unknown label type"),
         (mercer.OneClassSVM(), Y, "classifiers or regressors"),

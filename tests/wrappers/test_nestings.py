@@ -43,7 +43,7 @@ X, y = blobs(48, width=3, spread=1.5)
 TABLE = pd.DataFrame(X, columns=list("uvw"))
 TAGS = np.column_stack([y, X[:, 0] > np.median(X[:, 0])])
 WEIGHTS, GROUPS = 1.0 + np.arange(48) % 3, np.arange(48) // 3
-METHODS = ("predict", "decision_function", "predict_interval", "predict_set")
+METHODS = ("predict", "decision_function", "predict_interval", "predict_set", "domain_p_values")
 
 
 def scaled(model):
@@ -206,7 +206,7 @@ def test_a_nesting_explains(name):
     sums = found.base_values + found.values.sum(axis=1)
     np.testing.assert_allclose(sums, model.predict(NEW[:5]), atol=1e-9)
     assert found.select(0).importance().index[0] == found.feature_names[0]
-    assert len(found.select(0).examples(0, 2)) == 2
+    assert found.select(0).examples(0, 2)["side"].tolist() == ["for"] * 2 + ["against"] * 2
 
 
 @pytest.mark.parametrize("name", NESTINGS)

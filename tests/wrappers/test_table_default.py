@@ -41,6 +41,7 @@ MODELS = {
     "basis": (NystroemSVR(n_components=30, **RIDGE), Y),
 }
 METHODS = "predict", "decision_function", "predict_proba", "predict_interval", "predict_set"
+METHODS += ("domain_p_values",)
 
 
 @pytest.fixture(scope="module", params=MODELS)

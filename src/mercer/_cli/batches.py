@@ -134,7 +134,11 @@ class BatchReader:
             kinds = {column.name: KIND_OF[type(column)] for column in self._columns}
             X = X[list(find_columns(kinds, X).values())].set_axis(list(kinds), axis="columns")
             X = typed(X, self.reader, kinds)
-        ys = [pd.Series(y.tolist(), name=name) for name, y in zip_longest(names, truths) if truths]
+        ys = [
+            pd.Series(y, name=name, dtype=y.dtype).infer_objects()
+            for name, y in zip_longest(names, truths)
+            if truths
+        ]
         return X, pd.concat(ys, axis="columns") if len(ys) > 1 else next(iter(ys), None)
 
     def _target_columns(self, file: DataFile, asked: list[str] | None, needed: bool) -> list[str]:
@@ -167,14 +171,16 @@ class BatchReader:
         anomaly = anomaly or (table.preprocessing.anomaly if table else None) or None
         anomaly = anomaly if is_outlier_detector(self.estimator) else None
         labels = [one.model.output.labels for one in self.predictor.outputs]
-        return Answers([TrueLabels(each, self.reader, mark, anomaly) for each in labels])
+        return Answers(
+            [TrueLabels(each, self.reader, mark, anomaly) for each in labels], self.reader
+        )
 
     def batches(
         self, file: DataFile, title: str, targets: Sequence[str] = (), truth: Answers | None = None
     ) -> Generator[RowBatch]:
         """`targets` are the file's own names for columns that are not features. `truth` gathers them.
 
-        As in training, the rows where one is empty are not read, since they may be notes.
+        As in training, the rows where all are empty are not read, since they may be notes.
         Without `truth`, every row of the table counts, so that results line up with the file.
         """
         self.reader.origin = file.origin

@@ -1,6 +1,6 @@
 """The fits of `mercer train`: those that are scored, and the last, on all rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,14 @@ class Fitter:
             if label is not None and not hasattr(one.estimator, "pos_label_"):
                 position = one.estimator.classes_.tolist().index(label)
                 with_model(one.estimator, one.model.with_output(positive=position))
+
+    def keep_lines(self, lines: Any) -> None:
+        """Let `explain` say where the support vectors are, given the file's index of the rows."""
+        for one in predictor_of(self.table.model).outputs:
+            if training := one.model.training:
+                own = np.asarray(lines, np.intp)[training.support]
+                training = training._replace(lines=own, line_unit=lines.name)
+                with_model(one.estimator, replace(one.model, training=training))
 
     def fitted_rows(self, rows: int) -> int | None:
         """Count those of the last fit. None means that the time ran out part of the way through."""

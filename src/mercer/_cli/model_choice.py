@@ -298,7 +298,7 @@ def positive_classes(options: TrainOptions, labels: list[Any], outputs: int) -> 
     """Return each output's positive class, or None unless it has two. A classifier has `labels`."""
     positives: list[Any] = [None] * outputs
     for at, y in enumerate(labels):
-        classes, counts = np.unique(np.array(y.tolist()), return_counts=True)
+        classes, counts = np.unique(np.array(y.dropna().tolist()), return_counts=True)
         if (asked := options.decision.positive) is not None:
             positives[at] = named_class(asked, classes)
         elif classes.size == 2:

@@ -174,7 +174,7 @@ def mention_rare_class(tallies: list[tuple[str, dict[Any, int]]], advise: bool) 
 def mention_less_probable_in(scores: Scores) -> None:
     each = scores.get("outputs", {"": scores}).values()
     found = sum(own.get("less_probable_rows", 0) for own in each)
-    mention_less_probable(found, scores["rows"] * len(each))
+    mention_less_probable(found, sum(own["rows"] for own in each))
 
 
 def mention_less_probable(found: int, predictions: int) -> None:

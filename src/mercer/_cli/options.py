@@ -43,6 +43,9 @@ Target = Annotated[
 Targets = Annotated[
     Names, plain("--target -t", "COLUMN", "The column to predict, by name or number. Repeatable.")
 ]
+Coverage = Annotated[
+    float | None, plain("--coverage", "SHARE", "Of the intervals or sets, in place of the model's.")
+]
 Seed = Annotated[int, plain("--seed", "N", "For every random choice. Default 0.", min=0)]
 
 
@@ -89,7 +92,8 @@ class KernelOptions:
         "--kernel -k",
         "KERNEL",
         "learned, rbf, linear, poly, sigmoid, matern, laplacian, exponential, chi2, intersection, "
-        "tanimoto, spectrum, subsequence, or an expression: 'RBF(0.5) + 0.1 * Polynomial(2)'. "
+        "tanimoto, minmax, spectrum, subsequence, or an expression: "
+        "'RBF(0.5) + 0.1 * Polynomial(2)'. "
         "By default the table decides, or with -e it is rbf.",
     )
     gamma: float | None = _kernel("--gamma", "X", "For rbf, poly, sigmoid, laplacian and chi2.")
@@ -210,6 +214,7 @@ class EvaluateOptions:
         "--positive", "LABEL", "The class to find, or the anomalies' label."
     )
     weight: str | None = _main("--weight", "COLUMN", "How many times each row counts.")
+    coverage: Coverage = None
     json: Json = False
 
 
@@ -247,6 +252,7 @@ class OutputOptions:
     output: str = _main("--output -o", "FILE", "Default: standard output.", default="-")
     probabilities: bool = _main("--probabilities", None, "Add each class's probability.")
     scores: bool = _main("--scores", None, "Add the decision values.")
+    coverage: Coverage = None
     keep: Names = _main("--keep", "COLUMN", "Copy it from DATA. Repeatable.")
     no_escape: bool = _main("--no-escape", None, "Write text such as =A1 without a leading '.")
     json: bool = _main("--json", None, "Write a JSON object a line, not CSV.")

@@ -343,12 +343,14 @@ def _one(scores: dict[str, Any]) -> Iterator[Line]:
 
 
 def _several(scores: dict[str, Any]) -> Iterator[Line]:
-    names = [name for name in _BY_OUTPUT if name in next(iter(scores["outputs"].values()))]
+    outputs = scores["outputs"]
+    names = [name for name in _BY_OUTPUT if any(name in own for own in outputs.values())]
     rows = []
-    for target, own in scores["outputs"].items():
-        first, *others = (_figure(name, own[name]) for name in names)
-        rows.append([target, first, _range(own["confidence_intervals"][names[0]]), *others])
-    titles = ["target", _word(names[0]), "95% interval", *map(_word, names[1:])]
+    for target, own in outputs.items():
+        first, *others = (_figure(name, own.get(name)) for name in names)
+        ends = _range(own["confidence_intervals"].get(names[0]))
+        rows.append([target, f"{own['rows']:,}", first, ends, *others])
+    titles = ["target", "rows", _word(names[0]), "95% interval", *map(_word, names[1:])]
     yield "Scores", table_of(titles, rows)
     yield "Mean", _listing(scores, "r2", "accuracy", "f1")
     if "subset_accuracy" in scores:

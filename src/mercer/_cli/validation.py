@@ -14,7 +14,7 @@ from mercer._tables.cells.kinds import TypedTable, kind_of
 from mercer._tables.cells.names import merge_spellings
 from mercer._tables.cells.reader import CellReader
 from mercer._tables.preprocess.structure import find_groups, numbered, unordered_dates
-from mercer._tables.preprocess.targets import require_all
+from mercer._tables.preprocess.targets import labelled, require_all
 from mercer._utils.arrays import Indices, Samples
 from mercer._utils.messages import DataError, counted, notice, option, quoted
 from mercer._utils.samples import count
@@ -104,15 +104,17 @@ class Validation:
         table = self.table
         if table.weights is not None and not table.weights[rows].any():
             return "only weights of zero"
-        for y in table.targets[: len(table.classes)]:
-            if np.unique(y[rows]).size < 2:
-                return f"only the class {y[rows].tolist()[0]!r}"
+        for _, y in (labelled(each[rows]) for each in table.targets):
+            if not y.size:
+                return "no row of one target"
+            if table.classes and np.unique(y).size < 2:
+                return f"only the class {y.tolist()[0]!r}"
         return None
 
 
 def _copies(table: TrainingTable, features: Samples) -> Units | None:
     if is_regressor(table.model):
-        return units_of(features, table.targets[0], has_classes=False)
+        return units_of(features, np.nan_to_num(table.targets[0]), has_classes=False)
     labels = np.zeros(count(features), np.intp) if table.labels is None else table.labels
     return units_of(features, labels, has_classes=True)
 

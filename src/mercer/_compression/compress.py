@@ -1,5 +1,6 @@
 """`mercer.compress`: check the arguments, and put the smaller model inside a copy of the wrappers."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
@@ -10,7 +11,13 @@ from mercer._estimators.fitting import with_model
 from mercer._estimators.predictor import Output, Predictor, predictor_of, transformed, with_outputs
 from mercer._model.model import Model
 from mercer._model.output import Novelty
-from mercer._tables.preprocess.targets import as_column, output_columns, read_target
+from mercer._tables.preprocess.targets import (
+    as_column,
+    labelled,
+    output_columns,
+    read_partly,
+    read_target,
+)
 from mercer._utils.arrays import Samples
 from mercer._utils.checks import is_integer, is_number, refuse
 from mercer._utils.docstrings import documented
@@ -175,16 +182,21 @@ def _calibration_rows(predictor: Predictor, given: Any) -> list[tuple[Samples, A
     found = []
     for one, target in zip(predictor.outputs, targets, strict=True):
         rows = transformed(one.steps, X)
+        if predictor.is_multi_output:
+            known, target = labelled(_as_fitted(one, target, count(rows), read_partly))
+            rows = take(rows, known)
+        else:
+            target = _as_fitted(one, target, count(rows), read_target)
         check_new_rows(one._replace(steps=()), rows)
-        found.append((rows, _as_fitted(one, target, count(rows))))
+        found.append((rows, target))
     return found
 
 
-def _as_fitted(one: Output, y: Any, size: int) -> Any:
+def _as_fitted(one: Output, y: Any, size: int, read: Callable[..., Any]) -> Any:
     if one.table is None or is_outlier_detector(one.estimator):
         return y
     is_numeric = is_regressor(one.estimator)
-    values = read_target(as_column(y, size), one.table.reader(), is_numeric)
+    values = read(as_column(y, size), one.table.reader(), is_numeric)
     return one.target.scaled(values) if is_numeric else values
 
 

@@ -222,7 +222,7 @@ class BaseSVM(_pickles.PickledByName, Trainable):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)
-        if (record := _pickles.pop_record(state, newest=2)) is not None:
+        if (record := _pickles.pop_record(state, newest=3)) is not None:
             with_model(self, model_from(record, is_regressor(self)))
         elif "_expansion" in state:
             self._published = ("_expansion", "_method", "_calibration", "_fitted_C")

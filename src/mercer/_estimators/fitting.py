@@ -183,6 +183,13 @@ def with_model(estimator: Estimator, model: Model) -> Estimator:
     return estimator
 
 
+def with_row_labels(estimator: Trainable, labels: Any) -> None:
+    """Name the rows that it was fitted on, if there are so many."""
+    model = model_of(estimator)
+    if labels is not None and model.training and model.training.shape[0] == len(labels):
+        estimator.__dict__["_model"] = replace(model, row_labels=labels)
+
+
 def unfitted_state(estimator: Trainable) -> dict[str, Any]:
     state = dict(vars(estimator))
     published = state.pop("_published", ())
@@ -327,4 +334,11 @@ def _checkpointer(estimator: Trainable, problem: Problem, path: FilePath | None)
 
 def calibrator_of(estimator: Trainable, layout: Layout) -> Calibrator | None:
     wanted = hasattr(estimator, "predict_proba")
-    return Calibrator(layout, estimator.random_state) if wanted else None
+    sharpens = not vars(estimator).get("_calibrates_as_libsvm")
+    return Calibrator(layout, estimator.random_state, sharpens) if wanted else None
+
+
+def calibrating_as_libsvm(estimator: Estimator) -> Estimator:
+    """Make its fits leave each pair's sigmoid as Platt's method gives it."""
+    estimator.__dict__["_calibrates_as_libsvm"] = True
+    return estimator

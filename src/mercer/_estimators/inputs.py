@@ -14,7 +14,7 @@ from mercer._folds.units import units_of
 from mercer._model.model import Model
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Array, Floats, Samples
-from mercer._utils.samples import as_numbers, column_names, count, in_order
+from mercer._utils.samples import as_numbers, column_names, count, in_order, row_labels
 from mercer.kernels import Kernel, Precomputed
 from mercer.kernels._cells import as_cells
 
@@ -31,9 +31,10 @@ def checked_data(
     groups: Any = None,
 ) -> tuple[Samples, Targets, dict[str, Any]]:
     """Return the samples, their targets, and the fields of a `Model` that describe the columns."""
+    labels = row_labels(X, y)
     X, columns = checked_training_samples(estimator, kernel, X)
     targets = checked_targets(estimator, y, checked_weights(sample_weight, count(X)))
-    return X, with_units(estimator, X, targets, groups), columns
+    return X, with_units(estimator, X, targets, groups), columns | {"row_labels": labels}
 
 
 def with_units(estimator: BaseEstimator, X: Samples, targets: Targets, groups: Any) -> Targets:

@@ -15,18 +15,31 @@ from sklearn.pipeline import Pipeline
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import check_fitted, model_of
 from mercer._estimators.inputs import checked_samples, plain_queries
-from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rule_from, rule_record
+from mercer._model.conformal import (
+    A_SHARE,
+    Domain,
+    HeldOut,
+    Intervals,
+    Ranks,
+    Rule,
+    Sets,
+    rule_from,
+    rule_record,
+)
 from mercer._model.model import Model
 from mercer._model.output import Classification, Novelty
 from mercer._model.shared import Finish, SharedModels
 from mercer._tables.preprocess.columns import Target
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._utils.arrays import Array, Floats, Samples
+from mercer._utils.checks import is_number
+from mercer._utils.messages import option, parameter
 
 Fitted = TypeVar("Fitted")
 # By name, one output's "prediction", "scores" (its decision values), "margins", "probabilities",
-# "interval", "set" and "p_value".
+# "interval", "set", "p_value" and "domain_p_value".
 Predicted = dict[str, Array]
+TOO_OLD = "this model is from a release that did not keep them. Fit it again."
 
 
 class NamedStep(NamedTuple):
@@ -39,19 +52,26 @@ class ConformalCalibration(NamedTuple):
     coverage: float
     rows: int  # that were held out
     error_model: BaseSVM | None = None  # of the logarithm of a regression's errors
+    # A one-class model has neither, nor has one of format 2.
+    held_out: HeldOut | None = None
+    domain: Domain | None = None
 
     def record(self) -> dict[str, Any]:
-        return self._asdict() | {"rule": rule_record(self.rule)}
+        record = self._asdict() | {"rule": rule_record(self.rule)}
+        del record["held_out"], record["domain"]
+        if (domain := self.domain) is None:
+            record["rule"].pop("widening", None)
+            return record
+        ranks = {"step": domain.step, **vars(domain.ranks)}
+        return record | {"held_out": dict(vars(self.held_out)), "domain": ranks}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Self:
-        return cls(**record)._replace(rule=rule_from(**record["rule"]))
-
-    def intervals(self, predicted: Floats, features: Samples) -> Floats:
-        assert isinstance(self.rule, Intervals)
-        if self.error_model is None:
-            return self.rule.around(predicted, np.zeros(predicted.size))
-        return self.rule.around(predicted, self.error_model.predict(features))
+        found = cls(**record)._replace(rule=rule_from(**record["rule"]))
+        if (fields := record.get("domain")) is None:
+            return found._replace(held_out=None)
+        domain = Domain(Ranks(fields["scores"], fields["levels"]), fields["step"])
+        return found._replace(held_out=HeldOut(**record["held_out"]), domain=domain)
 
 
 class Output(NamedTuple):
@@ -104,13 +124,44 @@ class Output(NamedTuple):
             rules["interval"] = rule.decide  # its centre
         return rules
 
-    def finished(self, name: str, values: Array, features: Samples) -> Array:
-        """Give a rule's result its labels, or its width and the target's own units."""
-        if (labels := self.model.output.labels) is not None:
-            return labels[values] if name == "prediction" else values
-        if name == "interval" and self.conformal is not None:
-            values = self.conformal.intervals(values, features)
-        return values * self.target.scale + self.target.mean
+    def covering(self, coverage: float) -> Self:
+        """Return the output with the intervals or sets of another coverage."""
+        if not (is_number(coverage) and 0 < coverage < 1):
+            raise ValueError(f"{parameter('coverage')} must be {A_SHARE}. Got {coverage!r}.")
+        if (conformal := self.conformal) is not None and coverage == conformal.coverage:
+            return self
+        asked = option("coverage", coverage)
+        if conformal is None:
+            raise ValueError(f"{asked} is only for a model that was trained with a coverage.")
+        if isinstance(rule := conformal.rule, Ranks):
+            raise ValueError(f"{asked} is not for a one-class model: use its p-values.")
+        if conformal.held_out is None:
+            raise ValueError(f"{asked} needs the held-out scores, and {TOO_OLD}")
+        rule = rule.covering(float(coverage), conformal.held_out, self.model.output)
+        return self._replace(conformal=conformal._replace(rule=rule, coverage=float(coverage)))
+
+    def finished(self, found: Predicted, features: Samples, wanted: Collection[str]) -> Predicted:
+        """Give the rules' results their labels, or their widths and units, and add the domain's."""
+        p_values: Floats | float
+        conformal, p_values = self.conformal, 1.0
+        widens = "interval" in found and getattr(conformal and conformal.rule, "widening", None)
+        if conformal and conformal.domain and (widens or "domain_p_value" in wanted):
+            expansion = self.model.expansion
+            p_values = conformal.domain.p_values(expansion, features, self.estimator.n_jobs)
+        if conformal and isinstance(conformal.rule, Intervals) and "interval" in found:
+            centres, errors = found["interval"], conformal.error_model
+            logs = np.zeros(centres.size) if errors is None else errors.predict(features)
+            half = conformal.rule.half_widths(logs, p_values)
+            found = found | {"interval": np.column_stack([centres - half, centres + half])}
+        if (labels := self.model.output.labels) is None:
+            found = {
+                name: own * self.target.scale + self.target.mean for name, own in found.items()
+            }
+        elif "prediction" in found:
+            found = found | {"prediction": labels[found["prediction"]]}
+        if "domain_p_value" in wanted and isinstance(p_values, np.ndarray):
+            found = found | {"domain_p_value": p_values}
+        return found
 
 
 class Branch(NamedTuple):
@@ -164,6 +215,12 @@ class Predictor:
         """Set these fields in every output. With `steps=()`, it then takes features for X."""
         return Predictor((one._replace(**fields) for one in self.outputs), self.is_multi_output)
 
+    def covering(self, coverage: float | None) -> "Predictor":
+        """None keeps the coverage of the fit."""
+        if coverage is None:
+            return self
+        return Predictor((one.covering(coverage) for one in self.outputs), self.is_multi_output)
+
     def features(self, X: Samples) -> list[Samples]:
         """Return the rows as each output's kernel takes them."""
         found = dict[int, Samples]()
@@ -187,9 +244,11 @@ class Predictor:
                 arrays = shared.decide(features, n_jobs, [one.model.output for one in outputs])
             else:
                 each = [(at, rule) for (at, _), rule in rules.items()]
-                arrays = shared.apply(features, n_jobs, each)
+                arrays = shared.apply(features, n_jobs, each) if each else []
             for (at, name), array in zip(rules, arrays, strict=True):
-                found[members[at]][name] = outputs[at].finished(name, array, features)
+                found[members[at]][name] = array
+            for at, one in zip(members, outputs, strict=True):
+                found[at] = one.finished(found[at], features, wanted)
         return found
 
 

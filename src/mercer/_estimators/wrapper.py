@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, get_tags
@@ -12,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import check_fitted, formulation_of
 from mercer._estimators.predictor import (
+    TOO_OLD,
     Enclosing,
     NamedStep,
     Output,
@@ -38,6 +40,13 @@ _OF_THE_SVM = (
     "threshold_",
     "pos_label_",
 )
+# The methods that a `Conformal` gives, and the models that have each.
+CALIBRATED = {
+    "predict_interval": ("regressor",),
+    "predict_set": ("classifier",),
+    "p_values": ("outlier_detector",),
+    "domain_p_values": ("classifier", "regressor"),
+}
 _ROWS = """
         Parameters
         ----------
@@ -45,6 +54,8 @@ _ROWS = """
             The samples. A kernel object may take others, such as a list of strings. For
             `kernel="precomputed"`, each sample's kernel values against all the training rows.
             A TableModel finds a frame's columns by name, and an array's by position.
+        coverage : float or None
+            The share of rows to cover, in place of the `Conformal`'s own. It needs no new fit.
         y : array of shape (n_samples,)
             The labels of a classifier, or the targets of a regressor. For a MultiOutput it is an
             array, a sparse matrix or a DataFrame, with a column for each output.
@@ -135,19 +146,20 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
         return self._apply("score_samples", X)
 
     @_forwarding
-    def predict_interval(self, X: Samples) -> Floats:
+    def predict_interval(self, X: Samples, coverage: float | None = None) -> Floats:
         """Return an interval for each row's target. Only for a `Conformal` regressor.
 
         Returns
         -------
         array of shape (n_samples, 2), or (n_samples, n_outputs, 2) for a MultiOutput
             The lower and upper ends, in the target's own units. They are further apart where the
-            errors are larger. The coverage holds for each output, and not for all at once.
+            errors are larger, as they often are for unfamiliar rows. The coverage holds for each
+            output, and not for all at once.
         """
-        return self._apply("predict_interval", X)  # type: ignore[no-any-return]
+        return self._calibrated("interval", X, coverage)  # type: ignore[no-any-return]
 
     @_forwarding
-    def predict_set(self, X: Samples) -> Any:
+    def predict_set(self, X: Samples, coverage: float | None = None) -> Any:
         """Return a set of classes for each row. Only for a `Conformal` classifier.
 
         The coverage holds within each class. A set always includes the predicted class.
@@ -158,7 +170,7 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
             Whether each of `classes_` is in the row's set. A MultiOutput gives a list, with one
             for each output.
         """
-        return self._apply("predict_set", X)
+        return self._calibrated("set", X, coverage)
 
     @_forwarding
     def p_values(self, X: Samples) -> Floats:
@@ -169,7 +181,19 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
         array of shape (n_samples,)
             The share of normal rows that are at least as unusual.
         """
-        return self._apply("p_values", X)  # type: ignore[no-any-return]
+        return self._calibrated("p_value", X)  # type: ignore[no-any-return]
+
+    @_forwarding
+    def domain_p_values(self, X: Samples) -> Floats:
+        """Return a p-value for each row's being like the training data. It needs a `Conformal`.
+
+        Returns
+        -------
+        array of shape (n_samples,), or (n_samples, n_outputs) for a MultiOutput
+            The share of held-out rows that were no more like their nearest support vector or
+            component. It is at most 0.05 for about 5% of the rows from the training population.
+        """
+        return self._calibrated("domain_p_value", X)  # type: ignore[no-any-return]
 
     @_forwarding
     def score(self, X: Samples, y: Any, sample_weight: Any = None) -> float:
@@ -202,7 +226,18 @@ class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]
 
     def _check_offers(self, method: str) -> None:
         """Raise an AttributeError, with the reason, if this wrapper lacks the method."""
-        getattr(self._inner if self.__sklearn_is_fitted__() else self._template(), method)
+        inner = self._inner if self.__sklearn_is_fitted__() else self._template()
+        getattr(last_step(inner)[0] if method in CALIBRATED else inner, method)
+
+    def _calibrated(self, name: str, X: Samples, coverage: float | None = None) -> Any:
+        check_fitted(self)
+        predictor = copy.copy(self)._predictor().covering(coverage)  # noqa: SLF001
+        found = [each.get(name) for each in predictor.evaluate(X, [name])]
+        if found[0] is None:
+            raise ValueError(f"The domain needs the held-out rows' familiarities, and {TOO_OLD}")
+        if not predictor.is_multi_output:
+            return found[0]
+        return found if name == "set" else np.stack(found, axis=1)  # type: ignore[arg-type]
 
     def _apply(self, method: str, X: Samples) -> Any:
         check_fitted(self)

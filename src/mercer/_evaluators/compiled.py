@@ -79,7 +79,7 @@ _NO_PRODUCT = np.zeros((0, 0))
 class KernelFormula:
     """K(x, z) = link(scale * sum_k term(x_k, z_k) + bias(x) + bias(z)), after moving the points.
 
-    The bias of a point is `shift / 2 + norm_factor * |x|^2`.
+    The bias of a point is `shift / 2 + norm_factor * |x|^2`, or under a minimum has the sum of x.
     """
 
     owner: Any  # the kernel, for messages
@@ -202,7 +202,8 @@ class CompiledEvaluator(KernelEvaluator):
                 )
             )
         with np.errstate(over="ignore"):
-            bias = definition.shift / 2 + definition.norm_factor * norms
+            own = _row_sums(starts, values) if definition.formula.term == MINIMUM else norms
+            bias = definition.shift / 2 + definition.norm_factor * own
         return cls(definition, Points(starts, features, values, bias, X.shape[1], dense), norms)
 
     @property
@@ -292,12 +293,11 @@ class CompiledEvaluator(KernelEvaluator):
     def _diagonal(self) -> Floats:
         formula = self.definition.formula
         if formula.link == RATIO:
-            return (self.norms > 0).astype(np.float64)
+            return (self.points.bias > 0).astype(np.float64)
         if formula.link == MATERN:
             return np.ones(self.size)
         if formula.term == MINIMUM:
-            owners = np.repeat(np.arange(self.size), np.diff(self.points.starts))
-            return sums_by(owners, self.points.values, self.size)
+            return _row_sums(self.points.starts, self.points.values)
         total = self.norms if formula.term == PRODUCT else np.zeros(self.size)
         t: Floats = formula.scale * total + 2 * self.points.bias
         with np.errstate(over="ignore"):  # a query may overflow; whoever uses it says so
@@ -340,6 +340,10 @@ class CompiledEvaluator(KernelEvaluator):
         single.error, single.unit = rounded.error, rounded.unit
         single.error_is_relative = self.definition.formula.link == EXP2
         return single
+
+
+def _row_sums(starts: Indices, values: Floats) -> Floats:
+    return sums_by(np.repeat(np.arange(starts.size - 1), np.diff(starts)), values, starts.size - 1)
 
 
 def within_limit(evaluator: KernelEvaluator, owner: object) -> KernelEvaluator:

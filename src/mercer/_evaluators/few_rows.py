@@ -9,7 +9,7 @@ from mercer._loops.few_rows import against_features, against_panels
 from mercer._loops.formulas import SQUARED_DIFFERENCE, Formula
 from mercer._loops.points import Points, as_matrix, sparse_points
 from mercer._loops.target import LANE_BYTES
-from mercer._utils.arrays import Array, Floats, in_vectors, padded, readonly
+from mercer._utils.arrays import Array, Floats, in_vectors, narrowed, padded, readonly
 
 
 class RowLayout(Protocol):
@@ -23,9 +23,7 @@ def _padded_bias(bias: Floats) -> Floats:
 
 def _without_loss(X: Floats) -> Array:
     """Reading the points takes most of the time, so keep in float32 those that came in it."""
-    with np.errstate(over="ignore"):
-        single = X.astype(np.float32)
-    return single if np.array_equal(single, X) else X
+    return narrowed(X, [np.float32])
 
 
 class Panels:

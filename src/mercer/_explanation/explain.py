@@ -157,7 +157,7 @@ def _by_group(
 ) -> tuple[Floats, Floats | None]:
     """Return the values of all outputs' functions, and their errors if any were sampled."""
     found, is_exact = dict[int, Floats](), True
-    for members, expansion, _ in SharedModels([one.model for one in subject.outputs]).groups:
+    for members, expansion, *_ in SharedModels([one.model for one in subject.outputs]).groups:
         parts = [subject.functions[at] for at in members]
         values, errors = _values(
             Functions.on(expansion, parts), X, background, groups, subject.estimator.n_jobs

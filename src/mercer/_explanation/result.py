@@ -9,12 +9,13 @@ import pandas as pd
 from scipy import sparse
 
 from mercer._explanation.subject import ExplainedModel
+from mercer._model.model import Model
 from mercer._model.output import Classification
 from mercer._pickles import PickledByName, pop_record, with_record
 from mercer._tables.cells.reader import text_of
-from mercer._utils.arrays import Floats, Samples, class_pairs
+from mercer._utils.arrays import Floats, Indices, Mask, Samples, class_pairs
 from mercer._utils.messages import listed
-from mercer._utils.samples import take
+from mercer._utils.samples import count, take
 from mercer.kernels import Precomputed
 from mercer.kernels._base import columns_read
 
@@ -154,32 +155,42 @@ class Explanation(PickledByName):
         return table.sort_values("contribution", key=abs, ascending=False, kind="stable")
 
     def examples(self, row: int, n: int = 5) -> Any:
-        """Return the support vectors or components that add most to a row's value, with either sign.
+        """Return the training rows that weigh most for a row's prediction, and most against it.
+
+        For a regressor, a row is for the prediction if it moves it the way that it lies from the base
+        value. Each side is chosen among its tenth that is most like the row, or 20 n if that is more.
 
         Parameters
         ----------
         row : int
             The position of the row among those explained.
         n : int, default=5
-            The most to return.
+            The most to return of each side.
 
         Returns
         -------
         DataFrame
-            Indexed by their rows in the training set, or their positions in `components_`. It has each
-            one's `contribution`, which is its coefficient times its kernel value, its `class` if it has
-            one, and then its features as the model keeps them: with empty cells filled in, and after a
-            Pipeline's steps.
+            Indexed by their labels in the training frame's index, or their lines in the file that
+            `mercer train` read. A saved model keeps no labels, and gives each one's position as
+            "training row". A model without support vectors gives positions in `components_`. The columns
+            are the `contribution`, which is the coefficient times the kernel value, the `side`, which is
+            "for" or "against", any `class`, and the features as the model keeps them.
         """
         row = self._position(row)
-        subject, features, _, at, mix = self.select()._source  # noqa: SLF001 - its own class
+        chosen = self.select()
+        subject, features, _, at, mix = chosen._source  # noqa: SLF001 - its own class
         functions, model = subject.functions[at], subject.outputs[at].model
         points, kernel = model.expansion.points, model.expansion.kernel
         coef = (functions.coef if mix is None else mix[[row]] @ functions.coef).toarray()[0]
         sample, stored = take(features, np.array([row])), isinstance(kernel, Precomputed)
-        terms = coef * (sample[0, points] if stored else kernel(sample, points)[0])
-        best = np.argsort(-np.abs(terms), kind="stable")[: np.clip(n, 0, np.count_nonzero(terms))]
-        table = pd.DataFrame({"contribution": terms[best]})
+        values = sample[0, points] if stored else kernel(sample, points)[0]
+        terms, lead = coef * values, chosen.values[row].sum()
+        if model.output.labels is not None:
+            lead += chosen.base_values[row] - (getattr(model.output, "threshold", None) or 0)
+        signs = np.sign(terms) * (1 if lead >= 0 else -1)
+        best = np.concatenate([_heaviest(terms, values, signs == sign, n) for sign in (1, -1)])
+        sides = np.where(signs[best] > 0, "for", "against")
+        table = pd.DataFrame({"contribution": terms[best], "side": sides})
         if model.training is not None and isinstance(model.output, Classification):
             table["class"] = np.repeat(model.output.labels, model.training.counts)[best]
         if not stored:
@@ -188,10 +199,7 @@ class Explanation(PickledByName):
             if len(getattr(points, "shape", ())) == 2:  # the other columns are stored blank
                 own = own.iloc[:, np.setdiff1d(groups, groups[~columns_read(kernel, points)])]
             table = pd.concat([table, own], axis="columns")
-        if model.training is None:
-            return table.set_axis(pd.Index(best, name="component"))
-        name = "support vector" if model.is_from_libsvm_file and not stored else "training row"
-        return table.set_axis(pd.Index(model.training.support[best], name=name))
+        return table.set_axis(_names_of_points(model)[best])
 
     def to_shap(self) -> Any:
         """Convert it for shap's plots. This needs the shap package.
@@ -261,6 +269,25 @@ def cell_text(cell: Any) -> str:
     if not pd.api.types.is_scalar(cell):
         return str(cell)
     return "empty" if pd.isna(cell) or cell == "" else text_of(cell)
+
+
+def _heaviest(terms: Floats, values: Floats, among: Mask, n: int) -> Indices:
+    """Under a flat kernel the largest coefficients would lead for every row, however unlike it."""
+    rows, n = np.flatnonzero(among), max(n, 0)
+    near = rows[np.argsort(-np.abs(values[rows]), kind="stable")[: max(rows.size // 10, 20 * n)]]
+    return near[np.argsort(-np.abs(terms[near]), kind="stable")[:n]]
+
+
+def _names_of_points(model: Model) -> Any:
+    if (training := model.training) is None:
+        return pd.RangeIndex(count(model.expansion.points), name="component")
+    if training.lines is not None:
+        return pd.Index(training.lines, name=training.line_unit)
+    if (labels := model.row_labels) is not None:
+        labels = labels[training.support]
+        return labels.rename("label") if labels.names == [None] else labels
+    is_listed = model.is_from_libsvm_file and not isinstance(model.expansion.kernel, Precomputed)
+    return pd.Index(training.support, name="support vector" if is_listed else "training row")
 
 
 def _winners(output: Any, values: Floats) -> tuple[Any, list[str]]:

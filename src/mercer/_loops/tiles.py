@@ -12,6 +12,7 @@ from mercer._loops.boxes import Neighbours, near_columns
 from mercer._loops.formulas import (
     ABSOLUTE_DIFFERENCE,
     EXP2,
+    MINIMUM,
     PAIRED,
     PRODUCT,
     Formula,
@@ -134,7 +135,7 @@ def _add_to_strip(term: int, strip: Array, place: int, total: Lanes, is_first: b
 
 
 @inlined
-def _sum_sparse_products(panel: Panel, points: Points, columns: Columns, strip: Strip) -> None:
+def _sum_sparse(term: int, panel: Panel, points: Points, columns: Columns, strip: Strip) -> None:
     """Take two points at a time for as long as both have entries, since one alone would wait."""
     values, lines, features, z = panel.values, panel.lines, points.features, points.values
     lanes = lane_count(values)
@@ -145,16 +146,13 @@ def _sum_sparse_products(panel: Panel, points: Points, columns: Columns, strip: 
         both = min(end0 - start0, end1 - start1)
         sum0 = sum1 = filled(values, 0)
         for k in range(both):
-            sum0 = multiply_add(
-                load(values, lines[features[start0 + k]] * lanes), z[start0 + k], sum0
-            )
-            sum1 = multiply_add(
-                load(values, lines[features[start1 + k]] * lanes), z[start1 + k], sum1
-            )
+            at0, at1 = start0 + k, start1 + k
+            sum0 = add_term(term, sum0, load(values, lines[features[at0]] * lanes), z[at0])
+            sum1 = add_term(term, sum1, load(values, lines[features[at1]] * lanes), z[at1])
         for k in range(start0 + both, end0):
-            sum0 = multiply_add(load(values, lines[features[k]] * lanes), z[k], sum0)
+            sum0 = add_term(term, sum0, load(values, lines[features[k]] * lanes), z[k])
         for k in range(start1 + both, end1):
-            sum1 = multiply_add(load(values, lines[features[k]] * lanes), z[k], sum1)
+            sum1 = add_term(term, sum1, load(values, lines[features[k]] * lanes), z[k])
         store(strip.values, c * lanes, sum0)
         store(strip.values, (c + 1) * lanes, sum1)
 
@@ -183,7 +181,11 @@ def _sum_strip(
     elif points.dense and term == ABSOLUTE_DIFFERENCE:
         _sum_dense(ABSOLUTE_DIFFERENCE, panel.values, points, columns.starts, strip)
     elif term == PRODUCT:
-        _sum_sparse_products(panel, points, columns, strip)
+        _sum_sparse(PRODUCT, panel, points, columns, strip)
+    elif term == MINIMUM and strip.values.itemsize == 8 and points.dense:
+        _sum_dense(MINIMUM, panel.values, points, columns.starts, strip)
+    elif term == MINIMUM and strip.values.itemsize == 8:
+        _sum_sparse(MINIMUM, panel, points, columns, strip)
     else:
         _sum_each(term, panel, height, points, columns, strip)
 

@@ -78,6 +78,9 @@ def _checked_training(
     require(training.C > 0, "C must be positive")
     size, counts = count(expansion.points), training.counts
     support = indices(training.support, "the support rows", size, 2**31)
+    if training.lines is not None:
+        indices(training.lines, "the support vectors' lines", size)
+        require(training.line_unit in ("line", "row"), "its lines must be lines or rows")
     if isinstance(output, Classification):
         total = output.labels.size
         counts = indices(counts, "the classes' numbers of support vectors", total, size + 1)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer._evaluators.base import KernelEvaluator
+from mercer._evaluators.nearest import FEW_ROWS, largest_likeness
 from mercer._loops.points import DualCoef
 from mercer._model.sums import RoughSums, Sums
 from mercer._utils.arrays import PADDING, Array, Floats, Indices, Samples, padded, spans
@@ -21,7 +22,6 @@ CHUNK_BYTES = 2**22  # of the samples and the values that one task holds
 LARGEST_CHUNK = 2**24  # bytes of values, even where that leaves less than a vector of rows
 CHUNK_WORK = 2e6  # nanoseconds, at the least, so that a chunk's own overhead does not show
 FLOAT32_FROM = 2e5  # nanoseconds; less work than this is not worth a second pass
-FEW_ROWS = 8  # which would leave most lanes of a tile empty
 ALONE_WORK = 1e8  # nanoseconds for a few rows: too short to need interrupting
 LOCAL_CHUNK_BYTES = 2**24  # the more rows a chunk has, the closer together are those of a tile
 
@@ -74,6 +74,14 @@ class Expansion:
             rows = np.flatnonzero((classes < 0).reshape(len(classes), -1).any(axis=1))
             classes[rows] = self.values(take(X, rows), n_jobs, lambda values: rule(values, None))
         return classes
+
+    def familiarity(self, X: Samples, n_jobs: int | None, cols: Indices) -> Floats:
+        """Return each row's likeness to the nearest of these points."""
+
+        def evaluate(query: KernelEvaluator, threads: Threads) -> Floats:
+            return finite(largest_likeness(query, self._evaluator, cols, threads), self.kernel)
+
+        return self._stream(X, n_jobs, evaluate, 1)
 
     def _clear_classes(
         self, X: Samples, n_jobs: int | None, rule: Rule, in_pairs: bool

@@ -26,6 +26,8 @@ class TrainingInfo(NamedTuple):
     shape: tuple[int, ...]
     C: float
     margins: Floats | None = None  # 1 / |w| of a classifier's functions, where that is known
+    lines: Indices | None = None  # of the points, in the file that `mercer train` read
+    line_unit: str = "line"  # or "row", in a file that has no lines
 
 
 class Compression(NamedTuple):
@@ -51,6 +53,7 @@ class Model:
     validation_curve: dict[str, Array] | None = None  # held-out "score" against "n_components"
     compression: Compression | None = None
     fitted_rows: int | None = None  # where `max_time` left a subsample's model; never stored
+    row_labels: Any = None  # the training frame's index; never stored, since it may identify people
 
     @property
     def why_no_support(self) -> str:
@@ -88,7 +91,7 @@ class Model:
         assert self.training is not None
         training = self.training._replace(support=rows, shape=(size, *self.training.shape[1:]))
         if not isinstance(self.expansion.kernel, Precomputed):
-            return replace(self, training=training)
+            return replace(self, training=training, row_labels=None)
         square = replace(self, n_features=size, feature_names=None)
         expansion = replace(self.expansion, points=rows)
         return replace(square, expansion=expansion, training=training._replace(shape=(size, size)))

@@ -16,9 +16,10 @@ from mercer._model.output import (
     Regression,
     Softmax,
 )
+from mercer._model.packing import packed, unpacked
 from mercer._pickles import ADDED_PARAMETERS, stored_parameters
 from mercer._solver.problem import Outcome, Reports
-from mercer.kernels import Kernel, Learned, Matern
+from mercer.kernels import Kernel, Learned, Matern, MinMax
 from mercer.kernels._base import is_per_column
 
 Record = dict[str, Any]
@@ -33,7 +34,7 @@ def record_of(model: Model) -> Record:
     starts, functions, values, _ = expansion.dual_coef
     record: Record = {
         "kernel": expansion.kernel,
-        "points": expansion.points,
+        "points": packed(expansion.points),
         "coefficients": {"starts": starts, "functions": functions, "values": values},
         "offsets": expansion.intercepts,
         "support": training and training.support,
@@ -48,6 +49,8 @@ def record_of(model: Model) -> Record:
             **{key: getattr(model.reports, name) for key, name in _FIGURES.items()},
         },
     }
+    if training is not None and training.lines is not None:
+        record |= {"lines": training.lines, "line_unit": training.line_unit}
     if model.validation_curve is not None:
         record["validation_curve"] = dict(model.validation_curve)
     if model.compression is not None:
@@ -73,15 +76,19 @@ def record_of(model: Model) -> Record:
 def format_of(part: Any) -> int:
     """Return the oldest format that holds this part, so that the most releases can read it.
 
-    A part is a table's record, a model's record, or the class and parameters of an estimator or a
-    built-in kernel. A file has the newest format of its parts.
+    A part is the record of a table, a calibration or a model, or the class and parameters of an
+    estimator or a built-in kernel. A file has the newest format of its parts.
     """
     if isinstance(part, dict) and "columns" in part:
         return 3 if any("first_year" in column for column in part["columns"]) else 1
+    if isinstance(part, dict) and "rule" in part:
+        return 3 if "domain" in part else 2
+    if isinstance(part, dict) and type(part["points"]) is dict:
+        return 3
     if isinstance(part, dict):
         return 2 if part["support"] is None or "threshold" in part.get("classes", ()) else 1
     chooses = getattr(part, "estimator", "") is None or getattr(part, "kernel", None) == "learned"
-    if chooses or isinstance(part, Learned):
+    if chooses or isinstance(part, Learned | MinMax):
         return 3
     if isinstance(part, Kernel):
         is_new = isinstance(part, Matern) or is_per_column(part)
@@ -112,9 +119,10 @@ def model_from(record: Record, is_regressor: bool) -> Model:
     training, compression = None, record.get("compression")
     if support is not None:
         shape = tuple(record["training_shape"])
-        training = TrainingInfo(support, counts, shape, record["C"], margins)
+        lines = {key: record[key] for key in ("lines", "line_unit") if key in record}
+        training = TrainingInfo(support, counts, shape, record["C"], margins, **lines)
     return Model(
-        Expansion(record["kernel"], record["points"], dual_coef, record["offsets"]),
+        Expansion(record["kernel"], unpacked(record["points"]), dual_coef, record["offsets"]),
         output,
         _reports(record["certificate"]),
         record["certificate"]["convex"] is True,

@@ -13,7 +13,7 @@ from mercer._model.expansion import Expansion
 from mercer._model.model import Model
 from mercer._model.output import Classification, DecisionRule
 from mercer._utils.arrays import Array, Floats, Indices, Samples
-from mercer._utils.samples import as_pandas, stacked_points, take
+from mercer._utils.samples import as_pandas, count, stacked_points, take
 from mercer.kernels._base import same_value
 
 Finish = Callable[[Floats], Array]  # from one model's (functions, rows) values, rows first
@@ -23,6 +23,7 @@ class _Group(NamedTuple):
     members: list[int]  # positions among the models
     expansion: Expansion  # with the functions of one member after another
     ends: Indices  # of all but the last member's functions
+    places: list[Indices]  # of each member's points
 
 
 class SharedModels:
@@ -86,7 +87,8 @@ def _merged(models: Sequence[Model], members: list[int]) -> list[_Group]:
     """Return one group, or one for each member if their training sets turn out to differ."""
     expansions = [models[at].expansion for at in members]
     alone = [
-        _Group([at], e, np.zeros(0, np.intp)) for at, e in zip(members, expansions, strict=True)
+        _Group([at], e, np.zeros(0, np.intp), [np.arange(count(e.points))])
+        for at, e in zip(members, expansions, strict=True)
     ]
     if len(members) == 1:
         return alone
@@ -107,7 +109,9 @@ def _merged(models: Sequence[Model], members: list[int]) -> list[_Group]:
         dual_coef=DualCoef(starts, functions, matrix.data, shape[0]),
         intercepts=np.concatenate(intercepts),
     )
-    return [_Group(members, merged, np.cumsum([each.size for each in intercepts[:-1]]))]
+    ends = np.cumsum([each.size for each in intercepts[:-1]])
+    own = np.split(places, np.cumsum([count(each.points) for each in expansions[:-1]]))
+    return [_Group(members, merged, ends, own)]
 
 
 def _may_share(first: Model, second: Model) -> bool:

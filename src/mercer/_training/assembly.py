@@ -9,6 +9,7 @@ from mercer._loops.points import DualCoef
 from mercer._model.expansion import Expansion
 from mercer._model.model import Model, TrainingInfo
 from mercer._solver.problem import Outcome, Reports
+from mercer._training.calibration import Observed
 from mercer._training.formulations.base import Formulation, Terms
 from mercer._training.formulations.layout import Layout
 from mercer._utils.arrays import Floats, Indices, Samples, sums_by
@@ -25,7 +26,7 @@ class Part(NamedTuple):
     ids: Indices
     reports: Reports
     terms: Terms
-    calibration_data: Floats | None = None
+    observed: Observed | None = None
 
 
 def assemble(

@@ -69,3 +69,13 @@ def in_vectors(rows: Array, lanes: int, size: int) -> Array:
     out[whole:] = 0
     out[whole : whole + 1, :, :rest] = rows[whole * lanes :].T
     return out
+
+
+def narrowed(array: Array, dtypes: Any = (np.int8, np.int16, np.int32, np.float32)) -> Array:
+    """Return the array in the first of these smaller types that holds every value, or as it is."""
+    for dtype in (each for each in dtypes if np.dtype(each).itemsize < array.itemsize):
+        with np.errstate(invalid="ignore", over="ignore"):
+            # The first few values mostly settle it.
+            if all((part.astype(dtype) == part).all() for part in (array.flat[:256], array)):
+                return array.astype(dtype)
+    return array

@@ -40,6 +40,13 @@ def take(X: Samples, rows: Indices | slice) -> Samples:
     return X.take(rows) if isinstance(X, RemoteSamples) else _safe_indexing(X, rows)
 
 
+def row_labels(*given: Any) -> Any:
+    """Return the first pandas index, unless it only counts the rows. Steps may leave it only on y."""
+    index = next((each.index for each in given if hasattr(each, "iloc")), None)
+    is_plain = index is None or (index.name is None and np.array_equal(index, range(len(index))))
+    return None if is_plain else index
+
+
 def sample_rows(size: int, most: int) -> Indices:
     """Return all the rows, or a seeded sample of them in their order."""
     if size <= most:

@@ -9,12 +9,13 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import with_model
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.predictor import Enclosing, last_step
+from mercer._estimators.predictor import Enclosing, last_step, predictor_of
 from mercer._folds.splits import is_count
 from mercer._folds.units import Found
 from mercer._utils.arrays import Floats, Indices, Samples
-from mercer._utils.samples import count, take
+from mercer._utils.samples import count, row_labels, take
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,14 @@ class Rows:
             return self.weighing(rows).fit(estimator)
         given = self.X, self.y, self.sample_weight, self.groups
         return Rows(*(each if each is None else take(each, rows) for each in given)).fit(estimator)
+
+    def numbered(self, fitted: Any, rows: Indices) -> Any:
+        """Make what was fitted on these rows count its support vectors among all."""
+        for one in predictor_of(fitted).outputs if rows.size < count(self.X) else ():
+            if (training := one.model.training) and training.shape[0] == rows.size:
+                model = one.model.renumbered(rows[training.support], count(self.X))
+                with_model(one.estimator, replace(model, row_labels=row_labels(self.X, self.y)))
+        return fitted
 
     def _fit_all(self, estimator: Any) -> Any:
         """The weights and the groups are for the last step alone."""

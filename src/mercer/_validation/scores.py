@@ -10,6 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer._estimators.predictor import Output, Predicted, Predictor
 from mercer._folds.units import Units
+from mercer._tables.preprocess.targets import labelled
 from mercer._utils.arrays import Array, Floats, Indices, Mask, Samples
 from mercer._validation.threshold import usual_positive, wilson_interval
 
@@ -127,7 +128,13 @@ def scores_of(
     each = {}
     for at, one in enumerate(predictor.outputs):
         truth, own = truths[at] if truths else None, classes[at] if classes else None
-        each[one.target.name] = _of_output(one, truth, found[at], sample, own, positives[at])
+        rows, truth = (np.arange(sample.units.size), None) if truth is None else labelled(truth)
+        some = ScoredRows(sample.weights[rows], sample.units[rows])
+        if some.weights.any():
+            results = {name: values[rows] for name, values in found[at].items()}
+            each[one.target.name] = _of_output(one, truth, results, some, own, positives[at])
+        else:  # one of several targets
+            each[one.target.name] = {"rows": 0, "confidence_intervals": {}}
     return _overall(each, truths, found, sample) if predictor.is_multi_output else each.popitem()[1]
 
 
@@ -161,12 +168,13 @@ def _overall(
     each: dict[str, Scores], truths: list[Array], found: list[Predicted], sample: ScoredRows
 ) -> Scores:
     """Return the scores of several outputs together, and under "outputs" those of each."""
-    tally, first = _Tally(sample), next(iter(each.values()))
-    if "accuracy" in first:
-        right = [truth == own["prediction"] for truth, own in zip(truths, found, strict=True)]
+    tally, scored = _Tally(sample), [scores for scores in each.values() if scores["rows"]]
+    if "accuracy" in scored[0]:
+        pairs = zip(truths, found, strict=True)
+        right = [pd.isna(truth) | (truth == own["prediction"]) for truth, own in pairs]
         tally.share("subset_accuracy", np.all(right, axis=0))
-    for name in {"r2", "accuracy", "f1"} & first.keys():
-        values = [scores[name] for scores in each.values()]
+    for name in {"r2", "accuracy", "f1"} & scored[0].keys():
+        values = [scores[name] for scores in scored]
         tally.scores[name] = None if None in values else float(np.mean(values))
     return dict(sorted(tally.scores.items())) | {
         "confidence_intervals": tally.intervals,

@@ -1,24 +1,25 @@
 """Make each kind of conformal rule from held-out scores."""
 
 import copy
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone, is_outlier_detector, is_regressor
 
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import model_of, with_model
 from mercer._estimators.nystroem import NystroemSVR
 from mercer._estimators.predictor import ConformalCalibration, Output
 from mercer._estimators.svr import SVR
+from mercer._folds.splits import Split
 from mercer._folds.units import check_unseen, each_row
-from mercer._model.conformal import Intervals, Ranks, Rule, Sets, rows_needed
+from mercer._model.conformal import Domain, HeldOut, Intervals, Ranks, Sets, rows_needed
 from mercer._training.formulations.layout import Targets
-from mercer._utils.arrays import Array, Floats, Indices, Samples
-from mercer._utils.messages import counted, for_reader, listed, option, warn
-from mercer._utils.samples import count, take
+from mercer._utils.arrays import Array, Floats, Indices, Samples, narrowed
+from mercer._utils.samples import count, sample_rows, take
 from mercer._validation.rows import Rows
+from mercer._wrappers.domain import held_out_familiarity, step_for
 from mercer.kernels import Precomputed
 from mercer.kernels._base import redacted
 
@@ -27,6 +28,7 @@ FEWEST_FITTED, MOST_FITTED = 50, 8000
 SMALLEST_ERROR = 0.2  # of the median; it is added, or the logarithms of the smallest would rule
 STIFF_C = 0.5  # over the mean K(x, x): the logarithm of an error's size is mostly noise
 MOST_COMPONENTS = 100
+MOST_KEPT, MOST_RANKED = 20_000, 5000  # held-out rows: of each class for the cuts; for the domain
 
 ErrorModel = SVR | NystroemSVR
 
@@ -44,40 +46,79 @@ def check_new_rows(one: Output, X: Samples) -> None:
 
 
 def calibrated(
-    one: Output, rows: Rows, targets: Targets, scores: Floats, coverage: float
+    one: Output,
+    rows: Rows,
+    targets: Targets,
+    scores: Floats,
+    folds: Sequence[Split],
+    coverage: float,
 ) -> Output:
-    """Return the output with its rule, and a copy of its estimator that the caller cannot refit."""
+    """Return the output with its rule, and a copy of its estimator that the caller cannot refit.
+
+    `folds` are needed if the estimator was fitted on the rows that have scores.
+    """
     held = np.flatnonzero((targets.weights > 0) & ~np.isnan(scores.reshape(len(scores), -1)[:, 0]))
-    estimator, error_model = one.estimator, None
-    rule: Rule
-    if is_regressor(estimator):
-        errors = one.target.scaled(targets.y) - scores
-        rule, error_model = _intervals(
-            estimator, one.features(rows.X), targets, held, errors, coverage
+    size, estimator, error_model = held.size, one.estimator, None
+    rule: Intervals | Sets
+    if is_outlier_detector(estimator):
+        ranks, estimator = _p_values(estimator, _held_out(scores[held], targets, held), coverage)
+        return one._replace(
+            estimator=estimator, conformal=ConformalCalibration(ranks, coverage, size)
         )
-    elif is_classifier(estimator):
-        labels = _positions(estimator.classes_, rows.y[held])
-        rule = _sets(estimator.classes_, labels, scores[held], targets.take(held), coverage)
+    X, most = one.features(rows.X), max(MOST_KEPT, 20 * rows_needed(coverage))
+    if is_regressor(estimator):
+        compared = held = held[sample_rows(size, most + MOST_FITTED)]
     else:
-        rule, estimator = _p_values(estimator, scores[held], targets.take(held), coverage)
-    conformal = ConformalCalibration(rule, coverage, held.size, error_model)
+        compared = held[sample_rows(size, MOST_RANKED)]
+    familiarity = held_out_familiarity(one, X, compared, folds)
+    ranked = sample_rows(compared.size, MOST_RANKED)
+    ranks = _held_out(familiarity[ranked], targets, compared[ranked]).ranks()
+    domain = Domain(ranks.thinned(), step_for(one))
+    if is_regressor(estimator):
+        sizes = np.abs(one.target.scaled(targets.y) - scores)
+        p_values = np.ones(sizes.size)
+        p_values[held] = domain.ranks.p_values(familiarity)
+        rule, error_model, held_out = _intervals(
+            estimator, X, targets, held, sizes, p_values, coverage
+        )
+    else:
+        labels = _positions(estimator.classes_, rows.y[held])
+        own = np.maximum(scores[held, labels], -1e300)  # a fold lacked the class
+        by_class = (np.flatnonzero(labels == label) for label in np.unique(labels))
+        kept = np.concatenate([each[sample_rows(each.size, most)] for each in by_class])
+        rule, held_out = Sets(np.zeros(0)), _held_out(own[kept], targets, held[kept], labels[kept])
+    rule = rule.covering(coverage, held_out, one.model.output)
+    conformal = ConformalCalibration(rule, coverage, size, error_model, held_out, domain)
     return one._replace(estimator=copy.copy(estimator), conformal=conformal)
 
 
-def _ranks(scores: Floats, held: Targets) -> Ranks:
-    """Rows of one group or one original are not independent, so together they count as one."""
-    counts_units = held.units is not None and held.units.kind != "time"
-    return Ranks.of(scores, held.weights, held.units.codes if held.units and counts_units else None)
+def _held_out(
+    scores: Floats, targets: Targets, rows: Indices, labels: Indices | None = None
+) -> HeldOut:
+    """They are sorted by score, so that a stored model does not tell which row had which."""
+    order = np.argsort(scores, kind="stable")
+    units = (targets.units or each_row(targets.y.size)).take(rows[order])
+    codes = narrowed(units.codes) if units.kind in ("group", "copy") else None
+    weights, labels = (
+        targets.weights[rows[order]],
+        None if labels is None else narrowed(labels[order]),
+    )
+    return HeldOut(scores[order], weights if np.ptp(weights) else None, units.kind, codes, labels)
 
 
 def _intervals(
-    estimator: BaseSVM, X: Samples, targets: Targets, held: Indices, errors: Floats, coverage: float
-) -> tuple[Intervals, ErrorModel | None]:
-    """Return the rule, and the model of the errors' logarithms."""
-    sizes, log_errors = np.abs(errors), np.zeros(errors.size)
-    error_model, rule = None, Intervals(1.0, np.zeros(2))
+    estimator: BaseSVM,
+    X: Samples,
+    targets: Targets,
+    held: Indices,
+    sizes: Floats,
+    p_values: Floats,
+    coverage: float,
+) -> tuple[Intervals, ErrorModel | None, HeldOut]:
+    """Return the rule for a width of 1, the model of the errors' logarithms, and the scores."""
+    log_errors, error_model, rule = np.zeros(sizes.size), None, Intervals(1.0, np.zeros(2))
     # Other rows set the width, so the guarantee holds however badly the error model fits.
-    units = (targets.units or each_row(errors.size)).take(held)
+    units = (targets.units or each_row(sizes.size)).take(held)
     order = np.random.default_rng(0).permutation(units.size)
     half = order[np.cumsum(np.bincount(units.codes)[order]) <= min(held.size // 2, MOST_FITTED)]
     is_enough = half.size >= max(FEWEST_FITTED, 2 * rows_needed(coverage))
@@ -85,11 +126,19 @@ def _intervals(
         fitted, held = held[np.isin(units.codes, half)], held[~np.isin(units.codes, half)]
         unit = np.median(sizes[fitted]) or sizes[fitted].mean() or 1.0
         logs = np.log(np.nan_to_num(sizes) / unit + SMALLEST_ERROR)
+        widening = _widening(1 - p_values[fitted], logs[fitted], targets.weights[fitted])
+        logs -= widening * (1 - p_values)
         error_model = _error_model(estimator, X, fitted, logs, targets.weights)
         log_errors[held] = error_model.predict(take(X, held))
-        rule = replace(rule, limits=np.array([logs[fitted].min(), logs[fitted].max()]))
-    scores = -sizes[held] / rule.half_widths(log_errors[held])
-    return replace(rule, width=-_checked_cut(scores, targets.take(held), coverage)), error_model
+        rule = Intervals(1.0, np.array([logs[fitted].min(), logs[fitted].max()]), widening)
+    scores = -sizes[held] / rule.half_widths(log_errors[held], p_values[held])
+    return rule, error_model, _held_out(scores, targets, held)
+
+
+def _widening(strangeness: Floats, logs: Floats, weights: Floats) -> float:
+    """Return the slope of the errors' logarithms, or 0 if unfamiliar rows are no worse."""
+    (variance, covariance), _ = np.cov(strangeness, logs, aweights=weights, ddof=0)
+    return max(float(covariance / (variance + 1e-3)), 0.0)
 
 
 def _error_model(
@@ -111,26 +160,6 @@ def _error_model(
     return Rows(X, logs, weights / weights[rows].mean()).fit(template, rows)  # type: ignore[no-any-return]
 
 
-def _sets(classes: Array, labels: Indices, margins: Floats, held: Targets, coverage: float) -> Sets:
-    """Each class gets a cut of its own, and those with too few rows for that share one."""
-    own = np.maximum(margins[np.arange(labels.size), labels], -1e300)  # a fold lacked the class
-
-    def cut_of(chosen: Indices) -> float:
-        rows = np.flatnonzero(np.isin(labels, chosen))
-        return _ranks(own[rows], held.take(rows)).cut(coverage) if rows.size else -math.inf
-
-    _checked_cut(own, held, coverage)
-    cuts = np.array([cut_of(np.array([label])) for label in range(classes.size)])
-    rare = np.flatnonzero(np.isinf(cuts))
-    cuts[rare] = cut_of(rare)
-    if np.isinf(cuts).any():
-        warn(
-            f"{option('coverage', coverage)} needs {_needed(held, coverage)} of a class, so every "
-            f"set will include {listed(classes[rare].tolist())}."
-        )
-    return Sets(cuts)
-
-
 def _positions(classes: Array, y: Array) -> Indices:
     known = {label: position for position, label in enumerate(classes.tolist())}
     if unknown := [label for label in y.tolist() if label not in known]:
@@ -141,40 +170,12 @@ def _positions(classes: Array, y: Array) -> Indices:
     return np.array([known[label] for label in y.tolist()], np.intp)
 
 
-def _p_values(
-    estimator: BaseSVM, scores: Floats, held: Targets, coverage: float
-) -> tuple[Ranks, BaseSVM]:
+def _p_values(estimator: BaseSVM, held_out: HeldOut, coverage: float) -> tuple[Ranks, BaseSVM]:
     """Return the ranks of decision values, and a copy whose zero is at p = 1 - coverage."""
-    ranks, model, cut = (
-        _ranks(scores, held),
-        model_of(estimator),
-        _checked_cut(scores, held, coverage),
-    )
+    ranks, model, cut = held_out.ranks(), model_of(estimator), held_out.cut(coverage)
     if (found := model.compression) is not None:
         bound = found.error_bound + np.abs(cut + model.expansion.intercepts)
         model = replace(model, compression=found._replace(error_bound=bound))
     model = replace(model, expansion=replace(model.expansion, intercepts=np.array([-cut])))
     moved = with_model(clone(estimator), model.with_output(density_marks=None))
     return replace(ranks, scores=ranks.scores - cut), moved
-
-
-def _needed(held: Targets, coverage: float) -> str:
-    noun = held.units.noun if held.units and held.units.kind != "time" else "row"
-    return counted(rows_needed(coverage), f"held-out {noun}")
-
-
-def _checked_cut(scores: Floats, held: Targets, coverage: float) -> float:
-    if not math.isinf(cut := _ranks(scores, held).cut(coverage)):
-        return cut
-    in_groups = held.units is not None and held.units.kind in ("group", "copy")
-    found = held.units.size if held.units and in_groups else scores.size
-    uneven = ", whose weights are too uneven" if found >= rows_needed(coverage) else ""
-    shuffle = ""
-    if in_groups:
-        shuffle = for_reader("", " If new rows will be of the same groups, use --shuffle.")
-    elif held.units is not None and held.units.kind == "time":
-        shuffle = for_reader("", " If new rows will not be later ones, use --shuffle.")
-    raise ValueError(
-        f"{option('coverage', coverage)} needs at least {_needed(held, coverage)}, and there are "
-        f"{found:,}{uneven}. Lower it, or add rows.{shuffle}"
-    )

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
@@ -21,9 +21,11 @@ from mercer._estimators.predictor import (
     predictor_of,
     with_outputs,
 )
-from mercer._estimators.wrapper import Wrapper
-from mercer._folds.splits import Split, folds_for, quick_split
-from mercer._folds.units import units_of
+from mercer._estimators.wrapper import CALIBRATED, Wrapper
+from mercer._folds.splits import Split, folds_for, folds_of, is_count, quick_split
+from mercer._folds.units import each_row, units_of
+from mercer._model.conformal import A_SHARE
+from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
 from mercer._training.formulations.layout import Targets
 from mercer._utils.arrays import Array, Floats, Mask, Samples
@@ -35,12 +37,7 @@ from mercer._validation.rows import Rows
 from mercer._wrappers.anomalies import anomalies_in, fit_on_normal
 from mercer._wrappers.calibration import calibrated, check_new_rows
 
-# The methods that the calibration gives: the name of each one's result, and the models that have it.
-_CALIBRATED = {
-    "predict_interval": ("interval", is_regressor, "a regressor"),
-    "predict_set": ("set", is_classifier, "a classifier"),
-    "p_values": ("p_value", is_outlier_detector, "a one-class model"),
-}
+DOMAIN_FOLDS = 20  # which cost no fits, and leave each row nearly all of the points to meet
 
 
 @documented
@@ -48,7 +45,8 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     """Prediction intervals, prediction sets or p-values that hold the truth as often as asked.
 
     It measures the estimator's errors on held-out rows. A regressor then has `predict_interval`, a
-    classifier `predict_set`, and a one-class model `p_values`.
+    classifier `predict_set`, and a one-class model `p_values`. The first two take another coverage
+    with no new fit, and come with `domain_p_values`, which flags rows unlike the training data.
 
     The guarantee assumes that new rows are exchangeable with the held-out ones, as independent
     rows from one population are. It then holds on average over rows, for any data and any model:
@@ -128,14 +126,19 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         rows = Rows(X, y, None if sample_weight is None else weights, groups)
         targets = checked_targets(svm, y, weights * ~anomalies)
         targets = targets._replace(units=units_of(X, targets.y, is_classifier(svm), groups))
-        fitted, scores = self._held_out_scores(rows, targets, anomalies)
+        fitted, scores, folds = self._held_out_scores(rows, targets, anomalies)
         (one,) = predictor_of(fitted).outputs
-        one = calibrated(one, rows, targets, scores, float(self.coverage))
+        one = calibrated(one, rows, targets, scores, folds, float(self.coverage))
         set_calibrated(self, with_outputs(fitted, [one]), one.conformal)
         return self
 
-    def _held_out_scores(self, rows: Rows, targets: Targets, anomalies: Mask) -> tuple[Any, Floats]:
-        """Return the fitted estimator, and what it makes of each row as a new one, or NaN."""
+    def _held_out_scores(
+        self, rows: Rows, targets: Targets, anomalies: Mask
+    ) -> tuple[Any, Floats, Sequence[Split]]:
+        """Return the fitted estimator, and what it makes of each row as a new one, or NaN.
+
+        If it has seen those rows, also return folds, which say which other rows each may meet.
+        """
         rule = "margins" if is_classifier(self) else "decision_values"
         fit, held = partial(fit_on_normal, rows, anomalies), np.flatnonzero(targets.weights)
         if self._is_prefit:
@@ -146,20 +149,27 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             if anomalies.any():
                 splits = [Split(*(side[~anomalies[side]] for side in split)) for split in splits]
             if len(splits) > 1:
-                fitted = fit(self.estimator, np.flatnonzero(~anomalies))
+                normal = np.flatnonzero(~anomalies)
+                fitted = rows.numbered(fit(self.estimator, normal), normal)
                 scores = cross_validate(self.estimator, fitted, rows, splits, rule, fit)
                 if scores is not None:
-                    return fitted, scores
+                    return fitted, scores, self._finer(splits, targets)
                 splits = [quick_split(splits, anomalies.size)]  # for lack of time
             if not (held := np.intersect1d(held, splits[0].test)).size:
                 raise ValueError(
                     "The split holds out no row that has weight and is not an anomaly."
                 )
-            fitted = fit(self.estimator, splits[0].train)
+            fitted = rows.numbered(fit(self.estimator, splits[0].train), splits[0].train)
         found = values_at(fitted, take(rows.X, held), rule)
         scores = np.full((anomalies.size, *found.shape[1:]), np.nan)
         scores[held] = found
-        return fitted, scores
+        return fitted, scores, []
+
+    def _finer(self, splits: Sequence[Split], targets: Targets) -> Sequence[Split]:
+        units = targets.units or each_row(targets.y.size)
+        if not is_count(self.cv) or units.kind == "time":
+            return splits
+        return folds_of(units, DOMAIN_FOLDS, None, 0)
 
     @property
     def _is_prefit(self) -> bool:
@@ -199,26 +209,17 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
                 allowed += f". Put the {name} outside, as in {name}(Conformal(SVR()))"
             raise refuse(self, "estimator", allowed, self.estimator)
         if not (is_number(self.coverage) and 0 < self.coverage < 1):
-            raise refuse(
-                self, "coverage", "a share above 0 and below 1, such as 0.9", self.coverage
-            )
+            raise refuse(self, "coverage", A_SHARE, self.coverage)
         if isinstance(self.cv, str) and self.cv != "prefit":
             raise refuse(self, "cv", "a number of folds, a splitter, 'prefit' or None", self.cv)
         super()._check_parameters()
 
     def _check_offers(self, method: str) -> None:
-        if method not in _CALIBRATED:
+        if method not in CALIBRATED:
             super()._check_offers(method)
-            return
-        _, is_kind, kind = _CALIBRATED[method]
-        if not is_kind(self):
-            raise AttributeError(f"Only a Conformal round {kind} has this method.")
-
-    def _forward(self, method: str, X: Samples) -> Any:
-        if method not in _CALIBRATED:
-            return super()._forward(method, X)
-        name, _, _ = _CALIBRATED[method]
-        return self._predictor().evaluate(X, [name])[0][name]
+        elif get_tags(self).estimator_type not in CALIBRATED[method]:
+            kinds = " or a ".join(CALIBRATED[method]).replace("outlier_detector", "one-class model")
+            raise AttributeError(f"Only a Conformal round a {kinds} has this method.")
 
     def _predictor(self) -> Predictor:
         return super()._predictor().replaced(conformal=self._calibration)
@@ -232,11 +233,13 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         calibration = state.pop("_calibration", None)
-        return state if calibration is None else with_record(state, calibration.record(), 2)
+        if calibration is None:
+            return state
+        return with_record(state, record := calibration.record(), format_of(record))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state = dict(state)
-        if (record := pop_record(state, newest=2)) is not None:
+        if (record := pop_record(state, newest=3)) is not None:
             set_calibrated(self, self.estimator_, ConformalCalibration.from_record(record))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags, get_tags, indexable
+from sklearn.utils import Tags, check_consistent_length, get_tags, indexable
 
 from mercer._estimators import fitting
 from mercer._estimators.base import BaseSVM
@@ -25,7 +25,7 @@ from mercer._estimators.predictor import (
 )
 from mercer._estimators.wrapper import Wrapper
 from mercer._solver.solve import Solver
-from mercer._tables.preprocess.targets import output_columns
+from mercer._tables.preprocess.targets import labelled, output_columns
 from mercer._training.assembly import Part
 from mercer._training.exact.schedule import SHARES
 from mercer._training.exact.trainer import Fit, PreparedData, Trainer
@@ -150,7 +150,8 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         Parameters
         ----------
         y : array, sparse matrix or DataFrame of shape (n_samples, n_outputs)
-            The labels or targets, with a column for each output.
+            The labels or targets, with a column for each output. NaN, None or a mask marks a missing
+            one, and each output is fitted on the rows that have its label.
         groups : array of shape (n_samples,) or None
             Each row's group, for the folds of a search, a `Conformal` or `probability=True`.
 
@@ -161,20 +162,27 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         """
         self._check_parameters()
         (X,), columns, template = indexable(X), output_columns(y), innermost(self)[0]
-        weights, targets = checked_weights(sample_weight, count(X)), []
+        weights, targets, known = checked_weights(sample_weight, count(X)), [], []
         for name, column in columns:
             with naming_output(name):
-                targets.append(
-                    with_units(template, X, checked_targets(template, column, weights), groups)
+                rows, whole = _filled(column, weights.size)
+                own = checked_targets(
+                    template, whole, weights * np.bincount(rows, None, len(whole))
                 )
-                formulation_of(template).layout(targets[-1])
-        if can_share(self.estimator, targets):
+                formulation_of(template).layout(own)
+                targets.append(own)
+                known.append((rows, whole))
+        if all(rows.size == weights.size for rows, _ in known) and can_share(
+            self.estimator, targets
+        ):
+            targets = [with_units(template, X, each, groups) for each in targets]
             fitted = fit_together(self.estimator, X, columns[0][1], targets)
         else:
             fitted = []
-            for name, column in columns:
+            for (name, _), (rows, whole) in zip(columns, known, strict=True):
                 with naming_output(name):
-                    fitted.append(Rows(X, column, sample_weight, groups).fit(self.estimator))
+                    given = Rows(X, whole, sample_weight, groups)
+                    fitted.append(given.numbered(given.fit(self.estimator, rows), rows))
         self.estimators_ = fitted
         self._predictor()
         return self
@@ -205,16 +213,15 @@ class MultiOutput(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     def _apply(self, method: str, X: Samples) -> Any:
         check_fitted(self)
         if method not in _FROM_SHARED_VALUES:
-            found = [getattr(each, method)(X) for each in self.estimators_]
-            return np.stack(found, axis=1) if method == "predict_interval" else found
+            return [getattr(each, method)(X) for each in self.estimators_]
         name = _FROM_SHARED_VALUES[method]
-        found = [each.get(name) for each in self._predictor().evaluate(X, [name])]
-        if any(each is None for each in found):
+        found = [each[name] for each in self._predictor().evaluate(X, [name]) if name in each]
+        if len(found) < len(self.estimators_):
             raise ValueError("predict_proba is not available when fitted with probability=False")
         return found if any(each.ndim > 1 for each in found) else stacked_columns(found)
 
     def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:
-        truth = stacked_columns([np.asarray(column) for _, column in output_columns(y)])
+        truth = [column for _, column in output_columns(y)]
         return score_of(self, truth, self.predict(X), sample_weight)
 
     def _predictor(self) -> Predictor:
@@ -251,12 +258,32 @@ def stacked_columns(columns: Sequence[Array]) -> Array:
     return np.column_stack([column.astype(object) if mixed else column for column in columns])
 
 
-def score_of(model: Any, truth: Array, predicted: Array, sample_weight: Any) -> float:
-    if truth.shape != predicted.shape:
-        raise ValueError(f"y has the shape {truth.shape}, and the predictions {predicted.shape}.")
-    if is_regressor(model):
-        return float(r2_score(truth, predicted, sample_weight=sample_weight))
-    return float(np.average((truth == predicted).all(axis=1), weights=sample_weight))
+def _filled(column: Any, size: int) -> tuple[Indices, Any]:
+    """Return the rows that have a label, and the column with one of those in its gaps."""
+    check_consistent_length(range(size), column)
+    rows, labels = labelled(column)
+    if rows.size == size:
+        return rows, column
+    if not rows.size:
+        raise ValueError("The target is empty in every row.")
+    return rows, labels[np.minimum(rows.searchsorted(np.arange(size)), rows.size - 1)]
+
+
+def score_of(model: Any, truth: Sequence[Any], predicted: Array, sample_weight: Any) -> float:
+    """Each output counts on the rows that have its label."""
+    if (shape := (len(truth[0]), len(truth))) != predicted.shape:
+        raise ValueError(f"y has the shape {shape}, and the predictions {predicted.shape}.")
+    weights, scores = checked_weights(sample_weight, len(predicted)), []
+    has_label, is_wrong = np.zeros((2, len(predicted)), bool)
+    for (rows, y), own in zip(map(labelled, truth), predicted.T, strict=True):
+        has_label[rows] = True
+        if not is_regressor(model):
+            is_wrong[rows] |= y.astype(object) != own[rows]
+        elif weights[rows].any():
+            scores.append(r2_score(y, own[rows], sample_weight=weights[rows]))
+    if not weights[has_label].any():
+        raise ValueError("No row has a label to be scored by.")
+    return float(np.mean(scores) if scores else np.average(~is_wrong, weights=weights * has_label))
 
 
 @contextmanager

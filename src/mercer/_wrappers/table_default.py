@@ -21,6 +21,7 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
     feature_names,
 )
+from mercer._tables.preprocess.targets import labelled
 from mercer._utils.arrays import Array, Floats
 from mercer._utils.samples import count, sample_rows, take
 from mercer.kernels import RBF, Columns, Kernel, Normalized, Spectrum
@@ -87,7 +88,12 @@ def _held_out_loss(table: Any) -> float:
             predictor = predictor_of(table.model).replaced(steps=())
             found = predictor.evaluate(features, ["prediction", "scores"])
             for own, y in zip(found, table.targets, strict=True):
-                losses.append(_loss(own, y[test], weights[test], is_regressor(table.model)))
+                rows, truth = labelled(y[test])
+                scored = {name: values[rows] for name, values in own.items()}
+                if rows.size:
+                    losses.append(
+                        _loss(scored, truth, weights[test][rows], is_regressor(table.model))
+                    )
     except ValueError:  # such as a fold of one class. Any other fault is for the fit itself to say.
         return np.inf
     return float(np.mean(losses)) if losses else np.inf

@@ -18,9 +18,10 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from mercer._estimators.base import BaseSVM
+from mercer._estimators.fitting import with_row_labels
 from mercer._estimators.inputs import checked_weights
 from mercer._estimators.kernel_choice import given_kernel
-from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step
+from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step, predictor_of
 from mercer._estimators.svc import SVC
 from mercer._estimators.wrapper import Wrapper
 from mercer._model.record import format_of
@@ -38,19 +39,21 @@ from mercer._tables.preprocess.targets import (
     check_class_count,
     copies_of,
     hold_classes,
+    labelled,
     name_of,
     output_columns,
+    read_partly,
     read_target,
     target_columns,
 )
 from mercer._utils.arrays import Array, Floats, Indices, Samples
 from mercer._utils.checks import check_flag, refuse
 from mercer._utils.messages import DataError, notice
-from mercer._utils.samples import as_pandas, count, take
+from mercer._utils.samples import as_pandas, count, row_labels, take
 from mercer._wrappers.conformal import Conformal
-from mercer._wrappers.multi_output import MultiOutput, score_of, stacked_columns
+from mercer._wrappers.multi_output import MultiOutput, score_of
 from mercer._wrappers.table_default import default_estimator
-from mercer.kernels import Precomputed
+from mercer.kernels import MinMax, Precomputed
 from mercer.kernels._base import compares_amounts
 
 # Takes an unfitted estimator, the preprocessing, X, y and `fit`'s parameters. Returns a fitted one.
@@ -186,7 +189,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         X = X if sparse.issparse(X) else as_table(X)
         if X.shape[0] == 0:
             raise DataError("The table has no rows.")
-        weights = checked_weights(sample_weight, X.shape[0])
+        weights, labels = checked_weights(sample_weight, X.shape[0]), row_labels(X, y)
         classes = is_classifier(self) if self.estimator is not None else _are_classes(y, X, reader)
         if sparse.issparse(X):
             chosen = Preprocessing.of_matrix(X.shape[1], name="x")
@@ -226,6 +229,9 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         if groups is not None and _takes_groups(estimator):
             fit_params["groups"] = groups
         table.fit(np.arange(weights.size), fit_params)
+        if labels is not None and isinstance(innermost(estimator)[0], BaseSVM):
+            for one in predictor_of(table.model).outputs:
+                with_row_labels(one.estimator, labels)
         set_fitted(self, preprocessing_of(table.model), table.model.estimator_)
         return self
 
@@ -279,14 +285,14 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def _forward(self, method: str, X: Samples) -> Any:
         found = getattr(self.estimator_, method)(self.preprocess(X))
-        in_units = method in ("predict", "predict_interval") and is_regressor(self.estimator_)
+        in_units = method == "predict" and is_regressor(self.estimator_)
         return self._preprocessing.unscaled(found) if in_units else found
 
     def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:
         predicted = self.predict(X)
         _, truth = _read_targets(self, y, len(predicted), reader_of(self))
         if predicted.ndim == 2:
-            return score_of(self, stacked_columns(truth), predicted, sample_weight)
+            return score_of(self, truth, predicted, sample_weight)
         metric = r2_score if is_regressor(self) else accuracy_score
         return metric(truth[0], predicted, sample_weight=sample_weight)
 
@@ -354,7 +360,9 @@ class TrainingTable:
             self._names, self.targets = _read_targets(model, y, count(X), reader)
         elif y is not None and _holds(model, Conformal):
             self.targets = [np.asarray(as_column(y, count(X)))]  # where -1 marks an anomaly
-        self.classes = [np.unique(y) for y in self.targets] if is_classifier(model) else []
+        self.classes = (
+            [np.unique(labelled(y)[1]) for y in self.targets] if is_classifier(model) else []
+        )
         for classes in self.classes:
             check_class_count(classes.size)
 
@@ -364,7 +372,8 @@ class TrainingTable:
         if is_regressor(self.model) or not self.targets:
             return None
         codes = np.array([pd.factorize(y)[0] for y in self.targets])
-        rarest = np.argmin([np.bincount(each)[each] for each in codes], axis=0)
+        sizes = [np.where(each < 0, np.inf, np.bincount(each + 1)[each + 1]) for each in codes]
+        rarest = np.argmin(sizes, axis=0)
         labels = codes[rarest, np.arange(rarest.size)] * len(codes) + rarest
         return np.asarray(pd.factorize(labels)[0]) if np.ptp(labels) else None
 
@@ -398,13 +407,16 @@ class TrainingTable:
         if isinstance(X, TypedTable):
             # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
             centre = model.scale and not compares_amounts(model.estimator)
-            columns = with_statistics(learnt.columns, X, rows, weights, model.scale, centre)
+            scaling = model.scale, centre, isinstance(_kernel_of(model), MinMax)
+            columns = with_statistics(learnt.columns, X, rows, weights, *scaling)
             X = Encoder(columns, input_kind_of(model), reader_of(model)).features(X, seen=rows)
             learnt = replace(learnt, columns=columns)
         targets = [Target(name) for name in self._names]
         if is_regressor(model) and model.scale:
             for at, y in enumerate(ys):
-                mean, scale = map(float, centre_and_scale(y[rows], weights))
+                if not (known := ~np.isnan(y[rows])).any():
+                    raise DataError(f"The target {self._names[at]!r} is empty in every row.")
+                mean, scale = map(float, centre_and_scale(y[rows[known]], weights[known]))
                 targets[at] = Target(self._names[at], mean, scale)
                 ys[at] = targets[at].scaled(y)
         if not self._several:
@@ -454,10 +466,10 @@ def _read_targets(
     model: TableModel, y: Any, size: int, reader: CellReader
 ) -> tuple[list[str], list[Array]]:
     """Return the name and the values of each target."""
-    columns, numbers = [(name_of(y), y)], is_regressor(model)
+    columns, numbers, read = [(name_of(y), y)], is_regressor(model), read_target
     if _holds(model, MultiOutput):
-        columns = [(text_of(name), column) for name, column in output_columns(y)]
-    values = [read_target(as_column(column, size), reader, numbers) for _, column in columns]
+        columns, read = [(text_of(name), each) for name, each in output_columns(y)], read_partly
+    values = [read(as_column(column, size), reader, numbers) for _, column in columns]
     return [name for name, _ in columns], values
 
 

@@ -28,6 +28,7 @@ from mercer._training.formulations.layout import Layout
 from mercer._training.kernel_checks import looks_convex
 from mercer._utils.arrays import Floats, Indices, Samples, spans
 from mercer._utils.samples import take
+from mercer._utils.threads import OutOfTimeError
 from mercer.distributed._iterate import ShardedIterate
 from mercer.distributed._nystroem import ShardedRows
 from mercer.distributed._partitions import Shards
@@ -175,8 +176,8 @@ def train_on_shards(
         terms = solution.terms()
 
         def solve_fold(fold: Layout, tol: float) -> Floats:
-            if on.options.seconds_left() < 0:  # so the rows keep the values of the full fit
-                return np.full_like(solution.decision_values, np.nan)
+            if on.options.seconds_left() < 0:
+                raise OutOfTimeError
             with on.part(FOLD_SHARE, tol=tol, exact=False, checkpointer=Checkpointer()) as own:
                 unseen = OneProblem(rows, problem, ids, fold).solve(terms[:3], own, all_rows=True)
             return unseen.decision_values
@@ -198,7 +199,7 @@ def train_on_shards(
     model = _model(rows.shards, problem, parts, on)
     if calibrator is None:
         return model
-    found = [(p.ids, p.calibration_data) for p in parts if p.calibration_data is not None]
+    found = [part.observed for part in parts if part.observed]
     return model.with_output(calibration=calibrator.calibration(found))
 
 

@@ -304,6 +304,26 @@ class Tanimoto(CompiledKernel):
         return KernelFormula(self, Formula(formulas.PRODUCT, formulas.RATIO, 1.0), norm_factor=1.0)
 
 
+@PSD_KERNEL.documented
+class MinMax(CompiledKernel):
+    """K(x, z) = sum_k min(x_k, z_k) / sum_k max(x_k, z_k), for x, z >= 0. It has no parameters.
+
+    It is the Tanimoto kernel for counts, such as a molecule's fingerprint, and 0 between two zero
+    vectors.
+
+    Examples
+    --------
+    >>> MinMax()([[2, 1, 0]], [[1, 1, 1]])
+    array([[0.5]])
+    """
+
+    is_psd = True
+    _is_normalized = True
+
+    def _formula(self) -> KernelFormula:
+        return KernelFormula(self, Formula(formulas.MINIMUM, formulas.RATIO, 1.0), norm_factor=1.0)
+
+
 def linear_evaluator(X: Samples, owner: Kernel) -> KernelEvaluator:
     return compiled_evaluator(KernelFormula(owner, _DOT_PRODUCT), X)
 

@@ -25,16 +25,17 @@ def run(model_path: str, path: str, options: EvaluateOptions, reading: ReadOptio
         else None
         for one in outputs
     ]
+    predictor = reader.predictor.covering(options.coverage)
     labelled = has_target(model) or bool(options.target) or asked is not None
     found, _, truths, weights = reader.read_all(
         path,
-        lambda batches: [for_scoring(reader.predictor, batch.features) for batch in batches],
+        lambda batches: [for_scoring(predictor, batch.features) for batch in batches],
         "needed" if labelled else "no",
         options.target,
         asked,
         options.weight,
     )
     sample = ScoredRows.of(sum(len(part[0]["prediction"]) for part in found), weights)
-    scores = scores_of(reader.predictor, truths, found, sample, positives)
+    scores = scores_of(predictor, truths, found, sample, positives)
     after_evaluating(scores)
     show(scores, options.json)

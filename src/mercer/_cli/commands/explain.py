@@ -169,7 +169,8 @@ def _row_summary(number: int, found: Explanation) -> dict[str, Any]:
     examples = found.examples(0, EXAMPLES)
     own = examples.shape[1] - (1 if found.is_by_ngram else len(found.feature_names))
     key = examples.index.name.replace(" ", "_")
-    heads = listing(examples.iloc[:, :own].assign(**{key: examples.index + 1}))
+    numbers = examples.index if key in ("line", "row") else examples.index + 1
+    heads = listing(examples.iloc[:, :own].assign(**{key: numbers}))
     return {
         "row": number,
         "function": found.output_names[0],
@@ -209,7 +210,9 @@ def _explanation_lines(result: dict[str, Any], found: Explanation, size: int) ->
         yield "Reasons", _reasons(result["reasons"], found.is_by_ngram, result["exact"])
         if result["ngrams"]:
             yield "N-grams", _reasons(result["ngrams"], True, True)
-        yield "Examples", _examples(result["examples"])
+        for side in "for", "against":
+            if examples := [each for each in result["examples"] if each["side"] == side]:
+                yield f"Rows {side}", _examples(examples)
     others = (
         counted(result["background_rows"], "background row")
         if result["background_rows"]
@@ -237,8 +240,7 @@ def _reasons(reasons: list[dict[str, Any]], by_ngram: bool, exact: bool) -> Tabl
 
 
 def _examples(examples: list[dict[str, Any]]) -> Table:
-    keys = {"component", "support_vector"}.intersection(*examples) if examples else ()
-    key = next(iter(keys), "training_row")
+    (key,) = examples[0].keys() - {"contribution", "side", "class", "features"}
     cells = [
         (
             f"{each[key]:,}",
@@ -249,8 +251,9 @@ def _examples(examples: list[dict[str, Any]]) -> Table:
         for each in examples
     ]
     title = "class" if any("class" in each for each in examples) else ""
-    names = _cut(", ".join(map(str, examples[0]["features"])), 40) if examples else "values"
-    return _table((key.replace("_", " "), title, names, "contribution"), cells, EXAMPLES, 3)
+    names = _cut(", ".join(map(str, examples[0]["features"])), 40)
+    where = f"training {key}" if key in ("line", "row") else key.replace("_", " ")
+    return _table((where, title, names, "contribution"), cells, EXAMPLES, 3)
 
 
 def _table(titles: tuple[str, ...], cells: list[Any], most: int, left: int) -> Table:

@@ -32,7 +32,7 @@ from mercer._utils.arrays import Mask, spans
 from mercer._utils.samples import count, take
 from mercer._validation.scores import less_probable
 
-_ALWAYS, _ON_REQUEST = ("prediction", "interval", "set", "p_value"), ("probabilities", "scores")
+_RESULTS = "prediction", "interval", "set", "p_value", "probabilities", "scores", "domain_p_value"
 _CELLS_OUT = 400_000  # at a time
 
 
@@ -42,8 +42,8 @@ def run(model_path: str, path: str, options: OutputOptions, reading: ReadOptions
     check_output(output, RESULTS, model_path, path)
     reader = BatchReader(mercer.load(model_path), reading)
     made, outputs = _names(reader.predictor, options), reader.predictor.outputs
-    wanted = [*_ALWAYS, *(name for name in _ON_REQUEST if getattr(options, name))]
-    on_features = reader.predictor.replaced(steps=())
+    wanted = [name for name in _RESULTS if getattr(options, name, True)]
+    on_features = reader.predictor.covering(options.coverage).replaced(steps=())
     predictions = disagreeing = 0
     with reader.open(path) as file:
         kept = []
@@ -107,11 +107,13 @@ def _name_parts(one: Output, options: OutputOptions) -> Iterator[tuple[str, str]
         if len(classes) > 2 and estimator.decision_function_shape == "ovo":
             classes = [f"{first}_vs_{second}" for first, second in combinations(classes, 2)]
         yield from [("score", f"_{label}") for label in classes] if classes[2:] else [("score", "")]
+    if one.conformal and one.conformal.domain:
+        yield "domain_p_value", ""
 
 
 def _columns(one: Output, found: Predicted, as_json: bool) -> Iterator[list[Any]]:
     """Yield the columns that `_name_parts` names."""
-    for name in _ALWAYS + _ON_REQUEST:
+    for name in _RESULTS:
         if name == "set" and name in found:
             yield _sets(one.estimator.classes_.tolist(), found[name], as_json)
         elif name in found:

@@ -51,9 +51,10 @@ from mercer._model.conformal import rows_needed
 from mercer._tables.cells.names import Lookup
 from mercer._tables.cells.reader import CellReader, text_of
 from mercer._tables.preprocess.encoding import mention_filled
-from mercer._tables.preprocess.targets import read_cells, read_weights, training_targets
+from mercer._tables.preprocess.targets import labelled, read_cells, read_weights, training_targets
 from mercer._utils.checks import require
 from mercer._utils.messages import DataError, listed, notice, quoted
+from mercer._utils.samples import take
 from mercer._validation.scores import Scores
 from mercer._validation.search.grid import default_cost
 from mercer._validation.threshold import not_two_classes, usual_positive
@@ -111,6 +112,8 @@ def run(path: str, asked: TrainOptions) -> None:
         second["forward" if other.units.kind == "time" else "new_groups"] = _scores(fitter, other)
     scores = fitter.scores(validation)
     fitter.fit_all(validation)
+    if not remote:
+        fitter.keep_lines((ys or data.ys or [data.X])[0].index)
     filling = [column.name for column in model.columns_ if hasattr(column, "fill")]
     filled = {each: int(np.isnan(table.X.numbers[each]).sum()) for each in filling}
     if not learns_kernel(estimator):
@@ -181,8 +184,8 @@ def _plan(
     _, features, y = table.learn(rows.codes)
     # A cluster's time cannot be told from this machine's.
     if is_exact(estimator) and not (estimator.max_time or options.long_fit.scheduler):
-        first = y.iloc[:, 0].to_numpy() if isinstance(y, pd.DataFrame) else y
-        mention_long_fit(estimator, features, first, options.tune)
+        some, first = labelled(y.iloc[:, 0]) if isinstance(y, pd.DataFrame) else (slice(None), y)
+        mention_long_fit(estimator, take(features, some), first, options.tune)
     has_folds = options.has_folds or options.settings.probability or not is_exact(estimator)
     if not (how.holdout or how.cv or has_folds or how.splits_as_asked):
         return Validation(table, how, rows)

@@ -124,8 +124,7 @@ class Preprocessing:
 
     def unscaled(self, values: Floats) -> Floats:
         """Return predictions in the targets' own units. With several, axis 1 is the target."""
-        targets, trailing = self.targets or (self.target,), [1] * (values.ndim - 2)
-        scales, means = np.array([(t.scale, t.mean) for t in targets]).T.reshape(2, -1, *trailing)
+        scales, means = np.array([(t.scale, t.mean) for t in self.targets or (self.target,)]).T
         return np.asarray(values * scales + means)
 
     @classmethod

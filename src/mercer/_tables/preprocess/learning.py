@@ -106,6 +106,7 @@ def with_statistics(
     weights: Floats,
     scale: bool,
     centre: bool,
+    keeps_counts: bool = False,
 ) -> tuple[Column, ...]:
     """Return the columns with the median, mean and scale of these rows, which have these weights."""
     numeric = [column for column in columns if isinstance(column, NumberColumn | DateColumn)]
@@ -113,8 +114,10 @@ def with_statistics(
     for block in column_blocks(len(numeric), rows.size):
         values = np.array([table.numbers[column.name][rows] for column in numeric[block]])
         dated = np.array([isinstance(column, DateColumn) for column in numeric[block]])
-        statistics = _statistics(values, weights, dated, scale, centre).tolist()
-        for column, (fill, mean, unit) in zip(numeric[block], statistics, strict=True):
+        statistics = _statistics(values, weights, dated, scale, centre)
+        if keeps_counts:
+            statistics[~(dated | (values % 1 > 0).any(axis=1)), 2] = 1
+        for column, (fill, mean, unit) in zip(numeric[block], statistics.tolist(), strict=True):
             learnt[column.name] = replace(column, fill=fill, mean=mean, scale=unit)
     return tuple(learnt.get(column.name, column) for column in columns)
 

@@ -46,7 +46,7 @@ class Selection:
 def select_columns(table: TypedTable, targets: Sequence[Any] = ()) -> Selection:
     """Judge each column by its own cells and the targets, which are Series, whatever the kernel."""
     used, ignored, sorted_by_class = {}, {}, any(map(_is_sorted_by_class, targets))
-    answers = [(text_of(y.name), _keys(y.to_numpy())) for y in targets]
+    answers = [(text_of(y.name), _keys(y.to_numpy()), y.notna().to_numpy()) for y in targets]
     copies = {name for name in table.kinds if any(_is_copy(table, name, *y) for y in answers)}
     for name, kind in table.kinds.items():
         if name in copies and len(copies) < len(table.kinds):  # alone, it is the curve y = x
@@ -67,18 +67,20 @@ def _is_sorted_by_class(y: Any) -> bool:
 
 def _keys(values: Any) -> Any:
     """Return what numbers and texts are compared by."""
+    if values.dtype == object and pd.api.types.infer_dtype(values) == "integer":  # with gaps
+        return np.where(pd.isna(values), np.nan, values).astype(float)
     if values.dtype.kind in "biuf":
         return values
     codes, cells = pd.factorize(values, use_na_sentinel=False)
     return pd.Series([loose_key(text_of(cell)) for cell in cells]).to_numpy()[codes]
 
 
-def _is_copy(table: TypedTable, name: str, target: str, keys: Any) -> bool:
-    """Whether the column equals the target wherever it is filled, and not by chance."""
+def _is_copy(table: TypedTable, name: str, target: str, keys: Any, known: Any) -> bool:
+    """Whether the column equals the target wherever both are filled, and not by chance."""
     if name in table.given:
         return False
     values = table.numbers[name] if name in table.numbers else table.strings(name)
-    filled = np.flatnonzero(~np.isnan(values) if name in table.numbers else values != "")
+    filled = np.flatnonzero(known & (~np.isnan(values) if name in table.numbers else values != ""))
     if filled.size < FEW and not name.startswith(target):
         return False
     equal = all(np.all(_keys(values[rows]) == keys[rows]) for rows in (filled[:FEW], filled))

@@ -12,7 +12,7 @@ from sklearn.utils import column_or_1d
 from mercer._tables.cells.kinds import FEW, kind_of, texts_identify
 from mercer._tables.cells.names import Lookup, check_empty_labels, merge_spellings
 from mercer._tables.cells.reader import TRUTH, CellReader, are_whole, is_numeric, text_of
-from mercer._utils.arrays import Array, Floats, Mask
+from mercer._utils.arrays import Array, Floats, Indices, Mask
 from mercer._utils.messages import (
     DataError,
     counted,
@@ -44,11 +44,35 @@ def read_target(column: Any, reader: CellReader, numbers: bool) -> Array:
     return values
 
 
+def read_partly(column: Any, reader: CellReader, numbers: bool) -> Array:
+    """As `read_target`, for one of several targets, whose empty cells are missing labels."""
+    known = ~np.isnan(reader.numbers(column)) if numbers else reader.texts(column) != ""
+    return with_gaps(read_target(column[known].infer_objects(), reader, numbers), known)
+
+
+def with_gaps(values: Array, known: Mask) -> Array:
+    """Spread the values over the known rows. The others get NaN, or None beside what is no float."""
+    if known.all():
+        return values
+    spread = np.full(known.size, np.nan if values.dtype.kind == "f" else None)
+    spread[known] = values
+    return spread
+
+
+def labelled(y: Any) -> tuple[Indices, Array]:
+    """The way back: return the rows that have a label, and those labels in their own type."""
+    if (rows := np.flatnonzero(~pd.isna(y))).size == len(y):
+        return rows, np.asarray(y)
+    return rows, np.array(pd.Series(y).iloc[rows].tolist())
+
+
 def output_columns(y: Any) -> list[tuple[Any, Any]]:
     """Return each output's name or number, and its values."""
     if y is None:
         raise ValueError("MultiOutput requires y to be passed, but the target y is None.")
     y = y.toarray() if sparse.issparse(y) else as_pandas(y)
+    if np.ma.is_masked(y):
+        y = np.where(y.mask, None, y.data)
     y = y if hasattr(y, "iloc") else np.asarray(y)
     if y.ndim != 2 or not y.shape[1]:
         raise ValueError(f"y must have a column for each output. Got the shape {y.shape}.")
@@ -91,7 +115,7 @@ def as_column(y: Any, size: int) -> Any:
 def training_targets(
     columns: list[Any], X: Any, given: dict[str, str], reader: CellReader, classes: bool | None
 ) -> tuple[bool, list[Any], Mask]:
-    """Return whether the targets hold classes, their values, and which rows have them all.
+    """Return whether the targets hold classes, their values, and which rows have any.
 
     `given` has the kinds that the user chose, and `classes` is None if the task is open.
     """
@@ -102,24 +126,21 @@ def training_targets(
         read_cells(c, reader, classes, kind == "category")
         for c, kind in zip(columns, kinds, strict=True)
     ]
-    kept = np.ones(len(columns[0]), bool)
-    for column, (_, known) in zip(columns, read, strict=True):
-        if not (known & kept).any():
-            others = " that has the other targets" if known.any() else ""
-            raise DataError(f"The target {quoted(column.name)} is empty in every row{others}.")
-        if (dropped := kept & ~known).any():
-            mention_unlabelled(column[dropped], int(dropped.sum()), reader)
-        kept &= known
-    ys = [
-        pd.Series(values[kept], column.index[kept], name=column.name)
-        for column, (values, _) in zip(columns, read, strict=True)
-    ]
+    kept = np.any([known for _, known in read], axis=0)
+    ys = []
+    for column, (values, known) in zip(columns, read, strict=True):
+        if not known.any():
+            raise DataError(f"The target {quoted(column.name)} is empty in every row.")
+        own = with_gaps(values[known], known[kept])
+        ys.append(pd.Series(own, column.index[kept], name=column.name))
+    if not kept.all():
+        mention_unlabelled(columns[0][~kept], int((~kept).sum()), reader)
     if classes:
         for y in ys:
             check_class_count(count := y.nunique())
             if count < 2:
                 raise DataError(
-                    f"The target {y.name!r} is {str(y.iloc[0])!r} in every row: nothing to learn."
+                    f"The target {y.name!r} is {str(y.dropna().iloc[0])!r} in every row: nothing to learn."
                 )
     if choice:
         notice(choice)
@@ -230,19 +251,26 @@ def named_class(text: str, classes: Array) -> Any:
 
 
 class Answers:
-    """Gathers the true values of each output, from the rows that have them all."""
+    """Gathers the true values of each output, from the rows that have any."""
 
-    def __init__(self, outputs: list["TrueLabels"]) -> None:
-        self._outputs, self._parts = outputs, list[list[Array]]()
+    def __init__(self, outputs: list["TrueLabels"], reader: CellReader) -> None:
+        self._outputs, self._parts, self._reader = outputs, list[list[Array]](), reader
+        self._first_empty: Any = None
+        self._empty = 0
 
     def add(self, columns: list[Any]) -> Mask:
-        """Return which of these rows have their answers."""
+        """Return which of these rows have an answer."""
         read = [each.read(column) for each, column in zip(self._outputs, columns, strict=True)]
-        known: Mask = np.all([known for _, known in read], axis=0)
-        self._parts.append([values[known] for values, _ in read])
-        return known
+        kept: Mask = np.any([known for _, known in read], axis=0)
+        self._parts.append([with_gaps(values[known], known[kept]) for values, known in read])
+        if not kept.all() and self._first_empty is None:
+            self._first_empty = columns[0][~kept].iloc[:1]
+        self._empty += int((~kept).sum())
+        return kept
 
     def all(self) -> list[Array]:
+        if self._empty:
+            mention_unlabelled(self._first_empty, self._empty, self._reader)
         columns = map(np.concatenate, zip(*self._parts, strict=True))
         return [each.checked(values) for each, values in zip(self._outputs, columns, strict=True)]
 
@@ -262,8 +290,6 @@ class TrueLabels:
         self._lookup = Lookup([text_of(label) for label in self._classes or ()])
         self._unknown: dict[str, None] = {}
         self._normal = set[str]()
-        self._first_empty: Any = None
-        self._empty = 0
 
     def read(self, column: Any) -> tuple[Array, Mask]:
         """Return the values, and which rows have one."""
@@ -280,15 +306,10 @@ class TrueLabels:
             known = cells.present[cells.codes]
         if len(self._unknown) > MAX_CLASSES:
             raise DataError(f"Column {quoted(column.name)} does not hold the model's classes.")
-        if not known.all() and self._first_empty is None:
-            self._first_empty = column[~known].iloc[:1]
-        self._empty += int((~known).sum())
         return values, known
 
     def checked(self, values: Array) -> Array:
         """Return all the values, after saying what was wrong with any."""
-        if self._empty:
-            mention_unlabelled(self._first_empty, self._empty, self._reader)
         if self._anomaly is not None and len(self._normal) > 1 and not (values < 0).any():
             raise DataError(
                 f"No row has the label {quoted(self._anomaly)}. Say with --positive which of "

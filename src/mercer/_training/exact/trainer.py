@@ -205,5 +205,5 @@ class Fit(NamedTuple):
         model = assemble(self.formulation, self.layout, parts, kernel, X, convex)
         if self.calibrator is None:
             return model
-        found = [(p.ids, p.calibration_data) for p in parts if p.calibration_data is not None]
+        found = [part.observed for part in parts if part.observed]
         return model.with_output(calibration=self.calibrator.calibration(found))

@@ -18,7 +18,7 @@ from mercer._loops.batch import FINISHED_EXACTLY
 from mercer._solver.options import SolverOptions
 from mercer._solver.problem import Outcome, Problems, Reports
 from mercer._solver.small import LARGEST_SMALL
-from mercer._training.calibration import FOLD_SHARE, Calibrator
+from mercer._training.calibration import FOLD_SHARE, Calibrator, Observed
 from mercer._training.exact.schedule import SHARES
 from mercer._training.executor import Executor
 from mercer._training.formulations.base import Formulation, Solution
@@ -98,14 +98,14 @@ def solve_all(
     on: Executor,
     emit: Callable[[int, Indices, Floats], None],
     calibrator: Calibrator | None = None,
-) -> tuple[BasisFit, list[tuple[Indices, Floats]]]:
+) -> tuple[BasisFit, list[Observed]]:
     """Return the functions and what the calibrator observed, and emit each one's dual coefficients.
 
     A problem that there is no time for keeps its start.
     """
     basis, total = start.basis, layout.sizes.size
     found = BasisFit.unsolved(basis, start.weights.copy())
-    observed: list[tuple[Indices, Floats]] = []
+    observed: list[Observed] = []
     hessian = start.hessian
     shares = (layout.sizes + 1) / (layout.sizes + 1).sum()
 
@@ -132,7 +132,7 @@ def solve_all(
             if calibrator and problem.samples.size:
                 arrays = problem.functions(ids), result.coef[None], result.values[None]
                 full = Solution(result.reports, problem.samples, *arrays)
-                observed.append((ids, calibrator.observe(ids, full, solve_fold)))
+                observed.append(calibrator.observe(ids, full, solve_fold))
         for function, (first, last) in zip(ids.tolist(), pairwise(problem.indptr), strict=True):
             emit(function, problem.samples[first:last], result.coef[first:last])
 

@@ -15,7 +15,7 @@ from mercer._model.model import Model
 from mercer._model.output import Calibration
 from mercer._solver.options import ProgressCallback
 from mercer._solver.problem import Outcome, Reports
-from mercer._training.calibration import Calibrator
+from mercer._training.calibration import Calibrator, Observed
 from mercer._training.exact.trainer import HELD_OUT_VALUES
 from mercer._training.executor import Executor
 from mercer._training.formulations.base import Formulation
@@ -85,7 +85,7 @@ class NystroemFit:
 
     def train(self, on: Executor) -> Model:
         """Out of time, return the latest functions, which may be a sample's on a smaller basis."""
-        progress, observed = on.options.progress, list[tuple[Indices, Floats]]()
+        progress, observed = on.options.progress, list[Observed]()
         progress.expect(self.layout.sizes.size)
         with suppress(OutOfTimeError):
             with progress.part(GROWTH_SHARE):

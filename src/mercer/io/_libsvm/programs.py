@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from mercer._estimators.fitting import calibrating_as_libsvm
 from mercer._tables.read.libsvm import LibsvmRows, chosen_columns
 from mercer._utils.arrays import Floats, Indices, spans, sums_by
 from mercer._utils.messages import DataError, notice
@@ -52,7 +53,7 @@ class LibsvmTrainer:
         weights = self._class_weights(y) if self.svm_type == "c_svc" and self.weights else None
         own = {"class_weight": weights, "probability": with_probabilities, "verbose": shown}
         estimator = unfitted(self.svm_type, self.kernel, random_state=0, **self.parameters, **own)
-        estimator.fit(X, y).set_params(verbose=False)
+        calibrating_as_libsvm(estimator).fit(X, y).set_params(verbose=False)
         model = libsvm_model_of(estimator, X if with_probabilities else None, y, indices)
         if order is not None:
             positions = np.searchsorted(estimator.classes_, order)

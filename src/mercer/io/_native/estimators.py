@@ -39,7 +39,8 @@ _PROBED = 4  # support vectors, on which a kernel given to `load` must repeat it
 def learnt(estimator: BaseSVM) -> Node:
     """Return the fields that a fit adds to the record, with any estimators in them as they are."""
     model = model_of(estimator)
-    record = record_of(model) | {"points": as_pandas(model.expansion.points)}
+    record = record_of(model)
+    record["points"] = as_pandas(record["points"])
     if code_in(model.expansion.kernel):
         record |= _probe(model.expansion)
     return {"machine": record}
@@ -106,7 +107,8 @@ def _restore_conformal(model: Conformal, fields: Node) -> None:
     _check_inner(model, inner := fields["fitted"], model.estimator)
     error_model = fields.get("error_model")
     found = ConformalCalibration.from_record(fields["calibration"] | {"error_model": error_model})
-    found.rule.check(predictor_of(inner).outputs[0].model.output)
+    for part in filter(None, (found.rule, found.held_out, found.domain)):
+        part.check(predictor_of(inner).outputs[0].model.output)
     require(type(found.coverage) is float and 0 < found.coverage < 1, "its coverage is no share")
     require(type(found.rows) is int, "its number of held-out rows must be whole")
     if error_model is not None:

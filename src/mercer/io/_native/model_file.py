@@ -229,7 +229,7 @@ def _estimator_record(model: Any, writer: Writer, fitted: bool) -> Node:
         elif key == "outputs":
             record[key] = [_estimator_record(each, writer, fitted=True) for each in part]
         else:
-            if key in ("machine", "table"):
+            if key in ("machine", "table", "calibration"):
                 writer.note_format(part)
             record[key] = writer.value(part)
     return record

@@ -2,16 +2,16 @@
 
 import json
 import os
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
+from mercer._estimators.fitting import model_of
 from mercer._estimators.predictor import Branch, Predictor, predictor_of
 from mercer._tables.preprocess.encoding import TableStep
 from mercer._utils.atomic import atomic_write
-from mercer.io._onnx.functions import class_counts, functions, points_of
+from mercer.io._onnx.functions import Functions, class_counts, points_of
 from mercer.io._onnx.graph import Graph, Value
 from mercer.io._onnx.kernels import check_exportable
 from mercer.io._onnx.outputs import Result, declare, labels_of, output_names, results_of
@@ -33,8 +33,9 @@ def to_onnx(model: Any, path: str | os.PathLike[str] | None = None) -> Any:
     categories.
 
     The outputs are named after the model's methods: "predict", and those of "decision_function",
-    "predict_proba", "predict_interval", "predict_set" and "p_values" that it has. A row that the
-    model would refuse, as for a NaN, gets NaN, an empty set, and a label that is none of the classes.
+    "predict_proba", "predict_interval", "predict_set", "p_values" and "domain_p_values" that it has.
+    A row that the model would refuse, as for a NaN, gets NaN, an empty set, and a label that is
+    none of the classes.
 
     Parameters
     ----------
@@ -133,14 +134,19 @@ def graph_of(predictor: Predictor, table: TableStep | None = None) -> Any:
 def _results(predictor: Predictor, branch: Branch, x: Value) -> dict[tuple[str, int], Result]:
     """Return the results of a branch's outputs, by the method and the output's position."""
     results = dict[tuple[str, int], Result]()
-    at_rows = partial(functions, x=x, of_table=predictor.table is not None)
-    for members, expansion, ends in branch.shared.groups:
-        model = predictor.outputs[branch.members[members[0]]].model
-        values = at_rows(expansion, counts=class_counts(model) if len(members) == 1 else None)
-        columns = np.split(np.arange(expansion.intercepts.size), ends)
-        for member, own in zip(members, columns, strict=True):
-            at = branch.members[member]
+    of_table = predictor.table is not None
+    for members, expansion, ends, places in branch.shared.groups:
+        positions = [branch.members[member] for member in members]
+        counts = class_counts(predictor.outputs[positions[0]].model) if len(members) == 1 else None
+        functions = Functions(expansion, x, of_table, counts)
+        values, columns = functions.values(), np.split(np.arange(expansion.intercepts.size), ends)
+        for at, own, points in zip(positions, columns, places, strict=True):
+            one, familiarity, log_errors = predictor.outputs[at], None, None
+            if one.conformal and (domain := one.conformal.domain):
+                familiarity = functions.familiarity(points[:: domain.step])
+            if one.conformal and (errors := one.conformal.error_model):
+                log_errors = Functions(model_of(errors).expansion, x, of_table).values()
             part = values.take(own) if predictor.is_multi_output else values
-            found = results_of(predictor.outputs[at], part, at_rows)
+            found = results_of(one, part, familiarity, log_errors)
             results |= {(method, at): result for method, result in found.items()}
     return results

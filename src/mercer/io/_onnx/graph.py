@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mercer import __version__
-from mercer._utils.arrays import Array
+from mercer._utils.arrays import Array, narrowed
 from mercer._utils.checks import require
 
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
@@ -118,7 +118,7 @@ class Graph:
             self._bytes += array.nbytes - flat[places].nbytes - places.nbytes  # as if it were whole
             zeros = self.node("ConstantOfShape", [flat.size], value=zero)
             value = zeros.op("ScatterElements", places, flat[places]).op("Reshape", array.shape)
-        elif (narrow := _narrowed(array)) is not None:
+        elif (narrow := narrowed(array)) is not array:
             self._bytes += array.nbytes - narrow.nbytes
             value = self._stored(narrow).cast(array.dtype.type)
         else:
@@ -239,16 +239,6 @@ class Graph:
             name += "_"
         self._taken.add(name)
         return name
-
-
-def _narrowed(array: Array) -> Array | None:
-    """Return the array in a smaller type, if one holds every value."""
-    for dtype in (np.int8, np.int16, np.int32, np.float32):
-        with np.errstate(invalid="ignore", over="ignore"):
-            narrow = array.astype(dtype)
-        if narrow.itemsize < array.itemsize and np.array_equal(narrow, array):
-            return narrow
-    return None
 
 
 def renamed(graph: Any, names: dict[str, str], fresh: Callable[[], str]) -> Any:

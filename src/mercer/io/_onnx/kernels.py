@@ -27,7 +27,7 @@ _TERMS: dict[int, Callable[[Value, Value], Value]] = {
     formulas.PRODUCT: lambda x, z: x * z,
     formulas.SQUARED_DIFFERENCE: lambda x, z: _power(x - z, 2),
     formulas.ABSOLUTE_DIFFERENCE: lambda x, z: (x - z).op("Abs"),
-    formulas.CHI_SQUARED: lambda x, z: _ratio(_power(x - z, 2), x + z),
+    formulas.CHI_SQUARED: lambda x, z: ratio(_power(x - z, 2), x + z),
     formulas.MINIMUM: lambda x, z: x.op("Min", z),
 }
 _LINKS = {formulas.EXP2: "Exp", formulas.GROWING_EXP2: "Exp", formulas.TANH: "Tanh"}
@@ -79,7 +79,7 @@ def block(kernel: k.Kernel, x: Value, points: Floats | None, names: list[Any]) -
     if points is None:
         return diagonal.op("Sign")
     norms = block(inner, x.graph.constant(points), None, names).op("Sqrt").op("Transpose")
-    return _ratio(_ratio(block(inner, x, points, names), diagonal.op("Sqrt")), norms)
+    return ratio(ratio(block(inner, x, points, names), diagonal.op("Sqrt")), norms)
 
 
 def finite_or_nan(x: Value) -> Value:
@@ -112,11 +112,11 @@ def _by_formula(definition: KernelFormula, x: Value, points: Floats | None) -> V
     shift = unit * definition.shift
     bias: Value | float = shift
     if factor := unit * definition.norm_factor:
-        own = _sum_terms(formulas.PRODUCT, x, None, factor)
-        bias = own + (own + shift if points is None else factor * (points**2).sum(axis=1) + shift)
+        own, power = _sum_terms(term, x, None, factor), 1 if term == formulas.MINIMUM else 2
+        bias = own + ((own if points is None else factor * (points**power).sum(axis=1)) + shift)
     if link == formulas.RATIO:
         total = _sum_terms(term, x, points, 1.0)
-        return _ratio(total, -total + bias)
+        return ratio(total, -total + bias)
     t = _sum_terms(term, x, points, unit * scale, weights) + bias
     if link == formulas.MATERN:
         a = t.op("Max", 0.0).op("Min", 1e30).op("Sqrt")
@@ -160,11 +160,19 @@ def _sum_terms(
         return _TERMS[term](x, x).sum(1, keep=True) * scale
     if term == formulas.PRODUCT:
         return (x * scale) @ points.T
+    most = max(np.count_nonzero(points, axis=1).max(), 1)
+    if term == formulas.MINIMUM and 2 * most < points.shape[1]:
+        # A point's zeros add nothing, so it meets only its own columns.
+        columns = np.argsort(points == 0, axis=1, kind="stable")[:, :most]
+        points, own = np.take_along_axis(points, columns, axis=1), x.take(columns.T)
+    else:
+        own = x.op("Unsqueeze", [2])
     x.graph.holds(points.size)
-    terms = _TERMS[term](x.op("Unsqueeze", [2]), x.graph.constant(points.T[None]))
+    terms = _TERMS[term](own, x.graph.constant(points.T[None]))
     if weights is not None:
         terms = terms * weights[None, :, None]
-    return terms.sum(1) * scale
+    total = terms.sum(1) * scale
+    return total + x.sum(1, keep=True) * 0.0 if term == formulas.MINIMUM else total  # passes NaN on
 
 
 def _power(base: Value, exponent: int) -> Value:
@@ -174,7 +182,7 @@ def _power(base: Value, exponent: int) -> Value:
     return root * root * base if exponent % 2 else root * root
 
 
-def _ratio(top: Value, bottom: Value) -> Value:
+def ratio(top: Value, bottom: Value) -> Value:
     """Return top / bottom, and 0 where the bottom is 0."""
     return top / bottom.op("Equal", 0.0).where(np.inf, bottom)
 

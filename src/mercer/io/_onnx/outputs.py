@@ -1,15 +1,13 @@
 """What each method of a model returns, as a graph's outputs. The values are (rows, functions)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mercer._estimators.fitting import model_of
 from mercer._estimators.predictor import Output
 from mercer._model.conformal import Intervals, Ranks, Sets
-from mercer._model.expansion import Expansion
 from mercer._model.output import (
     CLOSEST_TO_CERTAIN,
     Calibration,
@@ -23,7 +21,7 @@ from mercer.io._onnx.graph import Graph, Value
 
 METHODS = (
     *("predict", "decision_function", "predict_proba"),
-    *("predict_interval", "predict_set", "p_values"),
+    *("predict_interval", "predict_set", "p_values", "domain_p_values"),
 )
 _NO_CLASS: dict[str, list[Any]] = {"f": [np.nan], "b": [False], "O": ["", "NaN"]}
 
@@ -77,9 +75,12 @@ def _couple(both: Value, classes: int) -> Value:
     return p / p.sum(1, keep=True)
 
 
-def half_widths(rule: Intervals, log_errors: Value) -> Value:
+def half_widths(rule: Intervals, log_errors: Value, p_values: Value | None) -> Value:
     least, most = rule.limits.tolist()
-    return log_errors.op("Max", least).op("Min", most).op("Exp") * rule.width
+    exponents = log_errors.op("Max", least).op("Min", most)
+    if p_values is not None:
+        exponents = exponents + (1.0 - p_values) * rule.widening
+    return exponents.op("Exp") * rule.width
 
 
 def in_set(rule: Sets, output: Classification, values: Value, winners: Value) -> Value:
@@ -108,19 +109,21 @@ class Result(NamedTuple):
 
 
 def results_of(
-    one: Output, values: Value, functions: Callable[[Expansion], Value]
+    one: Output, values: Value, familiarity: Value | None, log_errors: Value | None
 ) -> dict[str, Result]:
     """Return each method's result, given the output's (rows, functions) values."""
+    domain, in_domain = one.conformal and one.conformal.domain, None
+    if domain and familiarity is not None:
+        in_domain = p_values(domain.ranks, familiarity)
+    found = _by_rule(one, values, log_errors, in_domain)
+    found |= {} if in_domain is None else {"domain_p_values": Result(in_domain)}
     # Votes and ranks are comparisons, which would make an ordinary answer of NaN.
     refused = values.take([0]).op("IsNaN")
-    return {
-        method: Result(refused.where(np.nan, value), width)
-        for method, (value, width) in _by_rule(one, values, functions).items()
-    }
+    return {name: Result(refused.where(np.nan, own), width) for name, (own, width) in found.items()}
 
 
 def _by_rule(
-    one: Output, values: Value, functions: Callable[[Expansion], Value]
+    one: Output, values: Value, log_errors: Value | None, in_domain: Value | None
 ) -> dict[str, Result]:
     output, rule = one.model.output, one.conformal and one.conformal.rule
     if isinstance(output, Novelty):
@@ -132,10 +135,9 @@ def _by_rule(
     if not isinstance(output, Classification):
         scale, mean = one.target.scale, float(one.target.mean)
         found = {"predict": Result(values * scale + mean)}
-        if one.conformal and isinstance(rule, Intervals):
-            errors = one.conformal.error_model
-            logs = values * 0.0 if errors is None else functions(model_of(errors).expansion)
-            ends = values + half_widths(rule, logs) * np.array([-1.0, 1.0])
+        if isinstance(rule, Intervals):
+            logs = values * 0.0 if log_errors is None else log_errors
+            ends = values + half_widths(rule, logs, in_domain) * np.array([-1.0, 1.0])
             found["predict_interval"] = Result(ends * scale + mean, 2)
         return found
     output.check()
