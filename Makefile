@@ -4,19 +4,19 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test test-slow test-torch lint docs race clean
 
-# Speed, size and kernel algebra. Then a CSV in; a tuned model, reasons and pictures out, in demo/.
+# Speed, a raw table and trust. Then a CSV in; a model, a picture and reasons out, in demo/.
 demo: $(VENV)/.has-plot
 	$(BIN)/python examples/demo.py
 	mkdir -p demo && echo '*' > demo/.gitignore
 	$(BIN)/python examples/wine_table.py > demo/wine.csv
-	$(BIN)/mercer train demo/wine.csv --target cultivar --tune -o demo/wine.mercer
-	$(BIN)/mercer plot demo/wine.mercer demo/wine.csv -o demo/regions.png
+	$(BIN)/mercer train demo/wine.csv --target cultivar -o demo/wine.mercer
+	$(BIN)/mercer plot demo/wine.mercer --kind shapes -o demo/shapes.png
 	$(BIN)/mercer explain demo/wine.mercer demo/wine.csv --row 1
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n 2 --dist loadgroup
 
-test-slow: $(VENV)/.has-test
+test-slow: $(VENV)/.has-test $(VENV)/.has-tutorials
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m slow
 
 # TORCH names the build to install; the default from PyPI is large on Linux.

@@ -36,8 +36,9 @@ nav:
   - installing.md
   - when-not.md
   - Tutorials:
-      - tutorials/rare-events.md
-      - tutorials/house-prices.md
+      - tutorials/table.md
+      - tutorials/intents.md
+      - tutorials/molecules.md
       - tutorials/alarm.md
       - tutorials/million-rows.md
       - tutorials/lecture.md

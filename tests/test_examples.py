@@ -62,4 +62,4 @@ def test_the_pictures_of_the_manual(run, tmp_path):
     run("pictures.py", ".")
     drawn = {path.name for path in tmp_path.glob("*.png")}
     shown = {path.name for path in EXAMPLES.parent.glob("docs/images/*.png")}
-    assert drawn == shown - {"race.png"}  # which the benchmark draws
+    assert drawn == shown - {"race.png", "domain.png", "coverage.png"}  # which benchmarks draw

@@ -21,15 +21,19 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = {page.stem: page for page in sorted(ROOT.glob("docs/tutorials/*.md"))}
-DOWNLOADS = {"house-prices": "housing.csv"}
+DOWNLOADS = {"intents": {f"{part}.csv": f"banking77-{part}.csv.gz" for part in ("train", "test")}}
 # A pattern, the number that each of its matches should capture, and the tolerance.
 CLAIMS = {
-    "rare-events": [(r"(\d+) of 107 failures", [0, 86], 9), (r"recall (\S+), F1", [0.8], 0.08)],
-    "house-prices": [
-        (r"R\^2 (\S+), coverage", [0.87, 0.84], 0.01),
-        (r"coverage (\S+), median", [0.9, 0.9], 0.02),
-        (r"Covered +(\S+)%", [90], 2),
+    "table": [
+        (r"bad: precision \S+ recall (\S+),", [0.57, 0.8], 0.05),
+        (r"accuracy \S+, ROC AUC (\S+)", [0.844, 0.833], 0.005),
+        (r"(?m)^recall (\S+)", [0.8], 0.05),
     ],
+    "intents": [
+        (r"(?:accuracy|confidence) (0\S+)", [0.93, 0.95], 0.01),
+        (r"turned away (\S+)", [0.01], 0.005),
+    ],
+    "molecules": [(r"R\^2 +(\S+)\n", [0.83, 0.83], 0.02), (r"Covered +(\S+)%", [90], 3)],
     "alarm": [(r"false alarms (\S+)%", [49, 1, 1], 0.5), (r"caught (\S+)%", [100, 75, 100], 2)],
     "million-rows": [(r"(?m)^[Aa]ccuracy +([\d.]+)", [0.784, 0.789, 0.789], 0.004)],
     "lecture": [
@@ -45,8 +49,8 @@ NUMBER = re.compile(r"[-+]?\d(?:,\d{3}|\d)*\.?\d*(?:e[-+]\d+)?")
 
 def run(name, folder, data):
     """Run a page's blocks in an empty folder, and return what each printed."""
-    if file := DOWNLOADS.get(name):
-        (folder / file).write_bytes(gzip.decompress((data / f"{file}.gz").read_bytes()))
+    for file, source in DOWNLOADS.get(name, {}).items():
+        (folder / file).write_bytes(gzip.decompress((data / source).read_bytes()))
     names, steps = {}, STEP.findall(PAGES[name].read_text("utf-8"))
     with chdir(folder):
         printed = [

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 else:
     __all__ = [*_names.by_name(_names.IN_ROOT)]  # noqa: PLE0604
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _pickles.register_moved_modules()
 _messages.DataError.__module__ = _messages.DataWarning.__module__ = "mercer.io"
 

@@ -1,9 +1,4 @@
-"""The working-set method for a problem of any size, wherever its rows are.
-
-A solve has two phases. In the first the KKT gap stays level while the violators are used up. In the
-second the gap falls geometrically, and that takes longer the more of the support vectors are free.
-The constants were fitted to fifteen solves; `benchmarks/waiting.py` measures the result.
-"""
+"""The working-set method for a problem of any size, wherever its rows are."""
 
 import math
 from typing import NamedTuple, Protocol
@@ -43,6 +38,12 @@ class Counts(NamedTuple):
 
 
 class Forecast:
+    """In a solve's first phase the KKT gap stays level while the violators are used up.
+
+    In the second it falls geometrically, which takes longer the more support vectors are free. The
+    constants were fitted to fifteen solves; `benchmarks/waiting.py` measures the result.
+    """
+
     def __init__(self) -> None:
         self._began, self._largest_gap, self._found = clock(), 0.0, 0.0
 

@@ -1,9 +1,4 @@
-"""What the decomposition needs to know of a dual problem, and how each kind solves a working set.
-
-Only the equality constraints tie the blocks. So each is first solved for the common intercept, with
-a slack variable in place of the others (an augmented Lagrangian). The sums are then put right, and
-each block is solved again with the sum that it has got.
-"""
+"""What the decomposition needs to know of a dual problem, and how each kind solves a working set."""
 
 from typing import NamedTuple, Protocol
 
@@ -46,7 +41,12 @@ def solve_block_diagonal(
     tol: float,
     threads: Threads,
 ) -> tuple[int, bool]:
-    """As `solve_block`, for a matrix that is given by its blocks."""
+    """As `solve_block`, for a matrix that is given by its blocks.
+
+    Only the equality constraints tie the blocks. So each is first solved for the common intercept,
+    with a slack variable in place of the others (an augmented Lagrangian). The sums are then put
+    right, and each block is solved again with the sum that it has got.
+    """
     start, report = variables.coef.copy(), np.zeros(REPORT_WIDTH)
     certify(variables, groups, gradient, gradient, gradient, report)
     intercepts = report[:groups]

@@ -19,7 +19,7 @@ import numpy as np
 from mercer._loops.optimality import REPORT_WIDTH, Variables, fill_in_order, make_feasible
 from mercer._utils.arrays import Array, Floats, Indices, sums_by
 
-BEYOND_ANY_RESIDUAL = 2.0**520  # whose square is finite
+BEYOND_ANY_RESIDUAL = 2.0**520  # that has a finite square
 
 
 class Outcome(IntEnum):
