@@ -105,3 +105,10 @@ def test_a_bare_estimator_from_python_reads_a_file(run, table):
 )
 def test_what_cannot_apply_is_refused(run, table, line, message):
     assert message in run(line, status=1).err
+
+
+@pytest.mark.parametrize(("kernel", "is_kept"), [("minmax", True), ("rbf", False)])
+def test_a_kernel_of_amounts_keeps_a_bit_that_is_never_set(run, kernel, is_kept):
+    Path("t.csv").write_text("a,b,never,y\n" + "1,0,0,0.5\n0,2,0,1.5\n2,1,0,2.5\n" * 3)
+    run(f"{QUICK} -t y -k {kernel}")
+    assert ("never" not in mercer.load("t.mercer").ignored_) == is_kept

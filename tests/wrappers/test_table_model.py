@@ -21,7 +21,7 @@ import mercer
 from mercer import SVC, SVCCV, SVR, OneClassSVM
 from mercer._tables.preprocess import learning
 from mercer.io import DataError, DataWarning, TableModel, read_table
-from mercer.kernels import RBF, Chi2, Columns, Normalized, Spectrum
+from mercer.kernels import RBF, Chi2, Columns, MinMax, Normalized, Spectrum, Tanimoto
 
 
 def houses(size=61, seed=0):
@@ -232,6 +232,13 @@ def test_text_goes_to_a_string_kernel_alone_or_beside_numbers():
 def test_kernels_of_amounts_get_no_negative_values():
     features = TableModel(SVC(kernel=2 * Chi2())).fit(TABLE, BAND).preprocess(TABLE)
     assert (features.min(), features.max()) == (0, 1)
+
+
+@pytest.mark.parametrize("kernel", [MinMax(), Tanimoto()])
+def test_a_bit_that_training_never_saw_makes_a_row_less_alike(kernel):
+    X, y, new = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 0]] * 3), [0.0, 1, 2] * 3, [[1, 1, 1]]
+    found = TableModel(SVR(kernel=kernel), scale=False).fit(X, y).predict(new)
+    assert found == pytest.approx(SVR(kernel=kernel).fit(X, y).predict(new))
 
 
 def test_many_categories_stay_sparse_up_to_a_limit(monkeypatch):

@@ -29,7 +29,7 @@ from mercer._validation.scores import (
     scores_of,
 )
 from mercer._validation.search.base import BaseSearch
-from mercer._wrappers.table_model import TrainingTable
+from mercer._wrappers.table_training import TrainingTable
 
 if TYPE_CHECKING:
     from mercer._cli.cluster import OnCluster  # which needs Dask

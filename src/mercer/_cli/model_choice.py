@@ -33,6 +33,7 @@ from mercer._tables.preprocess.selection import (
     PROSE,
     STRAY,
     Selection,
+    with_constants,
     with_free_text,
 )
 from mercer._tables.preprocess.targets import named_class
@@ -48,7 +49,7 @@ from mercer._wrappers.multi_output import MultiOutput
 from mercer._wrappers.table_default import for_learned_kernel, with_text
 from mercer._wrappers.table_model import TableModel
 from mercer.kernels import Kernel, Normalized
-from mercer.kernels._base import CompiledKernel, built_in_kernels
+from mercer.kernels._base import CompiledKernel, built_in_kernels, compares_amounts
 
 _ON_STRINGS = {"spectrum": ("length", "fold_case"), "subsequence": ("length", "decay", "fold_case")}
 _NOT_EXPRESSIBLE = ("Precomputed", "BlockFunction", "PairFunction", "FeatureFunction", "Learned")
@@ -81,10 +82,8 @@ class KernelChoice:
         self.is_expression = self._expression is not None
         # With the default kernel, the data may yet turn out to be text alone.
         self._check_options(has_text or self.is_default)
-        if (
-            self.name != "learned"
-        ):  # so that a value out of range is refused before any data is read
-            self._object(1)
+        # Making one now refuses a value out of range before any data is read.
+        self.compares_amounts = self.name != "learned" and compares_amounts(self._object(1))
 
     def _check_options(self, has_text: bool) -> None:
         allowed = _PARAMETERS.get(self.name, ())
@@ -273,6 +272,8 @@ def features_for(
             selection = selection.ignoring(selection.ignored_as(PROSE), ASKED)
         if not kernel.is_expression and kernel.name != "learned":
             selection = with_free_text(table, selection)
+        if kernel.compares_amounts:
+            selection = with_constants(table, selection)
         if shuffled:  # new rows are then of the same groups, such as stores
             groups = selection.ignored_as(GROUPS)
             names = [name for name in groups if not texts_identify(table.present(name))]

@@ -12,7 +12,8 @@ from mercer._explanation.subject import ExplainedModel
 from mercer._tables.cells.names import Lookup
 from mercer._utils.messages import listed
 from mercer._utils.samples import count
-from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
+from mercer._wrappers.table_model import TableModel, preprocessing_of
+from mercer._wrappers.table_training import set_fitted
 from mercer.kernels import Learned
 
 _SHOWN = (

@@ -18,7 +18,7 @@ from mercer._tables.preprocess.targets import labelled, require_all
 from mercer._utils.arrays import Indices, Samples
 from mercer._utils.messages import DataError, counted, notice, option, quoted
 from mercer._utils.samples import count
-from mercer._wrappers.table_model import TrainingTable
+from mercer._wrappers.table_training import TrainingTable
 
 _SPLITS = {"row": "shuffled", "group": "group", "copy": "copies", "time": "time"}
 

@@ -14,11 +14,11 @@ from mercer._explanation.terms import Factor, NotSeparableError, Term, separated
 from mercer._explanation.weights import ngram_values, spectrum_terms
 from mercer._model.shared import SharedModels
 from mercer._utils.arrays import Floats, Indices, Samples
+from mercer._utils.memory import free_memory
 from mercer._utils.messages import counted, listed
 from mercer._utils.samples import column_names, count, take
 from mercer._utils.threads import threads_for
 from mercer.kernels import Precomputed
-from mercer.kernels._maps import memory
 
 BACKGROUND = 100  # rows
 
@@ -144,7 +144,7 @@ def _check_same_order(subject: ExplainedModel, X: Samples, background: Samples) 
 
 
 def _check_size(rows: int, features: int, functions: int) -> None:
-    if (needed := 8 * rows * features * functions) > memory() // 8:
+    if (needed := 8 * rows * features * functions) > free_memory() / 4:
         raise ValueError(
             f"The values of {counted(rows, 'row')}, {counted(features, 'feature')} and "
             f"{counted(functions, 'function')} would take {needed / 1e9:.3g} GB. "

@@ -26,7 +26,7 @@ def row_keys(X: Samples) -> Floats:
     return np.asarray(np.einsum("ij,j->i", X, np.sqrt(np.arange(X.shape[1]) + np.pi)))
 
 
-def as_matrix(X: Samples) -> Any:
+def comparable_cells(X: Samples) -> Any:
     """Return numbers that are equal where the cells are, or None for samples that have no cells."""
     if sparse.issparse(X):
         return X.tocsr()
@@ -62,7 +62,7 @@ def copies_in(X: Samples, y: Array, has_classes: bool) -> Indices | None:
     `y` has numbers, or the positions of classes. A copy has the same sample. Where chance explains
     that, it must have the same target too.
     """
-    if (X := as_matrix(X)) is None:
+    if (X := comparable_cells(X)) is None:
         return None
     if np.isnan(keys := row_keys(X)).any() and not sparse.issparse(X):
         keys = row_keys(X := np.nan_to_num(X, nan=_EMPTY))
@@ -106,7 +106,7 @@ def _expected_by_chance(X: Any, y: Array, distinct: Indices, repeated: Indices) 
 
 def check_unseen(points: Samples, rows: Samples) -> None:
     """Refuse calibration rows that equal a model's points more often than they equal each other."""
-    if not count(points) or (both := as_matrix(joined(points, rows))) is None:
+    if not count(points) or (both := comparable_cells(joined(points, rows))) is None:
         return
     # A step's `fit_transform` and `transform` may differ by rounding.
     codes = np.unique(row_keys(both.astype(np.float32)), return_inverse=True)[1]

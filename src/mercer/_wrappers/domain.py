@@ -7,12 +7,13 @@ import numpy as np
 
 from mercer._estimators.predictor import Output
 from mercer._folds.splits import Split
-from mercer._folds.units import as_matrix, row_keys
+from mercer._folds.units import comparable_cells, row_keys
 from mercer._utils.arrays import Floats, Indices, Samples
 from mercer._utils.samples import count, joined, take
 from mercer.kernels import Linear, Precomputed
 from mercer.kernels._base import redacted
 
+EMPTY = 2.718281828  # stands for an empty cell, since NaN equals nothing
 MOST_POINTS = 2**14  # that a row is compared with
 MOST_LINEAR_POINTS = 2**11  # since a linear model's prediction meets none of them
 
@@ -51,6 +52,6 @@ def _rows_of_points(one: Output, X: Samples) -> Indices:
 
 
 def _as_numbers(X: Samples) -> Any:
-    matrix = as_matrix(X)
-    matrix = as_matrix([*map(repr, X)]) if matrix is None else matrix
-    return np.nan_to_num(matrix, nan=np.e) if isinstance(matrix, np.ndarray) else matrix
+    matrix = comparable_cells(X)
+    matrix = comparable_cells([*map(repr, X)]) if matrix is None else matrix
+    return np.nan_to_num(matrix, nan=EMPTY) if isinstance(matrix, np.ndarray) else matrix

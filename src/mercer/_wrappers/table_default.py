@@ -24,6 +24,7 @@ from mercer._tables.preprocess.columns import (
 from mercer._tables.preprocess.targets import labelled
 from mercer._utils.arrays import Array, Floats
 from mercer._utils.samples import count, sample_rows, take
+from mercer._wrappers.table_training import TrainingTable
 from mercer.kernels import RBF, Columns, Kernel, Normalized, Spectrum
 
 MOST_EXACT, COMPONENTS = 100_000, 4000  # rows; beyond, a fit is on a basis of this many
@@ -39,9 +40,11 @@ def for_learned_kernel(classes: bool) -> dict[str, Any]:
 
 
 def default_estimator(
-    columns: Sequence[Column], classes: bool, rows: int, table_for: Callable[[BaseSVM], Any]
+    columns: Sequence[Column],
+    classes: bool,
+    rows: int,
+    table_for: Callable[[BaseSVM], TrainingTable],
 ) -> BaseSVM:
-    """`table_for` returns the `TrainingTable` that would fit an estimator."""
     exact, on_basis = (SVC, NystroemSVC) if classes else (SVR, NystroemSVR)
     if isinstance(columns[0], SparseColumns):
         return exact()
@@ -60,7 +63,7 @@ def default_estimator(
     return learned
 
 
-def _most_classes(table: Any) -> int:
+def _most_classes(table: TrainingTable) -> int:
     return max((classes.size for classes in table.classes), default=0)
 
 
@@ -78,7 +81,7 @@ def with_text(
     return sum(parts[1:], parts[0])
 
 
-def _held_out_loss(table: Any) -> float:
+def _held_out_loss(table: TrainingTable) -> float:
     """Return the mean over a few folds and the targets, or infinity if the rows are too few."""
     losses, size = [], count(table.X)
     weights = np.ones(size) if table.weights is None else table.weights
@@ -99,7 +102,7 @@ def _held_out_loss(table: Any) -> float:
     return float(np.mean(losses)) if losses else np.inf
 
 
-def _trial_splits(table: Any, weights: Floats) -> list[Split]:
+def _trial_splits(table: TrainingTable, weights: Floats) -> list[Split]:
     rows = np.flatnonzero(weights)
     rows = rows[sample_rows(rows.size, TRIAL_ROWS * TRIAL_FOLDS // (TRIAL_FOLDS - 1))]
     labels = None if table.labels is None else table.labels[rows]

@@ -1,18 +1,15 @@
 """An estimator together with the preprocessing of its table."""
 
 import copy
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_outlier_detector, is_regressor
+from sklearn.base import MetaEstimatorMixin, is_classifier, is_outlier_detector, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -20,7 +17,6 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from mercer._estimators.base import BaseSVM
 from mercer._estimators.fitting import with_row_labels
 from mercer._estimators.inputs import checked_weights
-from mercer._estimators.kernel_choice import given_kernel
 from mercer._estimators.predictor import NamedStep, Predictor, innermost, last_step, predictor_of
 from mercer._estimators.svc import SVC
 from mercer._estimators.wrapper import Wrapper
@@ -28,45 +24,35 @@ from mercer._model.record import format_of
 from mercer._pickles import pop_record, with_record
 from mercer._tables.cells.kinds import TypedTable, given_kinds
 from mercer._tables.cells.names import as_table, check_empty_labels
-from mercer._tables.cells.reader import CellReader, text_of
-from mercer._tables.preprocess.columns import Preprocessing, Target
-from mercer._tables.preprocess.encoding import Encoder, TableStep
-from mercer._tables.preprocess.learning import centre_and_scale, read_features, with_statistics
-from mercer._tables.preprocess.selection import TARGET, Selection, with_free_text
-from mercer._tables.preprocess.structure import Structure, find_structure
+from mercer._tables.cells.reader import CellReader
+from mercer._tables.preprocess.columns import Preprocessing
+from mercer._tables.preprocess.encoding import TableStep
+from mercer._tables.preprocess.learning import read_features
+from mercer._tables.preprocess.selection import TARGET, Selection, with_constants, with_free_text
 from mercer._tables.preprocess.targets import (
-    as_column,
-    check_class_count,
     copies_of,
     hold_classes,
-    labelled,
-    name_of,
-    output_columns,
-    read_partly,
-    read_target,
     target_columns,
 )
-from mercer._utils.arrays import Array, Floats, Indices, Samples
+from mercer._utils.arrays import Array, Samples
 from mercer._utils.checks import check_flag, refuse
 from mercer._utils.messages import DataError, notice
-from mercer._utils.samples import as_pandas, count, row_labels, take
-from mercer._wrappers.conformal import Conformal
+from mercer._utils.samples import as_pandas, row_labels
 from mercer._wrappers.multi_output import MultiOutput, score_of
 from mercer._wrappers.table_default import default_estimator
-from mercer.kernels import MinMax, Precomputed
+from mercer._wrappers.table_training import (
+    TrainingTable,
+    input_kind_of,
+    kernel_of,
+    read_targets,
+    reader_of,
+    set_fitted,
+    without_preprocessing,
+)
+from mercer.kernels import Precomputed
 from mercer.kernels._base import compares_amounts
 
-# Takes an unfitted estimator, the preprocessing, X, y and `fit`'s parameters. Returns a fitted one.
-Train = Callable[[Any, Preprocessing, Samples, Any, dict[str, Any]], Any]
 _UNCHOSEN = SVC()  # has the methods that a fit may bring
-_FROM_PREPROCESSING = (
-    "columns_",
-    "ignored_",
-    "target_",
-    "n_features_in_",
-    "feature_names_in_",
-    "_preprocessing",
-)
 
 
 class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
@@ -204,6 +190,8 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             def adapt(table: TypedTable, selection: Selection) -> tuple[Selection, str]:
                 selection = selection.ignoring(leaked, TARGET)
                 if self.estimator is not None:
+                    if compares_amounts(self.estimator):
+                        selection = with_constants(table, selection)
                     return selection, input_kind_of(self)
                 if not selection.used_as("text"):
                     selection = with_free_text(table, selection)
@@ -290,7 +278,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def _score(self, X: Samples, y: Any, sample_weight: Any) -> Any:
         predicted = self.predict(X)
-        _, truth = _read_targets(self, y, len(predicted), reader_of(self))
+        _, truth = read_targets(self, y, len(predicted), reader_of(self))
         if predicted.ndim == 2:
             return score_of(self, truth, predicted, sample_weight)
         metric = r2_score if is_regressor(self) else accuracy_score
@@ -308,7 +296,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
     def _check_parameters(self) -> None:
         if isinstance(self.estimator, type) or not hasattr(self._template(), "fit"):
             raise refuse(self, "estimator", "None or an estimator, such as SVC()", self.estimator)
-        kernel = _kernel_of(self)
+        kernel = kernel_of(self)
         if isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed"):
             raise refuse(self, "estimator", "one whose kernel is not precomputed", self.estimator)
         super()._check_parameters()
@@ -317,7 +305,7 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         fitted = dict(vars(self))
-        state = _without_preprocessing(fitted)
+        state = without_preprocessing(fitted)
         if "_preprocessing" not in fitted:
             return state
         record = fitted["_preprocessing"].record()
@@ -340,102 +328,6 @@ class TableModel(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
         return tags
 
 
-class TrainingTable:
-    """Rows that have been read and have their columns `chosen`, for any number of fits."""
-
-    def __init__(
-        self,
-        model: TableModel,
-        chosen: Preprocessing,
-        X: Samples,
-        y: Any,
-        reader: CellReader,
-        weights: Floats | None = None,
-    ) -> None:
-        """`X` is a TypedTable or a sparse matrix."""
-        self.model, self.X, self.weights = model, X, weights
-        self._chosen, self._several = chosen, _holds(model, MultiOutput)
-        self._names, self.targets = [name_of(y)], list[Array]()
-        if is_classifier(model) or is_regressor(model):
-            self._names, self.targets = _read_targets(model, y, count(X), reader)
-        elif y is not None and _holds(model, Conformal):
-            self.targets = [np.asarray(as_column(y, count(X)))]  # where -1 marks an anomaly
-        self.classes = (
-            [np.unique(labelled(y)[1]) for y in self.targets] if is_classifier(model) else []
-        )
-        for classes in self.classes:
-            check_class_count(classes.size)
-
-    @cached_property
-    def labels(self) -> Indices | None:
-        """Number the rows by their class, or of several targets by their rarest one."""
-        if is_regressor(self.model) or not self.targets:
-            return None
-        codes = np.array([pd.factorize(y)[0] for y in self.targets])
-        sizes = [np.where(each < 0, np.inf, np.bincount(each + 1)[each + 1]) for each in codes]
-        rarest = np.argmin(sizes, axis=0)
-        labels = codes[rarest, np.arange(rarest.size)] * len(codes) + rarest
-        return np.asarray(pd.factorize(labels)[0]) if np.ptp(labels) else None
-
-    def structure(self) -> Structure | None:
-        """Return the times or the groups that a column shows."""
-        return find_structure(self.X, self.labels) if isinstance(self.X, TypedTable) else None
-
-    def fit(self, rows: Indices, params: dict[str, Any], train: Train | None = None) -> Samples:
-        """Leave the model fitted on these rows, and return the features of all rows.
-
-        `params` are for the estimator's `fit`, and `train` may take the place of that call.
-        """
-        preprocessing, features, y = self.learn(rows)
-        X, estimator = features, clone(self.model.estimator)
-        if rows.size < count(features):
-            X, y = take(features, rows), None if y is None else y.take(rows)
-        if self.weights is not None:
-            params = params | {"sample_weight": self.weights[rows]}
-        if train is None:
-            estimator.fit(X, y, **_for_last_step(estimator, params))
-        else:
-            estimator = train(estimator, preprocessing, X, y, params)
-        set_fitted(self.model, preprocessing, estimator)
-        return features
-
-    def learn(self, rows: Indices) -> tuple[Preprocessing, Samples, Any]:
-        """Learn the medians, means and scales from these rows, and apply them to all rows."""
-        model, learnt, X, ys = self.model, self._chosen, self.X, list(self.targets)
-        weights = np.ones(rows.size) if self.weights is None else self.weights[rows]
-        rows, weights = rows[weights > 0], weights[weights > 0]
-        if isinstance(X, TypedTable):
-            # Kernels that compare amounts need zero to stay zero, and no value to turn negative.
-            centre = model.scale and not compares_amounts(model.estimator)
-            scaling = model.scale, centre, isinstance(_kernel_of(model), MinMax)
-            columns = with_statistics(learnt.columns, X, rows, weights, *scaling)
-            X = Encoder(columns, input_kind_of(model), reader_of(model)).features(X, seen=rows)
-            learnt = replace(learnt, columns=columns)
-        targets = [Target(name) for name in self._names]
-        if is_regressor(model) and model.scale:
-            for at, y in enumerate(ys):
-                if not (known := ~np.isnan(y[rows])).any():
-                    raise DataError(f"The target {self._names[at]!r} is empty in every row.")
-                mean, scale = map(float, centre_and_scale(y[rows[known]], weights[known]))
-                targets[at] = Target(self._names[at], mean, scale)
-                ys[at] = targets[at].scaled(y)
-        if not self._several:
-            return replace(learnt, target=targets[0]), X, ys[0] if ys else None
-        frame = pd.DataFrame(dict(enumerate(ys))).set_axis(self._names, axis="columns")
-        return replace(learnt, targets=tuple(targets)), X, frame
-
-
-def reader_of(model: TableModel) -> CellReader:
-    return CellReader(model.decimal, model.date_order, model.missing)
-
-
-def input_kind_of(model: TableModel) -> str:
-    kernel = _kernel_of(model)
-    return getattr(
-        given_kernel(kernel) if isinstance(kernel, str) else kernel, "input_kind", "numbers"
-    )
-
-
 def _are_classes(y: Any, X: Samples, reader: CellReader) -> bool:
     if not (columns := target_columns(y, X.shape[0])):
         raise ValueError("TableModel() requires y to be passed, but the target y is None.")
@@ -453,44 +345,9 @@ def _kind_by_dtype(y: Any) -> str | None:
     return "category" if isinstance(y.dtype, pd.CategoricalDtype) else None
 
 
-def _kernel_of(model: TableModel) -> Any:
-    """Return the kernel that reads the table's features, or None if other steps come first."""
-    return getattr(innermost(model, until=Pipeline)[0], "kernel", None)
-
-
-def _holds(model: TableModel, kind: type) -> bool:
-    return isinstance(innermost(model, until=kind)[0], kind)
-
-
-def _read_targets(
-    model: TableModel, y: Any, size: int, reader: CellReader
-) -> tuple[list[str], list[Array]]:
-    """Return the name and the values of each target."""
-    columns, numbers, read = [(name_of(y), y)], is_regressor(model), read_target
-    if _holds(model, MultiOutput):
-        columns, read = [(text_of(name), each) for name, each in output_columns(y)], read_partly
-    values = [read(as_column(column, size), reader, numbers) for _, column in columns]
-    return [name for name, _ in columns], values
-
-
 def preprocessing_of(model: TableModel) -> Preprocessing:
     check_is_fitted(model)
     return model._preprocessing  # noqa: SLF001
-
-
-def set_fitted(model: TableModel, preprocessing: Preprocessing, estimator: Any) -> None:
-    """Make the model a fitted one, in one step, so that other threads see it whole."""
-    fitted = {
-        "_preprocessing": preprocessing,
-        "estimator_": estimator,
-        "columns_": preprocessing.columns,
-        "ignored_": preprocessing.ignored,
-        "target_": preprocessing.targets or preprocessing.target,
-        "n_features_in_": preprocessing.n_features,
-    }
-    if preprocessing.names:  # only for show: shap sets it to None, and then passes arrays
-        fitted["feature_names_in_"] = np.array(preprocessing.names, object)
-    model.__dict__ = _without_preprocessing(vars(model)) | fitted
 
 
 def _splits_rows(estimator: Any, params: dict[str, Any]) -> bool:
@@ -506,13 +363,3 @@ def _takes_groups(estimator: Any) -> bool:
     if not get_config()["enable_metadata_routing"] or has_fit_parameter(estimator, "groups"):
         return True
     return bool(get_routing_for_object(estimator).consumes("fit", ["groups"]))
-
-
-def _for_last_step(estimator: Any, params: dict[str, Any]) -> dict[str, Any]:
-    """Without metadata routing, a Pipeline takes only parameters that name a step."""
-    prefix = "" if get_config()["enable_metadata_routing"] else last_step(estimator)[1]
-    return {name if "__" in name else prefix + name: value for name, value in params.items()}
-
-
-def _without_preprocessing(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in state.items() if name not in _FROM_PREPROCESSING}

@@ -2,19 +2,16 @@
 
 import itertools
 import math
-import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from decimal import Decimal
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse, special
 
 from mercer._utils.arrays import Floats, Samples
+from mercer._utils.memory import free_memory
 from mercer._utils.samples import as_numbers, column_names
 
 Labels = Callable[[int], str]  # the name of the input column at a position
@@ -181,7 +178,7 @@ def _name(term: Monomial) -> str:
 
 
 def _check_room(width: int, column_bytes: int, what: str, owner: object) -> None:
-    needed, room = width * column_bytes, memory() // _COPIES
+    needed, room = width * column_bytes, free_memory() / _COPIES
     if needed > room:
         # Decimals, because these numbers can be beyond a float.
         columns = f"{width:,}" if width < 10**24 else f"{Decimal(width):.3g}"
@@ -190,13 +187,3 @@ def _check_room(width: int, column_bytes: int, what: str, owner: object) -> None
             f"{Decimal(needed) / 10**9:.3g} GB; there is room for {room / 1e9:.3g} GB. Use the kernel "
             "itself, or MercerExpansion(kernel, n_components) for its leading features."
         )
-
-
-def memory() -> int:
-    """Return the bytes of the machine, or of its container where that has less. Windows gets 16 GiB."""
-    size = 2**34
-    if sys.platform != "win32":
-        with suppress(OSError, ValueError):
-            size = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-            size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
-    return size

@@ -15,7 +15,7 @@ from mercer._estimators.kernel_choice import chosen_kernel
 from mercer._tables.cells.kinds import kind_of, typed
 from mercer._training.formulations.layout import Targets
 from mercer._utils.messages import DataError, visible
-from mercer._wrappers.table_model import TrainingTable
+from mercer._wrappers.table_training import TrainingTable
 from mercer.kernels import check_mercer
 
 REFUTED = 3

@@ -60,7 +60,8 @@ from mercer._validation.search.grid import default_cost
 from mercer._validation.threshold import not_two_classes, usual_positive
 from mercer._wrappers.multi_output import MultiOutput
 from mercer._wrappers.table_default import default_estimator
-from mercer._wrappers.table_model import TableModel, TrainingTable
+from mercer._wrappers.table_model import TableModel
+from mercer._wrappers.table_training import TrainingTable
 from mercer.kernels._base import is_per_column
 
 ONE_CLASS_COVERAGE = 0.95

@@ -22,11 +22,11 @@ from mercer._tables.preprocess.columns import (
     TextColumn,
 )
 from mercer._tables.preprocess.selection import (
-    CONSTANT,
     Selection,
     for_kernel,
     report_ignored,
     select_columns,
+    with_constants,
 )
 from mercer._utils.arrays import Floats, Indices, Mask
 from mercer._utils.messages import DataError, how_to_ignore
@@ -52,9 +52,8 @@ def read_features(
     table = read_columns(X, reader, given)
     selection = select_columns(table.take(rows), [y.iloc[rows] for y in ys])
     selection, input_kind = adapt(table, selection)
-    for name in selection.ignored_as(CONSTANT):
-        if one_class and (kind := table.kinds[name]) != "date":  # any other value is an anomaly
-            selection = selection.using([name], kind)
+    if one_class:
+        selection = with_constants(table, selection)
     selection = for_kernel(table.take(rows), selection, input_kind)
     table = _with_marks_as_categories(table, selection.used, reader)
     training = table.take(rows)

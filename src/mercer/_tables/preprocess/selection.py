@@ -132,6 +132,14 @@ def with_free_text(table: TypedTable, selection: Selection) -> Selection:
     return selection.ignoring([*prose, *pieces], STRAY).using(texts, "text")
 
 
+def with_constants(table: TypedTable, selection: Selection) -> Selection:
+    """Use the constant columns, in which a new row may differ: by an anomaly, or by a new bit."""
+    for name in selection.ignored_as(CONSTANT):
+        if (kind := table.kinds[name]) != "date":
+            selection = selection.using([name], kind)
+    return selection
+
+
 def for_kernel(table: TypedTable, selection: Selection, input_kind: str) -> Selection:
     """Return the final choice, in the table's order, for a kernel that takes `input_kind`."""
     if input_kind == "strings":

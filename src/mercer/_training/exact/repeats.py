@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer._folds.units import as_matrix, row_keys
+from mercer._folds.units import comparable_cells, row_keys
 from mercer._solver.problem import AnyProblems, Solutions
 from mercer._utils.arrays import Array, Floats, Indices, Samples, spans, sums_by
 
@@ -18,7 +18,7 @@ def first_alike(X: Samples, y: Array) -> Indices | None:
     """Return the first row that equals each row, if enough of them repeat."""
     if y.size < FEWEST_ROWS or not _are_plain(X):
         return None
-    keys = row_keys(X := as_matrix(X))
+    keys = row_keys(X := comparable_cells(X))
     if np.count_nonzero(np.diff(np.sort(keys)) == 0) < FEWEST_REPEATS * y.size:
         return None
     samples = np.unique(keys, return_inverse=True)[1]

@@ -21,7 +21,8 @@ from mercer._validation.search.base import BaseSearch
 from mercer._wrappers.calibration import ErrorModel
 from mercer._wrappers.conformal import Conformal, set_calibrated
 from mercer._wrappers.multi_output import MultiOutput
-from mercer._wrappers.table_model import TableModel, preprocessing_of, set_fitted
+from mercer._wrappers.table_model import TableModel, preprocessing_of
+from mercer._wrappers.table_training import set_fitted
 from mercer.io._native.values import KernelNeededError, Node, code_in
 
 _SEARCH_FIELDS = {
