@@ -249,3 +249,13 @@ def test_a_trend_goes_on_a_little_beyond_the_rows_and_then_stops():
 def test_what_cannot_apply_is_refused(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*mixed_table(30))
+
+
+def test_what_the_memory_held_before_does_not_matter(monkeypatch):
+    def with_signalling_nans(shape, dtype):
+        return np.full(shape, 0x7FA00001, np.uint32).view(dtype)
+
+    X, y = mixed_table(33)  # one row past a whole number of vectors
+    expected = SVR(kernel="learned").fit(X, y).kernel_
+    monkeypatch.setattr("mercer._training.learning.likelihood.aligned_empty", with_signalling_nans)
+    assert SVR(kernel="learned").fit(X, y).kernel_ == expected

@@ -102,7 +102,7 @@ def evidence_of(
     panels, every = panels_of(points), np.arange(size)
     matrix = aligned_empty((size, padded(size)), np.float32)
     fill_learned(form, panels, points, every, matrix, 0)
-    matrix += 1  # for the intercept
+    matrix[:, :size] += 1  # for the intercept
     matrix[every, every] += (noises := noise / likelihood.precisions[rows])
     if not invert(matrix):
         return None
