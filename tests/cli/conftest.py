@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from mercer._cli import main
+from mercer._training.learning import descent
 
 
 class Result(NamedTuple):
@@ -29,6 +30,9 @@ class Result(NamedTuple):
 def run(capsys, monkeypatch, tmp_path):
     """Run the command in this process and in an empty folder, and require its exit status."""
     monkeypatch.chdir(tmp_path)
+    # These tests are of the command. tests/training and the tutorials learn kernels at full size.
+    monkeypatch.setattr(descent, "BATCH", 128)
+    monkeypatch.setattr(descent, "STEPS", 20)
 
     def run(line, *more, stdin=b"", status=0):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))

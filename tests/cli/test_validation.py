@@ -25,7 +25,8 @@ def series(run):
 
 def test_time_scores_the_future(run, series):
     shuffled, forward = (run(f"train s.csv -t y --json {flag}") for flag in ("", "--time day"))
-    past, future = series[:480], series[480:]
+    in_file = series.sample(frac=1, random_state=0)  # since the order changes the rounding
+    past, future = in_file[in_file.index < 480], series[480:]
     model = TableModel().fit(past[["day", "x"]], past.y)
     assert forward.json["holdout"]["r2"] == pytest.approx(model.score(future, future.y), abs=0.01)
     assert shuffled.json["holdout"]["r2"] > forward.json["holdout"]["r2"] + 0.3

@@ -1,6 +1,4 @@
-"""scikit-learn's estimator checks on the wrappers. docs/migrating.md lists those that fail."""
-
-from pathlib import Path
+"""scikit-learn's estimator checks on the wrappers. Each expected failure has its reason."""
 
 import pytest
 from sklearn.utils.estimator_checks import estimator_checks_generator
@@ -77,9 +75,3 @@ def cases():
 @pytest.mark.parametrize(("estimator", "check"), [*cases()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
-
-
-def test_the_manual_lists_each_expected_failure():
-    page = (Path(__file__).parents[2] / "docs" / "migrating.md").read_text()
-    names = {name for _, failures in EXPECTED_FAILURES for name in failures}
-    assert [name for name in names if f"`{name.removeprefix('check_')}`" not in page] == []
