@@ -14,7 +14,7 @@ demo: $(VENV)/.has-plot
 	$(BIN)/mercer explain demo/wine.mercer demo/wine.csv --row 1
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/.has-test $(VENV)/.has-tutorials
 	$(BIN)/python -m pytest -n 2 --dist loadgroup -m slow

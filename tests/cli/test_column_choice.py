@@ -32,6 +32,7 @@ def test_a_rising_number_in_a_file_sorted_by_class_is_no_feature(run, table):
     assert used(run, table, "-t x") == ["y", "tube"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "-k rbf", "-k linear", "--components 40", "--tune"])
 def test_free_text_beside_other_columns_is_used(run, table, options):
     random = np.random.default_rng(0)

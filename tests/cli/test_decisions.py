@@ -170,6 +170,7 @@ def test_one_class_false_alarms(run, train):
     assert run("evaluate m new.csv --json").json["outlier_share"] == pytest.approx(0.05, abs=0.025)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("anomaly", "normal", "flag"), [("bad", "", "--positive bad"), ("1", "0", ""), ("-1", "1", "")]
 )
@@ -186,6 +187,7 @@ def test_one_class_tuning_by_a_few_labels(run, anomaly, normal, flag):
     assert run(f"evaluate t.mercer t.csv -t y --json {flag}").json["recall"] > 0.9
 
 
+@pytest.mark.slow
 def test_several_numbers(run, train, new):
     found = train("cost", "time", options="--coverage 0.8 --json").json
     assert list(found["outputs"]) == list(found["holdout"]["outputs"]) == ["cost", "time"]
@@ -296,6 +298,7 @@ def test_the_recall_on_adult_with_few_positives(run, shared_data):
     )
 
 
+@pytest.mark.slow
 def test_the_model_keeps_its_positive_class_and_its_label_of_anomalies(run, train, new):
     train("claim")
     new.assign(claim=new.claim.map({"ok": "fraud", "fraud": "ok"})).to_csv("flip.csv", index=False)

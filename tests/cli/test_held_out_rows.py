@@ -64,6 +64,7 @@ def randoms(seeds=SEEDS):
     return map(np.random.default_rng, seeds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--cv 4", "--ignore patient_id", "--tune --gamma 0.2"])
 def test_a_repeating_identifier_groups_the_rows(both, options):
     pairs = [both(patients(r), patients(r, 200), options) for r in randoms()]
@@ -72,6 +73,7 @@ def test_a_repeating_identifier_groups_the_rows(both, options):
     assert {(each["split"], each["split_column"]) for each, _ in pairs} == {("group", "patient_id")}
 
 
+@pytest.mark.slow
 def test_the_score_holds_for_patients_with_later_numbers(both):
     def later(random):
         table = patients(random, 200)
@@ -141,6 +143,7 @@ def test_which_identifier_groups_the_rows(run, columns, found, ignored):
     assert run("train t.csv -t y --json", *options).json["split_column"] == found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["-C 30", "--tune --gamma 0.5", "-C 30 --coverage 0.9"])
 def test_copies_stay_together(both, options):
     seeds = range(12)  # each holds out only 60 distinct rows
@@ -158,6 +161,7 @@ def test_the_recall_of_an_oversampled_class(both):
     assert reported == pytest.approx(later, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("clock", "step"), [("date", 1), ("date", -1), ("s", -1), ("ms", 1)])
 def test_rows_in_time_are_scored_on_later_ones(both, clock, step):
     walks = [walk(random, clock) for random in randoms()]
@@ -212,6 +216,7 @@ def test_the_curve_of_components_keeps_groups_whole(run):
         assert result.json["validation_curve"]["score"][-1] < 0.75
 
 
+@pytest.mark.slow
 def test_a_recall_holds_on_a_few_coarse_columns(both):
     def table(random, size):
         shift, line, resin = (random.integers(0, levels, size) for levels in (2, 2, 3))

@@ -447,6 +447,7 @@ WORDS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SAMPLES)
 @settings(max_examples=120)
 @given(st.data())

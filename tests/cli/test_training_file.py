@@ -57,6 +57,7 @@ def fits(monkeypatch):
 HELD = held_out_split(80, pd.Series(["ham", "spam"] * 40), 0.2, 0)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--tune", "--holdout 0", "-k spectrum"])
 @pytest.mark.parametrize(("nameless", "strays"), [(1, HELD[:1]), (2, [1, 2, 9]), (3, HELD[:8])])
 def test_stray_cells_do_not_displace_the_text(run, nameless, strays, options):
@@ -69,6 +70,7 @@ def test_stray_cells_do_not_displace_the_text(run, nameless, strays, options):
     assert run("predict a.mercer -", stdin=new).out == "prediction\nspam\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("header", [["v1", "v2", "", "", ""], None])
 @pytest.mark.parametrize("strays", [[7, 370], [370], [0]])
 def test_stray_cells_may_come_early_or_late(run, header, strays):
@@ -110,6 +112,7 @@ def test_a_column_that_is_named_or_well_filled_is_not_stray(run):
     assert run("train a.csv -t v1 --json").json["columns"][-1]["name"] == "flag"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["-k laplacian", "-k laplacian --tune", "--text note"])
 def test_columns_that_only_held_out_rows_fill_are_in_both_fits(run, fits, options):
     table = pd.DataFrame([row[:2] for row in messages()], columns=["y", "note"])
@@ -148,6 +151,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("columns", "header", "options"),
     [
@@ -190,6 +194,7 @@ def test_a_model_skips_the_rows_that_training_skipped(run, top, below):
     assert run("predict a.mercer a.csv").out == run("predict a.mercer -", stdin=plain.encode()).out
 
 
+@pytest.mark.slow
 def test_a_wide_file_gives_the_model_of_its_standardised_numbers(run):
     X = np.random.default_rng(0).normal(3, 2, (40, 2000)).round(3)
     pd.DataFrame(X).add_prefix("gene").assign(y=KINDS).to_csv("a.csv", index=False)

@@ -58,6 +58,7 @@ def test_one_class_has_nothing_to_tune_by(run, fruit):
     assert "needs a target" in run("train fruit.csv -e one-class --tune", status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "estimator", "searched"),
     [

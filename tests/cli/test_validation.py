@@ -174,6 +174,7 @@ def test_probabilities_are_calibrated_on_whole_groups(run):
         assert found["roc_auc"] == pytest.approx(np.mean(found["by_fold"]["roc_auc"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

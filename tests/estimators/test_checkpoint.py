@@ -41,6 +41,7 @@ def test_a_fit_goes_on_from_its_checkpoint(either_solver, machine, tmp_path):
     assert np.sum(again.n_iter_) <= np.sum(cold.n_iter_) / 10
 
 
+@pytest.mark.slow
 def test_after_kill_9(tmp_path):
     code = """
 import os, sys, numpy as np, mercer

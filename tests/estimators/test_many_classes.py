@@ -18,6 +18,7 @@ def peak_megabytes(call, *arguments):
     return peak / 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
 def test_prediction_holds_a_bounded_chunk(kernel, monkeypatch):
     monkeypatch.setattr("mercer._model.expansion.LARGEST_CHUNK", 2**20)

@@ -70,6 +70,7 @@ def test_the_model_depends_on_the_seed_and_not_on_the_threads(classes):
     assert not np.array_equal(other.components_, one.components_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 def test_a_read_only_memory_map_is_not_copied(tmp_path, dtype):
     rng = np.random.default_rng(0)

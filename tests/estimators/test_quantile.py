@@ -84,6 +84,7 @@ def test_its_pickle_names_no_module_that_may_move():
     np.testing.assert_array_equal(pickle.loads(stored).predict(X), search.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("quantile", [0.1, 0.9])
 @pytest.mark.parametrize("seconds", [1e-2, 1e-6, 3e-7, 1e-7, 3e-8])  # stopped in each stage

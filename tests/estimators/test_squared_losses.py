@@ -86,6 +86,7 @@ def test_matches_clarabel(either_solver, model, data, kernel, C):
     assert model.certificate_.dual_objective == pytest.approx(optimum, rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "width"), [(400, 5), (400, 200), (1500, 5), (5300, 60)])
 def test_each_size_of_problem_is_certified(size, width):
     X, y = classes(size, width=width)

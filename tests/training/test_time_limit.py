@@ -61,6 +61,7 @@ def test_every_estimator_returns_a_model_in_time(estimator, seconds, clock, tmp_
         np.testing.assert_allclose(model.predict_proba(X[::50]).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("seconds", [1e-7, 1e-8])
 def test_without_time_for_folds_a_model_is_calibrated_on_rows_that_it_left_out(seconds, clock):

@@ -40,6 +40,7 @@ def test_two_columns_of_thirty_are_found(tmp_path):
         np.testing.assert_array_equal(other.predict(X), model.predict(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("search", "form"),
     [

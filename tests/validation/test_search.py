@@ -158,6 +158,7 @@ def test_folds_and_values_of_c_share_kernel_values():
     assert sum(computed) < 3 * 3000**2  # the search, its held-out values and the refit, for 21 fits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "machine",
     [
