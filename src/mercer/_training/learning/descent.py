@@ -103,7 +103,8 @@ class Batches:
         return [first, *self._least(-likeness[:, :total])]
 
     def _least(self, keys: Array) -> list[Indices]:
-        return list(np.argpartition(keys, self.size, axis=1)[:, : self.size])
+        """They are sorted, since a partition's order depends on the processor."""
+        return list(np.sort(np.argpartition(keys, self.size, axis=1)[:, : self.size]))
 
 
 def _descend(
