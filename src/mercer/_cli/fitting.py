@@ -155,10 +155,8 @@ class Fitter:
     def _score(self, units: Units, rows: Indices, parts: list[list[Predicted]]) -> Scores:
         table, predictor = self.table, predictor_of(self.table.model)
         weights = None if table.weights is None else table.weights[rows]
-        sample, truths = (
-            ScoredRows.of(rows.size, weights, units.take(rows)),
-            [y[rows] for y in table.targets],
-        )
+        sample = ScoredRows.of(rows.size, weights, units.take(rows))
+        truths = [y[rows] for y in table.targets]
         outputs = zip(predictor.outputs, self.positives, strict=True)
         positives = [getattr(one.estimator, "pos_label_", usual) for one, usual in outputs]
         return scores_of(predictor, truths, parts, sample, positives, table.classes)

@@ -16,10 +16,8 @@ _PICTURES = (
 
 _main, _file = partial(grouped_option, "Options"), partial(grouped_option, "Reading the file")
 _column, _kernel = partial(grouped_option, "Columns"), partial(grouped_option, "Kernel")
-_estimator, _decision = (
-    partial(grouped_option, "Estimator"),
-    partial(grouped_option, "Decisions and uncertainty"),
-)
+_estimator = partial(grouped_option, "Estimator")
+_decision = partial(grouped_option, "Decisions and uncertainty")
 _validation, _long = partial(grouped_option, "Validation"), partial(grouped_option, "Long fits")
 
 Data = Annotated[

@@ -98,9 +98,8 @@ def split_cells(
     The shifts, each in (-1, 1), move the cuts away from the means in turn.
     """
     ranges = np.empty((2, coordinates.shape[1] + PADDING), np.float32)
-    ends = np.empty(
-        points.size + 1, np.intp
-    )  # of leaves from the left, of waiting cells from the right
+    # Of leaves from the left, of waiting cells from the right.
+    ends = np.empty(points.size + 1, np.intp)
     start, leaves, top, splits = 0, 0, points.size, 0
     ends[top] = points.size
     while start < points.size:

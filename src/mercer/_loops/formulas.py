@@ -57,9 +57,8 @@ def pack(points: Points, rows: Indices, panel: Panel, start: int, height: int) -
     """Transpose the rows into the panel from `start` on, and return the lines now in use."""
     values, lines, lanes = panel.values, panel.lines, lane_count(panel.values)
     for lane in range(0 if points.dense or height > points.width else rows.size):
-        for entry in entries(
-            points, rows[lane]
-        ):  # by arithmetic, since no branch could be foreseen
+        # By arithmetic, since no branch could be foreseen.
+        for entry in entries(points, rows[lane]):
             line = lines[points.features[entry]]
             lines[points.features[entry]] = line + height * (line == 0)
             height += line == 0

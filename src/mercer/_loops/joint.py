@@ -148,9 +148,8 @@ def _newton(
         _set(rows, scores, matrix, face.raised[a], i, face.coef[a])
         if a + 1 == size or face.row[a + 1] != i:
             _close_row(rows, scores, matrix, face.lowered[a], i)
-            if (
-                rows.coef[rows.labels[i], i] < 1024 * EPSILON * reach[a]
-            ):  # only rounding is left of it
+            # Only rounding is left of it.
+            if rows.coef[rows.labels[i], i] < 1024 * EPSILON * reach[a]:
                 for m in range(scores.shape[0]):
                     _set(rows, scores, matrix, m, i, 0.0)
     return work

@@ -15,10 +15,8 @@ MOSTLY = 0.6  # of the variables: their rows would cost more than a triangle of 
 
 def count_new_variables(free: int, support: int, limit: int, active: int = 0) -> int:
     """A round moves every free variable and scans every active one, so it must bring in enough."""
-    fewest, most = (
-        min(max(FEWEST_NEW, active // 60), MOST_NEW),
-        max(MOST_NEW, active // 40),
-    )
+    fewest = min(max(FEWEST_NEW, active // 60), MOST_NEW)
+    most = max(MOST_NEW, active // 40)
     return min(max(fewest, free // 2, support // 4), most, limit // 2)
 
 

@@ -61,10 +61,8 @@ class SmallSolver(NamedTuple):
 
     def solve(self, batch: Batch, chosen: Indices, stored: bool) -> None:
         """Solve with rows made on demand, or from the Gram matrix of all the batch's samples."""
-        options, largest = (
-            self.options,
-            int((batch.indptr[chosen + 1] - batch.indptr[chosen]).max()),
-        )
+        options = self.options
+        largest = int((batch.indptr[chosen + 1] - batch.indptr[chosen]).max())
         batch, loop = self._prepare(batch, largest, stored)
         while chosen.size:
             self.gram.threads.check()

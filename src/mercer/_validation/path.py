@@ -45,9 +45,8 @@ class _FoldFit:
     estimator: BaseSVM
     fit: Fit
     parts: list[Part] = field(default_factory=list)
-    doubtful: list[Indices] = field(
-        default_factory=list
-    )  # rows that may lose a pair of their class
+    # Rows that may lose a pair of their class.
+    doubtful: list[Indices] = field(default_factory=list)
 
 
 class Path:

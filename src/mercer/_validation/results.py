@@ -75,9 +75,8 @@ class Trial:
     samples: int
     folds: int
     must_finish: bool = False  # whatever the deadline, so that the search has an answer
-    to_beat: float = (
-        -np.inf
-    )  # a mean that another trial has, as far as is known when this one begins
+    # A mean that another trial has, as far as is known when this one begins.
+    to_beat: float = -np.inf
     error: Exception | None = None
     timed_out: bool = False  # whether the deadline cut it short
     unconverged: int = 0

@@ -43,10 +43,8 @@ def r2_interval(
     if distinct.size < 3:
         return None
     # Sums over random sets of units are as independent as the units are.
-    units, size = (
-        random.permutation(distinct.size)[units] % MOST_UNITS,
-        min(distinct.size, MOST_UNITS),
-    )
+    units = random.permutation(distinct.size)[units] % MOST_UNITS
+    size = min(distinct.size, MOST_UNITS)
     truth = truth - np.average(truth, weights=weights)
     sums = [np.bincount(units, weights * each, size) for each in (1, truth, truth**2, errors**2)]
     draws = random.multinomial(size, np.full(size, 1 / size), RESAMPLES)

@@ -35,10 +35,8 @@ ErrorModel = SVR | NystroemSVR
 
 def check_new_rows(one: Output, X: Samples) -> None:
     """Refuse calibration rows that the model was fitted on, as far as its points show them."""
-    features, (kernel, points) = (
-        one.features(X),
-        (one.estimator.kernel_, one.model.expansion.points),
-    )
+    features = one.features(X)
+    kernel, points = one.estimator.kernel_, one.model.expansion.points
     if not isinstance(kernel, Precomputed):
         check_unseen(redacted(kernel, points), redacted(kernel, features))
     elif count(features) == features.shape[1] and np.allclose(features, features.T):
@@ -99,10 +97,8 @@ def _held_out(
     order = np.argsort(scores, kind="stable")
     units = (targets.units or each_row(targets.y.size)).take(rows[order])
     codes = narrowed(units.codes) if units.kind in ("group", "copy") else None
-    weights, labels = (
-        targets.weights[rows[order]],
-        None if labels is None else narrowed(labels[order]),
-    )
+    weights = targets.weights[rows[order]]
+    labels = None if labels is None else narrowed(labels[order])
     return HeldOut(scores[order], weights if np.ptp(weights) else None, units.kind, codes, labels)
 
 

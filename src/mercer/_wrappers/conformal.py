@@ -201,10 +201,8 @@ class Conformal(MetaEstimatorMixin, Wrapper):  # type: ignore[misc]
             reads_table = (tags := get_tags(last)).input_tags.categorical and not self._is_prefit
             belongs_outside = reads_table or not tags.target_tags.single_output
         if belongs_outside or not isinstance(innermost(self.estimator, Conformal)[0], BaseSVM):
-            allowed, name = (
-                "one of mercer's, or a search or a Pipeline round one",
-                type(last).__name__,
-            )
+            allowed = "one of mercer's, or a search or a Pipeline round one"
+            name = type(last).__name__
             if belongs_outside:
                 allowed += f". Put the {name} outside, as in {name}(Conformal(SVR()))"
             raise refuse(self, "estimator", allowed, self.estimator)

@@ -206,9 +206,8 @@ def _numbers(X: Samples, subject: Subject) -> Any:
     """Return the shown rows as a dense matrix, or None if they are not a modest one."""
     if isinstance(subject.kernel, Precomputed) or subject.kernel.input_kind == "strings":
         return None
-    if (
-        subject.kernel.input_kind == "cells"
-    ):  # which are not scaled, so they have no principal plane
+    # Cells are not scaled, so they have no principal plane.
+    if subject.kernel.input_kind == "cells":
         columns = columns_in(take(X, subject.shown))
         if len(columns) > 2 or not all(map(holds_numbers, columns)):
             return None

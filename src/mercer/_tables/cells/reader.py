@@ -303,9 +303,8 @@ class CellReader:
         usual = self.units.get(name) or found.usual_unit(cells.counts)
         may_differ = unit is None or not usual or (unit == "" and is_currency(usual))
         if not may_differ:
-            usual = (
-                unit or ""
-            )  # so that 12 lb, or the typo 1O, is refused even if it is the only row
+            # 12 lb, or the typo 1O, is then refused even if it is the only row.
+            usual = unit or ""
         if (bad := cells.present & ~found.fitting(usual)).any():
             wanted = f"a number in {usual}" if usual else "a number"
             raise self._refusal(column, cells.first(bad), wanted)

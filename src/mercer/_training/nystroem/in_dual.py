@@ -77,10 +77,8 @@ def _solve(
     )
     values = solutions.scores[0] + reports.intercept[problems.problem_index]
     for number in np.flatnonzero(reports.outcome == Outcome.MAX_TIME).tolist():
-        span, earlier = (
-            slice(*problems.indptr[number : number + 2]),
-            np.atleast_2d(start.weights)[number],
-        )
+        span = slice(*problems.indptr[number : number + 2])
+        earlier = np.atleast_2d(start.weights)[number]
         own, problem = features[problems.samples[span]], problems.only(number)
         if _objective(problem, own, earlier) < _objective(problem, own, weights[number]):
             solutions.table[number] = np.ravel(Reports.uncertified(1, Outcome.MAX_TIME))

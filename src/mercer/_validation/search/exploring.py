@@ -139,10 +139,8 @@ class Explorer:
             ]
             return done[best_of(done)] if done else None
 
-        rough, seconds_left = (
-            replace(self._smaller or self.task, keeps=None),
-            self.executor.options.seconds_left,
-        )
+        rough = replace(self._smaller or self.task, keeps=None)
+        seconds_left = self.executor.options.seconds_left
         learnt = learnt_widths(rough, plain.trial, partial(explore, steps=[2]), seconds_left)
         if learnt is None or seconds_left() < 0:
             message = f"{self.name} had no time left to learn a gamma for each column."

@@ -111,10 +111,8 @@ class Graph:
         """Store it without its zeros, or in a narrower type. A runtime unpacks it once, on loading."""
         flat, inside, self._nodes = array.reshape(-1), self._nodes, self._unpacking
         if np.count_nonzero(flat) < flat.size / 2:
-            places, zero = (
-                np.flatnonzero(flat),
-                self._onnx.numpy_helper.from_array(np.zeros(1, array.dtype)),
-            )
+            places = np.flatnonzero(flat)
+            zero = self._onnx.numpy_helper.from_array(np.zeros(1, array.dtype))
             self._bytes += array.nbytes - flat[places].nbytes - places.nbytes  # as if it were whole
             zeros = self.node("ConstantOfShape", [flat.size], value=zero)
             value = zeros.op("ScatterElements", places, flat[places]).op("Reshape", array.shape)

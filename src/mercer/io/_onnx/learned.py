@@ -24,10 +24,8 @@ def on_positions(expansion: Expansion) -> Expansion:
         if column["knots"]:
             columns.append(column)
             continue
-        cells, (*weights, other, empty) = (
-            points[column["name"]].array,
-            column["level_weights"] or [0, 0],
-        )
+        cells = points[column["name"]].array
+        *weights, other, empty = column["level_weights"] or [0, 0]
         points[column["name"]] = cells.codes
         positions = cells.categories.get_indexer([*column["levels"], ""]).tolist()
         known = sorted(
