@@ -139,6 +139,15 @@ def test_an_agreement_out_of_reach_is_an_error():
         compress(fitted("svr"), 3, X=X, agreement=0.999)
 
 
+def test_a_model_that_cannot_reach_the_default_agreement_stays_whole():
+    rows, target = 100 * np.eye(40), np.random.default_rng(0).normal(size=40)
+    model = SVR(gamma=1, epsilon=0).fit(rows, target)  # no point can stand in for another
+    with pytest.warns(UserWarning, match=r"agreement=0\.995\. The best has .* All points are kept"):
+        whole = compress(model)
+    assert (whole.compression_.n_components, whole.compression_.agreement) == (40, 1)
+    np.testing.assert_array_equal(whole.predict(rows), model.predict(rows))
+
+
 def test_too_few_rows_to_show_the_default_agreement():
     with pytest.raises(ValueError, match=r"Only 3\d rows .* agreement=0\.995"):
         compress(fitted("svc"), X=X[:100])

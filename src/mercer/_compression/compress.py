@@ -31,7 +31,6 @@ from mercer.kernels import Precomputed
 
 Fitted = TypeVar("Fitted")
 
-AGREEMENT = 0.995  # where neither it nor a size is given
 FEWEST_ROWS = 10
 _REFUSAL = (
     "cannot be compressed. Pass a mercer estimator, or a refitted search, Pipeline or other "
@@ -66,7 +65,7 @@ def compress(
     agreement : float or None
         Find the smallest model that predicts as the original does on this share of the rows of
         each predicted class, or for a regressor with this R^2. It is 0.995 if `n_components` is not
-        given either.
+        given either, and a model that cannot reach that keeps all its points, with a warning.
     calibration : pair (X, y) or None
         Rows that the model was not fitted on, and their true values. A `Conformal` model needs
         them, because its coverage must be calibrated again. A one-class model's y may be None.
@@ -87,7 +86,7 @@ def compress(
     Raises
     ------
     ValueError
-        If no smaller model reaches `agreement`, or there are too few rows to show that one does.
+        If no smaller model reaches a given `agreement`, or there are too few rows to show it.
 
     Examples
     --------
@@ -102,8 +101,6 @@ def compress(
         raise refuse("compress", "n_components", "an integer >= 1, or None", n_components)
     if agreement is not None and not (is_number(agreement) and 0 < agreement <= 1):
         raise refuse("compress", "agreement", "a number > 0 and <= 1, or None", agreement)
-    if n_components is None and agreement is None:
-        agreement = AGREEMENT
     predictor = predictor_of(model, _REFUSAL)
     check_calibration(model, calibration is not None)
     held_out = None if calibration is None else _calibration_rows(predictor, calibration)
@@ -120,7 +117,7 @@ def compress(
 def _compressed(one: Output, X: Samples, most: int | None, agreement: float | None) -> Output:
     model = one.model
     if X is None:
-        _check_own_points(model, agreement)
+        _check_own_points(model, is_sought=most is None or agreement is not None)
     elif count(X) < FEWEST_ROWS:
         raise ValueError(
             f"{for_reader('X', 'DATA')} has {counted(count(X), 'row')}. Compression needs at least "
@@ -131,13 +128,13 @@ def _compressed(one: Output, X: Samples, most: int | None, agreement: float | No
     return one._replace(estimator=with_model(clone(one.estimator), small))
 
 
-def _check_own_points(model: Model, agreement: float | None) -> None:
+def _check_own_points(model: Model, is_sought: bool) -> None:
     if isinstance(model.expansion.kernel, Precomputed):
         raise ValueError(
             "A model with a precomputed kernel holds no kernel values, so compress needs X: "
             "preferably the square training matrix."
         )
-    if isinstance(model.output, Novelty) and agreement is not None:
+    if isinstance(model.output, Novelty) and is_sought:
         raise ValueError(
             "A one-class model's support vectors all lie on or outside its boundary, so agreement "
             f"on them says nothing. Give {for_reader('X, or n_components', 'DATA, or --components')} alone."

@@ -16,14 +16,15 @@ from mercer._model.model import Compression, Model
 from mercer._model.output import Regression
 from mercer._solver.problem import Outcome, Reports
 from mercer._utils.arrays import EPSILON, Array, Floats, Indices, Mask, Samples, spans
-from mercer._utils.messages import counted, for_reader, option, parameter
+from mercer._utils.messages import counted, for_reader, option, parameter, warn
 from mercer._utils.samples import count, take
 from mercer._utils.threads import Threads
 from mercer.kernels._base import evaluator_for, redacted
 
 FEWEST_FITTED, MOST_FITTED, ROWS_PER_POINT = 16_000, 54_000, 24
 MOST_ROWS = 60_000  # of a sample: those that are fitted, and a tenth held out
-RARE_HELD_OUT = 200  # rows of a class, which can show an agreement of 0.995
+AGREEMENT = 0.995  # where neither it nor a size is given
+RARE_HELD_OUT = 200  # rows of a class, which can show that agreement
 LARGEST_SOUGHT = 4096  # points, for an agreement, unless more are allowed
 NEAR_ENOUGH = 1.1  # the ratio of a size that reaches the agreement to one that does not
 MOST_FUNCTIONS = 2**13
@@ -35,10 +36,11 @@ def reduced(
     """Return the model on `most` points, or on the fewest that reach `agreement`."""
     size, functions = count(model.expansion.points), model.expansion.intercepts.size
     sample = "points" if X is None else "X"
+    if is_default := most is None and agreement is None:
+        agreement = AGREEMENT
     fewest = most if most and agreement is None else 1
     if size <= fewest:
-        curve = {"n_components": np.array([size]), "agreement": np.ones(1)}
-        return _recorded(model, Compression(size, 1.0, 0, sample, curve, np.zeros(functions)))
+        return _whole(model, sample)
     if functions > MOST_FUNCTIONS:
         raise ValueError(
             f"This model has {functions:,} functions, and at most {MOST_FUNCTIONS:,} can be "
@@ -54,7 +56,11 @@ def reduced(
     else:
         trials = _search(reduction, limit, agreement)
         if not (reaching := [trial for trial in trials if trial.agreement >= agreement]):
-            raise ValueError(_not_reached(trials, agreement, size, limit, X is None))
+            reason = _not_reached(trials, agreement, size, limit, X is None)
+            if not is_default:
+                raise ValueError(reason)
+            warn(f"{reason} All points are kept. For fewer, give {parameter('n_components')}.")
+            return _whole(model, sample)
         chosen = reaching[0]
     curve = {"n_components": np.array([trial.size for trial in trials])}
     curve["agreement"] = np.array([trial.agreement for trial in trials])
@@ -197,6 +203,12 @@ def _not_reached(
         f"{option('agreement', agreement)}. The best has {best.agreement:.6g}, with "
         f"{counted(best.size, 'component')}.{harder if on_points else ''}"
     )
+
+
+def _whole(model: Model, sample: str) -> Model:
+    size, bound = count(model.expansion.points), np.zeros(model.expansion.intercepts.size)
+    curve = {"n_components": np.array([size]), "agreement": np.ones(1)}
+    return _recorded(model, Compression(size, 1.0, 0, sample, curve, bound))
 
 
 def _recorded(model: Model, record: Compression) -> Model:
