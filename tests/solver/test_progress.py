@@ -27,8 +27,10 @@ def open_bar(deadline=math.inf):
     return bar
 
 
-def test_verbose_shows_the_gap_the_subproblems_and_the_time_left(capsys):
-    SVC(verbose=True).fit(*blobs(90, 3))
+@pytest.mark.parametrize("probability", [False, True])
+@pytest.mark.parametrize("kernel", ["rbf", "learned"])
+def test_verbose_shows_the_gap_the_subproblems_and_the_time_left(capsys, kernel, probability):
+    SVC(kernel=kernel, probability=probability, verbose=True).fit(*blobs(90, 3))
     shown = capsys.readouterr()
     assert "3/3 subproblems  gap " in shown.err
     assert "elapsed, 0:00:00 left" in shown.err

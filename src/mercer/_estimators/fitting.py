@@ -232,6 +232,7 @@ def _calibrated_by_refits(
     """A learnt kernel has seen the labels, so each fold learns its own."""
     plain, X = copy.copy(estimator), problem.X
     plain.probability = False
+    on.options.progress.expect(problem.layout.sizes.size)
     with on.part(1 / (FOLDS + 1)) as own:
         model = trained_on(plain, problem, own)
     plain.warm_start = False
@@ -249,7 +250,9 @@ def _calibrated_by_refits(
         return fitted.values(take(X, rows), plain.n_jobs)
 
     values = partial(model.values, n_jobs=plain.n_jobs)
-    return model.with_output(calibration=calibrator.by_refits(lambda r: values(take(X, r)), refit))
+    calibration = calibrator.by_refits(lambda rows: values(take(X, rows)), refit)
+    on.options.progress.finished(problem.layout.sizes.size)
+    return model.with_output(calibration=calibration)
 
 
 def publish(estimator: Trainable, problem: Problem, model: Model) -> None:
