@@ -1,6 +1,7 @@
 """The base of every estimator that is built round another."""
 
 import copy
+import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -48,24 +49,25 @@ CALIBRATED = {
     "domain_p_values": ("classifier", "regressor"),
 }
 _ROWS = """
-        Parameters
-        ----------
-        X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
-            The samples. A kernel object may take others, such as a list of strings. For
-            `kernel="precomputed"`, each sample's kernel values against all the training rows.
-            A TableModel finds a frame's columns by name, and an array's by position.
-        coverage : float or None
-            The share of rows to cover, in place of the `Conformal`'s own. It needs no new fit.
-        y : array of shape (n_samples,)
-            The labels of a classifier, or the targets of a regressor. For a MultiOutput it is an
-            array, a sparse matrix or a DataFrame, with a column for each output.
+Parameters
+----------
+X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
+    The samples. A kernel object may take others, such as a list of strings. For
+    `kernel="precomputed"`, each sample's kernel values against all the training rows.
+    A TableModel finds a frame's columns by name, and an array's by position.
+coverage : float or None
+    The share of rows to cover, in place of the `Conformal`'s own. It needs no new fit.
+y : array of shape (n_samples,)
+    The labels of a classifier, or the targets of a regressor. For a MultiOutput it is an
+    array, a sparse matrix or a DataFrame, with a column for each output.
 """
 
 
 def _forwarding(method: Method) -> Method:
     """Complete a method's docstring, and hide the method where the wrapper does not offer it."""
     if method.__doc__ is not None:
-        method.__doc__ += _ROWS
+        # Python 3.13 removes the indentation of a docstring, and earlier versions keep it.
+        method.__doc__ = f"{inspect.cleandoc(method.__doc__)}\n{_ROWS}"
 
     def is_offered(wrapper: "Wrapper") -> bool:
         wrapper._check_offers(method.__name__)  # noqa: SLF001 - a hook
