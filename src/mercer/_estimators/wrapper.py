@@ -1,7 +1,6 @@
 """The base of every estimator that is built round another."""
 
 import copy
-import inspect
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -27,7 +26,7 @@ from mercer._estimators.predictor import (
 )
 from mercer._pickles import PickledByName
 from mercer._utils.arrays import Array, Floats, Samples
-from mercer._utils.docstrings import documented
+from mercer._utils.docstrings import SHARED, Glossary
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -49,8 +48,6 @@ CALIBRATED = {
     "domain_p_values": ("classifier", "regressor"),
 }
 _ROWS = """
-Parameters
-----------
 X : array, sparse matrix or DataFrame of shape (n_samples, n_features)
     The samples. A kernel object may take others, such as a list of strings. For
     `kernel="precomputed"`, each sample's kernel values against all the training rows.
@@ -61,19 +58,17 @@ y : array of shape (n_samples,)
     The labels of a classifier, or the targets of a regressor. For a MultiOutput it is an
     array, a sparse matrix or a DataFrame, with a column for each output.
 """
+_GLOSSARY = Glossary(SHARED + _ROWS)
 
 
 def _forwarding(method: Method) -> Method:
     """Complete a method's docstring, and hide the method where the wrapper does not offer it."""
-    if method.__doc__ is not None:
-        # Python 3.13 removes the indentation of a docstring, and earlier versions keep it.
-        method.__doc__ = f"{inspect.cleandoc(method.__doc__)}\n{_ROWS}"
 
     def is_offered(wrapper: "Wrapper") -> bool:
         wrapper._check_offers(method.__name__)  # noqa: SLF001 - a hook
         return True
 
-    return available_if(is_offered)(documented(method))  # type: ignore[no-any-return]
+    return available_if(is_offered)(_GLOSSARY.documented(method))  # type: ignore[no-any-return]
 
 
 class Wrapper(PickledByName, BaseEstimator, Enclosing):  # type: ignore[misc]

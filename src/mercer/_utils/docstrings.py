@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 Thing = TypeVar("Thing")
 
-_SHARED = """
+SHARED = """
 C : float
     The penalty on training errors, above 0 and finite. A larger C fits the data more closely.
 epsilon : float
@@ -189,4 +189,4 @@ def _with_default(entry: str, parameter: inspect.Parameter) -> str:
     return entry.replace("\n", f", default={shown}\n", 1)
 
 
-_ESTIMATORS = Glossary(_SHARED)
+_ESTIMATORS = Glossary(SHARED)
