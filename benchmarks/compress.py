@@ -37,7 +37,7 @@ def sizes(folder):
 
 
 def agreement(folder):
-    compare(folder, lambda work, _: [{"agreement": 0.98, "X": work.X}])
+    compare(folder, lambda work, _: [{"agreement": 0.99, "X": work.X}])
 
 
 if __name__ == "__main__":
